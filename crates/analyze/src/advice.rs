@@ -1,0 +1,190 @@
+//! What each kind of gap means, and what to do about it.
+
+use stallscope_recording::{Module, ModuleKind, Origin};
+use stallscope_types::{CutReason, MissReason};
+
+use crate::Profile;
+use crate::summary::Finding;
+
+/// The largest stack copy that fits in a perf record.
+const LARGEST_COPY: u32 = 65_528;
+
+fn is_from_perf(profile: &Profile<'_>) -> bool {
+    profile.recording.passes.iter().any(|pass| pass.setup.origin == Origin::Perf)
+}
+
+/// Findings about data that should be in the recording and is not.
+pub(crate) fn gaps(profile: &Profile<'_>) -> Vec<Finding> {
+    let coverage = &profile.coverage;
+    let larger_buffers = match is_from_perf(profile) {
+        true => "Record again with a lower -F or a larger -m.",
+        false => "Record again with a lower -f, a smaller --stack-bytes or a larger --buffer-size.",
+    };
+    let mut findings = Vec::new();
+    let mut add = |kind, title: String, evidence: &str, advice: &str| {
+        findings.push(Finding { kind, title, evidence: evidence.to_owned(), advice: advice.to_owned() });
+    };
+    if coverage.cut_short {
+        add(
+            "cut-short",
+            format!("The recording was cut short after {:.1} s.", coverage.duration.as_secs_f64()),
+            "The file lacks its end.",
+            "Its recorder was killed or still runs, the disk filled up, or this is a partial copy. All that was written is shown.",
+        );
+    }
+    if coverage.lost > 0 {
+        let share = 100.0 * coverage.lost as f64 / (coverage.lost as f64 + coverage.samples as f64);
+        let title =
+            format!("{} samples were lost ({share:.1}% of all), so shares may be skewed.", coverage.lost);
+        add("lost-samples", title, "They were taken while the kernel's buffers were full.", larger_buffers);
+    }
+    if coverage.lost_task_records > 0 {
+        let title = format!(
+            "{} records of mappings and threads were lost, so some names may be missing.",
+            coverage.lost_task_records
+        );
+        add(
+            "lost-task-records",
+            title,
+            "They were written while the kernel's buffers were full.",
+            "Record again on a quieter machine.",
+        );
+    }
+    if coverage.throttled > 0 {
+        let title = format!(
+            "The kernel throttled sampling {} times, so busy stretches are under-counted.",
+            coverage.throttled
+        );
+        add(
+            "throttled",
+            title,
+            "It pauses an event that fires too often.",
+            "Record again at a lower frequency.",
+        );
+    }
+    findings
+}
+
+/// Why stacks are cut, and the fix.
+pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, String) {
+    let copied = profile.event.stack_bytes;
+    let frame_pointers = "build with -fno-omit-frame-pointer (Rust: -C force-frame-pointers=yes)";
+    let (cause, fix) = match reason {
+        CutReason::StackTooDeep => {
+            let larger = if is_from_perf(profile) { "--call-graph dwarf," } else { "--stack-bytes " };
+            let fix = match copied {
+                ..LARGEST_COPY => format!("Record with {larger}{LARGEST_COPY}, or {frame_pointers}."),
+                _ => format!(
+                    "No copy can be larger; {frame_pointers}, and raise kernel.perf_event_max_stack if there are over 127 frames."
+                ),
+            };
+            return (format!("the stack goes on beyond the {copied} bytes that were copied"), fix);
+        }
+        CutReason::Damaged => {
+            ("that part of the recording is damaged", "Copy the file again, or record again.")
+        }
+        CutReason::StackUnreadable => (
+            "the kernel could not read the stack, as when a page of it has never been touched or is swapped out",
+            "Large local arrays that are only partly used cause this; frame pointers get past them.",
+        ),
+        CutReason::AlternateSignalStack => (
+            "a signal handler ran on a stack of its own (sigaltstack), and only that one was copied",
+            "The interrupted function is shown; its callers need frame pointers.",
+        ),
+        CutReason::NoUserStack => {
+            ("the thread was starting or exiting, and had no user stack", "None is needed.")
+        }
+        CutReason::ExecInProgress => ("the process was replacing its program", "None is needed."),
+        CutReason::UnsupportedArchitecture => (
+            "stack copies are unwound only for x86-64 and aarch64 code",
+            "Build with -fno-omit-frame-pointer, so that the kernel can walk the stack.",
+        ),
+        CutReason::NoUnwindInfo => (
+            "the code has neither unwind tables nor a frame pointer",
+            "Build with -fasynchronous-unwind-tables; give assembly .cfi directives; run Java with -XX:+PreserveFramePointer.",
+        ),
+        CutReason::BadUnwindInfo => (
+            "the unwind tables lead to something that cannot be a caller",
+            "This is usually assembly without .cfi directives, or a switch of stacks; `-t tree` shows where.",
+        ),
+        CutReason::FileMissing => (
+            "the file with the unwind tables was not found",
+            "For perf.data, give the binaries with --symbols DIR or --sysroot DIR; when recording, use sudo.",
+        ),
+        CutReason::NoMapping => {
+            ("the address lies in no known mapping", "Record again, and check that no records are lost.")
+        }
+        CutReason::FramePointerChain => (
+            "perf followed frame pointers, and the chain broke or was not seen to reach main",
+            "Record with `stallscope record` or `perf record --call-graph dwarf`.",
+        ),
+        CutReason::NotRecorded => {
+            ("only the sampled address was recorded", "Record with `stallscope record` or `perf record -g`.")
+        }
+    };
+    (cause.to_owned(), fix.to_owned())
+}
+
+/// Why the addresses of `module` have no name, and the fix.
+pub(crate) fn for_miss(module: &Module, reason: MissReason) -> (String, String) {
+    let name = module.name();
+    let build = module.build_id.as_ref().map(|id| format!(" (build id {id})")).unwrap_or_default();
+    let give = |what: &str| format!("Run `stallscope report --symbols DIR` with {what}{build} in DIR.");
+    let copy_kallsyms = "On the recorded machine, in the same boot, run `sudo cat /proc/kallsyms > kallsyms`; then add --kallsyms kallsyms.";
+    match reason {
+        MissReason::Damaged => ("that part of the recording is damaged".into(), give("the program")),
+        MissReason::Stripped if name == "[vdso]" => (
+            "the vDSO names only its entry points".into(),
+            "The callers in `-t callers` show which clock was read; the kernel's debug package has the rest.".into(),
+        ),
+        MissReason::Stripped => (
+            format!("{name} is stripped, and its debug file was not found"),
+            format!("{} Its debug package has it, and so may a server in DEBUGINFOD_URLS.", give("its debug file or an unstripped copy")),
+        ),
+        MissReason::NoSymbol => (format!("no symbol of {name} covers these addresses"), give("a copy that has its local symbols")),
+        MissReason::FileMissing => (format!("{} was not found", module.path), give("a copy of it")),
+        MissReason::BuildIdMismatch => (format!("the {name} that was found is another build than the one that ran"), give("the one that ran")),
+        MissReason::FileUnverified => (
+            format!("the recording has no build id for {name}, so nothing shows that the file here is the one that ran"),
+            "If you know that it is, say so with `--sysroot /`; or give the right one with --symbols DIR.".into(),
+        ),
+        MissReason::FileDamaged => (format!("{name} is damaged or not an ELF file"), give("a whole copy")),
+        MissReason::FileChanged => (format!("{name} was overwritten while it was being read"), give("the build that ran")),
+        MissReason::NoMapping => (
+            "the addresses lie in no mapping that the recording knows of".into(),
+            "Record again; if records were lost, with larger buffers, and with perf, as root.".into(),
+        ),
+        MissReason::JitWithoutMap => {
+            let map = if let ModuleKind::Jit { pid } = module.kind { format!("perf-{pid}.map") } else { "its map".into() };
+            (
+                "the code was generated at run time, and its runtime published no names for it".into(),
+                format!(
+                    "Run node with --perf-basic-prof, Java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, \
+                     .NET with DOTNET_PerfMapEnabled=1 or Python with -X perf. `--symbols DIR` finds a copied {map}."
+                ),
+            )
+        }
+        MissReason::KernelSymbolsHidden => (
+            "the kernel hid its addresses from the recorder (kernel.kptr_restrict)".into(),
+            format!("Record as root with `sysctl kernel.kptr_restrict=1`. Or: {copy_kallsyms}"),
+        ),
+        MissReason::KernelSymbolsMissing => (
+            "there are no symbols here for the recorded kernel".into(),
+            format!("{copy_kallsyms} A kernel built without CONFIG_KALLSYMS has no such file; use --vmlinux FILE."),
+        ),
+        MissReason::KernelSymbolsMismatch => ("the kernel symbols that were given are not those of the recorded kernel".into(), copy_kallsyms.into()),
+        MissReason::KernelAddressInvalid => (
+            "the kernel reported addresses outside its own code, its modules and its BPF programs, so the addresses \
+             themselves are wrong and no symbol file will help"
+                .into(),
+            "This is a fault in the recorded kernel's perf support, not a missing option. Record with another event \
+             (`perf record -e cpu-clock`), or on a kernel in which it is fixed."
+                .into(),
+        ),
+        MissReason::KernelModuleUnloaded => (
+            "the addresses lie where the kernel loads modules, but the module there was unloaded or is not in the symbol list".into(),
+            "Load the module before recording, and keep it loaded until kallsyms has been read or copied.".into(),
+        ),
+        MissReason::OtherMachine => ("the samples were taken in a virtual machine or a hypervisor".into(), "Record inside the guest.".into()),
+    }
+}

@@ -1,0 +1,222 @@
+//! What changed between two profiles.
+
+mod identity;
+mod noise;
+
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_types::MissReason;
+
+use crate::filter::plain_event_name;
+use crate::functions::unknown_name;
+use crate::hot::hot;
+use crate::quality::quality;
+use crate::summary::{self, Finding};
+use crate::{Amount, Profile};
+
+/// A function's part of one of the two profiles.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Part {
+    /// The samples taken in it.
+    pub own: Amount,
+    /// Their share, from 0 to 1.
+    pub share: f64,
+    /// Their time on a CPU, if the event tells that.
+    pub cpu_time: Option<Duration>,
+}
+
+/// One function in both profiles.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    /// Its name, without what differs between builds.
+    pub name: String,
+    /// Its module; the later one, if they differ.
+    pub module: String,
+    /// Whether it runs in kernel mode.
+    pub is_kernel: bool,
+    /// Why it has no real name.
+    pub miss: Option<MissReason>,
+    /// Its part before.
+    pub before: Part,
+    /// Its part after.
+    pub after: Part,
+    /// Whether the change in its share is more than sampling noise.
+    pub significant: bool,
+}
+
+impl Change {
+    /// How much its share grew, from -1 to 1.
+    pub fn growth(&self) -> f64 {
+        self.after.share - self.before.share
+    }
+}
+
+/// The comparison of two profiles.
+#[derive(Clone, Debug)]
+pub struct Diff {
+    /// Reasons for caution, most important first.
+    pub cautions: Vec<Finding>,
+    /// Every function: the significant first, and of those the one that grew most.
+    pub functions: Vec<Change>,
+    /// If the change is mostly in unnamed samples, which pushes all other shares one way: the named
+    /// functions of the kernel, as shares of those alone.
+    pub named_kernel: Vec<Change>,
+    /// Likewise for user mode.
+    pub named_user: Vec<Change>,
+}
+
+impl Diff {
+    /// The functions whose share grew by more than `points` in a hundred, and by more than noise.
+    pub fn regressions(&self, points: f64) -> impl Iterator<Item = &Change> {
+        self.functions.iter().filter(move |change| change.significant && 100.0 * change.growth() > points)
+    }
+}
+
+/// Compares two profiles.
+pub fn diff(before: &Profile<'_>, after: &Profile<'_>) -> Diff {
+    let matched = match_functions([before, after]);
+    let functions = compare(matched.clone(), before, after);
+    let mut cautions = Vec::from_iter(unnamed_change(&functions));
+    let is_masked = !cautions.is_empty();
+    let named = |is_kernel: bool| {
+        let chosen = matched
+            .iter()
+            .filter(|change| is_masked && change.miss.is_none() && change.is_kernel == is_kernel);
+        compare(chosen.cloned().collect(), before, after)
+    };
+    for (side, profile) in [("AFTER", after), ("BEFORE", before)] {
+        for finding in summary::unnamed(profile, &quality(profile)) {
+            cautions.push(Finding { title: format!("{side}: {}", finding.title), ..finding });
+        }
+    }
+    cautions.extend(unlike_events(before, after));
+    Diff { cautions, named_kernel: named(true), named_user: named(false), functions }
+}
+
+/// Modules are left out of the match, since a new build often has a new file name. Addresses in
+/// one build mean nothing in another, so a module's unnamed code is taken as one.
+fn match_functions(profiles: [&Profile<'_>; 2]) -> Vec<Change> {
+    let mut changes: FxHashMap<(String, bool), Change> = FxHashMap::default();
+    for (side, profile) in profiles.into_iter().enumerate() {
+        // In Go a dot is part of the name, and `main.cold` is a function of its own.
+        let all = profile.functions.table().values().iter();
+        let in_go: FxHashSet<&str> =
+            all.filter(|function| function.name.starts_with("runtime.")).map(|f| f.module.as_str()).collect();
+        for row in hot(profile, false).into_iter().filter(|row| row.own.samples > 0) {
+            let function = &profile.functions[row.function];
+            let name = match function.miss {
+                Some(reason) => unknown_name(&function.module, reason),
+                None if in_go.contains(function.module.as_str()) => function.name.clone(),
+                None => identity::stable_name(function.plain_name()).to_owned(),
+            };
+            let change = changes.entry((name.clone(), function.is_kernel)).or_insert_with(|| Change {
+                name,
+                module: String::new(),
+                is_kernel: function.is_kernel,
+                miss: function.miss,
+                before: Part::default(),
+                after: Part::default(),
+                significant: false,
+            });
+            let part = if side == 0 { &mut change.before } else { &mut change.after };
+            if part.own.samples == 0 {
+                change.module.clone_from(&function.module);
+            }
+            part.own += row.own;
+        }
+    }
+    changes.into_values().collect()
+}
+
+/// Works out shares among `changes` alone, and marks and orders them. Empty if a side has none.
+fn compare(mut changes: Vec<Change>, before: &Profile<'_>, after: &Profile<'_>) -> Vec<Change> {
+    let totals: (Amount, Amount) =
+        (changes.iter().map(|c| c.before.own).sum(), changes.iter().map(|c| c.after.own).sum());
+    if totals.0.samples == 0 || totals.1.samples == 0 {
+        return Vec::new();
+    }
+    for change in &mut changes {
+        for (part, profile, total) in
+            [(&mut change.before, before, totals.0), (&mut change.after, after, totals.1)]
+        {
+            (part.share, part.cpu_time) = (part.own.share_of(total), profile.cpu_time(part.own));
+        }
+    }
+    let shares: Vec<(f64, f64)> =
+        changes.iter().map(|change| (change.before.share, change.after.share)).collect();
+    let sizes = (effective_size(before, totals.0), effective_size(after, totals.1));
+    changes
+        .iter_mut()
+        .zip(noise::significant(&shares, sizes))
+        .for_each(|(change, marked)| change.significant = marked);
+    changes.sort_by(|a, b| {
+        let rank = |change: &Change| if change.significant { change.growth() } else { change.growth().abs() };
+        b.significant.cmp(&a.significant).then(rank(b).total_cmp(&rank(a))).then_with(|| a.name.cmp(&b.name))
+    });
+    changes
+}
+
+/// Samples of uneven weight tell as much as a smaller number of equal ones (Kish).
+fn effective_size(profile: &Profile<'_>, part: Amount) -> f64 {
+    let evenness =
+        (profile.total.weight as f64).powi(2) / (profile.squared_weights * profile.total.samples as f64);
+    part.samples as f64 * if evenness.is_finite() { evenness.min(1.0) } else { 1.0 }
+}
+
+fn unnamed_change(functions: &[Change]) -> Option<Finding> {
+    let significant = || functions.iter().filter(|change| change.significant);
+    // Shares sum to one, so what some gain others lose. Either half may be the unnamed one.
+    let is_mostly_unnamed = |direction: f64| {
+        let moved = |change: &Change| (direction * change.growth()).max(0.0);
+        let unnamed: f64 = significant().filter(|change| change.miss.is_some()).map(moved).sum();
+        unnamed > 0.0 && 2.0 * unnamed > significant().map(moved).sum()
+    };
+    let largest = significant()
+        .filter(|change| change.miss.is_some())
+        .max_by(|a, b| a.growth().abs().total_cmp(&b.growth().abs()))?;
+    let unnamed = |part: fn(&Change) -> &Part| -> f64 {
+        100.0
+            * functions
+                .iter()
+                .filter(|change| change.miss.is_some())
+                .map(|change| part(change).share)
+                .fold(0.0, |sum, share| sum + share)
+    };
+    (is_mostly_unnamed(1.0) || is_mostly_unnamed(-1.0)).then(|| Finding {
+        kind: "change-in-unnamed-samples",
+        title: format!(
+            "The change is mostly in unnamed samples ({}), which were {:.1}% before and are {:.1}% after.",
+            largest.miss.map_or("", MissReason::code),
+            unnamed(|change| &change.before),
+            unnamed(|change| &change.after)
+        ),
+        evidence: format!("{} moved by {:+.1} points.", largest.name, 100.0 * largest.growth()),
+        advice: "Read the shares of named functions with that in mind.".to_owned(),
+    })
+}
+
+fn unlike_events(before: &Profile<'_>, after: &Profile<'_>) -> Option<Finding> {
+    let (title, advice) = if plain_event_name(&before.event.name) != plain_event_name(&after.event.name) {
+        (
+            format!(
+                "The two sides sampled different events: {} and {}.",
+                before.event.name, after.event.name
+            ),
+            "Choose one that both have with -e.",
+        )
+    } else if before.event.user_only != after.event.user_only {
+        (
+            "Only one side sampled the kernel, which shifts every share.".to_owned(),
+            "Record both as the same user.",
+        )
+    } else {
+        return None;
+    };
+    Some(Finding {
+        kind: "unlike-events",
+        title,
+        evidence: "The recordings describe their events so.".to_owned(),
+        advice: advice.to_owned(),
+    })
+}

@@ -1,0 +1,168 @@
+//! Choosing samples by process, thread, time and event.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use stallscope_recording::{EventId, Pass, Recording, Sample, Table, Thread, ThreadId};
+use stallscope_types::Timestamp;
+use wildmatch::WildMatch;
+
+/// A process or thread, by its number or by a pattern for its name.
+#[derive(Clone, Debug)]
+pub struct Selector {
+    text: String,
+    pattern: WildMatch,
+}
+
+impl FromStr for Selector {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(Self { text: text.to_owned(), pattern: WildMatch::new(text) })
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Selector {
+    fn matches(&self, number: u32, name: &str) -> bool {
+        self.text.parse() == Ok(number) || self.pattern.matches(name)
+    }
+}
+
+/// Which samples to look at. The default is all of them.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Any of these processes.
+    pub processes: Vec<Selector>,
+    /// Any of these threads.
+    pub threads: Vec<Selector>,
+    /// From this long after sampling began.
+    pub from: Option<Duration>,
+    /// Until this long after sampling began.
+    pub to: Option<Duration>,
+    /// The event whose weights count; by default the first that has samples.
+    pub event: Option<String>,
+}
+
+/// A filter that names something which the recording does not have.
+#[derive(Debug, thiserror::Error)]
+pub enum FilterError {
+    /// A process, thread or event.
+    #[error("the recording has no {kind} `{wanted}`; it has {known}")]
+    NoMatch {
+        /// Which of the three.
+        kind: &'static str,
+        /// What was asked for.
+        wanted: String,
+        /// Some that it does have.
+        known: String,
+    },
+    /// A time.
+    #[error("the recording lasts {:.2} s, so nothing is left from {:.2} s on; --from counts from its start", .length.as_secs_f64(), .from.as_secs_f64())]
+    PastEnd {
+        /// What was asked for.
+        from: Duration,
+        /// How long the recording is.
+        length: Duration,
+    },
+}
+
+fn no_match(kind: &'static str, wanted: &impl ToString, known: impl Iterator<Item = String>) -> FilterError {
+    const LISTED: usize = 8;
+    let mut distinct: Vec<String> = Vec::new();
+    for name in known {
+        if distinct.len() <= LISTED && !distinct.contains(&name) {
+            distinct.push(if distinct.len() == LISTED { "and more".to_owned() } else { name });
+        }
+    }
+    let known = if distinct.is_empty() { "no samples".to_owned() } else { distinct.join(", ") };
+    FilterError::NoMatch { kind, wanted: wanted.to_string(), known }
+}
+
+/// A filter, applied to one recording.
+pub(crate) struct Selection {
+    threads: Table<ThreadId, bool>,
+    from: Duration,
+    to: Duration,
+    pub(crate) event: Option<EventId>,
+}
+
+impl Selection {
+    pub(crate) fn new(filter: &Filter, recording: &Recording) -> Result<Self, FilterError> {
+        let threads = || recording.threads.values().iter().skip(1);
+        let is_process =
+            |selector: &Selector, thread: &Thread| selector.matches(thread.pid.0, &thread.process_name);
+        let is_thread = |selector: &Selector, thread: &Thread| selector.matches(thread.tid.0, &thread.name);
+        if let Some(absent) =
+            filter.processes.iter().find(|selector| !threads().any(|thread| is_process(selector, thread)))
+        {
+            return Err(no_match(
+                "process",
+                absent,
+                threads().map(|thread| format!("{} ({})", thread.process_name, thread.pid)),
+            ));
+        }
+        if let Some(absent) =
+            filter.threads.iter().find(|selector| !threads().any(|thread| is_thread(selector, thread)))
+        {
+            return Err(no_match(
+                "thread",
+                absent,
+                threads().map(|thread| format!("{} ({})", thread.name, thread.tid)),
+            ));
+        }
+        let length = recording.passes.iter().map(Pass::duration).max().unwrap_or_default();
+        if let Some(from) = filter.from.filter(|from| *from > length) {
+            return Err(FilterError::PastEnd { from, length });
+        }
+        let chosen = |thread: &Thread| {
+            (filter.processes.is_empty()
+                || filter.processes.iter().any(|selector| is_process(selector, thread)))
+                && (filter.threads.is_empty()
+                    || filter.threads.iter().any(|selector| is_thread(selector, thread)))
+        };
+        Ok(Self {
+            threads: recording.threads.map(chosen),
+            from: filter.from.unwrap_or_default(),
+            to: filter.to.unwrap_or(Duration::MAX),
+            event: filter.event.as_deref().map(|name| find_event(recording, name)).transpose()?,
+        })
+    }
+
+    pub(crate) fn covers(&self, pass: &Pass, time: Timestamp) -> bool {
+        (self.from..self.to).contains(&time.since(pass.start))
+    }
+
+    /// How much of `pass` lies in the chosen time.
+    pub(crate) fn duration_in(&self, pass: &Pass) -> Duration {
+        pass.duration().min(self.to).saturating_sub(self.from)
+    }
+
+    /// Whether `sample` is of a chosen thread and time, whatever its event.
+    pub(crate) fn admits(&self, pass: &Pass, sample: &Sample<'_>) -> bool {
+        self.threads[sample.thread] && self.covers(pass, sample.time)
+    }
+}
+
+/// An event's name without its modifiers, as `cycles` for `cycles:ppp`. A tracepoint keeps its colon.
+pub(crate) fn plain_event_name(name: &str) -> &str {
+    let is_modifiers = |text: &str| text.chars().all(|letter| "ukhIGHpPSDWe".contains(letter));
+    name.rsplit_once(':').filter(|(_, modifiers)| is_modifiers(modifiers)).map_or(name, |(plain, _)| plain)
+}
+
+fn find_event(recording: &Recording, name: &str) -> Result<EventId, FilterError> {
+    let events = || recording.events.iter().skip(1);
+    let found = events()
+        .find(|(_, event)| event.name == name)
+        .or_else(|| events().find(|(_, event)| plain_event_name(&event.name) == name));
+    found
+        .map(|(id, _)| id)
+        .ok_or_else(|| no_match("event", &name, events().map(|(_, event)| event.name.clone())))
+}

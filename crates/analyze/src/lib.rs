@@ -1,0 +1,26 @@
+//! Pure functions from a recording to typed tables and findings.
+//!
+//! This crate is internal to stallscope and has no stable API. A [`Profile`] is the part of a
+//! recording that a [`Filter`] selects, and each view is a function of a profile. Shares always
+//! come from weights, since one sample may stand for more of an event than another.
+
+#![forbid(unsafe_code)]
+
+mod advice;
+mod amount;
+pub mod diff;
+mod filter;
+pub mod folded;
+mod functions;
+pub mod hot;
+pub mod lines;
+mod profile;
+pub mod quality;
+pub mod summary;
+pub mod table;
+pub mod tree;
+
+pub use amount::Amount;
+pub use filter::{Filter, FilterError, Selector};
+pub use functions::{Function, FunctionId, Functions, Level};
+pub use profile::{Coverage, Profile};

@@ -1,0 +1,52 @@
+//! Source lines by the samples taken on them.
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::FrameId;
+
+use crate::{Amount, FunctionId, Profile};
+
+/// A place in the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SourceLine<'a> {
+    /// The file's path.
+    pub file: &'a str,
+    /// The line; zero for code that the compiler ties to none.
+    pub line: u32,
+}
+
+/// One line's part of a profile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HotLine<'a> {
+    /// The line; `None` for all of a function's code that has no line information.
+    pub place: Option<SourceLine<'a>>,
+    /// The function that the line is written in, which may have been inlined.
+    pub function: FunctionId,
+    /// The samples taken on it.
+    pub own: Amount,
+}
+
+/// The line of each level of `frame`, innermost first, as far as they are known.
+pub fn source_lines<'a>(
+    profile: &Profile<'a>,
+    frame: FrameId,
+) -> impl Iterator<Item = Option<SourceLine<'a>>> + use<'a> {
+    let recording = profile.recording;
+    recording.lines[frame].iter().map(move |location| {
+        Some(SourceLine { file: recording.text(location.file), line: location.line })
+            .filter(|place| !place.file.is_empty())
+    })
+}
+
+/// Every sampled line, hottest first.
+pub fn lines<'a>(profile: &Profile<'a>) -> Vec<HotLine<'a>> {
+    let mut sums: FxHashMap<_, Amount> = FxHashMap::default();
+    for &(stack, amount) in &profile.stacks {
+        let frame = profile.recording.stacks[stack].frame;
+        let place = source_lines(profile, frame).next().flatten();
+        *sums.entry((place, profile.functions.levels(frame)[0].function)).or_default() += amount;
+    }
+    let mut rows: Vec<_> =
+        sums.into_iter().map(|((place, function), own)| HotLine { place, function, own }).collect();
+    rows.sort_by_key(|row| (row.own.descending(), row.place, row.function));
+    rows
+}

@@ -1,0 +1,231 @@
+//! The selected samples of a recording, summed by thread and stack.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::{
+    Caller, Event, EventId, GapKind, Note, Pass, Rate, Recording, Sample, StackId, Table, ThreadId, Unit,
+};
+use stallscope_types::CutReason;
+
+use crate::filter::Selection;
+use crate::{Amount, Filter, FilterError, Functions, Level};
+
+/// Beyond these there is only the runtime's start-up code, so a stack that reaches one is whole.
+const ROOT_FUNCTIONS: [&str; 8] = [
+    "main",
+    "_start",
+    "__libc_start_main",
+    "__libc_start_call_main",
+    "start_thread",
+    "runtime.goexit",
+    "ret_from_fork",
+    "cpu_startup_entry",
+];
+
+/// How much of what happened the profile covers. Every view shows this.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Coverage {
+    /// Sample records of all events.
+    pub samples: u64,
+    /// Each event with its samples. A counter that was read with another's samples counts those.
+    pub events: Vec<(EventId, u64)>,
+    /// Samples that did not reach the recorder. Nobody knows whose they were, so no filter by thread applies.
+    pub lost: u64,
+    /// Records of mappings and tasks that did not reach the recorder.
+    pub lost_task_records: u64,
+    /// How often the kernel paused sampling.
+    pub throttled: u64,
+    /// Whether a recorder ended without finishing its file.
+    pub cut_short: bool,
+    /// The time that is covered.
+    pub duration: Duration,
+}
+
+/// The samples of one event that a filter selects.
+pub struct Profile<'a> {
+    /// The recording.
+    pub recording: &'a Recording,
+    /// Its functions.
+    pub functions: Functions,
+    /// The event.
+    pub event: &'a Event,
+    /// The sum of the samples.
+    pub total: Amount,
+    /// What the profile covers and lacks.
+    pub coverage: Coverage,
+    pub(crate) by_thread: Vec<(ThreadId, StackId, Amount)>,
+    pub(crate) stacks: Vec<(StackId, Amount)>,
+    /// The sum of the squared weights, from which their unevenness follows.
+    pub(crate) squared_weights: f64,
+    cuts: Table<StackId, Option<CutReason>>,
+    selection: Selection,
+}
+
+#[derive(Default)]
+struct EventSums {
+    stacks: FxHashMap<(ThreadId, StackId), Amount>,
+    samples: u64,
+    squared_weights: f64,
+}
+
+impl<'a> Profile<'a> {
+    /// Sums what `filter` selects, in one pass over the samples.
+    pub fn new(recording: &'a Recording, filter: &Filter) -> Result<Self, FilterError> {
+        let selection = Selection::new(filter, recording)?;
+        let mut sums = recording.events.map(|_| EventSums::default());
+        let mut coverage = Coverage::default();
+        for pass in &recording.passes {
+            pass.for_each_sample(|sample| {
+                if selection.admits(pass, &sample) {
+                    coverage.samples += 1;
+                    let counted = sample.counters.iter().copied().filter(|(_, growth)| *growth > 0);
+                    for (event, weight) in counted.chain([(sample.event, sample.weight)]) {
+                        sums[event].add(&sample, weight);
+                    }
+                }
+            });
+            coverage.add_gaps(pass, &selection);
+        }
+        let sampled = sums.iter().map(|(id, sums)| (id, sums.samples));
+        coverage.events = sampled.filter(|(id, samples)| *id != EventId::default() || *samples > 0).collect();
+        let first_sampled =
+            coverage.events.iter().find(|(_, samples)| *samples > 0).or(coverage.events.first());
+        let event = selection.event.or(first_sampled.map(|(id, _)| *id)).unwrap_or_default();
+
+        let EventSums { stacks, squared_weights, .. } = std::mem::take(&mut sums[event]);
+        let mut by_thread: Vec<_> =
+            stacks.into_iter().map(|((thread, stack), amount)| (thread, stack, amount)).collect();
+        by_thread.sort_unstable_by_key(|(thread, stack, _)| (*stack, *thread));
+        let same_stack = by_thread.chunk_by(|a, b| a.1 == b.1);
+        let stacks: Vec<(StackId, Amount)> =
+            same_stack.map(|same| (same[0].1, same.iter().map(|row| row.2).sum())).collect();
+        let functions = Functions::of(recording);
+        Ok(Self {
+            recording,
+            event: &recording.events[event],
+            total: stacks.iter().map(|(_, amount)| *amount).sum(),
+            cuts: cuts(recording, &functions),
+            functions,
+            coverage,
+            by_thread,
+            stacks,
+            squared_weights,
+            selection,
+        })
+    }
+
+    /// The part of the profile that `amount` is, from 0 to 1.
+    pub fn share(&self, amount: Amount) -> f64 {
+        amount.share_of(self.total)
+    }
+
+    /// The time on a CPU that `amount` stands for. For cycles this is an estimate from the
+    /// frequency; for other events there is none.
+    pub fn cpu_time(&self, amount: Amount) -> Option<Duration> {
+        match (self.event.unit, self.event.rate) {
+            (Unit::Nanoseconds, _) => Some(Duration::from_nanos(amount.weight)),
+            (Unit::Count, Rate::Frequency(hertz))
+                if self.event.name.contains("cycles") && !self.event.name.contains("stalled") =>
+            {
+                Duration::try_from_secs_f64(self.share(amount) * self.total.samples as f64 / hertz as f64)
+                    .ok()
+            }
+            (Unit::Count, _) => None,
+        }
+    }
+
+    /// Whether [`cpu_time`](Self::cpu_time) is an estimate.
+    pub fn cpu_time_is_estimated(&self) -> bool {
+        self.event.unit != Unit::Nanoseconds
+    }
+
+    /// Why `stack` stops short of its root, if it does.
+    pub fn cut(&self, stack: StackId) -> Option<CutReason> {
+        self.cuts[stack]
+    }
+
+    /// The functions of `stack`, innermost first, inlined ones included.
+    pub fn levels(&self, stack: StackId) -> impl Iterator<Item = Level> {
+        self.recording.frames_of(stack).flat_map(|frame| self.functions.levels(frame)).copied()
+    }
+
+    /// Passes each selected sample to `visit`: those of every event, unless the filter named one.
+    pub fn for_each_sample(&self, mut visit: impl FnMut(&Sample<'_>)) {
+        for pass in &self.recording.passes {
+            pass.for_each_sample(|sample| {
+                let counts = |event: EventId| {
+                    sample.event == event || sample.counters.iter().any(|(counted, _)| *counted == event)
+                };
+                if self.selection.admits(pass, &sample) && self.selection.event.is_none_or(counts) {
+                    visit(&sample);
+                }
+            });
+        }
+    }
+
+    /// What is missing from the profile or doubtful in it, as sentences with their fixes.
+    pub fn warnings(&self) -> Vec<String> {
+        let stored = self.recording.notes.iter().filter_map(|note| match note {
+            Note::Warning(text) => Some(text.clone()),
+            Note::Remark(_) => None,
+        });
+        crate::advice::gaps(self)
+            .into_iter()
+            .map(|gap| format!("{} {}", gap.title, gap.advice))
+            .chain(stored)
+            .collect()
+    }
+
+    /// The circumstances that the recorder noted.
+    pub fn remarks(&self) -> impl Iterator<Item = &str> {
+        self.recording.notes.iter().filter_map(|note| match note {
+            Note::Remark(text) => Some(text.as_str()),
+            Note::Warning(_) => None,
+        })
+    }
+}
+
+impl EventSums {
+    fn add(&mut self, sample: &Sample<'_>, weight: u64) {
+        *self.stacks.entry((sample.thread, sample.stack)).or_default() += Amount { samples: 1, weight };
+        self.samples += 1;
+        self.squared_weights += (weight as f64).powi(2);
+    }
+}
+
+impl Coverage {
+    fn add_gaps(&mut self, pass: &Pass, selection: &Selection) {
+        self.cut_short |= pass.cut_short;
+        self.duration = self.duration.saturating_add(selection.duration_in(pass));
+        // A loss is reported some time after it began, so no filter by time can rule it out.
+        for gap in
+            pass.gaps.iter().filter(|gap| gap.kind != GapKind::Throttled || selection.covers(pass, gap.time))
+        {
+            let count = match gap.kind {
+                GapKind::LostSamples => &mut self.lost,
+                GapKind::LostTaskRecords => &mut self.lost_task_records,
+                GapKind::Throttled => &mut self.throttled,
+            };
+            *count = count.saturating_add(gap.count);
+        }
+    }
+}
+
+fn cuts(recording: &Recording, functions: &Functions) -> Table<StackId, Option<CutReason>> {
+    let is_root = functions.table().map(|function| ROOT_FUNCTIONS.contains(&function.plain_name()));
+    let mut cuts = Table::default();
+    for stack in recording.stacks.values() {
+        let cut = match stack.caller {
+            Caller::Root => None,
+            Caller::Cut(reason) => Some(reason),
+            Caller::Stack(caller) => cuts[caller],
+        };
+        cuts.push(
+            cut.filter(|reason| {
+                *reason == CutReason::NotRecorded || !is_root[functions.holding(stack.frame)]
+            }),
+        );
+    }
+    cuts
+}

@@ -1,0 +1,175 @@
+//! The first look at a profile: what stands out, and what to be wary of.
+
+use stallscope_types::{CutReason, MissReason};
+
+use crate::hot::{HotFunction, hot};
+use crate::quality::{Quality, quality};
+use crate::table::{Cell, Column, table};
+use crate::{Amount, Profile, advice};
+
+/// A gap that affects more of the samples than this deserves a finding.
+const NOTABLE_SHARE: f64 = 0.05;
+/// A function with this much of the samples is where to start.
+const DOMINANT_SHARE: f64 = 0.2;
+/// With fewer samples a share can be off by ten points.
+const FEW_SAMPLES: u64 = 100;
+
+/// Something that the reader should know.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// Its kind, by the name that scripts see.
+    pub kind: &'static str,
+    /// What was found, in one sentence.
+    pub title: String,
+    /// What shows it.
+    pub evidence: String,
+    /// What to do.
+    pub advice: String,
+}
+
+/// The summary view.
+pub struct Summary<'a> {
+    /// Reasons for caution, most important first.
+    pub cautions: Vec<Finding>,
+    /// What the profile says about the program.
+    pub results: Vec<Finding>,
+    /// The functions, hottest first.
+    pub functions: Vec<HotFunction>,
+    /// The threads, by name, busiest first.
+    pub threads: Vec<(&'a str, Amount)>,
+    /// The samples taken in kernel mode.
+    pub kernel: Amount,
+    /// The gaps.
+    pub quality: Quality<'a>,
+}
+
+/// Summarises a profile.
+pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
+    let (functions, quality) = (hot(profile, inlines), quality(profile));
+    let mut cautions: Vec<Finding> =
+        unnamed(profile, &quality).into_iter().chain(advice::gaps(profile)).collect();
+    cautions.extend(cut_stacks(profile, &quality).into_iter().chain(few_samples(profile)));
+    let names = table(profile, &[Column::Command]).into_iter();
+    Summary {
+        cautions,
+        results: functions.first().and_then(|hottest| dominant(profile, hottest)).into_iter().collect(),
+        threads: names
+            .filter_map(
+                |(cells, amount)| {
+                    if let [Cell::Name(name)] = cells[..] { Some((name, amount)) } else { None }
+                },
+            )
+            .collect(),
+        kernel: functions
+            .iter()
+            .filter(|row| profile.functions[row.function].is_kernel)
+            .map(|row| row.own)
+            .sum(),
+        functions,
+        quality,
+    }
+}
+
+fn percent(profile: &Profile<'_>, amount: Amount) -> String {
+    format!("{:.1}%", 100.0 * profile.share(amount))
+}
+
+/// Findings about samples without a name, if there are enough of them to matter. Wrong addresses
+/// get a finding of their own, because the usual hunt for symbols would be in vain.
+pub fn unnamed(profile: &Profile<'_>, quality: &Quality<'_>) -> Vec<Finding> {
+    let is_notable = |amount: Amount| profile.share(amount) > NOTABLE_SHARE;
+    let invalid = quality
+        .unresolved
+        .iter()
+        .find(|cause| cause.reason == MissReason::KernelAddressInvalid && is_notable(cause.amount));
+    let mut findings = Vec::from_iter(invalid.map(|cause| Finding {
+        kind: cause.reason.code(),
+        title: format!(
+            "{} of the samples have no name ({}): {}.",
+            percent(profile, cause.amount),
+            cause.reason.code(),
+            cause.cause
+        ),
+        evidence: format!(
+            "{} kernel-mode samples lie from {:#x} to {:#x}.",
+            cause.amount.samples, cause.span.0, cause.span.1
+        ),
+        advice: cause.fix.clone(),
+    }));
+    let rest = quality
+        .unresolved
+        .iter()
+        .filter(|cause| invalid.is_none() || cause.reason != MissReason::KernelAddressInvalid);
+    let amount: Amount = rest.clone().map(|cause| cause.amount).sum();
+    if let Some(largest) = rest.clone().next().filter(|_| is_notable(amount)) {
+        let another = if invalid.is_some() { "Another " } else { "" };
+        let because = match rest.count() {
+            1 => "because".to_owned(),
+            _ => format!("{} because", percent(profile, largest.amount)),
+        };
+        findings.push(Finding {
+            kind: "unnamed-samples",
+            title: format!(
+                "{another}{} of the samples have no name, {because} {} ({}).",
+                percent(profile, amount),
+                largest.cause,
+                largest.reason.code()
+            ),
+            evidence: "`stallscope report -t quality` lists each cause and the places that were searched."
+                .to_owned(),
+            advice: largest.fix.clone(),
+        });
+    }
+    findings
+}
+
+fn cut_stacks(profile: &Profile<'_>, quality: &Quality<'_>) -> Option<Finding> {
+    use CutReason::{ExecInProgress, NoUserStack, NotRecorded};
+    let largest = quality
+        .incomplete
+        .iter()
+        .find(|cut| !matches!(cut.reason, NotRecorded | NoUserStack | ExecInProgress))?;
+    (profile.share(largest.amount) > NOTABLE_SHARE).then(|| Finding {
+        kind: "incomplete-stacks",
+        title: format!(
+            "{} of the stacks are cut, so totals are too low: {} ({}).",
+            percent(profile, largest.amount),
+            largest.cause,
+            largest.reason.code()
+        ),
+        evidence: format!("{} samples do not reach their root.", largest.amount.samples),
+        advice: largest.fix.clone(),
+    })
+}
+
+fn few_samples(profile: &Profile<'_>) -> Option<Finding> {
+    let samples = profile.total.samples;
+    let (kind, title, advice) = match samples {
+        0 => (
+            "no-samples",
+            "There are no samples.".to_owned(),
+            "A thread is sampled only while it is on a CPU; record while the target is busy.",
+        ),
+        1..FEW_SAMPLES => (
+            "few-samples",
+            format!("The shares are rough, because there are only {samples} samples."),
+            "Record for longer, or at a higher frequency.",
+        ),
+        _ => return None,
+    };
+    let evidence = format!("{samples} samples in {:.2} s.", profile.coverage.duration.as_secs_f64());
+    Some(Finding { kind, title, evidence, advice: advice.to_owned() })
+}
+
+fn dominant(profile: &Profile<'_>, hottest: &HotFunction) -> Option<Finding> {
+    let function = &profile.functions[hottest.function];
+    (function.miss.is_none() && profile.share(hottest.own) >= DOMINANT_SHARE).then(|| Finding {
+        kind: "hot-function",
+        title: format!("{} of the samples are in {}.", percent(profile, hottest.own), function.name),
+        evidence: format!(
+            "{} of {} samples were taken in its own code, in {}.",
+            hottest.own.samples, profile.total.samples, function.module
+        ),
+        advice: "`stallscope report -t lines` shows its hot lines, and `-t callers` who calls it.".to_owned(),
+    })
+}

@@ -1,0 +1,144 @@
+//! Call trees: from the roots down to the hot code, or from the hot code out to its callers.
+//!
+//! A tree is a list in the order of a depth-first walk, and nothing here recurses, because a
+//! stack may be thousands of frames deep.
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::{Caller, StackId, Table};
+use stallscope_types::CutReason;
+use wildmatch::WildMatch;
+
+use crate::{Amount, Level, Profile};
+
+/// What a node stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Label {
+    /// A function.
+    Function(Level),
+    /// Callers that are not known.
+    Incomplete(CutReason),
+}
+
+/// A node, which is followed in the list by its descendants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Node {
+    /// What it stands for.
+    pub label: Label,
+    /// The position of its parent in the list.
+    pub parent: Option<usize>,
+    /// How many ancestors it has.
+    pub depth: usize,
+    /// The samples whose path ends here.
+    pub own: Amount,
+    /// The samples whose path leads through here.
+    pub total: Amount,
+}
+
+/// Paths that share their beginnings. A parent is always added before its children.
+#[derive(Default)]
+struct Trie {
+    nodes: Vec<Node>,
+    children: FxHashMap<(Option<usize>, Label), usize>,
+}
+
+impl Trie {
+    fn child(&mut self, parent: Option<usize>, label: Label) -> usize {
+        *self.children.entry((parent, label)).or_insert_with(|| {
+            let depth = parent.map_or(0, |parent| self.nodes[parent].depth + 1);
+            self.nodes.push(Node { label, parent, depth, own: Amount::default(), total: Amount::default() });
+            self.nodes.len() - 1
+        })
+    }
+
+    fn descend(&mut self, from: Option<usize>, labels: impl Iterator<Item = Label>) -> Option<usize> {
+        labels.fold(from, |parent, label| Some(self.child(parent, label)))
+    }
+
+    /// The nodes with at least `least_share` of the profile, each with its heaviest child first.
+    fn into_list(mut self, profile: &Profile<'_>, least_share: f64) -> Vec<Node> {
+        for index in (0..self.nodes.len()).rev() {
+            let node = &mut self.nodes[index];
+            node.total += node.own;
+            if let Node { parent: Some(parent), total, .. } = *node {
+                self.nodes[parent].total += total;
+            }
+        }
+        let is_shown = |index: &usize| {
+            self.nodes[*index].total.samples > 0 && profile.share(self.nodes[*index].total) >= least_share
+        };
+        let mut shown: Vec<usize> = (0..self.nodes.len()).filter(is_shown).collect();
+        shown.sort_by_key(|index| (self.nodes[*index].parent, self.nodes[*index].total.descending()));
+        let children_of = |parent: Option<usize>| {
+            let first = shown.partition_point(|index| self.nodes[*index].parent < parent);
+            let count = shown[first..].partition_point(|index| self.nodes[*index].parent == parent);
+            shown[first..first + count].iter().rev().copied()
+        };
+        let mut list = Vec::new();
+        let mut pending: Vec<(usize, Option<usize>)> = children_of(None).map(|root| (root, None)).collect();
+        while let Some((index, parent)) = pending.pop() {
+            pending.extend(children_of(Some(index)).map(|child| (child, Some(list.len()))));
+            list.push(Node { parent, ..self.nodes[index] });
+        }
+        list
+    }
+}
+
+/// The tree from the roots down. Stacks that are cut hang from a node that says why.
+pub fn tree(profile: &Profile<'_>, least_share: f64) -> Vec<Node> {
+    let stacks = &profile.recording.stacks;
+    let mut trie = Trie::default();
+    // Each stack's node, once for stacks that count as cut and once for those that count as whole.
+    let mut known: Table<StackId, [Option<usize>; 2]> = stacks.map(|_| [None; 2]);
+    let mut unplaced = Vec::new();
+    for &(leaf, amount) in &profile.stacks {
+        let cut = profile.cut(leaf).filter(|reason| *reason != CutReason::NotRecorded);
+        let variant = usize::from(cut.is_some());
+        let mut next = Caller::Stack(leaf);
+        let mut node = loop {
+            match next {
+                Caller::Stack(stack) if known[stack][variant].is_some() => break known[stack][variant],
+                Caller::Stack(stack) => {
+                    unplaced.push(stack);
+                    next = stacks[stack].caller;
+                }
+                Caller::Root | Caller::Cut(_) => {
+                    break trie.descend(None, cut.map(Label::Incomplete).into_iter());
+                }
+            }
+        };
+        while let Some(stack) = unplaced.pop() {
+            node = trie.descend(
+                node,
+                profile.functions.levels(stacks[stack].frame).iter().rev().copied().map(Label::Function),
+            );
+            known[stack][variant] = node;
+        }
+        node.into_iter().for_each(|node| trie.nodes[node].own += amount);
+    }
+    trie.into_list(profile, least_share)
+}
+
+/// The tree from sampled functions out to their callers. With `patterns`, it starts instead from
+/// the functions that match one, wherever on the stack they are.
+pub fn callers(profile: &Profile<'_>, patterns: &[String], least_share: f64) -> Vec<Node> {
+    let is_wanted = profile.functions.table().map(|function| {
+        patterns.iter().any(|pattern| {
+            function.name == *pattern || WildMatch::new(pattern).matches(function.plain_name())
+        })
+    });
+    let is_start =
+        |level: &Level| if patterns.is_empty() { !level.inlined } else { is_wanted[level.function] };
+    let mut trie = Trie::default();
+    for &(stack, amount) in &profile.stacks {
+        let mut levels = profile.levels(stack).skip_while(|level| !is_start(level));
+        let Some(start) = levels.next() else { continue };
+        let cut =
+            profile.cut(stack).filter(|reason| *reason != CutReason::NotRecorded).map(Label::Incomplete);
+        let path =
+            std::iter::once(Level { inlined: false, ..start }).chain(levels).map(Label::Function).chain(cut);
+        if let Some(end) = trie.descend(None, path) {
+            trie.nodes[end].own += amount;
+        }
+    }
+    trie.into_list(profile, least_share)
+}

@@ -1,0 +1,241 @@
+//! A program file that ran, together with its debug files.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use stallscope_types::{
+    Address, Arch, Attempt, BuildId, CutReason, ElfAddress, FileOffset, Miss, MissReason, Segment,
+};
+
+use crate::elf::Elf;
+use crate::elf::go::GoTable;
+use crate::elf::symbols::SymbolTable;
+use crate::find::{Finder, Root, Search};
+use crate::unwind::{Rule, Tables};
+
+pub(crate) const VDSO: &str = "[vdso]";
+
+/// An address without a name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unnamed<'a> {
+    /// Why.
+    pub miss: &'a Miss,
+    /// Where its function starts, if the unwind tables say.
+    pub start: Option<ElfAddress>,
+}
+
+/// Everything known about one build of one file, even if that is only why it was not found.
+/// Debug files, symbols and unwind tables are each loaded when first needed.
+pub struct Binary {
+    pub(crate) path: PathBuf,
+    pub(crate) build_id: Option<BuildId>,
+    pub(crate) program: Search,
+    pub(crate) root: Root,
+    pub(crate) finder: Arc<Finder>,
+    segments: Vec<Segment>,
+    mapped_from: FileOffset,
+    debug: OnceLock<Search>,
+    symbols: OnceLock<(SymbolTable, Miss)>,
+    unwind: Tables,
+}
+
+impl Binary {
+    /// `program` must hold the build that ran, or nothing.
+    pub(crate) fn new(
+        path: &Path,
+        build_id: Option<BuildId>,
+        program: Search,
+        root: Root,
+        finder: &Arc<Finder>,
+    ) -> Self {
+        let code = program.found.iter().flat_map(|elf| &elf.loads).filter(|load| load.executable);
+        Self {
+            path: path.to_owned(),
+            build_id: program.found.as_ref().and_then(|elf| elf.build_id.clone()).or(build_id),
+            segments: code.map(|load| load.segment).collect(),
+            program,
+            root,
+            finder: Arc::clone(finder),
+            mapped_from: FileOffset(0),
+            debug: OnceLock::new(),
+            symbols: OnceLock::new(),
+            unwind: Tables::default(),
+        }
+    }
+
+    /// Adds what a recording says about the layout, for when only a debug file can be found.
+    pub(crate) fn laid_out(mut self, segments: &[Segment], mapped_from: FileOffset) -> Self {
+        if self.segments.is_empty() {
+            self.segments = segments.to_vec();
+        }
+        Self { mapped_from, ..self }
+    }
+
+    /// Its build id, if it has one.
+    pub fn build_id(&self) -> Option<&BuildId> {
+        self.build_id.as_ref()
+    }
+
+    /// Its code segments; none if the file was not found.
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// Whether the program file itself was found.
+    pub fn is_found(&self) -> bool {
+        self.program.found.is_some()
+    }
+
+    /// Whether a file was overwritten in place since it was opened. What has been learned from it
+    /// since the last check is then not to be trusted.
+    pub fn changed(&self) -> bool {
+        self.program
+            .found
+            .iter()
+            .chain(self.debug.get().and_then(|search| search.found.as_ref()))
+            .any(Elf::changed)
+    }
+
+    /// What its user should know: damage that was worked around, and files that were taken on trust.
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        [Some(&self.program), self.debug.get()]
+            .into_iter()
+            .flatten()
+            .filter_map(|search| search.warning.as_deref())
+    }
+
+    fn debug_search(&self) -> &Search {
+        self.debug.get_or_init(|| match &self.program.found {
+            Some(elf) if elf.has_symbol_table() && elf.has_dwarf() => Search::default(),
+            _ => self.finder.debug_file(self),
+        })
+    }
+
+    pub(crate) fn debug_file(&self) -> Option<&Elf> {
+        self.debug_search().found.as_ref()
+    }
+
+    /// The file that holds its DWARF.
+    pub(crate) fn dwarf_file(&self) -> Option<&Elf> {
+        self.program
+            .found
+            .as_ref()
+            .filter(|elf| elf.has_dwarf())
+            .or_else(|| self.debug_file().filter(|elf| elf.has_dwarf()))
+    }
+
+    /// The linker's address for `offset`.
+    pub fn address_of(&self, offset: FileOffset) -> Option<ElfAddress> {
+        if !self.segments.is_empty() {
+            return self.segments.iter().find_map(|segment| segment.address_of(offset));
+        }
+        // A debug file keeps the addresses of segments but not their offsets. The two differ by a
+        // multiple of the alignment, and the mapping began less than that before the code.
+        let code = self.debug_file()?.loads.iter().find(|load| load.executable)?;
+        let shift = code.segment.address.0.checked_sub(self.mapped_from.0)?;
+        offset.0.checked_add(shift - shift.checked_rem(code.alignment)?).map(ElfAddress)
+    }
+
+    /// The place in the file of the code that belongs at `address`, given that the loader mapped
+    /// `known_offset` at `known_address`. `None` if no code of this file belongs there.
+    pub fn code_at(
+        &self,
+        address: Address,
+        known_address: Address,
+        known_offset: FileOffset,
+    ) -> Option<FileOffset> {
+        let page = rustix::param::page_size() as u64;
+        let loads = self.program.found.as_ref()?.loads.iter().map(|load| load.segment);
+        let pages = |segment: Segment| Segment {
+            offset: FileOffset(segment.offset.0 - segment.offset.0 % page),
+            address: ElfAddress(segment.address.0 - segment.address.0 % page),
+            size: segment.size.saturating_add(segment.offset.0 % page),
+        };
+        let known = loads.map(pages).find_map(|segment| segment.address_of(known_offset))?;
+        let address = ElfAddress(address.0.wrapping_sub(known_address.0).wrapping_add(known.0));
+        self.segments.iter().find_map(|segment| pages(*segment).offset_of(address))
+    }
+
+    /// How to unwind from the instruction at `offset`.
+    pub fn rule(&self, offset: FileOffset) -> Rule {
+        let Some(elf) = &self.program.found else { return Rule::stop(CutReason::FileMissing) };
+        let Some(address) = self.address_of(offset) else { return Rule::stop(CutReason::NoUnwindInfo) };
+        let rule = self.unwind.rule(elf, || self.debug_file(), address);
+        if elf.changed() { Rule::stop(CutReason::FileMissing) } else { rule }
+    }
+
+    /// The linker's name for the function at `address`.
+    pub fn name(&self, address: Option<ElfAddress>) -> Result<Cow<'_, str>, Unnamed<'_>> {
+        let (symbols, miss) = self.symbols.get_or_init(|| self.load_symbols());
+        let address = address.ok_or(Unnamed { miss, start: None })?;
+        let program = self.program.found.as_ref();
+        let start = || Some(ElfAddress(self.unwind.function_at(program?, address)?.start));
+        // A label has no size, but does not reach into a later function that the unwind tables know.
+        let symbol = symbols
+            .find(address)
+            .filter(|found| found.has_size || start().is_none_or(|at| at <= found.start));
+        let name = symbol
+            .map(|found| found.name)
+            .or_else(|| Some(GoTable::of(program?)?.find(address).filter(|_| !self.changed())?.name))
+            .or_else(|| program?.is_stub(address).then_some(&b"[lazy binding]@plt"[..]));
+        name.map(String::from_utf8_lossy).ok_or_else(|| Unnamed { miss, start: start() })
+    }
+
+    fn load_symbols(&self) -> (SymbolTable, Miss) {
+        let program = self.program.found.as_ref();
+        let has_own = program.is_some_and(Elf::has_symbol_table);
+        let debug = if has_own { None } else { self.debug_file().filter(|elf| elf.has_symbol_table()) };
+        let packed = program.filter(|_| !has_own && debug.is_none()).and_then(Elf::mini_debug_info);
+        let mut symbols = SymbolTable::new(program, debug.or(packed.as_ref()).as_slice());
+        if let Some(elf) = program.filter(|_| self.path == Path::new(VDSO)) {
+            self.name_jump_targets(elf, &mut symbols);
+        }
+        if self.changed() {
+            return (SymbolTable::default(), MissReason::FileChanged.into());
+        }
+
+        let searches = [Some(&self.program), self.debug.get().filter(|_| !has_own)];
+        let mut searched: Vec<Attempt> = Vec::new();
+        for attempt in searches.into_iter().flatten().flat_map(|search| &search.attempts) {
+            if !searched.iter().any(|earlier| earlier.place == attempt.place) {
+                searched.push(attempt.clone());
+            }
+        }
+        let reason = match program {
+            _ if has_own || debug.is_some() || packed.is_some() => MissReason::NoSymbol,
+            Some(elf) if elf.damage.is_some() => MissReason::FileDamaged,
+            Some(_) if self.program.from_memory => MissReason::FileMissing,
+            Some(_) => MissReason::Stripped,
+            None => self.program.refusal.or(self.debug_search().refusal).unwrap_or(MissReason::FileMissing),
+        };
+        (symbols, Miss { reason, searched })
+    }
+
+    /// The vDSO is stripped, and most of what it exports is a jump to the static function that does
+    /// the work. That function gets the exported name.
+    fn name_jump_targets(&self, elf: &Elf, symbols: &mut SymbolTable) {
+        let target = |start: u64| {
+            let code = elf.bytes_at(ElfAddress(start))?;
+            match (elf.arch(), code) {
+                (Arch::X86_64, [0xe9, a, b, c, d, ..]) => {
+                    start.checked_add_signed(5 + i64::from(i32::from_le_bytes([*a, *b, *c, *d])))
+                }
+                (Arch::X86_64, [0xf3, 0x0f, 0x1e, 0xfa, 0xe9, a, b, c, d, ..]) => {
+                    start.checked_add_signed(9 + i64::from(i32::from_le_bytes([*a, *b, *c, *d])))
+                }
+                _ => None,
+            }
+        };
+        let targets: Vec<_> = symbols
+            .functions()
+            .filter_map(|(range, name)| {
+                Some((self.unwind.function_at(elf, ElfAddress(target(range.start)?))?, name.to_vec()))
+            })
+            .collect();
+        for (range, name) in targets {
+            symbols.add_function(range, &name);
+        }
+        symbols.sort();
+    }
+}

@@ -1,0 +1,135 @@
+//! Opening the files of a running process, whatever has become of their paths.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use stallscope_host::{FileKey, MapsEntry, Process};
+use stallscope_types::{Address, BuildId, FileOffset, MissReason};
+
+use super::{Finder, Refusal, Root, Search, same_build};
+use crate::Binary;
+use crate::binary::VDSO;
+use crate::elf::{Elf, ElfError, contents, memory};
+
+/// A file that a process has mapped.
+#[derive(Clone, Copy, Debug)]
+pub struct LiveFile<'a> {
+    /// The process, if `/proc` can show it.
+    pub process: Option<&'a Process>,
+    /// The file's path in that process's view.
+    pub path: &'a Path,
+    /// Its build id, if the kernel reported that.
+    pub build_id: Option<&'a BuildId>,
+    /// Its device and inode, if the kernel reported those.
+    pub inode: Option<FileKey>,
+    /// The mapping's first address.
+    pub start: Address,
+    /// The address after its last.
+    pub end: Address,
+    /// Where in the file it starts.
+    pub offset: FileOffset,
+    /// When it was made, if we saw that happen.
+    pub mapped_at: Option<SystemTime>,
+}
+
+impl Finder {
+    /// Opens the file behind a mapping. Call it as soon as the mapping is seen.
+    pub fn live(self: &Arc<Self>, file: LiveFile<'_>) -> Binary {
+        let directory = file.process.and_then(Process::live_directory);
+        let root = directory.as_deref().and_then(|directory| Root::of_process(directory).ok());
+        let ours = Root::default();
+        let mut search = Search::default();
+        let try_path = |search: &mut Search, root: &Root, path: &Path| {
+            search.try_with(&root.show(path).to_string_lossy(), || self.open_mapped(root, path, file));
+        };
+        if let Some(directory) = &directory {
+            try_path(
+                &mut search,
+                &ours,
+                &directory.join(format!("map_files/{:x}-{:x}", file.start.0, file.end.0)),
+            );
+            let program = directory.join("exe");
+            let is_program = program.read_link().is_ok_and(|target| {
+                target.as_os_str().as_encoded_bytes().starts_with(file.path.as_os_str().as_encoded_bytes())
+            });
+            if is_program {
+                try_path(&mut search, &ours, &program);
+            }
+        }
+        root.iter().for_each(|root| try_path(&mut search, &root.with_our_rights(), file.path));
+        try_path(&mut search, &ours, file.path);
+        if search.found.is_some() {
+            search.attempts.clear();
+        } else if let Some((process, directory)) = file.process.zip(directory) {
+            let place = directory.join("mem");
+            search.try_with(&place.to_string_lossy(), || read_from_memory(process, &place, file));
+            search.from_memory = search.found.is_some();
+        }
+        Binary::new(file.path, file.build_id.cloned(), search, root.unwrap_or_default(), self)
+            .laid_out(&[], file.offset)
+    }
+
+    fn open_mapped(&self, root: &Root, path: &Path, file: LiveFile<'_>) -> Result<Elf, Refusal> {
+        let opened = root.open(path).map_err(ElfError::Io)?;
+        if file.build_id.is_none() {
+            let modified = opened.metadata().and_then(|status| status.modified()).map_err(ElfError::Io)?;
+            let rewritten =
+                file.mapped_at.is_some_and(|mapped| mapped < modified && modified <= SystemTime::now());
+            if rewritten || !file.inode.is_some_and(|key| self.is_inode(&opened, key)) {
+                return Err(Refusal::new(MissReason::BuildIdMismatch, "not the file that was mapped"));
+            }
+        }
+        let elf = Elf::open(opened, file.path.to_owned())?;
+        file.build_id.map_or(Ok(()), |id| same_build(&elf, id)).map(|()| elf)
+    }
+
+    /// On overlayfs and btrfs, `stat` and mappings give different numbers for one file. Mapping the
+    /// file ourselves gets the numbers that can be compared.
+    pub(super) fn is_inode(&self, file: &File, key: FileKey) -> bool {
+        let device = rustix::fs::makedev(key.major, key.minor);
+        file.metadata().is_ok_and(|status| (status.dev(), status.ino()) == (device, key.inode))
+            || contents::map(file).is_ok_and(|map| {
+                let start = Address(map.as_ptr().addr() as u64);
+                let maps = self.host.own_process().maps().unwrap_or_default();
+                maps.iter().any(|entry| entry.start <= start && start < entry.end && entry.file == key)
+            })
+    }
+
+    /// The vDSO of this machine's 64-bit processes, which is the same in all of them.
+    pub fn vdso(self: &Arc<Self>) -> Binary {
+        let mut search = Search::default();
+        search.try_with("this machine's vDSO", || self.own_vdso());
+        Binary::new(Path::new(VDSO), None, search, Root::default(), self)
+    }
+
+    pub(super) fn own_vdso(&self) -> Result<Elf, Refusal> {
+        let process = self.host.own_process();
+        let maps = process.maps().unwrap_or_default();
+        let entry =
+            maps.iter().find(|entry| entry.path == Path::new(VDSO)).ok_or(Refusal::lacking("not found"))?;
+        let mut image = vec![0; (entry.end.0 - entry.start.0) as usize];
+        let memory =
+            File::open(process.live_directory().unwrap_or_default().join("mem")).map_err(ElfError::Io)?;
+        std::os::unix::fs::FileExt::read_exact_at(&memory, &mut image, entry.start.0)
+            .map_err(ElfError::Io)?;
+        Ok(Elf::parse(image.into(), VDSO.into())?)
+    }
+}
+
+fn read_from_memory(process: &Process, memory: &Path, file: LiveFile<'_>) -> Result<Elf, Refusal> {
+    let maps = process.maps().unwrap_or_default();
+    let is_it =
+        |entry: &&MapsEntry| entry.start <= file.start && file.start < entry.end && entry.file.inode != 0;
+    let key = maps
+        .iter()
+        .find(is_it)
+        .map(|entry| entry.file)
+        .filter(|key| file.inode.is_none_or(|inode| inode == *key));
+    let key = key.ok_or(Refusal::lacking("no longer mapped"))?;
+    let pieces: Vec<&MapsEntry> = maps.iter().filter(|entry| entry.file == key).collect();
+    let elf = memory::read_image(&File::open(memory).map_err(ElfError::Io)?, &pieces, file.path.to_owned())?;
+    file.build_id.map_or(Ok(()), |id| same_build(&elf, id)).map(|()| elf)
+}

@@ -1,0 +1,97 @@
+//! One hunt for one file, with an account of every place tried.
+
+use std::io;
+use std::path::Path;
+
+use stallscope_types::{Attempt, BuildId, MissReason};
+
+use super::Root;
+use crate::elf::{Elf, ElfError};
+
+/// Why a file that exists does not serve.
+pub(crate) struct Refusal {
+    pub(crate) reason: Option<MissReason>,
+    pub(crate) outcome: String,
+}
+
+impl Refusal {
+    pub(crate) fn new(reason: MissReason, outcome: impl Into<String>) -> Self {
+        Self { reason: Some(reason), outcome: outcome.into() }
+    }
+
+    /// The file is the right build, but lacks what is wanted from it.
+    pub(crate) fn lacking(outcome: &str) -> Self {
+        Self { reason: None, outcome: outcome.to_owned() }
+    }
+}
+
+impl From<ElfError> for Refusal {
+    fn from(error: ElfError) -> Self {
+        match error {
+            ElfError::Io(error) => Self::lacking(&describe(&error)),
+            damage => Self::new(MissReason::FileDamaged, damage.to_string()),
+        }
+    }
+}
+
+pub(crate) fn describe(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => "not found".to_owned(),
+        io::ErrorKind::PermissionDenied => "permission denied".to_owned(),
+        _ => error.to_string(),
+    }
+}
+
+pub(crate) fn same_build(elf: &Elf, wanted: &BuildId) -> Result<(), Refusal> {
+    match &elf.build_id {
+        Some(id) if id.matches(wanted) => Ok(()),
+        Some(id) => Err(Refusal::new(MissReason::BuildIdMismatch, format!("another build ({id})"))),
+        None => Err(Refusal::new(MissReason::BuildIdMismatch, "another build (it has no build id)")),
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Search {
+    pub(crate) found: Option<Elf>,
+    pub(crate) attempts: Vec<Attempt>,
+    /// The reason for which the first file that existed was turned down.
+    pub(crate) refusal: Option<MissReason>,
+    pub(crate) warning: Option<String>,
+    /// Whether the file was rebuilt from a process's memory, and so has no symbol table.
+    pub(crate) from_memory: bool,
+}
+
+impl Search {
+    /// Tries `path`, unless the file has been found already.
+    pub(crate) fn try_path(
+        &mut self,
+        root: &Root,
+        path: &Path,
+        check: impl FnOnce(&Elf) -> Result<(), Refusal>,
+    ) {
+        let place = root.show(path);
+        self.try_with(&place.to_string_lossy(), || {
+            let elf = Elf::open(root.open(path).map_err(ElfError::Io)?, path.to_owned())?;
+            check(&elf).map(|()| elf)
+        });
+    }
+
+    pub(crate) fn try_with(&mut self, place: &str, open: impl FnOnce() -> Result<Elf, Refusal>) {
+        if self.found.is_some() || self.attempts.iter().any(|attempt| attempt.place == place) {
+            return;
+        }
+        match open() {
+            Ok(elf) => {
+                if let Some(damage) = &elf.damage {
+                    self.warning = Some(format!("{place} is used as far as it goes: {damage}."));
+                    self.attempts.push(Attempt { place: place.to_owned(), outcome: damage.to_string() });
+                }
+                self.found = Some(elf);
+            }
+            Err(refusal) => {
+                self.refusal = self.refusal.or(refusal.reason);
+                self.attempts.push(Attempt { place: place.to_owned(), outcome: refusal.outcome });
+            }
+        }
+    }
+}

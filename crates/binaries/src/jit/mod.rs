@@ -1,0 +1,226 @@
+//! Names for code that a process generated, from the files that its runtime writes for profilers.
+//!
+//! Runtimes reuse addresses, so a name holds from a moment on. A jitdump file gives that moment.
+//! A perf map does not, but it is read as it grows, and a line cannot be older than the last read
+//! that lacked it.
+
+mod dump;
+mod map;
+
+use std::fs::File;
+use std::io::{self, BufReader, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustc_hash::FxHashMap;
+use stallscope_host::Process;
+use stallscope_types::{Address, Attempt, Miss, MissReason, Pid, Timestamp};
+
+use crate::find::{Finder, Root, describe};
+
+/// Functions are indexed by the blocks of this size that they touch.
+const BLOCK_BITS: u32 = 12;
+/// Bounds the index for a file that claims functions of absurd sizes: 32 GiB of code.
+const MOST_INDEX_ENTRIES: u64 = 8 << 20;
+
+/// A function that a runtime announced.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Function {
+    start: u64,
+    size: u64,
+    name: String,
+    /// When it was generated, if the file says.
+    time: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Map,
+    Dump { has_our_clock: bool },
+}
+
+/// One file that may have names, in the places where it may be.
+struct Source {
+    format: Format,
+    places: Vec<(Root, PathBuf)>,
+    file: Option<File>,
+    /// How much of it has been understood.
+    consumed: u64,
+    attempts: Vec<Attempt>,
+}
+
+/// The generated code of one process.
+#[derive(Default)]
+pub struct JitSymbols {
+    root: Option<Root>,
+    /// A file that is older than this was left by an earlier process with the same number.
+    started: Option<SystemTime>,
+    sources: Vec<Source>,
+    last_read: Timestamp,
+    /// Each function, and the earliest moment from which it may have existed.
+    functions: Vec<(Function, Timestamp)>,
+    blocks: FxHashMap<u64, Vec<usize>>,
+    index_entries: u64,
+}
+
+impl JitSymbols {
+    /// For a running process, which writes its map inside its own namespaces.
+    pub fn live(process: &Process, inner_pid: Pid) -> Self {
+        let root = process.live_directory().and_then(|directory| Root::of_process(&directory).ok());
+        let mut symbols =
+            Self { root: Some(root.unwrap_or_default()), started: process.start_time(), ..Self::default() };
+        symbols.add_source(Format::Map, &map_path(inner_pid), &[]);
+        symbols
+    }
+
+    /// For a process in a recording. `/tmp` is searched only if that was made on this machine.
+    pub fn recorded(finder: &Finder, pid: Pid, on_this_machine: bool) -> Self {
+        let sysroot = finder.places.sysroot.as_deref().and_then(|path| Root::at(path).ok());
+        let mut symbols = Self { root: sysroot.or(on_this_machine.then(Root::default)), ..Self::default() };
+        symbols.add_source(Format::Map, &map_path(pid), &finder.places.symbols);
+        symbols
+    }
+
+    /// Adds the jitdump file at `path`. Its times are used if samples are on the monotonic clock too.
+    pub fn add_dump(&mut self, finder: &Finder, path: &Path, has_our_clock: bool) {
+        self.add_source(Format::Dump { has_our_clock }, path, &finder.places.symbols);
+    }
+
+    fn add_source(&mut self, format: Format, path: &Path, directories: &[PathBuf]) {
+        let name = path.file_name().unwrap_or_default();
+        let given = directories.iter().map(|directory| (Root::default(), directory.join(name)));
+        let places = given.chain(self.root.clone().map(|root| (root, path.to_owned()))).collect();
+        self.sources.push(Source { format, places, file: None, consumed: 0, attempts: Vec::new() });
+    }
+
+    /// Reads what the files have gained. `now` is the present on the clock of the samples.
+    pub fn refresh(&mut self, now: Timestamp) {
+        let mut found = Vec::new();
+        for source in &mut self.sources {
+            // What is unreadable now is tried again next time.
+            let _ = source.read(self.started, &mut found);
+        }
+        for function in found {
+            let blocks =
+                function.start >> BLOCK_BITS..=function.start.saturating_add(function.size) >> BLOCK_BITS;
+            let entries = self.index_entries.saturating_add(blocks.end() - blocks.start() + 1);
+            if entries <= MOST_INDEX_ENTRIES {
+                self.index_entries = entries;
+                blocks.for_each(|block| self.blocks.entry(block).or_default().push(self.functions.len()));
+                let since = function.time.unwrap_or(self.last_read);
+                self.functions.push((function, since));
+            }
+        }
+        self.last_read = now;
+    }
+
+    /// The function that was at `address` at `time`: a number that tells it from others, and its name.
+    pub fn find(&self, address: Address, time: Timestamp) -> Option<(usize, &str)> {
+        let candidates = self
+            .blocks
+            .get(&(address.0 >> BLOCK_BITS))?
+            .iter()
+            .map(|index| (*index, &self.functions[*index]));
+        let mut covering =
+            candidates.filter(|(_, (function, _))| address.0.wrapping_sub(function.start) < function.size);
+        let current =
+            covering.clone().filter(|(_, (_, since))| *since <= time).max_by_key(|(_, (_, since))| *since);
+        // Some runtimes write their whole map only when they exit.
+        let found = current.or_else(|| covering.find(|(_, (function, _))| function.time.is_none()));
+        found.map(|(index, (function, _))| (index, function.name.as_str()))
+    }
+
+    /// The account for an address that [`find`](Self::find) does not know.
+    pub fn miss(&self) -> Miss {
+        let searched = self.sources.iter().flat_map(|source| source.attempts.iter().cloned()).collect();
+        Miss { reason: MissReason::JitWithoutMap, searched }
+    }
+}
+
+/// Whether a process that maps `path` as code is announcing a jitdump file.
+pub fn is_dump(path: &Path) -> bool {
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump"))
+}
+
+fn map_path(pid: Pid) -> PathBuf {
+    format!("/tmp/perf-{pid}.map").into()
+}
+
+impl Source {
+    fn read(&mut self, started: Option<SystemTime>, found: &mut Vec<Function>) -> io::Result<()> {
+        if self.file.is_none() {
+            self.attempts.clear();
+            self.file = self.places.iter().find_map(|(root, path)| {
+                let file = open(root, path, started);
+                let outcome =
+                    file.as_ref().map_or_else(describe, |_| "it does not cover these addresses".to_owned());
+                self.attempts.push(Attempt { place: root.show(path).display().to_string(), outcome });
+                file.ok()
+            });
+        }
+        let Some(file) = &self.file else { return Ok(()) };
+        let length = file.metadata()?.len();
+        if length == self.consumed {
+            return Ok(());
+        }
+        // A map that has shrunk was written anew.
+        self.consumed = if length < self.consumed { 0 } else { self.consumed };
+        let mut reader = BufReader::new(file);
+        match self.format {
+            Format::Map => {
+                reader.seek(SeekFrom::Start(self.consumed))?;
+                map::read(reader, &mut self.consumed, started.is_some(), found)
+            }
+            Format::Dump { has_our_clock } => {
+                dump::read(reader, length, &mut self.consumed, has_our_clock, found)
+            }
+        }
+    }
+}
+
+/// Anyone can put a file in `/tmp`, so it must be the process's own.
+fn open(root: &Root, path: &Path, started: Option<SystemTime>) -> io::Result<File> {
+    let file = root.open_unlinked(path)?;
+    let status = file.metadata()?;
+    if root.owner.is_some_and(|owner| ![owner.uid, 0].contains(&status.uid())) {
+        return Err(io::Error::other("it belongs to another user than the process"));
+    }
+    if started.is_some_and(|started| status.modified().is_ok_and(|modified| modified < started)) {
+        return Err(io::Error::other("it is older than the process"));
+    }
+    Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use stallscope_host::Host;
+
+    use super::*;
+    use crate::find::Places;
+
+    #[test]
+    fn a_reused_address_keeps_its_old_name_for_old_samples() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut map = File::create(directory.path().join("perf-7.map")).unwrap();
+        let finder = Finder::new(
+            Host::system(),
+            Places { symbols: vec![directory.path().into()], ..Places::default() },
+        );
+        let mut symbols = JitSymbols::recorded(&finder, Pid(7), false);
+        writeln!(map, "ff0 20 old").unwrap();
+        symbols.refresh(Timestamp(100));
+        writeln!(map, "1000 8 new\n5000 8 late").unwrap();
+        symbols.refresh(Timestamp(200));
+        let name = |address, time| symbols.find(Address(address), Timestamp(time)).map(|(_, name)| name);
+        assert_eq!(
+            [name(0x1004, 50), name(0x1004, 150), name(0x5000, 50)],
+            [Some("old"), Some("new"), Some("late")]
+        );
+        assert_eq!(name(0x1010, 150), None);
+    }
+}

@@ -1,0 +1,17 @@
+//! What program files can tell us: the names and lines of addresses, and how to unwind from them.
+//!
+//! This crate is internal to stallscope and has no stable API. Its rule is that a file is used
+//! only once it is known to be the one that ran, and that every miss comes with its reason.
+
+mod binary;
+mod demangle;
+mod elf;
+pub mod find;
+pub mod jit;
+pub mod kernel;
+mod lines;
+pub mod unwind;
+
+pub use binary::{Binary, Unnamed};
+pub use demangle::{Demangled, demangle};
+pub use lines::{Lines, SourceLine};

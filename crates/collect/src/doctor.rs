@@ -1,0 +1,140 @@
+//! What works on this machine, found by the same probes that a recording uses.
+
+use std::time::Duration;
+
+use stallscope_binaries::find::Finder;
+use stallscope_binaries::kernel::{ListError, SymbolList};
+use stallscope_host::Host;
+use stallscope_perf::live::Sampler;
+use stallscope_types::Check;
+
+use crate::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Options, Plan, Support, Target};
+
+fn works(name: &'static str, detail: impl Into<String>) -> Check {
+    Check { name, works: true, detail: detail.into(), fix: None }
+}
+
+fn lacks(name: &'static str, detail: impl Into<String>, fix: &str) -> Check {
+    Check { name, works: false, detail: detail.into(), fix: (!fix.is_empty()).then(|| fix.to_owned()) }
+}
+
+/// Checks each ability. The first is whether anything can be sampled at all.
+pub fn examine(finder: &Finder) -> Vec<Check> {
+    let host = finder.host();
+    let mut checks = match Support::probe(host) {
+        Ok(support) => sampling_checks(host, support),
+        Err(error) => {
+            let message = error.to_string();
+            let (cause, fix) = message.split_once("; ").unwrap_or((&message, ""));
+            vec![lacks("sampling", cause, fix)]
+        }
+    };
+    checks.push(kernel_symbols(host));
+    checks.push(match finder.places().debuginfod {
+        Some(_) => {
+            works("debuginfod", "reports download missing debug files from the servers in DEBUGINFOD_URLS")
+        }
+        None => lacks(
+            "debuginfod",
+            "reports download no debug files",
+            "set DEBUGINFOD_URLS to your distribution's server",
+        ),
+    });
+    checks
+}
+
+fn sampling_checks(host: &Host, support: Support) -> Vec<Check> {
+    let (capabilities, permissions) = (support.capabilities, &support.permissions);
+    let paranoid = permissions.paranoid.map_or("unknown".to_owned(), |level| level.to_string());
+    let limit = permissions.max_sample_rate.map(|rate| format!(", at up to {rate} Hz")).unwrap_or_default();
+    let whose = if permissions.privileged { "any process" } else { "your own processes" };
+    let pmus: Vec<&str> = support.pmus.iter().map(|pmu| pmu.name.as_str()).collect();
+    vec![
+        works("sampling", format!("{whose} can be recorded on {} CPUs{limit}", support.cpus.len())),
+        match pmus.as_slice() {
+            [] => lacks(
+                "hardware-counters",
+                "no PMU can be sampled, so a timer (cpu-clock) is used; it finds the same hot code",
+                "in a virtual machine, turn on the virtual PMU or pick an instance type that has one",
+            ),
+            names => works("hardware-counters", format!("cycles are sampled on {}", names.join(" and "))),
+        },
+        match capabilities.kernel {
+            true => works("kernel-frames", "time in the kernel is sampled, with its stacks"),
+            false => lacks(
+                "kernel-frames",
+                format!(
+                    "time in the kernel is not sampled, because kernel.perf_event_paranoid is {paranoid}"
+                ),
+                "run with sudo, or `sudo sysctl kernel.perf_event_paranoid=1`",
+            ),
+        },
+        match (capabilities.whole_machine, host.perf_cgroup_mount()) {
+            (true, Ok(mount)) => {
+                works("whole-machine", format!("-a works, and --cgroup under {}", mount.display()))
+            }
+            (true, Err(error)) => works("whole-machine", format!("-a works, but --cgroup does not: {error}")),
+            (false, _) => lacks(
+                "whole-machine",
+                format!("-a and --cgroup are refused, because kernel.perf_event_paranoid is {paranoid}"),
+                "run with sudo, or `sudo sysctl kernel.perf_event_paranoid=0`",
+            ),
+        },
+        match host.proc_matches_our_pids() {
+            true => works("attaching", "-p can find processes and their files in /proc"),
+            false => lacks(
+                "attaching",
+                "/proc belongs to another pid namespace, so -p is refused",
+                "mount this namespace's own /proc",
+            ),
+        },
+        buffers(support),
+    ]
+}
+
+fn buffers(support: Support) -> Check {
+    let options = Options {
+        target: Target::Launched,
+        frequency: DEFAULT_FREQUENCY,
+        stack_bytes: DEFAULT_STACK_BYTES,
+        ring_bytes: None,
+        interval: Duration::ZERO,
+    };
+    let plan = Plan::new(support, &options);
+    match Sampler::new(plan.support.capabilities, &plan.events, plan.ring_bytes)
+        .map(|sampler| sampler.ring_bytes())
+    {
+        Ok(bytes) if bytes == plan.ring_bytes => {
+            works("buffers", format!("each CPU gets the default {} KiB", bytes >> 10))
+        }
+        Ok(bytes) => lacks(
+            "buffers",
+            format!(
+                "each CPU gets {} KiB and not {}, so samples may get lost",
+                bytes >> 10,
+                plan.ring_bytes >> 10
+            ),
+            "raise `ulimit -l`, or run with sudo",
+        ),
+        Err(error) => lacks("buffers", error.to_string(), ""),
+    }
+}
+
+fn kernel_symbols(host: &Host) -> Check {
+    match SymbolList::read(&host.kallsyms_path()) {
+        Ok(_) => works("kernel-symbols", "/proc/kallsyms has addresses"),
+        Err(ListError::Hidden) => lacks(
+            "kernel-symbols",
+            "/proc/kallsyms hides its addresses from this user",
+            match host.permissions().kptr_restrict {
+                Some(2..) => "`sudo sysctl kernel.kptr_restrict=1`, and run with sudo",
+                _ => "run with sudo",
+            },
+        ),
+        Err(error) => lacks(
+            "kernel-symbols",
+            format!("/proc/kallsyms: {error}"),
+            "give reports the kernel's image with --vmlinux",
+        ),
+    }
+}

@@ -1,0 +1,17 @@
+//! Turns each source of data into a recording.
+//!
+//! This crate is internal to stallscope and has no stable API. Live [`sampling`] and perf.data
+//! both feed one pipeline, which tracks processes, unwinds stacks and interns them. Naming follows
+//! as a stage of its own. [`Loader`] opens whatever a user gives as a recording.
+
+#![forbid(unsafe_code)]
+
+pub mod doctor;
+mod load;
+mod naming;
+mod perf_data;
+mod pipeline;
+pub mod sampling;
+
+pub use load::{LoadError, Loader, is_recording};
+pub use naming::Depth;

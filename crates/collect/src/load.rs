@@ -1,0 +1,135 @@
+//! Opening whatever a user gives as a recording.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use stallscope_binaries::find::Finder;
+use stallscope_perf::file::{OpenError, is_perf_data};
+use stallscope_recording::{FrameId, ReadError, Recording, is_rawdata};
+
+use crate::naming::{Depth, refine};
+use crate::perf_data;
+
+const MAGIC_BYTES: u64 = 16;
+
+/// Why a file cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {name}: {cause}")]
+pub struct LoadError {
+    name: String,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error("there is no such file")]
+    Missing,
+    #[error(
+        "permission denied; a recording is private to whoever made it, so ask them for a copy, or use sudo"
+    )]
+    Forbidden,
+    #[error("it is a directory; name a .rawdata or perf.data file")]
+    Directory,
+    #[error("it is empty; record again, and check that the disk has room")]
+    Empty,
+    #[error("it is compressed; unpack it with `{0}` first")]
+    Compressed(&'static str),
+    #[error("it is neither a stallscope recording nor a perf.data file; `stallscope record` makes one")]
+    Unknown,
+    #[error(transparent)]
+    Io(io::Error),
+    #[error(transparent)]
+    Rawdata(#[from] ReadError),
+    #[error(transparent)]
+    PerfData(#[from] OpenError),
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound => Self::Missing,
+            io::ErrorKind::PermissionDenied => Self::Forbidden,
+            io::ErrorKind::IsADirectory => Self::Directory,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+/// Whether a file that starts with these 16 bytes is one that a [`Loader`] reads.
+pub fn is_recording(start: &[u8]) -> bool {
+    is_rawdata(start) || is_perf_data(start)
+}
+
+/// Reads recordings and perf.data files, and names what is in them.
+pub struct Loader {
+    /// Where to look for binaries and symbols.
+    pub finder: Arc<Finder>,
+    /// How much of each frame the caller will use.
+    pub depth: Depth,
+}
+
+impl Loader {
+    /// Reads `paths` into one recording. The path `-` is the standard input.
+    pub fn load(&self, paths: &[PathBuf]) -> Result<Recording, LoadError> {
+        let mut recording = Recording::default();
+        for path in paths {
+            let is_stdin = path == Path::new("-");
+            let name = if is_stdin { "the standard input".to_owned() } else { path.display().to_string() };
+            let file = if is_stdin { standard_input() } else { File::open(path) };
+            let added = file.map_err(Cause::from).and_then(|file| self.add(&mut recording, &name, file));
+            added.map_err(|cause| LoadError { name, cause })?;
+        }
+        Ok(recording)
+    }
+
+    fn add(&self, recording: &mut Recording, name: &str, mut file: File) -> Result<(), Cause> {
+        let mut bytes = Vec::new();
+        Read::by_ref(&mut file).take(MAGIC_BYTES).read_to_end(&mut bytes)?;
+        if is_perf_data(&bytes) {
+            let file = if file.metadata()?.is_file() { file } else { spool(&bytes, file)? };
+            return Ok(recording.read(name, &perf_data::convert(file, name, &self.finder, self.depth)?)?);
+        }
+        if !is_rawdata(&bytes) {
+            return Err(match bytes.as_slice() {
+                [] => Cause::Empty,
+                [0x1f, 0x8b, ..] => Cause::Compressed("gunzip"),
+                [0x28, 0xb5, 0x2f, 0xfd, ..] => Cause::Compressed("unzstd"),
+                [0xfd, b'7', b'z', b'X', b'Z', ..] => Cause::Compressed("unxz"),
+                _ => Cause::Unknown,
+            });
+        }
+        file.read_to_end(&mut bytes)?;
+        let earlier_frames = recording.frames.values().len();
+        recording.read(name, &bytes)?;
+        // A recording stands alone, so this machine is consulted only when the user asks for that.
+        if self.finder.places().any_given() {
+            let frames: Vec<FrameId> =
+                recording.frames.iter().skip(earlier_frames).map(|(id, _)| id).collect();
+            let machine = recording.passes.last().map(|pass| pass.setup.machine.clone()).unwrap_or_default();
+            refine(recording, &frames, &machine, &self.finder, self.depth);
+        }
+        Ok(())
+    }
+}
+
+fn standard_input() -> io::Result<File> {
+    use std::os::fd::AsFd;
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// perf.data may describe itself at its end, so a pipe is first copied to a file that has no name.
+fn spool(start: &[u8], mut rest: File) -> Result<File, Cause> {
+    let mut copy = || {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(start)?;
+        io::copy(&mut rest, &mut file)?;
+        file.rewind().map(|()| file)
+    };
+    copy().map_err(|error: io::Error| {
+        Cause::Io(io::Error::other(format!(
+            "copying it to a temporary file failed: {error}; set TMPDIR to a directory with room"
+        )))
+    })
+}

@@ -1,0 +1,70 @@
+//! Lines and inlined functions for frames.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use stallscope_binaries::{Binary, Lines};
+use stallscope_recording::{FrameId, Location, ModuleId, Names, Note};
+use stallscope_types::ElfAddress;
+
+use super::Batch;
+
+/// A frame whose lines are wanted.
+pub(crate) struct LineRequest {
+    pub(crate) frame: FrameId,
+    pub(crate) module: ModuleId,
+    pub(crate) binary: Arc<Binary>,
+    pub(crate) address: ElfAddress,
+}
+
+/// Keeps the DWARF of each module that it has been asked about.
+#[derive(Default)]
+pub(crate) struct LineReader {
+    open: FxHashMap<ModuleId, Option<Lines>>,
+    batch: Batch,
+}
+
+impl LineReader {
+    pub(crate) fn read(&mut self, request: &LineRequest) {
+        let Some(lines) =
+            self.open.entry(request.module).or_insert_with(|| Lines::open(Arc::clone(&request.binary)))
+        else {
+            return;
+        };
+        let levels = lines.at(request.address);
+        if levels.is_empty() || request.binary.changed() {
+            return;
+        }
+        let mut locations = Vec::new();
+        for (depth, level) in levels.iter().enumerate() {
+            let is_inlined = depth + 1 < levels.len();
+            // Without its name an inlined function adds nothing, and its line would seem its caller's.
+            if is_inlined && level.function.is_none() {
+                continue;
+            }
+            locations.push(Location {
+                inlined: level.function.as_deref().filter(|_| is_inlined).map(|raw| self.batch.function(raw)),
+                file: self.batch.names.text(level.file.as_deref().unwrap_or_default()),
+                line: level.line.unwrap_or(0),
+            });
+        }
+        self.batch.names.lines(request.frame, locations);
+    }
+
+    /// Removes what has been read, with the warnings that arose.
+    pub(crate) fn take(&mut self) -> (Names, Vec<Note>) {
+        let warnings = self.open.values().flatten().flat_map(Lines::take_warnings);
+        (self.batch.take(), warnings.map(Note::Warning).collect())
+    }
+}
+
+/// Answers every request, one module at a time so that only one module's DWARF is in memory.
+pub(crate) fn all_lines(mut requests: Vec<LineRequest>, mut deliver: impl FnMut(Names, Vec<Note>)) {
+    requests.sort_by_key(|request| request.module);
+    for module in requests.chunk_by(|a, b| a.module == b.module) {
+        let mut reader = LineReader::default();
+        module.iter().for_each(|request| reader.read(request));
+        let (names, notes) = reader.take();
+        deliver(names, notes);
+    }
+}

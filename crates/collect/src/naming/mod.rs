@@ -1,0 +1,146 @@
+//! Giving frames their names.
+//!
+//! A symbol is cheap, and every frame gets one, or the reason why not. Lines and inlined functions
+//! can cost seconds, so they are a separate step that its callers pace.
+
+mod lines;
+mod refine;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use stallscope_binaries::kernel::Kernel;
+use stallscope_binaries::{Binary, demangle};
+use stallscope_recording::{Frame, FrameId, FunctionName, ModuleId, Names, NamesBuilder, Note};
+use stallscope_types::{Address, ElfAddress, FileOffset, Miss};
+
+pub(crate) use lines::{LineReader, LineRequest, all_lines};
+pub(crate) use refine::refine;
+
+/// How much to find out about each frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// The function whose machine code it is in.
+    Functions,
+    /// Its lines and inlined functions too.
+    Lines,
+}
+
+/// Where the names for a module's frames come from.
+#[derive(Clone)]
+pub(crate) enum Source {
+    File(Arc<Binary>),
+    KernelImage(Arc<Kernel>),
+    KernelModule(Arc<Kernel>, String),
+    Missing(Miss),
+    /// The pipeline has named them already.
+    Pipeline,
+}
+
+/// Why a frame has no name, and where its function starts.
+type Unnamed<'a> = (Cow<'a, Miss>, Option<u64>);
+
+impl Source {
+    fn symbol(&self, offset: u64) -> Option<Result<Cow<'_, str>, Unnamed<'_>>> {
+        Some(match self {
+            Self::File(binary) => binary
+                .name(binary.address_of(FileOffset(offset)))
+                .map_err(|unnamed| (Cow::Borrowed(unnamed.miss), unnamed.start.map(|start| start.0))),
+            Self::KernelImage(kernel) => kernel.name_in_image(Address(offset)).map_err(|miss| (miss, None)),
+            Self::KernelModule(kernel, module) => {
+                kernel.name_in_module(Address(offset), module).map(Cow::from).map_err(|miss| (miss, None))
+            }
+            Self::Missing(miss) => Err((Cow::Borrowed(miss), None)),
+            Self::Pipeline => return None,
+        })
+    }
+
+    /// The file that may have lines for `offset`, and the address to ask it about.
+    fn place(&self, offset: u64) -> Option<(&Arc<Binary>, ElfAddress)> {
+        match self {
+            Self::File(binary) => Some((binary, binary.address_of(FileOffset(offset))?)),
+            Self::KernelImage(kernel) => kernel.in_image(Address(offset)),
+            _ => None,
+        }
+    }
+
+    fn warnings(&self) -> Vec<&str> {
+        match self {
+            Self::File(binary) => binary.warnings().collect(),
+            Self::KernelImage(kernel) | Self::KernelModule(kernel, _) => {
+                kernel.warning().into_iter().collect()
+            }
+            Self::Missing(_) | Self::Pipeline => Vec::new(),
+        }
+    }
+}
+
+/// A batch of names in which each linker's name is demangled once.
+#[derive(Default)]
+pub(crate) struct Batch {
+    names: NamesBuilder,
+    functions: FxHashMap<String, FunctionName>,
+}
+
+impl Batch {
+    fn function(&mut self, raw: &str) -> FunctionName {
+        self.functions.get(raw).copied().unwrap_or_else(|| {
+            let demangled = demangle(raw);
+            let function = self.names.function(&demangled.name, &demangled.parameters);
+            *self.functions.entry(raw.to_owned()).or_insert(function)
+        })
+    }
+
+    pub(crate) fn take(&mut self) -> Names {
+        self.functions.clear();
+        self.names.take()
+    }
+}
+
+/// Names the frames of the modules that it has been told about.
+#[derive(Default)]
+pub(crate) struct Namer {
+    sources: FxHashMap<ModuleId, Source>,
+}
+
+impl Namer {
+    pub(crate) fn add_sources(&mut self, sources: impl IntoIterator<Item = (ModuleId, Source)>) {
+        self.sources.extend(sources);
+    }
+
+    pub(crate) fn symbols<'a>(&self, frames: impl Iterator<Item = (FrameId, &'a Frame)>) -> Names {
+        let mut batch = Batch::default();
+        for (id, frame) in frames {
+            match self.sources.get(&frame.module).and_then(|source| source.symbol(frame.offset)) {
+                Some(Ok(raw)) => {
+                    let function = batch.function(&raw);
+                    batch.names.named(id, function);
+                }
+                Some(Err((miss, start))) => batch.names.unnamed(id, &miss, start),
+                None => {}
+            }
+        }
+        batch.take()
+    }
+
+    /// What to ask for the lines of those of `frames` that can have any.
+    pub(crate) fn line_requests<'a>(
+        &self,
+        frames: impl Iterator<Item = (FrameId, &'a Frame)>,
+    ) -> Vec<LineRequest> {
+        let request = |(id, frame): (FrameId, &Frame)| {
+            let (binary, address) = self.sources.get(&frame.module)?.place(frame.offset)?;
+            Some(LineRequest { frame: id, module: frame.module, binary: Arc::clone(binary), address })
+        };
+        frames.filter_map(request).collect()
+    }
+
+    /// What the user should know about the files that names came from.
+    pub(crate) fn warnings(&self) -> Vec<Note> {
+        let mut warnings: Vec<&str> = self.sources.values().flat_map(Source::warnings).collect();
+        warnings.sort_unstable();
+        warnings.dedup();
+        warnings.into_iter().map(|warning| Note::Warning(warning.to_owned())).collect()
+    }
+}

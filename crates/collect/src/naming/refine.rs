@@ -1,0 +1,117 @@
+//! Adding to a finished recording what its recorder could not find.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use stallscope_binaries::find::{Finder, RecordedFile};
+use stallscope_binaries::jit::JitSymbols;
+use stallscope_binaries::kernel::{Kernel, RecordedKernel};
+use stallscope_recording::{FrameId, Machine, Module, ModuleId, ModuleKind, Recording, Symbol};
+use stallscope_types::{Address, Miss, MissReason, Timestamp};
+
+use super::{Batch, Depth, Namer, Source, all_lines};
+
+/// Names the unnamed among `frames`, which were recorded on `machine`. A name is never taken away.
+pub(crate) fn refine(
+    recording: &mut Recording,
+    frames: &[FrameId],
+    machine: &Machine,
+    finder: &Arc<Finder>,
+    depth: Depth,
+) {
+    let is_unnamed = |frame: FrameId| matches!(recording.symbols[frame], Symbol::Unnamed { .. });
+    let lacks_lines = |frame: FrameId| depth == Depth::Lines && recording.lines[frame].is_empty();
+    let mut wanting: FxHashMap<ModuleId, Vec<FrameId>> = FxHashMap::default();
+    for &frame in frames.iter().filter(|frame| is_unnamed(**frame) || lacks_lines(**frame)) {
+        wanting.entry(recording.frames[frame].module).or_default().push(frame);
+    }
+    // Modules of the kernel are named from the symbols that fit its image.
+    let image = frames
+        .iter()
+        .map(|frame| &recording.modules[recording.frames[*frame].module])
+        .find(|module| matches!(module.kind, ModuleKind::Kernel { .. }));
+    let mut kernel = None;
+    let (mut namer, mut batch) = (Namer::default(), Batch::default());
+    for (&id, frames) in &wanting {
+        let module = &recording.modules[id];
+        let unnamed = frames.iter().copied().filter(|frame| is_unnamed(*frame));
+        let worth_seeking = unnamed.clone().next().is_some() || finder.places().vmlinux.is_some();
+        let mut kernel = || Arc::clone(kernel.get_or_insert_with(|| find_kernel(finder, image, machine)));
+        let source = match &module.kind {
+            ModuleKind::File { segments, mapped_from } => {
+                let (path, build_id) = (Path::new(&module.path), module.build_id.as_ref());
+                Source::File(Arc::new(finder.recorded(RecordedFile {
+                    path,
+                    build_id,
+                    inode: None,
+                    segments,
+                    mapped_from: *mapped_from,
+                })))
+            }
+            ModuleKind::Kernel { .. } if worth_seeking => Source::KernelImage(kernel()),
+            ModuleKind::KernelModule if worth_seeking => {
+                Source::KernelModule(kernel(), module.path.trim_matches(['[', ']']).to_owned())
+            }
+            ModuleKind::Jit { pid } => {
+                let mut symbols = JitSymbols::recorded(finder, *pid, false);
+                symbols.refresh(Timestamp::MAX);
+                for frame in unnamed {
+                    if let Some((_, name)) =
+                        symbols.find(Address(recording.frames[frame].offset), Timestamp::MAX)
+                    {
+                        let function = batch.names.function(name, "");
+                        batch.names.named(frame, function);
+                    }
+                }
+                continue;
+            }
+            _ => continue,
+        };
+        unnamed.for_each(|frame| rename(recording, frame, &source, &mut batch));
+        namer.add_sources([(id, source)]);
+    }
+    let without_lines = wanting.values().flatten().filter(|frame| lacks_lines(**frame));
+    let requests = namer.line_requests(without_lines.map(|frame| (*frame, &recording.frames[*frame])));
+    recording.add_names(&batch.take());
+    all_lines(requests, |names, notes| {
+        recording.add_names(&names);
+        notes.into_iter().for_each(|note| recording.add_note(note));
+    });
+    namer.warnings().into_iter().for_each(|note| recording.add_note(note));
+}
+
+fn find_kernel(finder: &Arc<Finder>, image: Option<&Module>, machine: &Machine) -> Arc<Kernel> {
+    let text = image.and_then(|module| match &module.kind {
+        ModuleKind::Kernel { text } => text.as_ref(),
+        _ => None,
+    });
+    let build_id = image.and_then(|module| module.build_id.as_ref());
+    let (release, hostname) = (machine.kernel_release.as_deref(), machine.hostname.as_deref());
+    Arc::new(Kernel::recorded(finder, RecordedKernel { text, build_id, release, hostname }))
+}
+
+fn rename(recording: &Recording, frame: FrameId, source: &Source, batch: &mut Batch) {
+    let Symbol::Unnamed { miss: earlier, start: earlier_start } = recording.symbols[frame] else { return };
+    match source.symbol(recording.frames[frame].offset) {
+        Some(Ok(raw)) => {
+            let function = batch.function(&raw);
+            batch.names.named(frame, function);
+        }
+        Some(Err((miss, start))) => {
+            batch.names.unnamed(frame, &combine(recording.miss(earlier), &miss), start.or(earlier_start))
+        }
+        None => {}
+    }
+}
+
+/// That a file is not on this machine either says less than what the recorder found.
+fn combine(earlier: &Miss, now: &Miss) -> Miss {
+    use MissReason::{FileMissing, FileUnverified, KernelSymbolsMissing};
+    let says_less = matches!(now.reason, FileMissing | FileUnverified | KernelSymbolsMissing);
+    let new_places = now.searched.iter().filter(|attempt| !earlier.searched.contains(attempt));
+    Miss {
+        reason: if says_less { earlier.reason } else { now.reason },
+        searched: earlier.searched.iter().chain(new_places).cloned().collect(),
+    }
+}

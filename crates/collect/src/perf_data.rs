@@ -1,0 +1,240 @@
+//! Turning perf.data into a recording, through the same pipeline as live samples.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use stallscope_binaries::Binary;
+use stallscope_binaries::find::{Finder, RecordedFile};
+use stallscope_binaries::jit::JitSymbols;
+use stallscope_binaries::kernel::{Kernel, RecordedKernel};
+use stallscope_host::FileKey;
+use stallscope_perf::file::{Description, OpenError, Outcome, PerfFile};
+use stallscope_perf::{EventFormat, FileIdentity, live};
+use stallscope_recording::{Event, Machine, Note, Origin, Rate, Setup, Unit, Writer};
+use stallscope_types::{BuildId, KernelText, Pid, Timestamp};
+
+use crate::naming::{Depth, LineRequest, Namer, all_lines};
+use crate::pipeline::{Mapped, Output, Pipeline, World};
+
+/// How far perf's clock may have drifted from the one that we can read.
+const CLOCK_DRIFT: Duration = Duration::from_secs(2);
+
+/// The machine that a file describes.
+struct Recorded<'a> {
+    description: &'a Description,
+    finder: &'a Arc<Finder>,
+    written: SystemTime,
+}
+
+impl Recorded<'_> {
+    /// A file that was cut short does not name its machine.
+    fn may_be_this_machine(&self) -> bool {
+        self.description.hostname.is_none() || self.description.hostname == self.finder.host().hostname()
+    }
+
+    /// The latest that `time` can have been, if the recording was made on this machine.
+    fn latest_wall_time(&self, time: Timestamp) -> SystemTime {
+        let if_this_boot =
+            SystemTime::now().checked_sub(live::now().since(time)).map(|time| time + CLOCK_DRIFT);
+        if_this_boot.filter(|_| time.0 != 0).map_or(self.written, |time| time.min(self.written))
+    }
+}
+
+impl World for Recorded<'_> {
+    const IS_LIVE: bool = false;
+
+    fn machine(&self) -> Option<&str> {
+        self.description.machine.as_deref()
+    }
+
+    fn event(&self, index: usize) -> Option<Event> {
+        self.description.events().nth(index).map(|(name, format)| describe_event(name, format))
+    }
+
+    fn counter(&self, id: u64) -> Option<(usize, bool)> {
+        let decoder = self.description.decoder();
+        let index = decoder.event_of(id)?;
+        Some((index, decoder.events().get(index)?.is_inherited()))
+    }
+
+    fn open(&mut self, mapped: &Mapped, time: Timestamp) -> Binary {
+        let (mut build_id, mut inode) = (self.description.build_id(&mapped.path), None);
+        match mapped.identity {
+            FileIdentity::Build(ref id) => build_id = Some(id),
+            FileIdentity::Inode { major, minor, inode: number } if self.may_be_this_machine() => {
+                inode = Some((FileKey { major, minor, inode: number }, self.latest_wall_time(time)));
+            }
+            _ => {}
+        }
+        let same_kernel = self.may_be_this_machine()
+            && self.description.kernel_release == self.finder.host().kernel_release();
+        if mapped.is_vdso() && build_id.is_none() && same_kernel {
+            return self.finder.vdso();
+        }
+        self.finder.recorded(RecordedFile {
+            path: &mapped.path,
+            build_id,
+            inode,
+            segments: &[],
+            mapped_from: mapped.offset,
+        })
+    }
+
+    fn jit(&mut self, pid: Pid) -> (JitSymbols, Pid) {
+        let is_this_machine = self.description.hostname.is_some() && self.may_be_this_machine();
+        (JitSymbols::recorded(self.finder, pid, is_this_machine), pid)
+    }
+
+    fn add_jit_dump(&mut self, symbols: &mut JitSymbols, path: &Path) {
+        symbols.add_dump(
+            self.finder,
+            path,
+            self.description.decoder().events().iter().all(EventFormat::uses_monotonic_clock),
+        );
+    }
+
+    fn kernel(
+        &mut self,
+        text: Option<&KernelText>,
+        build_id: Option<&BuildId>,
+    ) -> (Arc<Kernel>, Option<BuildId>) {
+        let Description { kernel_release, hostname, .. } = self.description;
+        let build_id = build_id.or_else(|| self.description.build_id(Path::new("[kernel.kallsyms]")));
+        let recorded = RecordedKernel {
+            text,
+            build_id,
+            release: kernel_release.as_deref(),
+            hostname: hostname.as_deref(),
+        };
+        (Arc::new(Kernel::recorded(self.finder, recorded)), build_id.cloned())
+    }
+}
+
+pub(crate) fn describe_event(name: String, format: &EventFormat) -> Event {
+    Event {
+        name,
+        unit: if format.is_clock() { Unit::Nanoseconds } else { Unit::Count },
+        rate: match format.rate() {
+            stallscope_perf::Rate::Frequency(hertz) => Rate::Frequency(hertz),
+            stallscope_perf::Rate::Period(period) => Rate::Period(period),
+        },
+        user_only: format.excludes_kernel(),
+        has_stacks: format.has_stacks(),
+        stack_bytes: format.stack_bytes(),
+    }
+}
+
+/// Names and writes what the pipeline puts out.
+struct Sink {
+    writer: Writer<Vec<u8>>,
+    namer: Namer,
+    depth: Depth,
+    line_requests: Vec<LineRequest>,
+}
+
+impl Sink {
+    fn write(&mut self, output: Output) -> io::Result<()> {
+        self.namer.add_sources(output.sources);
+        if self.depth == Depth::Lines {
+            self.line_requests.extend(self.namer.line_requests(output.tables.frames.iter()));
+        }
+        self.writer.tables(&output.tables)?;
+        self.writer.names(&self.namer.symbols(output.tables.frames.iter()))?;
+        self.writer.names(&output.names)?;
+        self.writer.samples(&output.samples)
+    }
+
+    fn finish(mut self, mut notes: Vec<Note>) -> io::Result<Vec<u8>> {
+        let mut written = Ok(());
+        all_lines(self.line_requests, |names, mut warnings| {
+            notes.append(&mut warnings);
+            written = std::mem::replace(&mut written, Ok(())).and_then(|()| self.writer.names(&names));
+        });
+        written?;
+        notes.iter().chain(&self.namer.warnings()).try_for_each(|note| self.writer.note(note))?;
+        Ok(self.writer.into_inner())
+    }
+}
+
+/// Reads the perf.data in `file`, which messages call `name`, into the bytes of a `.rawdata` file.
+pub(crate) fn convert(
+    file: File,
+    name: &str,
+    finder: &Arc<Finder>,
+    depth: Depth,
+) -> Result<Vec<u8>, OpenError> {
+    let written = file.metadata()?.modified()?;
+    let file = PerfFile::open(file)?;
+    let mut sink = Sink {
+        writer: Writer::create(Vec::new())?,
+        namer: Namer::default(),
+        depth,
+        line_requests: Vec::new(),
+    };
+    let mut pipeline = Pipeline::default();
+    let world = Recorded { description: file.description(), finder, written };
+    for (index, _) in file.description().events().enumerate().filter(|(_, (_, format))| !format.is_dummy()) {
+        pipeline.event(&world, index);
+    }
+    let (mut failure, mut last) = (None, Timestamp::default());
+    let (description, outcome) = file.read(|description, time, record| {
+        last = if matches!(record, stallscope_perf::Record::Sample(_)) { last.max(time) } else { last };
+        pipeline.handle(&mut Recorded { description, finder, written }, time, record);
+        if pipeline.is_full() {
+            failure = failure.take().or(sink.write(pipeline.take()).err());
+        }
+    })?;
+    failure.map_or_else(|| sink.write(pipeline.finish()), Err)?;
+    sink.writer.begin(&setup(&description))?;
+    if !outcome.cut_short {
+        sink.writer.end(last)?;
+    }
+    Ok(sink.finish(notes(name, &outcome))?)
+}
+
+fn setup(description: &Description) -> Setup {
+    let (program, arguments) =
+        description.command_line.split_first().map_or(("perf", &[][..]), |(program, arguments)| {
+            (program.rsplit('/').next().unwrap_or_default(), arguments)
+        });
+    Setup {
+        origin: Origin::Perf,
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        target: format!(
+            "{program} {}",
+            if arguments.is_empty() { "record".to_owned() } else { arguments.join(" ") }
+        ),
+        machine: Machine {
+            hostname: description.hostname.clone(),
+            kernel_release: description.kernel_release.clone(),
+            arch: description.machine.clone(),
+        },
+        start: None,
+        start_unix_ns: None,
+    }
+}
+
+fn notes(name: &str, outcome: &Outcome) -> Vec<Note> {
+    let mut notes: Vec<Note> = (outcome.damage.iter())
+        .map(|damage| {
+            Note::Warning(format!(
+                "{name} is damaged at byte {}: {}. The rest was read.",
+                damage.offset, damage.what
+            ))
+        })
+        .collect();
+    let unlisted = outcome.damaged_places - outcome.damage.len() as u64;
+    if unlisted > 0 {
+        notes.push(Note::Warning(format!("{name} is damaged in {unlisted} more places.")));
+    }
+    if outcome.aux_bytes > 0 {
+        notes.push(Note::Remark(format!(
+            "{name} also holds {} bytes of hardware trace (AUX data), which this profile does not use.",
+            outcome.aux_bytes
+        )));
+    }
+    notes
+}

@@ -1,0 +1,115 @@
+//! The program files that processes have mapped.
+//!
+//! A file stays open while some process maps it. It becomes a module of the recording, and stays
+//! open for good, only once a sample lands in it.
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use stallscope_binaries::Binary;
+use stallscope_perf::FileIdentity;
+use stallscope_recording::{Module, ModuleId, ModuleKind};
+use stallscope_types::{BuildId, Timestamp};
+
+use super::frames::Frames;
+use super::world::{Mapped, World};
+use crate::naming::Source;
+
+pub(super) struct MappedFile {
+    first: Mapped,
+    binary: OnceCell<Arc<Binary>>,
+    module: OnceCell<(ModuleId, Arc<Binary>)>,
+}
+
+#[derive(Default)]
+pub(super) struct Files {
+    /// While a file is mapped its inode can be neither reused nor, for a program, rewritten.
+    mapped: FxHashMap<(PathBuf, FileIdentity), Weak<MappedFile>>,
+    sampled: FxHashMap<(PathBuf, BuildId), (ModuleId, Arc<Binary>)>,
+}
+
+impl Files {
+    pub(super) fn map<W: World>(&mut self, world: &mut W, mapped: Mapped) -> Rc<MappedFile> {
+        // The vDSO of a 32-bit process is another file under the same name.
+        let is_narrow_vdso = mapped.is_vdso() && mapped.end.0 <= 1 << 32;
+        let key =
+            (if is_narrow_vdso { "[vdso32]".into() } else { mapped.path.clone() }, mapped.identity.clone());
+        // If a process was gone before its file could be opened, the next may have better luck.
+        let usable =
+            |file: &Rc<MappedFile>| !W::IS_LIVE || file.binary.get().is_some_and(|binary| binary.is_found());
+        if let Some(file) = self.mapped.get(&key).and_then(Weak::upgrade).filter(usable) {
+            return file;
+        }
+        let time = mapped.time.unwrap_or_default();
+        let first = Mapped { path: key.0.clone(), ..mapped };
+        let file = Rc::new(MappedFile { first, binary: OnceCell::new(), module: OnceCell::new() });
+        if W::IS_LIVE {
+            self.binary(world, &file, time);
+        }
+        if self.mapped.len() == self.mapped.capacity() {
+            self.mapped.retain(|_, file| file.strong_count() > 0);
+        }
+        self.mapped.insert(key, Rc::downgrade(&file));
+        file
+    }
+
+    fn known_build(&self, file: &MappedFile, id: &BuildId) -> Option<&(ModuleId, Arc<Binary>)> {
+        self.sampled.get(&(file.first.path.clone(), id.clone())).filter(|(_, binary)| !binary.changed())
+    }
+
+    pub(super) fn binary<'a>(
+        &self,
+        world: &mut impl World,
+        file: &'a MappedFile,
+        time: Timestamp,
+    ) -> &'a Arc<Binary> {
+        file.binary.get_or_init(|| {
+            let known = match &file.first.identity {
+                FileIdentity::Build(id) => self.known_build(file, id).filter(|(_, binary)| binary.is_found()),
+                _ => None,
+            };
+            known.map_or_else(|| Arc::new(world.open(&file.first, time)), |(_, binary)| Arc::clone(binary))
+        })
+    }
+
+    /// The module for a file that has been sampled.
+    pub(super) fn module<'a>(
+        &mut self,
+        world: &mut impl World,
+        frames: &mut Frames,
+        file: &'a MappedFile,
+        time: Timestamp,
+    ) -> &'a (ModuleId, Arc<Binary>) {
+        file.module.get_or_init(|| {
+            let binary = self.binary(world, file, time);
+            let known = binary.build_id().and_then(|id| self.known_build(file, id));
+            if let Some(known) = known.filter(|(_, known)| known.is_found() || !binary.is_found()) {
+                return known.clone();
+            }
+            let module = Module {
+                kind: ModuleKind::File {
+                    segments: binary.segments().to_vec(),
+                    mapped_from: file.first.offset,
+                },
+                path: file.first.path.to_string_lossy().into_owned(),
+                build_id: binary.build_id().cloned(),
+            };
+            let entry = (frames.add_module(module, Source::File(Arc::clone(binary))), Arc::clone(binary));
+            self.sampled
+                .extend(binary.build_id().map(|id| ((file.first.path.clone(), id.clone()), entry.clone())));
+            entry
+        })
+    }
+}
+
+impl MappedFile {
+    /// Whether it is a file only in name: memory that a JIT maps twice, to write and to run.
+    pub(super) fn is_shared_memory(&self, binary: &Binary) -> bool {
+        !binary.is_found()
+            && binary.build_id().is_none()
+            && self.first.path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:")
+    }
+}

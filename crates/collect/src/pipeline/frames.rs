@@ -1,0 +1,97 @@
+//! Interning modules, frames and stacks.
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+use stallscope_binaries::unwind::Rule;
+use stallscope_recording::{
+    Caller, Frame, FrameId, Module, ModuleId, NamesBuilder, Stack, StackId, Table, Tables,
+};
+
+use crate::naming::Source;
+
+/// Past this many stacks the index starts afresh, so that memory stays flat. A stack that is seen
+/// again afterwards is merely written a second time.
+const MOST_STACKS_INDEXED: usize = 400_000;
+
+/// A frame, and how to unwind from it once that has been needed.
+pub(super) struct Site {
+    pub(super) frame: FrameId,
+    pub(super) rule: Option<Rule>,
+}
+
+/// Generated code reuses addresses, so there a frame is also known by the function that it was in.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct SiteKey {
+    frame: Frame,
+    function: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Frames {
+    pub(super) tables: Tables,
+    pub(super) sources: Vec<(ModuleId, Source)>,
+    /// The names that only the pipeline can know, because they depend on the moment.
+    pub(super) names: NamesBuilder,
+    /// How many samples each frame has been in.
+    pub(super) heat: Table<FrameId, u32>,
+    sites: FxHashMap<SiteKey, Site>,
+    stacks: FxHashMap<Stack, StackId>,
+    /// The last stack, from its root. The next one usually shares most of it.
+    previous: Vec<(Stack, StackId)>,
+}
+
+impl Frames {
+    pub(super) fn add_module(&mut self, module: Module, source: Source) -> ModuleId {
+        let id = self.tables.modules.push(module);
+        self.sources.push((id, source));
+        id
+    }
+
+    pub(super) fn site(&mut self, module: ModuleId, offset: u64) -> &mut Site {
+        self.generated_site(module, offset, 0, |_, _| {})
+    }
+
+    /// A site in generated code. If it is new, `name` is called to name it.
+    pub(super) fn generated_site(
+        &mut self,
+        module: ModuleId,
+        offset: u64,
+        function: u32,
+        name: impl FnOnce(FrameId, &mut NamesBuilder),
+    ) -> &mut Site {
+        let key = SiteKey { frame: Frame { module, offset }, function };
+        match self.sites.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let frame = self.tables.frames.push(key.frame);
+                self.heat.push(0);
+                name(frame, &mut self.names);
+                new.insert(Site { frame, rule: None })
+            }
+        }
+    }
+
+    /// Interns `frames`, innermost first, beyond which lies `end`. There must be at least one.
+    pub(super) fn stack(&mut self, frames: &[FrameId], end: Caller) -> Option<StackId> {
+        if self.stacks.len() > MOST_STACKS_INDEXED {
+            self.stacks.clear();
+        }
+        let (mut caller, mut innermost) = (end, None);
+        for (depth, &frame) in frames.iter().rev().enumerate() {
+            self.heat[frame] = self.heat[frame].saturating_add(1);
+            let stack = Stack { frame, caller };
+            let id = match self.previous.get(depth) {
+                Some((same, id)) if *same == stack => *id,
+                _ => {
+                    let id = *self.stacks.entry(stack).or_insert_with(|| self.tables.stacks.push(stack));
+                    self.previous.truncate(depth);
+                    self.previous.push((stack, id));
+                    id
+                }
+            };
+            (caller, innermost) = (Caller::Stack(id), Some(id));
+        }
+        innermost
+    }
+}

@@ -1,0 +1,216 @@
+//! Which part of the kernel an address belongs to.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use stallscope_binaries::kernel::{Kernel, is_kernel_address, stray_reason};
+use stallscope_perf::{FileIdentity, Mmap};
+use stallscope_recording::{FrameId, Module, ModuleId, ModuleKind};
+use stallscope_types::{Address, BuildId, KernelText, MissReason};
+
+use super::frames::Frames;
+use super::jit::name_frame;
+use super::ranges::Ranges;
+use super::world::World;
+use crate::naming::Source;
+
+const IMAGE_NAME: &str = "[kernel.kallsyms]";
+/// No image is larger. Old versions of perf stretch its mapping to the first module or the last address.
+const LARGEST_IMAGE: u64 = 256 << 20;
+
+#[derive(Clone)]
+enum Part {
+    Module(Rc<LoadedModule>),
+    /// Generated code: its kind, its name, and a number that tells it from others at that address.
+    Generated(&'static str, Rc<str>, u32),
+    /// Generated code that has been removed.
+    Vacated,
+}
+
+struct LoadedModule {
+    name: String,
+    id: OnceCell<ModuleId>,
+}
+
+#[derive(Default)]
+pub(super) struct KernelSpace {
+    text: Option<KernelText>,
+    build_id: Option<BuildId>,
+    symbols: Option<Arc<Kernel>>,
+    image: Option<ModuleId>,
+    parts: Ranges<Part>,
+    generated_count: u32,
+    generated: FxHashMap<String, ModuleId>,
+    strays: FxHashMap<MissReason, ModuleId>,
+}
+
+impl KernelSpace {
+    /// Takes in one of the mappings by which perf describes the kernel.
+    pub(super) fn map(&mut self, mmap: &Mmap<'_>) {
+        let path = mmap.path.to_string_lossy();
+        if let Some(anchor) = path.strip_prefix(IMAGE_NAME) {
+            // The offset is the anchor's address. Under kptr_restrict it is zero, as is the start.
+            let start = Address(if mmap.offset.0 == 0 { mmap.start.0 } else { mmap.offset.0 });
+            let is_measured = mmap.start == start
+                && mmap.end.0.wrapping_sub(start.0) < LARGEST_IMAGE
+                && !is_last_address(mmap.end);
+            let anchor = if anchor.is_empty() { "_text" } else { anchor }.to_owned();
+            self.text =
+                (start.0 != 0).then_some(KernelText { anchor, start, end: is_measured.then_some(mmap.end) });
+            if let FileIdentity::Build(id) = &mmap.identity {
+                self.build_id = Some(id.clone());
+            }
+        } else if mmap.start.0 != 0 {
+            let file = path.rsplit('/').next().unwrap_or_default();
+            let name =
+                file.split(".ko").next().unwrap_or_default().trim_matches(['[', ']']).replace('-', "_");
+            // Old versions of perf stretch the last module too.
+            let end = mmap.end.min(Address(mmap.start.0.saturating_add(LARGEST_IMAGE)));
+            self.add_module(name, mmap.start, end);
+        }
+    }
+
+    fn add_module(&mut self, name: String, start: Address, end: Address) {
+        self.parts.set(start, end, Some(Part::Module(Rc::new(LoadedModule { name, id: OnceCell::new() }))));
+    }
+
+    pub(super) fn generate(&mut self, start: Address, size: u32, name: &[u8], bpf: bool, removed: bool) {
+        self.generated_count = self.generated_count.wrapping_add(1);
+        let code = Part::Generated(
+            if bpf { "bpf" } else { "trampolines" },
+            String::from_utf8_lossy(name).into(),
+            self.generated_count,
+        );
+        self.parts.set(
+            start,
+            Address(start.0.saturating_add(size.into())),
+            Some(if removed { Part::Vacated } else { code }),
+        );
+    }
+
+    fn symbols<W: World>(&mut self, world: &mut W) -> Arc<Kernel> {
+        if let Some(symbols) = &self.symbols {
+            return Arc::clone(symbols);
+        }
+        // A mapping that ends where a module starts was stretched to there.
+        if let Some(text) = &mut self.text {
+            text.end = text.end.filter(|end| self.parts.starts().all(|start| start != *end));
+        }
+        let (symbols, build_id) = world.kernel(self.text.as_ref(), self.build_id.as_ref());
+        self.build_id = build_id;
+        if W::IS_LIVE {
+            self.text = symbols.list().and_then(|list| list.kernel_text());
+        }
+        Arc::clone(self.symbols.insert(symbols))
+    }
+
+    pub(super) fn frame(&mut self, world: &mut impl World, frames: &mut Frames, address: Address) -> FrameId {
+        if let Some(image) = self.image.filter(|_| self.is_surely_in_image(address)) {
+            return frames.site(image, address.0).frame;
+        }
+        let mut symbols = self.symbols(world);
+        if !self.is_surely_in_image(address)
+            && let Some(now) = world.kernel_changes()
+        {
+            symbols = Arc::clone(self.symbols.insert(now.symbols));
+            for module in now.modules {
+                self.add_module(
+                    module.name,
+                    module.start,
+                    Address(module.start.0.saturating_add(module.size)),
+                );
+            }
+        }
+        let listed = symbols.list().and_then(|list| list.find(address));
+        let module = match (self.parts.get(address).cloned(), listed) {
+            (Some(Part::Generated(kind, name, number)), _) => {
+                return self.generated(frames, address, kind, &name, number);
+            }
+            (Some(Part::Vacated), _) => self.stray(frames, MissReason::KernelModuleUnloaded),
+            // A module's size includes its data, which lies elsewhere, so its range may cover a neighbour.
+            (part, Some((name, owner)))
+                if !owner.is_empty() && !part.as_ref().is_some_and(|part| part.is_module(owner)) =>
+            {
+                if part.is_some() && !matches!(self.text, Some(KernelText { end: Some(_), .. })) {
+                    self.stray(frames, MissReason::KernelModuleUnloaded)
+                } else {
+                    return self.generated(frames, address, owner, name, 0);
+                }
+            }
+            (Some(Part::Module(module)), _) if !self.is_surely_in_image(address) => {
+                *module.id.get_or_init(|| {
+                    let entry = Module {
+                        kind: ModuleKind::KernelModule,
+                        path: format!("[{}]", module.name),
+                        build_id: None,
+                    };
+                    frames.add_module(entry, Source::KernelModule(symbols, module.name.clone()))
+                })
+            }
+            _ => match self.why_outside_image(world.machine(), address).filter(|_| listed.is_none()) {
+                Some(reason) => self.stray(frames, reason),
+                None => *self.image.get_or_insert_with(|| {
+                    let kind = ModuleKind::Kernel { text: self.text.clone() };
+                    let entry = Module { kind, path: IMAGE_NAME.to_owned(), build_id: self.build_id.clone() };
+                    frames.add_module(entry, Source::KernelImage(symbols))
+                }),
+            },
+        };
+        frames.site(module, address.0).frame
+    }
+
+    fn is_surely_in_image(&self, address: Address) -> bool {
+        self.text
+            .as_ref()
+            .is_some_and(|text| text.end.is_some_and(|end| (text.start..end).contains(&address)))
+    }
+
+    fn why_outside_image(&self, machine: Option<&str>, address: Address) -> Option<MissReason> {
+        let Some(text) = &self.text else {
+            return machine
+                .filter(|machine| !is_kernel_address(machine, address))
+                .map(|_| MissReason::KernelAddressInvalid);
+        };
+        let end = text.end.unwrap_or(Address(text.start.0.saturating_add(LARGEST_IMAGE)));
+        (!(text.start..end).contains(&address))
+            .then(|| stray_reason(address, text.start, self.parts.starts()))
+    }
+
+    fn generated(
+        &mut self,
+        frames: &mut Frames,
+        address: Address,
+        owner: &str,
+        name: &str,
+        number: u32,
+    ) -> FrameId {
+        let module = self.generated.get(owner).copied().unwrap_or_else(|| {
+            let is_generated = matches!(owner, "bpf" | "trampolines") || owner.starts_with("__builtin__");
+            let kind = if is_generated { ModuleKind::KernelGenerated } else { ModuleKind::KernelModule };
+            let id = frames
+                .add_module(Module { kind, path: format!("[{owner}]"), build_id: None }, Source::Pipeline);
+            *self.generated.entry(owner.to_owned()).or_insert(id)
+        });
+        frames.generated_site(module, address.0, number, |frame, names| name_frame(names, frame, name)).frame
+    }
+
+    fn stray(&mut self, frames: &mut Frames, reason: MissReason) -> ModuleId {
+        *self.strays.entry(reason).or_insert_with(|| {
+            let entry =
+                Module { kind: ModuleKind::KernelUnmapped, path: "[unknown]".to_owned(), build_id: None };
+            frames.add_module(entry, Source::Missing(reason.into()))
+        })
+    }
+}
+
+impl Part {
+    fn is_module(&self, name: &str) -> bool {
+        matches!(self, Self::Module(module) if module.name == name)
+    }
+}
+
+fn is_last_address(address: Address) -> bool {
+    [u64::MAX, u32::MAX.into(), 1 << 32].contains(&address.0)
+}

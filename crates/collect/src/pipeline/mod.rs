@@ -1,0 +1,199 @@
+//! From records, in order of time, to the tables and samples of a recording.
+//!
+//! The pipeline keeps a picture of every process's mappings, so that each sample can be unwound at
+//! once and its stack copy dropped. What comes out refers to code by module and offset. Naming
+//! those is left to a later stage, except in generated code, where a name depends on the moment.
+
+mod files;
+mod frames;
+mod jit;
+mod kernel;
+mod ranges;
+mod stack;
+mod tasks;
+mod world;
+
+use rustc_hash::FxHashMap;
+use stallscope_perf::{Mode, Record};
+use stallscope_recording::{
+    Caller, EventId, FrameId, Gap, GapKind, ModuleId, Names, Sample, Samples, Table, Tables,
+};
+use stallscope_types::{Pid, Tid, Timestamp};
+
+pub(crate) use world::{KernelSnapshot, Mapped, Snapshot, World};
+
+use crate::naming::Source;
+use files::Files;
+use frames::Frames;
+use jit::Jits;
+use kernel::KernelSpace;
+use tasks::{Mapping, Tasks};
+
+/// What the pipeline has produced since it was last asked.
+pub(crate) struct Output {
+    pub(crate) tables: Tables,
+    /// How to name the frames of each new module.
+    pub(crate) sources: Vec<(ModuleId, Source)>,
+    pub(crate) names: Names,
+    pub(crate) samples: Samples,
+}
+
+#[derive(Default)]
+pub(crate) struct Pipeline {
+    tasks: Tasks,
+    files: Files,
+    jits: Jits,
+    kernel: KernelSpace,
+    frames: Frames,
+    unmapped: Option<ModuleId>,
+    other_machine: Option<ModuleId>,
+    events: FxHashMap<usize, EventId>,
+    events_by_name: FxHashMap<String, EventId>,
+    /// The last value of each counter that is read with samples.
+    totals: FxHashMap<(u64, Option<Tid>), u64>,
+    samples: Samples,
+    latest: Timestamp,
+    // Kept between samples for their memory.
+    walked: Vec<FrameId>,
+    counts: Vec<(EventId, u64)>,
+}
+
+impl Pipeline {
+    /// Says that the records from now on left the rings at `time`.
+    pub(crate) fn begin_batch(&mut self, time: Timestamp) {
+        self.jits.batch = time;
+    }
+
+    pub(crate) fn handle(&mut self, world: &mut impl World, time: Timestamp, record: Record<'_>) {
+        self.latest = self.latest.max(time);
+        match record {
+            Record::Sample(sample) => self.sample(world, &sample),
+            Record::Mmap(mmap) => match mmap.mode {
+                Mode::Kernel => self.kernel.map(&mmap),
+                Mode::User if mmap.executable => {
+                    let mapped =
+                        Mapped::new(mmap.pid, mmap.start..mmap.end, mmap.offset, mmap.identity, mmap.path);
+                    self.map(world, Mapped { time: Some(time), ..mapped });
+                }
+                Mode::User | Mode::OtherMachine => {}
+            },
+            Record::Comm { task, name, exec } => {
+                if exec {
+                    self.tasks.exec(task.pid);
+                }
+                self.tasks
+                    .process(task.pid)
+                    .name_thread(task.tid, String::from_utf8_lossy(name).into_owned());
+            }
+            Record::Fork { child, parent, synthetic } => self.tasks.fork(child, parent, synthetic),
+            Record::Exit(task) => self.tasks.exit(task, time),
+            Record::Lost { count, samples } => {
+                self.gap(if samples { GapKind::LostSamples } else { GapKind::LostTaskRecords }, count);
+                self.tasks.doubt_everything();
+            }
+            Record::Dropped(count) => self.gap(GapKind::LostSamples, count),
+            Record::Throttle => self.gap(GapKind::Throttled, 1),
+            Record::KernelSymbol { start, size, name, bpf, removed } => {
+                self.kernel.generate(start, size, name, bpf, removed)
+            }
+            Record::Other => {}
+        }
+    }
+
+    pub(crate) fn gap(&mut self, kind: GapKind, count: u64) {
+        if count > 0 {
+            self.samples.push_gap(Gap { time: self.latest, kind, count });
+        }
+    }
+
+    fn map(&mut self, world: &mut impl World, mapped: Mapped) {
+        let (pid, start, end, offset) = (mapped.pid, mapped.start, mapped.end, mapped.offset);
+        if stallscope_binaries::jit::is_dump(&mapped.path) {
+            self.tasks.process(pid).jit_dump = Some(mapped.path);
+        } else if mapped.is_anonymous() {
+            self.tasks.process(pid).map(start, end, Mapping::Anonymous);
+        } else {
+            let file = self.files.map(world, mapped);
+            self.tasks.process(pid).map(start, end, Mapping::of(file, start, offset));
+        }
+    }
+
+    /// Replaces the picture of a process with what it is now, unless that would add nothing.
+    /// Returns whether it did.
+    pub(crate) fn look_at_process(&mut self, world: &mut impl World, pid: Pid) -> bool {
+        let process = self.tasks.process(pid);
+        let is_known = std::mem::replace(&mut process.is_known, true);
+        let Some(snapshot) = (!is_known).then(|| world.snapshot(pid)).flatten() else { return false };
+        // The old mappings keep their files open until the new ones have taken them over.
+        let _old = std::rc::Rc::clone(&process.mappings);
+        process.forget_mappings();
+        snapshot.threads.into_iter().for_each(|(tid, name)| process.name_thread(tid, name));
+        snapshot.mappings.into_iter().for_each(|mapped| self.map(world, mapped));
+        true
+    }
+
+    /// The recording's entry for an event. Events of one name, such as cycles on two kinds of core, share it.
+    pub(crate) fn event(&mut self, world: &impl World, index: usize) -> Option<EventId> {
+        if let Some(id) = self.events.get(&index) {
+            return Some(*id);
+        }
+        let event = world.event(index)?;
+        let id = *self
+            .events_by_name
+            .entry(event.name.clone())
+            .or_insert_with(|| self.frames.tables.events.push(event));
+        Some(*self.events.entry(index).or_insert(id))
+    }
+
+    fn sample(&mut self, world: &mut impl World, sample: &stallscope_perf::Sample<'_>) {
+        let Some(event) = self.event(world, sample.event) else { return };
+        let mut weight = sample.period;
+        self.counts.clear();
+        for counter in sample.counters() {
+            let Some((index, per_thread)) = world.counter(counter.id) else { continue };
+            let before =
+                self.totals.insert((counter.id, per_thread.then_some(sample.task.tid)), counter.value);
+            let growth = counter.value.saturating_sub(before.unwrap_or(0));
+            match self.event(world, index) {
+                Some(counted) if counted != event => self.counts.push((counted, growth)),
+                _ => weight = growth,
+            }
+        }
+        let mut walked = std::mem::take(&mut self.walked);
+        walked.clear();
+        let end = self.walk(world, sample, &mut walked).map_or_else(Caller::Cut, |()| Caller::Root);
+        if let Some(stack) = self.frames.stack(&walked, end) {
+            let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task);
+            let (time, cpu, counters) = (sample.time, sample.cpu, &self.counts);
+            self.samples.push(Sample { time, thread, cpu, event, weight, stack, counters });
+        }
+        self.walked = walked;
+    }
+
+    /// Whether enough has gathered to be worth a chunk, however little time has passed.
+    pub(crate) fn is_full(&self) -> bool {
+        const SAMPLES_IN_A_CHUNK: usize = 32_768;
+        self.samples.count() >= SAMPLES_IN_A_CHUNK
+    }
+
+    /// How many samples each frame has been in.
+    pub(crate) fn heat(&self) -> &Table<FrameId, u32> {
+        &self.frames.heat
+    }
+
+    pub(crate) fn take(&mut self) -> Output {
+        self.tasks.forget_exited(self.latest);
+        Output {
+            tables: self.frames.tables.take(),
+            sources: std::mem::take(&mut self.frames.sources),
+            names: self.frames.names.take(),
+            samples: std::mem::take(&mut self.samples),
+        }
+    }
+
+    /// The last output, once there are no more records.
+    pub(crate) fn finish(&mut self) -> Output {
+        self.jits.finish(&mut self.frames.names);
+        self.take()
+    }
+}

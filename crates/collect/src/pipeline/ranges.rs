@@ -1,0 +1,65 @@
+//! What lies at each address.
+
+use stallscope_types::Address;
+
+/// Ranges that do not overlap. A new one takes over whatever part of older ones it covers, as a
+/// new mapping does; nothing reports that memory was unmapped.
+#[derive(Clone, Debug)]
+pub(super) struct Ranges<T> {
+    sorted: Vec<(Address, Address, T)>,
+}
+
+impl<T> Default for Ranges<T> {
+    fn default() -> Self {
+        Self { sorted: Vec::new() }
+    }
+}
+
+impl<T: Clone> Ranges<T> {
+    /// Puts `value` from `start` to `end`, or with `None` leaves a hole there.
+    pub(super) fn set(&mut self, start: Address, end: Address, value: Option<T>) {
+        if start >= end {
+            return;
+        }
+        let first = self.sorted.partition_point(|(_, old_end, _)| *old_end <= start);
+        let after = self.sorted.partition_point(|(old_start, _, _)| *old_start < end);
+        let covered = &self.sorted[first..after];
+        let before = covered.first().filter(|old| old.0 < start).map(|old| (old.0, start, old.2.clone()));
+        let behind = covered.last().filter(|old| old.1 > end).map(|old| (end, old.1, old.2.clone()));
+        self.sorted.splice(
+            first..after,
+            [before, value.map(|value| (start, end, value)), behind].into_iter().flatten(),
+        );
+    }
+
+    pub(super) fn get(&self, address: Address) -> Option<&T> {
+        let (start, _, value) =
+            self.sorted.get(self.sorted.partition_point(|(_, end, _)| *end <= address))?;
+        (*start <= address).then_some(value)
+    }
+
+    pub(super) fn starts(&self) -> impl Iterator<Item = Address> {
+        self.sorted.iter().map(|(start, _, _)| *start)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.sorted.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_range_splits_trims_and_replaces_old_ones() {
+        let mut ranges = Ranges::default();
+        for (start, end, value) in
+            [(1, 9, Some('a')), (3, 5, Some('b')), (4, 7, Some('c')), (2, 3, None), (8, 8, None)]
+        {
+            ranges.set(Address(start), Address(end), value);
+        }
+        let picture: String = (0..10).map(|at| ranges.get(Address(at)).copied().unwrap_or('.')).collect();
+        assert_eq!(picture, ".a.bcccaa.");
+    }
+}

@@ -1,0 +1,210 @@
+//! From a sample to its frames: the kernel's part, then the user's.
+
+use stallscope_binaries::unwind::{self, Code, Registers, Rule, Snapshot};
+use stallscope_perf::{Mode, Sample, UserRegisters, UserStack};
+use stallscope_recording::{FrameId, Module, ModuleId, ModuleKind};
+use stallscope_types::{Address, Arch, CutReason, FileOffset, MissReason, Pid, Timestamp};
+
+use super::Pipeline;
+use super::files::Files;
+use super::frames::{Frames, Site};
+use super::jit::Jits;
+use super::tasks::{Mapping, Phase, Process};
+use super::world::World;
+use crate::naming::Source;
+
+/// The code of one process at one moment.
+struct UserCode<'a, W> {
+    world: &'a mut W,
+    frames: &'a mut Frames,
+    files: &'a mut Files,
+    jits: &'a mut Jits,
+    pid: Pid,
+    process: &'a mut Process,
+    time: Timestamp,
+}
+
+impl<W: World> UserCode<'_, W> {
+    /// The site at `address`. Its rule is filled in only `for_unwinding`, since that reads the file.
+    fn site(&mut self, address: Address, for_unwinding: bool) -> Option<&mut Site> {
+        let offset_in = |base: &Address| FileOffset(address.0.wrapping_sub(base.0));
+        let file = match (self.process.mappings.get(address)?, &self.process.program) {
+            (Mapping::File(file, base), _) => Some((file, offset_in(base))),
+            // A program is never unloaded, so memory in the place of its code is a copy on huge pages.
+            (Mapping::Anonymous, Some(Mapping::File(file, base))) => {
+                let code = self.files.binary(self.world, file, self.time).segments();
+                code.iter()
+                    .find_map(|segment| segment.address_of(offset_in(base)))
+                    .map(|_| (file, offset_in(base)))
+            }
+            (Mapping::Anonymous, _) => None,
+        };
+        match file.filter(|(file, _)| !file.is_shared_memory(self.files.binary(self.world, file, self.time)))
+        {
+            Some((file, offset)) => {
+                let (module, binary) = self.files.module(self.world, self.frames, file, self.time);
+                let site = self.frames.site(*module, offset.0);
+                if for_unwinding && site.rule.is_none() {
+                    site.rule = Some(binary.rule(offset));
+                }
+                Some(site)
+            }
+            None => {
+                let site =
+                    self.jits.site(self.world, self.frames, (self.pid, self.process), address, self.time);
+                site.rule = Some(Rule::TRY_FRAME_POINTER);
+                Some(site)
+            }
+        }
+    }
+
+    fn frame(&mut self, address: Address) -> Option<FrameId> {
+        self.site(address, false).map(|site| site.frame)
+    }
+
+    fn unwind(
+        &mut self,
+        sample: &Sample<'_>,
+        copy: (Arch, UserRegisters<'_>, UserStack<'_>),
+        out: &mut Vec<FrameId>,
+    ) -> Result<(), CutReason> {
+        let (arch, registers, stack) = copy;
+        let snapshot = Snapshot {
+            arch,
+            registers: Registers::from_perf(arch, |number| registers.get(number)),
+            stack: stack.bytes,
+            filled: stack.filled,
+            chain: sample.chain.iter().flat_map(|chain| chain.user().iter().skip(1)),
+        };
+        unwind::unwind(snapshot, self, out)
+    }
+
+    /// Takes the kernel's word for the callers, as far as they are in code.
+    fn follow_chain(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) {
+        let addresses = sample.chain.iter().flat_map(|chain| chain.user().iter()).enumerate();
+        out.extend(
+            addresses
+                .map_while(|(depth, address)| self.frame(Address(address.checked_sub((depth > 0).into())?))),
+        );
+    }
+}
+
+impl<W: World> Code for UserCode<'_, W> {
+    type Frame = FrameId;
+
+    fn at(&mut self, address: Address) -> Option<(FrameId, &Rule)> {
+        let site = self.site(address, true)?;
+        Some((site.frame, site.rule.as_ref()?))
+    }
+}
+
+impl Pipeline {
+    /// Fills `out` with at least one frame, innermost first. An error is why they stop short of the root.
+    pub(super) fn walk(
+        &mut self,
+        world: &mut impl World,
+        sample: &Sample<'_>,
+        out: &mut Vec<FrameId>,
+    ) -> Result<(), CutReason> {
+        match sample.mode {
+            Mode::User => {}
+            Mode::Kernel => {
+                let callers = sample.chain.iter().flat_map(|chain| chain.kernel().iter().skip(1));
+                for address in
+                    std::iter::once(sample.ip.0).chain(callers.map(|address| address.wrapping_sub(1)))
+                {
+                    out.push(self.kernel.frame(world, &mut self.frames, Address(address)));
+                }
+            }
+            Mode::OtherMachine => {
+                out.push(self.unplaced(ModuleKind::OtherMachine, sample.ip));
+                return Err(CutReason::NotRecorded);
+            }
+        }
+        let kernel_frames = out.len();
+        let end = self.walk_user(world, sample, out);
+        let is_unmapped = |end| matches!(end, Err(CutReason::NoMapping | CutReason::BadUnwindInfo));
+        if (out.is_empty() || is_unmapped(end)) && self.look_at_process(world, sample.task.pid) {
+            out.truncate(kernel_frames);
+            return self.walk_user(world, sample, out).inspect_err(|_| self.keep_address(sample, out));
+        }
+        end.inspect_err(|_| self.keep_address(sample, out))
+    }
+
+    fn keep_address(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) {
+        if out.is_empty() {
+            out.push(self.unplaced(ModuleKind::Unmapped, sample.ip));
+        }
+    }
+
+    fn walk_user(
+        &mut self,
+        world: &mut impl World,
+        sample: &Sample<'_>,
+        out: &mut Vec<FrameId>,
+    ) -> Result<(), CutReason> {
+        let known_arch = world.machine().map(Arch::from_machine);
+        let Self { frames, files, jits, tasks, .. } = self;
+        let process = tasks.process(sample.task.pid);
+        let mut code =
+            UserCode { world, frames, files, jits, pid: sample.task.pid, process, time: sample.time };
+        let start = out.len();
+        let arch = sample
+            .registers
+            .filter(|registers| registers.is_64_bit)
+            .map(|registers| known_arch.unwrap_or(registers.likely_arch()));
+        let has_chain = sample.chain.is_some_and(|chain| chain.user().iter().len() > 0);
+        let end = match (arch, sample.registers, sample.stack) {
+            (Some(arch @ (Arch::X86_64 | Arch::Aarch64)), Some(registers), Some(stack)) => {
+                code.unwind(sample, (arch, registers, stack), out)
+            }
+            (_, Some(_), Some(_)) => {
+                code.follow_chain(sample, out);
+                Err(CutReason::UnsupportedArchitecture)
+            }
+            _ if has_chain => {
+                code.follow_chain(sample, out);
+                Err(if out.len() > start { CutReason::FramePointerChain } else { CutReason::NoMapping })
+            }
+            _ if sample.chain.is_none() => Err(CutReason::NotRecorded),
+            // A kernel thread has no user's part to miss.
+            _ if sample.mode == Mode::Kernel
+                && code.process.mappings.is_empty()
+                && code.process.phase == Phase::Running =>
+            {
+                Ok(())
+            }
+            _ => Err(CutReason::NoUserStack),
+        };
+        if sample.mode == Mode::User {
+            // A precise event reports an instruction that the registers have already moved on from.
+            let Some(sampled) = code.frame(sample.ip) else {
+                out.clear();
+                return Err(CutReason::NoMapping);
+            };
+            out.splice(..out.len().min(1), [sampled]);
+            code.process.phase = Phase::Running;
+            return end;
+        }
+        match (end, code.process.phase) {
+            (Err(_), Phase::Starting) if out.len() == start => Err(CutReason::ExecInProgress),
+            (Err(CutReason::NoMapping), Phase::Exited) => Err(CutReason::NoUserStack),
+            _ => end,
+        }
+    }
+
+    /// A frame at an address that belongs to no known code.
+    fn unplaced(&mut self, kind: ModuleKind, address: Address) -> FrameId {
+        let (slot, path, reason): (&mut Option<ModuleId>, _, _) = match kind {
+            ModuleKind::OtherMachine => (&mut self.other_machine, "[guest]", MissReason::OtherMachine),
+            _ => (&mut self.unmapped, "[unknown]", MissReason::NoMapping),
+        };
+        let module = *slot.get_or_insert_with(|| {
+            self.frames.add_module(
+                Module { kind, path: path.to_owned(), build_id: None },
+                Source::Missing(reason.into()),
+            )
+        });
+        self.frames.site(module, address.0).frame
+    }
+}

@@ -1,0 +1,114 @@
+//! What the pipeline needs from outside: the running machine, or what a file says about another.
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use stallscope_binaries::Binary;
+use stallscope_binaries::jit::JitSymbols;
+use stallscope_binaries::kernel::Kernel;
+use stallscope_host::LoadedModule;
+use stallscope_perf::{FileIdentity, Task};
+use stallscope_recording::Event;
+use stallscope_types::{Address, BuildId, FileOffset, KernelText, Pid, Tid, Timestamp};
+
+/// A mapping of code.
+#[derive(Clone, Debug)]
+pub(crate) struct Mapped {
+    pub(crate) pid: Pid,
+    pub(crate) start: Address,
+    pub(crate) end: Address,
+    pub(crate) offset: FileOffset,
+    pub(crate) identity: FileIdentity,
+    pub(crate) path: PathBuf,
+    /// When it was made; `None` if it is older than the recording.
+    pub(crate) time: Option<Timestamp>,
+}
+
+impl Mapped {
+    pub(crate) fn new(
+        pid: Pid,
+        range: Range<Address>,
+        offset: FileOffset,
+        identity: FileIdentity,
+        path: &Path,
+    ) -> Self {
+        let path = path.as_os_str().as_bytes();
+        let path = OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into();
+        // The kernel gives the vDSO's address as its offset.
+        let offset = if path == Path::new("[vdso]") { FileOffset(0) } else { offset };
+        Self { pid, start: range.start, end: range.end, offset, identity, path, time: None }
+    }
+
+    /// Whether no file is behind it, so that its code was generated or copied there.
+    pub(crate) fn is_anonymous(&self) -> bool {
+        let path = self.path.as_os_str().as_encoded_bytes();
+        let is_named_memory = ["//anon", "/anon_hugepage", "/dev/zero", "/SYSV"]
+            .iter()
+            .any(|name| path.starts_with(name.as_bytes()));
+        is_named_memory || !(path.starts_with(b"/") || self.is_vdso())
+    }
+
+    pub(crate) fn is_vdso(&self) -> bool {
+        self.path == Path::new("[vdso]")
+    }
+}
+
+/// A process as it is now.
+pub(crate) struct Snapshot {
+    pub(crate) threads: Vec<(Tid, String)>,
+    pub(crate) mappings: Vec<Mapped>,
+}
+
+/// The kernel as it is now.
+pub(crate) struct KernelSnapshot {
+    pub(crate) symbols: Arc<Kernel>,
+    pub(crate) modules: Vec<LoadedModule>,
+}
+
+pub(crate) trait World {
+    /// Whether files may vanish, and so must be opened when they are mapped and not when they are sampled.
+    const IS_LIVE: bool;
+
+    /// The recorded machine's instruction set, as `uname -m` prints it.
+    fn machine(&self) -> Option<&str>;
+
+    /// The event that samples call `index`.
+    fn event(&self, index: usize) -> Option<Event>;
+
+    /// The event of a counter that was read with a sample, and whether each thread has its own count.
+    fn counter(&self, id: u64) -> Option<(usize, bool)>;
+
+    /// Looks for the file behind a mapping that is in use at `time`.
+    fn open(&mut self, mapped: &Mapped, time: Timestamp) -> Binary;
+
+    /// The symbols of a process's generated code, and the number by which it knows itself.
+    fn jit(&mut self, pid: Pid) -> (JitSymbols, Pid);
+
+    /// Adds a jitdump file that the process announced.
+    fn add_jit_dump(&mut self, symbols: &mut JitSymbols, path: &Path);
+
+    /// The kernel's symbols and build id. `text` and `build_id` are what its records said.
+    fn kernel(
+        &mut self,
+        text: Option<&KernelText>,
+        build_id: Option<&BuildId>,
+    ) -> (Arc<Kernel>, Option<BuildId>);
+
+    /// The kernel's modules and symbols, if they have changed since the last call.
+    fn kernel_changes(&mut self) -> Option<KernelSnapshot> {
+        None
+    }
+
+    /// A process that the records have not described, if it can still be looked at.
+    fn snapshot(&mut self, _pid: Pid) -> Option<Snapshot> {
+        None
+    }
+
+    /// The name of a thread that the records have not named.
+    fn thread_name(&mut self, _task: Task) -> Option<String> {
+        None
+    }
+}

@@ -1,0 +1,103 @@
+//! Opening events on a target.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustc_hash::FxHashSet;
+use rustix::io::Errno;
+use stallscope_host::Host;
+use stallscope_perf::live::{Sampler, Scope};
+use stallscope_types::Pid;
+
+use super::SamplingError;
+
+/// Each pass finds the threads born during the one before. Those born later inherit their events.
+const MOST_PASSES: usize = 4;
+
+/// The processes that events were opened on.
+pub(super) struct Attached {
+    pub(super) processes: Vec<Pid>,
+    /// Descendants that may not be inspected.
+    pub(super) refused: Vec<Pid>,
+}
+
+/// The live processes that `pids` name. A thread's number stands for its process.
+pub(super) fn resolve(host: &Host, pids: &[Pid]) -> Result<Vec<Pid>, SamplingError> {
+    if !host.proc_matches_our_pids() {
+        return Err(SamplingError::ForeignProc);
+    }
+    let mut processes = Vec::new();
+    for &pid in pids {
+        let status = host.process(pid).status().map_err(|_| SamplingError::NoSuchProcess(pid))?;
+        if !status.alive {
+            return Err(SamplingError::Exited(pid));
+        }
+        if !processes.contains(&status.pid) {
+            processes.push(status.pid);
+        }
+    }
+    Ok(processes)
+}
+
+/// Opens events on every thread of `roots` and of their descendants. A thread born meanwhile may
+/// both inherit events and be given its own; the reader of the samples keeps one of the two.
+pub(super) fn attach_processes(
+    host: &Host,
+    sampler: &mut Sampler,
+    roots: &[Pid],
+) -> Result<Attached, SamplingError> {
+    let ourselves = Pid(std::process::id());
+    let mut attached = Attached { processes: Vec::new(), refused: Vec::new() };
+    let mut seen = FxHashSet::default();
+    for _ in 0..MOST_PASSES {
+        let seen_before = seen.len();
+        for pid in host.with_descendants(roots)?.into_iter().filter(|pid| *pid != ourselves) {
+            for tid in
+                host.process(pid).threads().unwrap_or_default().into_iter().filter(|tid| seen.insert(*tid))
+            {
+                let list = match sampler
+                    .attach(Scope::Thread(tid))
+                    .map_err(|error| (Errno::from_io_error(&error), error))
+                {
+                    Ok(()) => &mut attached.processes,
+                    Err((Some(Errno::SRCH | Errno::NOENT), _)) => continue,
+                    Err((Some(Errno::ACCESS | Errno::PERM), _)) if roots.contains(&pid) => {
+                        return Err(forbidden(host, pid));
+                    }
+                    Err((Some(Errno::ACCESS | Errno::PERM), _)) => &mut attached.refused,
+                    Err((_, error)) => return Err(explain(error)),
+                };
+                if !list.contains(&pid) {
+                    list.push(pid);
+                }
+            }
+        }
+        if seen.len() == seen_before {
+            break;
+        }
+    }
+    match roots.iter().find(|pid| !attached.processes.contains(pid)) {
+        Some(pid) => Err(SamplingError::Exited(*pid)),
+        None => Ok(attached),
+    }
+}
+
+fn forbidden(host: &Host, pid: Pid) -> SamplingError {
+    match host.process(pid).status() {
+        Ok(status) if status.uid != host.permissions().uid => {
+            SamplingError::OtherUser { pid, uid: status.uid }
+        }
+        _ => SamplingError::Guarded(pid),
+    }
+}
+
+pub(super) fn explain(error: io::Error) -> SamplingError {
+    match Errno::from_io_error(&error) {
+        Some(Errno::MFILE | Errno::NFILE) => SamplingError::Descriptors,
+        _ => SamplingError::Kernel(error),
+    }
+}
+
+pub(super) fn open_directory(path: &std::path::Path) -> io::Result<OwnedFd> {
+    std::fs::File::open(path).map(OwnedFd::from)
+}

@@ -1,0 +1,64 @@
+use std::io;
+
+use stallscope_host::{CgroupError, ReadError, Refusal};
+use stallscope_perf::live::RingError;
+use stallscope_types::Pid;
+
+/// Why a recording cannot start, or cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum SamplingError {
+    /// A fact about the machine is unreadable.
+    #[error("{0}; stallscope needs /proc and /sys to be mounted")]
+    Host(#[from] ReadError),
+    /// The kernel refuses perf events altogether.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The cgroup is not there.
+    #[error(transparent)]
+    Cgroup(#[from] CgroupError),
+    /// There is no memory for the rings.
+    #[error(transparent)]
+    Rings(#[from] RingError),
+    /// The process is not there.
+    #[error("there is no process {0}; `pgrep -a NAME` finds a process by its name")]
+    NoSuchProcess(Pid),
+    /// The process is a zombie, or ended while we attached.
+    #[error("process {0} has exited; to catch a short-lived program, use `stallscope record -- COMMAND`")]
+    Exited(Pid),
+    /// The process is not ours.
+    #[error("process {pid} belongs to another user (uid {uid}); run as that user, or with sudo")]
+    OtherUser {
+        /// The process.
+        pid: Pid,
+        /// Its user.
+        uid: u32,
+    },
+    /// The process is ours, but guards itself.
+    #[error(
+        "process {0} may not be inspected, because it is set-uid, holds capabilities or is not dumpable; run with sudo"
+    )]
+    Guarded(Pid),
+    /// Events for a whole CPU need privileges.
+    #[error(
+        "recording the whole machine or a cgroup needs privileges; run with sudo, or allow it with \
+         `sudo sysctl kernel.perf_event_paranoid=0`"
+    )]
+    WholeMachine,
+    /// `/proc` numbers processes differently than our system calls do.
+    #[error(
+        "/proc belongs to another pid namespace, so process numbers would lead to the wrong process; \
+         mount this namespace's own, as `unshare --mount-proc` and `nsenter --mount` do"
+    )]
+    ForeignProc,
+    /// Even further descriptor tables did not help.
+    #[error(
+        "there are too few file descriptors for two events for each thread on each CPU; raise `ulimit -n`"
+    )]
+    Descriptors,
+    /// The file stopped taking data.
+    #[error("{0}")]
+    Write(io::Error),
+    /// Anything else from the kernel.
+    #[error("cannot sample: {0}; `stallscope doctor` shows what works on this machine")]
+    Kernel(#[from] io::Error),
+}

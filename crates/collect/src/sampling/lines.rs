@@ -1,0 +1,65 @@
+//! The thread that reads lines and inlined functions, hottest frames first, within a budget.
+
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+use stallscope_host::Process;
+use stallscope_recording::{FrameId, Table};
+
+use super::write::Message;
+use crate::naming::{LineReader, LineRequest};
+
+/// It may use this much CPU time, and a tenth of the time that the recording has lasted.
+const CPU_ALLOWANCE: Duration = Duration::from_secs(5);
+/// It stops once the recorder holds this much memory.
+const MEMORY_LIMIT: u64 = 512 << 20;
+/// It yields to the target, but still gets on when every CPU is busy.
+const NICENESS: i32 = 5;
+/// Results are handed over, and the budget checked, this often.
+const SLICE: Duration = Duration::from_millis(50);
+
+pub(super) struct Work {
+    pub(super) requests: Vec<LineRequest>,
+    pub(super) heat: Table<FrameId, u32>,
+}
+
+pub(super) fn run(work: &Receiver<Work>, writer: &Sender<Message>, ourselves: &Process) {
+    // On Linux this affects the calling thread alone, and failing costs only politeness.
+    let _ = rustix::process::nice(NICENESS);
+    let started = Instant::now();
+    let mut reader = LineReader::default();
+    let mut pending: Vec<LineRequest> = Vec::new();
+    loop {
+        let is_paused = cpu_time() > CPU_ALLOWANCE + started.elapsed() / 10;
+        let next = if pending.is_empty() || is_paused { work.recv().ok() } else { work.try_recv().ok() };
+        match next {
+            Some(Work { requests, heat }) => {
+                pending.extend(requests);
+                pending.sort_by_key(|request| heat.get(request.frame).copied());
+                continue;
+            }
+            None if pending.is_empty() || is_paused => break,
+            None => {}
+        }
+        let (slice, before) = (Instant::now(), pending.len());
+        while slice.elapsed() < SLICE
+            && let Some(hottest) = pending.pop()
+        {
+            reader.read(&hottest);
+        }
+        let (names, warnings) = reader.take();
+        let mut messages =
+            warnings.into_iter().map(Message::Note).chain([Message::Lines(names, before - pending.len())]);
+        if messages.any(|message| writer.send(message).is_err())
+            || ourselves.anonymous_memory() > Some(MEMORY_LIMIT)
+        {
+            break;
+        }
+    }
+    let _ = writer.send(Message::Close);
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}

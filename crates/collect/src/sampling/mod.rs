@@ -1,0 +1,62 @@
+//! Recording a running target.
+//!
+//! Four threads share the work, so that nothing slow stands between the kernel and its rings:
+//!
+//! ```text
+//! rings -> drain -> unwind -> write <-> lines
+//! ```
+//!
+//! `drain` only copies. `unwind` runs the pipeline. `write` looks up symbols and appends to the file
+//! at every interval. `lines` reads DWARF at a low priority, within a budget.
+
+mod attach;
+mod drain;
+mod error;
+mod lines;
+mod plan;
+mod session;
+mod unwind;
+mod world;
+mod write;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use stallscope_types::Pid;
+
+pub use error::SamplingError;
+pub use plan::{Plan, Support};
+pub use session::{Prepared, Progress, Session};
+
+/// Samples for each second on a CPU, unless the user chooses.
+pub const DEFAULT_FREQUENCY: u64 = 1000;
+/// Holds a stack of 24 KiB, with room for a signal frame.
+pub const DEFAULT_STACK_BYTES: u32 = 32 << 10;
+
+/// Whom to record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// These processes, with their descendants.
+    Processes(Vec<Pid>),
+    /// The members of a cgroup.
+    Cgroup(PathBuf),
+    /// Every process.
+    Everything,
+    /// The program that the calling thread will launch.
+    Launched,
+}
+
+/// How to record.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Whom.
+    pub target: Target,
+    /// Samples for each second on a CPU.
+    pub frequency: u64,
+    /// How much of the stack each sample copies.
+    pub stack_bytes: u32,
+    /// The size of each CPU's ring, if the user chose one.
+    pub ring_bytes: Option<usize>,
+    /// The longest that a sample may wait to be written.
+    pub interval: Duration,
+}

@@ -1,0 +1,310 @@
+//! The life of one recording: prepared, running, stopped, closed.
+
+use std::fs::File;
+use std::io::{self, PipeWriter, Write};
+use std::os::fd::OwnedFd;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, SystemTime};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use stallscope_binaries::find::Finder;
+use stallscope_host::cgroup_members;
+use stallscope_perf::live::{self, Drain, Loss, Sampler, Scope};
+use stallscope_recording::{Machine, Note, Origin, Setup, Writer};
+use stallscope_types::{Pid, Timestamp};
+
+use super::attach::{self, attach_processes};
+use super::unwind::Unwinder;
+use super::world::Live;
+use super::write::Message;
+use super::{Options, Plan, SamplingError, Support, Target, drain, lines, write};
+use crate::perf_data::describe_event;
+
+const LONGEST_DRAIN_PERIOD: Duration = Duration::from_millis(100);
+
+/// What the threads of a session share.
+#[derive(Default)]
+pub(super) struct Shared {
+    pub(super) samples: AtomicU64,
+    pub(super) lost: AtomicU64,
+    pub(super) total_loss: OnceLock<Loss>,
+}
+
+/// How a recording is going.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    /// The samples taken in.
+    pub samples: u64,
+    /// The samples that did not fit in the rings.
+    pub lost: u64,
+}
+
+/// A recording whose events are open, but which has sampled and written nothing yet.
+pub struct Prepared {
+    /// What it will sample.
+    pub plan: Plan,
+    /// The processes that were asked for by number.
+    pub roots: Vec<Pid>,
+    /// Where it falls short of what was asked.
+    pub notes: Vec<Note>,
+    sampler: Sampler,
+    drain: Drain,
+    world: Live,
+    finder: Arc<Finder>,
+    options: Options,
+    /// The processes that run already, and so must be looked at before the first sample.
+    running: Vec<Pid>,
+    descriptor_limit: Rlimit,
+    launched_at: Option<Timestamp>,
+    _cgroup: Option<OwnedFd>,
+}
+
+impl Prepared {
+    /// Opens the events. The calling thread must outlive the recording.
+    pub fn new(finder: Arc<Finder>, options: Options) -> Result<Self, SamplingError> {
+        let host = finder.host();
+        let descriptor_limit = getrlimit(Resource::Nofile);
+        raise_descriptor_limit(descriptor_limit);
+        let roots = match &options.target {
+            Target::Processes(pids) => attach::resolve(host, pids)?,
+            _ => Vec::new(),
+        };
+        let cgroup_path = match &options.target {
+            Target::Cgroup(path) => Some(host.cgroup_directory(path)?),
+            _ => None,
+        };
+        let plan = Plan::new(Support::probe(host)?, &options);
+        let capabilities = plan.support.capabilities;
+        let is_wide = matches!(options.target, Target::Everything | Target::Cgroup(_));
+        if is_wide && !capabilities.whole_machine {
+            return Err(SamplingError::WholeMachine);
+        }
+        let cgroup = cgroup_path.as_deref().map(attach::open_directory).transpose()?;
+        let mut sampler = Sampler::new(capabilities, &plan.events, plan.ring_bytes)?;
+        let mut notes = shortfalls(&plan, &options, sampler.ring_bytes());
+        let running = match (&options.target, cgroup.as_ref().zip(cgroup_path)) {
+            (Target::Processes(_), _) => {
+                let attached = attach_processes(host, &mut sampler, &roots)?;
+                let refused = attached
+                    .refused
+                    .iter()
+                    .map(|pid| format!("Process {pid}, a descendant, is not recorded; that needs sudo."));
+                notes.extend(refused.map(Note::Warning));
+                attached.processes
+            }
+            (_, Some((directory, path))) => sampler
+                .attach(Scope::Cgroup(directory))
+                .map(|()| cgroup_members(&path))
+                .map_err(attach::explain)?,
+            (Target::Launched, _) => {
+                sampler.attach(Scope::Launched).map(|()| Vec::new()).map_err(attach::explain)?
+            }
+            _ => sampler
+                .attach(Scope::Everything)
+                .map_err(attach::explain)
+                .and_then(|()| Ok(host.processes()?))?,
+        };
+        if !is_wide && capabilities.whole_machine {
+            sampler.watch_kernel_code().map_err(attach::explain)?;
+        }
+        let drain = sampler.drain();
+        let event = drain
+            .decoder()
+            .events()
+            .first()
+            .map(|format| describe_event(plan.event_name().to_owned(), format));
+        let world =
+            Live::new(Arc::clone(&finder), event.ok_or_else(|| io::Error::other("no CPU is online"))?);
+        Ok(Self {
+            plan,
+            roots,
+            notes,
+            sampler,
+            drain,
+            world,
+            finder,
+            options,
+            running,
+            descriptor_limit,
+            launched_at: None,
+            _cgroup: cgroup,
+        })
+    }
+
+    /// Starts a program with the limits that we were given. Call it on the thread that prepared.
+    pub fn launch(&mut self, command: &mut Command) -> io::Result<Child> {
+        // Under a wider target the program must not run before sampling does.
+        if self.options.target != Target::Launched {
+            self.sampler.start_task_records()?;
+            self.sampler.start_samples()?;
+        }
+        self.launched_at = Some(live::now());
+        setrlimit(Resource::Nofile, self.descriptor_limit)?;
+        let child = command.spawn();
+        raise_descriptor_limit(self.descriptor_limit);
+        child
+    }
+
+    /// Starts sampling into `file`. `target` says in words what is recorded.
+    pub fn start(self, file: File, target: String) -> Result<Session, SamplingError> {
+        let Self { sampler, drain, world, finder, options, running, notes, launched_at, .. } = self;
+        let writer = Writer::create(file).map_err(SamplingError::Write)?;
+        let (shared, (messages, inbox), (work, work_inbox)) =
+            (Arc::<Shared>::default(), mpsc::channel(), mpsc::channel());
+        let ((producer, consumer), (stop_reader, stop), (ready, await_ready)) =
+            (drain::queue(), io::pipe()?, mpsc::channel());
+        let drain_period = (options.interval / 4).clamp(Duration::from_millis(1), LONGEST_DRAIN_PERIOD);
+        let unwinder = Unwinder {
+            world,
+            decoder: drain.decoder(),
+            shared: Arc::clone(&shared),
+            writer: messages.clone(),
+            flush_period: options.interval.saturating_sub(drain_period).max(drain_period),
+            may_double: matches!(options.target, Target::Processes(_)),
+        };
+        // A launched program switches its events on by itself, at exec.
+        let starts_itself = options.target == Target::Launched;
+        if !starts_itself {
+            sampler.start_task_records()?;
+        }
+        let (to_writer, ourselves) = (messages.clone(), finder.host().own_process());
+        spawn("lines", move || lines::run(&work_inbox, &to_writer, &ourselves))?;
+        let writer = spawn("write", move || write::run(writer, &inbox, work))?;
+        let drainer = spawn("drain", move || drain::run(drain, &producer, &stop_reader, drain_period))?;
+        let unwinder = spawn("unwind", move || unwinder.run(&running, || _ = ready.send(()), &consumer))?;
+        await_ready.recv().map_err(io::Error::other)?;
+
+        let start = launched_at.unwrap_or_else(live::now);
+        if !starts_itself {
+            sampler.start_samples()?;
+        }
+        for message in std::iter::once(Message::Begin(setup(&finder, target, start)))
+            .chain(notes.into_iter().map(Message::Note))
+        {
+            let _ = messages.send(message);
+        }
+        Ok(Session {
+            sampling: Some(Sampling { sampler, stop, drainer, unwinder }),
+            shared,
+            messages,
+            writer,
+        })
+    }
+}
+
+/// A recording that is under way.
+pub struct Session {
+    sampling: Option<Sampling>,
+    shared: Arc<Shared>,
+    messages: Sender<Message>,
+    writer: JoinHandle<io::Result<()>>,
+}
+
+struct Sampling {
+    sampler: Sampler,
+    stop: PipeWriter,
+    drainer: JoinHandle<io::Result<()>>,
+    unwinder: JoinHandle<()>,
+}
+
+impl Session {
+    /// The counts so far.
+    pub fn progress(&self) -> Progress {
+        Progress { samples: self.shared.samples.load(Relaxed), lost: self.shared.lost.load(Relaxed) }
+    }
+
+    /// Whether nothing more will be written: because all is done, or because writing failed.
+    pub fn is_finished(&self) -> bool {
+        self.writer.is_finished()
+    }
+
+    /// Adds a note to the recording. Call it before [`stop`](Self::stop).
+    pub fn note(&self, note: Note) {
+        let _ = self.messages.send(Message::Note(note));
+    }
+
+    /// Stops sampling, and leaves the target alone from then on. Lines may still be being read.
+    pub fn stop(&mut self) -> Result<(), SamplingError> {
+        let Some(Sampling { sampler, mut stop, drainer, unwinder }) = self.sampling.take() else {
+            return Ok(());
+        };
+        let (loss, end) = (sampler.stop(), live::now());
+        if let Ok(Some(loss)) = loss {
+            let _ = self.shared.total_loss.set(loss);
+        }
+        // If the drain thread has ended already, its result says why.
+        let _ = stop.write_all(b"x");
+        drop(sampler);
+        let drained = join(drainer);
+        let unwound = join(unwinder);
+        let _ = self.messages.send(Message::End(end));
+        Ok(loss.and(unwound).and(drained)??)
+    }
+
+    /// Closes the file, without waiting for lines that have not been read yet.
+    pub fn close(mut self) -> Result<(), SamplingError> {
+        let stopped = self.stop();
+        let _ = self.messages.send(Message::Close);
+        join(self.writer)?.map_err(SamplingError::Write).and(stopped)
+    }
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    thread::Builder::new().name(name.to_owned()).spawn(body)
+}
+
+fn join<T>(thread: JoinHandle<T>) -> io::Result<T> {
+    thread.join().map_err(|_| io::Error::other("a thread of the recorder failed"))
+}
+
+/// Failing to is no obstacle, since events can spill into further descriptor tables.
+fn raise_descriptor_limit(limit: Rlimit) {
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+fn setup(finder: &Finder, target: String, start: Timestamp) -> Setup {
+    let wall_time = SystemTime::now().checked_sub(live::now().since(start));
+    let since_1970 = wall_time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+    let (hostname, kernel_release) = (finder.host().hostname(), finder.host().kernel_release());
+    Setup {
+        origin: Origin::Stallscope,
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        target,
+        machine: Machine { hostname, kernel_release, arch: Some(std::env::consts::ARCH.to_owned()) },
+        start: Some(start),
+        start_unix_ns: since_1970.and_then(|time| time.as_nanos().try_into().ok()),
+    }
+}
+
+fn shortfalls(plan: &Plan, options: &Options, ring_bytes: usize) -> Vec<Note> {
+    let mut notes = Vec::new();
+    if plan.frequency < options.frequency {
+        notes.push(format!(
+            "The frequency was lowered from {} to {} Hz, which is this kernel's limit (kernel.perf_event_max_sample_rate).",
+            options.frequency, plan.frequency
+        ));
+    }
+    if !plan.support.capabilities.kernel {
+        notes.push(
+            "Kernel frames are missing, and time in the kernel is not sampled. To include them, record with sudo, \
+             or set kernel.perf_event_paranoid=1."
+                .to_owned(),
+        );
+    }
+    if ring_bytes < plan.ring_bytes {
+        notes.push(format!(
+            "The sample buffers were shrunk from {} to {} KiB for each CPU, to fit the limit on locked memory. \
+             If samples get lost, raise `ulimit -l`.",
+            plan.ring_bytes >> 10,
+            ring_bytes >> 10
+        ));
+    }
+    notes.into_iter().map(Note::Remark).collect()
+}

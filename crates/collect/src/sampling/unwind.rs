@@ -1,0 +1,112 @@
+//! The thread that runs the pipeline on live records.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use stallscope_perf::live::{Batch, Loss};
+use stallscope_perf::{Decoder, Record};
+use stallscope_recording::GapKind;
+use stallscope_types::{Cpu, Pid, Tid, Timestamp};
+
+use super::drain::Consumer;
+use super::session::Shared;
+use super::world::Live;
+use super::write::Message;
+use crate::pipeline::{Output, Pipeline};
+
+pub(super) struct Unwinder {
+    pub(super) world: Live,
+    pub(super) decoder: Arc<Decoder>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) writer: Sender<Message>,
+    /// How long output may gather before it goes to the writer.
+    pub(super) flush_period: Duration,
+    /// Whether a thread may have two events on one CPU.
+    pub(super) may_double: bool,
+}
+
+#[derive(Default)]
+struct Progress {
+    pipeline: Pipeline,
+    /// For each thread and CPU, the one event whose samples count.
+    chosen_events: FxHashMap<Tid, FxHashMap<Option<Cpu>, Option<u64>>>,
+    reported_loss: Loss,
+}
+
+impl Unwinder {
+    /// Looks at `processes`, calls `ready`, and then handles batches until the queue closes.
+    pub(super) fn run(mut self, processes: &[Pid], ready: impl FnOnce(), queue: &Consumer) {
+        let mut progress = Progress::default();
+        progress.pipeline.event(&self.world, 0);
+        for pid in processes {
+            progress.pipeline.look_at_process(&mut self.world, *pid);
+        }
+        ready();
+        let mut flushed = Instant::now();
+        loop {
+            let wait = self.flush_period.saturating_sub(flushed.elapsed());
+            if queue.next(wait, |time, batch| self.handle(&mut progress, time, batch))
+                == Err(RecvTimeoutError::Disconnected)
+            {
+                break;
+            }
+            if flushed.elapsed() >= self.flush_period || progress.pipeline.is_full() {
+                flushed = Instant::now();
+                let output = progress.pipeline.take();
+                self.send(output, &progress.pipeline);
+            }
+        }
+        let Progress { mut pipeline, reported_loss: reported, .. } = progress;
+        if let Some(total) = self.shared.total_loss.get() {
+            // Where the two kinds share a ring, its reports mix them, and only their sum is certain.
+            let unreported =
+                (total.samples + total.task_records).saturating_sub(reported.samples + reported.task_records);
+            let task_records = total.task_records.saturating_sub(reported.task_records).min(unreported);
+            pipeline.gap(GapKind::LostSamples, unreported - task_records);
+            pipeline.gap(GapKind::LostTaskRecords, task_records);
+            self.shared.lost.fetch_add(unreported - task_records, Relaxed);
+        }
+        let output = pipeline.finish();
+        self.send(output, &pipeline);
+    }
+
+    fn send(&self, output: Output, pipeline: &Pipeline) {
+        // A writer that has failed reports that itself.
+        let _ = self.writer.send(Message::Output(Box::new(output), pipeline.heat().clone()));
+    }
+
+    fn handle(&mut self, progress: &mut Progress, time: Timestamp, batch: &Batch) {
+        progress.pipeline.begin_batch(time);
+        for (time, record) in batch.records(&self.decoder) {
+            let record = record.unwrap_or(Record::Dropped(1));
+            match &record {
+                Record::Sample(sample)
+                    if self.may_double && !progress.is_chosen(sample.task.tid, sample.cpu, sample.id) =>
+                {
+                    continue;
+                }
+                Record::Sample(_) => _ = self.shared.samples.fetch_add(1, Relaxed),
+                Record::Exit(task) => _ = progress.chosen_events.remove(&task.tid),
+                Record::Lost { count, samples: true } => {
+                    progress.reported_loss.samples += count;
+                    self.shared.lost.fetch_add(*count, Relaxed);
+                }
+                Record::Lost { count, samples: false } => {
+                    progress.reported_loss.task_records += count;
+                    progress.chosen_events.clear();
+                }
+                _ => {}
+            }
+            progress.pipeline.handle(&mut self.world, time, record);
+        }
+    }
+}
+
+impl Progress {
+    fn is_chosen(&mut self, tid: Tid, cpu: Option<Cpu>, id: Option<u64>) -> bool {
+        *self.chosen_events.entry(tid).or_default().entry(cpu).or_insert(id) == id
+    }
+}

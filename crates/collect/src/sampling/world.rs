@@ -1,0 +1,158 @@
+//! The running machine, as the pipeline sees it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use stallscope_binaries::Binary;
+use stallscope_binaries::find::{Finder, LiveFile};
+use stallscope_binaries::jit::JitSymbols;
+use stallscope_binaries::kernel::Kernel;
+use stallscope_host::{FileKey, Host, LoadedModule, MapsEntry, Process};
+use stallscope_perf::{FileIdentity, Task, live};
+use stallscope_recording::Event;
+use stallscope_types::{BuildId, KernelText, Pid, Timestamp};
+
+use crate::pipeline::{KernelSnapshot, Mapped, Snapshot, World};
+
+const MODULE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(super) struct Live {
+    finder: Arc<Finder>,
+    event: Event,
+    kernel: Arc<Kernel>,
+    modules: Vec<LoadedModule>,
+    modules_checked: Option<Instant>,
+    trusts_proc: bool,
+}
+
+impl Live {
+    pub(super) fn new(finder: Arc<Finder>, event: Event) -> Self {
+        let host = finder.host();
+        let (modules, trusts_proc) = (host.kernel_modules(), host.proc_matches_our_pids());
+        let kernel = Arc::new(if event.user_only { Kernel::unsampled() } else { Kernel::running(host) });
+        Self { finder, event, kernel, modules, modules_checked: None, trusts_proc }
+    }
+
+    fn host(&self) -> &Host {
+        self.finder.host()
+    }
+
+    fn process(&self, pid: Pid) -> Option<Process> {
+        self.trusts_proc.then(|| self.host().process(pid))
+    }
+
+    /// Anonymous code that touches a file's mapping, and lies where that file's code belongs, is
+    /// that code on huge pages.
+    fn moved_code(&mut self, pid: Pid, entry: &MapsEntry, all: &[MapsEntry]) -> Option<Mapped> {
+        let touching = all.iter().filter(|other| other.end == entry.start || other.start == entry.end);
+        touching
+            .map(|other| mapped(pid, other))
+            .filter(|other| !other.is_anonymous() && !other.is_vdso())
+            .find_map(|other| {
+                let offset = self.open(&other, Timestamp::default()).code_at(
+                    entry.start,
+                    other.start,
+                    other.offset,
+                )?;
+                Some(Mapped { start: entry.start, end: entry.end, offset, ..other })
+            })
+    }
+}
+
+fn mapped(pid: Pid, entry: &MapsEntry) -> Mapped {
+    let FileKey { major, minor, inode } = entry.file;
+    let identity =
+        if inode == 0 { FileIdentity::Unknown } else { FileIdentity::Inode { major, minor, inode } };
+    Mapped::new(pid, entry.start..entry.end, entry.offset, identity, &entry.path)
+}
+
+impl World for Live {
+    const IS_LIVE: bool = true;
+
+    fn machine(&self) -> Option<&str> {
+        Some(std::env::consts::ARCH)
+    }
+
+    fn event(&self, _index: usize) -> Option<Event> {
+        Some(self.event.clone())
+    }
+
+    fn counter(&self, _id: u64) -> Option<(usize, bool)> {
+        None
+    }
+
+    fn open(&mut self, mapped: &Mapped, _time: Timestamp) -> Binary {
+        if mapped.is_vdso() {
+            return self.finder.vdso();
+        }
+        let (build_id, inode) = match mapped.identity {
+            FileIdentity::Build(ref id) => (Some(id), None),
+            FileIdentity::Inode { major, minor, inode } => (None, Some(FileKey { major, minor, inode })),
+            FileIdentity::Unknown => (None, None),
+        };
+        self.finder.live(LiveFile {
+            process: self.process(mapped.pid).as_ref(),
+            path: &mapped.path,
+            build_id,
+            inode,
+            start: mapped.start,
+            end: mapped.end,
+            offset: mapped.offset,
+            mapped_at: mapped.time.and_then(|time| SystemTime::now().checked_sub(live::now().since(time))),
+        })
+    }
+
+    fn jit(&mut self, pid: Pid) -> (JitSymbols, Pid) {
+        let Some(process) = self.process(pid) else {
+            return (JitSymbols::recorded(&self.finder, pid, false), pid);
+        };
+        let inner_pid = process.status().map_or(pid, |status| status.inner_pid);
+        (JitSymbols::live(&process, inner_pid), inner_pid)
+    }
+
+    fn add_jit_dump(&mut self, symbols: &mut JitSymbols, path: &Path) {
+        symbols.add_dump(&self.finder, path, true);
+    }
+
+    fn kernel(&mut self, _: Option<&KernelText>, _: Option<&BuildId>) -> (Arc<Kernel>, Option<BuildId>) {
+        (Arc::clone(&self.kernel), self.host().kernel_build_id())
+    }
+
+    fn kernel_changes(&mut self) -> Option<KernelSnapshot> {
+        if self.modules_checked.is_some_and(|checked| checked.elapsed() < MODULE_CHECK_INTERVAL) {
+            return None;
+        }
+        let is_first = self.modules_checked.replace(Instant::now()).is_none();
+        let modules = self.host().kernel_modules();
+        if modules != self.modules {
+            (self.kernel, self.modules) = (Arc::new(Kernel::running(self.host())), modules);
+        } else if !is_first {
+            return None;
+        }
+        Some(KernelSnapshot { symbols: Arc::clone(&self.kernel), modules: self.modules.clone() })
+    }
+
+    fn snapshot(&mut self, pid: Pid) -> Option<Snapshot> {
+        let process = self.process(pid)?;
+        let threads = process
+            .threads()
+            .ok()?
+            .into_iter()
+            .filter_map(|tid| Some((tid, process.thread_name(tid)?)))
+            .collect();
+        let entries = process.maps().ok().filter(|entries| !entries.is_empty())?;
+        let mappings =
+            entries.iter().filter(|entry| entry.executable).map(|entry| match mapped(pid, entry) {
+                anonymous if anonymous.is_anonymous() => {
+                    self.moved_code(pid, entry, &entries).unwrap_or(anonymous)
+                }
+                file => file,
+            });
+        Some(Snapshot { threads, mappings: mappings.collect() })
+    }
+
+    fn thread_name(&mut self, task: Task) -> Option<String> {
+        self.process(task.pid)?.thread_name(task.tid)
+    }
+}

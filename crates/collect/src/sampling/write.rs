@@ -1,0 +1,75 @@
+//! The thread that names frames and appends to the file.
+
+use std::fs::File;
+use std::io;
+use std::sync::mpsc::{Receiver, Sender};
+
+use stallscope_recording::{FrameId, Names, Note, Setup, Table, Writer};
+use stallscope_types::Timestamp;
+
+use super::lines::Work;
+use crate::naming::Namer;
+use crate::pipeline::Output;
+
+pub(super) enum Message {
+    Begin(Setup),
+    Note(Note),
+    /// With the number of samples that each frame has been in so far.
+    Output(Box<Output>, Table<FrameId, u32>),
+    /// Sampling ended at this time, and no more output follows.
+    End(Timestamp),
+    /// Lines for so many frames.
+    Lines(Names, usize),
+    /// No more lines follow, or they are no longer waited for.
+    Close,
+}
+
+pub(super) fn run(
+    mut writer: Writer<File>,
+    messages: &Receiver<Message>,
+    lines: Sender<Work>,
+) -> io::Result<()> {
+    let mut namer = Namer::default();
+    let mut lines = Some(lines);
+    let (mut asked, mut answered) = (0, 0);
+    let mut ended = false;
+    let mut closed = false;
+    while !(ended && closed)
+        && let Ok(message) = messages.recv()
+    {
+        match message {
+            Message::Begin(setup) => writer.begin(&setup)?,
+            Message::Note(note) => writer.note(&note)?,
+            Message::Output(output, heat) => {
+                let Output { tables, sources, names, samples } = *output;
+                namer.add_sources(sources);
+                writer.tables(&tables)?;
+                writer.names(&namer.symbols(tables.frames.iter()))?;
+                writer.names(&names)?;
+                writer.samples(&samples)?;
+                let requests = namer.line_requests(tables.frames.iter());
+                asked += requests.len();
+                // The other thread is gone once it has spent its budget.
+                let _ = lines.as_ref().map(|lines| lines.send(Work { requests, heat }));
+            }
+            Message::End(time) => {
+                writer.end(time)?;
+                (lines, ended) = (None, true);
+            }
+            Message::Lines(names, count) => {
+                writer.names(&names)?;
+                answered += count;
+            }
+            Message::Close => closed = true,
+        }
+    }
+    if answered < asked {
+        writer.note(&Note::Remark(format!(
+            "Lines and inlined functions were read for the hottest {answered} of {asked} addresses. \
+             `stallscope report --symbols DIR`, given the directory of the program, reads the rest."
+        )))?;
+    }
+    namer.warnings().iter().try_for_each(|warning| writer.note(warning))?;
+    // A network file system reports a full disk only now.
+    writer.into_inner().sync_data()
+}

@@ -1,0 +1,126 @@
+//! Finding the directory by which perf events name a cgroup.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use stallscope_types::Pid;
+
+use crate::{Host, ReadError, read};
+
+/// Why a cgroup cannot be recorded.
+#[derive(Debug, thiserror::Error)]
+pub enum CgroupError {
+    /// The mount table is unreadable.
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    /// Neither cgroup v2 nor v1's `perf_event` controller is mounted.
+    #[error(
+        "no cgroup hierarchy with the perf_event controller is mounted; \
+         mount one with `mount -t cgroup2 none /sys/fs/cgroup`, or record processes with -p"
+    )]
+    NotMounted,
+    /// The hierarchy has no such cgroup.
+    #[error(
+        "there is no cgroup {} under {}; `cat /proc/PID/cgroup` shows the path of a process's cgroup",
+        path.display(), mount.display()
+    )]
+    NotFound {
+        /// The path as it was given.
+        path: PathBuf,
+        /// The hierarchy that perf events follow.
+        mount: PathBuf,
+    },
+}
+
+impl Host {
+    /// Where the hierarchy that perf events follow is mounted: v1's `perf_event` controller if it
+    /// is mounted, because that takes it away from v2.
+    pub fn perf_cgroup_mount(&self) -> Result<PathBuf, CgroupError> {
+        let table = read(self.path("proc/self/mountinfo"))?;
+        let mounts: Vec<Mount<'_>> = table.split(|byte| *byte == b'\n').filter_map(Mount::parse).collect();
+        let has_controller = |mount: &&Mount<'_>| {
+            mount.kind == b"cgroup" && mount.options.split(|byte| *byte == b',').any(|o| o == b"perf_event")
+        };
+        let mount =
+            mounts.iter().find(has_controller).or_else(|| mounts.iter().find(|m| m.kind == b"cgroup2"));
+        Ok(self.path(relative(&unescape(mount.ok_or(CgroupError::NotMounted)?.point))))
+    }
+
+    /// The directory of a cgroup, given either as that directory or from the hierarchy's root.
+    pub fn cgroup_directory(&self, path: &Path) -> Result<PathBuf, CgroupError> {
+        let mount = self.perf_cgroup_mount()?;
+        let directory = mount.join(path.strip_prefix(&mount).unwrap_or_else(|_| relative(path)));
+        if directory.join("cgroup.procs").exists() {
+            Ok(directory)
+        } else {
+            Err(CgroupError::NotFound { path: path.to_owned(), mount })
+        }
+    }
+}
+
+/// The processes in the cgroup at `directory` and in those below it.
+pub fn cgroup_members(directory: &Path) -> Vec<Pid> {
+    let listed = std::fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let members = listed.lines().filter_map(|pid| pid.parse().ok()).map(Pid);
+    members.chain(below.flat_map(|entry| cgroup_members(&entry.path()))).collect()
+}
+
+struct Mount<'a> {
+    point: &'a [u8],
+    kind: &'a [u8],
+    options: &'a [u8],
+}
+
+impl<'a> Mount<'a> {
+    fn parse(line: &'a [u8]) -> Option<Self> {
+        let mut fields = line.split(|byte| *byte == b' ');
+        let point = fields.nth(4)?;
+        let mut fields = fields.skip_while(|field| *field != b"-");
+        Some(Self { point, kind: fields.nth(1)?, options: fields.nth(1)? })
+    }
+}
+
+fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
+}
+
+/// The mount table writes white space and backslashes as three octal digits.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut path = Vec::new();
+    while let Some((&byte, rest)) = field.split_first() {
+        let escaped = rest.get(..3).filter(|_| byte == b'\\');
+        let escaped =
+            escaped.and_then(|digits| u8::from_str_radix(std::str::from_utf8(digits).ok()?, 8).ok());
+        path.push(escaped.unwrap_or(byte));
+        field = &rest[if escaped.is_some() { 3 } else { 0 }..];
+    }
+    OsString::from_vec(path).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fake;
+
+    const V2: &str = "30 24 0:26 / /my\\040cgroups rw shared:4 - cgroup2 cgroup2 rw\n";
+    const V1: &str = "31 24 0:27 / /v1 rw - cgroup cgroup rw,perf_event\n";
+
+    #[test]
+    fn a_cgroup_is_found_by_either_form_of_its_path() {
+        let (root, host) = fake(&[("proc/self/mountinfo", V2), ("my cgroups/web/cgroup.procs", "")]);
+        let directory = root.path().join("my cgroups/web");
+        for given in [Path::new("/web"), Path::new("web"), &directory] {
+            assert_eq!(host.cgroup_directory(given).unwrap(), directory);
+        }
+        assert!(matches!(host.cgroup_directory(Path::new("/db")), Err(CgroupError::NotFound { .. })));
+    }
+
+    #[test]
+    fn the_v1_controller_wins_over_v2() {
+        let (root, host) = fake(&[("proc/self/mountinfo", &format!("{V2}{V1}"))]);
+        assert_eq!(host.perf_cgroup_mount().unwrap(), root.path().join("v1"));
+    }
+}

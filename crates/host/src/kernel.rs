@@ -1,0 +1,89 @@
+//! The running kernel: its identity and its modules.
+
+use std::path::PathBuf;
+
+use stallscope_types::{Address, BuildId};
+
+use crate::Host;
+
+const NT_GNU_BUILD_ID: u32 = 3;
+
+/// A loaded kernel module.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LoadedModule {
+    /// Its name, without brackets.
+    pub name: String,
+    /// Where its code starts.
+    pub start: Address,
+    /// Its size in memory, data included.
+    pub size: u64,
+}
+
+impl Host {
+    /// The machine's name.
+    pub fn hostname(&self) -> Option<String> {
+        self.value("proc/sys/kernel/hostname")
+    }
+
+    /// The kernel's version, as `uname -r` prints it.
+    pub fn kernel_release(&self) -> Option<String> {
+        self.value("proc/sys/kernel/osrelease")
+    }
+
+    /// Where the kernel lists its symbols.
+    pub fn kallsyms_path(&self) -> PathBuf {
+        self.path("proc/kallsyms")
+    }
+
+    /// The build id of the running kernel.
+    pub fn kernel_build_id(&self) -> Option<BuildId> {
+        let notes = std::fs::read(self.path("sys/kernel/notes")).ok()?;
+        let mut rest = notes.as_slice();
+        loop {
+            let word = |at: usize| Some(u32::from_ne_bytes(*rest.get(at..)?.first_chunk()?));
+            let (name_size, size, kind) = (word(0)? as usize, word(4)? as usize, word(8)?);
+            let (name, after) = rest.get(12..)?.split_at_checked(name_size.next_multiple_of(4))?;
+            if kind == NT_GNU_BUILD_ID && name == b"GNU\0" {
+                return BuildId::new(after.get(..size)?);
+            }
+            rest = after.get(size.next_multiple_of(4)..)?;
+        }
+    }
+
+    /// The loaded modules whose addresses this user may see.
+    pub fn kernel_modules(&self) -> Vec<LoadedModule> {
+        let list = self.value::<String>("proc/modules").unwrap_or_default();
+        list.lines().filter_map(parse_module).filter(|module| module.start.0 != 0).collect()
+    }
+}
+
+fn parse_module(line: &str) -> Option<LoadedModule> {
+    let mut fields = line.split_whitespace();
+    let (name, size) = (fields.next()?.to_owned(), fields.next()?.parse().ok()?);
+    let start = u64::from_str_radix(fields.nth(3)?.strip_prefix("0x")?, 16).ok()?;
+    Some(LoadedModule { name, start: Address(start), size })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fake;
+
+    #[test]
+    fn modules_with_hidden_addresses_are_left_out() {
+        let (_root, host) = fake(&[(
+            "proc/modules",
+            "ext4 983040 1 - Live 0xffffffffc0400000 (E)\nloop 32768 0 - Live 0x0000000000000000\n",
+        )]);
+        let ext4 = LoadedModule { name: "ext4".into(), start: Address(0xffffffffc0400000), size: 983040 };
+        assert_eq!(host.kernel_modules(), [ext4]);
+    }
+
+    #[test]
+    fn the_build_id_is_found_behind_other_notes() {
+        let notes =
+            "\x04\0\0\0\x01\0\0\0\x03\0\0\0Xen\0x\0\0\0\x04\0\0\0\x02\0\0\0\x03\0\0\0GNU\0\x12\x34\0\0";
+        let (_root, host) = fake(&[("sys/kernel/notes", notes)]);
+        assert_eq!(host.kernel_build_id().unwrap().to_string(), "1234");
+    }
+}

@@ -1,0 +1,103 @@
+//! What this user may do with perf events, and how to explain a refusal.
+//!
+//! The kernel has the last word: callers try first, and come here to learn why it said no.
+
+use std::io;
+
+use rustix::io::Errno;
+
+use crate::Host;
+
+const CAP_SYS_ADMIN: u64 = 1 << 21;
+const CAP_PERFMON: u64 = 1 << 38;
+
+/// The settings and privileges that govern `perf_event_open`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Permissions {
+    /// `kernel.perf_event_paranoid`; absent if the kernel has no perf events.
+    pub paranoid: Option<i32>,
+    /// `kernel.perf_event_max_sample_rate`.
+    pub max_sample_rate: Option<u64>,
+    /// `kernel.kptr_restrict`.
+    pub kptr_restrict: Option<u32>,
+    /// Our effective user.
+    pub uid: u32,
+    /// Whether we hold `CAP_PERFMON` or `CAP_SYS_ADMIN`.
+    pub privileged: bool,
+    /// Whether a seccomp filter screens our system calls.
+    pub seccomp_filter: bool,
+}
+
+/// Why the kernel refuses even the most modest event: our own thread, in user mode.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    /// The kernel was built without perf events.
+    #[error("this kernel has no perf events; boot one that was built with CONFIG_PERF_EVENTS=y")]
+    NotBuiltIn,
+    /// The sysctl forbids it.
+    #[error(
+        "kernel.perf_event_paranoid is {0}, which forbids profiling without privileges; \
+         run with sudo, or allow it with `sudo sysctl kernel.perf_event_paranoid=2`"
+    )]
+    Paranoid(i32),
+    /// A system call filter forbids it.
+    #[error(
+        "a seccomp filter blocks perf_event_open, as container runtimes do by default; record from the \
+         host, start the container with `--cap-add PERFMON`, or allow the call in its seccomp profile"
+    )]
+    Seccomp,
+    /// Something else forbids it.
+    #[error(
+        "the kernel refused perf_event_open: {0}; a security module or a sandbox may forbid it, \
+         which `sudo dmesg` or the audit log would show"
+    )]
+    Other(io::Error),
+}
+
+impl Host {
+    /// Reads the settings and our privileges.
+    pub fn permissions(&self) -> Permissions {
+        let own = self.own_process().status().unwrap_or_default();
+        Permissions {
+            paranoid: self.value("proc/sys/kernel/perf_event_paranoid"),
+            max_sample_rate: self.value("proc/sys/kernel/perf_event_max_sample_rate"),
+            kptr_restrict: self.value("proc/sys/kernel/kptr_restrict"),
+            uid: own.uid,
+            privileged: own.capabilities & (CAP_PERFMON | CAP_SYS_ADMIN) != 0,
+            seccomp_filter: own.seccomp_filter,
+        }
+    }
+}
+
+impl Permissions {
+    /// Names the cause of `error`, which the kernel gave for the most modest event.
+    pub fn explain(&self, error: io::Error) -> Refusal {
+        // The sysctl answers EACCES. Filters answer what they were told to, mostly EPERM or ENOSYS.
+        let errno = Errno::from_io_error(&error);
+        let strict = self.paranoid.filter(|level| *level > 2 && !self.privileged);
+        match strict {
+            Some(level) if errno == Some(Errno::ACCESS) || !self.seccomp_filter => Refusal::Paranoid(level),
+            _ if self.paranoid.is_none() && errno == Some(Errno::NOSYS) => Refusal::NotBuiltIn,
+            _ if self.seccomp_filter => Refusal::Seccomp,
+            _ => Refusal::Other(error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_refusal_is_traced_to_its_cause() {
+        let explain = |paranoid, seccomp_filter, errno: Errno| {
+            Permissions { paranoid, seccomp_filter, ..Permissions::default() }.explain(errno.into())
+        };
+        assert!(matches!(explain(Some(3), false, Errno::ACCESS), Refusal::Paranoid(3)));
+        assert!(matches!(explain(Some(4), true, Errno::ACCESS), Refusal::Paranoid(4)));
+        assert!(matches!(explain(Some(3), true, Errno::PERM), Refusal::Seccomp));
+        assert!(matches!(explain(Some(2), true, Errno::NOSYS), Refusal::Seccomp));
+        assert!(matches!(explain(None, false, Errno::NOSYS), Refusal::NotBuiltIn));
+        assert!(matches!(explain(Some(2), false, Errno::ACCESS), Refusal::Other(_)));
+    }
+}

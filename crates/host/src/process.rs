@@ -1,0 +1,191 @@
+//! Processes and their threads.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use stallscope_types::{Pid, Tid};
+
+use crate::{Host, MapsEntry, ReadError, maps, numbered_entries, read};
+
+/// A process's directory in `/proc`. The process may be gone by the time it is read.
+#[derive(Clone, Debug)]
+pub struct Process {
+    pid: Pid,
+    directory: PathBuf,
+}
+
+/// What `/proc/PID/status` says.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    /// The process, which differs from the number asked for if that was a thread's.
+    pub pid: Pid,
+    /// The number by which the process knows itself, in its own pid namespace.
+    pub inner_pid: Pid,
+    /// Its parent.
+    pub parent: Pid,
+    /// Its effective user.
+    pub uid: u32,
+    /// Whether any of its threads still runs.
+    pub alive: bool,
+    pub(crate) capabilities: u64,
+    pub(crate) seccomp_filter: bool,
+}
+
+impl Host {
+    /// The process numbered `pid`.
+    pub fn process(&self, pid: Pid) -> Process {
+        Process { pid, directory: self.path(format!("proc/{pid}")) }
+    }
+
+    /// This program's own process.
+    pub fn own_process(&self) -> Process {
+        Process { pid: Pid(std::process::id()), directory: self.path("proc/self") }
+    }
+
+    /// Whether `/proc` numbers processes as our system calls do. It does not after `unshare --pid`
+    /// or `nsenter --pid` without a new mount, and every pid would then lead to a stranger.
+    pub fn proc_matches_our_pids(&self) -> bool {
+        let own = self.own_process();
+        own.status().is_ok_and(|status| status.pid == own.pid)
+    }
+
+    /// Every process.
+    pub fn processes(&self) -> Result<Vec<Pid>, ReadError> {
+        Ok(numbered_entries(self.path("proc"))?.into_iter().map(Pid).collect())
+    }
+
+    /// `roots`, followed by their children, their children's children and so on.
+    pub fn with_descendants(&self, roots: &[Pid]) -> Result<Vec<Pid>, ReadError> {
+        let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+        for pid in self.processes()?.into_iter().filter(|pid| !roots.contains(pid)) {
+            if let Ok(status) = self.process(pid).status() {
+                children.entry(status.parent).or_default().push(pid);
+            }
+        }
+        let mut family = roots.to_vec();
+        let mut next = 0;
+        while let Some(pid) = family.get(next) {
+            family.extend(children.remove(pid).unwrap_or_default());
+            next += 1;
+        }
+        Ok(family)
+    }
+}
+
+impl Process {
+    /// Its identity and state.
+    pub fn status(&self) -> Result<Status, ReadError> {
+        let path = self.directory.join("status");
+        parse_status(&String::from_utf8_lossy(&read(path.clone())?))
+            .ok_or_else(|| ReadError { path, cause: io::Error::other("it lacks the usual fields") })
+    }
+
+    /// Its threads.
+    pub fn threads(&self) -> Result<Vec<Tid>, ReadError> {
+        Ok(numbered_entries(self.directory.join("task"))?.into_iter().map(Tid).collect())
+    }
+
+    /// The name of one of its threads.
+    pub fn thread_name(&self, tid: Tid) -> Option<String> {
+        let name = std::fs::read(self.directory.join(format!("task/{tid}/comm"))).ok()?;
+        Some(String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned())
+    }
+
+    /// A directory in which `maps`, `exe`, `root`, `mem` and `map_files` still work.
+    ///
+    /// Those of the process go empty when its main thread exits, but each thread has a hidden
+    /// directory of its own in `/proc`.
+    pub fn live_directory(&self) -> Option<PathBuf> {
+        let has_memory = |directory: &PathBuf| directory.join("exe").read_link().is_ok();
+        if has_memory(&self.directory) {
+            return Some(self.directory.clone());
+        }
+        let threads = self.threads().ok()?.into_iter();
+        threads.map(|tid| self.directory.with_file_name(tid.to_string())).find(has_memory)
+    }
+
+    /// Its mappings, in order of address. A kernel thread has none.
+    pub fn maps(&self) -> Result<Vec<MapsEntry>, ReadError> {
+        let directory = self.live_directory().unwrap_or_else(|| self.directory.clone());
+        Ok(maps::parse(&read(directory.join("maps"))?))
+    }
+
+    /// A moment just before it started.
+    pub fn start_time(&self) -> Option<SystemTime> {
+        // File times come from a coarser clock than the one that this is worked out from.
+        const MARGIN: Duration = Duration::from_secs(1);
+        let stat = std::fs::read(self.directory.join("stat")).ok()?;
+        let after_name = String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next()?).into_owned();
+        let ticks: u64 = after_name.split_whitespace().nth(19)?.parse().ok()?;
+        let since_boot = Duration::from_secs(ticks / rustix::param::clock_ticks_per_second());
+        let uptime = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime)).ok()?;
+        SystemTime::now().checked_sub(uptime.saturating_sub(since_boot) + MARGIN)
+    }
+
+    /// The bytes of memory that it holds and that no file backs.
+    pub fn anonymous_memory(&self) -> Option<u64> {
+        let status = std::fs::read(self.directory.join("status")).ok()?;
+        Some(fields(&String::from_utf8_lossy(&status), "RssAnon").next()?.parse::<u64>().ok()? * 1024)
+    }
+}
+
+fn fields<'a>(status: &'a str, key: &str) -> std::str::SplitWhitespace<'a> {
+    let value = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
+    value.unwrap_or_default().split_whitespace()
+}
+
+fn parse_status(status: &str) -> Option<Status> {
+    let number = |key: &str, index: usize| fields(status, key).nth(index)?.parse::<u32>().ok();
+    let pid = Pid(number("Tgid", 0)?);
+    // A main thread that has exited stays a zombie, and is counted, while the others run on.
+    let main_thread_ended = matches!(fields(status, "State").next()?, "Z" | "X");
+    Some(Status {
+        pid,
+        inner_pid: fields(status, "NStgid").last().and_then(|inner| inner.parse().ok()).map_or(pid, Pid),
+        parent: Pid(number("PPid", 0)?),
+        uid: number("Uid", 1)?,
+        alive: !main_thread_ended || number("Threads", 0)? > 1,
+        capabilities: u64::from_str_radix(fields(status, "CapEff").next()?, 16).ok()?,
+        seccomp_filter: number("Seccomp", 0) == Some(2),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fake;
+
+    fn status(pid: u32, parent: u32, state: &str, threads: u32) -> String {
+        format!(
+            "Name:\tx\nState:\t{state}\nTgid:\t{pid}\nPPid:\t{parent}\nUid:\t5\t7\t7\t7\n\
+             NStgid:\t{pid}\t1\nThreads:\t{threads}\nCapEff:\t0000000000000000\n"
+        )
+    }
+
+    #[test]
+    fn a_process_outlives_its_main_thread() {
+        let alive = |state, threads| parse_status(&status(9, 1, state, threads)).unwrap().alive;
+        assert!(alive("S (sleeping)", 1));
+        assert!(alive("Z (zombie)", 2));
+        assert!(!alive("Z (zombie)", 1));
+    }
+
+    #[test]
+    fn the_inner_pid_and_the_effective_user_are_read() {
+        let parsed = parse_status(&status(900, 1, "R", 1)).unwrap();
+        assert_eq!((parsed.pid, parsed.inner_pid, parsed.uid), (Pid(900), Pid(1), 7));
+    }
+
+    #[test]
+    fn descendants_are_listed_once() {
+        let (_root, host) = fake(&[
+            ("proc/10/status", &status(10, 1, "S", 1)),
+            ("proc/11/status", &status(11, 10, "S", 1)),
+            ("proc/5/status", &status(5, 11, "S", 1)),
+            ("proc/20/status", &status(20, 1, "S", 1)),
+        ]);
+        assert_eq!(host.with_descendants(&[Pid(10), Pid(11)]).unwrap(), [Pid(10), Pid(11), Pid(5)]);
+    }
+}

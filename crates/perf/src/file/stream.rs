@@ -1,0 +1,200 @@
+//! Walking the records of a file, through compression and past damage.
+
+use std::io;
+use std::ops::Range;
+
+use zstd::stream::raw::{Decoder as Zstd, InBuffer, Operation, OutBuffer};
+
+use super::window::Window;
+use super::{Description, Outcome};
+use crate::cursor::{ByteOrder, Cursor, Malformed};
+use crate::record::{HEADER_BYTES, RecordHeader};
+
+/// Kinds from here on are perf's own; those below are the kernel's.
+const FIRST_TOOL_RECORD: u32 = 64;
+const TRACING_DATA: u32 = 66;
+const FINISHED_ROUND: u32 = 68;
+const AUX_TRACE: u32 = 71;
+const COMPRESSED: u32 = 81;
+const COMPRESSED_PADDED: u32 = 83;
+
+/// After damage, so many believable headers in a row show where the records go on.
+const HEADERS_TO_BELIEVE: usize = 4;
+const INFLATE_STEP: usize = 256 << 10;
+
+pub(super) enum Item<'a> {
+    /// One of the kernel's records, and where it or the compressed record around it starts.
+    Record {
+        offset: u64,
+        bytes: &'a [u8],
+    },
+    RoundEnd,
+}
+
+pub(super) struct Stream {
+    window: Window,
+    unread: Range<u64>,
+    order: ByteOrder,
+    inflater: Inflater,
+}
+
+impl Stream {
+    pub(super) fn new(window: Window, records: Range<u64>, order: ByteOrder) -> Self {
+        Self { window, unread: records, order, inflater: Inflater::default() }
+    }
+
+    /// Reads perf's own records up to the first of the kernel's.
+    pub(super) fn read_preamble(
+        &mut self,
+        description: &mut Description,
+        outcome: &mut Outcome,
+    ) -> io::Result<()> {
+        while let Some(header) = self.header_at(self.unread.start)? {
+            let from_kernel =
+                header.kind < FIRST_TOOL_RECORD || matches!(header.kind, COMPRESSED | COMPRESSED_PADDED);
+            if from_kernel || !self.step(header, description, outcome, &mut |_, _| {})? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn read(
+        &mut self,
+        description: &mut Description,
+        outcome: &mut Outcome,
+        mut visit: impl FnMut(&Description, Item<'_>),
+    ) -> io::Result<()> {
+        while !self.unread.is_empty() {
+            let offset = self.unread.start;
+            let header = self.header_at(offset)?;
+            if let Some(header) = header
+                && self.step(header, description, outcome, &mut visit)?
+            {
+                continue;
+            }
+            let torn = header.is_some() || self.unread.end - offset < HEADER_BYTES as u64;
+            self.unread.start = self.next_believable(offset + 1)?;
+            if torn && self.unread.is_empty() {
+                outcome.cut_short = true;
+                outcome.damaged(offset, "the file ends inside a record");
+            } else {
+                outcome.damaged(offset, "the bytes there are not a record");
+            }
+        }
+        Ok(())
+    }
+
+    /// The header at `offset`, if its kind is in use or near enough to be a newer one.
+    fn header_at(&mut self, offset: u64) -> io::Result<Option<RecordHeader>> {
+        let bytes = self.window.get(offset, HEADER_BYTES as u64)?.filter(|_| offset < self.unread.end);
+        let header = bytes.and_then(|bytes| RecordHeader::split(bytes, self.order).ok());
+        Ok(header.map(|(header, _)| header).filter(|header| (1..128).contains(&header.kind)))
+    }
+
+    fn next_believable(&mut self, from: u64) -> io::Result<u64> {
+        'candidates: for start in from..self.unread.end {
+            let mut at = start;
+            for _ in 0..HEADERS_TO_BELIEVE {
+                match self.header_at(at)? {
+                    Some(header) => at += header.size as u64,
+                    None if at == self.unread.end => break,
+                    None => continue 'candidates,
+                }
+            }
+            return Ok(start);
+        }
+        Ok(self.unread.end)
+    }
+
+    /// Handles the next record. Returns false, having moved nowhere, if it runs past the end.
+    fn step(
+        &mut self,
+        header: RecordHeader,
+        description: &mut Description,
+        outcome: &mut Outcome,
+        visit: &mut impl FnMut(&Description, Item<'_>),
+    ) -> io::Result<bool> {
+        let offset = self.unread.start;
+        let Some(bytes) = self.window.get(offset, header.size as u64)? else { return Ok(false) };
+        let mut body = Cursor::new(&bytes[HEADER_BYTES..], self.order);
+        // Two kinds of record are followed by data that their size leaves out.
+        let payload = match header.kind {
+            TRACING_DATA => body.u32().map_or(0, u64::from),
+            AUX_TRACE => body.u64().unwrap_or(0),
+            _ => 0,
+        };
+        let end = (offset + header.size as u64).saturating_add(payload);
+        if end > self.unread.end {
+            return Ok(false);
+        }
+        self.unread.start = end;
+        match header.kind {
+            ..FIRST_TOOL_RECORD => visit(description, Item::Record { offset, bytes }),
+            FINISHED_ROUND => visit(description, Item::RoundEnd),
+            AUX_TRACE => outcome.aux_bytes += payload,
+            COMPRESSED | COMPRESSED_PADDED => {
+                let packed = match header.kind {
+                    COMPRESSED => Ok(body.rest()),
+                    _ => body.u64().and_then(|size| body.bytes(size)),
+                };
+                let each = |bytes: &[u8]| visit(description, Item::Record { offset, bytes });
+                if packed.and_then(|packed| self.inflater.feed(packed, self.order, each)).is_err()
+                    && !std::mem::replace(&mut self.inflater.broken, true)
+                {
+                    outcome.damaged(offset, "compressed data is unreadable, and so is all that follows it");
+                }
+            }
+            _ if description.add_record(bytes).is_err() => {
+                outcome.damaged(offset, "a record that describes the recording is unreadable");
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+}
+
+/// All compressed records of a file are pieces of one zstd stream, cut without regard to the
+/// records inside it.
+#[derive(Default)]
+struct Inflater {
+    zstd: Option<Zstd<'static>>,
+    /// Inflated bytes that are not yet a whole record.
+    pending: Vec<u8>,
+    broken: bool,
+}
+
+impl Inflater {
+    fn feed(
+        &mut self,
+        packed: &[u8],
+        order: ByteOrder,
+        mut each: impl FnMut(&[u8]),
+    ) -> Result<(), Malformed> {
+        let zstd = match &mut self.zstd {
+            _ if self.broken => return Err(Malformed),
+            Some(zstd) => zstd,
+            none => none.insert(Zstd::new().map_err(|_| Malformed)?),
+        };
+        let mut input = InBuffer::around(packed);
+        loop {
+            self.pending.reserve(INFLATE_STEP);
+            let filled = self.pending.len();
+            zstd.run(&mut input, &mut OutBuffer::around_pos(&mut self.pending, filled))
+                .map_err(|_| Malformed)?;
+            let exhausted = input.pos() == packed.len() && self.pending.len() < self.pending.capacity();
+            let mut rest = self.pending.as_slice();
+            while rest.len() >= HEADER_BYTES {
+                let (header, _) = RecordHeader::split(rest, order)?;
+                let Some(record) = rest.split_off(..header.size) else { break };
+                if header.kind < FIRST_TOOL_RECORD {
+                    each(record);
+                }
+            }
+            self.pending.drain(..self.pending.len() - rest.len());
+            if exhausted {
+                return Ok(());
+            }
+        }
+    }
+}

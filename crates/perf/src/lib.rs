@@ -1,0 +1,19 @@
+//! The kernel's perf_event interface and the perf.data format.
+//!
+//! This crate is internal to stallscope and has no stable API. Records come from the kernel's
+//! rings ([`live`]) or from a file ([`mod@file`]), and one [`Decoder`] reads both, so that files
+//! from other machines test the code that would run on those machines.
+
+mod cursor;
+mod decoder;
+pub mod file;
+mod format;
+pub mod live;
+mod record;
+mod sample;
+
+pub use cursor::{ByteOrder, Malformed, Words};
+pub use decoder::Decoder;
+pub use format::{EventFormat, Rate};
+pub use record::{FileIdentity, Mmap, Mode, Record, Task};
+pub use sample::{CallChain, Counter, Sample, UserRegisters, UserStack};

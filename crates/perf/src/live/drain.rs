@@ -1,0 +1,108 @@
+//! Emptying the rings into batches that are in order of time.
+//!
+//! A batch takes from every ring the records up to one moment, and leaves later ones for the next.
+//! So a sample never comes before the record of a mapping that it depends on, whichever CPUs wrote
+//! the two, and nothing has to be held back between batches.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
+use stallscope_types::Timestamp;
+
+use super::ring::Ring;
+use crate::{Decoder, Malformed, Record, Sample};
+
+/// The present moment on the clock that live records use.
+pub fn now() -> Timestamp {
+    let time = clock_gettime(ClockId::Monotonic);
+    Timestamp(time.tv_sec.cast_unsigned() * 1_000_000_000 + time.tv_nsec.cast_unsigned())
+}
+
+/// The reading side of a [`Sampler`](super::Sampler).
+pub struct Drain {
+    rings: Vec<Ring>,
+    decoder: Arc<Decoder>,
+}
+
+/// Records copied out of the rings. Reuse one to keep its memory.
+#[derive(Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    records: Vec<(Timestamp, Range<usize>)>,
+}
+
+impl Drain {
+    pub(super) fn new(rings: Vec<Ring>, decoder: Decoder) -> Self {
+        Self { rings, decoder: Arc::new(decoder) }
+    }
+
+    /// The decoder for its batches.
+    pub fn decoder(&self) -> Arc<Decoder> {
+        Arc::clone(&self.decoder)
+    }
+
+    /// Sleeps until a ring wants reading, `stop` is readable or closed, or `timeout` has passed.
+    /// Returns whether it was `stop`.
+    pub fn wait(&self, stop: BorrowedFd<'_>, timeout: Duration) -> io::Result<bool> {
+        let mut watched = vec![PollFd::new(&stop, PollFlags::IN)];
+        watched.extend(self.rings.iter().map(|ring| PollFd::new(ring, PollFlags::IN)));
+        match poll(&mut watched, Timespec::try_from(timeout).ok().as_ref()) {
+            Ok(_) | Err(Errno::INTR) => Ok(!watched[0].revents().is_empty()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Replaces the contents of `batch` with the records written up to `until`.
+    pub fn read(&mut self, until: Timestamp, batch: &mut Batch) {
+        batch.bytes.clear();
+        batch.records.clear();
+        for ring in &mut self.rings {
+            ring.read(|record| {
+                let time = self.decoder.time(record).unwrap_or_default();
+                if time <= until {
+                    batch.push(time, record, &self.decoder);
+                }
+                time <= until
+            });
+        }
+        batch.records.sort_by_key(|(time, _)| *time);
+    }
+}
+
+impl Batch {
+    /// Most of a sample is room for a stack that is not that deep. Only the used part is copied.
+    fn push(&mut self, time: Timestamp, record: &[u8], decoder: &Decoder) {
+        let start = self.bytes.len();
+        match decoder.decode(record) {
+            Ok(Record::Sample(Sample { stack: Some(stack), .. })) if !stack.room.is_empty() => {
+                let room_at = stack.room.as_ptr().addr() - record.as_ptr().addr();
+                let kept = stack.bytes.len().max(1).next_multiple_of(8).min(stack.room.len());
+                self.bytes.extend_from_slice(&record[..room_at - 8]);
+                self.bytes.extend_from_slice(&(kept as u64).to_ne_bytes());
+                self.bytes.extend_from_slice(&stack.room[..kept]);
+                self.bytes.extend_from_slice(&record[room_at + stack.room.len()..]);
+            }
+            _ => self.bytes.extend_from_slice(record),
+        }
+        self.records.push((time, start..self.bytes.len()));
+    }
+
+    /// The memory that its records take.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Its records with their times, oldest first.
+    pub fn records<'a>(
+        &'a self,
+        decoder: &'a Decoder,
+    ) -> impl Iterator<Item = (Timestamp, Result<Record<'a>, Malformed>)> {
+        self.records.iter().map(|(time, range)| (*time, decoder.decode(&self.bytes[range.clone()])))
+    }
+}

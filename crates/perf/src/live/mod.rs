@@ -1,0 +1,18 @@
+//! Sampling on the running kernel.
+//!
+//! Each CPU has a large ring for samples and a small one for task records: mappings, forks, exits
+//! and names. The events of all threads are redirected into these. The sample ring wakes its
+//! reader when it is a quarter full. The task ring wakes it at once, so that the files of a
+//! process that lives for milliseconds can be opened while it exists, and a flood of samples cannot
+//! push out the records that give them their meaning.
+
+mod attr;
+mod drain;
+mod holder;
+mod ring;
+mod sampler;
+mod syscall;
+
+pub use attr::{Capabilities, EventSpec, Source};
+pub use drain::{Batch, Drain, now};
+pub use sampler::{Loss, RingError, Sampler, Scope};

@@ -1,0 +1,72 @@
+//! The system calls of the perf ABI, behind safe signatures.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr};
+use perf_event_open_sys::ioctls;
+use stallscope_types::{Cpu, Tid};
+
+/// Whose activity an event counts.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Subject {
+    ThisThread,
+    Thread(Tid),
+    Cgroup(RawFd),
+    Everything,
+}
+
+fn check(result: i32) -> io::Result<i32> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+pub(super) fn open(mut attr: perf_event_attr, subject: Subject, cpu: Cpu) -> io::Result<OwnedFd> {
+    let (pid, flags) = match subject {
+        Subject::ThisThread => (0, 0),
+        Subject::Thread(tid) => (tid.0.cast_signed(), 0),
+        Subject::Cgroup(directory) => (directory, PERF_FLAG_PID_CGROUP),
+        Subject::Everything => (-1, 0),
+    };
+    let flags = (flags | PERF_FLAG_FD_CLOEXEC).into();
+    // SAFETY: `attr` is a whole attribute whose size field is its size, and it holds no pointers.
+    let fd = check(unsafe {
+        perf_event_open_sys::perf_event_open(&mut attr, pid, cpu.0.cast_signed(), -1, flags)
+    })?;
+    // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+pub(super) fn set_enabled(event: BorrowedFd<'_>, enabled: bool) -> io::Result<()> {
+    let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
+    // SAFETY: both requests take a plain number and touch no memory of ours.
+    check(unsafe { request(event.as_raw_fd(), 0) }).map(drop)
+}
+
+pub(super) fn redirect(event: BorrowedFd<'_>, ring: RawFd) -> io::Result<()> {
+    // SAFETY: the request takes a plain number, which the kernel checks, and touches no memory of ours.
+    check(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), ring) }).map(drop)
+}
+
+pub(super) fn id(event: BorrowedFd<'_>) -> io::Result<u64> {
+    let mut id = 0;
+    // SAFETY: the request writes one `u64`, and `id` is one.
+    check(unsafe { ioctls::ID(event.as_raw_fd(), &mut id) })?;
+    Ok(id)
+}
+
+/// Gives the calling thread its own copy of the descriptor table.
+///
+/// # Safety
+///
+/// From then on, no value that owns a descriptor may pass between this thread and another.
+pub(super) unsafe fn use_private_descriptor_table() -> io::Result<()> {
+    // SAFETY: the caller keeps descriptors from crossing between the two tables.
+    check(unsafe { libc::unshare(libc::CLONE_FILES) }).map(drop)
+}
+
+pub(super) fn attr_bytes(attr: &perf_event_attr) -> &[u8] {
+    // SAFETY: the attribute consists of integers with no padding between them, and starts out zeroed.
+    unsafe { std::slice::from_raw_parts(std::ptr::from_ref(attr).cast(), size_of::<perf_event_attr>()) }
+}

@@ -1,0 +1,221 @@
+//! Sample records. Their fields come in a fixed order, and the event's format says which are there.
+
+use perf_event_open_sys::bindings as sys;
+use stallscope_types::{Address, Arch, Cpu, Timestamp};
+
+use crate::cursor::{Cursor, Malformed, Words};
+use crate::format::{EventFormat, Rate};
+use crate::record::{Mode, RecordHeader, Task};
+
+/// A record holds under 64 KiB, so the kernel shortens the largest copies to leave room for the rest.
+const LARGEST_CERTAIN_COPY: usize = 62 * 1024;
+
+/// A snapshot of a running thread.
+#[derive(Clone, Debug)]
+pub struct Sample<'a> {
+    /// The event, as an index into the decoder's events.
+    pub event: usize,
+    /// The descriptor that the event was opened as.
+    pub id: Option<u64>,
+    /// Whose code was running.
+    pub mode: Mode,
+    /// The instruction.
+    pub ip: Address,
+    /// The thread.
+    pub task: Task,
+    /// When; zero if the event records no times.
+    pub time: Timestamp,
+    /// Where.
+    pub cpu: Option<Cpu>,
+    /// How many occurrences of the event it stands for.
+    pub period: u64,
+    /// The return addresses that the kernel collected.
+    pub chain: Option<CallChain<'a>>,
+    /// The registers at the last moment in user mode.
+    pub registers: Option<UserRegisters<'a>>,
+    /// The user's stack, if the event copies it.
+    pub stack: Option<UserStack<'a>>,
+    counters: Words<'a>,
+    counter_layout: CounterLayout,
+}
+
+/// The running total of a counter that was read with a sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Counter {
+    /// The descriptor that the counter was opened as.
+    pub id: u64,
+    /// Its total so far.
+    pub value: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct CounterLayout {
+    stride: usize,
+    id_at: usize,
+}
+
+/// Addresses from the kernel's walk of the stack, innermost first, in one run for each mode.
+#[derive(Clone, Copy, Debug)]
+pub struct CallChain<'a>(Words<'a>);
+
+/// Register values, numbered as in the kernel's `perf_regs.h`.
+#[derive(Clone, Copy, Debug)]
+pub struct UserRegisters<'a> {
+    /// Whether the thread runs 64-bit code.
+    pub is_64_bit: bool,
+    mask: u64,
+    values: Words<'a>,
+}
+
+/// A copy of the user's stack, from the stack pointer upwards.
+#[derive(Clone, Copy, Debug)]
+pub struct UserStack<'a> {
+    /// The bytes that the kernel could read.
+    pub bytes: &'a [u8],
+    /// Whether those are as many as the event asked for.
+    pub filled: bool,
+    /// The room that the record has for them.
+    pub(crate) room: &'a [u8],
+}
+
+impl<'a> CallChain<'a> {
+    /// The kernel's part.
+    pub fn kernel(self) -> Words<'a> {
+        self.0.run_after(sys::PERF_CONTEXT_KERNEL, |word| word >= sys::PERF_CONTEXT_MAX)
+    }
+
+    /// The user's part. Only its first address is certain; the rest assumes frame pointers.
+    pub fn user(self) -> Words<'a> {
+        self.0.run_after(sys::PERF_CONTEXT_USER, |word| word >= sys::PERF_CONTEXT_MAX)
+    }
+}
+
+impl UserRegisters<'_> {
+    /// The instruction set, judged by which registers were recorded, for a file that does not say.
+    pub fn likely_arch(&self) -> Arch {
+        const VECTOR_GRANULE: u64 = 1 << 46;
+        match self.mask & !VECTOR_GRANULE {
+            0xff_0fff | 0xff_01ff => Arch::X86_64,
+            0x1_ffff_ffff => Arch::Aarch64,
+            _ => Arch::Other,
+        }
+    }
+
+    /// The value of one register, if the event records it.
+    pub fn get(&self, number: u8) -> Option<u64> {
+        let bit = 1u64.checked_shl(number.into()).filter(|bit| self.mask & bit != 0)?;
+        self.values.get((self.mask & (bit - 1)).count_ones() as usize)
+    }
+}
+
+impl<'a> Sample<'a> {
+    /// The counters of the event's group, if it reads them.
+    pub fn counters(&self) -> impl Iterator<Item = Counter> + 'a {
+        let (words, layout) = (self.counters, self.counter_layout);
+        (0..words.len())
+            .step_by(layout.stride)
+            .filter_map(move |at| Some(Counter { value: words.get(at)?, id: words.get(at + layout.id_at)? }))
+    }
+
+    pub(crate) fn parse(
+        header: RecordHeader,
+        mut body: Cursor<'a>,
+        event: usize,
+        format: &EventFormat,
+    ) -> Result<Self, Malformed> {
+        let identifier = body.u64_if(format.has(sys::PERF_SAMPLE_IDENTIFIER))?;
+        let ip = Address(body.u64_if(format.has(sys::PERF_SAMPLE_IP))?.unwrap_or(0));
+        let task = if format.has(sys::PERF_SAMPLE_TID) { Task::read(&mut body)? } else { Task::UNKNOWN };
+        let time = Timestamp(body.u64_if(format.has(sys::PERF_SAMPLE_TIME))?.unwrap_or(0));
+        body.u64_if(format.has(sys::PERF_SAMPLE_ADDR))?;
+        let id = identifier.or(body.u64_if(format.has(sys::PERF_SAMPLE_ID))?);
+        body.u64_if(format.has(sys::PERF_SAMPLE_STREAM_ID))?;
+        let cpu =
+            if format.has(sys::PERF_SAMPLE_CPU) { Some((Cpu(body.u32()?), body.u32()?).0) } else { None };
+        let period = match (body.u64_if(format.has(sys::PERF_SAMPLE_PERIOD))?, format.rate()) {
+            (Some(period), _) | (None, Rate::Period(period)) => period,
+            (None, Rate::Frequency(_)) => 1,
+        };
+        let (counters, counter_layout) = read_counters(&mut body, format)?;
+        let chain = match body.u64_if(format.has(sys::PERF_SAMPLE_CALLCHAIN))? {
+            Some(length) => Some(CallChain(body.words(length)?)),
+            None => None,
+        };
+        if format.has(sys::PERF_SAMPLE_RAW) {
+            let length = body.u32()?;
+            body.bytes(length.into())?;
+        }
+        skip_branches(&mut body, format)?;
+        let registers = read_registers(&mut body, format)?;
+        let stack = read_stack(&mut body, format)?;
+        let mode = header.mode();
+        Ok(Self {
+            event,
+            id,
+            mode,
+            ip,
+            task,
+            time,
+            cpu,
+            period,
+            chain,
+            registers,
+            stack,
+            counters,
+            counter_layout,
+        })
+    }
+}
+
+/// A group has its times once, before its members. A lone counter has them between its value and id.
+fn read_counters<'a>(
+    body: &mut Cursor<'a>,
+    format: &EventFormat,
+) -> Result<(Words<'a>, CounterLayout), Malformed> {
+    if !format.has(sys::PERF_SAMPLE_READ) {
+        return Ok((Words::EMPTY, CounterLayout { stride: 1, id_at: 0 }));
+    }
+    let words = |field: u32| usize::from(format.reads(field));
+    let times = words(sys::PERF_FORMAT_TOTAL_TIME_ENABLED) + words(sys::PERF_FORMAT_TOTAL_TIME_RUNNING);
+    let member = 1 + words(sys::PERF_FORMAT_ID) + words(sys::PERF_FORMAT_LOST);
+    let (count, layout) = if format.reads(sys::PERF_FORMAT_GROUP) {
+        let count = body.u64()?;
+        body.words(times as u64)?;
+        (count, CounterLayout { stride: member, id_at: 1 })
+    } else {
+        (1, CounterLayout { stride: member + times, id_at: 1 + times })
+    };
+    let values = body.words(count.saturating_mul(layout.stride as u64))?;
+    Ok((if format.reads(sys::PERF_FORMAT_ID) { values } else { Words::EMPTY }, layout))
+}
+
+fn skip_branches(body: &mut Cursor<'_>, format: &EventFormat) -> Result<(), Malformed> {
+    if let Some(count) = body.u64_if(format.has(sys::PERF_SAMPLE_BRANCH_STACK))? {
+        let has = |field: u32| format.branch_sample_type & u64::from(field) != 0;
+        body.u64_if(has(sys::PERF_SAMPLE_BRANCH_HW_INDEX))?;
+        body.words(count.saturating_mul(3 + u64::from(has(sys::PERF_SAMPLE_BRANCH_COUNTERS))))?;
+    }
+    Ok(())
+}
+
+fn read_registers<'a>(
+    body: &mut Cursor<'a>,
+    format: &EventFormat,
+) -> Result<Option<UserRegisters<'a>>, Malformed> {
+    let abi = body.u64_if(format.has(sys::PERF_SAMPLE_REGS_USER))?;
+    let Some(abi) = abi.filter(|abi| *abi != u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE)) else {
+        return Ok(None);
+    };
+    let mask = format.user_registers;
+    let values = body.words(mask.count_ones().into())?;
+    Ok(Some(UserRegisters { is_64_bit: abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_64), mask, values }))
+}
+
+fn read_stack<'a>(body: &mut Cursor<'a>, format: &EventFormat) -> Result<Option<UserStack<'a>>, Malformed> {
+    let Some(room) = body.u64_if(format.has(sys::PERF_SAMPLE_STACK_USER))? else { return Ok(None) };
+    let room = body.bytes(room)?;
+    let used = body.u64_if(!room.is_empty())?.unwrap_or(0);
+    let bytes = room.get(..usize::try_from(used).map_err(|_| Malformed)?).ok_or(Malformed)?;
+    let filled = bytes.len() >= LARGEST_CERTAIN_COPY.min(format.user_stack_bytes as usize);
+    Ok(Some(UserStack { bytes, filled, room }))
+}

@@ -1,0 +1,235 @@
+//! The views as JSON. Times are integer nanoseconds, and shares run from 0 to 1.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+use stallscope_analyze::diff::{Change, Diff};
+use stallscope_analyze::hot::HotFunction;
+use stallscope_analyze::lines::HotLine;
+use stallscope_analyze::quality::{Quality, Unresolved};
+use stallscope_analyze::summary::{Finding, Summary};
+use stallscope_analyze::table::{Cell, Column};
+use stallscope_analyze::tree::{Label, Node};
+use stallscope_analyze::{Amount, Profile};
+use stallscope_recording::Unit;
+use stallscope_types::{Check, MissReason};
+
+const SUMMARY_FUNCTIONS: usize = 10;
+
+/// Writes one object and a newline.
+pub fn write(out: &mut dyn Write, value: &Value) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
+}
+
+fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+fn list<T>(items: impl IntoIterator<Item = T>, convert: impl FnMut(T) -> Value) -> Value {
+    items.into_iter().map(convert).collect()
+}
+
+/// What every view starts with, followed by the keys of `view`.
+fn with_coverage(profile: &Profile<'_>, view: Value) -> Value {
+    let coverage = &profile.coverage;
+    let mut object = json!({
+        "available": true,
+        "samples": coverage.samples,
+        "lost": coverage.lost,
+        "lost_task_records": coverage.lost_task_records,
+        "throttled": coverage.throttled,
+        "truncated_file": coverage.cut_short,
+        "duration_ns": nanoseconds(coverage.duration),
+        "events": list(&coverage.events, |(id, samples)| json!({"name": profile.recording.events[*id].name, "samples": samples})),
+        "event": profile.event.name,
+        "weight": profile.total.weight,
+        "weight_unit": if profile.event.unit == Unit::Nanoseconds { "ns" } else { "count" },
+        "warnings": profile.warnings(),
+        "notes": profile.remarks().collect::<Vec<_>>(),
+    });
+    if let (Value::Object(object), Value::Object(view)) = (&mut object, view) {
+        object.extend(view);
+    }
+    object
+}
+
+/// A view that the recording has no data for.
+pub fn unavailable(profile: &Profile<'_>, reason: &str) -> Value {
+    with_coverage(profile, json!({"available": false, "reason": reason}))
+}
+
+fn finding(finding: &Finding) -> Value {
+    json!({"kind": finding.kind, "title": finding.title, "evidence": finding.evidence, "advice": finding.advice})
+}
+
+fn hot_function(profile: &Profile<'_>, row: &HotFunction) -> Value {
+    let function = &profile.functions[row.function];
+    json!({
+        "name": function.name,
+        "module": function.module,
+        "self": row.own.samples,
+        "total": row.total.samples,
+        "self_weight": row.own.weight,
+        "total_weight": row.total.weight,
+        "kernel": function.is_kernel,
+        "unresolved": function.miss.map(MissReason::code),
+    })
+}
+
+/// `report -t summary`
+pub fn summary(profile: &Profile<'_>, summary: &Summary<'_>) -> Value {
+    let passes = list(&profile.recording.passes, |pass| {
+        let (setup, machine) = (&pass.setup, &pass.setup.machine);
+        json!({
+            "target": setup.target,
+            "hostname": machine.hostname,
+            "kernel_release": machine.kernel_release,
+            "arch": machine.arch,
+            "start_unix_ns": setup.start_unix_ns,
+        })
+    });
+    let view = json!({
+        "recordings": passes,
+        "cpu_ns": profile.cpu_time(profile.total).map(nanoseconds),
+        "cpu_ns_estimated": profile.cpu_time_is_estimated(),
+        "findings": list(summary.cautions.iter().chain(&summary.results), finding),
+        "functions": list(summary.functions.iter().take(SUMMARY_FUNCTIONS), |row| hot_function(profile, row)),
+        "threads": list(&summary.threads, |(name, amount)| json!({"name": name, "samples": amount.samples, "weight": amount.weight})),
+    });
+    with_coverage(profile, view)
+}
+
+/// `report -t hot`
+pub fn hot(profile: &Profile<'_>, rows: &[HotFunction]) -> Value {
+    with_coverage(profile, json!({"functions": list(rows, |row| hot_function(profile, row))}))
+}
+
+/// `report -t tree` and `-t callers`. The list is flat, because parsers limit how deep JSON may nest.
+pub fn tree(profile: &Profile<'_>, nodes: &[Node]) -> Value {
+    let nodes = list(nodes, |node| {
+        let (name, module, inlined) = match node.label {
+            Label::Function(level) => {
+                let function = &profile.functions[level.function];
+                (function.name.clone(), Some(&function.module), level.inlined)
+            }
+            Label::Incomplete(reason) => (format!("[incomplete: {}]", reason.code()), None, false),
+        };
+        json!({
+            "name": name,
+            "module": module,
+            "inlined": inlined,
+            "parent": node.parent,
+            "depth": node.depth,
+            "self": node.own.samples,
+            "total": node.total.samples,
+            "self_weight": node.own.weight,
+            "total_weight": node.total.weight,
+        })
+    });
+    with_coverage(profile, json!({"nodes": nodes}))
+}
+
+/// `report -t lines`
+pub fn lines(profile: &Profile<'_>, rows: &[HotLine<'_>]) -> Value {
+    let lines = list(rows, |row| {
+        let function = &profile.functions[row.function];
+        json!({
+            "file": row.place.map(|place| place.file),
+            "line": row.place.map(|place| place.line),
+            "function": function.name,
+            "module": function.module,
+            "self": row.own.samples,
+            "self_weight": row.own.weight,
+        })
+    });
+    with_coverage(profile, json!({"lines": lines}))
+}
+
+/// `report --sort`
+pub fn table(profile: &Profile<'_>, columns: &[Column], rows: &[(Vec<Cell<'_>>, Amount)]) -> Value {
+    let rows = list(rows, |(cells, amount)| {
+        let mut row = Map::new();
+        for (column, cell) in columns.iter().zip(cells) {
+            let value = match *cell {
+                Cell::Name(name) => name.into(),
+                Cell::Task(number, _) => number.cast_signed().into(),
+                Cell::Function(function) => profile.functions[function].name.as_str().into(),
+                Cell::Line(place) => place.map(|place| format!("{}:{}", place.file, place.line)).into(),
+            };
+            row.insert(column.key().to_owned(), value);
+        }
+        row.extend([
+            ("samples".to_owned(), amount.samples.into()),
+            ("weight".to_owned(), amount.weight.into()),
+        ]);
+        row.into()
+    });
+    with_coverage(profile, json!({"rows": rows}))
+}
+
+fn unresolved(cause: &Unresolved<'_>) -> Value {
+    json!({
+        "reason": cause.reason.code(),
+        "module": cause.module.name(),
+        "path": cause.module.path,
+        "build_id": cause.module.build_id.as_ref().map(ToString::to_string),
+        "samples": cause.amount.samples,
+        "cause": cause.cause,
+        "searched": list(cause.searched, |attempt| json!({"place": attempt.place, "outcome": attempt.outcome})),
+        "fix": cause.fix,
+    })
+}
+
+/// `report -t quality`
+pub fn quality(profile: &Profile<'_>, quality: &Quality<'_>) -> Value {
+    let incomplete = list(
+        &quality.incomplete,
+        |cut| json!({"reason": cut.reason.code(), "samples": cut.amount.samples, "cause": cut.cause, "fix": cut.fix}),
+    );
+    let view = json!({
+        "complete": quality.complete.samples,
+        "incomplete": incomplete,
+        "unresolved": list(&quality.unresolved, unresolved),
+        "unresolved_callers": list(&quality.unresolved_callers, unresolved),
+    });
+    with_coverage(profile, view)
+}
+
+fn change(change: &Change) -> Value {
+    json!({
+        "name": change.name,
+        "module": change.module,
+        "before": change.before.share,
+        "after": change.after.share,
+        "significant": change.significant,
+        "before_samples": change.before.own.samples,
+        "after_samples": change.after.own.samples,
+        "before_cpu_ns": change.before.cpu_time.map(nanoseconds),
+        "after_cpu_ns": change.after.cpu_time.map(nanoseconds),
+        "kernel": change.is_kernel,
+        "unresolved": change.miss.map(MissReason::code),
+    })
+}
+
+/// `diff`
+pub fn diff(before: &Profile<'_>, after: &Profile<'_>, diff: &Diff) -> Value {
+    let side = |profile: &Profile<'_>| {
+        let cpu_ns = profile.cpu_time(profile.total).map(nanoseconds);
+        with_coverage(profile, json!({"cpu_ns": cpu_ns, "cpu_ns_estimated": profile.cpu_time_is_estimated()}))
+    };
+    json!({
+        "findings": list(&diff.cautions, finding),
+        "before": side(before),
+        "after": side(after),
+        "functions": list(&diff.functions, change),
+        "named_kernel_functions": list(&diff.named_kernel, change),
+        "named_user_functions": list(&diff.named_user, change),
+    })
+}
+
+/// `doctor`
+pub fn doctor(checks: &[Check]) -> Value {
+    json!({"checks": list(checks, |check| json!({"name": check.name, "works": check.works, "detail": check.detail, "fix": check.fix}))})
+}

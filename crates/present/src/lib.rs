@@ -1,0 +1,14 @@
+//! Text, JSON and exports, all drawn from the tables of `stallscope-analyze`.
+//!
+//! This crate is internal to stallscope and has no stable API. Names, paths and thread names come
+//! from the target, so each passes through [`printable`] or a JSON encoder on its way out.
+
+#![forbid(unsafe_code)]
+
+mod escape;
+pub mod folded;
+pub mod json;
+pub mod script;
+pub mod text;
+
+pub use escape::printable;

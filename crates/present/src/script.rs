@@ -1,0 +1,65 @@
+//! Samples one at a time, laid out as `perf script` does.
+
+use std::io::{self, Write};
+
+use stallscope_analyze::Profile;
+use stallscope_analyze::lines::source_lines;
+use stallscope_recording::{FrameId, Sample, Table};
+
+use crate::printable;
+
+/// Writes each sample: a line about it, a line for each function from the innermost, and a blank line.
+pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
+    let mut frames = profile.recording.frames.map(|_| None);
+    let mut written = Ok(());
+    profile.for_each_sample(|sample| {
+        if written.is_ok() {
+            written = write_sample(out, profile, sample, &mut frames);
+        }
+    });
+    written
+}
+
+fn write_sample(
+    out: &mut dyn Write,
+    profile: &Profile<'_>,
+    sample: &Sample<'_>,
+    frames: &mut Table<FrameId, Option<String>>,
+) -> io::Result<()> {
+    let recording = profile.recording;
+    let thread = &recording.threads[sample.thread];
+    write!(
+        out,
+        "{} {}/{} ",
+        printable(&thread.name),
+        thread.pid.0.cast_signed(),
+        thread.tid.0.cast_signed()
+    )?;
+    if let Some(cpu) = sample.cpu {
+        write!(out, "[{cpu:03}] ")?;
+    }
+    write!(out, "{}.{:06}:", sample.time.0 / 1_000_000_000, sample.time.0 % 1_000_000_000 / 1000)?;
+    for (event, weight) in [(sample.event, sample.weight)].iter().chain(sample.counters) {
+        write!(out, " {weight} {}:", printable(&recording.events[*event].name))?;
+    }
+    writeln!(out)?;
+    for frame in recording.frames_of(sample.stack) {
+        out.write_all(frames[frame].get_or_insert_with(|| describe(profile, frame)).as_bytes())?;
+    }
+    if let Some(reason) = profile.cut(sample.stack).filter(|_| recording.events[sample.event].has_stacks) {
+        writeln!(out, "\t{:16x} [incomplete: {}] ([unknown])", 0, reason.code())?;
+    }
+    writeln!(out)
+}
+
+fn describe(profile: &Profile<'_>, id: FrameId) -> String {
+    let frame = profile.recording.frames[id];
+    let places = source_lines(profile, id).chain(std::iter::repeat(None));
+    let lines = profile.functions.levels(id).iter().zip(places).map(|(level, place)| {
+        let module = if level.inlined { "inlined" } else { &profile.recording.modules[frame.module].path };
+        let place = place.map(|place| format!(" {}:{}", place.file, place.line)).unwrap_or_default();
+        let text = format!("{} ({module}){place}", profile.functions[level.function].name);
+        format!("\t{:16x} {}\n", frame.offset, printable(&text))
+    });
+    lines.collect()
+}

@@ -1,0 +1,80 @@
+//! The lines that every view starts with.
+
+use std::io;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use stallscope_analyze::Profile;
+use stallscope_recording::{Rate, Setup};
+
+use super::{BOLD, Page, number, seconds, shorten};
+use crate::printable;
+
+impl Page<'_> {
+    /// What was recorded, how much of it there is, and what is missing.
+    pub(super) fn header(&mut self, profile: &Profile<'_>) -> io::Result<()> {
+        self.title(profile)?;
+        profile.warnings().iter().try_for_each(|warning| self.warning(warning))?;
+        self.blank()
+    }
+
+    pub(super) fn title(&mut self, profile: &Profile<'_>) -> io::Result<()> {
+        let passes = &profile.recording.passes;
+        let mut title = passes.first().map(|pass| describe(&pass.setup)).unwrap_or_default();
+        if passes.len() > 1 {
+            title += &format!(", merged with {} more", passes.len() - 1);
+        }
+        writeln!(
+            self.out,
+            "{BOLD}{}{BOLD:#}",
+            shorten::middle(&printable(&title), self.width.unwrap_or(usize::MAX))
+        )?;
+        self.sentence(&counts(profile))?;
+        let others = profile
+            .coverage
+            .events
+            .iter()
+            .map(|(id, samples)| (&profile.recording.events[*id].name, *samples));
+        let others = others.filter(|(name, samples)| **name != profile.event.name && *samples > 0);
+        let others: Vec<String> =
+            others.map(|(name, samples)| format!("{name} ({})", number(samples))).collect();
+        if others.is_empty() {
+            Ok(())
+        } else {
+            self.sentence(&format!("Other events, for -e: {}", others.join(", ")))
+        }
+    }
+
+    /// A view that the recording has no data for.
+    pub fn unavailable(&mut self, profile: &Profile<'_>, reason: &str) -> io::Result<()> {
+        self.header(profile)?;
+        self.sentence(reason)
+    }
+}
+
+fn describe(setup: &Setup) -> String {
+    let mut title = setup.target.clone();
+    title.extend(setup.machine.hostname.as_ref().map(|name| format!(" on {name}")));
+    let start = setup.start_unix_ns.and_then(|time| Timestamp::from_nanosecond(time.into()).ok());
+    title.extend(
+        start.map(|start| start.to_zoned(TimeZone::system()).strftime(", %Y-%m-%d %H:%M:%S").to_string()),
+    );
+    title
+}
+
+/// `4,000 samples of cpu-clock at 1,000 Hz in 4.00 s, 0 lost`
+pub(super) fn counts(profile: &Profile<'_>) -> String {
+    let coverage = &profile.coverage;
+    let rate = match profile.event.rate {
+        Rate::Frequency(hertz) => format!(" at {} Hz", number(hertz)),
+        Rate::Period(_) => String::new(),
+    };
+    let throttled = if coverage.throttled > 0 {
+        format!(", throttled {} times", number(coverage.throttled))
+    } else {
+        String::new()
+    };
+    let (samples, length, lost) =
+        (number(profile.total.samples), seconds(coverage.duration), number(coverage.lost));
+    format!("{samples} samples of {}{rate} in {length}, {lost} lost{throttled}", profile.event.name)
+}

@@ -1,0 +1,101 @@
+//! The views as text for a person. Styles are always written; the stream strips them where they
+//! are not wanted.
+
+mod diff;
+mod doctor;
+mod grid;
+mod header;
+mod hot;
+mod quality;
+mod shorten;
+mod summary;
+mod tree;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anstyle::{AnsiColor, Style};
+
+use crate::printable;
+
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+const BAD: Style = AnsiColor::Red.on_default();
+const GOOD: Style = AnsiColor::Green.on_default();
+
+/// Sentences are wrapped to at most this, however wide the screen.
+const WIDEST_PARAGRAPH: usize = 110;
+
+/// Where text goes, and how much room there is.
+pub struct Page<'a> {
+    /// The destination.
+    pub out: &'a mut dyn Write,
+    /// The columns that a line may take; `None` to shorten nothing.
+    pub width: Option<usize>,
+    /// The rows that a table may have; `None` for all.
+    pub rows: Option<usize>,
+}
+
+impl Page<'_> {
+    /// Writes `text` after `label`, wrapped, with later lines indented to match.
+    fn paragraph(&mut self, label: &str, style: Style, text: &str) -> io::Result<()> {
+        let indent = " ".repeat(label.len());
+        let width =
+            self.width.unwrap_or(usize::MAX).min(WIDEST_PARAGRAPH).saturating_sub(label.len()).max(20);
+        // A path or an option that is broken over two lines cannot be copied.
+        let options = textwrap::Options::new(width)
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        for (number, line) in textwrap::wrap(&printable(text), options).iter().enumerate() {
+            match number {
+                0 => writeln!(self.out, "{style}{label}{style:#}{line}")?,
+                _ => writeln!(self.out, "{indent}{line}")?,
+            }
+        }
+        Ok(())
+    }
+
+    fn sentence(&mut self, text: &str) -> io::Result<()> {
+        self.paragraph("", Style::new(), text)
+    }
+
+    fn warning(&mut self, text: &str) -> io::Result<()> {
+        self.paragraph("Warning: ", WARNING, text)
+    }
+
+    fn blank(&mut self) -> io::Result<()> {
+        writeln!(self.out)
+    }
+
+    /// Splits `rows` into those that fit and the rest.
+    fn fitting<'r, T>(&self, rows: &'r [T]) -> (&'r [T], &'r [T]) {
+        rows.split_at(self.rows.unwrap_or(usize::MAX).min(rows.len()))
+    }
+
+    /// Says that `count` rows are left out.
+    fn omitted(&mut self, count: usize, what: &str) -> io::Result<()> {
+        if count == 0 {
+            return Ok(());
+        }
+        writeln!(self.out, "{DIM}… and {} more {what}; -n 0 shows all.{DIM:#}", number(count as u64))
+    }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+/// `12,345`
+fn number(value: u64) -> String {
+    let digits = value.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+fn seconds(duration: Duration) -> String {
+    match duration.as_secs_f64() {
+        seconds if seconds < 1.0 => format!("{:.1} ms", seconds * 1000.0),
+        seconds => format!("{seconds:.2} s"),
+    }
+}

@@ -1,0 +1,89 @@
+//! The framing of a `.rawdata` file: a header, then chunks that each stand or fall alone.
+
+use std::io::{self, Read};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// The version of the framing that this program writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+pub(crate) const MAGIC: &[u8; 12] = b"\x89stallscope\n";
+const MARKER: &[u8; 8] = b"\xf5\x9c\x1bCHUNK";
+/// The version of every kind of chunk so far.
+pub(crate) const CHUNK_VERSION: u16 = 1;
+/// The most that a payload may inflate to.
+const LARGEST_PAYLOAD: u64 = 256 << 20;
+const COMPRESSION_LEVEL: i32 = 1;
+
+pub(crate) mod kind {
+    pub(crate) const BEGIN: u16 = 1;
+    pub(crate) const TABLES: u16 = 2;
+    pub(crate) const NAMES: u16 = 3;
+    pub(crate) const SAMPLES: u16 = 4;
+    pub(crate) const NOTE: u16 = 5;
+    pub(crate) const END: u16 = 6;
+}
+
+/// Whether a file that starts with `start` is a recording of any version.
+pub fn is_rawdata(start: &[u8]) -> bool {
+    start.starts_with(MAGIC)
+}
+
+pub(crate) struct Chunk<'a> {
+    pub(crate) kind: u16,
+    pub(crate) version: u16,
+    pub(crate) pass: u64,
+    pub(crate) payload: &'a [u8],
+}
+
+impl<'a> Chunk<'a> {
+    /// Appends the chunk to `out`.
+    pub(crate) fn write(&self, out: &mut Vec<u8>) -> io::Result<()> {
+        let length = u32::try_from(self.payload.len()).map_err(io::Error::other)?;
+        out.extend_from_slice(MARKER);
+        let checked_from = out.len();
+        out.extend_from_slice(&self.kind.to_le_bytes());
+        out.extend_from_slice(&self.version.to_le_bytes());
+        out.extend_from_slice(&self.pass.to_le_bytes());
+        out.extend_from_slice(&length.to_le_bytes());
+        out.extend_from_slice(self.payload);
+        let checksum = crc32fast::hash(&out[checked_from..]);
+        out.extend_from_slice(&checksum.to_le_bytes());
+        Ok(())
+    }
+
+    /// The whole and undamaged chunk that `bytes` starts with, and what follows it.
+    pub(crate) fn read(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let checked = bytes.strip_prefix(MARKER)?;
+        let mut rest = checked;
+        let kind = u16::from_le_bytes(take(&mut rest)?);
+        let version = u16::from_le_bytes(take(&mut rest)?);
+        let pass = u64::from_le_bytes(take(&mut rest)?);
+        let length = u32::from_le_bytes(take(&mut rest)?);
+        let payload = rest.split_off(..length as usize)?;
+        let checksum = crc32fast::hash(&checked[..checked.len() - rest.len()]);
+        (checksum == u32::from_le_bytes(take(&mut rest)?))
+            .then_some((Self { kind, version, pass, payload }, rest))
+    }
+}
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    bytes.split_off(..N)?.try_into().ok()
+}
+
+/// `bytes` from the next marker after its start.
+pub(crate) fn skip_damage(bytes: &[u8]) -> &[u8] {
+    let after = bytes.get(1..).unwrap_or_default();
+    &after[memchr::memmem::find(after, MARKER).unwrap_or(after.len())..]
+}
+
+pub(crate) fn pack(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    zstd::bulk::compress(&postcard::to_stdvec(value).map_err(io::Error::other)?, COMPRESSION_LEVEL)
+}
+
+pub(crate) fn unpack<T: DeserializeOwned>(payload: &[u8]) -> Option<T> {
+    let mut inflated = Vec::new();
+    zstd::Decoder::with_buffer(payload).ok()?.take(LARGEST_PAYLOAD).read_to_end(&mut inflated).ok()?;
+    postcard::from_bytes(&inflated).ok()
+}

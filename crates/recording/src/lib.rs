@@ -1,0 +1,28 @@
+//! The data model of a profile, and the `.rawdata` format that holds it.
+//!
+//! This crate is internal to stallscope and has no stable API. The format is stable, and is
+//! specified in `docs/format.md`. Every type here that derives `Serialize` is part of it: fields
+//! are stored by position, so a change to one needs a new version of its chunk, and enums grow only
+//! at their end.
+
+#![forbid(unsafe_code)]
+
+mod chunk;
+mod model;
+mod names;
+mod reader;
+mod recording;
+mod samples;
+mod table;
+mod writer;
+
+pub use chunk::{FORMAT_VERSION, is_rawdata};
+pub use model::{
+    Caller, Event, Frame, Machine, Module, ModuleKind, Note, Origin, Rate, Setup, Stack, Tables, Thread, Unit,
+};
+pub use names::{FunctionName, Location, Names, NamesBuilder, Symbol};
+pub use reader::ReadError;
+pub use recording::{Pass, Recording};
+pub use samples::{Gap, GapKind, Sample, Samples};
+pub use table::{Appended, EventId, FrameId, Id, MissId, ModuleId, StackId, Table, TextId, ThreadId};
+pub use writer::Writer;

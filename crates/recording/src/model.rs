@@ -1,0 +1,223 @@
+//! What samples refer to: events, threads, modules, frames and stacks.
+
+use serde::{Deserialize, Serialize};
+use stallscope_types::{BuildId, CutReason, FileOffset, KernelText, Pid, Segment, Tid, Timestamp};
+
+use crate::table::{Appended, EventId, FrameId, ModuleId, StackId, ThreadId};
+
+/// The circumstances of one pass of recording.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Setup {
+    /// What took the samples.
+    pub origin: Origin,
+    /// The version of stallscope that wrote the pass.
+    pub version: String,
+    /// What was recorded, in words, such as `redis-server (pid 412)`.
+    pub target: String,
+    /// Where.
+    pub machine: Machine,
+    /// When sampling began, on the clock of the samples.
+    pub start: Option<Timestamp>,
+    /// The same moment, in nanoseconds since 1970.
+    pub start_unix_ns: Option<i64>,
+}
+
+/// What took the samples.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    /// `stallscope record`.
+    #[default]
+    Stallscope,
+    /// `perf record`.
+    Perf,
+}
+
+/// A recorded machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    /// Its name.
+    pub hostname: Option<String>,
+    /// Its kernel's version.
+    pub kernel_release: Option<String>,
+    /// Its instruction set, as `uname -m` prints it.
+    pub arch: Option<String>,
+}
+
+/// Something that was sampled or counted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    /// Its name in perf's syntax.
+    pub name: String,
+    /// What its weights measure.
+    pub unit: Unit,
+    /// How often it was sampled.
+    pub rate: Rate,
+    /// Whether time in the kernel went unsampled.
+    pub user_only: bool,
+    /// Whether its samples have callers.
+    pub has_stacks: bool,
+    /// How much of the stack each sample copied for unwinding.
+    pub stack_bytes: u32,
+}
+
+/// What an event's weights measure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unit {
+    /// Occurrences.
+    Count,
+    /// Time on a CPU.
+    Nanoseconds,
+}
+
+/// How often an event was sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Rate {
+    /// So many times in each second on a CPU.
+    Frequency(u64),
+    /// Once in so many occurrences.
+    Period(u64),
+}
+
+/// A thread under one name. A thread that is renamed gets another entry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Thread {
+    /// Its process.
+    pub pid: Pid,
+    /// Its number.
+    pub tid: Tid,
+    /// Its name.
+    pub name: String,
+    /// The name of its process's main thread.
+    pub process_name: String,
+}
+
+/// A body of code.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Module {
+    /// What kind of code, and what the offsets of its frames mean.
+    pub kind: ModuleKind,
+    /// A file's path as the process saw it, or else a name in brackets.
+    pub path: String,
+    /// Which build it is.
+    pub build_id: Option<BuildId>,
+}
+
+/// The kinds of code. Frames in a `File` hold a file offset, and all others a runtime address.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ModuleKind {
+    /// User-mode addresses in no known mapping.
+    Unmapped,
+    /// An ELF file, the vDSO included.
+    File {
+        /// Its code segments, if the file was at hand. A debug file alone does not give their offsets.
+        segments: Vec<Segment>,
+        /// Where in the file the mapping of its code began.
+        mapped_from: FileOffset,
+    },
+    /// Code that a process generated.
+    Jit {
+        /// The number by which the process knew itself, and so named its map of symbols.
+        pid: Pid,
+    },
+    /// The kernel's image.
+    Kernel {
+        /// Where it lay, unless the kernel hid that.
+        text: Option<KernelText>,
+    },
+    /// A loadable kernel module.
+    KernelModule,
+    /// BPF programs, trampolines and other code that the kernel generated.
+    KernelGenerated,
+    /// Kernel-mode addresses in no known code.
+    KernelUnmapped,
+    /// A guest or a hypervisor.
+    OtherMachine,
+}
+
+impl Module {
+    /// The last part of its path.
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether it runs in kernel mode.
+    pub fn is_kernel(&self) -> bool {
+        use ModuleKind::{Kernel, KernelGenerated, KernelModule, KernelUnmapped};
+        matches!(self.kind, Kernel { .. } | KernelModule | KernelGenerated | KernelUnmapped)
+    }
+}
+
+/// An instruction. For a caller this is one byte before the return address, and so inside the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    /// The code that holds it.
+    pub module: ModuleId,
+    /// Its place, as [`ModuleKind`] defines.
+    pub offset: u64,
+}
+
+/// A frame and all that called it. A stack's caller always has a lower id than the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stack {
+    /// The innermost frame.
+    pub frame: FrameId,
+    /// The rest.
+    pub caller: Caller,
+}
+
+/// What lies beyond a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Caller {
+    /// More frames.
+    Stack(StackId),
+    /// Nothing: the thread began here.
+    Root,
+    /// Frames that are not known.
+    Cut(CutReason),
+}
+
+/// Something that the reader of a profile should know.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Note {
+    /// A circumstance.
+    Remark(String),
+    /// A reason to doubt that the profile is whole or right.
+    Warning(String),
+}
+
+/// New entries of the tables that samples refer to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tables {
+    /// Events.
+    pub events: Appended<EventId, Event>,
+    /// Threads.
+    pub threads: Appended<ThreadId, Thread>,
+    /// Modules.
+    pub modules: Appended<ModuleId, Module>,
+    /// Frames.
+    pub frames: Appended<FrameId, Frame>,
+    /// Stacks.
+    pub stacks: Appended<StackId, Stack>,
+}
+
+impl Tables {
+    /// Removes the entries. Later ones are numbered on from them.
+    pub fn take(&mut self) -> Self {
+        Self {
+            events: self.events.take(),
+            threads: self.threads.take(),
+            modules: self.modules.take(),
+            frames: self.frames.take(),
+            stacks: self.stacks.take(),
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        let Self { events, threads, modules, frames, stacks } = self;
+        events.is_empty()
+            && threads.is_empty()
+            && modules.is_empty()
+            && frames.is_empty()
+            && stacks.is_empty()
+    }
+}

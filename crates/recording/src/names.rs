@@ -1,0 +1,102 @@
+//! What frames are called.
+//!
+//! Names arrive apart from the frames, and in stages: symbols at once, lines when there is time,
+//! and more when a report is given debug files. A later statement about a frame replaces an
+//! earlier one. Each batch carries its own text, so that it can be read without the others.
+
+use serde::{Deserialize, Serialize};
+use stallscope_types::Miss;
+
+use crate::table::{FrameId, Interner, MissId, Table, TextId};
+
+/// A demangled name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FunctionName {
+    /// The qualified name.
+    pub name: TextId,
+    /// A C++ function's parameter list, which tells overloads apart; otherwise empty.
+    pub parameters: TextId,
+}
+
+/// The function whose machine code holds a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Symbol {
+    /// It has a name.
+    Named(FunctionName),
+    /// It has none.
+    Unnamed {
+        /// Why not.
+        miss: MissId,
+        /// The ELF address at which it starts, if the unwind tables say.
+        start: Option<u64>,
+    },
+}
+
+/// A place in the source. A frame has one for each function inlined at it, innermost first, and
+/// last one for the function of its [`Symbol`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    /// The inlined function that the line belongs to; `None` for the last.
+    pub inlined: Option<FunctionName>,
+    /// The source file; empty if unknown.
+    pub file: TextId,
+    /// The line; zero if unknown.
+    pub line: u32,
+}
+
+/// A batch of statements about frames.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Names {
+    pub(crate) texts: Table<TextId, String>,
+    pub(crate) misses: Table<MissId, Miss>,
+    pub(crate) symbols: Vec<(FrameId, Symbol)>,
+    pub(crate) lines: Vec<(FrameId, Vec<Location>)>,
+}
+
+impl Names {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.symbols.is_empty() && self.lines.is_empty()
+    }
+}
+
+/// Collects a batch of [`Names`].
+#[derive(Debug, Default)]
+pub struct NamesBuilder {
+    texts: Interner<TextId, String>,
+    misses: Interner<MissId, Miss>,
+    symbols: Vec<(FrameId, Symbol)>,
+    lines: Vec<(FrameId, Vec<Location>)>,
+}
+
+impl NamesBuilder {
+    /// Makes `text` available to this batch.
+    pub fn text(&mut self, text: &str) -> TextId {
+        self.texts.intern(text)
+    }
+
+    /// Makes a function's name available to this batch.
+    pub fn function(&mut self, name: &str, parameters: &str) -> FunctionName {
+        FunctionName { name: self.text(name), parameters: self.text(parameters) }
+    }
+
+    /// States that `frame` lies in `function`.
+    pub fn named(&mut self, frame: FrameId, function: FunctionName) {
+        self.symbols.push((frame, Symbol::Named(function)));
+    }
+
+    /// States why `frame` has no name, and where its function starts.
+    pub fn unnamed(&mut self, frame: FrameId, miss: &Miss, start: Option<u64>) {
+        self.symbols.push((frame, Symbol::Unnamed { miss: self.misses.intern(miss), start }));
+    }
+
+    /// States where in the source `frame` is.
+    pub fn lines(&mut self, frame: FrameId, locations: Vec<Location>) {
+        self.lines.push((frame, locations));
+    }
+
+    /// Removes the batch, and starts an empty one.
+    pub fn take(&mut self) -> Names {
+        let Self { texts, misses, symbols, lines } = std::mem::take(self);
+        Names { texts: texts.table, misses: misses.table, symbols, lines }
+    }
+}

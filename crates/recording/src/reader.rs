@@ -1,0 +1,235 @@
+//! Reading `.rawdata` files into a [`Recording`].
+
+use rustc_hash::FxHashMap;
+use stallscope_types::Timestamp;
+
+use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
+use crate::recording::PassIds;
+use crate::{Caller, Frame, Note, Pass, Recording, Samples, Setup, Stack, Tables};
+
+/// Why nothing can be read from a file.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReadError {
+    /// It is not a `.rawdata` file.
+    #[error("it is not a stallscope recording")]
+    NotARecording,
+    /// A later version of stallscope wrote it.
+    #[error(
+        "a newer stallscope wrote it, in format {0}, and this one reads up to format {FORMAT_VERSION}; \
+         upgrade stallscope"
+    )]
+    Newer(u32),
+    /// It has a header and nothing else that can be read.
+    #[error("it holds no readable data, as happens when the disk is full from the start; record again")]
+    Empty,
+}
+
+/// A pass that is being read.
+#[derive(Default)]
+struct Progress {
+    pass: Pass,
+    ended: Option<Timestamp>,
+    sampled: Option<(Timestamp, Timestamp)>,
+}
+
+impl Recording {
+    /// Adds the passes in `file`, saving what it can from a damaged one. Notes call the file `name`.
+    pub fn read(&mut self, name: &str, file: &[u8]) -> Result<(), ReadError> {
+        let (version, mut rest) =
+            file.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or(ReadError::NotARecording)?;
+        let version = u32::from_le_bytes(*version);
+        if version > FORMAT_VERSION {
+            return Err(ReadError::Newer(version));
+        }
+        let (mut passes, mut index_of_pass) = (Vec::<Progress>::new(), FxHashMap::default());
+        let mut damage = Vec::new();
+        while !rest.is_empty() {
+            let offset = file.len() - rest.len();
+            let Some((chunk, after)) = Chunk::read(rest) else {
+                rest = chunk::skip_damage(rest);
+                damage.push((offset, rest.is_empty()));
+                continue;
+            };
+            rest = after;
+            if !(kind::BEGIN..=kind::END).contains(&chunk.kind) {
+                continue;
+            }
+            if chunk.version > CHUNK_VERSION {
+                return Err(ReadError::Newer(chunk.version.into()));
+            }
+            let index = *index_of_pass.entry(chunk.pass).or_insert(passes.len());
+            passes.resize_with(passes.len().max(index + 1), Progress::default);
+            if self.add_chunk(&chunk, &mut passes[index]).is_none() {
+                damage.push((offset, false));
+            }
+        }
+        let last = passes.last().ok_or(ReadError::Empty)?;
+        // A torn last chunk is how a pass that was cut short usually ends, and needs no second warning.
+        damage.pop_if(|(_, at_end)| *at_end && last.ended.is_none());
+        if let Some((offset, _)) = damage.first() {
+            let more = match damage.len() - 1 {
+                0 => String::new(),
+                others => format!(" and in {others} more places"),
+            };
+            self.add_note(Note::Warning(format!(
+                "{name} is damaged at byte {offset}{more}. What was there is left out; if this is a copy, copy it again."
+            )));
+        }
+        self.passes.extend(passes.into_iter().map(Progress::finish));
+        Ok(())
+    }
+
+    fn add_chunk(&mut self, chunk: &Chunk<'_>, progress: &mut Progress) -> Option<()> {
+        let pass = &mut progress.pass;
+        match chunk.kind {
+            kind::BEGIN => pass.setup = chunk::unpack::<Setup>(chunk.payload)?,
+            kind::TABLES => self.add_tables(&chunk::unpack(chunk.payload)?, &mut pass.ids),
+            kind::NAMES => {
+                self.add_names_of(&chunk::unpack(chunk.payload)?, |frame| pass.ids.frames.get(frame))
+            }
+            kind::SAMPLES => {
+                let batch: Samples = chunk::unpack(chunk.payload)?;
+                for time in batch.iter().map(|sample| sample.time) {
+                    let (first, last) = progress.sampled.unwrap_or((time, time));
+                    progress.sampled = Some((first.min(time), last.max(time)));
+                }
+                pass.gaps.extend(batch.gaps);
+                pass.batches.push(chunk.payload.into());
+            }
+            kind::NOTE => self.add_note(chunk::unpack(chunk.payload)?),
+            _ => progress.ended = Some(chunk::unpack(chunk.payload)?),
+        }
+        Some(())
+    }
+
+    fn add_tables(&mut self, tables: &Tables, ids: &mut PassIds) {
+        for (local, event) in tables.events.iter() {
+            let same = self.events.iter().find(|(_, known)| known.name == event.name).map(|(id, _)| id);
+            ids.events.define(local, same.unwrap_or_else(|| self.events.push(event.clone())));
+        }
+        for (local, thread) in tables.threads.iter() {
+            ids.threads.define(local, self.threads.push(thread.clone()));
+        }
+        for (local, module) in tables.modules.iter() {
+            ids.modules.define(local, self.modules.push(module.clone()));
+        }
+        for (local, frame) in tables.frames.iter() {
+            ids.frames
+                .define(local, self.add_frame(Frame { module: ids.modules.get(frame.module), ..*frame }));
+        }
+        for (local, stack) in tables.stacks.iter() {
+            // Only earlier stacks are defined by now, so no file can make a stack its own caller.
+            let caller = match stack.caller {
+                Caller::Stack(caller) => Caller::Stack(ids.stacks.get(caller)),
+                end => end,
+            };
+            ids.stacks.define(local, self.stacks.push(Stack { frame: ids.frames.get(stack.frame), caller }));
+        }
+    }
+}
+
+impl Progress {
+    fn finish(self) -> Pass {
+        let (first, last) = self.sampled.unwrap_or_default();
+        let start = self.pass.setup.start.unwrap_or(first);
+        let end = self.ended.unwrap_or(last).max(last).max(start);
+        Pass { start, end, cut_short: self.ended.is_none(), ..self.pass }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use stallscope_types::{Pid, Tid};
+
+    use super::*;
+    use crate::{Id, Module, ModuleKind, NamesBuilder, Sample, Symbol, Thread, Writer};
+
+    /// Writes one interval for each of `functions`, with one sample in that function.
+    fn write_pass(mut writer: Writer<Vec<u8>>, functions: &[&str]) -> Vec<u8> {
+        let mut tables = Tables::default();
+        let thread = Thread { pid: Pid(1), tid: Tid(1), name: "t".into(), process_name: "p".into() };
+        let thread = tables.threads.push(thread);
+        let module =
+            tables.modules.push(Module { kind: ModuleKind::Unmapped, path: "m".into(), build_id: None });
+        writer.begin(&Setup::default()).unwrap();
+        for (offset, function) in (0..).zip(functions) {
+            let frame = tables.frames.push(Frame { module, offset });
+            let stack = tables.stacks.push(Stack { frame, caller: Caller::Root });
+            let (mut names, mut samples) = (NamesBuilder::default(), Samples::default());
+            let function = names.function(function, "");
+            names.named(frame, function);
+            let (time, event) = (Timestamp(offset), Id::at(0));
+            samples.push(Sample { time, thread, cpu: None, event, weight: 1, stack, counters: &[] });
+            writer.tables(&tables.take()).unwrap();
+            writer.names(&names.take()).unwrap();
+            writer.samples(&samples).unwrap();
+        }
+        writer.end(Timestamp(9)).unwrap();
+        writer.into_inner()
+    }
+
+    fn file(functions: &[&str]) -> Vec<u8> {
+        write_pass(Writer::create(Vec::new()).unwrap(), functions)
+    }
+
+    fn read(file: &[u8]) -> Result<(Recording, Vec<String>), ReadError> {
+        let mut recording = Recording::default();
+        recording.read("f", file)?;
+        let mut sampled = Vec::new();
+        for pass in &recording.passes {
+            pass.for_each_sample(|sample| match recording.symbols[recording.stacks[sample.stack].frame] {
+                Symbol::Named(function) => sampled.push(recording.text(function.name).to_owned()),
+                Symbol::Unnamed { miss, .. } => sampled.push(recording.miss(miss).reason.code().to_owned()),
+            });
+        }
+        Ok((recording, sampled))
+    }
+
+    #[test]
+    fn a_file_cut_anywhere_has_names_for_all_its_samples() {
+        let whole = file(&["a", "b", "c"]);
+        let mut most = 0;
+        for length in 0..whole.len() {
+            let Ok((recording, sampled)) = read(&whole[..length]) else { continue };
+            assert_eq!(sampled, ["a", "b", "c"][..sampled.len()]);
+            assert!(recording.passes[0].cut_short && recording.notes.is_empty());
+            most = most.max(sampled.len());
+        }
+        assert_eq!(most, 3);
+        assert!(!read(&whole).unwrap().0.passes[0].cut_short);
+    }
+
+    #[test]
+    fn a_pass_after_a_torn_one_is_read() {
+        let mut torn = file(&["a", "b"]);
+        torn.truncate(torn.len() - 5);
+        let (recording, sampled) = read(&write_pass(Writer::append(torn), &["c"])).unwrap();
+        assert_eq!(sampled, ["a", "b", "c"]);
+        assert_eq!(recording.passes.iter().map(|pass| pass.cut_short).collect::<Vec<_>>(), [true, false]);
+    }
+
+    #[test]
+    fn unknown_chunks_are_skipped_and_newer_ones_refused() {
+        let with_chunk = |kind, version| {
+            let mut bytes = file(&["a"]);
+            Chunk { kind, version, pass: 1, payload: b"anything" }.write(&mut bytes).unwrap();
+            read(&bytes).map(|(recording, sampled)| (recording.notes, recording.passes.len(), sampled))
+        };
+        assert_eq!(with_chunk(900, 7), Ok((vec![], 1, vec!["a".to_owned()])));
+        assert_eq!(with_chunk(kind::SAMPLES, 2), Err(ReadError::Newer(2)));
+    }
+
+    proptest! {
+        #[test]
+        fn a_flipped_byte_is_reported_and_never_gives_a_wrong_name(at: prop::sample::Index, flip in 1u8..) {
+            let mut bytes = file(&["a", "b", "c"]);
+            let at = 16 + at.index(bytes.len() - 16);
+            bytes[at] ^= flip;
+            let (recording, sampled) = read(&bytes).unwrap();
+            prop_assert!(!recording.notes.is_empty() || recording.passes[0].cut_short);
+            let named: Vec<_> = sampled.iter().filter(|name| *name != "damaged").collect();
+            prop_assert!(named.len() >= 2 && named.is_sorted() && named.windows(2).all(|pair| pair[0] != pair[1]));
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! A recording in memory: the passes of one or more files, under one set of ids.
+
+use std::time::Duration;
+
+use stallscope_types::{CutReason, Miss, MissReason, Pid, Tid, Timestamp};
+
+use crate::chunk;
+use crate::table::{IdMap, Interner};
+use crate::{
+    Caller, Event, EventId, Frame, FrameId, FunctionName, Gap, Location, MissId, Module, ModuleId,
+    ModuleKind, Names, Note, Rate, Sample, Samples, Setup, Stack, StackId, Symbol, Table, TextId, Thread,
+    ThreadId, Unit,
+};
+
+const UNKNOWN: &str = "[unknown]";
+
+/// One stretch of sampling.
+#[derive(Clone, Debug, Default)]
+pub struct Pass {
+    /// Its circumstances.
+    pub setup: Setup,
+    /// When it began.
+    pub start: Timestamp,
+    /// When it ended, or the time of its last sample.
+    pub end: Timestamp,
+    /// Whether its recorder ended without saying that it was done.
+    pub cut_short: bool,
+    /// What it lacks.
+    pub gaps: Vec<Gap>,
+    /// The samples stay compressed, and are decoded a batch at a time.
+    pub(crate) batches: Vec<Box<[u8]>>,
+    pub(crate) ids: PassIds,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PassIds {
+    pub(crate) events: IdMap<EventId>,
+    pub(crate) threads: IdMap<ThreadId>,
+    pub(crate) modules: IdMap<ModuleId>,
+    pub(crate) frames: IdMap<FrameId>,
+    pub(crate) stacks: IdMap<StackId>,
+}
+
+impl Pass {
+    /// How long it lasted.
+    pub fn duration(&self) -> Duration {
+        self.end.since(self.start)
+    }
+
+    /// Passes each of its samples to `visit`, in the order of recording.
+    pub fn for_each_sample(&self, mut visit: impl FnMut(Sample<'_>)) {
+        for mut batch in self.batches.iter().filter_map(|batch| chunk::unpack::<Samples>(batch)) {
+            batch.counters.iter_mut().for_each(|(event, _)| *event = self.ids.events.get(*event));
+            for sample in batch.iter() {
+                visit(Sample {
+                    event: self.ids.events.get(sample.event),
+                    thread: self.ids.threads.get(sample.thread),
+                    stack: self.ids.stacks.get(sample.stack),
+                    ..sample
+                });
+            }
+        }
+    }
+}
+
+/// A profile. Every id in it is valid: entry zero of each table stands for whatever was damaged.
+#[derive(Clone, Debug)]
+pub struct Recording {
+    /// Its passes, in the order of reading.
+    pub passes: Vec<Pass>,
+    /// Its events. Passes that sampled an event of the same name share its entry.
+    pub events: Table<EventId, Event>,
+    /// Its threads.
+    pub threads: Table<ThreadId, Thread>,
+    /// Its modules.
+    pub modules: Table<ModuleId, Module>,
+    /// Its frames.
+    pub frames: Table<FrameId, Frame>,
+    /// Its stacks.
+    pub stacks: Table<StackId, Stack>,
+    /// The function of each frame.
+    pub symbols: Table<FrameId, Symbol>,
+    /// The source locations of each frame; none if they are unknown.
+    pub lines: Table<FrameId, Box<[Location]>>,
+    /// What its reader should know.
+    pub notes: Vec<Note>,
+    texts: Interner<TextId, String>,
+    misses: Interner<MissId, Miss>,
+}
+
+impl Default for Recording {
+    fn default() -> Self {
+        let event = Event {
+            name: UNKNOWN.into(),
+            unit: Unit::Count,
+            rate: Rate::Period(1),
+            user_only: false,
+            has_stacks: true,
+            stack_bytes: 0,
+        };
+        let thread = Thread { pid: Pid(0), tid: Tid(0), name: UNKNOWN.into(), process_name: UNKNOWN.into() };
+        let module = Module { kind: ModuleKind::Unmapped, path: UNKNOWN.into(), build_id: None };
+        let stack = Stack { frame: FrameId::default(), caller: Caller::Cut(CutReason::Damaged) };
+        let mut empty = Self {
+            passes: Vec::new(),
+            events: Table::from_iter([event]),
+            threads: Table::from_iter([thread]),
+            modules: Table::from_iter([module]),
+            frames: Table::default(),
+            stacks: Table::from_iter([stack]),
+            symbols: Table::default(),
+            lines: Table::default(),
+            notes: Vec::new(),
+            texts: Interner::default(),
+            misses: Interner::default(),
+        };
+        empty.texts.intern("");
+        empty.misses.intern(&MissReason::Damaged.into());
+        empty.add_frame(Frame { module: ModuleId::default(), offset: 0 });
+        empty
+    }
+}
+
+impl Recording {
+    /// A name or a path.
+    pub fn text(&self, id: TextId) -> &str {
+        &self.texts.table[id]
+    }
+
+    /// The account of a missing name.
+    pub fn miss(&self, id: MissId) -> &Miss {
+        &self.misses.table[id]
+    }
+
+    /// The frames of a stack, innermost first.
+    pub fn frames_of(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
+        let outward = |stack: &StackId| match self.stacks[*stack].caller {
+            Caller::Stack(caller) => Some(caller),
+            Caller::Root | Caller::Cut(_) => None,
+        };
+        std::iter::successors(Some(stack), outward).map(|stack| self.stacks[stack].frame)
+    }
+
+    /// Adds a note, unless it is there already.
+    pub fn add_note(&mut self, note: Note) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// Takes in statements about this recording's frames.
+    pub fn add_names(&mut self, names: &Names) {
+        self.add_names_of(names, |frame| frame);
+    }
+
+    pub(crate) fn add_frame(&mut self, frame: Frame) -> FrameId {
+        self.symbols.push(Symbol::Unnamed { miss: MissId::default(), start: None });
+        self.lines.push(Box::default());
+        self.frames.push(frame)
+    }
+
+    pub(crate) fn add_names_of(&mut self, names: &Names, merged: impl Fn(FrameId) -> FrameId) {
+        let texts = names.texts.map(|text| self.texts.intern(text.as_str()));
+        let misses = names.misses.map(|miss| self.misses.intern(miss));
+        let text = |id: TextId| texts.get(id).copied().unwrap_or_default();
+        let function = |f: FunctionName| FunctionName { name: text(f.name), parameters: text(f.parameters) };
+        let known = |frame: FrameId| {
+            Some(merged(frame)).filter(|id| *id != FrameId::default() && self.frames.get(*id).is_some())
+        };
+        for (frame, symbol) in
+            names.symbols.iter().filter_map(|(frame, symbol)| Some((known(*frame)?, *symbol)))
+        {
+            self.symbols[frame] = match symbol {
+                Symbol::Named(name) => Symbol::Named(function(name)),
+                Symbol::Unnamed { miss, start } => {
+                    Symbol::Unnamed { miss: misses.get(miss).copied().unwrap_or_default(), start }
+                }
+            };
+        }
+        for (frame, locations) in
+            names.lines.iter().filter_map(|(frame, lines)| Some((known(*frame)?, lines)))
+        {
+            let translate =
+                |at: &Location| Location { inlined: at.inlined.map(function), file: text(at.file), ..*at };
+            self.lines[frame] = locations.iter().map(translate).collect();
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Samples, and the gaps among them.
+
+use serde::{Deserialize, Serialize};
+use stallscope_types::{Cpu, Timestamp};
+
+use crate::table::{EventId, StackId, ThreadId};
+
+/// A snapshot of a running thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample<'a> {
+    /// When.
+    pub time: Timestamp,
+    /// Who.
+    pub thread: ThreadId,
+    /// Where, if that was recorded.
+    pub cpu: Option<Cpu>,
+    /// The event that caused it.
+    pub event: EventId,
+    /// How much of that event it stands for.
+    pub weight: u64,
+    /// What was running.
+    pub stack: StackId,
+    /// How much the other counters of the event's group grew since the last sample.
+    pub counters: &'a [(EventId, u64)],
+}
+
+/// Data that should be in the recording and is not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    /// When it was noticed.
+    pub time: Timestamp,
+    /// What is missing.
+    pub kind: GapKind,
+    /// How many.
+    pub count: u64,
+}
+
+/// The kinds of missing data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GapKind {
+    /// Samples that were taken but did not reach the recorder.
+    LostSamples,
+    /// Records of mappings and tasks that did not reach the recorder.
+    LostTaskRecords,
+    /// Times that the kernel paused sampling.
+    Throttled,
+}
+
+/// A batch of samples, stored by column because like values compress well together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Samples {
+    /// Each time less the one before it.
+    time_steps: Vec<i64>,
+    threads: Vec<ThreadId>,
+    cpus: Vec<Option<Cpu>>,
+    events: Vec<EventId>,
+    weights: Vec<u64>,
+    stacks: Vec<StackId>,
+    counter_counts: Vec<u16>,
+    pub(crate) counters: Vec<(EventId, u64)>,
+    pub(crate) gaps: Vec<Gap>,
+    #[serde(skip)]
+    last_time: Timestamp,
+}
+
+impl Samples {
+    /// Adds a sample.
+    pub fn push(&mut self, sample: Sample<'_>) {
+        self.time_steps.push(sample.time.0.wrapping_sub(self.last_time.0).cast_signed());
+        self.last_time = sample.time;
+        self.threads.push(sample.thread);
+        self.cpus.push(sample.cpu);
+        self.events.push(sample.event);
+        self.weights.push(sample.weight);
+        self.stacks.push(sample.stack);
+        // A perf record is too small to hold more counters than this can count.
+        self.counter_counts.push(sample.counters.len() as u16);
+        self.counters.extend_from_slice(sample.counters);
+    }
+
+    /// Adds a gap.
+    pub fn push_gap(&mut self, gap: Gap) {
+        self.gaps.push(gap);
+    }
+
+    /// The number of samples.
+    pub fn count(&self) -> usize {
+        self.time_steps.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.time_steps.is_empty() && self.gaps.is_empty()
+    }
+
+    /// The samples, as far as every column has a value for them.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Sample<'_>> {
+        let (mut time, mut counters) = (0u64, self.counters.as_slice());
+        self.time_steps.iter().enumerate().map_while(move |(row, step)| {
+            time = time.wrapping_add_signed(*step);
+            Some(Sample {
+                time: Timestamp(time),
+                thread: *self.threads.get(row)?,
+                cpu: *self.cpus.get(row)?,
+                event: *self.events.get(row)?,
+                weight: *self.weights.get(row)?,
+                stack: *self.stacks.get(row)?,
+                counters: counters.split_off(..usize::from(*self.counter_counts.get(row)?))?,
+            })
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! Writing a pass of recording.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+
+use serde::Serialize;
+use stallscope_types::Timestamp;
+
+use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
+use crate::{Names, Note, Samples, Setup, Tables};
+
+/// Appends chunks to a recording. Nothing is buffered: what a call has written survives a crash.
+///
+/// Write tables and names before the samples that need them, so that a file cut anywhere has
+/// names for all of its samples.
+#[derive(Debug)]
+pub struct Writer<W> {
+    out: W,
+    pass: u64,
+}
+
+impl<W: Write> Writer<W> {
+    /// Starts a new file in `out`.
+    pub fn create(mut out: W) -> io::Result<Self> {
+        out.write_all(&[&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
+        Ok(Self::append(out))
+    }
+
+    /// Starts another pass at the end of a file.
+    pub fn append(out: W) -> Self {
+        Self { out, pass: RandomState::new().hash_one(()) }
+    }
+
+    fn write(&mut self, kind: u16, value: &impl Serialize) -> io::Result<()> {
+        let mut bytes = Vec::new();
+        Chunk { kind, version: CHUNK_VERSION, pass: self.pass, payload: &chunk::pack(value)? }
+            .write(&mut bytes)?;
+        self.out.write_all(&bytes)
+    }
+
+    /// States the circumstances of the pass.
+    pub fn begin(&mut self, setup: &Setup) -> io::Result<()> {
+        self.write(kind::BEGIN, setup)
+    }
+
+    /// Adds entries to the tables.
+    pub fn tables(&mut self, tables: &Tables) -> io::Result<()> {
+        if tables.is_empty() { Ok(()) } else { self.write(kind::TABLES, tables) }
+    }
+
+    /// Names frames that have been written.
+    pub fn names(&mut self, names: &Names) -> io::Result<()> {
+        if names.is_empty() { Ok(()) } else { self.write(kind::NAMES, names) }
+    }
+
+    /// Adds samples.
+    pub fn samples(&mut self, samples: &Samples) -> io::Result<()> {
+        if samples.is_empty() { Ok(()) } else { self.write(kind::SAMPLES, samples) }
+    }
+
+    /// Adds a note.
+    pub fn note(&mut self, note: &Note) -> io::Result<()> {
+        self.write(kind::NOTE, note)
+    }
+
+    /// States that the pass has all of its samples, and when sampling ended.
+    pub fn end(&mut self, time: Timestamp) -> io::Result<()> {
+        self.write(kind::END, &time)
+    }
+
+    /// Gives back the destination.
+    pub fn into_inner(self) -> W {
+        self.out
+    }
+}

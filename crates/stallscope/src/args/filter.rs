@@ -1,0 +1,53 @@
+use std::time::Duration;
+
+use stallscope_analyze::{Filter, Selector};
+
+use super::{UsageError, values};
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Filters")]
+pub(crate) struct FilterArgs {
+    /// Only these processes, by pid or by name (`*` matches anything)
+    #[arg(
+        short = 'p',
+        long = "process",
+        visible_alias = "pid",
+        value_name = "PID|NAME",
+        value_delimiter = ','
+    )]
+    processes: Vec<Selector>,
+
+    /// Only these threads, by tid or by name (`*` matches anything)
+    #[arg(long = "thread", visible_alias = "tid", value_name = "TID|NAME", value_delimiter = ',')]
+    threads: Vec<Selector>,
+
+    /// Only from this long after the start
+    #[arg(long, value_name = "SEC", value_parser = values::seconds)]
+    from: Option<Duration>,
+
+    /// Only until this long after the start
+    #[arg(long, value_name = "SEC", value_parser = values::positive_seconds)]
+    to: Option<Duration>,
+
+    /// The event to show [default: the first that has samples]
+    #[arg(short, long, value_name = "NAME")]
+    event: Option<String>,
+}
+
+impl FilterArgs {
+    pub(crate) fn filter(&self) -> Result<Filter, UsageError> {
+        if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
+            return Err(UsageError(
+                "--from must be earlier than --to; both count from the start of the recording",
+            ));
+        }
+        let Self { processes, threads, from, to, event } = self;
+        Ok(Filter {
+            processes: processes.clone(),
+            threads: threads.clone(),
+            from: *from,
+            to: *to,
+            event: event.clone(),
+        })
+    }
+}

@@ -1,0 +1,17 @@
+//! Arguments that several commands share.
+
+mod filter;
+mod input;
+mod layout;
+mod symbols;
+pub(crate) mod values;
+
+pub(crate) use filter::FilterArgs;
+pub(crate) use input::{InputArgs, newest_recording_in};
+pub(crate) use layout::LayoutArgs;
+pub(crate) use symbols::SymbolArgs;
+
+/// Arguments that are each valid but do not go together. The exit status is 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct UsageError(pub(crate) &'static str);

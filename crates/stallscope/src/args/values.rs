@@ -1,0 +1,105 @@
+//! Parsers for numbers with units.
+
+use std::time::Duration;
+
+use stallscope_types::Pid;
+
+/// Long enough to mean "until I stop it", and short enough to add to any clock.
+const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+/// The most that fits in a perf record.
+const LARGEST_STACK_COPY: u64 = 65_528;
+
+fn duration(text: &str, unit: Duration) -> Result<Duration, String> {
+    let duration = match text.parse::<f64>() {
+        Ok(count) => Duration::try_from_secs_f64(count * unit.as_secs_f64()).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    let expected =
+        || "give a number, or one with a unit as in 500ms or 2m, from zero to ten years".to_owned();
+    duration.filter(|duration| *duration <= LONGEST).ok_or_else(expected)
+}
+
+fn positive(duration: Duration) -> Result<Duration, String> {
+    if duration.is_zero() { Err("it must be more than zero".to_owned()) } else { Ok(duration) }
+}
+
+pub(crate) fn seconds(text: &str) -> Result<Duration, String> {
+    duration(text, Duration::from_secs(1))
+}
+
+pub(crate) fn positive_seconds(text: &str) -> Result<Duration, String> {
+    seconds(text).and_then(positive)
+}
+
+pub(crate) fn positive_milliseconds(text: &str) -> Result<Duration, String> {
+    duration(text, Duration::from_millis(1)).and_then(positive)
+}
+
+pub(crate) fn frequency(text: &str) -> Result<u64, String> {
+    text.parse()
+        .ok()
+        .filter(|hertz| *hertz > 0)
+        .ok_or_else(|| "give the samples per second as a whole number, 1 or more".to_owned())
+}
+
+pub(crate) fn pid(text: &str) -> Result<Pid, String> {
+    let pid = text.trim().parse().ok().filter(|pid| (1..=i32::MAX.cast_unsigned()).contains(pid));
+    pid.map(Pid).ok_or_else(|| "give a process's number; `pgrep -a NAME` finds it".to_owned())
+}
+
+pub(crate) fn percent(text: &str) -> Result<f64, String> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number
+        .filter(|number| (0.0..=100.0).contains(number))
+        .ok_or_else(|| "give a number from 0 to 100".to_owned())
+}
+
+/// A number of bytes, with an optional K, M or G for powers of 1024.
+fn bytes(text: &str) -> Option<u64> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let shift = match text[number.len()..].to_ascii_lowercase().trim_end_matches('b').trim_end_matches('i') {
+        "" => 0,
+        "k" => 10,
+        "m" => 20,
+        "g" => 30,
+        _ => return None,
+    };
+    number.parse::<u64>().ok()?.checked_mul(1 << shift)
+}
+
+pub(crate) fn stack_bytes(text: &str) -> Result<u32, String> {
+    // 64K is the natural way to ask for the most.
+    let size = bytes(text).filter(|size| (8..=64 << 10).contains(size));
+    size.map(|size| size.min(LARGEST_STACK_COPY) as u32)
+        .ok_or_else(|| "give a size from 8 to 64K, which is the most that the kernel copies".to_owned())
+}
+
+pub(crate) fn buffer_size(text: &str) -> Result<usize, String> {
+    let size = bytes(text).filter(|size| (4 << 10..=1 << 30).contains(size));
+    size.map(|size| size as usize).ok_or_else(|| "give a size from 4K to 1G".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_take_a_bare_number_or_a_unit() {
+        assert_eq!(seconds("1.5"), Ok(Duration::from_millis(1500)));
+        assert_eq!(seconds("500ms"), Ok(Duration::from_millis(500)));
+        assert_eq!(seconds("1.5m"), Ok(Duration::from_secs(90)));
+        assert_eq!(positive_milliseconds("250"), Ok(Duration::from_millis(250)));
+        for wrong in ["0", "0s", "-1", "nan", "inf", "1e30", "", "soon"] {
+            assert!(positive_seconds(wrong).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn sizes_take_a_unit() {
+        assert_eq!(
+            [stack_bytes("8192"), stack_bytes("16KiB"), stack_bytes("64k")],
+            [Ok(8192), Ok(16384), Ok(65528)]
+        );
+        assert!(stack_bytes("65k").is_err() && stack_bytes("0").is_err() && buffer_size("3x").is_err());
+    }
+}

@@ -1,0 +1,135 @@
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use stallscope_analyze::diff::diff;
+use stallscope_analyze::{Filter, Profile};
+use stallscope_collect::{Depth, Loader};
+use stallscope_present::json;
+use stallscope_recording::Recording;
+
+use crate::args::{FilterArgs, LayoutArgs, SymbolArgs, newest_recording_in, values};
+use crate::terminal;
+
+const ROWS: usize = 15;
+const PAST_THRESHOLD: u8 = 3;
+
+/// Compare two recordings, and show what got slower
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The earlier recording or perf.data file
+    before: PathBuf,
+
+    /// The later one
+    after: PathBuf,
+
+    /// Print one JSON object, with every function
+    #[arg(long)]
+    json: bool,
+
+    /// Exit with status 3 if a function's share grew by more than these points, and by more than noise
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
+    fail_above: Option<f64>,
+
+    #[command(flatten)]
+    layout: LayoutArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+    #[command(flatten)]
+    sides: SideArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Symbols for one side")]
+struct SideArgs {
+    /// --symbols for BEFORE
+    #[arg(long, value_name = "DIR")]
+    before_symbols: Vec<PathBuf>,
+    /// --sysroot for BEFORE
+    #[arg(long, value_name = "DIR")]
+    before_sysroot: Option<PathBuf>,
+    /// --kallsyms for BEFORE
+    #[arg(long, value_name = "FILE")]
+    before_kallsyms: Option<PathBuf>,
+    /// --vmlinux for BEFORE
+    #[arg(long, value_name = "FILE")]
+    before_vmlinux: Option<PathBuf>,
+    /// --symbols for AFTER
+    #[arg(long, value_name = "DIR")]
+    after_symbols: Vec<PathBuf>,
+    /// --sysroot for AFTER
+    #[arg(long, value_name = "DIR")]
+    after_sysroot: Option<PathBuf>,
+    /// --kallsyms for AFTER
+    #[arg(long, value_name = "FILE")]
+    after_kallsyms: Option<PathBuf>,
+    /// --vmlinux for AFTER
+    #[arg(long, value_name = "FILE")]
+    after_vmlinux: Option<PathBuf>,
+}
+
+/// One side's own places come before those for both.
+fn merge(
+    common: &SymbolArgs,
+    symbols: &[PathBuf],
+    [sysroot, kallsyms, vmlinux]: [&Option<PathBuf>; 3],
+) -> SymbolArgs {
+    let either = |own: &Option<PathBuf>, common: &Option<PathBuf>| own.as_ref().or(common.as_ref()).cloned();
+    SymbolArgs {
+        symbols: [symbols, &common.symbols].concat(),
+        sysroot: either(sysroot, &common.sysroot),
+        kallsyms: either(kallsyms, &common.kallsyms),
+        vmlinux: either(vmlinux, &common.vmlinux),
+    }
+}
+
+fn load(path: &Path, symbols: &SymbolArgs) -> anyhow::Result<Recording> {
+    Ok(Loader { finder: symbols.finder()?, depth: Depth::Functions }.load(&[newest_recording_in(path)])?)
+}
+
+fn profile<'a>(name: &str, recording: &'a Recording, filter: &Filter) -> anyhow::Result<Profile<'a>> {
+    let profile = Profile::new(recording, filter).with_context(|| format!("in {name}"))?;
+    ensure!(
+        profile.total.samples > 0,
+        "{name} has no samples to compare; record again while the target is busy"
+    );
+    Ok(profile)
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let (filter, sides) = (args.filter.filter()?, &args.sides);
+    let before = merge(
+        &args.symbols,
+        &sides.before_symbols,
+        [&sides.before_sysroot, &sides.before_kallsyms, &sides.before_vmlinux],
+    );
+    let after = merge(
+        &args.symbols,
+        &sides.after_symbols,
+        [&sides.after_sysroot, &sides.after_kallsyms, &sides.after_vmlinux],
+    );
+    let (before, after) = (load(&args.before, &before)?, load(&args.after, &after)?);
+    let names = [&args.before, &args.after].map(|path| path.display().to_string());
+    let (before, after) = (profile(&names[0], &before, &filter)?, profile(&names[1], &after, &filter)?);
+
+    let diff = diff(&before, &after);
+    let printed = if args.json {
+        terminal::print(false, |out| json::write(out, &json::diff(&before, &after, &diff)))
+    } else {
+        args.layout.print(Some(ROWS), |page| page.diff([(&names[0], &before), (&names[1], &after)], &diff))
+    };
+    // The verdict stands even if nobody read the table.
+    if let Some((limit, worst)) =
+        args.fail_above.and_then(|limit| Some((limit, diff.regressions(limit).next()?)))
+    {
+        terminal::status(&format!(
+            "{} grew by {:.1} points, which is more than --fail-above {limit}.",
+            worst.name,
+            100.0 * worst.growth()
+        ));
+        return Ok(ExitCode::from(PAST_THRESHOLD));
+    }
+    printed.map(|()| ExitCode::SUCCESS)
+}

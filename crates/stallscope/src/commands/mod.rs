@@ -1,0 +1,8 @@
+//! One module for each command: its arguments, its wiring and its exit status.
+
+pub(crate) mod diff;
+pub(crate) mod doctor;
+pub(crate) mod export;
+pub(crate) mod record;
+pub(crate) mod report;
+pub(crate) mod script;

@@ -1,0 +1,42 @@
+use std::process::ExitCode;
+
+use stallscope_analyze::Profile;
+use stallscope_collect::Depth;
+use stallscope_present::script;
+
+use crate::args::{FilterArgs, InputArgs, SymbolArgs};
+use crate::terminal;
+
+/// Print the records of a recording one at a time
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    input: InputArgs,
+
+    /// The kind of record
+    #[arg(short = 't', long = "type", value_name = "TYPE", value_enum, default_value_t)]
+    kind: Kind,
+
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    symbols: SymbolArgs,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Kind {
+    /// Each sample with its stack
+    #[default]
+    Samples,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let filter = args.filter.filter()?;
+    let recording = args.input.load(&args.symbols, Depth::Lines)?;
+    let profile = Profile::new(&recording, &filter)?;
+    profile.warnings().iter().for_each(|warning| terminal::warning(warning));
+    match args.kind {
+        Kind::Samples => terminal::print(false, |out| script::write(out, &profile))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,50 @@
+//! stallscope: a Linux profiler that attaches to a running program and says why it is slow.
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod commands;
+mod terminal;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use commands::{diff, doctor, export, record, report, script};
+
+/// Attach to a running program and say why it is slow.
+#[derive(Parser)]
+#[command(name = "stallscope", version, after_help = "Start with `stallscope record -p PID --report`.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Record(record::Args),
+    Report(report::Args),
+    Script(script::Args),
+    Diff(diff::Args),
+    Export(export::Args),
+    Doctor(doctor::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Record(args) => record::run(&args),
+        Command::Report(args) => report::run(&args),
+        Command::Script(args) => script::run(&args),
+        Command::Diff(args) => diff::run(&args),
+        Command::Export(args) => export::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+    };
+    result.unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        terminal::error(&format!("{error:#}"));
+        if error.is::<args::UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+    })
+}

@@ -1,0 +1,18 @@
+//! The numbers and reasons that every layer of stallscope speaks of.
+//!
+//! This crate is internal to stallscope and has no stable API. Its enums are written to
+//! recordings by position, so new variants go at the end.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod build_id;
+mod check;
+mod reason;
+mod task;
+
+pub use address::{Address, Arch, ElfAddress, FileOffset, KernelText, Segment};
+pub use build_id::BuildId;
+pub use check::Check;
+pub use reason::{Attempt, CutReason, Miss, MissReason};
+pub use task::{Cpu, Pid, Tid, Timestamp};
