@@ -1,0 +1,131 @@
+//! A regression between two kernels on a 32-bit big-endian board, studied on another machine.
+
+use std::fs;
+
+use crate::support::perf_file::{BoardFile, PERIOD_NS};
+use crate::support::{Lab, assert_near};
+
+const TEXT: u64 = 0xc000_0000;
+const MODULE: u64 = 0xd100_0000;
+
+/// Writes `NAME.data` and `NAME.kallsyms` for a kernel with `functions` in that order.
+fn write_kernel(lab: &Lab, name: &str, functions: &[(&str, u64)], extra: impl FnOnce(&mut BoardFile)) {
+    let end = TEXT + 0x1000 * (functions.len() as u64 + 1);
+    let mut file = BoardFile::new(TEXT, end);
+    let mut list = format!("{TEXT:08x} T _text\n{end:08x} T _etext\n{MODULE:08x} t gfar_poll\t[gianfar]\n");
+    file.kernel_mapping("/lib/modules/3.x/gianfar.ko", MODULE, 0x4000, 0);
+    for ((function, samples), index) in functions.iter().zip(1..) {
+        list += &format!("{:08x} t {function}\n", TEXT + 0x1000 * index);
+        file.kernel_samples(TEXT + 0x1000 * index, *samples);
+    }
+    extra(&mut file);
+    fs::write(lab.path(&format!("{name}.data")), file.finish(name)).unwrap();
+    fs::write(lab.path(&format!("{name}.kallsyms")), list).unwrap();
+}
+
+fn two_kernels() -> Lab {
+    let lab = Lab::new();
+    let old = [("csum_partial", 2000), ("tcp_ack.isra.16", 2000), ("__copy_tofrom_user", 5000)];
+    write_kernel(&lab, "old", &old, |file| file.kernel_samples(MODULE, 1000));
+    let new = [
+        ("new_in_this_kernel", 0),
+        ("__copy_tofrom_user", 700),
+        ("tcp_ack.constprop.0", 880),
+        ("csum_partial", 280),
+    ];
+    write_kernel(&lab, "new", &new, |file| {
+        file.kernel_samples(MODULE, 140);
+        file.kernel_samples(0x7fff_f700, 8000);
+    });
+    lab
+}
+
+fn flat(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn the_old_kernel_reads_as_in_perf() {
+    let lab = two_kernels();
+    let table = flat(&lab.sh("stallscope report old.data --kallsyms old.kallsyms --sort comm,dso,sym"));
+    assert!(table.contains("50.00% 5000 iperf [kernel.kallsyms] [k] __copy_tofrom_user"), "{table}");
+    assert!(
+        table.contains("10.00% 1000 iperf [gianfar] [k] gfar_poll") && table.contains("on board"),
+        "{table}"
+    );
+}
+
+#[test]
+fn the_report_says_that_the_addresses_are_wrong_with_and_without_symbols() {
+    let lab = two_kernels();
+    for symbols in ["", "--kallsyms new.kallsyms"] {
+        let summary = flat(&lab.sh(&format!("stallscope report new.data {symbols}")));
+        assert!(summary.contains("80.0% of the samples have no name (kernel-address-invalid)"), "{summary}");
+        assert!(
+            summary.contains("the addresses themselves are wrong and no symbol file will help"),
+            "{summary}"
+        );
+    }
+    assert_near(lab.report("new.data").unnamed("kernel-symbols-missing"), 0.2, 1e-9);
+}
+
+#[test]
+fn the_diff_says_so_first_and_still_shows_what_got_slower() {
+    let lab = two_kernels();
+    let both = "old.data new.data --before-kallsyms old.kallsyms --after-kallsyms new.kallsyms";
+    for arguments in ["old.data new.data", both] {
+        let text = flat(&lab.sh(&format!("stallscope diff {arguments}")));
+        assert!(
+            text.starts_with("Warning: The change is mostly in unnamed samples (kernel-address-invalid)"),
+            "{text}"
+        );
+    }
+    let diff = lab.json(&format!("stallscope diff --json {both}"));
+    let slower = &diff["named_kernel_functions"][0];
+    assert_eq!((&slower["name"], &slower["significant"]), (&"tcp_ack".into(), &true.into()));
+    assert_eq!(
+        (&slower["before"], &slower["after"], &slower["after_cpu_ns"]),
+        (&0.2.into(), &0.44.into(), &(880 * PERIOD_NS).into())
+    );
+}
+
+#[test]
+fn the_other_kernels_symbols_are_refused_though_both_start_at_one_address() {
+    let report = two_kernels().report("old.data --kallsyms new.kallsyms");
+    assert_near(report.unnamed("kernel-symbols-mismatch"), 1.0, 1e-9);
+    assert!(report.hot["warnings"][0].as_str().unwrap().contains("new.kallsyms is not used: another kernel"));
+}
+
+#[test]
+fn hidden_addresses_and_an_unloaded_module_are_not_called_invalid() {
+    let lab = Lab::new();
+    write_kernel(&lab, "gone", &[("schedule", 10)], |file| file.kernel_samples(MODULE + 0x10_0000, 90));
+    assert_near(
+        lab.report("gone.data --kallsyms gone.kallsyms").unnamed("kernel-module-unloaded"),
+        0.9,
+        1e-9,
+    );
+
+    let mut hidden = BoardFile::new(0, 0);
+    hidden.kernel_samples(TEXT + 0x1000, 10);
+    fs::write(lab.path("hidden.data"), hidden.finish("3.11")).unwrap();
+    assert_near(lab.report("hidden.data").unnamed("kernel-symbols-hidden"), 1.0, 1e-9);
+}
+
+#[test]
+fn a_vmlinux_is_moved_to_where_the_kernel_was_loaded() {
+    let lab = Lab::new();
+    let source = ".text\n_text: .skip 0x1000\nfirst: .skip 0x1000\nsecond: .skip 0x1000\n_etext: .skip 4\n";
+    lab.sh(&format!(
+        "printf '{source}' | cc -x assembler -nostdlib -static -no-pie -Wl,-e0,-Ttext=0x1000000 -o vmlinux -"
+    ));
+    write_kernel(&lab, "moved", &[("first", 30), ("second", 70)], |_| {});
+    assert_near(lab.report("moved.data --vmlinux vmlinux").share("second"), 0.7, 1e-9);
+    write_kernel(
+        &lab,
+        "larger",
+        &[("first", 30), ("second", 70), ("third", 0), ("fourth", 0), ("fifth", 0)],
+        |_| {},
+    );
+    assert_near(lab.report("larger.data --vmlinux vmlinux").unnamed("kernel-symbols-mismatch"), 1.0, 1e-9);
+}

@@ -1,0 +1,22 @@
+//! The real binary, run on programs whose answer is known.
+
+// Helpers fail a test by panicking, as the tests themselves do.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[macro_use]
+mod support;
+
+mod board;
+mod corpus;
+mod debug_files;
+mod diff;
+mod errors;
+mod files;
+mod jit;
+mod kernel;
+mod perf_data;
+mod real_programs;
+mod stacks;
+mod survival;
+mod targets;
+mod views;

@@ -1,0 +1,115 @@
+//! Files that perf records on this machine.
+
+use rustix::process::Signal;
+
+use crate::support::{FOREVER, Lab, wait_until};
+
+const CHAIN: &str = "main;outer;middle;hot";
+
+fn perfs_count(lab: &Lab, file: &str) -> u64 {
+    lab.sh(&format!("perf script -i {file} -F event -G | wc -l")).trim().parse().unwrap()
+}
+
+#[test]
+fn each_way_of_recording_gives_perfs_count_and_whole_stacks() {
+    needs!("sampling", "perf");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    lab.build("spin.c", "framed", "-O0 -fno-omit-frame-pointer");
+    for arguments in [
+        "--call-graph dwarf -o perf.data -- ./spin 200",
+        "--call-graph dwarf -z -o perf.data -- ./spin 200",
+        "--call-graph dwarf -z -o - -- sh -c './spin 200 > /dev/null' > perf.data",
+        "-g -e cpu-clock,task-clock -o perf.data -- ./framed 200",
+    ] {
+        lab.sh(&format!("rm -f perf.data; perf record -q -F 1000 {arguments}"));
+        let report = lab.report("perf.data");
+        report.assert_mostly(CHAIN);
+        assert_eq!(report.samples(), perfs_count(&lab, "perf.data"), "{arguments}");
+        assert_eq!(lab.json("cat perf.data | stallscope report --json -i -")["samples"], report.samples());
+    }
+}
+
+#[test]
+fn a_pipe_with_a_tracepoint_and_a_group_of_counters() {
+    needs!("namespaces", "perf");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    let record = "perf record -q -e cpu-clock,sched:sched_process_exit -o - -- sh -c \"./spin 200 > /dev/null\" > piped.data";
+    lab.sh(&format!("unshare -m sh -c 'mount -t tracefs none /sys/kernel/tracing; {record}'"));
+    let report = lab.report("piped.data");
+    assert_eq!(report.hot["events"][1]["name"], "sched:sched_process_exit");
+    assert!(
+        report.hot["events"][1]["samples"].as_u64() >= Some(1) && report.share("hot") > 0.85,
+        "{:#}",
+        report.hot
+    );
+
+    lab.sh("perf record -q -e '{cpu-clock,task-clock}:S' -c 1000000 -o group.data -- ./spin 300");
+    let member = lab.report("group.data -e task-clock");
+    assert!(member.share("hot") > 0.85);
+    crate::support::assert_near(member.hot["weight"].as_f64().unwrap(), 300e6, 90e6);
+}
+
+#[test]
+fn a_process_that_predates_a_recording_of_the_whole_machine_keeps_its_mappings() {
+    needs!("root", "perf");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "-no-pie");
+    let target = lab.start(&format!("./spin {FOREVER}"));
+    lab.sh("perf record -q -N -a -F 1000 -o perf.data -- sleep 1");
+    lab.report(&format!("perf.data --pid {}", target.pid())).assert_mostly("hot");
+}
+
+#[test]
+fn the_samples_of_a_killed_perf_are_recovered() {
+    needs!("sampling", "perf");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    let target = lab.start(&format!("./spin {FOREVER}"));
+    let mut perf = lab.start(&format!(
+        "sh -c 'echo on; exec perf record -q -F 1000 --call-graph dwarf -o perf.data -p {}'",
+        target.pid()
+    ));
+    wait_until("perf has written", || {
+        lab.path("perf.data").metadata().is_ok_and(|status| status.len() > 2 << 20)
+    });
+    perf.signal(Signal::KILL);
+    perf.finish();
+    let report = lab.report("perf.data");
+    report.assert_mostly(CHAIN);
+    assert!(report.samples() > 200 && report.quality["truncated_file"] == true);
+
+    // Without a build id, a file that has changed since is no longer taken to be the one that ran.
+    drop(target);
+    lab.build("spin.c", "spin", "-DHOT=impostor");
+    let stale = lab.report("perf.data");
+    assert!(
+        stale.unnamed("file-unverified") > 0.85 && stale.function("impostor").is_none(),
+        "{:#}",
+        stale.quality
+    );
+}
+
+#[test]
+fn binaries_are_found_in_perfs_cache_a_sysroot_or_as_a_debug_file_and_never_confused() {
+    needs!("sampling", "perf", "ld.lld");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "-fuse-ld=lld");
+    lab.sh("perf record -q -F 1000 --call-graph dwarf -o perf.data -- ./spin 200");
+    lab.sh("mkdir -p \"root$PWD\" debug; objcopy --only-keep-debug spin debug/x; mv spin \"root$PWD\"");
+    lab.build("spin.c", "spin", "-DHOT=impostor");
+    lab.report("perf.data").assert_mostly(CHAIN);
+
+    lab.sh("rm -r .debug");
+    let wrong = lab.report("perf.data");
+    assert!(
+        wrong.unnamed("build-id-mismatch") > 0.85 && wrong.function("impostor").is_none(),
+        "{:#}",
+        wrong.quality
+    );
+    lab.sh("rm spin");
+    assert!(lab.report("perf.data").unnamed("file-missing") > 0.85);
+    lab.report("perf.data --sysroot root").assert_mostly(CHAIN);
+    lab.report("perf.data --symbols debug").assert_mostly("[incomplete: file-missing];hot");
+}

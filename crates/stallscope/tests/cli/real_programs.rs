@@ -1,0 +1,115 @@
+//! Programs that were not written for these tests, with perf as the judge.
+
+use std::collections::HashMap;
+
+use rustix::process::Signal;
+
+use crate::support::{FOREVER, Lab, Report, wait_until};
+
+/// Records `pid` with both tools at once, and asserts that they agree on each hot function in user mode.
+fn assert_agrees_with_perf(lab: &Lab, pid: u32, known: &str) -> Report {
+    let mut recorder =
+        lab.start_recorder(&format!("stallscope record -o r.rawdata -f 2003 -d 100 -I 200 -p {pid}"));
+    let mut perf = lab.start(&format!(
+        "perf record -q -F 1999 -m 16M --call-graph dwarf -o perf.data -p {pid} -- sh -c 'echo on; read line'"
+    ));
+    lab.await_samples(8000);
+    perf.release();
+    recorder.signal(Signal::INT);
+    assert_eq!((perf.finish().0, recorder.finish().0), (Some(0), Some(0)));
+
+    let table =
+        lab.sh("perf report --stdio -q -g none --no-children --no-inline --sort dso,sym -t '|' -i perf.data");
+    let (mut modules, mut functions) = (HashMap::<&str, f64>::new(), HashMap::<(&str, &str), f64>::new());
+    for row in table
+        .lines()
+        .filter(|row| row.contains('|'))
+        .map(|row| row.split('|').map(str::trim).collect::<Vec<_>>())
+    {
+        let share = row[0].trim_end_matches('%').parse::<f64>().unwrap() / 100.0;
+        *modules.entry(row[1]).or_default() += share;
+        *functions.entry((row[1], &row[2][4..])).or_default() += share;
+    }
+    let ours = lab.report("r.rawdata");
+    for (module, share) in modules {
+        let our_share = ours.share_where(|function| function["module"] == module);
+        assert!((share - our_share).abs() < 0.05, "{module}: perf has {share}, we have {our_share}");
+    }
+    // libc's functions have many aliases, and the two tools choose differently among them.
+    let comparable = functions
+        .iter()
+        .filter(|((module, name), _)| !name.starts_with("0x") && !module.starts_with("libc."));
+    for ((_, name), share) in comparable.filter(|(_, share)| **share > 0.005) {
+        assert!(
+            (share - ours.share(name)).abs() < 0.03,
+            "{name}: perf has {share}, we have {}",
+            ours.share(name)
+        );
+    }
+    assert!(ours.share_with(known) > 0.5, "{}", ours.folded);
+    ours
+}
+
+#[test]
+fn python_agrees_with_perf() {
+    needs!("root", "perf", "/usr/bin/python3");
+    let lab = Lab::new();
+    let program = "import json\nprint(flush=True)\nwhile True: json.loads(json.dumps({str(i): i * i for i in range(50)}))";
+    let python = lab.start(&format!("/usr/bin/python3 -c '{program}'"));
+    assert_agrees_with_perf(&lab, python.pid(), "_PyEval_EvalFrameDefault").assert_whole();
+}
+
+#[test]
+fn redis_under_load_agrees_with_perf() {
+    needs!("root", "perf", "redis-server", "redis-benchmark");
+    let lab = Lab::new();
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let server = lab.start(&format!(
+        "sh -c 'echo starting; exec redis-server --bind 127.0.0.1 --port {port} --save \"\" > log'"
+    ));
+    wait_until("redis listens", || lab.sh("cat log || true").contains("Ready to accept"));
+    let load = format!("redis-benchmark -h 127.0.0.1 -p {port} -l -P 64 -r 100000 -t set,get,zadd -n 20000");
+    let _load = lab.start(&format!("sh -c 'echo starting; exec {load} > /dev/null'"));
+    assert_agrees_with_perf(&lab, server.pid(), "aeMain").assert_whole();
+}
+
+#[test]
+fn hundreds_of_megabytes_of_dwarf_lose_no_samples() {
+    needs!("root", "c++", "ld.lld");
+    let lab = Lab::new();
+    lab.build("ballast.cpp", "ballast.o", "-c -std=c++20 -fno-eliminate-unused-debug-types");
+    lab.build("spin.c", "large", "-fuse-ld=lld $(yes ballast.o | head -$((300000000 / $(size -A ballast.o | awk '/^.debug_info/ {print $2}')))) -lstdc++");
+    assert!(lab.path("large").metadata().unwrap().len() > 250 << 20);
+    let target = lab.start(&format!("./large {FOREVER}"));
+    let report = lab.record(&format!("-f 4000 -I 200 -d 2 -p {}", target.pid()));
+    report.assert_mostly("main;outer;middle;hot");
+    assert_eq!(report.hot["lost"], 0);
+    assert_eq!(lab.json("stallscope report -t lines --json r.rawdata")["lines"][0]["line"], 6);
+}
+
+#[test]
+fn our_own_binary_gets_its_inlined_functions_while_it_is_recorded() {
+    needs!("sampling");
+    let lab = Lab::new();
+    let files = "\"$W/../formats/v1.rawdata\" ".repeat(400);
+    lab.sh(&format!("stallscope record -f 4000 -o r.rawdata -- stallscope script {files} > /dev/null"));
+    let tree = lab.json("stallscope report -t tree --json r.rawdata");
+    let is_inlined_rust =
+        |node: &&serde_json::Value| node["inlined"] == true && node["module"] == "stallscope";
+    assert!(tree["nodes"].as_array().unwrap().iter().filter(is_inlined_rust).count() > 20);
+    assert!(!tree["notes"].to_string().contains("hottest"), "{}", tree["notes"]);
+}
+
+#[test]
+fn go_is_named_and_unwound_even_when_stripped() {
+    needs!("sampling", "go");
+    let lab = Lab::new();
+    for flags in ["", "-ldflags='-s -w'"] {
+        lab.sh(&format!(
+            "GOCACHE=\"$PWD/go-cache\" GOPATH=\"$PWD/go\" go build {flags} -o spin \"$W/spin.go\""
+        ));
+        let report = lab.record("-- ./spin");
+        report.assert_mostly("runtime.main;main.main;main.outer;main.hot");
+        assert!(report.whole() > 0.95, "{}", report.folded);
+    }
+}

@@ -1,0 +1,220 @@
+//! A scratch directory in which a test builds, runs and records its programs.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+
+use super::Report;
+
+/// A prefix that runs a command without root.
+pub(crate) const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+/// Milliseconds of work that outlast any test.
+pub(crate) const FOREVER: u32 = 120_000;
+
+const WORKLOADS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads");
+
+pub(crate) struct Lab {
+    directory: tempfile::TempDir,
+}
+
+/// A command in the background. Dropping it kills it and all that it started.
+pub(crate) struct Running {
+    child: Child,
+    /// The first line that it printed.
+    pub(crate) greeting: String,
+}
+
+pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+impl Lab {
+    pub(crate) fn new() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        fs::set_permissions(&directory, fs::Permissions::from_mode(0o777)).unwrap();
+        fs::create_dir(directory.path().join("bin")).unwrap();
+        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_stallscope"), directory.path().join("bin/stallscope"))
+            .unwrap();
+        Self { directory }
+    }
+
+    /// A lab whose stallscope any user can run, wherever the build directory is.
+    pub(crate) fn for_any_user() -> Self {
+        let lab = Self::new();
+        lab.sh("cp -L bin/stallscope copy && chmod 755 copy bin && mv copy bin/stallscope");
+        lab
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    /// A shell in the lab. `$W` is the folder of workloads, and `$CORPUS` the corpus.
+    fn shell(&self, script: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-ec", script]).current_dir(&self.directory).stdin(Stdio::null());
+        command.env("PATH", format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()));
+        command.env("W", WORKLOADS).env("CORPUS", super::needs::corpus());
+        command.env("HOME", self.path("")).env("DEBUGINFOD_CACHE_PATH", self.path("downloads"));
+        for name in ["DEBUGINFOD_URLS", "SUDO_UID", "COLUMNS", "CLICOLOR_FORCE", "NO_COLOR"] {
+            command.env_remove(name);
+        }
+        command.env("NO_PROXY", "*").env("no_proxy", "*");
+        command
+    }
+
+    pub(crate) fn output(&self, script: &str) -> Output {
+        self.shell(script).output().unwrap()
+    }
+
+    /// Runs `script`, which must end with `status`, and returns its two streams.
+    pub(crate) fn expect(&self, status: i32, script: &str) -> (String, String) {
+        let output = self.output(script);
+        let [out, errors] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        assert_eq!(output.status.code(), Some(status), "{script}\n{out}\n{errors}");
+        (out, errors)
+    }
+
+    /// Runs `script`, which must succeed, and returns what it printed.
+    pub(crate) fn sh(&self, script: &str) -> String {
+        self.expect(0, script).0
+    }
+
+    /// Compiles a workload, optimised and without frame pointers unless `flags` say otherwise.
+    pub(crate) fn build(&self, source: &str, program: &str, flags: &str) {
+        let compiler = if source.ends_with(".cpp") { "c++" } else { "cc" };
+        self.sh(&format!("{compiler} -O2 -g -fomit-frame-pointer -Wall -D_GNU_SOURCE -pthread \"$W/{source}\" -o {program} {flags}"));
+    }
+
+    /// Builds `calls`, and the library that it needs.
+    pub(crate) fn build_calls(&self, flags: &str) {
+        self.build("library.c", "libwork.so", "-shared -fPIC -fno-toplevel-reorder");
+        self.build("calls.c", "calls", &format!("-L. -lwork -Wl,-rpath,\"$PWD\" {flags}"));
+    }
+
+    fn spawn(&self, script: &str) -> Running {
+        let mut command = self.shell(script);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        Running { child: command.spawn().unwrap(), greeting: String::new() }
+    }
+
+    /// Starts a command, and waits for its first line.
+    pub(crate) fn start(&self, command: &str) -> Running {
+        let mut running = self.spawn(&format!("exec {command}"));
+        BufReader::new(running.child.stdout.as_mut().unwrap()).read_line(&mut running.greeting).unwrap();
+        assert!(!running.greeting.is_empty(), "{command} ended at once: {:?}", running.finish());
+        running
+    }
+
+    /// Starts a command that ends in `stallscope record ...`, and waits until it samples.
+    pub(crate) fn start_recorder(&self, command: &str) -> Running {
+        let mut running = self.spawn(&format!("exec {command}"));
+        let errors = running.child.stderr.as_mut().unwrap();
+        let mut byte = [0];
+        while errors.read(&mut byte).unwrap() == 1 && byte != *b"\n" {
+            running.greeting.push(byte[0].into());
+        }
+        assert!(running.greeting.starts_with("Recording"), "{}", running.greeting);
+        running
+    }
+
+    /// Records into `r.rawdata`, and reads that.
+    pub(crate) fn record(&self, arguments: &str) -> Report {
+        self.record_with("", arguments)
+    }
+
+    /// Like `record`, with `prefix` before the command.
+    pub(crate) fn record_with(&self, prefix: &str, arguments: &str) -> Report {
+        self.sh(&format!("rm -f r.rawdata; {prefix} stallscope record -o r.rawdata {arguments}"));
+        self.report("r.rawdata")
+    }
+
+    /// Records a running program until the profile has some hundreds of samples.
+    pub(crate) fn attach(&self, prefix: &str, pid: u32) -> Report {
+        self.sh("rm -f r.rawdata");
+        let mut recorder =
+            self.start_recorder(&format!("{prefix} stallscope record -o r.rawdata -I 100 -d 60 -p {pid}"));
+        self.await_samples(300);
+        recorder.signal(Signal::INT);
+        assert_eq!(recorder.finish().0, Some(0));
+        self.report("r.rawdata")
+    }
+
+    /// Waits until so many samples have reached `r.rawdata`.
+    pub(crate) fn await_samples(&self, count: u64) {
+        wait_until("there are enough samples", || {
+            std::thread::sleep(Duration::from_millis(100));
+            let report = serde_json::from_slice::<serde_json::Value>(
+                &self.output("stallscope report --json r.rawdata").stdout,
+            );
+            report.is_ok_and(|report| report["samples"].as_u64() >= Some(count))
+        });
+    }
+
+    pub(crate) fn json(&self, script: &str) -> serde_json::Value {
+        serde_json::from_str(&self.sh(script)).unwrap()
+    }
+
+    pub(crate) fn report(&self, arguments: &str) -> Report {
+        self.report_with("", arguments)
+    }
+
+    pub(crate) fn report_with(&self, prefix: &str, arguments: &str) -> Report {
+        Report {
+            hot: self.json(&format!("{prefix} stallscope report -t hot --json {arguments}")),
+            quality: self.json(&format!("{prefix} stallscope report -t quality --json {arguments}")),
+            folded: self.sh(&format!("{prefix} stallscope export --format folded {arguments}")),
+        }
+    }
+}
+
+impl Running {
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The one process that it has started.
+    pub(crate) fn child_pid(&self) -> u32 {
+        fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid()))
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap()
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Lets a workload go on from `await_line`.
+    pub(crate) fn release(&mut self) {
+        writeln!(self.child.stdin.as_mut().unwrap()).unwrap();
+    }
+
+    /// Waits for its end, and returns its status and the rest of its two streams.
+    pub(crate) fn finish(&mut self) -> (Option<i32>, String, String) {
+        let out = std::io::read_to_string(self.child.stdout.take().unwrap()).unwrap();
+        let errors = std::io::read_to_string(self.child.stderr.take().unwrap()).unwrap();
+        (self.child.wait().unwrap().code(), out, errors)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if matches!(self.child.try_wait(), Ok(None)) {
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            let _ = self.child.wait();
+        }
+    }
+}

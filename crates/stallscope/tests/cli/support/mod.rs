@@ -1,0 +1,10 @@
+//! What the tests share.
+
+#[macro_use]
+pub(crate) mod needs;
+mod lab;
+pub(crate) mod perf_file;
+mod report;
+
+pub(crate) use lab::{AS_NOBODY, FOREVER, Lab, wait_until};
+pub(crate) use report::{Report, assert_near};

@@ -1,0 +1,62 @@
+//! Skipping a test that this machine cannot run, with the reason.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Returns from the test unless everything named is at hand. See [`lack`] for the names.
+macro_rules! needs {
+    ($($what:expr),+) => {
+        if !$crate::support::needs::all_at_hand(&[$($what),+]) {
+            return;
+        }
+    };
+}
+
+pub(crate) fn corpus() -> PathBuf {
+    std::env::var_os("STALLSCOPE_CORPUS").unwrap_or_default().into()
+}
+
+fn succeeds(script: &str) -> bool {
+    Command::new("sh").args(["-c", script]).output().is_ok_and(|output| output.status.success())
+}
+
+/// Why `what` is not at hand. Anything but the names here is a program.
+fn lack(what: &str) -> Option<String> {
+    let (is_there, reason) = match what {
+        "root" => (rustix::process::geteuid().is_root(), "it needs root"),
+        "namespaces" => {
+            (succeeds("unshare -mpf --mount-proc true"), "it needs to create namespaces, as root can")
+        }
+        "paranoid=2" => (
+            rustix::process::geteuid().is_root()
+                && succeeds("grep -qx 2 /proc/sys/kernel/perf_event_paranoid"),
+            "it needs root, to become another user, and kernel.perf_event_paranoid=2",
+        ),
+        "sampling" => (
+            succeeds(concat!("'", env!("CARGO_BIN_EXE_stallscope"), "' doctor | grep -q '^yes  sampling'")),
+            "this user may not sample; see `stallscope doctor`",
+        ),
+        "bpf-jit" => {
+            (succeeds("grep -qx 1 /proc/sys/net/core/bpf_jit_enable"), "the kernel does not compile BPF")
+        }
+        "corpus" => (
+            corpus().join("samples.tsv").is_file(),
+            "STALLSCOPE_CORPUS does not name a folder of perf.data files",
+        ),
+        program => {
+            return (!succeeds(&format!("command -v {program}")))
+                .then(|| format!("{program} is not installed"));
+        }
+    };
+    (!is_there).then(|| reason.to_owned())
+}
+
+pub(crate) fn all_at_hand(wanted: &[&str]) -> bool {
+    let Some(reason) = wanted.iter().find_map(|what| lack(what)) else { return true };
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    assert!(std::env::var_os("CI").is_none(), "{test} may not be skipped in CI: {reason}");
+    // Unlike `eprintln!`, this is not captured.
+    writeln!(std::io::stderr(), "skipped {test}: {reason}").unwrap();
+    false
+}
