@@ -1,0 +1,78 @@
+// The benchmark's target: 35 frames, each with inlined layers, over work in the standard library.
+// usage: workload work          runs until it is killed
+//        workload gaps SECONDS  prints the seconds that were taken from it meanwhile
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <numeric>
+#include <random>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace bench {
+
+struct State {
+    std::mt19937 random{1};
+    std::vector<int> numbers = std::vector<int>(600);
+    double gap_seconds = 0;
+    double taken = 0;
+};
+
+[[gnu::noinline]] long sort_numbers(State& state) {
+    std::generate(state.numbers.begin(), state.numbers.end(), std::ref(state.random));
+    std::sort(state.numbers.begin(), state.numbers.end(), [](int a, int b) { return (a ^ 5) < (b ^ 5); });
+    return std::accumulate(state.numbers.begin(), state.numbers.end(), 0L);
+}
+
+[[gnu::noinline]] long count_words(State& state) {
+    std::unordered_map<std::string, int> counts;
+    for (int i = 0; i < 200; i++) counts["a word that is long " + std::to_string(state.random() % 64)]++;
+    return counts.size();
+}
+
+[[gnu::noinline]] long index_numbers(State& state) {
+    std::map<int, std::vector<int>> index;
+    for (int i = 0; i < 200; i++) index[state.random() % 50].push_back(i);
+    return index.size();
+}
+
+// Any time between two readings of the clock beyond a microsecond went to someone else.
+[[gnu::noinline]] long watch_clock(State& state) {
+    using Clock = std::chrono::steady_clock;
+    const auto end = Clock::now() + std::chrono::duration<double>(state.gap_seconds);
+    for (auto last = Clock::now(), now = last; now < end; last = now) {
+        now = Clock::now();
+        const double gap = std::chrono::duration<double>(now - last).count();
+        if (gap > 1e-6) state.taken += gap;
+    }
+    return 0;
+}
+
+template <int Layers, class Next>
+[[gnu::always_inline]] inline long wrap(Next next) {
+    if constexpr (Layers == 0) return next();
+    else return wrap<Layers - 1>(next) + Layers;
+}
+
+template <int Depth>
+[[gnu::noipa]] long descend(State& state) {
+    volatile long locals[12] = {Depth};
+    if constexpr (Depth > 0) return wrap<2>([&] { return descend<Depth - 1>(state); }) + locals[0];
+    else if (state.gap_seconds > 0) return watch_clock(state) + locals[0];
+    else return sort_numbers(state) + count_words(state) + index_numbers(state) + locals[0];
+}
+
+}  // namespace bench
+
+int main(int argc, char** argv) {
+    // On the stack, its random numbers would make perf's compressed copies many times larger.
+    static bench::State state;
+    if (argc > 2 && std::strcmp(argv[1], "gaps") == 0) state.gap_seconds = std::atof(argv[2]);
+    do bench::descend<29>(state);
+    while (state.gap_seconds == 0);
+    std::printf("%.6f\n", state.taken);
+}
