@@ -91,9 +91,10 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
             "a signal handler ran on a stack of its own (sigaltstack), and only that one was copied",
             "The interrupted function is shown; its callers need frame pointers.",
         ),
-        CutReason::NoUserStack => {
-            ("the thread was starting or exiting, and had no user stack", "None is needed.")
-        }
+        CutReason::NoUserStack => (
+            "the kernel gave no user stack, as it does for a thread that is starting or exiting",
+            "None is needed.",
+        ),
         CutReason::ExecInProgress => ("the process was replacing its program", "None is needed."),
         CutReason::UnsupportedArchitecture => (
             "stack copies are unwound only for x86-64 and aarch64 code",

@@ -131,6 +131,9 @@ pub(crate) fn unknown_name(module: &str, reason: MissReason) -> String {
 
 fn describe(recording: &Recording, module: &Module, key: Key) -> Function {
     let (name, miss) = match key {
+        Key::Named(function) if recording.text(function.name).is_empty() => {
+            ("[unknown inlined function]".to_owned(), None)
+        }
         Key::Named(function) => (recording.text(function.name).to_owned(), None),
         Key::Unnamed(reason, Some(start)) => (format!("{}+{start:#x}", module.name()), Some(reason)),
         Key::Unnamed(reason, None) => (unknown_name(module.name(), reason), Some(reason)),

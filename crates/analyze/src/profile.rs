@@ -166,22 +166,26 @@ impl<'a> Profile<'a> {
 
     /// What is missing from the profile or doubtful in it, as sentences with their fixes.
     pub fn warnings(&self) -> Vec<String> {
-        let stored = self.recording.notes.iter().filter_map(|note| match note {
+        let gaps = crate::advice::gaps(self).into_iter();
+        gaps.map(|gap| format!("{} {}", gap.title, gap.advice)).chain(self.noted_warnings()).collect()
+    }
+
+    /// The warnings that arose while the recording was made or read.
+    pub fn noted_warnings(&self) -> impl Iterator<Item = String> {
+        self.recording.notes.iter().filter_map(|note| match note {
             Note::Warning(text) => Some(text.clone()),
+            Note::PartialLines { module, cause } => {
+                Some(format!("Some lines and inlined functions of {module} are missing: {cause}."))
+            }
             Note::Remark(_) => None,
-        });
-        crate::advice::gaps(self)
-            .into_iter()
-            .map(|gap| format!("{} {}", gap.title, gap.advice))
-            .chain(stored)
-            .collect()
+        })
     }
 
     /// The circumstances that the recorder noted.
     pub fn remarks(&self) -> impl Iterator<Item = &str> {
         self.recording.notes.iter().filter_map(|note| match note {
             Note::Remark(text) => Some(text.as_str()),
-            Note::Warning(_) => None,
+            _ => None,
         })
     }
 }

@@ -149,12 +149,15 @@ impl Sink {
 
     fn finish(mut self, mut notes: Vec<Note>) -> io::Result<Vec<u8>> {
         let mut written = Ok(());
-        all_lines(self.line_requests, |names, mut warnings| {
+        notes.extend(self.namer.warnings());
+        // Symbol tables are freed before DWARF is read, so that the two do not add up.
+        drop(self.namer);
+        all_lines(self.line_requests, |_, names, mut warnings| {
             notes.append(&mut warnings);
             written = std::mem::replace(&mut written, Ok(())).and_then(|()| self.writer.names(&names));
         });
         written?;
-        notes.iter().chain(&self.namer.warnings()).try_for_each(|note| self.writer.note(note))?;
+        notes.iter().try_for_each(|note| self.writer.note(note))?;
         Ok(self.writer.into_inner())
     }
 }
@@ -188,6 +191,7 @@ pub(crate) fn convert(
         }
     })?;
     failure.map_or_else(|| sink.write(pipeline.finish()), Err)?;
+    drop(pipeline);
     sink.writer.begin(&setup(&description))?;
     if !outcome.cut_short {
         sink.writer.end(last)?;

@@ -183,6 +183,13 @@ pub enum Note {
     Remark(String),
     /// A reason to doubt that the profile is whole or right.
     Warning(String),
+    /// Part of a module's DWARF was not found, so its lines are worth reading again with more at hand.
+    PartialLines {
+        /// The module's path.
+        module: String,
+        /// What was lacking, as a clause.
+        cause: String,
+    },
 }
 
 /// New entries of the tables that samples refer to.

@@ -54,7 +54,8 @@ pub struct Names {
 }
 
 impl Names {
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether it states nothing.
+    pub fn is_empty(&self) -> bool {
         self.symbols.is_empty() && self.lines.is_empty()
     }
 }

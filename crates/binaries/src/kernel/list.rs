@@ -20,7 +20,9 @@ pub enum ListError {
     #[error("{}", describe(.0))]
     Io(#[from] std::io::Error),
     /// It is some other kind of file.
-    #[error("not a list of kernel symbols, whose lines read like `ffffffff81000000 T _text`")]
+    #[error(
+        "not a list of kernel symbols, whose lines read like `ffffffff81000000 T _text`; if it is compressed, unpack it"
+    )]
     NotAList,
     /// It is larger than any kernel's.
     #[error("larger than {} MiB, so not a list of kernel symbols", LARGEST_LIST >> 20)]

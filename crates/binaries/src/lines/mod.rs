@@ -1,13 +1,15 @@
 //! Source lines and inlined functions, from DWARF in any of its layouts.
 
+mod units;
+
 use std::borrow::Cow;
-use std::cell::{OnceCell, RefCell};
+use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
 use stallscope_types::{ElfAddress, MissReason};
 use typed_arena::Arena;
@@ -15,6 +17,7 @@ use typed_arena::Arena;
 use crate::Binary;
 use crate::elf::Elf;
 use crate::find::Refusal;
+use units::Units;
 
 type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 
@@ -34,11 +37,12 @@ struct Storage {
     binary: Arc<Binary>,
     files: Arena<Elf>,
     inflated: Arena<Vec<u8>>,
-    warnings: RefCell<Vec<String>>,
+    /// The first thing found missing or damaged.
+    shortfall: OnceCell<String>,
 }
 
 struct Parsed<'a> {
-    context: Option<Context<Slice<'a>>>,
+    units: Option<Units<'a>>,
     package: OnceCell<Option<DwarfPackage<Slice<'a>>>>,
 }
 
@@ -59,11 +63,8 @@ impl Lines {
     pub fn open(binary: Arc<Binary>) -> Option<Self> {
         binary.dwarf_file()?;
         let storage =
-            Storage { binary, files: Arena::new(), inflated: Arena::new(), warnings: RefCell::default() };
-        Some(Self(Cell::new(storage, |storage| Parsed {
-            context: storage.context(),
-            package: OnceCell::new(),
-        })))
+            Storage { binary, files: Arena::new(), inflated: Arena::new(), shortfall: OnceCell::new() };
+        Some(Self(Cell::new(storage, |storage| Parsed { units: storage.units(), package: OnceCell::new() })))
     }
 
     /// The source of the instruction at `address`: each inlined function, innermost first, and then
@@ -71,10 +72,18 @@ impl Lines {
     pub fn at(&self, address: ElfAddress) -> Vec<SourceLine> {
         self.0
             .with_dependent(|storage, parsed| {
-                let mut lookup = parsed.context.as_ref()?.find_frames(address.0);
+                let context = parsed
+                    .units
+                    .as_ref()?
+                    .context(address.0)?
+                    .inspect_err(|error| storage.damaged(error))
+                    .ok()?;
+                let mut lookup = context.find_frames(address.0);
                 let mut frames = loop {
                     match lookup {
-                        LookupResult::Output(frames) => break frames.ok()?,
+                        LookupResult::Output(frames) => {
+                            break frames.inspect_err(|error| storage.damaged(error)).ok()?;
+                        }
                         LookupResult::Load { load, continuation } => {
                             lookup = continuation.resume(storage.split_unit(&load, parsed).map(Arc::new));
                         }
@@ -92,18 +101,16 @@ impl Lines {
             .unwrap_or_default()
     }
 
-    /// Removes the warnings about parts of the DWARF that are missing or damaged.
-    pub fn take_warnings(&self) -> Vec<String> {
-        self.0.borrow_owner().warnings.take()
+    /// The program's path, and the first part of its DWARF that was found missing or damaged.
+    pub fn shortfall(&self) -> Option<(&Path, &str)> {
+        let storage = self.0.borrow_owner();
+        Some((&storage.binary.path, storage.shortfall.get()?))
     }
 }
 
 impl Storage {
     fn warn(&self, what: String) {
-        let name = self.binary.path.display();
-        self.warnings
-            .borrow_mut()
-            .push(format!("Some lines and inlined functions of {name} are missing: {what}."));
+        self.shortfall.get_or_init(|| what);
     }
 
     fn section<'a>(&'a self, elf: &'a Elf, name: Option<&str>) -> Result<Slice<'a>, gimli::Error> {
@@ -131,7 +138,7 @@ impl Storage {
         Dwarf::load(|id| self.section(elf, name(id).filter(|_| !unused(id)))).ok()
     }
 
-    fn context(&self) -> Option<Context<Slice<'_>>> {
+    fn units(&self) -> Option<Units<'_>> {
         let elf = self.binary.dwarf_file()?;
         let mut dwarf = self.dwarf(elf, |id| Some(id.name()))?;
         if let Some((path, search)) = self.binary.finder.supplement(&self.binary, elf) {
@@ -143,11 +150,15 @@ impl Storage {
                 )),
             }
         }
+        let (units, damage) = Units::new(dwarf);
+        damage.inspect(|error| self.damaged(error));
+        Some(units)
+    }
+
+    fn damaged(&self, error: &gimli::Error) {
+        let Some(elf) = self.binary.dwarf_file() else { return };
         let start = elf.section(".debug_info").map_or(0, |section| section.segment.offset.0);
-        let damaged = |error: &gimli::Error| {
-            self.warn(format!("the DWARF from byte {start} of {} is damaged ({error})", elf.path.display()));
-        };
-        Context::from_dwarf(dwarf).inspect_err(damaged).ok()
+        self.warn(format!("the DWARF from byte {start} of {} is damaged ({error})", elf.path.display()));
     }
 
     /// The part of a compilation unit that `-gsplit-dwarf` left out of the program.
@@ -170,12 +181,7 @@ impl Storage {
             _ => Err(Refusal::new(MissReason::BuildIdMismatch, "another build")),
         };
         let Some(elf) = self.binary.finder.split_file(&self.binary, &path, is_this_unit).found else {
-            if self.warnings.borrow().is_empty() {
-                self.warn(format!(
-                    "no matching {} was found; give its directory with --symbols",
-                    path.display()
-                ));
-            }
+            self.warn(format!("no matching {} was found; give its directory with --symbols", path.display()));
             return None;
         };
         let mut dwarf = self.dwarf(self.files.alloc(elf), SectionId::dwo_name)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_binaries::{Binary, Lines};
 use stallscope_recording::{FrameId, Location, ModuleId, Names, Note};
 use stallscope_types::ElfAddress;
@@ -21,6 +21,7 @@ pub(crate) struct LineRequest {
 #[derive(Default)]
 pub(crate) struct LineReader {
     open: FxHashMap<ModuleId, Option<Lines>>,
+    warned: FxHashSet<ModuleId>,
     batch: Batch,
 }
 
@@ -38,12 +39,9 @@ impl LineReader {
         let mut locations = Vec::new();
         for (depth, level) in levels.iter().enumerate() {
             let is_inlined = depth + 1 < levels.len();
-            // Without its name an inlined function adds nothing, and its line would seem its caller's.
-            if is_inlined && level.function.is_none() {
-                continue;
-            }
             locations.push(Location {
-                inlined: level.function.as_deref().filter(|_| is_inlined).map(|raw| self.batch.function(raw)),
+                inlined: is_inlined
+                    .then(|| self.batch.function(level.function.as_deref().unwrap_or_default())),
                 file: self.batch.names.text(level.file.as_deref().unwrap_or_default()),
                 line: level.line.unwrap_or(0),
             });
@@ -53,18 +51,22 @@ impl LineReader {
 
     /// Removes what has been read, with the warnings that arose.
     pub(crate) fn take(&mut self) -> (Names, Vec<Note>) {
-        let warnings = self.open.values().flatten().flat_map(Lines::take_warnings);
-        (self.batch.take(), warnings.map(Note::Warning).collect())
+        let shortfalls =
+            self.open.iter().filter_map(|(module, lines)| Some((*module, lines.as_ref()?.shortfall()?)));
+        let notes = shortfalls.filter(|(module, _)| self.warned.insert(*module)).map(|(_, (path, cause))| {
+            Note::PartialLines { module: path.to_string_lossy().into_owned(), cause: cause.to_owned() }
+        });
+        (self.batch.take(), notes.collect())
     }
 }
 
 /// Answers every request, one module at a time so that only one module's DWARF is in memory.
-pub(crate) fn all_lines(mut requests: Vec<LineRequest>, mut deliver: impl FnMut(Names, Vec<Note>)) {
+pub(crate) fn all_lines(mut requests: Vec<LineRequest>, mut deliver: impl FnMut(ModuleId, Names, Vec<Note>)) {
     requests.sort_by_key(|request| request.module);
     for module in requests.chunk_by(|a, b| a.module == b.module) {
         let mut reader = LineReader::default();
         module.iter().for_each(|request| reader.read(request));
         let (names, notes) = reader.take();
-        deliver(names, notes);
+        deliver(module[0].module, names, notes);
     }
 }

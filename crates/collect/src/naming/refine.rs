@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use stallscope_binaries::find::{Finder, RecordedFile};
 use stallscope_binaries::jit::JitSymbols;
 use stallscope_binaries::kernel::{Kernel, RecordedKernel};
-use stallscope_recording::{FrameId, Machine, Module, ModuleId, ModuleKind, Recording, Symbol};
+use stallscope_recording::{FrameId, Machine, Module, ModuleId, ModuleKind, Note, Recording, Symbol};
 use stallscope_types::{Address, Miss, MissReason, Timestamp};
 
 use super::{Batch, Depth, Namer, Source, all_lines};
@@ -21,7 +21,13 @@ pub(crate) fn refine(
     depth: Depth,
 ) {
     let is_unnamed = |frame: FrameId| matches!(recording.symbols[frame], Symbol::Unnamed { .. });
-    let lacks_lines = |frame: FrameId| depth == Depth::Lines && recording.lines[frame].is_empty();
+    let is_partial = recording
+        .modules
+        .map(|module| recording.notes.iter().any(|note| is_about_lines_of(note, &module.path)));
+    let lacks_lines = |frame: FrameId| {
+        depth == Depth::Lines
+            && (recording.lines[frame].is_empty() || is_partial[recording.frames[frame].module])
+    };
     let mut wanting: FxHashMap<ModuleId, Vec<FrameId>> = FxHashMap::default();
     for &frame in frames.iter().filter(|frame| is_unnamed(**frame) || lacks_lines(**frame)) {
         wanting.entry(recording.frames[frame].module).or_default().push(frame);
@@ -74,11 +80,19 @@ pub(crate) fn refine(
     let without_lines = wanting.values().flatten().filter(|frame| lacks_lines(**frame));
     let requests = namer.line_requests(without_lines.map(|frame| (*frame, &recording.frames[*frame])));
     recording.add_names(&batch.take());
-    all_lines(requests, |names, notes| {
+    all_lines(requests, |module, names, notes| {
+        if !names.is_empty() {
+            let path = &recording.modules[module].path;
+            recording.notes.retain(|note| !is_about_lines_of(note, path));
+        }
         recording.add_names(&names);
         notes.into_iter().for_each(|note| recording.add_note(note));
     });
     namer.warnings().into_iter().for_each(|note| recording.add_note(note));
+}
+
+fn is_about_lines_of(note: &Note, path: &str) -> bool {
+    matches!(note, Note::PartialLines { module, .. } if module == path)
 }
 
 fn find_kernel(finder: &Arc<Finder>, image: Option<&Module>, machine: &Machine) -> Arc<Kernel> {

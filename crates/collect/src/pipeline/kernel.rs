@@ -106,7 +106,12 @@ impl KernelSpace {
         Arc::clone(self.symbols.insert(symbols))
     }
 
-    pub(super) fn frame(&mut self, world: &mut impl World, frames: &mut Frames, address: Address) -> FrameId {
+    pub(super) fn frame<W: World>(
+        &mut self,
+        world: &mut W,
+        frames: &mut Frames,
+        address: Address,
+    ) -> FrameId {
         if let Some(image) = self.image.filter(|_| self.is_surely_in_image(address)) {
             return frames.site(image, address.0).frame;
         }
@@ -129,15 +134,12 @@ impl KernelSpace {
                 return self.generated(frames, address, kind, &name, number);
             }
             (Some(Part::Vacated), _) => self.stray(frames, MissReason::KernelModuleUnloaded),
-            // A module's size includes its data, which lies elsewhere, so its range may cover a neighbour.
+            // The size in /proc/modules includes data that lies elsewhere, so a range may cover a neighbour.
             (part, Some((name, owner)))
-                if !owner.is_empty() && !part.as_ref().is_some_and(|part| part.is_module(owner)) =>
+                if !owner.is_empty()
+                    && part.as_ref().is_none_or(|part| W::IS_LIVE && !part.is_module(owner)) =>
             {
-                if part.is_some() && !matches!(self.text, Some(KernelText { end: Some(_), .. })) {
-                    self.stray(frames, MissReason::KernelModuleUnloaded)
-                } else {
-                    return self.generated(frames, address, owner, name, 0);
-                }
+                return self.generated(frames, address, owner, name, 0);
             }
             (Some(Part::Module(module)), _) if !self.is_surely_in_image(address) => {
                 *module.id.get_or_init(|| {

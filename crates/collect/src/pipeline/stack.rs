@@ -166,7 +166,7 @@ impl Pipeline {
                 code.follow_chain(sample, out);
                 Err(if out.len() > start { CutReason::FramePointerChain } else { CutReason::NoMapping })
             }
-            _ if sample.chain.is_none() => Err(CutReason::NotRecorded),
+            _ if sample.chain.is_none() || sample.mode == Mode::User => Err(CutReason::NotRecorded),
             // A kernel thread has no user's part to miss.
             _ if sample.mode == Mode::Kernel
                 && code.process.mappings.is_empty()

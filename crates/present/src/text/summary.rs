@@ -4,7 +4,6 @@ use std::io;
 
 use stallscope_analyze::Profile;
 use stallscope_analyze::summary::Summary;
-use stallscope_recording::Note;
 
 use super::{DIM, Page, percent, seconds};
 
@@ -20,12 +19,8 @@ impl Page<'_> {
         for caution in &summary.cautions {
             self.warning(&format!("{} {}", caution.title, caution.advice))?;
         }
-        for note in &profile.recording.notes {
-            match note {
-                Note::Warning(text) => self.warning(text)?,
-                Note::Remark(text) => self.paragraph("Note: ", DIM, text)?,
-            }
-        }
+        profile.noted_warnings().try_for_each(|warning| self.warning(&warning))?;
+        profile.remarks().try_for_each(|remark| self.paragraph("Note: ", DIM, remark))?;
         if profile.total.samples == 0 {
             return Ok(());
         }

@@ -56,14 +56,12 @@ impl SymbolArgs {
             && !matches!(error, ListError::Hidden)
         {
             bail!(
-                "cannot use --kallsyms {}: {error}; `sudo cat /proc/kallsyms > FILE` makes one",
+                "cannot use --kallsyms {}: {error}. `sudo cat /proc/kallsyms > FILE` makes such a list",
                 path.display()
             );
         }
         let Self { symbols, sysroot, kallsyms, vmlinux } = self.clone();
-        let perf_cache = std::env::var_os("PERF_BUILDID_DIR")
-            .map(PathBuf::from)
-            .or_else(|| Some(std::env::home_dir()?.join(".debug")));
+        let perf_cache = std::env::home_dir().map(|home| home.join(".debug"));
         let debuginfod = Debuginfod::from_environment(|url| terminal::status(&format!("Downloading {url}")));
         Ok(Finder::new(
             Host::system(),

@@ -175,7 +175,7 @@ fn announcement(args: &Args, prepared: &Prepared, target: &str, duration: Option
         vec![format!("Recording {target} {length}: {}{why} at {} Hz", plan.event_name(), plan.frequency)];
     lines.extend(prepared.notes.iter().map(|note| match note {
         Note::Remark(text) => format!("note: {text}"),
-        Note::Warning(text) => format!("warning: {text}"),
+        Note::Warning(text) | Note::PartialLines { cause: text, .. } => format!("warning: {text}"),
     }));
     if args.trace.is_some_and(|trace| !trace.is_zero()) {
         lines.push("note: This version traces no functions, so -t has no effect.".to_owned());
