@@ -52,7 +52,7 @@ pub(crate) fn gaps(profile: &Profile<'_>) -> Vec<Finding> {
     }
     if coverage.throttled > 0 {
         let title = format!(
-            "The kernel throttled sampling {} times, so busy stretches are under-counted.",
+            "The kernel throttled sampling ({} pauses), so busy stretches are under-counted.",
             coverage.throttled
         );
         add(
@@ -178,14 +178,14 @@ pub(crate) fn for_miss(module: &Module, reason: MissReason) -> (String, String) 
             "the kernel reported addresses outside its own code, its modules and its BPF programs, so the addresses \
              themselves are wrong and no symbol file will help"
                 .into(),
-            "This is a fault in the recorded kernel's perf support, not a missing option. Record with another event \
-             (`perf record -e cpu-clock`), or on a kernel in which it is fixed."
-                .into(),
+            "If there are many, this is a fault in the recorded kernel's perf support, and not a missing option: record on a kernel \
+             in which it is fixed, or try another event. A few are the normal skid of a hardware counter.".into(),
         ),
         MissReason::KernelModuleUnloaded => (
             "the addresses lie where the kernel loads modules, but the module there was unloaded or is not in the symbol list".into(),
             "Load the module before recording, and keep it loaded until kallsyms has been read or copied.".into(),
         ),
-        MissReason::OtherMachine => ("the samples were taken in a virtual machine or a hypervisor".into(), "Record inside the guest.".into()),
+        MissReason::OtherNamespace => ("the processes are outside the pid namespace of the recorder, which cannot see their files".into(), "Record from the host, or start the container with --pid=host.".into()),
+ MissReason::OtherMachine => ("the samples were taken in a virtual machine or a hypervisor".into(), "Record inside the guest.".into()),
     }
 }

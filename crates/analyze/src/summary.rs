@@ -145,6 +145,7 @@ fn cut_stacks(profile: &Profile<'_>, quality: &Quality<'_>) -> Option<Finding> {
 fn few_samples(profile: &Profile<'_>) -> Option<Finding> {
     let samples = profile.total.samples;
     let (kind, title, advice) = match samples {
+        0 if profile.coverage.cut_short => return None,
         0 => (
             "no-samples",
             "There are no samples.".to_owned(),

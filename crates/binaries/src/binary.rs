@@ -97,6 +97,11 @@ impl Binary {
             .any(Elf::changed)
     }
 
+    /// Whether [`changed`](Self::changed) would notice a change. A small file is copied, and then forgotten.
+    pub fn is_watched(&self) -> bool {
+        self.program.found.as_ref().is_some_and(Elf::is_watched)
+    }
+
     /// What its user should know: damage that was worked around, and files that were taken on trust.
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
         [Some(&self.program), self.debug.get()]

@@ -30,7 +30,9 @@ enum Cause {
         "permission denied; a recording is private to whoever made it, so ask them for a copy, or use sudo"
     )]
     Forbidden,
-    #[error("it is a directory; name a .rawdata or perf.data file")]
+    #[error(
+        "it is a directory without a recording; if `perf record --threads` made it, join it with `perf inject -i DIR -o - > joined.data`"
+    )]
     Directory,
     #[error("it is empty; record again, and check that the disk has room")]
     Empty,

@@ -85,7 +85,7 @@ impl World for Recorded<'_> {
 
     fn jit(&mut self, pid: Pid) -> (JitSymbols, Pid) {
         let is_this_machine = self.description.hostname.is_some() && self.may_be_this_machine();
-        (JitSymbols::recorded(self.finder, pid, is_this_machine), pid)
+        (JitSymbols::recorded(self.finder, pid, is_this_machine.then_some(self.written)), pid)
     }
 
     fn add_jit_dump(&mut self, symbols: &mut JitSymbols, path: &Path) {
@@ -225,7 +225,7 @@ fn notes(name: &str, outcome: &Outcome) -> Vec<Note> {
     let mut notes: Vec<Note> = (outcome.damage.iter())
         .map(|damage| {
             Note::Warning(format!(
-                "{name} is damaged at byte {}: {}. The rest was read.",
+                "{name} is damaged at byte {}: {}. All else was read.",
                 damage.offset, damage.what
             ))
         })

@@ -29,6 +29,8 @@ pub struct Status {
     pub uid: u32,
     /// Whether any of its threads still runs.
     pub alive: bool,
+    /// Whether it ignores SIGHUP, as under nohup.
+    pub ignores_hangup: bool,
     pub(crate) capabilities: u64,
     pub(crate) seccomp_filter: bool,
 }
@@ -148,6 +150,10 @@ fn parse_status(status: &str) -> Option<Status> {
         uid: number("Uid", 1)?,
         alive: !main_thread_ended || number("Threads", 0)? > 1,
         capabilities: u64::from_str_radix(fields(status, "CapEff").next()?, 16).ok()?,
+        ignores_hangup: fields(status, "SigIgn")
+            .next()
+            .and_then(|mask| u64::from_str_radix(mask, 16).ok())
+            .is_some_and(|mask| mask & 1 != 0),
         seccomp_filter: number("Seccomp", 0) == Some(2),
     })
 }

@@ -100,6 +100,11 @@ impl Decoder {
         time.map(Timestamp)
     }
 
+    /// Whether `record` is a sample with more bytes than its fields can account for.
+    pub(crate) fn is_overlong(&self, record: &[u8]) -> bool {
+        matches!(self.decode(record), Ok(Record::Sample(sample)) if sample.is_overlong)
+    }
+
     /// Decodes one whole record, header included.
     pub(crate) fn decode<'a>(&self, record: &'a [u8]) -> Result<Record<'a>, Malformed> {
         let (header, mut body) = RecordHeader::split(record, self.order)?;

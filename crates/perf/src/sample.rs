@@ -35,6 +35,7 @@ pub struct Sample<'a> {
     pub registers: Option<UserRegisters<'a>>,
     /// The user's stack, if the event copies it.
     pub stack: Option<UserStack<'a>>,
+    pub(crate) is_overlong: bool,
     counters: Words<'a>,
     counter_layout: CounterLayout,
 }
@@ -149,6 +150,11 @@ impl<'a> Sample<'a> {
         let registers = read_registers(&mut body, format)?;
         let stack = read_stack(&mut body, format)?;
         let mode = header.mode();
+        // Of the fields that are not read, most take a word, and these two any number.
+        let is_open_ended = format.has(sys::PERF_SAMPLE_REGS_INTR | sys::PERF_SAMPLE_AUX);
+        let unread_words =
+            (format.sample_type >> sys::PERF_SAMPLE_WEIGHT.trailing_zeros()).count_ones() as usize;
+        let is_overlong = !is_open_ended && body.rest().len() > 8 * (unread_words + 1);
         Ok(Self {
             event,
             id,
@@ -161,6 +167,7 @@ impl<'a> Sample<'a> {
             chain,
             registers,
             stack,
+            is_overlong,
             counters,
             counter_layout,
         })

@@ -139,12 +139,12 @@ impl Bench<'_> {
     }
 
     fn overhead(&mut self) -> Result<()> {
-        const SECONDS: f64 = 2.0;
+        const SECONDS: f64 = 0.5;
         let target = format!("./plain gaps {SECONDS}");
         let taken =
             |_: Cost| Ok::<f64, anyhow::Error>(self.output()?.lines().next().unwrap_or_default().parse()?);
         let (mut alone, mut ours, mut perfs) = (Vec::new(), Vec::new(), Vec::new());
-        for _ in 0..9 {
+        for _ in 0..31 {
             alone.push(taken(self.run(&target)?)?);
             ours.push(taken(self.record(&format!("-- {target}"))?)?);
             perfs.push(taken(self.run(&format!("{PERF_DWARF} -o perf.data -- {target}"))?)?);

@@ -89,6 +89,8 @@ pub enum MissReason {
     KernelModuleUnloaded,
     /// The sample was taken in a virtual machine or a hypervisor.
     OtherMachine,
+    /// The process is outside the recorder's pid namespace.
+    OtherNamespace,
 }
 
 impl MissReason {
@@ -111,6 +113,7 @@ impl MissReason {
             Self::KernelAddressInvalid => "kernel-address-invalid",
             Self::KernelModuleUnloaded => "kernel-module-unloaded",
             Self::OtherMachine => "other-machine",
+            Self::OtherNamespace => "other-pid-namespace",
         }
     }
 }

@@ -6,7 +6,7 @@ mod noise;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_types::MissReason;
+use stallscope_types::{BuildId, MissReason};
 
 use crate::filter::plain_event_name;
 use crate::functions::unknown_name;
@@ -95,9 +95,23 @@ pub fn diff(before: &Profile<'_>, after: &Profile<'_>) -> Diff {
 }
 
 /// Modules are left out of the match, since a new build often has a new file name. Addresses in
-/// one build mean nothing in another, so a module's unnamed code is taken as one.
+/// one build mean nothing in another, so the unnamed code of a module that was rebuilt is taken as one.
 fn match_functions(profiles: [&Profile<'_>; 2]) -> Vec<Change> {
     let mut changes: FxHashMap<(String, bool), Change> = FxHashMap::default();
+    let builds = |profile: &Profile<'_>, name: &str| -> FxHashSet<Option<BuildId>> {
+        profile
+            .recording
+            .modules
+            .values()
+            .iter()
+            .filter(|module| module.name() == name)
+            .map(|module| module.build_id.clone())
+            .collect()
+    };
+    let is_same_build = |name: &str| {
+        let known = builds(profiles[0], name);
+        !known.contains(&None) && known == builds(profiles[1], name)
+    };
     for (side, profile) in profiles.into_iter().enumerate() {
         // In Go a dot is part of the name, and `main.cold` is a function of its own.
         let all = profile.functions.table().values().iter();
@@ -106,6 +120,7 @@ fn match_functions(profiles: [&Profile<'_>; 2]) -> Vec<Change> {
         for row in hot(profile, false).into_iter().filter(|row| row.own.samples > 0) {
             let function = &profile.functions[row.function];
             let name = match function.miss {
+                Some(_) if is_same_build(&function.module) => function.name.clone(),
                 Some(reason) => unknown_name(&function.module, reason),
                 None if in_go.contains(function.module.as_str()) => function.name.clone(),
                 None => identity::stable_name(function.plain_name()).to_owned(),
@@ -172,18 +187,17 @@ fn unnamed_change(functions: &[Change]) -> Option<Finding> {
         let unnamed: f64 = significant().filter(|change| change.miss.is_some()).map(moved).sum();
         unnamed > 0.0 && 2.0 * unnamed > significant().map(moved).sum()
     };
-    let largest = significant()
-        .filter(|change| change.miss.is_some())
-        .max_by(|a, b| a.growth().abs().total_cmp(&b.growth().abs()))?;
+    let direction = [1.0, -1.0].into_iter().find(|direction| is_mostly_unnamed(*direction))?;
+    let unnamed = significant().filter(|change| change.miss.is_some());
+    let largest = unnamed.max_by(|a, b| (direction * a.growth()).total_cmp(&(direction * b.growth())))?;
     let unnamed = |part: fn(&Change) -> &Part| -> f64 {
         100.0
             * functions
                 .iter()
-                .filter(|change| change.miss.is_some())
-                .map(|change| part(change).share)
-                .fold(0.0, |sum, share| sum + share)
+                .filter(|change| change.miss == largest.miss)
+                .fold(0.0, |sum, change| sum + part(change).share)
     };
-    (is_mostly_unnamed(1.0) || is_mostly_unnamed(-1.0)).then(|| Finding {
+    Some(Finding {
         kind: "change-in-unnamed-samples",
         title: format!(
             "The change is mostly in unnamed samples ({}), which were {:.1}% before and are {:.1}% after.",

@@ -167,6 +167,10 @@ impl Elf {
         self.contents.changed()
     }
 
+    pub(crate) fn is_watched(&self) -> bool {
+        matches!(self.contents, Contents::Mapped { .. })
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.contents
     }

@@ -195,6 +195,15 @@ impl Finder {
         Some(by_build_id(self.places.perf_cache.as_deref()?, id, ""))
     }
 
+    /// The files in the `--symbols` directories that have this name.
+    pub(crate) fn given_files(&self, name: &std::ffi::OsStr) -> &[PathBuf] {
+        self.index
+            .get_or_init(|| Index::of(&self.places.symbols))
+            .by_name
+            .get(name)
+            .map_or(&[], Vec::as_slice)
+    }
+
     /// Tries the files in the `--symbols` directories that have this name or this build id.
     pub(crate) fn try_symbol_directories(
         &self,
@@ -234,7 +243,8 @@ impl Index {
     fn of(directories: &[PathBuf]) -> Self {
         let mut index = Self::default();
         for directory in directories {
-            let entries = walkdir::WalkDir::new(directory).sort_by_file_name().into_iter().flatten();
+            let entries =
+                walkdir::WalkDir::new(directory).follow_links(true).sort_by_file_name().into_iter().flatten();
             for entry in entries.filter(|entry| !entry.file_type().is_dir()).take(MOST_FILES_INDEXED) {
                 let elf = Root::default()
                     .open(entry.path())

@@ -43,19 +43,26 @@ enum Format {
 /// One file that may have names, in the places where it may be.
 struct Source {
     format: Format,
-    places: Vec<(Root, PathBuf)>,
+    /// A place without a root is a file that the user gave, which is taken on trust.
+    places: Vec<(Option<Root>, PathBuf)>,
     file: Option<File>,
     /// How much of it has been understood.
     consumed: u64,
     attempts: Vec<Attempt>,
 }
 
+/// A file from outside these times belongs to another process with the same number.
+#[derive(Clone, Copy, Default)]
+struct Lifetime {
+    started: Option<SystemTime>,
+    ended: Option<SystemTime>,
+}
+
 /// The generated code of one process.
 #[derive(Default)]
 pub struct JitSymbols {
     root: Option<Root>,
-    /// A file that is older than this was left by an earlier process with the same number.
-    started: Option<SystemTime>,
+    lifetime: Lifetime,
     sources: Vec<Source>,
     last_read: Timestamp,
     /// Each function, and the earliest moment from which it may have existed.
@@ -68,29 +75,37 @@ impl JitSymbols {
     /// For a running process, which writes its map inside its own namespaces.
     pub fn live(process: &Process, inner_pid: Pid) -> Self {
         let root = process.live_directory().and_then(|directory| Root::of_process(&directory).ok());
-        let mut symbols =
-            Self { root: Some(root.unwrap_or_default()), started: process.start_time(), ..Self::default() };
-        symbols.add_source(Format::Map, &map_path(inner_pid), &[]);
+        let mut symbols = Self {
+            root: Some(root.unwrap_or_default()),
+            lifetime: Lifetime { started: process.start_time(), ended: None },
+            ..Self::default()
+        };
+        symbols.add_source(Format::Map, &map_path(inner_pid), None);
         symbols
     }
 
-    /// For a process in a recording. `/tmp` is searched only if that was made on this machine.
-    pub fn recorded(finder: &Finder, pid: Pid, on_this_machine: bool) -> Self {
+    /// For a process in a recording. If that was made on this machine, `written_here` says when, and
+    /// `/tmp` is searched too.
+    pub fn recorded(finder: &Finder, pid: Pid, written_here: Option<SystemTime>) -> Self {
         let sysroot = finder.places.sysroot.as_deref().and_then(|path| Root::at(path).ok());
-        let mut symbols = Self { root: sysroot.or(on_this_machine.then(Root::default)), ..Self::default() };
-        symbols.add_source(Format::Map, &map_path(pid), &finder.places.symbols);
+        let lifetime = Lifetime { started: None, ended: written_here.filter(|_| sysroot.is_none()) };
+        let mut symbols =
+            Self { root: sysroot.or(written_here.map(|_| Root::default())), lifetime, ..Self::default() };
+        symbols.add_source(Format::Map, &map_path(pid), Some(finder));
+
         symbols
     }
 
     /// Adds the jitdump file at `path`. Its times are used if samples are on the monotonic clock too.
     pub fn add_dump(&mut self, finder: &Finder, path: &Path, has_our_clock: bool) {
-        self.add_source(Format::Dump { has_our_clock }, path, &finder.places.symbols);
+        self.add_source(Format::Dump { has_our_clock }, path, Some(finder));
     }
 
-    fn add_source(&mut self, format: Format, path: &Path, directories: &[PathBuf]) {
-        let name = path.file_name().unwrap_or_default();
-        let given = directories.iter().map(|directory| (Root::default(), directory.join(name)));
-        let places = given.chain(self.root.clone().map(|root| (root, path.to_owned()))).collect();
+    fn add_source(&mut self, format: Format, path: &Path, finder: Option<&Finder>) {
+        let given =
+            finder.into_iter().flat_map(|finder| finder.given_files(path.file_name().unwrap_or_default()));
+        let given = given.map(|path| (None, path.clone()));
+        let places = given.chain(self.root.clone().map(|root| (Some(root), path.to_owned()))).collect();
         self.sources.push(Source { format, places, file: None, consumed: 0, attempts: Vec::new() });
     }
 
@@ -99,7 +114,7 @@ impl JitSymbols {
         let mut found = Vec::new();
         for source in &mut self.sources {
             // What is unreadable now is tried again next time.
-            let _ = source.read(self.started, &mut found);
+            let _ = source.read(self.lifetime, &mut found);
         }
         for function in found {
             let blocks =
@@ -150,14 +165,19 @@ fn map_path(pid: Pid) -> PathBuf {
 }
 
 impl Source {
-    fn read(&mut self, started: Option<SystemTime>, found: &mut Vec<Function>) -> io::Result<()> {
+    fn read(&mut self, lifetime: Lifetime, found: &mut Vec<Function>) -> io::Result<()> {
         if self.file.is_none() {
             self.attempts.clear();
             self.file = self.places.iter().find_map(|(root, path)| {
-                let file = open(root, path, started);
+                let file = root
+                    .as_ref()
+                    .map_or_else(|| Root::default().open(path), |root| open(root, path, lifetime));
                 let outcome =
                     file.as_ref().map_or_else(describe, |_| "it does not cover these addresses".to_owned());
-                self.attempts.push(Attempt { place: root.show(path).display().to_string(), outcome });
+                self.attempts.push(Attempt {
+                    place: root.clone().unwrap_or_default().show(path).display().to_string(),
+                    outcome,
+                });
                 file.ok()
             });
         }
@@ -172,7 +192,7 @@ impl Source {
         match self.format {
             Format::Map => {
                 reader.seek(SeekFrom::Start(self.consumed))?;
-                map::read(reader, &mut self.consumed, started.is_some(), found)
+                map::read(reader, &mut self.consumed, lifetime.started.is_some(), found)
             }
             Format::Dump { has_our_clock } => {
                 dump::read(reader, length, &mut self.consumed, has_our_clock, found)
@@ -182,7 +202,7 @@ impl Source {
 }
 
 /// Anyone can put a file in `/tmp`, so it must be the process's own.
-fn open(root: &Root, path: &Path, started: Option<SystemTime>) -> io::Result<File> {
+fn open(root: &Root, path: &Path, Lifetime { started, ended }: Lifetime) -> io::Result<File> {
     let file = root.open_unlinked(path)?;
     let status = file.metadata()?;
     if root.owner.is_some_and(|owner| ![owner.uid, 0].contains(&status.uid())) {
@@ -190,6 +210,9 @@ fn open(root: &Root, path: &Path, started: Option<SystemTime>) -> io::Result<Fil
     }
     if started.is_some_and(|started| status.modified().is_ok_and(|modified| modified < started)) {
         return Err(io::Error::other("it is older than the process"));
+    }
+    if ended.is_some_and(|ended| status.created().is_ok_and(|created| created > ended)) {
+        return Err(io::Error::other("it was made after the recording"));
     }
     Ok(file)
 }
@@ -211,7 +234,7 @@ mod tests {
             Host::system(),
             Places { symbols: vec![directory.path().into()], ..Places::default() },
         );
-        let mut symbols = JitSymbols::recorded(&finder, Pid(7), false);
+        let mut symbols = JitSymbols::recorded(&finder, Pid(7), None);
         writeln!(map, "ff0 20 old").unwrap();
         symbols.refresh(Timestamp(100));
         writeln!(map, "1000 8 new\n5000 8 late").unwrap();

@@ -16,14 +16,27 @@ pub fn stray_reason(
 ) -> MissReason {
     let (address, text) = (address.0, text_start.0);
     let near_image = match u32::try_from(text) {
-        Ok(_) => text >= 1 << 31 && (text - MODULE_REACH_32..1 << 32).contains(&address),
+        Ok(_) => {
+            text >= 1 << 31
+                && (text - MODULE_REACH_32..1 << 32).contains(&address)
+                && is_code_address_32(address)
+        }
         Err(_) => address.abs_diff(text) < MODULE_REACH_64,
     };
-    if near_image || modules.into_iter().any(|module| address.abs_diff(module.0) < MODULE_REACH_32) {
+    if near_image
+        || is_code_address_32(address)
+            && modules.into_iter().any(|module| address.abs_diff(module.0) < MODULE_REACH_32)
+    {
         MissReason::KernelModuleUnloaded
     } else {
         MissReason::KernelAddressInvalid
     }
+}
+
+/// No 32-bit kernel has code in the first gigabyte, nor in the 2 MiB below the middle of the address
+/// space, which lie above Arm's modules when that kernel starts in the middle.
+fn is_code_address_32(address: u64) -> bool {
+    address >= 1 << 30 && !(0x7fe0_0000..0x8000_0000).contains(&address)
 }
 
 /// Whether a kernel on `machine` could run at `address` at all, wherever it was loaded.
@@ -33,6 +46,7 @@ pub fn is_kernel_address(machine: &str, address: Address) -> bool {
             address.0 >= 1 << 63
         }
         "ppc" | "mips" => address.0 >= 1 << 31,
+        _ if machine.starts_with("arm") || machine.ends_with("86") => is_code_address_32(address.0),
         _ => true,
     }
 }
@@ -78,6 +92,8 @@ mod tests {
         use MissReason::{KernelAddressInvalid as Invalid, KernelModuleUnloaded as Unloaded};
         for (text, address, reason) in [
             (0xc000_0000, 0x7fff_f7fa, Invalid),
+            (0x8010_0000, 0x7fff_f7fa, Invalid),
+            (0x8000_8000, 0x7f00_1000, Unloaded),
             (0xc000_0000, 0xbf00_1000, Unloaded),
             (0xc000_0000, 0xe100_0000, Unloaded),
             (0xffff_ffff_8100_0000, 0x7fff_f7fa, Invalid),

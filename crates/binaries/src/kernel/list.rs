@@ -44,6 +44,7 @@ struct Entry {
 pub struct SymbolList {
     text: String,
     entries: Vec<Entry>,
+    has_modules: bool,
 }
 
 impl SymbolList {
@@ -93,7 +94,7 @@ impl SymbolList {
                 .cmp(&b.address)
                 .then_with(|| a.is_code.cmp(&b.is_code).then(underscores(b).cmp(&underscores(a))))
         });
-        Ok(Self { text, entries })
+        Ok(Self { has_modules: entries.iter().any(|entry| !entry.module.is_empty()), text, entries })
     }
 
     fn text(&self, range: &Range<u32>) -> &str {
@@ -107,6 +108,10 @@ impl SymbolList {
     /// The address of a symbol of the kernel's image.
     pub(super) fn address_of(&self, name: &str) -> Option<Address> {
         self.image().find(|entry| self.text(&entry.name) == name).map(|entry| Address(entry.address))
+    }
+
+    pub(super) fn has_modules(&self) -> bool {
+        self.has_modules
     }
 
     /// The address of the last symbol of the kernel's image.

@@ -74,12 +74,22 @@ impl Kernel {
                 |list| recorded.text.map_or(Ok(0), |text| list_slide(list, text, false)),
                 true,
             );
-            if unplaced && kernel.list.is_some() {
-                kernel.warning = Some(format!(
-                    "The recording does not say where its kernel lay, so nothing shows that {} is from the same kernel and boot.",
+            let doubt = match (&kernel.list, recorded.text) {
+                (Some(_), None) => Some("the recording does not say where its kernel lay"),
+                (Some(_), Some(KernelText { end: None, .. })) => {
+                    Some("only the kernel's first address could be compared")
+                }
+                (Some((_, 1..)), Some(_)) => {
+                    Some("the kernel lay elsewhere, so only its size could be compared")
+                }
+                _ => None,
+            };
+            kernel.warning = doubt.map(|doubt| {
+                format!(
+                    "Kernel names are right only if {} is from the recorded kernel: {doubt}.",
                     path.display()
-                ));
-            }
+                )
+            });
         }
         if let Some(text) = recorded.text {
             kernel.try_own_lists(finder, recorded, text);
@@ -213,6 +223,10 @@ impl Kernel {
         let found = list.find(address).filter(|(_, module)| module.is_empty() || *slide == 0);
         found.map(|(name, _)| name.into()).ok_or_else(|| {
             let reason = match list.kernel_text() {
+                // The list was cut off.
+                _ if list.address_of("_etext").is_none() && list.last_address() < Some(address) => {
+                    MissReason::KernelSymbolsMissing
+                }
                 Some(text) if address < text.start || text.end.is_some_and(|end| address >= end) => {
                     stray_reason(address, text.start, [])
                 }
@@ -225,7 +239,8 @@ impl Kernel {
     /// The function at an address that the recording puts in `module`. Modules land somewhere else
     /// at each boot, so only a list from the same boot can say.
     pub fn name_in_module(&self, address: Address, module: &str) -> Result<&str, Cow<'_, Miss>> {
-        let Some(list) = self.list() else {
+        // A System.map has no modules at all.
+        let Some(list) = self.list().filter(|list| list.has_modules()) else {
             let has_other_symbols = self.list.is_some() || self.image.is_some();
             let reason = if has_other_symbols { MissReason::KernelSymbolsMissing } else { self.miss.reason };
             return Err(Cow::Owned(Miss { reason, searched: self.miss.searched.clone() }));

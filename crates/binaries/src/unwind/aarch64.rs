@@ -24,6 +24,11 @@ pub(super) const CONVENTIONS: Conventions = Conventions {
     signal_call_at: 4,
     signal_rule,
     entry_rule: || go_rule(0),
+    // `bti c` or `paciasp` at a function's start.
+    has_no_frame_yet: |code| {
+        matches!(code, [_, _, 0x5f, 0x24, 0x03, 0xd5, ..] | [_, _, 0x3f, 0x23, 0x03, 0xd5, ..])
+    },
+    is_padding: |code| matches!(code, [_, 0x1f, 0x20, 0x03, 0xd5, ..]),
     go_rule,
 };
 

@@ -22,7 +22,7 @@ type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
 type Index = Vec<(u64, usize)>;
 
 /// The dynamic loader's first instructions have no rules. They are never longer than this.
-const STARTUP_CODE_BYTES: u64 = 0x100;
+const STARTUP_CODE_BYTES: u64 = 0x60;
 
 /// What has been worked out about one program's tables. Every call must pass that same program.
 #[derive(Default)]
@@ -60,9 +60,7 @@ impl Tables {
         if elf.is_stub(address) {
             return self.share((arch.entry_rule)());
         }
-        if elf.entry.0 != 0 && address.0.wrapping_sub(elf.entry.0) < STARTUP_CODE_BYTES {
-            return Rule(Step::Root);
-        }
+
         let bases = BaseAddresses::default();
         let (bytes, index) = self.debug_frame.get_or_init(|| {
             let content =
@@ -74,7 +72,29 @@ impl Tables {
         let section = debug_frame(elf, bytes);
         match indexed_entry(&section, &bases, index, address) {
             Some(entry) => self.rule_in(&section, &bases, &entry, address),
-            None => Rule::TRY_FRAME_POINTER,
+            None => self.rule_without_tables(elf, arch, address),
+        }
+    }
+
+    /// The C runtime has a few places that no table describes, and that are known by their shape.
+    fn rule_without_tables(&self, elf: &Elf, arch: &Conventions, address: ElfAddress) -> Rule {
+        let code_at =
+            |shift: i64| elf.bytes_at(ElfAddress(address.0.wrapping_add_signed(shift))).unwrap_or_default();
+        let starts_section = [".init", ".fini"]
+            .into_iter()
+            .any(|name| elf.section(name).is_some_and(|section| section.segment.address == address));
+        let next = ElfAddress(address.0.wrapping_add(1));
+        let is_near_entry = elf.entry.0 != 0 && address.0.wrapping_sub(elf.entry.0) < STARTUP_CODE_BYTES;
+        if is_near_entry && self.function_at(elf, elf.entry).is_none() {
+            Rule(Step::Root)
+        } else if starts_section || (arch.has_no_frame_yet)(code_at(-2)) {
+            self.share((arch.entry_rule)())
+        } else if self.function_at(elf, next).is_some_and(|function| function.start == next.0)
+            && (arch.is_padding)(code_at(-4))
+        {
+            Rule(Step::Planted)
+        } else {
+            Rule::TRY_FRAME_POINTER
         }
     }
 

@@ -39,6 +39,10 @@ struct Conventions {
     signal_rule: fn() -> FrameRule,
     /// The rule on entry to a function, which holds throughout a PLT stub.
     entry_rule: fn() -> FrameRule,
+    /// Whether the instruction two bytes into this code runs with the stack as it was on entry.
+    has_no_frame_yet: fn(&[u8]) -> bool,
+    /// Whether the fifth byte of this code is filler between functions, and not the end of a call.
+    is_padding: fn(&[u8]) -> bool,
     /// The rule in a Go function whose frame has grown by so many bytes.
     go_rule: fn(i32) -> FrameRule,
 }

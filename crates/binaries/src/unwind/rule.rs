@@ -17,6 +17,9 @@ pub struct Rule(pub(super) Step);
 pub(super) enum Step {
     /// The thread began here.
     Root,
+    /// No call returns to just after here, which is a function's start. Someone wrote that address
+    /// at the bottom of a new stack, as `makecontext` does.
+    Planted,
     Frame(Arc<FrameRule>),
     /// Nothing describes this code, but it may keep a frame pointer.
     TryFramePointer,

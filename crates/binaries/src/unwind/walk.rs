@@ -62,12 +62,14 @@ pub fn unwind<C: Code>(
     for _ in 0..MOST_FRAMES {
         let (frame, Rule(step)) = code.at(Address(address - u64::from(!walk.interrupted))).ok_or(unmapped)?;
         frames.push(frame);
-        let is_trampoline = !walk.interrupted && matches!(step, Step::Frame(rule) if rule.is_signal);
+        let is_trampoline = !walk.interrupted
+            && (*step == Step::Planted || matches!(step, Step::Frame(rule) if rule.is_signal));
         let keeps_frame_pointer = keeps_frame_pointer(step, arch);
         unmapped =
             if *step == Step::TryFramePointer { CutReason::NoUnwindInfo } else { CutReason::BadUnwindInfo };
         let next = match step {
             Step::Root => return Ok(()),
+            Step::Planted => Ok(0),
             Step::Stop(reason) => return Err(*reason),
             Step::Frame(rule) => walk.apply(rule),
             Step::TryFramePointer => walk.follow_frame_pointer(),

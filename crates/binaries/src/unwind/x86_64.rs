@@ -20,6 +20,11 @@ pub(super) const CONVENTIONS: Conventions = Conventions {
     signal_call_at: 7,
     signal_rule,
     entry_rule: || go_rule(0),
+    // `endbr64` at a function's start, or glibc's `syscall; test %rax,%rax` in `clone`.
+    has_no_frame_yet: |code| {
+        matches!(code, [_, _, 0xf3, 0x0f, 0x1e, 0xfa, ..] | [0x0f, 0x05, 0x48, 0x85, 0xc0, ..])
+    },
+    is_padding: |code| matches!(code, [first, _, _, _, 0x00 | 0x90 | 0xcc, ..] if *first != 0xe8),
     go_rule,
 };
 

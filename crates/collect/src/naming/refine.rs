@@ -60,7 +60,8 @@ pub(crate) fn refine(
                 Source::KernelModule(kernel(), module.path.trim_matches(['[', ']']).to_owned())
             }
             ModuleKind::Jit { pid } => {
-                let mut symbols = JitSymbols::recorded(finder, *pid, false);
+                let mut symbols = JitSymbols::recorded(finder, *pid, None);
+                symbols.add_dump(finder, Path::new(&format!("jit-{pid}.dump")), false);
                 symbols.refresh(Timestamp::MAX);
                 for frame in unnamed {
                     if let Some((_, name)) =

@@ -26,7 +26,6 @@ pub(super) struct MappedFile {
 
 #[derive(Default)]
 pub(super) struct Files {
-    /// While a file is mapped its inode can be neither reused nor, for a program, rewritten.
     mapped: FxHashMap<(PathBuf, FileIdentity), Weak<MappedFile>>,
     sampled: FxHashMap<(PathBuf, BuildId), (ModuleId, Arc<Binary>)>,
 }
@@ -38,8 +37,12 @@ impl Files {
         let key =
             (if is_narrow_vdso { "[vdso32]".into() } else { mapped.path.clone() }, mapped.identity.clone());
         // If a process was gone before its file could be opened, the next may have better luck.
-        let usable =
-            |file: &Rc<MappedFile>| !W::IS_LIVE || file.binary.get().is_some_and(|binary| binary.is_found());
+        // And a library known only by its inode may have been unloaded, rewritten and loaded again.
+        let may_be_rewritten = mapped.time.is_some() && matches!(mapped.identity, FileIdentity::Inode { .. });
+        let is_current = |binary: &Arc<Binary>| {
+            binary.is_found() && (!may_be_rewritten || binary.is_watched() && !binary.changed())
+        };
+        let usable = |file: &Rc<MappedFile>| !W::IS_LIVE || file.binary.get().is_some_and(is_current);
         if let Some(file) = self.mapped.get(&key).and_then(Weak::upgrade).filter(usable) {
             return file;
         }

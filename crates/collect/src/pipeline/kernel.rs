@@ -170,11 +170,10 @@ impl KernelSpace {
     }
 
     fn why_outside_image(&self, machine: Option<&str>, address: Address) -> Option<MissReason> {
-        let Some(text) = &self.text else {
-            return machine
-                .filter(|machine| !is_kernel_address(machine, address))
-                .map(|_| MissReason::KernelAddressInvalid);
-        };
+        if machine.is_some_and(|machine| !is_kernel_address(machine, address)) {
+            return Some(MissReason::KernelAddressInvalid);
+        }
+        let text = self.text.as_ref()?;
         let end = text.end.unwrap_or(Address(text.start.0.saturating_add(LARGEST_IMAGE)));
         (!(text.start..end).contains(&address))
             .then(|| stray_reason(address, text.start, self.parts.starts()))

@@ -14,11 +14,11 @@ mod tasks;
 mod world;
 
 use rustc_hash::FxHashMap;
-use stallscope_perf::{Mode, Record};
+use stallscope_perf::{Mmap, Mode, Record, Task};
 use stallscope_recording::{
     Caller, EventId, FrameId, Gap, GapKind, ModuleId, Names, Sample, Samples, Table, Tables,
 };
-use stallscope_types::{Pid, Tid, Timestamp};
+use stallscope_types::{MissReason, Pid, Tid, Timestamp};
 
 pub(crate) use world::{KernelSnapshot, Mapped, Snapshot, World};
 
@@ -45,8 +45,7 @@ pub(crate) struct Pipeline {
     jits: Jits,
     kernel: KernelSpace,
     frames: Frames,
-    unmapped: Option<ModuleId>,
-    other_machine: Option<ModuleId>,
+    unplaced: FxHashMap<MissReason, ModuleId>,
     events: FxHashMap<usize, EventId>,
     events_by_name: FxHashMap<String, EventId>,
     /// The last value of each counter that is read with samples.
@@ -68,6 +67,9 @@ impl Pipeline {
         self.latest = self.latest.max(time);
         match record {
             Record::Sample(sample) => self.sample(world, &sample),
+            // Tasks outside our pid namespace all have the number zero, and must not be taken for one process.
+            Record::Mmap(Mmap { pid: Pid(0), mode: Mode::User, .. })
+            | Record::Comm { task: Task { pid: Pid(0), .. }, .. } => {}
             Record::Mmap(mmap) => match mmap.mode {
                 Mode::Kernel => self.kernel.map(&mmap),
                 Mode::User if mmap.executable => {

@@ -2,7 +2,7 @@
 
 use stallscope_binaries::unwind::{self, Code, Registers, Rule, Snapshot};
 use stallscope_perf::{Mode, Sample, UserRegisters, UserStack};
-use stallscope_recording::{FrameId, Module, ModuleId, ModuleKind};
+use stallscope_recording::{FrameId, Module, ModuleKind};
 use stallscope_types::{Address, Arch, CutReason, FileOffset, MissReason, Pid, Timestamp};
 
 use super::Pipeline;
@@ -117,7 +117,7 @@ impl Pipeline {
                 }
             }
             Mode::OtherMachine => {
-                out.push(self.unplaced(ModuleKind::OtherMachine, sample.ip));
+                out.push(self.unplaced(MissReason::OtherMachine, sample.ip));
                 return Err(CutReason::NotRecorded);
             }
         }
@@ -133,7 +133,10 @@ impl Pipeline {
 
     fn keep_address(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) {
         if out.is_empty() {
-            out.push(self.unplaced(ModuleKind::Unmapped, sample.ip));
+            // The kernel numbers every task that we cannot see as zero.
+            let reason =
+                if sample.task.pid == Pid(0) { MissReason::OtherNamespace } else { MissReason::NoMapping };
+            out.push(self.unplaced(reason, sample.ip));
         }
     }
 
@@ -194,12 +197,12 @@ impl Pipeline {
     }
 
     /// A frame at an address that belongs to no known code.
-    fn unplaced(&mut self, kind: ModuleKind, address: Address) -> FrameId {
-        let (slot, path, reason): (&mut Option<ModuleId>, _, _) = match kind {
-            ModuleKind::OtherMachine => (&mut self.other_machine, "[guest]", MissReason::OtherMachine),
-            _ => (&mut self.unmapped, "[unknown]", MissReason::NoMapping),
+    fn unplaced(&mut self, reason: MissReason, address: Address) -> FrameId {
+        let (kind, path) = match reason {
+            MissReason::OtherMachine => (ModuleKind::OtherMachine, "[guest]"),
+            _ => (ModuleKind::Unmapped, "[unknown]"),
         };
-        let module = *slot.get_or_insert_with(|| {
+        let module = *self.unplaced.entry(reason).or_insert_with(|| {
             self.frames.add_module(
                 Module { kind, path: path.to_owned(), build_id: None },
                 Source::Missing(reason.into()),

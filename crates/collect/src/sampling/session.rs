@@ -6,10 +6,11 @@ use std::os::fd::OwnedFd;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
+use rustc_hash::FxHashSet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stallscope_binaries::find::Finder;
 use stallscope_host::cgroup_members;
@@ -32,6 +33,15 @@ pub(super) struct Shared {
     pub(super) samples: AtomicU64,
     pub(super) lost: AtomicU64,
     pub(super) total_loss: OnceLock<Loss>,
+    pub(super) exits: AtomicU64,
+    processes: Mutex<FxHashSet<Pid>>,
+}
+
+impl Shared {
+    /// The recorded processes that have not been seen to exit.
+    pub(super) fn processes(&self) -> MutexGuard<'_, FxHashSet<Pid>> {
+        self.processes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// How a recording is going.
@@ -187,7 +197,9 @@ impl Prepared {
         {
             let _ = messages.send(message);
         }
+        let follows_threads = matches!(options.target, Target::Processes(_) | Target::Launched);
         Ok(Session {
+            follows_threads,
             sampling: Some(Sampling { sampler, stop, drainer, unwinder }),
             shared,
             messages,
@@ -199,6 +211,7 @@ impl Prepared {
 /// A recording that is under way.
 pub struct Session {
     sampling: Option<Sampling>,
+    follows_threads: bool,
     shared: Arc<Shared>,
     messages: Sender<Message>,
     writer: JoinHandle<io::Result<()>>,
@@ -215,6 +228,24 @@ impl Session {
     /// The counts so far.
     pub fn progress(&self) -> Progress {
         Progress { samples: self.shared.samples.load(Relaxed), lost: self.shared.lost.load(Relaxed) }
+    }
+
+    /// The recorded processes that have not been seen to exit.
+    pub fn processes(&self) -> Vec<Pid> {
+        self.shared.processes().iter().copied().collect()
+    }
+
+    /// A warning, if threads ended so often that the profile is skewed. An event that follows a
+    /// thread dies with it, and so does the part of a period that it had counted.
+    pub fn short_lives(&self) -> Option<String> {
+        const FEWEST_EXITS: u64 = 20;
+        /// At fewer samples than this for each exit, shares were seen to be three points off.
+        const SAMPLES_PER_EXIT: u64 = 20;
+        let (exits, samples) = (self.shared.exits.load(Relaxed), self.shared.samples.load(Relaxed));
+        (self.follows_threads && exits >= FEWEST_EXITS && exits * SAMPLES_PER_EXIT > samples).then(|| format!(
+            "{exits} threads and processes ended, against {samples} samples. Each takes up to a sample's worth of time with it, so \
+             shares and CPU time are skewed. Raise -f, or record with -a or --cgroup, which do not have this fault."
+        ))
     }
 
     /// Whether nothing more will be written: because all is done, or because writing failed.
@@ -241,6 +272,7 @@ impl Session {
         drop(sampler);
         let drained = join(drainer);
         let unwound = join(unwinder);
+        self.short_lives().into_iter().for_each(|warning| self.note(Note::Warning(warning)));
         let _ = self.messages.send(Message::End(end));
         Ok(loss.and(unwound).and(drained)??)
     }

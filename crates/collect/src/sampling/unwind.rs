@@ -41,6 +41,7 @@ impl Unwinder {
     pub(super) fn run(mut self, processes: &[Pid], ready: impl FnOnce(), queue: &Consumer) {
         let mut progress = Progress::default();
         progress.pipeline.event(&self.world, 0);
+        self.shared.processes().extend(processes);
         for pid in processes {
             progress.pipeline.look_at_process(&mut self.world, *pid);
         }
@@ -89,7 +90,16 @@ impl Unwinder {
                     continue;
                 }
                 Record::Sample(_) => _ = self.shared.samples.fetch_add(1, Relaxed),
-                Record::Exit(task) => _ = progress.chosen_events.remove(&task.tid),
+                Record::Fork { child, parent, .. } if child.pid != parent.pid => {
+                    _ = self.shared.processes().insert(child.pid)
+                }
+                Record::Exit(task) => {
+                    progress.chosen_events.remove(&task.tid);
+                    self.shared.exits.fetch_add(1, Relaxed);
+                    if task.tid == task.pid.main_thread() {
+                        self.shared.processes().remove(&task.pid);
+                    }
+                }
                 Record::Lost { count, samples: true } => {
                     progress.reported_loss.samples += count;
                     self.shared.lost.fetch_add(*count, Relaxed);

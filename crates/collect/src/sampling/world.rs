@@ -105,7 +105,7 @@ impl World for Live {
 
     fn jit(&mut self, pid: Pid) -> (JitSymbols, Pid) {
         let Some(process) = self.process(pid) else {
-            return (JitSymbols::recorded(&self.finder, pid, false), pid);
+            return (JitSymbols::recorded(&self.finder, pid, None), pid);
         };
         let inner_pid = process.status().map_or(pid, |status| status.inner_pid);
         (JitSymbols::live(&process, inner_pid), inner_pid)

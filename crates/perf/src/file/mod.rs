@@ -47,7 +47,7 @@ pub enum OpenError {
     },
     /// It is the index of a directory that `perf record --threads` wrote.
     #[error(
-        "it belongs to a directory from `perf record --threads`; join it with `perf inject -i DIR -o perf.data`"
+        "it belongs to a directory from `perf record --threads`; join it with `perf inject -i DIR -o - > joined.data`"
     )]
     Directory,
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 
+use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
 use zstd::stream::raw::{Decoder as Zstd, InBuffer, Operation, OutBuffer};
 
 use super::window::Window;
@@ -36,11 +37,13 @@ pub(super) struct Stream {
     unread: Range<u64>,
     order: ByteOrder,
     inflater: Inflater,
+    /// The size of the largest sample so far.
+    largest: usize,
 }
 
 impl Stream {
     pub(super) fn new(window: Window, records: Range<u64>, order: ByteOrder) -> Self {
-        Self { window, unread: records, order, inflater: Inflater::default() }
+        Self { window, unread: records, order, inflater: Inflater::default(), largest: 0 }
     }
 
     /// Reads perf's own records up to the first of the kernel's.
@@ -107,7 +110,7 @@ impl Stream {
         Ok(self.unread.end)
     }
 
-    /// Handles the next record. Returns false, having moved nowhere, if it runs past the end.
+    /// Handles the next record. Returns false, having moved nowhere, if its size cannot be right.
     fn step(
         &mut self,
         header: RecordHeader,
@@ -125,8 +128,12 @@ impl Stream {
             _ => 0,
         };
         let end = (offset + header.size as u64).saturating_add(payload);
-        if end > self.unread.end {
+        // A damaged size swallows the records after it, and mostly makes the largest record so far.
+        if end > self.unread.end || (header.size > self.largest && description.decoder().is_overlong(bytes)) {
             return Ok(false);
+        }
+        if header.kind == PERF_RECORD_SAMPLE {
+            self.largest = self.largest.max(header.size);
         }
         self.unread.start = end;
         match header.kind {

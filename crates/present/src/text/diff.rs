@@ -7,7 +7,7 @@ use stallscope_analyze::Profile;
 use stallscope_analyze::diff::{Change, Diff};
 
 use super::grid::{Cell, Grid, Kind};
-use super::{BAD, BOLD, DIM, GOOD, Page, header, percent, seconds};
+use super::{BAD, BOLD, DIM, GOOD, Page, counted, header, percent, seconds};
 
 /// Changes within the noise are shown only to fill a table up to this.
 const FEWEST_ROWS: usize = 5;
@@ -51,8 +51,8 @@ impl Page<'_> {
                 ),
             ),
             false => self.sentence(&format!(
-                "No share changed by more than sampling noise, among {} functions.",
-                diff.functions.len()
+                "No share changed by more than sampling noise, among {}.",
+                counted(diff.functions.len() as u64, "function")
             )),
         }
     }

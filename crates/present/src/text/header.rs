@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use stallscope_analyze::Profile;
 use stallscope_recording::{Rate, Setup};
 
-use super::{BOLD, Page, number, seconds, shorten};
+use super::{BOLD, Page, counted, number, seconds, shorten};
 use crate::printable;
 
 impl Page<'_> {
@@ -70,11 +70,11 @@ pub(super) fn counts(profile: &Profile<'_>) -> String {
         Rate::Period(_) => String::new(),
     };
     let throttled = if coverage.throttled > 0 {
-        format!(", throttled {} times", number(coverage.throttled))
+        format!(", throttled {}", counted(coverage.throttled, "time"))
     } else {
         String::new()
     };
     let (samples, length, lost) =
-        (number(profile.total.samples), seconds(coverage.duration), number(coverage.lost));
-    format!("{samples} samples of {}{rate} in {length}, {lost} lost{throttled}", profile.event.name)
+        (counted(profile.total.samples, "sample"), seconds(coverage.duration), number(coverage.lost));
+    format!("{samples} of {}{rate} in {length}, {lost} lost{throttled}", profile.event.name)
 }

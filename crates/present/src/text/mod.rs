@@ -93,6 +93,11 @@ fn number(value: u64) -> String {
     groups.join(",")
 }
 
+/// `1 sample`, `12,345 samples`
+fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
 fn seconds(duration: Duration) -> String {
     match duration.as_secs_f64() {
         seconds if seconds < 1.0 => format!("{:.1} ms", seconds * 1000.0),

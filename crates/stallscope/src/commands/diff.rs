@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use stallscope_analyze::diff::diff;
 use stallscope_analyze::{Filter, Profile};
 use stallscope_collect::{Depth, Loader};
@@ -111,6 +111,16 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         [&sides.after_sysroot, &sides.after_kallsyms, &sides.after_vmlinux],
     );
     let (before, after) = (load(&args.before, &before)?, load(&args.after, &after)?);
+    let release = |recording: &Recording| recording.passes.first()?.setup.machine.kernel_release.clone();
+    let shares_list =
+        args.symbols.kallsyms.is_some() && sides.before_kallsyms.is_none() && sides.after_kallsyms.is_none();
+    if let Some((old, new)) =
+        release(&before).zip(release(&after)).filter(|(old, new)| shares_list && old != new)
+    {
+        bail!(
+            "one --kallsyms cannot serve both kernel {old} and kernel {new}; give --before-kallsyms and --after-kallsyms"
+        );
+    }
     let names = [&args.before, &args.after].map(|path| path.display().to_string());
     let (before, after) = (profile(&names[0], &before, &filter)?, profile(&names[1], &after, &filter)?);
 

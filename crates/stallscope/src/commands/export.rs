@@ -1,5 +1,6 @@
 use std::fs::File;
 use std::io::{BufWriter, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -54,7 +55,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Format::Folded => folded::write(out, &profile),
     };
     match output {
-        Some(path) => File::create(path)
+        Some(path) => File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(path)
             .map(BufWriter::new)
             .and_then(|mut file| write(&mut file).and_then(|()| file.flush()))
             .with_context(|| format!("cannot write {}", path.display()))?,

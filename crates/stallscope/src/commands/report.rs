@@ -43,6 +43,10 @@ pub(crate) struct ViewArgs {
     #[arg(long)]
     json: bool,
 
+    /// Accepted for the sake of habits from perf
+    #[arg(long = "stdio", hide = true)]
+    _stdio: bool,
+
     /// In summary and hot, list inlined functions apart from those that they were inlined into
     #[arg(long)]
     inlines: bool,

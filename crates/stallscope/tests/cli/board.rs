@@ -129,3 +129,34 @@ fn a_vmlinux_is_moved_to_where_the_kernel_was_loaded() {
     );
     assert_near(lab.report("larger.data --vmlinux vmlinux").unnamed("kernel-symbols-mismatch"), 1.0, 1e-9);
 }
+
+#[test]
+fn one_list_is_refused_for_two_kernels() {
+    let (_, errors) = two_kernels().expect(1, "stallscope diff old.data new.data --kallsyms old.kallsyms");
+    assert!(errors.contains("--before-kallsyms"), "{errors}");
+}
+
+#[test]
+fn a_list_that_can_be_checked_only_by_its_start_is_used_with_a_warning() {
+    let lab = two_kernels();
+    let mut stretched = BoardFile::new(TEXT, u32::MAX.into());
+    stretched.kernel_samples(TEXT + 0x1000, 10);
+    fs::write(lab.path("stretched.data"), stretched.finish("3.4")).unwrap();
+    let report = lab.report("stretched.data --kallsyms old.kallsyms");
+    assert!(
+        report.share("csum_partial") == 1.0
+            && report.hot["warnings"].to_string().contains("only the kernel's first address")
+    );
+}
+
+#[test]
+fn a_damaged_size_that_swallows_other_records_is_noticed_and_they_are_saved() {
+    let lab = two_kernels();
+    let mut bytes = fs::read(lab.path("old.data")).unwrap();
+    let sample = bytes.windows(8).position(|header| header == [0, 0, 0, 9, 0, 1, 0, 40]).unwrap() + 40;
+    bytes[sample + 6..sample + 8].copy_from_slice(&4000u16.to_be_bytes());
+    fs::write(lab.path("old.data"), bytes).unwrap();
+    let report = lab.report("old.data");
+    assert_eq!(report.samples(), 9999);
+    assert!(report.hot["warnings"][0].as_str().unwrap().contains(&format!("damaged at byte {sample}:")));
+}

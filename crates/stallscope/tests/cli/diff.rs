@@ -38,3 +38,12 @@ fn a_function_that_grew_by_five_points_is_found_across_builds_and_fails_the_gate
     );
     lab.sh("stallscope diff a.rawdata b.rawdata --fail-above 10");
 }
+
+#[test]
+fn a_stripped_build_is_compared_with_itself_function_by_function() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("shares.c", "app", "-s");
+    lab.sh("stallscope record -o a.rawdata -- ./app 500; stallscope record -o b.rawdata -- ./app 500 40");
+    assert!(lab.expect(3, "stallscope diff a.rawdata b.rawdata --fail-above 20").1.starts_with("app+0x"));
+}

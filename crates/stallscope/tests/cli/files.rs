@@ -149,3 +149,14 @@ fn a_recording_needs_no_binaries() {
     assert_eq!(lab.report("r.rawdata --symbols .").folded, before.folded);
     before.assert_mostly(CHAIN);
 }
+
+#[test]
+fn a_library_without_a_build_id_that_is_rewritten_and_loaded_again_gets_its_new_names() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("spin.c", "plugin.so", "-shared -fPIC -Wl,--build-id=none -DHOT=first");
+    lab.build("spin.c", "next.so", "-shared -fPIC -Wl,--build-id=none -DHOT=other");
+    lab.build("reload.c", "reload", "-ldl");
+    let report = lab.record("-- ./reload 300 'cat next.so > plugin.so'");
+    assert!(report.share("first") > 0.35 && report.share("other") > 0.35, "{}", report.folded);
+}

@@ -28,7 +28,7 @@ fn code_without_a_map_says_so_and_can_be_named_later() {
         report.unnamed("jit-without-map") > 0.85
             && report.miss("jit-without-map").unwrap()["searched"].to_string().contains(&map)
     );
-    lab.sh(&format!("echo '{} 20 at last' > {map}", target.greeting.trim()));
+    lab.sh(&format!("echo '{} 20 at last' > bin/{map}", target.greeting.trim()));
     lab.report("r.rawdata --symbols .").assert_mostly("run;at last");
 }
 

@@ -187,3 +187,25 @@ fn a_stack_goes_on_into_the_kernel() {
         report.share_where(|function| function["kernel"] == true && function["unresolved"].is_null()) > 0.85
     );
 }
+
+#[test]
+fn code_without_tables_next_to_the_entry_point_is_not_taken_for_a_root() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build(
+        "spin.c",
+        "spin",
+        "-O1 -g0 -fno-omit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables",
+    );
+    lab.record("-- ./spin 200").assert_mostly("main;outer;middle;hot");
+}
+
+#[test]
+fn a_coroutine_is_whole_at_the_bottom_of_its_own_stack() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("coroutine.c", "coroutine", "");
+    let report = lab.record("-- ./coroutine 600");
+    report.assert_mostly("hot");
+    report.assert_whole();
+}

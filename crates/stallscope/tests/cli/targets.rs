@@ -173,3 +173,57 @@ fn progress_shows_only_on_a_terminal() {
     assert!(lab.sh(&format!("TERM=xterm script -qec '{record}' /dev/null")).contains(" samples, 0 lost"));
     assert!(!lab.expect(0, &record).1.contains(" samples, 0 lost"));
 }
+
+#[test]
+fn a_child_that_outlives_the_target_is_still_recorded() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    let mut parent = lab.start("sh -c 'echo ready; read line; ./spin 400 &'");
+    let mut recorder =
+        lab.start_recorder(&format!("stallscope record -o r.rawdata -d 60 -p {}", parent.pid()));
+    parent.release();
+    assert!(recorder.finish().2.contains("The target has exited"));
+    assert_near(lab.report("r.rawdata").samples_with("hot"), 400.0, 100.0);
+}
+
+#[test]
+fn a_hangup_keeps_the_data_and_ends_the_commands_descendants() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    let command = format!("sh -c './spin {FOREVER}; true'");
+    let mut recorder = lab.start_recorder(&format!(
+        "env --default-signal=HUP stallscope record -I 100 -o r.rawdata -- {command}"
+    ));
+    lab.await_samples(100);
+    recorder.signal(Signal::HUP);
+    // This waits for everything that holds the recorder's output.
+    assert_eq!(recorder.finish().0, Some(0));
+    assert_eq!(lab.report("r.rawdata").quality["truncated_file"], false);
+}
+
+#[test]
+fn many_short_lives_get_a_warning() {
+    needs!("sampling");
+    let report = Lab::new().record("-- sh -c 'for i in $(seq 100); do /bin/true; done'");
+    assert!(
+        report.hot["warnings"].to_string().contains("shares and CPU time are skewed"),
+        "{}",
+        report.hot["warnings"]
+    );
+}
+
+#[test]
+fn processes_outside_our_pid_namespace_are_said_to_be_so() {
+    needs!("namespaces");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    let _outsider = lab.start(&format!("./spin {FOREVER}"));
+    let report = lab.record_with("unshare -pfm --mount-proc", "-a -d 0.5");
+    assert!(
+        report.unnamed("other-pid-namespace") > 0.1 && report.function("hot").is_none(),
+        "{:#}",
+        report.quality
+    );
+}

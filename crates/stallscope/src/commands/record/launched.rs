@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use rustix::process::{Signal, kill_process};
 use stallscope_collect::sampling::Prepared;
+use stallscope_host::Host;
 use stallscope_types::Pid;
 
 /// How long a command may take to end when it is asked to.
@@ -26,10 +27,9 @@ impl Launched {
     ) -> anyhow::Result<Self> {
         let child =
             prepared.launch(Command::new(program).args(arguments)).map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound => anyhow!(
-                    "cannot run {}: there is no such program; check its name and PATH",
-                    program.display()
-                ),
+                io::ErrorKind::NotFound => {
+                    anyhow!("cannot run {}: there is no such program; check its name", program.display())
+                }
                 _ => anyhow!("cannot run {}: {error}", program.display()),
             })?;
         Ok(Self { child })
@@ -58,12 +58,22 @@ impl Drop for Launched {
         if self.has_ended() {
             return;
         }
-        // Each of these fails only if the command has ended meanwhile.
-        let _ = kill_process(rustix::process::Pid::from_child(&self.child), Signal::TERM);
+        let host = Host::system();
+        let family = host.with_descendants(&[self.pid()]).ok().filter(|_| host.proc_matches_our_pids());
+        let mut family = family.unwrap_or_else(|| vec![self.pid()]);
+        let signal_all = |family: &[Pid], signal| {
+            for pid in family.iter().filter_map(|pid| rustix::process::Pid::from_raw(pid.0.cast_signed())) {
+                // This fails only if the process has ended meanwhile.
+                let _ = kill_process(pid, signal);
+            }
+        };
+        signal_all(&family, Signal::TERM);
         let asked = Instant::now();
-        while !self.has_ended() && asked.elapsed() < GRACE {
+        while !family.is_empty() && asked.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(10));
+            family.retain(|pid| host.process(*pid).status().is_ok_and(|status| status.alive));
         }
+        signal_all(&family, Signal::KILL);
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

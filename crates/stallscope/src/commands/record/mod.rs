@@ -78,7 +78,7 @@ pub(crate) struct Args {
     report: bool,
 
     /// A command to run. It is the target, unless one is given above; then it only sets the duration
-    #[arg(last = true, value_name = "COMMAND")]
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
@@ -113,7 +113,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (options, host) = (args.options()?, Host::system());
     let finder = Finder::new(host.clone(), Places::default());
     let mut prepared = Prepared::new(Arc::clone(&finder), options)?;
-    let watch = Watch::new()?;
+
     let mut destination = Destination::prepare(&args.output)?;
 
     let (roots, target) = (prepared.roots.clone(), args.describe_target(&host, &prepared.roots));
@@ -121,15 +121,22 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let announcement = announcement(args, &prepared, &target, duration);
     let launch = |(program, arguments)| Launched::start(&mut prepared, program, arguments);
     let mut launched = args.command.split_first().map(launch).transpose()?;
+    // Only now, so that the command inherits the signals that we were told to ignore.
+    let watch = Watch::new(&host)?;
     let (path, file) = destination
         .create(roots.first().copied().or(launched.as_ref().map(Launched::pid)).unwrap_or_default())?;
     let mut session = prepared.start(file, target).map_err(|error| explain(error, &path, false))?;
     destination.keep();
     announcement.iter().for_each(|line| terminal::status(line));
 
+    let mut was_gone = false;
     let ending = watch.sampling(&session, duration, launched.is_none(), || {
         let is_gone = |pid: &Pid| !host.process(*pid).status().is_ok_and(|status| status.alive);
-        launched.as_mut().is_some_and(Launched::has_ended) || (!roots.is_empty() && roots.iter().all(is_gone))
+        let are_gone =
+            !roots.is_empty() && roots.iter().all(is_gone) && session.processes().iter().all(is_gone);
+        // A process that becomes a daemon may be gone a moment before its child is heard of.
+        (std::mem::replace(&mut was_gone, are_gone) && are_gone)
+            || launched.as_mut().is_some_and(Launched::has_ended)
     });
     if let Some(failure) =
         launched.as_mut().and_then(Launched::failure).filter(|_| ending != Ending::Interrupted)
@@ -143,6 +150,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     drop(launched);
     watch.lines(&session);
     let counts = session.progress();
+    session.short_lives().filter(|_| !args.report).inspect(|warning| terminal::warning(warning));
     session.close().and(stopped).map_err(|error| explain(error, &path, true))?;
 
     if counts.lost > 0 {

@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use stallscope_collect::sampling::Session;
+use stallscope_host::Host;
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long lines may go on being read once sampling has stopped.
@@ -27,10 +28,11 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    /// Takes over Ctrl-C and SIGTERM.
-    pub(super) fn new() -> io::Result<Self> {
+    /// Takes over Ctrl-C, SIGTERM and, unless this runs under nohup, the closing of the terminal.
+    pub(super) fn new(host: &Host) -> io::Result<Self> {
         let interrupted = Arc::<AtomicBool>::default();
-        for signal in [SIGINT, SIGTERM] {
+        let hangs_up = !host.own_process().status().is_ok_and(|status| status.ignores_hangup);
+        for signal in [SIGINT, SIGTERM].into_iter().chain(hangs_up.then_some(SIGHUP)) {
             signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
         }
         // With a handler, passing `ulimit -f` is a failed write like any other, and not our death.
