@@ -57,6 +57,6 @@ pub(crate) fn all_at_hand(wanted: &[&str]) -> bool {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     assert!(std::env::var_os("CI").is_none(), "{test} may not be skipped in CI: {reason}");
     // Unlike `eprintln!`, this is not captured.
-    writeln!(std::io::stderr(), "skipped {test}: {reason}").unwrap();
+    std::io::stderr().write_all(format!("skipped {test}: {reason}\n").as_bytes()).unwrap();
     false
 }
