@@ -8,6 +8,7 @@
 
 mod advice;
 mod amount;
+pub mod counters;
 pub mod diff;
 mod filter;
 pub mod folded;
@@ -16,8 +17,10 @@ pub mod hot;
 pub mod lines;
 mod profile;
 pub mod quality;
+pub mod stat;
 pub mod summary;
 pub mod table;
+pub mod topdown;
 pub mod tree;
 
 pub use amount::Amount;

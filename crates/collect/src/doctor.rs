@@ -5,10 +5,13 @@ use std::time::Duration;
 use stallscope_binaries::find::Finder;
 use stallscope_binaries::kernel::{ListError, SymbolList};
 use stallscope_host::Host;
+use stallscope_models::{GENERIC, by_id};
+use stallscope_perf::event::Catalog;
 use stallscope_perf::live::Sampler;
 use stallscope_types::Check;
 
-use crate::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Options, Plan, Support, Target};
+use crate::events::Support;
+use crate::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Plan, Target};
 
 fn works(name: &'static str, detail: impl Into<String>) -> Check {
     Check { name, works: true, detail: detail.into(), fix: None }
@@ -88,21 +91,51 @@ fn sampling_checks(host: &Host, support: Support) -> Vec<Check> {
                 "mount this namespace's own /proc",
             ),
         },
-        buffers(support),
+        topdown(host, &support),
+        buffers(host, support),
     ]
 }
 
-fn buffers(support: Support) -> Check {
+fn topdown(host: &Host, support: &Support) -> Check {
+    let plan = support.topdown(host, &Catalog::new(host));
+    let names: Vec<&str> = plan
+        .cores
+        .iter()
+        .filter_map(|core| Some(by_id(&core.model).filter(|model| model.id != GENERIC.id)?.name))
+        .collect();
+    match (names.is_empty(), plan.cores.is_empty()) {
+        (false, _) => works(
+            "top-down",
+            format!("for {}, in {} groups of counters", names.join(" and "), plan.groups.len()),
+        ),
+        (true, false) => {
+            lacks("top-down", "this core's events are not known, so there are only IPC and miss rates", "")
+        }
+        (true, true) => lacks("top-down", "it needs hardware counters beside cycles", ""),
+    }
+}
+
+fn buffers(host: &Host, support: Support) -> Check {
     let options = Options {
         target: Target::Launched,
+        events: Events::Plain,
         frequency: DEFAULT_FREQUENCY,
         stack_bytes: DEFAULT_STACK_BYTES,
         ring_bytes: None,
         interval: Duration::ZERO,
     };
-    let plan = Plan::new(support, &options);
-    match Sampler::new(plan.support.capabilities, &plan.events, plan.ring_bytes)
-        .map(|sampler| sampler.ring_bytes())
+    let plan = match Plan::new(host, support, &options) {
+        Ok(plan) => plan,
+        Err(error) => return lacks("buffers", error.to_string(), ""),
+    };
+    match Sampler::new(
+        plan.support.capabilities,
+        &plan.groups,
+        plan.sampling,
+        &plan.support.cpus,
+        plan.ring_bytes,
+    )
+    .map(|sampler| sampler.ring_bytes())
     {
         Ok(bytes) if bytes == plan.ring_bytes => {
             works("buffers", format!("each CPU gets the default {} KiB", bytes >> 10))

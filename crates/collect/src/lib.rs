@@ -6,7 +6,9 @@
 
 #![forbid(unsafe_code)]
 
+pub mod counting;
 pub mod doctor;
+pub mod events;
 mod load;
 mod naming;
 mod perf_data;

@@ -16,8 +16,9 @@ use stallscope_perf::{EventFormat, FileIdentity, live};
 use stallscope_recording::{Event, Machine, Note, Origin, Rate, Setup, Unit, Writer};
 use stallscope_types::{BuildId, KernelText, Pid, Timestamp};
 
+use crate::events::recognise;
 use crate::naming::{Depth, LineRequest, Namer, all_lines};
-use crate::pipeline::{Mapped, Output, Pipeline, World};
+use crate::pipeline::{CounterRole, Mapped, Output, Pipeline, World};
 
 /// How far perf's clock may have drifted from the one that we can read.
 const CLOCK_DRIFT: Duration = Duration::from_secs(2);
@@ -54,10 +55,10 @@ impl World for Recorded<'_> {
         self.description.events().nth(index).map(|(name, format)| describe_event(name, format))
     }
 
-    fn counter(&self, id: u64) -> Option<(usize, bool)> {
+    fn counter(&self, id: u64) -> Option<CounterRole> {
         let decoder = self.description.decoder();
         let index = decoder.event_of(id)?;
-        Some((index, decoder.events().get(index)?.is_inherited()))
+        Some(CounterRole { event: Some(index), is_per_thread: decoder.events().get(index)?.is_inherited() })
     }
 
     fn open(&mut self, mapped: &Mapped, time: Timestamp) -> Binary {
@@ -193,6 +194,11 @@ pub(crate) fn convert(
     failure.map_or_else(|| sink.write(pipeline.finish()), Err)?;
     drop(pipeline);
     sink.writer.begin(&setup(&description))?;
+    let cores = recognise(
+        description.cpu_id.as_deref().unwrap_or_default(),
+        &description.events().collect::<Vec<_>>(),
+    );
+    cores.iter().try_for_each(|core| sink.writer.core(core))?;
     if !outcome.cut_short {
         sink.writer.end(last)?;
     }

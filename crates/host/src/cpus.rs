@@ -6,7 +6,7 @@ use stallscope_types::Cpu;
 
 use crate::{Host, ReadError, read};
 
-const EVENT_SOURCES: &str = "sys/bus/event_source/devices";
+pub(crate) const EVENT_SOURCES: &str = "sys/bus/event_source/devices";
 
 /// The counters of one kind of core. A hybrid machine has several kinds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +52,7 @@ impl Host {
 }
 
 /// Reads the kernel's list syntax, as in `0,2-3`.
-fn parse_list(list: &str) -> Option<Vec<Cpu>> {
+pub(crate) fn parse_list(list: &str) -> Option<Vec<Cpu>> {
     let mut cpus = Vec::new();
     for range in list.trim().split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));

@@ -12,6 +12,7 @@ mod cpus;
 mod kernel;
 mod maps;
 mod permissions;
+mod pmus;
 mod process;
 
 use std::io;
@@ -23,6 +24,7 @@ pub use cpus::CorePmu;
 pub use kernel::LoadedModule;
 pub use maps::{FileKey, MapsEntry};
 pub use permissions::{Permissions, Refusal};
+pub use pmus::{Pmu, Tracefs};
 pub use process::{Process, Status};
 
 /// A file under `/proc` or `/sys` that could not be read or understood.

@@ -3,6 +3,7 @@
 use perf_event_open_sys::bindings as sys;
 
 use crate::cursor::{ByteOrder, Cursor, Malformed};
+use crate::event::{HARDWARE, SOFTWARE};
 
 // Positions in the attribute's bit field.
 const INHERIT: u32 = 1;
@@ -103,6 +104,11 @@ impl EventFormat {
         self.flag(EXCLUDE_KERNEL)
     }
 
+    /// Its attribute's `type` and `config`.
+    pub fn code(&self) -> (u32, u64) {
+        (self.kind, self.config)
+    }
+
     /// How often it is sampled.
     pub fn rate(&self) -> Rate {
         if self.flag(FREQUENCY) { Rate::Frequency(self.rate) } else { Rate::Period(self.rate) }
@@ -111,6 +117,11 @@ impl EventFormat {
     /// How much of the user's stack each sample copies.
     pub fn stack_bytes(&self) -> u32 {
         if self.has(sys::PERF_SAMPLE_STACK_USER) { self.user_stack_bytes } else { 0 }
+    }
+
+    /// Whether its samples carry the values of counters.
+    pub fn reads_counters(&self) -> bool {
+        self.has(sys::PERF_SAMPLE_READ)
     }
 
     /// Whether its samples carry a call chain or a stack copy.
@@ -138,15 +149,12 @@ impl EventFormat {
 
     /// perf's name for it, as far as the attribute alone can tell.
     pub fn generic_name(&self) -> String {
-        const HARDWARE: &str = "cycles instructions cache-references cache-misses branches branch-misses \
-            bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
-        const SOFTWARE: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations \
-            minor-faults major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches";
         // The upper half of a hardware event's number selects the PMU on a hybrid machine.
-        let pick = |names: &str| names.split(' ').nth(self.config as u32 as usize).map(str::to_owned);
+        let pick =
+            |names: &[&str]| names.get(self.config as u32 as usize)?.split('|').next().map(str::to_owned);
         let known = match self.kind {
-            sys::PERF_TYPE_HARDWARE => pick(HARDWARE),
-            sys::PERF_TYPE_SOFTWARE => pick(SOFTWARE),
+            sys::PERF_TYPE_HARDWARE => pick(&HARDWARE),
+            sys::PERF_TYPE_SOFTWARE => pick(&SOFTWARE),
             sys::PERF_TYPE_TRACEPOINT => Some(format!("tracepoint/{}/", self.config)),
             sys::PERF_TYPE_RAW => Some(format!("r{:x}", self.config)),
             _ => None,

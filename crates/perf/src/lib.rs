@@ -6,6 +6,7 @@
 
 mod cursor;
 mod decoder;
+pub mod event;
 pub mod file;
 mod format;
 pub mod live;

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod csv;
 mod escape;
 pub mod folded;
 pub mod json;

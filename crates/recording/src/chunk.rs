@@ -23,6 +23,7 @@ pub(crate) mod kind {
     pub(crate) const SAMPLES: u16 = 4;
     pub(crate) const NOTE: u16 = 5;
     pub(crate) const END: u16 = 6;
+    pub(crate) const CORE: u16 = 7;
 }
 
 /// Whether a file that starts with `start` is a recording of any version.

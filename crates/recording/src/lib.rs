@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod chunk;
+mod counters;
 mod model;
 mod names;
 mod reader;
@@ -17,6 +18,7 @@ mod table;
 mod writer;
 
 pub use chunk::{FORMAT_VERSION, is_rawdata};
+pub use counters::{CoreCounters, Count, CountedEvent, Counts, Place};
 pub use model::{
     Caller, Event, Frame, Machine, Module, ModuleKind, Note, Origin, Rate, Setup, Stack, Tables, Thread, Unit,
 };

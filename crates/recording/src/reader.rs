@@ -51,7 +51,7 @@ impl Recording {
                 continue;
             };
             rest = after;
-            if !(kind::BEGIN..=kind::END).contains(&chunk.kind) {
+            if !(kind::BEGIN..=kind::CORE).contains(&chunk.kind) {
                 continue;
             }
             if chunk.version > CHUNK_VERSION {
@@ -95,6 +95,12 @@ impl Recording {
                 }
                 pass.gaps.extend(batch.gaps);
                 pass.batches.push(chunk.payload.into());
+            }
+            kind::CORE => {
+                let core = chunk::unpack(chunk.payload)?;
+                if !self.cores.contains(&core) {
+                    self.cores.push(core);
+                }
             }
             kind::NOTE => self.add_note(chunk::unpack(chunk.payload)?),
             _ => progress.ended = Some(chunk::unpack(chunk.payload)?),

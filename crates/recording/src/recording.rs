@@ -7,9 +7,9 @@ use stallscope_types::{CutReason, Miss, MissReason, Pid, Tid, Timestamp};
 use crate::chunk;
 use crate::table::{IdMap, Interner};
 use crate::{
-    Caller, Event, EventId, Frame, FrameId, FunctionName, Gap, Location, MissId, Module, ModuleId,
-    ModuleKind, Names, Note, Rate, Sample, Samples, Setup, Stack, StackId, Symbol, Table, TextId, Thread,
-    ThreadId, Unit,
+    Caller, CoreCounters, Event, EventId, Frame, FrameId, FunctionName, Gap, Location, MissId, Module,
+    ModuleId, ModuleKind, Names, Note, Rate, Sample, Samples, Setup, Stack, StackId, Symbol, Table, TextId,
+    Thread, ThreadId, Unit,
 };
 
 const UNKNOWN: &str = "[unknown]";
@@ -82,6 +82,8 @@ pub struct Recording {
     pub symbols: Table<FrameId, Symbol>,
     /// The source locations of each frame; none if they are unknown.
     pub lines: Table<FrameId, Box<[Location]>>,
+    /// The top-down counters of each kind of core.
+    pub cores: Vec<CoreCounters>,
     /// What its reader should know.
     pub notes: Vec<Note>,
     texts: Interner<TextId, String>,
@@ -110,6 +112,7 @@ impl Default for Recording {
             stacks: Table::from_iter([stack]),
             symbols: Table::default(),
             lines: Table::default(),
+            cores: Vec::new(),
             notes: Vec::new(),
             texts: Interner::default(),
             misses: Interner::default(),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use stallscope_types::Timestamp;
 
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
-use crate::{Names, Note, Samples, Setup, Tables};
+use crate::{CoreCounters, Names, Note, Samples, Setup, Tables};
 
 /// Appends chunks to a recording. Nothing is buffered: what a call has written survives a crash.
 ///
@@ -56,6 +56,11 @@ impl<W: Write> Writer<W> {
     /// Adds samples.
     pub fn samples(&mut self, samples: &Samples) -> io::Result<()> {
         if samples.is_empty() { Ok(()) } else { self.write(kind::SAMPLES, samples) }
+    }
+
+    /// Says which events are the top-down counters of one kind of core.
+    pub fn core(&mut self, core: &CoreCounters) -> io::Result<()> {
+        self.write(kind::CORE, core)
     }
 
     /// Adds a note.

@@ -1,5 +1,5 @@
 //! stallscope beside perf, in one run. `scripts/bench` starts this, and `docs/performance.md`
-//! explains each row. Arguments choose parts: `record`, `overhead`, `memory`, `import`.
+//! explains each row. Arguments choose parts: `record`, `group`, `overhead`, `memory`, `import`.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -138,6 +138,24 @@ impl Bench<'_> {
         )?)
     }
 
+    fn group(&mut self) -> Result<()> {
+        let target = self.start("plain")?;
+        let (mut plain, mut grouped) = (Vec::new(), Vec::new());
+        // As many members as the largest top-down groups have.
+        let group = "{cpu-clock,task-clock,faults,minor-faults,major-faults,cs,migrations,alignment-faults,emulation-faults}:S";
+        for _ in 0..3 {
+            plain.push(self.record(&format!("-d 10 -e cpu-clock -p {}", target.0.id()))?);
+            grouped.push(self.record(&format!("-d 10 -e {group} -p {}", target.0.id()))?);
+        }
+        self.row(
+            "Recorder's CPU with a group, against none",
+            "s",
+            typical(&grouped).cpu_seconds,
+            typical(&plain).cpu_seconds,
+            1.0 / 1.3,
+        )
+    }
+
     fn overhead(&mut self) -> Result<()> {
         const SECONDS: f64 = 0.5;
         let target = format!("./plain gaps {SECONDS}");
@@ -200,6 +218,7 @@ fn main() -> Result<ExitCode> {
     bench.run("c++ -std=c++17 -O2 -g -fno-omit-frame-pointer WORKLOAD -o framed")?;
     writeln!(io::stdout(), "{:44} {:>9} {:>9} {:4} {:>8} {:>6}", "", "ours", "against", "", "ratio", "goal")?;
     is_chosen("record").then(|| bench.recording()).transpose()?;
+    is_chosen("group").then(|| bench.group()).transpose()?;
     is_chosen("overhead").then(|| bench.overhead()).transpose()?;
     is_chosen("memory").then(|| bench.memory()).transpose()?;
     is_chosen("import").then(|| bench.import()).transpose()?;

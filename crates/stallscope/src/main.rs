@@ -4,6 +4,8 @@
 
 mod args;
 mod commands;
+mod interrupts;
+mod launched;
 mod terminal;
 
 use std::io;
@@ -11,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{diff, doctor, export, record, report, script};
+use commands::{diff, doctor, export, list, record, report, script, stat};
 
 /// Attach to a running program and say why it is slow.
 #[derive(Parser)]
@@ -28,6 +30,8 @@ enum Command {
     Script(script::Args),
     Diff(diff::Args),
     Export(export::Args),
+    Stat(stat::Args),
+    List(list::Args),
     Doctor(doctor::Args),
 }
 
@@ -38,6 +42,8 @@ fn main() -> ExitCode {
         Command::Script(args) => script::run(&args),
         Command::Diff(args) => diff::run(&args),
         Command::Export(args) => export::run(&args),
+        Command::Stat(args) => stat::run(&args),
+        Command::List(args) => list::run(&args),
         Command::Doctor(args) => doctor::run(&args),
     };
     result.unwrap_or_else(|error| {

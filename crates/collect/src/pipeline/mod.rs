@@ -4,6 +4,7 @@
 //! once and its stack copy dropped. What comes out refers to code by module and offset. Naming
 //! those is left to a later stage, except in generated code, where a name depends on the moment.
 
+mod counters;
 mod files;
 mod frames;
 mod jit;
@@ -18,11 +19,13 @@ use stallscope_perf::{Mmap, Mode, Record, Task};
 use stallscope_recording::{
     Caller, EventId, FrameId, Gap, GapKind, ModuleId, Names, Sample, Samples, Table, Tables,
 };
-use stallscope_types::{MissReason, Pid, Tid, Timestamp};
+use stallscope_types::{MissReason, Pid, Timestamp};
 
+pub(crate) use counters::CounterRole;
 pub(crate) use world::{KernelSnapshot, Mapped, Snapshot, World};
 
 use crate::naming::Source;
+use counters::Totals;
 use files::Files;
 use frames::Frames;
 use jit::Jits;
@@ -48,8 +51,7 @@ pub(crate) struct Pipeline {
     unplaced: FxHashMap<MissReason, ModuleId>,
     events: FxHashMap<usize, EventId>,
     events_by_name: FxHashMap<String, EventId>,
-    /// The last value of each counter that is read with samples.
-    totals: FxHashMap<(u64, Option<Tid>), u64>,
+    totals: Totals,
     samples: Samples,
     latest: Timestamp,
     // Kept between samples for their memory.
@@ -88,7 +90,10 @@ impl Pipeline {
                     .name_thread(task.tid, String::from_utf8_lossy(name).into_owned());
             }
             Record::Fork { child, parent, synthetic } => self.tasks.fork(child, parent, synthetic),
-            Record::Exit(task) => self.tasks.exit(task, time),
+            Record::Exit(task) => {
+                self.tasks.exit(task, time);
+                self.totals.forget(task.tid);
+            }
             Record::Lost { count, samples } => {
                 self.gap(if samples { GapKind::LostSamples } else { GapKind::LostTaskRecords }, count);
                 self.tasks.doubt_everything();
@@ -151,16 +156,14 @@ impl Pipeline {
         let Some(event) = self.event(world, sample.event) else { return };
         let mut weight = sample.period;
         self.counts.clear();
-        for counter in sample.counters() {
-            let Some((index, per_thread)) = world.counter(counter.id) else { continue };
-            let before =
-                self.totals.insert((counter.id, per_thread.then_some(sample.task.tid)), counter.value);
-            let growth = counter.value.saturating_sub(before.unwrap_or(0));
+        let mut totals = std::mem::take(&mut self.totals);
+        for &(index, growth) in totals.charge(world, sample) {
             match self.event(world, index) {
                 Some(counted) if counted != event => self.counts.push((counted, growth)),
                 _ => weight = growth,
             }
         }
+        self.totals = totals;
         let mut walked = std::mem::take(&mut self.walked);
         walked.clear();
         let end = self.walk(world, sample, &mut walked).map_or_else(Caller::Cut, |()| Caller::Root);

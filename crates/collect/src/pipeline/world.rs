@@ -14,6 +14,8 @@ use stallscope_perf::{FileIdentity, Task};
 use stallscope_recording::Event;
 use stallscope_types::{Address, BuildId, FileOffset, KernelText, Pid, Tid, Timestamp};
 
+use super::CounterRole;
+
 /// A mapping of code.
 #[derive(Clone, Debug)]
 pub(crate) struct Mapped {
@@ -78,8 +80,8 @@ pub(crate) trait World {
     /// The event that samples call `index`.
     fn event(&self, index: usize) -> Option<Event>;
 
-    /// The event of a counter that was read with a sample, and whether each thread has its own count.
-    fn counter(&self, id: u64) -> Option<(usize, bool)>;
+    /// What a counter that was read with a sample is.
+    fn counter(&self, id: u64) -> Option<CounterRole>;
 
     /// Looks for the file behind a mapping that is in use at `time`.
     fn open(&mut self, mapped: &Mapped, time: Timestamp) -> Binary;

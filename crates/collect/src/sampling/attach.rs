@@ -6,23 +6,21 @@ use std::os::fd::OwnedFd;
 use rustc_hash::FxHashSet;
 use rustix::io::Errno;
 use stallscope_host::Host;
-use stallscope_perf::live::{Sampler, Scope};
-use stallscope_types::Pid;
 
-use super::SamplingError;
+use stallscope_types::{Pid, Tid};
 
-/// Each pass finds the threads born during the one before. Those born later inherit their events.
-const MOST_PASSES: usize = 4;
+use super::{SamplingError, Target};
 
 /// The processes that events were opened on.
-pub(super) struct Attached {
-    pub(super) processes: Vec<Pid>,
+pub(crate) struct Attached {
+    pub(crate) processes: Vec<Pid>,
     /// Descendants that may not be inspected.
-    pub(super) refused: Vec<Pid>,
+    pub(crate) refused: Vec<Pid>,
 }
 
-/// The live processes that `pids` name. A thread's number stands for its process.
-pub(super) fn resolve(host: &Host, pids: &[Pid]) -> Result<Vec<Pid>, SamplingError> {
+/// The live processes that `target` names by number. A thread's number stands for its process.
+pub(crate) fn resolve(host: &Host, target: &Target) -> Result<Vec<Pid>, SamplingError> {
+    let Target::Processes(pids) = target else { return Ok(Vec::new()) };
     if !host.proc_matches_our_pids() {
         return Err(SamplingError::ForeignProc);
     }
@@ -39,26 +37,24 @@ pub(super) fn resolve(host: &Host, pids: &[Pid]) -> Result<Vec<Pid>, SamplingErr
     Ok(processes)
 }
 
-/// Opens events on every thread of `roots` and of their descendants. A thread born meanwhile may
-/// both inherit events and be given its own; the reader of the samples keeps one of the two.
-pub(super) fn attach_processes(
+/// Calls `attach` for every thread of `roots` and of their descendants. Each further pass finds the
+/// threads born during the one before, which may have inherited events as well.
+pub(crate) fn attach_processes(
     host: &Host,
-    sampler: &mut Sampler,
     roots: &[Pid],
+    passes: usize,
+    mut attach: impl FnMut(Pid, Tid) -> io::Result<()>,
 ) -> Result<Attached, SamplingError> {
     let ourselves = Pid(std::process::id());
     let mut attached = Attached { processes: Vec::new(), refused: Vec::new() };
     let mut seen = FxHashSet::default();
-    for _ in 0..MOST_PASSES {
+    for _ in 0..passes {
         let seen_before = seen.len();
         for pid in host.with_descendants(roots)?.into_iter().filter(|pid| *pid != ourselves) {
             for tid in
                 host.process(pid).threads().unwrap_or_default().into_iter().filter(|tid| seen.insert(*tid))
             {
-                let list = match sampler
-                    .attach(Scope::Thread(tid))
-                    .map_err(|error| (Errno::from_io_error(&error), error))
-                {
+                let list = match attach(pid, tid).map_err(|error| (Errno::from_io_error(&error), error)) {
                     Ok(()) => &mut attached.processes,
                     Err((Some(Errno::SRCH | Errno::NOENT), _)) => continue,
                     Err((Some(Errno::ACCESS | Errno::PERM), _)) if roots.contains(&pid) => {
@@ -91,13 +87,13 @@ fn forbidden(host: &Host, pid: Pid) -> SamplingError {
     }
 }
 
-pub(super) fn explain(error: io::Error) -> SamplingError {
+pub(crate) fn explain(error: io::Error) -> SamplingError {
     match Errno::from_io_error(&error) {
         Some(Errno::MFILE | Errno::NFILE) => SamplingError::Descriptors,
         _ => SamplingError::Kernel(error),
     }
 }
 
-pub(super) fn open_directory(path: &std::path::Path) -> io::Result<OwnedFd> {
+pub(crate) fn open_directory(path: &std::path::Path) -> io::Result<OwnedFd> {
     std::fs::File::open(path).map(OwnedFd::from)
 }

@@ -1,6 +1,7 @@
 use std::io;
 
 use stallscope_host::{CgroupError, ReadError, Refusal};
+use stallscope_perf::event::EventError;
 use stallscope_perf::live::RingError;
 use stallscope_types::Pid;
 
@@ -19,6 +20,22 @@ pub enum SamplingError {
     /// There is no memory for the rings.
     #[error(transparent)]
     Rings(#[from] RingError),
+    /// A list of events cannot be understood.
+    #[error(transparent)]
+    Syntax(#[from] EventError),
+    /// The kernel refuses one event.
+    #[error("cannot sample `{name}`: {cause}; `stallscope list` shows what there is")]
+    Event {
+        /// The event.
+        name: String,
+        /// Why.
+        cause: String,
+    },
+    /// A group needs more counters than are free.
+    #[error(
+        "the group {{{0}}} never gets the counters that it needs; split it, or free one with `sudo sysctl kernel.nmi_watchdog=0`"
+    )]
+    GroupNeverRuns(String),
     /// The process is not there.
     #[error("there is no process {0}; `pgrep -a NAME` finds a process by its name")]
     NoSuchProcess(Pid),

@@ -9,7 +9,7 @@
 //! `drain` only copies. `unwind` runs the pipeline. `write` looks up symbols and appends to the file
 //! at every interval. `lines` reads DWARF at a low priority, within a budget.
 
-mod attach;
+pub(crate) mod attach;
 mod drain;
 mod error;
 mod lines;
@@ -25,7 +25,7 @@ use std::time::Duration;
 use stallscope_types::Pid;
 
 pub use error::SamplingError;
-pub use plan::{Plan, Support};
+pub use plan::Plan;
 pub use session::{Prepared, Progress, Session};
 
 /// Samples for each second on a CPU, unless the user chooses.
@@ -46,11 +46,31 @@ pub enum Target {
     Launched,
 }
 
+impl Target {
+    /// Whether its events are opened for whole CPUs, and not for threads.
+    pub(crate) fn is_wide(&self) -> bool {
+        matches!(self, Self::Everything | Self::Cgroup(_))
+    }
+}
+
+/// What to sample.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Events {
+    /// Cycles with the core's top-down counters, or a timer where there is no PMU.
+    Topdown,
+    /// The same without those counters.
+    Plain,
+    /// A list in perf's syntax.
+    Listed(String),
+}
+
 /// How to record.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// Whom.
     pub target: Target,
+    /// What.
+    pub events: Events,
     /// Samples for each second on a CPU.
     pub frequency: u64,
     /// How much of the stack each sample copies.

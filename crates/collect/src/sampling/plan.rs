@@ -1,10 +1,12 @@
-//! Deciding what to sample, from what the machine has and what this user may do.
+//! Deciding what to sample, from what was asked for and what the machine can do.
 
-use stallscope_host::{CorePmu, Host, Permissions};
-use stallscope_perf::live::{Capabilities, EventSpec, Source};
-use stallscope_types::Cpu;
+use stallscope_host::Host;
+use stallscope_perf::event::{Catalog, Event, Group};
+use stallscope_perf::live::Sampling;
+use stallscope_recording::CoreCounters;
 
-use super::{Options, SamplingError};
+use super::{Events, Options, SamplingError};
+use crate::events::Support;
 
 /// A ring should hold this much time, because that is how long a busy machine may keep us waiting.
 const RING_MILLISECONDS: u64 = 100;
@@ -12,51 +14,9 @@ const SMALLEST_RING: usize = 512 << 10;
 const LARGEST_RING: usize = 16 << 20;
 const ALL_RINGS: usize = 512 << 20;
 
-/// What this user can sample on this machine, found by trying.
-#[derive(Clone, Debug)]
-pub struct Support {
-    /// The online CPUs.
-    pub cpus: Vec<Cpu>,
-    /// The PMUs that can sample cycles. Empty unless they cover every CPU.
-    pub pmus: Vec<CorePmu>,
-    /// What the kernel allows.
-    pub capabilities: Capabilities,
-    /// The settings behind that.
-    pub permissions: Permissions,
-}
-
-impl Support {
-    /// Asks the kernel, by opening events that are never enabled.
-    pub fn probe(host: &Host) -> Result<Self, SamplingError> {
-        let (cpus, permissions) = (host.online_cpus()?, host.permissions());
-        let first = cpus.first().copied().unwrap_or_default();
-        let capabilities = Capabilities::probe(first).map_err(|error| permissions.explain(error))?;
-        let mut support = Self { cpus, pmus: host.core_pmus()?, capabilities, permissions };
-        let trials = support.events(1, 0);
-        let works = |(event, cpus): &(EventSpec, Vec<Cpu>)| {
-            cpus.first().is_some_and(|cpu| capabilities.can_sample(event, *cpu).is_ok())
-        };
-        if !trials.iter().all(works)
-            || trials.iter().map(|(_, cpus)| cpus.len()).sum::<usize>() != support.cpus.len()
-        {
-            support.pmus.clear();
-        }
-        Ok(support)
-    }
-
-    /// One event for each kind of core, because an event opened on the wrong kind never fires.
-    fn events(&self, frequency: u64, stack_bytes: u32) -> Vec<(EventSpec, Vec<Cpu>)> {
-        let event = |source| EventSpec { source, frequency, stack_bytes };
-        match self.pmus.as_slice() {
-            [] => vec![(event(Source::CpuClock), self.cpus.clone())],
-            [only] => vec![(event(Source::Cycles { pmu: None }), only.cpus.clone())],
-            several => several
-                .iter()
-                .map(|pmu| (event(Source::Cycles { pmu: Some(pmu.type_id) }), pmu.cpus.clone()))
-                .collect(),
-        }
-    }
-}
+/// The name of a counter that we add to a group that counts for a whole CPU. If it has grown
+/// between two samples, the other counters have mixed several threads.
+pub(super) const SWITCH_GUARD: &str = "[context switches]";
 
 /// What a recording will sample.
 #[derive(Clone, Debug)]
@@ -65,80 +25,107 @@ pub struct Plan {
     pub support: Support,
     /// Samples for each second on a CPU, within the kernel's limit.
     pub frequency: u64,
-    pub(crate) events: Vec<(EventSpec, Vec<Cpu>)>,
+    /// The events in words.
+    pub description: String,
+    pub(crate) groups: Vec<Group>,
+    pub(crate) cores: Vec<CoreCounters>,
+    pub(crate) sampling: Sampling,
     pub(crate) ring_bytes: usize,
 }
 
 impl Plan {
-    pub(crate) fn new(support: Support, options: &Options) -> Self {
+    pub(crate) fn new(host: &Host, support: Support, options: &Options) -> Result<Self, SamplingError> {
         let frequency = options.frequency.min(support.permissions.max_sample_rate.unwrap_or(u64::MAX));
-        let stack_bytes = options.stack_bytes.next_multiple_of(8);
-        // The kernel takes room for a whole copy, however little of the stack there is.
-        let wanted =
-            frequency.saturating_mul(u64::from(stack_bytes) + 512).saturating_mul(RING_MILLISECONDS) / 1000;
-        let share =
-            (ALL_RINGS / support.cpus.len().max(1).next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
-        let ring_bytes =
-            options.ring_bytes.unwrap_or(wanted.clamp(SMALLEST_RING as u64, share as u64) as usize);
-        Self {
-            events: support.events(frequency, stack_bytes),
-            support,
-            frequency,
-            ring_bytes: ring_bytes.next_power_of_two(),
+        let sampling = Sampling { frequency, stack_bytes: options.stack_bytes.next_multiple_of(8) };
+        let catalog = Catalog::new(host);
+        let (mut groups, cores, description) = match &options.events {
+            Events::Listed(list) => {
+                (checked(&support, catalog.parse(list)?, sampling)?, Vec::new(), list.clone())
+            }
+            _ if support.pmus.is_empty() => {
+                (catalog.parse("cpu-clock")?, Vec::new(), "cpu-clock (there is no PMU)".to_owned())
+            }
+            Events::Plain => (catalog.parse("cycles")?, Vec::new(), "cycles".to_owned()),
+            Events::Topdown => {
+                let topdown = support.topdown(host, &catalog);
+                let description =
+                    if topdown.cores.is_empty() { "cycles" } else { "cycles, with top-down counters" };
+                (topdown.groups, topdown.cores, description.to_owned())
+            }
+        };
+        if options.target.is_wide() {
+            let guard = Event {
+                name: SWITCH_GUARD.to_owned(),
+                ..catalog.parse("context-switches")?.concat().remove(0)
+            };
+            let is_read = |group: &&mut Group| group.iter().any(|event| event.modifiers.read);
+            groups.iter_mut().filter(is_read).for_each(|group| group.push(guard.clone()));
         }
+        // Top-down groups take turns, but events that the user lists sample side by side.
+        let at_once = if matches!(options.events, Events::Listed(_)) { groups.len() as u64 } else { 1 };
+        let rate = frequency.saturating_mul(at_once);
+        let ring_bytes = options
+            .ring_bytes
+            .unwrap_or(ring_bytes(rate, sampling.stack_bytes, support.cpus.len()))
+            .next_power_of_two();
+        Ok(Self { support, frequency, description, groups, cores, sampling, ring_bytes })
     }
+}
 
-    /// The name of the sampled event.
-    pub fn event_name(&self) -> &'static str {
-        if self.support.pmus.is_empty() { "cpu-clock" } else { "cycles" }
+/// Refuses what the kernel would, with the name of the event at fault, and settles each `P`.
+fn checked(
+    support: &Support,
+    mut groups: Vec<Group>,
+    sampling: Sampling,
+) -> Result<Vec<Group>, SamplingError> {
+    for group in &mut groups {
+        let refuse = |event: &Event, cause: String| SamplingError::Event { name: event.name.clone(), cause };
+        for index in 0..group.len() {
+            // A member may be valid only behind those before it.
+            let open = |group: &Group| {
+                let places = support.places_of(&group[0]);
+                places.iter().try_for_each(|cpus| {
+                    support.capabilities.can_sample(
+                        &group[..=index.max(1).min(group.len() - 1)],
+                        sampling,
+                        cpus[0],
+                    )
+                })
+            };
+            while open(group).is_err()
+                && group[index].modifiers.most_precise
+                && group[index].modifiers.precision > 0
+            {
+                group[index].modifiers.precision -= 1;
+            }
+            if let Err(error) = open(group) {
+                let uncountable = group
+                    .iter()
+                    .find_map(|event| Some(refuse(event, support.why_uncountable(event, false)?)));
+                return Err(uncountable.unwrap_or_else(|| refuse(&group[index], support.explain(&error))));
+            }
+        }
+        support.check_group(group)?;
     }
+    Ok(groups)
+}
+
+fn ring_bytes(samples_per_second: u64, stack_bytes: u32, cpus: usize) -> usize {
+    // The kernel takes room for a whole copy, however little of the stack there is.
+    let wanted =
+        samples_per_second.saturating_mul(u64::from(stack_bytes) + 512).saturating_mul(RING_MILLISECONDS)
+            / 1000;
+    let share = (ALL_RINGS / cpus.max(1).next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
+    wanted.clamp(SMALLEST_RING as u64, share as u64) as usize
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
-    use crate::sampling::Target;
-
-    fn plan(pmus: Vec<CorePmu>, cpus: &[u32], frequency: u64) -> Plan {
-        let permissions = Permissions { max_sample_rate: Some(5000), ..Permissions::default() };
-        let support = Support {
-            cpus: cpus.iter().copied().map(Cpu).collect(),
-            pmus,
-            capabilities: Capabilities::default(),
-            permissions,
-        };
-        let interval = Duration::from_secs(1);
-        Plan::new(
-            support,
-            &Options {
-                target: Target::Everything,
-                frequency,
-                stack_bytes: 32768,
-                ring_bytes: None,
-                interval,
-            },
-        )
-    }
-
-    #[test]
-    fn each_kind_of_core_gets_its_own_event() {
-        let pmu = |type_id, cpus: &[u32]| CorePmu {
-            name: String::new(),
-            type_id,
-            cpus: cpus.iter().copied().map(Cpu).collect(),
-        };
-        let plan = plan(vec![pmu(4, &[0]), pmu(10, &[2, 3])], &[0, 2, 3], 1000);
-        let events: Vec<_> = plan.events.iter().map(|(event, cpus)| (event.source, cpus.len())).collect();
-        assert_eq!(events, [(Source::Cycles { pmu: Some(4) }, 1), (Source::Cycles { pmu: Some(10) }, 2)]);
-        assert_eq!(plan.event_name(), "cycles");
-    }
 
     #[test]
     fn rings_follow_the_frequency_and_stay_bounded_on_a_large_machine() {
-        assert_eq!(plan(vec![], &[0], 1000).ring_bytes, 4 << 20);
-        let large = plan(vec![], &(0..256).collect::<Vec<_>>(), 1_000_000);
-        assert_eq!((large.frequency, large.ring_bytes), (5000, 2 << 20));
+        assert_eq!(ring_bytes(1000, 32768, 1).next_power_of_two(), 4 << 20);
+        assert_eq!(ring_bytes(5000, 32768, 256), 2 << 20);
     }
 }

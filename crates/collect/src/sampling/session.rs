@@ -22,9 +22,11 @@ use super::attach::{self, attach_processes};
 use super::unwind::Unwinder;
 use super::world::Live;
 use super::write::Message;
-use super::{Options, Plan, SamplingError, Support, Target, drain, lines, write};
-use crate::perf_data::describe_event;
+use super::{Options, Plan, SamplingError, Target, drain, lines, write};
+use crate::events::Support;
 
+/// A thread that ends up with two events has the samples of one of them dropped.
+const ATTACH_PASSES: usize = 4;
 const LONGEST_DRAIN_PERIOD: Duration = Duration::from_millis(100);
 
 /// What the threads of a session share.
@@ -35,9 +37,14 @@ pub(super) struct Shared {
     pub(super) total_loss: OnceLock<Loss>,
     pub(super) exits: AtomicU64,
     processes: Mutex<FxHashSet<Pid>>,
+    sampler: Mutex<Option<Sampler>>,
 }
 
 impl Shared {
+    /// The events, until sampling stops.
+    pub(super) fn sampler(&self) -> MutexGuard<'_, Option<Sampler>> {
+        self.sampler.lock().unwrap_or_else(PoisonError::into_inner)
+    }
     /// The recorded processes that have not been seen to exit.
     pub(super) fn processes(&self) -> MutexGuard<'_, FxHashSet<Pid>> {
         self.processes.lock().unwrap_or_else(PoisonError::into_inner)
@@ -79,26 +86,26 @@ impl Prepared {
         let host = finder.host();
         let descriptor_limit = getrlimit(Resource::Nofile);
         raise_descriptor_limit(descriptor_limit);
-        let roots = match &options.target {
-            Target::Processes(pids) => attach::resolve(host, pids)?,
-            _ => Vec::new(),
-        };
+        let roots = attach::resolve(host, &options.target)?;
         let cgroup_path = match &options.target {
             Target::Cgroup(path) => Some(host.cgroup_directory(path)?),
             _ => None,
         };
-        let plan = Plan::new(Support::probe(host)?, &options);
+        let plan = Plan::new(host, Support::probe(host)?, &options)?;
         let capabilities = plan.support.capabilities;
-        let is_wide = matches!(options.target, Target::Everything | Target::Cgroup(_));
+        let is_wide = options.target.is_wide();
         if is_wide && !capabilities.whole_machine {
             return Err(SamplingError::WholeMachine);
         }
         let cgroup = cgroup_path.as_deref().map(attach::open_directory).transpose()?;
-        let mut sampler = Sampler::new(capabilities, &plan.events, plan.ring_bytes)?;
+        let mut sampler =
+            Sampler::new(capabilities, &plan.groups, plan.sampling, &plan.support.cpus, plan.ring_bytes)?;
         let mut notes = shortfalls(&plan, &options, sampler.ring_bytes());
         let running = match (&options.target, cgroup.as_ref().zip(cgroup_path)) {
             (Target::Processes(_), _) => {
-                let attached = attach_processes(host, &mut sampler, &roots)?;
+                let attached = attach_processes(host, &roots, ATTACH_PASSES, |_, tid| {
+                    sampler.attach(Scope::Thread(tid))
+                })?;
                 let refused = attached
                     .refused
                     .iter()
@@ -122,13 +129,7 @@ impl Prepared {
             sampler.watch_kernel_code().map_err(attach::explain)?;
         }
         let drain = sampler.drain();
-        let event = drain
-            .decoder()
-            .events()
-            .first()
-            .map(|format| describe_event(plan.event_name().to_owned(), format));
-        let world =
-            Live::new(Arc::clone(&finder), event.ok_or_else(|| io::Error::other("no CPU is online"))?);
+        let world = Live::new(Arc::clone(&finder), &plan, drain.decoder(), !is_wide);
         Ok(Self {
             plan,
             roots,
@@ -161,26 +162,30 @@ impl Prepared {
 
     /// Starts sampling into `file`. `target` says in words what is recorded.
     pub fn start(self, file: File, target: String) -> Result<Session, SamplingError> {
-        let Self { sampler, drain, world, finder, options, running, notes, launched_at, .. } = self;
-        let writer = Writer::create(file).map_err(SamplingError::Write)?;
+        let Self { plan, sampler, drain, world, finder, options, running, notes, launched_at, .. } = self;
+        let mut writer = Writer::create(file).map_err(SamplingError::Write)?;
+        plan.cores.iter().try_for_each(|core| writer.core(core)).map_err(SamplingError::Write)?;
         let (shared, (messages, inbox), (work, work_inbox)) =
             (Arc::<Shared>::default(), mpsc::channel(), mpsc::channel());
         let ((producer, consumer), (stop_reader, stop), (ready, await_ready)) =
             (drain::queue(), io::pipe()?, mpsc::channel());
         let drain_period = (options.interval / 4).clamp(Duration::from_millis(1), LONGEST_DRAIN_PERIOD);
+        let follows_threads = !options.target.is_wide();
         let unwinder = Unwinder {
             world,
             decoder: drain.decoder(),
             shared: Arc::clone(&shared),
             writer: messages.clone(),
             flush_period: options.interval.saturating_sub(drain_period).max(drain_period),
-            may_double: matches!(options.target, Target::Processes(_)),
+            follows_threads,
+            must_follow: follows_threads && sampler.must_follow(),
         };
         // A launched program switches its events on by itself, at exec.
         let starts_itself = options.target == Target::Launched;
         if !starts_itself {
             sampler.start_task_records()?;
         }
+        *shared.sampler() = Some(sampler);
         let (to_writer, ourselves) = (messages.clone(), finder.host().own_process());
         spawn("lines", move || lines::run(&work_inbox, &to_writer, &ourselves))?;
         let writer = spawn("write", move || write::run(writer, &inbox, work))?;
@@ -189,18 +194,16 @@ impl Prepared {
         await_ready.recv().map_err(io::Error::other)?;
 
         let start = launched_at.unwrap_or_else(live::now);
-        if !starts_itself {
-            sampler.start_samples()?;
-        }
+        shared.sampler().iter().filter(|_| !starts_itself).try_for_each(Sampler::start_samples)?;
         for message in std::iter::once(Message::Begin(setup(&finder, target, start)))
             .chain(notes.into_iter().map(Message::Note))
         {
             let _ = messages.send(message);
         }
-        let follows_threads = matches!(options.target, Target::Processes(_) | Target::Launched);
+
         Ok(Session {
             follows_threads,
-            sampling: Some(Sampling { sampler, stop, drainer, unwinder }),
+            sampling: Some(Sampling { stop, drainer, unwinder }),
             shared,
             messages,
             writer,
@@ -218,7 +221,6 @@ pub struct Session {
 }
 
 struct Sampling {
-    sampler: Sampler,
     stop: PipeWriter,
     drainer: JoinHandle<io::Result<()>>,
     unwinder: JoinHandle<()>,
@@ -260,7 +262,9 @@ impl Session {
 
     /// Stops sampling, and leaves the target alone from then on. Lines may still be being read.
     pub fn stop(&mut self) -> Result<(), SamplingError> {
-        let Some(Sampling { sampler, mut stop, drainer, unwinder }) = self.sampling.take() else {
+        let Some((Sampling { mut stop, drainer, unwinder }, sampler)) =
+            self.sampling.take().zip(self.shared.sampler().take())
+        else {
             return Ok(());
         };
         let (loss, end) = (sampler.stop(), live::now());

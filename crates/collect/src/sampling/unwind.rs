@@ -1,8 +1,8 @@
 //! The thread that runs the pipeline on live records.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, Sender};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -19,20 +19,24 @@ use crate::pipeline::{Output, Pipeline};
 
 pub(super) struct Unwinder {
     pub(super) world: Live,
-    pub(super) decoder: Arc<Decoder>,
+    pub(super) decoder: Arc<RwLock<Decoder>>,
     pub(super) shared: Arc<Shared>,
     pub(super) writer: Sender<Message>,
     /// How long output may gather before it goes to the writer.
     pub(super) flush_period: Duration,
-    /// Whether a thread may have two events on one CPU.
-    pub(super) may_double: bool,
+    /// Whether events are opened for threads, so that one may have an event twice.
+    pub(super) follows_threads: bool,
+    /// Whether new threads are born without events.
+    pub(super) must_follow: bool,
 }
+
+type Slot = (Option<Cpu>, usize);
 
 #[derive(Default)]
 struct Progress {
     pipeline: Pipeline,
-    /// For each thread and CPU, the one event whose samples count.
-    chosen_events: FxHashMap<Tid, FxHashMap<Option<Cpu>, Option<u64>>>,
+    /// For each thread, CPU and event, the one descriptor whose samples count.
+    chosen_events: FxHashMap<Tid, FxHashMap<Slot, Option<u64>>>,
     reported_loss: Loss,
 }
 
@@ -40,7 +44,9 @@ impl Unwinder {
     /// Looks at `processes`, calls `ready`, and then handles batches until the queue closes.
     pub(super) fn run(mut self, processes: &[Pid], ready: impl FnOnce(), queue: &Consumer) {
         let mut progress = Progress::default();
-        progress.pipeline.event(&self.world, 0);
+        for index in 0..self.world.event_count() {
+            progress.pipeline.event(&self.world, index);
+        }
         self.shared.processes().extend(processes);
         for pid in processes {
             progress.pipeline.look_at_process(&mut self.world, *pid);
@@ -81,17 +87,29 @@ impl Unwinder {
 
     fn handle(&mut self, progress: &mut Progress, time: Timestamp, batch: &Batch) {
         progress.pipeline.begin_batch(time);
-        for (time, record) in batch.records(&self.decoder) {
+        let decoder = self.decoder.read().unwrap_or_else(PoisonError::into_inner);
+        let mut lives: Vec<(Tid, bool)> = Vec::new();
+        for (time, record) in batch.records(&decoder) {
             let record = record.unwrap_or(Record::Dropped(1));
             match &record {
+                Record::Fork { child: task, .. } | Record::Comm { task, exec: true, .. }
+                    if self.must_follow =>
+                {
+                    lives.push((task.tid, true))
+                }
+                Record::Exit(task) if self.must_follow => lives.push((task.tid, false)),
+                _ => {}
+            }
+            match &record {
                 Record::Sample(sample)
-                    if self.may_double && !progress.is_chosen(sample.task.tid, sample.cpu, sample.id) =>
+                    if self.follows_threads
+                        && !progress.is_chosen(sample.task.tid, (sample.cpu, sample.event), sample.id) =>
                 {
                     continue;
                 }
                 Record::Sample(_) => _ = self.shared.samples.fetch_add(1, Relaxed),
                 Record::Fork { child, parent, .. } if child.pid != parent.pid => {
-                    _ = self.shared.processes().insert(child.pid)
+                    self.shared.processes().insert(child.pid);
                 }
                 Record::Exit(task) => {
                     progress.chosen_events.remove(&task.tid);
@@ -112,11 +130,21 @@ impl Unwinder {
             }
             progress.pipeline.handle(&mut self.world, time, record);
         }
+        // Opening events teaches the decoder their ids, which needs it to be free.
+        drop(decoder);
+        for (tid, is_alive) in lives {
+            // A thread that is gone already, or that may not be inspected, goes unsampled.
+            let _ = self
+                .shared
+                .sampler()
+                .as_mut()
+                .map(|sampler| if is_alive { sampler.follow(tid) } else { sampler.forget(tid) });
+        }
     }
 }
 
 impl Progress {
-    fn is_chosen(&mut self, tid: Tid, cpu: Option<Cpu>, id: Option<u64>) -> bool {
-        *self.chosen_events.entry(tid).or_default().entry(cpu).or_insert(id) == id
+    fn is_chosen(&mut self, tid: Tid, slot: Slot, id: Option<u64>) -> bool {
+        *self.chosen_events.entry(tid).or_default().entry(slot).or_insert(id) == id
     }
 }

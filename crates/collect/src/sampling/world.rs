@@ -1,7 +1,7 @@
 //! The running machine, as the pipeline sees it.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use stallscope_binaries::Binary;
@@ -9,17 +9,23 @@ use stallscope_binaries::find::{Finder, LiveFile};
 use stallscope_binaries::jit::JitSymbols;
 use stallscope_binaries::kernel::Kernel;
 use stallscope_host::{FileKey, Host, LoadedModule, MapsEntry, Process};
-use stallscope_perf::{FileIdentity, Task, live};
+use stallscope_perf::{Decoder, FileIdentity, Task, live};
 use stallscope_recording::Event;
 use stallscope_types::{BuildId, KernelText, Pid, Timestamp};
 
-use crate::pipeline::{KernelSnapshot, Mapped, Snapshot, World};
+use super::plan::{Plan, SWITCH_GUARD};
+use crate::perf_data::describe_event;
+use crate::pipeline::{CounterRole, KernelSnapshot, Mapped, Snapshot, World};
 
 const MODULE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) struct Live {
     finder: Arc<Finder>,
-    event: Event,
+    /// Each event; `None` for the one that only shows switches between threads.
+    events: Vec<Option<Event>>,
+
+    decoder: Arc<RwLock<Decoder>>,
+    follows_threads: bool,
     kernel: Arc<Kernel>,
     modules: Vec<LoadedModule>,
     modules_checked: Option<Instant>,
@@ -27,11 +33,31 @@ pub(super) struct Live {
 }
 
 impl Live {
-    pub(super) fn new(finder: Arc<Finder>, event: Event) -> Self {
+    pub(super) fn new(
+        finder: Arc<Finder>,
+        plan: &Plan,
+        decoder: Arc<RwLock<Decoder>>,
+        follows_threads: bool,
+    ) -> Self {
+        let formats = decoder.read().unwrap_or_else(PoisonError::into_inner).events().to_vec();
+        let members = plan.groups.iter().flatten().zip(&formats);
+        let events = members
+            .map(|(event, format)| {
+                (event.name != SWITCH_GUARD).then(|| describe_event(event.name.clone(), format))
+            })
+            .collect();
         let host = finder.host();
         let (modules, trusts_proc) = (host.kernel_modules(), host.proc_matches_our_pids());
-        let kernel = Arc::new(if event.user_only { Kernel::unsampled() } else { Kernel::running(host) });
-        Self { finder, event, kernel, modules, modules_checked: None, trusts_proc }
+        let kernel = Arc::new(if plan.support.capabilities.kernel {
+            Kernel::running(host)
+        } else {
+            Kernel::unsampled()
+        });
+        Self { finder, events, decoder, follows_threads, kernel, modules, modules_checked: None, trusts_proc }
+    }
+
+    pub(super) fn event_count(&self) -> usize {
+        self.events.len()
     }
 
     fn host(&self) -> &Host {
@@ -74,12 +100,17 @@ impl World for Live {
         Some(std::env::consts::ARCH)
     }
 
-    fn event(&self, _index: usize) -> Option<Event> {
-        Some(self.event.clone())
+    fn event(&self, index: usize) -> Option<Event> {
+        self.events.get(index)?.clone()
     }
 
-    fn counter(&self, _id: u64) -> Option<(usize, bool)> {
-        None
+    fn counter(&self, id: u64) -> Option<CounterRole> {
+        // Only this thread ever waits to write, so reading while its caller reads cannot block.
+        let index = self.decoder.read().unwrap_or_else(PoisonError::into_inner).event_of(id)?;
+        Some(CounterRole {
+            event: self.events.get(index)?.as_ref().map(|_| index),
+            is_per_thread: self.follows_threads,
+        })
     }
 
     fn open(&mut self, mapped: &Mapped, _time: Timestamp) -> Binary {

@@ -16,11 +16,12 @@ pub(super) mod feature {
     pub(in crate::file) const HOSTNAME: u64 = 3;
     pub(in crate::file) const OS_RELEASE: u64 = 4;
     pub(in crate::file) const ARCH: u64 = 6;
+    pub(in crate::file) const CPU_ID: u64 = 9;
     pub(in crate::file) const COMMAND_LINE: u64 = 11;
     pub(in crate::file) const EVENT_NAMES: u64 = 12;
     pub(in crate::file) const DIR_FORMAT: u64 = 24;
-    pub(in crate::file) const WANTED: [u64; 6] =
-        [BUILD_ID, HOSTNAME, OS_RELEASE, ARCH, COMMAND_LINE, EVENT_NAMES];
+    pub(in crate::file) const WANTED: [u64; 7] =
+        [BUILD_ID, HOSTNAME, OS_RELEASE, ARCH, CPU_ID, COMMAND_LINE, EVENT_NAMES];
 }
 
 // Records by which a stream describes itself.
@@ -42,6 +43,8 @@ pub struct Description {
     pub kernel_release: Option<String>,
     /// Its instruction set, as `uname -m` prints it.
     pub machine: Option<String>,
+    /// Its kind of CPU, such as `GenuineIntel,6,85,7`.
+    pub cpu_id: Option<String>,
     /// The command line of `perf record`.
     pub command_line: Vec<String>,
     decoder: Decoder,
@@ -56,6 +59,7 @@ impl Description {
             hostname: None,
             kernel_release: None,
             machine: None,
+            cpu_id: None,
             command_line: Vec::new(),
             decoder: Decoder::new(order),
             event_names: FxHashMap::default(),
@@ -93,6 +97,7 @@ impl Description {
         match number {
             feature::HOSTNAME => self.hostname = Some(content.counted_string()?),
             feature::OS_RELEASE => self.kernel_release = Some(content.counted_string()?),
+            feature::CPU_ID => self.cpu_id = Some(content.counted_string()?),
             feature::ARCH => self.machine = Some(content.counted_string()?),
             feature::COMMAND_LINE => {
                 self.command_line =

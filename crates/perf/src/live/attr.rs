@@ -6,6 +6,8 @@ use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use stallscope_types::Cpu;
 
 use super::syscall::{self, Subject};
+use crate::Rate;
+use crate::event::{Encoding, Event};
 
 const STAMP: u32 = sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME;
 
@@ -18,24 +20,10 @@ const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
     0
 };
 
-/// What drives the sampling.
+/// What each sample takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    /// A timer, which works on every machine.
-    CpuClock,
-    /// The cycle counter.
-    Cycles {
-        /// On a hybrid machine, the type number of the PMU whose counter is meant.
-        pmu: Option<u32>,
-    },
-}
-
-/// A sampling event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct EventSpec {
-    /// What drives it.
-    pub source: Source,
-    /// Samples for each second on a CPU.
+pub struct Sampling {
+    /// Samples for each second on a CPU, for events that have no rate of their own.
     pub frequency: u64,
     /// How much of the user's stack each sample copies; a multiple of 8.
     pub stack_bytes: u32,
@@ -48,6 +36,8 @@ pub struct Capabilities {
     pub kernel: bool,
     /// Events that watch every process on a CPU.
     pub whole_machine: bool,
+    /// Groups that are read with each sample and that new threads inherit, from Linux 6.12.
+    pub inherited_reads: bool,
     /// Records of BPF programs, from Linux 5.1.
     kernel_symbols: bool,
     /// Build ids in the records of mappings, from Linux 5.12.
@@ -60,20 +50,20 @@ impl Capabilities {
     /// Finds out by opening disabled events. The error is the kernel's answer to the most modest.
     pub fn probe(cpu: Cpu) -> io::Result<Self> {
         let none = Self::default();
-        syscall::open(none.task_attr(), Subject::ThisThread, cpu)?;
-        let accepts = |trial: Self| syscall::open(trial.task_attr(), Subject::ThisThread, cpu).is_ok();
+        let open = |attr, subject| syscall::open(attr, subject, Some(cpu), None);
+        open(none.task_attr(), Subject::ThisThread)?;
+        let accepts = |trial: Self| open(trial.task_attr(), Subject::ThisThread).is_ok();
+        let mut inherited_read = none.base_attr();
+        inherited_read.sample_type |= u64::from(sys::PERF_SAMPLE_READ);
+        inherited_read.set_inherit(1);
         Ok(Self {
             kernel: accepts(Self { kernel: true, ..none }),
-            whole_machine: syscall::open(none.task_attr(), Subject::Everything, cpu).is_ok(),
+            whole_machine: open(none.task_attr(), Subject::Everything).is_ok(),
+            inherited_reads: open(inherited_read, Subject::ThisThread).is_ok(),
             kernel_symbols: accepts(Self { kernel_symbols: true, ..none }),
             build_ids: accepts(Self { build_ids: true, ..none }),
             lost_count: accepts(Self { lost_count: true, ..none }),
         })
-    }
-
-    /// Whether `event` can be sampled on `cpu`.
-    pub fn can_sample(&self, event: &EventSpec, cpu: Cpu) -> io::Result<()> {
-        syscall::open(self.sample_attr(event), Subject::ThisThread, cpu).map(drop)
     }
 
     /// A disabled event that counts nothing. Events that share a ring must share its clock.
@@ -122,43 +112,90 @@ impl Capabilities {
         attr
     }
 
-    pub(super) fn sample_attr(&self, event: &EventSpec) -> perf_event_attr {
+    /// An event that only counts. A group starts and stops with its leader, so only that is disabled.
+    pub(super) fn counting_attr(&self, event: &Event, encoding: &Encoding, leads: bool) -> perf_event_attr {
         let mut attr = self.base_attr();
-        match event.source {
-            Source::CpuClock => {
-                attr.config = sys::PERF_COUNT_SW_CPU_CLOCK.into();
-                // A timer goes on firing in an idle CPU, whereas cycles stop.
-                attr.set_exclude_idle(1);
-            }
-            Source::Cycles { pmu } => {
-                attr.type_ = sys::PERF_TYPE_HARDWARE;
-                attr.config = u64::from(pmu.unwrap_or(0)) << 32 | u64::from(sys::PERF_COUNT_HW_CPU_CYCLES);
+        let [config, config1, config2, config3] = encoding.config;
+        (attr.type_, attr.config, attr.config3, attr.bp_type) =
+            (encoding.kind, config, config3, encoding.access);
+        attr.__bindgen_anon_3.config1 = config1;
+        attr.__bindgen_anon_4.config2 = config2;
+        attr.read_format = (sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
+        let modifiers = event.modifiers;
+        if modifiers.modes.contains(&true) {
+            let [user, kernel, hypervisor] = modifiers.modes;
+            attr.set_exclude_user((!user).into());
+            attr.set_exclude_kernel((!kernel).into());
+            attr.set_exclude_hv((!hypervisor).into());
+        }
+        attr.set_exclude_host((modifiers.machines == [false, true]).into());
+        attr.set_exclude_guest((modifiers.machines == [true, false]).into());
+        attr.set_exclude_idle(modifiers.skip_idle.into());
+        attr.set_pinned((leads && modifiers.pinned).into());
+        attr.set_disabled(leads.into());
+        attr
+    }
+
+    /// The attribute of member `index` of a group that is sampled.
+    pub(super) fn member_attr(
+        &self,
+        group: &[Event],
+        index: usize,
+        encoding: &Encoding,
+        sampling: Sampling,
+    ) -> perf_event_attr {
+        let event = &group[index];
+        let mut attr = self.counting_attr(event, encoding, index == 0);
+        attr.read_format = self.base_attr().read_format;
+        let reader = reader_of(group);
+        if reader.is_some_and(|reader| reader != index) {
+            return attr;
+        }
+        let mut fields = sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_CPU | sys::PERF_SAMPLE_CALLCHAIN;
+        let is_discrete = matches!(encoding.kind, sys::PERF_TYPE_TRACEPOINT | sys::PERF_TYPE_BREAKPOINT);
+        match event.rate.unwrap_or(if is_discrete {
+            Rate::Period(1)
+        } else {
+            Rate::Frequency(sampling.frequency)
+        }) {
+            // Asked for its period, a software event would ignore it and sample every time.
+            Rate::Period(period) => attr.__bindgen_anon_1.sample_period = period,
+            Rate::Frequency(hertz) => {
+                attr.set_freq(1);
+                attr.__bindgen_anon_1.sample_freq = hertz;
+                fields |= sys::PERF_SAMPLE_PERIOD;
             }
         }
-        attr.set_freq(1);
-        attr.__bindgen_anon_1.sample_freq = event.frequency;
-        attr.set_exclude_callchain_kernel((!self.kernel).into());
-        let mut fields =
-            sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_CPU | sys::PERF_SAMPLE_PERIOD | sys::PERF_SAMPLE_CALLCHAIN;
+        if reader.is_some() {
+            fields |= sys::PERF_SAMPLE_READ;
+            attr.read_format |= u64::from(sys::PERF_FORMAT_GROUP | sys::PERF_FORMAT_ID);
+        }
         if USER_REGISTERS != 0 {
             fields |= sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
             attr.sample_regs_user = USER_REGISTERS;
-            attr.sample_stack_user = event.stack_bytes;
+            attr.sample_stack_user = sampling.stack_bytes;
         }
+        // A timer goes on firing in an idle CPU, whereas cycles stop.
+        if encoding.kind == sys::PERF_TYPE_SOFTWARE
+            && encoding.config[0] == u64::from(sys::PERF_COUNT_SW_CPU_CLOCK)
+        {
+            attr.set_exclude_idle(1);
+        }
+        attr.set_precise_ip(event.modifiers.precision.into());
+        attr.set_exclude_callchain_kernel((!self.kernel).into());
         attr.sample_type |= u64::from(fields);
         attr
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cycles_of_one_core_type_carry_its_pmu_in_the_upper_half() {
-        let event = EventSpec { source: Source::Cycles { pmu: Some(10) }, frequency: 99, stack_bytes: 64 };
-        let attr = Capabilities::default().sample_attr(&event);
-        assert_eq!((attr.type_, attr.config), (0, 0xa_0000_0000));
-        assert_eq!((attr.exclude_kernel(), attr.exclude_callchain_kernel()), (1, 1));
-    }
+/// In a group that is read with each sample, the one member that samples. Intel's `slots` must
+/// lead its group but cannot sample, and leaves that to the second.
+pub(super) fn reader_of(group: &[Event]) -> Option<usize> {
+    const SLOTS: u64 = 0x0400;
+    let leads_slots = group
+        .first()?
+        .encodings
+        .iter()
+        .any(|encoding| encoding.config[0] == SLOTS && encoding.kind == sys::PERF_TYPE_RAW);
+    group.iter().any(|event| event.modifiers.read).then_some(usize::from(leads_slots && group.len() > 1))
 }

@@ -7,7 +7,7 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -27,7 +27,7 @@ pub fn now() -> Timestamp {
 /// The reading side of a [`Sampler`](super::Sampler).
 pub struct Drain {
     rings: Vec<Ring>,
-    decoder: Arc<Decoder>,
+    decoder: Arc<RwLock<Decoder>>,
 }
 
 /// Records copied out of the rings. Reuse one to keep its memory.
@@ -38,12 +38,12 @@ pub struct Batch {
 }
 
 impl Drain {
-    pub(super) fn new(rings: Vec<Ring>, decoder: Decoder) -> Self {
-        Self { rings, decoder: Arc::new(decoder) }
+    pub(super) fn new(rings: Vec<Ring>, decoder: Arc<RwLock<Decoder>>) -> Self {
+        Self { rings, decoder }
     }
 
-    /// The decoder for its batches.
-    pub fn decoder(&self) -> Arc<Decoder> {
+    /// The decoder for its batches, which learns of each event that is opened later.
+    pub fn decoder(&self) -> Arc<RwLock<Decoder>> {
         Arc::clone(&self.decoder)
     }
 
@@ -62,11 +62,12 @@ impl Drain {
     pub fn read(&mut self, until: Timestamp, batch: &mut Batch) {
         batch.bytes.clear();
         batch.records.clear();
+        let decoder = self.decoder.read().unwrap_or_else(PoisonError::into_inner);
         for ring in &mut self.rings {
             ring.read(|record| {
-                let time = self.decoder.time(record).unwrap_or_default();
+                let time = decoder.time(record).unwrap_or_default();
                 if time <= until {
-                    batch.push(time, record, &self.decoder);
+                    batch.push(time, record, &decoder);
                 }
                 time <= until
             });

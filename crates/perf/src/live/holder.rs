@@ -1,9 +1,9 @@
 //! Threads that hold event descriptors.
 //!
-//! A process with many threads needs two descriptors for each thread on each CPU, which soon passes
-//! even the hard limit on open files. That limit applies to a descriptor table, and a thread may
-//! have a table of its own. So each holder is a thread with a private table, and when one is full
-//! the sampler starts another. Only plain numbers travel to and from a holder.
+//! A process with many threads needs several descriptors for each thread on each CPU, which soon
+//! passes even the hard limit on open files. That limit applies to a descriptor table, and a thread
+//! may have a table of its own. So each holder is a thread with a private table, and when all are
+//! full another is started. Only plain numbers travel to and from a holder.
 
 #![allow(unsafe_code)]
 
@@ -13,38 +13,38 @@ use std::sync::mpsc::{Sender, channel};
 use std::thread::{self, JoinHandle};
 
 use perf_event_open_sys::bindings::perf_event_attr;
+use rustix::io::Errno;
 use stallscope_types::Cpu;
 
 use super::syscall::{self, Subject};
 
-/// What an event is there for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    Samples,
-    Tasks,
-}
-
-/// One event to open. The descriptors in it must be older than the holder, which has copies.
+/// One event to open. The descriptors in it must be older than the holders, which have copies.
 #[derive(Clone, Copy)]
-pub(super) struct Request {
+pub(super) struct Request<Tag> {
+    /// What its owner knows it by.
+    pub(super) tag: Tag,
     pub(super) attr: perf_event_attr,
-    pub(super) role: Role,
     pub(super) subject: Subject,
-    pub(super) cpu: Cpu,
-    pub(super) ring: RawFd,
+    pub(super) cpu: Option<Cpu>,
+    /// Whether it joins the group of the last request that did not.
+    pub(super) is_member: bool,
+    pub(super) ring: Option<RawFd>,
 }
 
-type Events = Vec<(Role, OwnedFd)>;
-type Job = Box<dyn FnOnce(&mut Events) + Send>;
+type Events<Tag> = Vec<(Tag, OwnedFd)>;
+type Job<Tag> = Box<dyn FnOnce(&mut Events<Tag>) + Send>;
 
-pub(super) struct Holder {
-    jobs: Option<Sender<Job>>,
+struct Holder<Tag> {
+    jobs: Option<Sender<Job<Tag>>>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Holder {
-    pub(super) fn start() -> io::Result<Self> {
-        let (jobs, queue) = channel::<Job>();
+/// Open events, each known by a tag. Dropping this closes them.
+pub(super) struct Holders<Tag>(Vec<Holder<Tag>>);
+
+impl<Tag: Copy + Send + 'static> Holder<Tag> {
+    fn start() -> io::Result<Self> {
+        let (jobs, queue) = channel::<Job<Tag>>();
         let thread = thread::Builder::new().name("events".into()).spawn(move || {
             // Where a sandbox forbids this, the holder shares the common table and its limit.
             // SAFETY: the only descriptors that this thread owns are in `events`, and the jobs
@@ -58,7 +58,7 @@ impl Holder {
 
     fn run<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Events) -> io::Result<T> + Send + 'static,
+        job: impl FnOnce(&mut Events<Tag>) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let (reply, answer) = channel();
         if let Some(jobs) = &self.jobs {
@@ -68,46 +68,82 @@ impl Holder {
         answer.recv().map_err(io::Error::other)?
     }
 
-    /// Opens all of `requests` or none, and returns their ids.
-    pub(super) fn open(&self, requests: Vec<Request>) -> io::Result<Vec<u64>> {
+    fn open(&self, requests: Vec<Request<Tag>>) -> io::Result<Vec<u64>> {
         self.run(move |events| {
-            let (mut opened, mut ids) = (Events::new(), Vec::new());
+            let (mut opened, mut ids, mut leader) = (Events::new(), Vec::new(), 0);
             for request in requests {
-                let event = syscall::open(request.attr, request.subject, request.cpu)?;
-                syscall::redirect(event.as_fd(), request.ring)?;
+                leader = if request.is_member { leader } else { opened.len() };
+                let group = opened.get(leader).map(|(_, leader)| leader.as_fd());
+                let event = syscall::open(request.attr, request.subject, request.cpu, group)?;
+                request.ring.map_or(Ok(()), |ring| syscall::redirect(event.as_fd(), ring))?;
                 ids.push(syscall::id(event.as_fd())?);
-                opened.push((request.role, event));
+                opened.push((request.tag, event));
             }
             events.append(&mut opened);
             Ok(ids)
         })
     }
-
-    pub(super) fn set_enabled(&self, role: Role, enabled: bool) -> io::Result<()> {
-        self.run(move |events| {
-            let mut chosen = events.iter().filter(|(held, _)| *held == role);
-            chosen.try_for_each(|(_, event)| syscall::set_enabled(event.as_fd(), enabled))
-        })
-    }
-
-    /// The records that events in `role` could not write. They must have `PERF_FORMAT_LOST`.
-    pub(super) fn lost(&self, role: Role) -> io::Result<u64> {
-        self.run(move |events| {
-            let chosen = events.iter().filter(|(held, _)| *held == role);
-            chosen
-                .map(|(_, event)| {
-                    let mut value_and_lost = [[0; 8]; 2];
-                    rustix::io::read(event, value_and_lost.as_flattened_mut())?;
-                    Ok(u64::from_ne_bytes(value_and_lost[1]))
-                })
-                .sum()
-        })
-    }
 }
 
-impl Drop for Holder {
+impl<Tag> Drop for Holder<Tag> {
     fn drop(&mut self) {
         self.jobs = None;
         let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl<Tag: Copy + Send + 'static> Holders<Tag> {
+    pub(super) fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    /// Opens all of `requests` or none, and returns their ids.
+    pub(super) fn open(&mut self, requests: &[Request<Tag>]) -> io::Result<Vec<u64>> {
+        let is_full = |result: &io::Result<Vec<u64>>| {
+            result.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::MFILE))
+        };
+        if let Some(result) =
+            self.0.last().map(|holder| holder.open(requests.to_vec())).filter(|result| !is_full(result))
+        {
+            return result;
+        }
+        let holder = Holder::start()?;
+        let ids = holder.open(requests.to_vec())?;
+        self.0.push(holder);
+        Ok(ids)
+    }
+
+    pub(super) fn set_enabled(
+        &self,
+        chosen: impl Fn(Tag) -> bool + Copy + Send + 'static,
+        enabled: bool,
+    ) -> io::Result<()> {
+        self.0.iter().try_for_each(|holder| {
+            holder.run(move |events| {
+                let mut chosen = events.iter().filter(|(tag, _)| chosen(*tag));
+                chosen.try_for_each(|(_, event)| syscall::set_enabled(event.as_fd(), enabled))
+            })
+        })
+    }
+
+    /// What the chosen events give when they are read, in the order of opening.
+    pub(super) fn read(
+        &self,
+        chosen: impl Fn(Tag) -> bool + Copy + Send + 'static,
+    ) -> io::Result<Vec<(Tag, Vec<u64>)>> {
+        let read = move |events: &mut Events<Tag>| -> io::Result<Vec<_>> {
+            let chosen = events.iter().filter(|(tag, _)| chosen(*tag));
+            chosen.map(|(tag, event)| Ok((*tag, syscall::read(event.as_fd())?))).collect()
+        };
+        Ok(self.0.iter().map(|holder| holder.run(read)).collect::<io::Result<Vec<_>>>()?.concat())
+    }
+
+    pub(super) fn close(&self, chosen: impl Fn(Tag) -> bool + Copy + Send + 'static) -> io::Result<()> {
+        self.0.iter().try_for_each(|holder| {
+            holder.run(move |events| {
+                events.retain(|(tag, _)| !chosen(*tag));
+                Ok(())
+            })
+        })
     }
 }

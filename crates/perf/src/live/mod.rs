@@ -1,4 +1,4 @@
-//! Sampling on the running kernel.
+//! Sampling and counting on the running kernel.
 //!
 //! Each CPU has a large ring for samples and a small one for task records: mappings, forks, exits
 //! and names. The events of all threads are redirected into these. The sample ring wakes its
@@ -7,12 +7,17 @@
 //! push out the records that give them their meaning.
 
 mod attr;
+mod counters;
 mod drain;
 mod holder;
 mod ring;
 mod sampler;
+mod scope;
 mod syscall;
+mod trial;
 
-pub use attr::{Capabilities, EventSpec, Source};
+pub use attr::{Capabilities, Sampling};
+pub use counters::{Counters, Reading};
 pub use drain::{Batch, Drain, now};
-pub use sampler::{Loss, RingError, Sampler, Scope};
+pub use sampler::{Loss, RingError, Sampler};
+pub use scope::Scope;

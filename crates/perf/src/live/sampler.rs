@@ -1,36 +1,25 @@
 //! The events of one recording, and the rings that they write to.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::sync::{Arc, PoisonError, RwLock};
 
-use perf_event_open_sys::bindings::perf_event_attr;
+use rustc_hash::FxHashSet;
 use rustix::io::Errno;
 use stallscope_types::{Cpu, Tid};
 
-use super::attr::{Capabilities, EventSpec};
+use super::attr::{Capabilities, Sampling, reader_of};
 use super::drain::Drain;
-use super::holder::{Holder, Request, Role};
+use super::holder::{Holders, Request};
 use super::ring::Ring;
+use super::scope::Scope;
 use super::syscall::{self, Subject};
+use crate::event::{Encoding, Group};
 use crate::{ByteOrder, Decoder, EventFormat};
 
 const TASK_RING_BYTES: usize = 256 << 10;
 /// What every user may lock for each CPU by default. A second ring would halve the first.
 const UNPRIVILEGED_RING_BYTES: usize = 512 << 10;
-
-/// Whom to sample.
-#[derive(Clone, Copy, Debug)]
-pub enum Scope<'a> {
-    /// A thread, and the threads and processes that it makes from now on.
-    Thread(Tid),
-    /// The programs that the calling thread launches, from the moment that they start.
-    Launched,
-    /// The members of a cgroup and of those below it. The directory must outlive the sampler and
-    /// be opened before it.
-    Cgroup(&'a OwnedFd),
-    /// Every process.
-    Everything,
-}
 
 /// Totals of the records that did not fit in the rings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,50 +44,72 @@ pub enum RingError {
     Other(#[from] io::Error),
 }
 
-/// What one CPU samples, and where its records go.
+/// Where one CPU's records go.
 struct Lane {
     cpu: Cpu,
-    event: usize,
     sample_ring: RawFd,
     task_ring: RawFd,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Tag {
+    /// Its index in the decoder, where the event for task records comes last.
+    event: usize,
+    /// The thread that it was opened for, if new threads do not inherit it.
+    only: Option<Tid>,
+}
+
 /// A set of open events. Dropping it closes them and leaves nothing in the kernel.
 pub struct Sampler {
-    holders: Vec<Holder>,
-    /// The sampling events, and after them the one for task records.
-    attrs: Vec<perf_event_attr>,
+    holders: Holders<Tag>,
+    groups: Vec<Group>,
+    sampling: Sampling,
+    capabilities: Capabilities,
+    /// The index of the event for task records.
+    tasks: usize,
     lanes: Vec<Lane>,
     rings: Vec<Ring>,
     ring_bytes: usize,
-    decoder: Decoder,
-    capabilities: Capabilities,
+    decoder: Arc<RwLock<Decoder>>,
+    followed: FxHashSet<Tid>,
+    lost_by_closed_events: u64,
 }
 
 impl Sampler {
-    /// Prepares to sample each of `events` on its CPUs. The rings get `ring_bytes` each, rounded up
-    /// to a power of two, or as much as the limit on locked memory allows.
+    /// Prepares to sample `groups` on `cpus`. The rings get `ring_bytes` each, rounded up to a power
+    /// of two, or as much as the limit on locked memory allows.
     pub fn new(
         capabilities: Capabilities,
-        events: &[(EventSpec, Vec<Cpu>)],
+        groups: &[Group],
+        sampling: Sampling,
+        cpus: &[Cpu],
         ring_bytes: usize,
     ) -> Result<Self, RingError> {
-        let mut attrs: Vec<_> = events.iter().map(|(event, _)| capabilities.sample_attr(event)).collect();
-        attrs.push(capabilities.task_attr());
+        let members = groups.iter().flat_map(|group| (0..group.len()).map(move |index| (group, index)));
+        let attrs = members.map(|(group, index)| {
+            capabilities.member_attr(
+                group,
+                index,
+                group[index].encodings.first().unwrap_or(&Encoding::default()),
+                sampling,
+            )
+        });
         let mut decoder = Decoder::new(ByteOrder::NATIVE);
-        for attr in &attrs {
-            let format = EventFormat::parse(syscall::attr_bytes(attr), ByteOrder::NATIVE);
-            decoder.add_event(format.map_err(io::Error::other)?);
+        for attr in attrs.chain([capabilities.task_attr()]) {
+            decoder.add_event(
+                EventFormat::parse(syscall::attr_bytes(&attr), ByteOrder::NATIVE)
+                    .map_err(io::Error::other)?,
+            );
         }
-        let largest_copy = events.iter().map(|(event, _)| event.stack_bytes as usize).max().unwrap_or(0);
-        let smallest = (2 * largest_copy).max(rustix::param::page_size()).next_power_of_two();
+        let smallest =
+            (2 * sampling.stack_bytes as usize).max(rustix::param::page_size()).next_power_of_two();
         let wanted = ring_bytes.next_power_of_two().max(smallest);
         let mut ring_bytes = wanted;
         let (lanes, rings) = loop {
             let task_rings = ring_bytes == wanted || ring_bytes > UNPRIVILEGED_RING_BYTES;
-            let mapped = map_rings(capabilities, events, ring_bytes, task_rings).or_else(|error| {
+            let mapped = map_rings(capabilities, cpus, ring_bytes, task_rings).or_else(|error| {
                 let worth_sharing = task_rings && ring_bytes <= UNPRIVILEGED_RING_BYTES;
-                if worth_sharing { map_rings(capabilities, events, ring_bytes, false) } else { Err(error) }
+                if worth_sharing { map_rings(capabilities, cpus, ring_bytes, false) } else { Err(error) }
             });
             match mapped {
                 Ok(mapped) => break mapped,
@@ -109,7 +120,19 @@ impl Sampler {
                 Err(_) => ring_bytes /= 2,
             }
         };
-        Ok(Self { holders: vec![Holder::start()?], attrs, lanes, rings, ring_bytes, decoder, capabilities })
+        Ok(Self {
+            holders: Holders::new(),
+            groups: groups.to_vec(),
+            sampling,
+            capabilities,
+            tasks: decoder.events().len() - 1,
+            lanes,
+            rings,
+            ring_bytes,
+            decoder: Arc::new(RwLock::new(decoder)),
+            followed: FxHashSet::default(),
+            lost_by_closed_events: 0,
+        })
     }
 
     /// The size that each CPU's sample ring got.
@@ -117,114 +140,165 @@ impl Sampler {
         self.ring_bytes
     }
 
-    /// Opens events for `scope` on every CPU. They stay silent until they are started.
-    pub fn attach(&mut self, scope: Scope<'_>) -> io::Result<()> {
-        let subject = match scope {
-            Scope::Thread(tid) => Subject::Thread(tid),
-            Scope::Launched => Subject::Thread(Tid(rustix::thread::gettid().as_raw_pid().cast_unsigned())),
-            Scope::Cgroup(directory) => Subject::Cgroup(directory.as_raw_fd()),
-            Scope::Everything => Subject::Everything,
-        };
-        let (mut requests, mut events) = (Vec::new(), Vec::new());
+    /// Whether new threads must be given their events with [`follow`](Self::follow), because this
+    /// kernel does not let them inherit a group that is read with each sample.
+    pub fn must_follow(&self) -> bool {
+        !self.capabilities.inherited_reads && self.groups.iter().any(|group| reader_of(group).is_some())
+    }
+
+    fn sample_requests(&self, scope: Scope<'_>, only: Option<Tid>) -> Vec<Request<Tag>> {
+        let mut requests = Vec::new();
         for lane in &self.lanes {
-            let tasks = (self.attrs.len() - 1, Role::Tasks, lane.task_ring);
-            for (event, role, ring) in [tasks, (lane.event, Role::Samples, lane.sample_ring)] {
-                let mut attr = self.attrs[event];
-                attr.set_inherit(matches!(subject, Subject::Thread(_)).into());
-                attr.set_enable_on_exec(matches!(scope, Scope::Launched).into());
-                // A process in the cgroup may have mapped its files before it joined.
-                let watch_all = role == Role::Tasks && matches!(subject, Subject::Cgroup(_));
-                let subject = if watch_all { Subject::Everything } else { subject };
-                requests.push(Request { attr, role, subject, cpu: lane.cpu, ring });
-                events.push(event);
+            let mut first_event = 0;
+            for group in &self.groups {
+                let exists = group.first().is_some_and(|leader| leader.on(lane.cpu).is_some());
+                for (index, encoding) in group
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(index, event)| Some((index, event.on(lane.cpu).filter(|_| exists)?)))
+                {
+                    let attr = self.capabilities.member_attr(group, index, encoding, self.sampling);
+                    requests.push(Request {
+                        tag: Tag { event: first_event + index, only },
+                        attr: if only.is_some() { attr } else { scope.adapt(attr) },
+                        subject: scope.subject(),
+                        cpu: Some(lane.cpu),
+                        is_member: index > 0,
+                        ring: Some(lane.sample_ring),
+                    });
+                }
+                first_event += group.len();
             }
         }
-        self.open(requests, events)
+        requests
+    }
+
+    fn task_requests(
+        &self,
+        attr: perf_event_open_sys::bindings::perf_event_attr,
+        subject: Subject,
+    ) -> Vec<Request<Tag>> {
+        let tag = Tag { event: self.tasks, only: None };
+        self.lanes
+            .iter()
+            .map(|lane| Request {
+                tag,
+                attr,
+                subject,
+                cpu: Some(lane.cpu),
+                is_member: false,
+                ring: Some(lane.task_ring),
+            })
+            .collect()
+    }
+
+    /// Opens events for `scope` on every CPU. They stay silent until they are started.
+    pub fn attach(&mut self, scope: Scope<'_>) -> io::Result<()> {
+        // A process in a cgroup may have mapped its files before it joined.
+        let watched = if scope.follows_threads() { scope.subject() } else { Subject::Everything };
+        let mut requests = self.task_requests(scope.adapt(self.capabilities.task_attr()), watched);
+        match scope {
+            Scope::Launched if self.must_follow() => {}
+            Scope::Thread(tid) if self.must_follow() => {
+                self.followed.insert(tid);
+                requests.extend(self.sample_requests(scope, Some(tid)));
+            }
+            _ => requests.extend(self.sample_requests(scope, None)),
+        }
+        self.open(&requests)
+    }
+
+    /// Starts sampling a thread that was born without events, unless that has been done.
+    pub fn follow(&mut self, tid: Tid) -> io::Result<()> {
+        if self.followed.insert(tid) {
+            self.open(&self.sample_requests(Scope::Thread(tid), Some(tid)))?;
+            self.holders.set_enabled(move |tag| tag.only == Some(tid), true)?;
+        }
+        Ok(())
+    }
+
+    /// Closes the events of a followed thread that has ended.
+    pub fn forget(&mut self, tid: Tid) -> io::Result<()> {
+        if self.followed.remove(&tid) {
+            self.lost_by_closed_events += self.lost(move |tag| tag.only == Some(tid))?;
+            self.holders.close(move |tag| tag.only == Some(tid))?;
+        }
+        Ok(())
     }
 
     /// Starts a record of each BPF program that anyone loads. The events of a thread hear only of
     /// its own, yet it runs those of others.
     pub fn watch_kernel_code(&mut self) -> io::Result<()> {
-        let (attr, role, subject) = (self.capabilities.kernel_code_attr(), Role::Tasks, Subject::Everything);
-        let requests = self.lanes.iter().map(|lane| Request {
-            attr,
-            role,
-            subject,
-            cpu: lane.cpu,
-            ring: lane.task_ring,
-        });
-        self.open(requests.collect(), vec![self.attrs.len() - 1; self.lanes.len()])
+        self.open(&self.task_requests(self.capabilities.kernel_code_attr(), Subject::Everything))
     }
 
-    fn open(&mut self, requests: Vec<Request>, events: Vec<usize>) -> io::Result<()> {
-        let ids = match self.holders.last().map(|holder| holder.open(requests.clone())) {
-            Some(Ok(ids)) => ids,
-            Some(Err(error)) if Errno::from_io_error(&error) != Some(Errno::MFILE) => return Err(error),
-            _ => {
-                let holder = Holder::start()?;
-                let ids = holder.open(requests)?;
-                self.holders.push(holder);
-                ids
-            }
-        };
-        ids.into_iter().zip(events).for_each(|(id, event)| self.decoder.add_id(id, event));
+    fn open(&mut self, requests: &[Request<Tag>]) -> io::Result<()> {
+        let ids = self.holders.open(requests)?;
+        let mut decoder = self.decoder.write().unwrap_or_else(PoisonError::into_inner);
+        ids.into_iter().zip(requests).for_each(|(id, request)| decoder.add_id(id, request.tag.event));
         Ok(())
     }
 
-    /// Hands over the reading side. Call it once, after the last [`attach`](Self::attach).
+    /// Hands over the reading side. Call it once.
     pub fn drain(&mut self) -> Drain {
-        Drain::new(std::mem::take(&mut self.rings), self.decoder.clone())
-    }
-
-    fn set_enabled(&self, role: Role, enabled: bool) -> io::Result<()> {
-        self.holders.iter().try_for_each(|holder| holder.set_enabled(role, enabled))
+        Drain::new(std::mem::take(&mut self.rings), Arc::clone(&self.decoder))
     }
 
     /// Starts the records of mappings and tasks.
     pub fn start_task_records(&self) -> io::Result<()> {
-        self.set_enabled(Role::Tasks, true)
+        let tasks = self.tasks;
+        self.holders.set_enabled(move |tag| tag.event == tasks, true)
     }
 
     /// Starts the samples.
     pub fn start_samples(&self) -> io::Result<()> {
-        self.set_enabled(Role::Samples, true)
+        let tasks = self.tasks;
+        self.holders.set_enabled(move |tag| tag.event != tasks, true)
+    }
+
+    fn lost(&self, chosen: impl Fn(Tag) -> bool + Copy + Send + 'static) -> io::Result<u64> {
+        let lost = |(_, words): (Tag, Vec<u64>)| match &words[..] {
+            [_value, lost] => *lost,
+            // A group has its size, and then a value, an id and a loss for each member.
+            group => group.iter().skip(3).step_by(3).sum(),
+        };
+        Ok(if self.capabilities.lost_count {
+            self.holders.read(chosen)?.into_iter().map(lost).sum()
+        } else {
+            0
+        })
     }
 
     /// Stops everything, and gives the kernel's totals of lost records if it keeps them. A ring
     /// reports a loss only with the next record that fits, so the last loss shows only here.
     pub fn stop(&self) -> io::Result<Option<Loss>> {
-        self.set_enabled(Role::Samples, false)?;
-        self.set_enabled(Role::Tasks, false)?;
-        if !self.capabilities.lost_count {
-            return Ok(None);
-        }
-        let lost = |role| self.holders.iter().map(|holder| holder.lost(role)).sum::<io::Result<u64>>();
-        Ok(Some(Loss { samples: lost(Role::Samples)?, task_records: lost(Role::Tasks)? }))
+        let tasks = self.tasks;
+        self.holders.set_enabled(|_| true, false)?;
+        let samples = self.lost_by_closed_events + self.lost(move |tag| tag.event != tasks)?;
+        let loss = Loss { samples, task_records: self.lost(move |tag| tag.event == tasks)? };
+        Ok(self.capabilities.lost_count.then_some(loss))
     }
 }
 
 /// The rings belong to disabled events on our own thread, so that they outlive any thread of the target.
 fn map_rings(
     capabilities: Capabilities,
-    events: &[(EventSpec, Vec<Cpu>)],
+    cpus: &[Cpu],
     ring_bytes: usize,
     task_rings: bool,
 ) -> io::Result<(Vec<Lane>, Vec<Ring>)> {
     let (mut lanes, mut rings) = (Vec::new(), Vec::new());
     let mut map = |cpu: Cpu, size: usize, watermark: usize| -> io::Result<RawFd> {
-        let watermark = u32::try_from(watermark).unwrap_or(u32::MAX);
-        let ring =
-            Ring::map(syscall::open(capabilities.ring_attr(watermark), Subject::ThisThread, cpu)?, size)?;
+        let attr = capabilities.ring_attr(u32::try_from(watermark).unwrap_or(u32::MAX));
+        let ring = Ring::map(syscall::open(attr, Subject::ThisThread, Some(cpu), None)?, size)?;
         let fd = ring.as_fd().as_raw_fd();
         rings.push(ring);
         Ok(fd)
     };
-    for (event, (_, cpus)) in events.iter().enumerate() {
-        for &cpu in cpus {
-            let sample_ring = map(cpu, ring_bytes, ring_bytes / 4)?;
-            let task_ring = if task_rings { map(cpu, TASK_RING_BYTES, 1)? } else { sample_ring };
-            lanes.push(Lane { cpu, event, sample_ring, task_ring });
-        }
+    for &cpu in cpus {
+        let sample_ring = map(cpu, ring_bytes, ring_bytes / 4)?;
+        let task_ring = if task_rings { map(cpu, TASK_RING_BYTES, 1)? } else { sample_ring };
+        lanes.push(Lane { cpu, sample_ring, task_ring });
     }
     Ok((lanes, rings))
 }

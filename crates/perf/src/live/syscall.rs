@@ -22,18 +22,23 @@ fn check(result: i32) -> io::Result<i32> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-pub(super) fn open(mut attr: perf_event_attr, subject: Subject, cpu: Cpu) -> io::Result<OwnedFd> {
+pub(super) fn open(
+    mut attr: perf_event_attr,
+    subject: Subject,
+    cpu: Option<Cpu>,
+    leader: Option<BorrowedFd<'_>>,
+) -> io::Result<OwnedFd> {
     let (pid, flags) = match subject {
         Subject::ThisThread => (0, 0),
         Subject::Thread(tid) => (tid.0.cast_signed(), 0),
         Subject::Cgroup(directory) => (directory, PERF_FLAG_PID_CGROUP),
         Subject::Everything => (-1, 0),
     };
+    let (cpu, leader) =
+        (cpu.map_or(-1, |cpu| cpu.0.cast_signed()), leader.map_or(-1, |leader| leader.as_raw_fd()));
     let flags = (flags | PERF_FLAG_FD_CLOEXEC).into();
     // SAFETY: `attr` is a whole attribute whose size field is its size, and it holds no pointers.
-    let fd = check(unsafe {
-        perf_event_open_sys::perf_event_open(&mut attr, pid, cpu.0.cast_signed(), -1, flags)
-    })?;
+    let fd = check(unsafe { perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, leader, flags) })?;
     // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
@@ -54,6 +59,13 @@ pub(super) fn id(event: BorrowedFd<'_>) -> io::Result<u64> {
     // SAFETY: the request writes one `u64`, and `id` is one.
     check(unsafe { ioctls::ID(event.as_raw_fd(), &mut id) })?;
     Ok(id)
+}
+
+/// The words that an event gives, as its `read_format` lays them out.
+pub(super) fn read(event: BorrowedFd<'_>) -> io::Result<Vec<u64>> {
+    let mut words = [[0; 8]; 256];
+    let length = rustix::io::read(event, words.as_flattened_mut())?;
+    Ok(words[..length / 8].iter().copied().map(u64::from_ne_bytes).collect())
 }
 
 /// Gives the calling thread its own copy of the descriptor table.

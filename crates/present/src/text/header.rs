@@ -5,6 +5,7 @@ use std::io;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use stallscope_analyze::Profile;
+use stallscope_analyze::counters::is_internal;
 use stallscope_recording::{Rate, Setup};
 
 use super::{BOLD, Page, counted, number, seconds, shorten};
@@ -34,6 +35,7 @@ impl Page<'_> {
             .coverage
             .events
             .iter()
+            .filter(|(id, _)| !is_internal(profile.recording, *id))
             .map(|(id, samples)| (&profile.recording.events[*id].name, *samples));
         let others = others.filter(|(name, samples)| **name != profile.event.name && *samples > 0);
         let others: Vec<String> =

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use stallscope_analyze::counters::Columns;
 use stallscope_analyze::hot::HotFunction;
 use stallscope_analyze::lines::{HotLine, SourceLine};
 use stallscope_analyze::table::{self, Column};
@@ -16,29 +17,37 @@ fn place(place: Option<SourceLine<'_>>) -> Cell {
 
 impl Page<'_> {
     /// `report -t hot`
-    pub fn hot(&mut self, profile: &Profile<'_>, rows: &[HotFunction]) -> io::Result<()> {
+    pub fn hot(&mut self, profile: &Profile<'_>, rows: &[HotFunction], columns: &Columns) -> io::Result<()> {
         self.header(profile)?;
         let (shown, rest) = self.fitting(rows);
-        self.functions(profile, shown)?;
+        self.functions(profile, shown, Some(columns))?;
         self.omitted(rest.len(), "functions")
     }
 
-    pub(super) fn functions(&mut self, profile: &Profile<'_>, rows: &[HotFunction]) -> io::Result<()> {
-        let numbers = ["Self", "Total", "Samples"].map(|title| (title, Kind::Number));
-        let mut grid =
-            Grid::new(numbers.into_iter().chain([("Function", Kind::Function), ("Module", Kind::Name)]));
+    pub(super) fn functions(
+        &mut self,
+        profile: &Profile<'_>,
+        rows: &[HotFunction],
+        columns: Option<&Columns>,
+    ) -> io::Result<()> {
+        let counters = || {
+            columns.into_iter().flat_map(|columns| columns.events.iter().map(move |event| (columns, *event)))
+        };
+        let names = counters().map(|(_, (id, _))| profile.recording.events[id].name.as_str());
+        let numbers =
+            ["Self", "Total", "Samples"].into_iter().chain(names).map(|title| (title, Kind::Number));
+        let mut grid = Grid::new(numbers.chain([("Function", Kind::Function), ("Module", Kind::Name)]));
         for row in rows {
             let function = &profile.functions[row.function];
             let total =
                 if profile.event.has_stacks { percent(profile.share(row.total)) } else { "-".to_owned() };
-            let cells = [
-                &percent(profile.share(row.own)),
-                &total,
-                &number(row.own.samples),
-                &function.name,
-                &function.module,
-            ];
-            grid.row(cells.map(Cell::from));
+            let counted = counters().map(|(columns, (id, all))| {
+                let growth = columns.charges[row.function].get(&id).map_or(0, |charge| charge.growth);
+                if all == 0 { "0".to_owned() } else { percent(growth as f64 / all as f64) }
+            });
+            let numbers =
+                [percent(profile.share(row.own)), total, number(row.own.samples)].into_iter().chain(counted);
+            grid.row(numbers.map(Cell::from).chain([&function.name, &function.module].map(Cell::from)));
         }
         grid.write(self)
     }

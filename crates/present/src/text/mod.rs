@@ -8,7 +8,9 @@ mod header;
 mod hot;
 mod quality;
 mod shorten;
+mod stat;
 mod summary;
+mod topdown;
 mod tree;
 
 use std::io::{self, Write};

@@ -26,7 +26,7 @@ impl Page<'_> {
         }
         self.blank()?;
         let sampled = &summary.functions[..summary.functions.partition_point(|row| row.own.samples > 0)];
-        self.functions(profile, self.fitting(sampled).0)?;
+        self.functions(profile, self.fitting(sampled).0, None)?;
         self.blank()?;
         if summary.threads.len() > 1 {
             let busiest = summary.threads.iter().take(THREADS);
@@ -38,7 +38,7 @@ impl Page<'_> {
             );
             self.paragraph("Threads: ", DIM, &names.join(", "))?;
         }
-        self.paragraph("More: ", DIM, "stallscope report -t hot | tree | callers | lines | quality")
+        self.paragraph("More: ", DIM, "stallscope report -t hot | tree | callers | lines | topdown | quality")
     }
 }
 

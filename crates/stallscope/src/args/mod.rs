@@ -4,12 +4,14 @@ mod filter;
 mod input;
 mod layout;
 mod symbols;
+mod target;
 pub(crate) mod values;
 
 pub(crate) use filter::FilterArgs;
 pub(crate) use input::{InputArgs, newest_recording_in};
 pub(crate) use layout::LayoutArgs;
 pub(crate) use symbols::SymbolArgs;
+pub(crate) use target::TargetArgs;
 
 /// Arguments that are each valid but do not go together. The exit status is 2.
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use clap::ValueEnum;
 use serde_json::Value;
 use stallscope_analyze::table::Column;
-use stallscope_analyze::{Profile, hot, lines, quality, summary, table, tree};
+use stallscope_analyze::{Profile, counters, hot, lines, quality, summary, table, topdown, tree};
 use stallscope_collect::Depth;
 use stallscope_present::json;
 use stallscope_present::text::Page;
@@ -47,7 +47,7 @@ pub(crate) struct ViewArgs {
     #[arg(long = "stdio", hide = true)]
     _stdio: bool,
 
-    /// In summary and hot, list inlined functions apart from those that they were inlined into
+    /// In summary, hot and topdown, list inlined functions apart from those that they were inlined into
     #[arg(long)]
     inlines: bool,
 
@@ -76,6 +76,8 @@ enum View {
     Callers,
     /// Source lines by their samples
     Lines,
+    /// Why each function stalls: front end, bad speculation or back end
+    Topdown,
     /// Cut stacks and missing names, with causes and fixes
     Quality,
 }
@@ -143,8 +145,13 @@ impl ViewArgs {
                 )
             }
             View::Hot => {
-                let rows = hot::hot(profile, self.inlines);
-                self.emit(list_rows, || json::hot(profile, &rows), |page| page.hot(profile, &rows))
+                let (rows, columns) =
+                    (hot::hot(profile, self.inlines), counters::columns(profile, self.inlines));
+                self.emit(
+                    list_rows,
+                    || json::hot(profile, &rows, &columns),
+                    |page| page.hot(profile, &rows, &columns),
+                )
             }
             View::Tree | View::Callers if !profile.event.has_stacks => self.unavailable(
                 profile,
@@ -171,6 +178,14 @@ impl ViewArgs {
                 }
                 self.emit(list_rows, || json::lines(profile, &rows), |page| page.lines(profile, &rows))
             }
+            View::Topdown => match topdown::topdown(profile, self.inlines) {
+                Ok(view) => self.emit(
+                    list_rows,
+                    || json::topdown(profile, &view),
+                    |page| page.topdown(profile, &view),
+                ),
+                Err(reason) => self.unavailable(profile, reason),
+            },
             View::Quality => {
                 let quality = quality::quality(profile);
                 self.emit(

@@ -8,6 +8,7 @@ mod support;
 
 mod board;
 mod corpus;
+mod counters;
 mod debug_files;
 mod diff;
 mod errors;
@@ -17,6 +18,7 @@ mod kernel;
 mod perf_data;
 mod real_programs;
 mod stacks;
+mod stat;
 mod survival;
 mod targets;
 mod views;

@@ -92,19 +92,11 @@ fn a_cgroup_includes_its_members_and_nobody_else() {
     let lab = Lab::new();
     lab.build("spin.c", "member", "");
     lab.build("spin.c", "outsider", "");
-    let mount = lab.sh("(findmnt -no TARGET,OPTIONS -t cgroup | grep perf_event || findmnt -no TARGET -t cgroup2) | awk '{print $1; exit}'");
-    assert!(mount.starts_with('/'), "no cgroup hierarchy is mounted");
-    let name = format!("stallscope-test-{}", std::process::id());
-    let directory = format!("{}/{name}", mount.trim());
-    let member = lab.start(&format!(
-        "sh -c 'mkdir {directory}; echo $$ > {directory}/cgroup.procs; exec ./member {FOREVER}'"
-    ));
+    let cgroup = lab.cgroup("recorded");
+    let _member =
+        lab.start(&format!("sh -c 'echo $$ > {}/cgroup.procs; exec ./member {FOREVER}'", cgroup.directory));
     let _outsider = lab.start(&format!("./outsider {FOREVER}"));
-    let recorded = lab.output(&format!("stallscope record --cgroup /{name} -d 1 -o r.rawdata"));
-    drop(member);
-    lab.sh(&format!("rmdir {directory}"));
-    assert!(recorded.status.success(), "{recorded:?}");
-    let report = lab.report("r.rawdata");
+    let report = lab.record(&format!("--cgroup /{} -d 1", cgroup.directory.rsplit('/').next().unwrap()));
     report.assert_mostly("main;outer;middle;hot");
     assert!(report.share_with("member") > 0.99, "{}", report.folded);
 }

@@ -1,19 +1,18 @@
 mod destination;
-mod launched;
+
 mod watch;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use clap::ArgGroup;
+
 use stallscope_analyze::{Filter, Profile};
 use stallscope_binaries::find::{Finder, Places};
 use stallscope_collect::sampling::{
-    DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Options, Prepared, SamplingError, Target,
+    DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, SamplingError,
 };
 use stallscope_collect::{Depth, Loader};
 use stallscope_host::Host;
@@ -21,33 +20,27 @@ use stallscope_recording::Note;
 use stallscope_types::Pid;
 
 use super::report::ViewArgs;
-use crate::args::{UsageError, values};
+use crate::args::{TargetArgs, UsageError, values};
+use crate::interrupts::Interrupts;
+use crate::launched::Launched;
 use crate::terminal;
 use destination::Destination;
-use launched::Launched;
-use watch::{Ending, Watch};
 
-const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+use watch::{Ending, Watch};
 
 /// Sample a running process, a cgroup, the whole machine or a command
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("target").args(["pids", "all", "cgroup"]))]
 pub(crate) struct Args {
-    /// These processes, with their threads and descendants
-    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = values::pid)]
-    pids: Vec<Pid>,
+    #[command(flatten)]
+    target: TargetArgs,
 
-    /// Every process
-    #[arg(short, long)]
-    all: bool,
+    /// The events to sample, in perf's syntax (repeatable) [default: cycles, else cpu-clock]
+    #[arg(short, long = "event", value_name = "LIST")]
+    events: Vec<String>,
 
-    /// The members of this cgroup, by its directory or its path in /proc/PID/cgroup
-    #[arg(long, value_name = "PATH")]
-    cgroup: Option<PathBuf>,
-
-    /// How long to sample [default: 10, or until COMMAND ends]
-    #[arg(short, long, value_name = "SEC", value_parser = values::positive_seconds)]
-    duration: Option<Duration>,
+    /// Sample cycles alone, without the counters for top-down analysis
+    #[arg(long, conflicts_with = "events")]
+    no_topdown: bool,
 
     /// Samples for each second on a CPU
     #[arg(short, long, value_name = "HZ", value_parser = values::frequency, default_value_t = DEFAULT_FREQUENCY)]
@@ -76,36 +69,20 @@ pub(crate) struct Args {
     /// Print the summary when done
     #[arg(long)]
     report: bool,
-
-    /// A command to run. It is the target, unless one is given above; then it only sets the duration
-    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
-    command: Vec<OsString>,
 }
 
 impl Args {
     fn options(&self) -> Result<Options, UsageError> {
-        let target = match &self.cgroup {
-            Some(path) => Target::Cgroup(path.clone()),
-            None if self.all => Target::Everything,
-            None if !self.pids.is_empty() => Target::Processes(self.pids.clone()),
-            None if !self.command.is_empty() => Target::Launched,
-            None => return Err(UsageError("name a target: -p PID, -a, --cgroup PATH, or -- COMMAND")),
+        if self.target.cgroups.len() > 1 {
+            return Err(UsageError("record takes one --cgroup; name their common parent, or use -a"));
+        }
+        let events = match &self.events[..] {
+            [] if self.no_topdown => Events::Plain,
+            [] => Events::Topdown,
+            lists => Events::Listed(lists.join(",")),
         };
         let Self { frequency, stack_bytes, buffer_size: ring_bytes, interval, .. } = *self;
-        Ok(Options { target, frequency, stack_bytes, ring_bytes, interval })
-    }
-
-    fn describe_target(&self, host: &Host, roots: &[Pid]) -> String {
-        let process = |pid: &Pid| {
-            format!("{} (pid {pid})", host.process(*pid).thread_name(pid.main_thread()).unwrap_or_default())
-        };
-        match &self.cgroup {
-            Some(path) => format!("cgroup {}", path.display()),
-            None if self.all => "all processes".to_owned(),
-            None if !roots.is_empty() => roots.iter().map(process).collect::<Vec<_>>().join(", "),
-            // Arguments may hold secrets, and a recording gets passed around.
-            None => self.command.first().map(|program| program.display().to_string()).unwrap_or_default(),
-        }
+        Ok(Options { target: self.target.target()?, events, frequency, stack_bytes, ring_bytes, interval })
     }
 }
 
@@ -116,13 +93,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
     let mut destination = Destination::prepare(&args.output)?;
 
-    let (roots, target) = (prepared.roots.clone(), args.describe_target(&host, &prepared.roots));
-    let duration = args.duration.or(args.command.is_empty().then_some(DEFAULT_DURATION));
+    let (roots, target) = (prepared.roots.clone(), args.target.describe(&host, &prepared.roots));
+    let duration = args.target.duration();
     let announcement = announcement(args, &prepared, &target, duration);
-    let launch = |(program, arguments)| Launched::start(&mut prepared, program, arguments);
-    let mut launched = args.command.split_first().map(launch).transpose()?;
-    // Only now, so that the command inherits the signals that we were told to ignore.
-    let watch = Watch::new(&host)?;
+    let mut launched = Launched::start(&args.target.command, |command| prepared.launch(command))?;
+    let watch = Watch(Interrupts::catch(&host)?);
     let (path, file) = destination
         .create(roots.first().copied().or(launched.as_ref().map(Launched::pid)).unwrap_or_default())?;
     let mut session = prepared.start(file, target).map_err(|error| explain(error, &path, false))?;
@@ -176,11 +151,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 /// What is sampled and why, and where that falls short of what was asked.
 fn announcement(args: &Args, prepared: &Prepared, target: &str, duration: Option<Duration>) -> Vec<String> {
     let plan = &prepared.plan;
-    let why = if plan.support.pmus.is_empty() { " (there is no PMU)" } else { "" };
+
     let length = duration
         .map_or("until the command ends".to_owned(), |duration| format!("for {} s", duration.as_secs_f64()));
     let mut lines =
-        vec![format!("Recording {target} {length}: {}{why} at {} Hz", plan.event_name(), plan.frequency)];
+        vec![format!("Recording {target} {length}: {} at {} Hz", plan.description, plan.frequency)];
     lines.extend(prepared.notes.iter().map(|note| match note {
         Note::Remark(text) => format!("note: {text}"),
         Note::Warning(text) | Note::PartialLines { cause: text, .. } => format!("warning: {text}"),

@@ -1,14 +1,11 @@
 //! Waiting for a recording to end, with progress on a terminal.
 
-use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use stallscope_collect::sampling::Session;
-use stallscope_host::Host;
+
+use crate::interrupts::Interrupts;
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long lines may go on being read once sampling has stopped.
@@ -23,23 +20,9 @@ pub(super) enum Ending {
     WriteFailed,
 }
 
-pub(super) struct Watch {
-    interrupted: Arc<AtomicBool>,
-}
+pub(super) struct Watch(pub(super) Interrupts);
 
 impl Watch {
-    /// Takes over Ctrl-C, SIGTERM and, unless this runs under nohup, the closing of the terminal.
-    pub(super) fn new(host: &Host) -> io::Result<Self> {
-        let interrupted = Arc::<AtomicBool>::default();
-        let hangs_up = !host.own_process().status().is_ok_and(|status| status.ignores_hangup);
-        for signal in [SIGINT, SIGTERM].into_iter().chain(hangs_up.then_some(SIGHUP)) {
-            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
-        }
-        // With a handler, passing `ulimit -f` is a failed write like any other, and not our death.
-        signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-        Ok(Self { interrupted })
-    }
-
     /// Waits while `session` samples. A launched command shares our terminal, so it gets no `progress`.
     pub(super) fn sampling(
         &self,
@@ -56,7 +39,7 @@ impl Watch {
         };
         loop {
             let left = duration.map_or(TICK, |duration| duration.saturating_sub(started.elapsed()));
-            if self.interrupted.swap(false, Relaxed) {
+            if self.0.take() {
                 return Ending::Interrupted;
             } else if session.is_finished() {
                 return Ending::WriteFailed;
@@ -81,7 +64,7 @@ impl Watch {
     pub(super) fn lines(&self, session: &Session) {
         let started = Instant::now();
         let mut shown = None;
-        while !session.is_finished() && started.elapsed() < LINES_GRACE && !self.interrupted.load(Relaxed) {
+        while !session.is_finished() && started.elapsed() < LINES_GRACE && !self.0.take() {
             if started.elapsed() > 10 * TICK {
                 shown
                     .get_or_insert_with(|| {

@@ -30,6 +30,17 @@ pub(crate) struct Running {
     pub(crate) greeting: String,
 }
 
+/// An empty cgroup of the test's own. Make it before its members, so that it is removed after them.
+pub(crate) struct Cgroup {
+    pub(crate) directory: String,
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.directory);
+    }
+}
+
 pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
@@ -95,6 +106,18 @@ impl Lab {
     pub(crate) fn build(&self, source: &str, program: &str, flags: &str) {
         let compiler = if source.ends_with(".cpp") { "c++" } else { "cc" };
         self.sh(&format!("{compiler} -O2 -g -fomit-frame-pointer -Wall -D_GNU_SOURCE -pthread \"$W/{source}\" -o {program} {flags}"));
+    }
+
+    pub(crate) fn cgroup(&self, name: &str) -> Cgroup {
+        let mounts = self
+            .sh("findmnt -no TARGET,OPTIONS -t cgroup | grep perf_event || findmnt -no TARGET -t cgroup2");
+        let directory = format!(
+            "{}/stallscope-test-{}-{name}",
+            mounts.split_whitespace().next().unwrap(),
+            std::process::id()
+        );
+        fs::create_dir(&directory).unwrap();
+        Cgroup { directory }
     }
 
     /// Builds `calls`, and the library that it needs.

@@ -13,6 +13,9 @@ macro_rules! needs {
     };
 }
 
+/// The one reason for which CI may skip a test.
+const NO_HARDWARE: &str = "this machine has no PMU with top-down events";
+
 pub(crate) fn corpus() -> PathBuf {
     std::env::var_os("STALLSCOPE_CORPUS").unwrap_or_default().into()
 }
@@ -37,6 +40,10 @@ fn lack(what: &str) -> Option<String> {
             succeeds(concat!("'", env!("CARGO_BIN_EXE_stallscope"), "' doctor | grep -q '^yes  sampling'")),
             "this user may not sample; see `stallscope doctor`",
         ),
+        "top-down" => (
+            succeeds(concat!("'", env!("CARGO_BIN_EXE_stallscope"), "' doctor | grep -q '^yes  top-down'")),
+            NO_HARDWARE,
+        ),
         "bpf-jit" => {
             (succeeds("grep -qx 1 /proc/sys/net/core/bpf_jit_enable"), "the kernel does not compile BPF")
         }
@@ -55,7 +62,10 @@ fn lack(what: &str) -> Option<String> {
 pub(crate) fn all_at_hand(wanted: &[&str]) -> bool {
     let Some(reason) = wanted.iter().find_map(|what| lack(what)) else { return true };
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    assert!(std::env::var_os("CI").is_none(), "{test} may not be skipped in CI: {reason}");
+    assert!(
+        std::env::var_os("CI").is_none() || reason == NO_HARDWARE,
+        "{test} may not be skipped in CI: {reason}"
+    );
     // Unlike `eprintln!`, this is not captured.
     std::io::stderr().write_all(format!("skipped {test}: {reason}\n").as_bytes()).unwrap();
     false

@@ -8,43 +8,42 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use rustix::process::{Signal, kill_process};
-use stallscope_collect::sampling::Prepared;
 use stallscope_host::Host;
 use stallscope_types::Pid;
 
 /// How long a command may take to end when it is asked to.
 const GRACE: Duration = Duration::from_secs(2);
 
-pub(super) struct Launched {
+pub(crate) struct Launched {
     child: Child,
 }
 
 impl Launched {
-    pub(super) fn start(
-        prepared: &mut Prepared,
-        program: &OsString,
-        arguments: &[OsString],
-    ) -> anyhow::Result<Self> {
-        let child =
-            prepared.launch(Command::new(program).args(arguments)).map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound => {
-                    anyhow!("cannot run {}: there is no such program; check its name", program.display())
-                }
-                _ => anyhow!("cannot run {}: {error}", program.display()),
-            })?;
-        Ok(Self { child })
+    /// Has `spawn` start `command`, unless that is empty.
+    pub(crate) fn start(
+        command: &[OsString],
+        spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
+    ) -> anyhow::Result<Option<Self>> {
+        let Some((program, arguments)) = command.split_first() else { return Ok(None) };
+        let child = spawn(Command::new(program).args(arguments)).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => {
+                anyhow!("cannot run {}: there is no such program; check its name", program.display())
+            }
+            _ => anyhow!("cannot run {}: {error}", program.display()),
+        })?;
+        Ok(Some(Self { child }))
     }
 
-    pub(super) fn pid(&self) -> Pid {
+    pub(crate) fn pid(&self) -> Pid {
         Pid(self.child.id())
     }
 
-    pub(super) fn has_ended(&mut self) -> bool {
+    pub(crate) fn has_ended(&mut self) -> bool {
         !matches!(self.child.try_wait(), Ok(None))
     }
 
     /// How it failed, if it has.
-    pub(super) fn failure(&mut self) -> Option<String> {
+    pub(crate) fn failure(&mut self) -> Option<String> {
         let status = self.child.try_wait().ok()?.filter(|status| !status.success())?;
         Some(match status.signal() {
             Some(signal) => format!("The command was killed by signal {signal}."),

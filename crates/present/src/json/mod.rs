@@ -1,9 +1,12 @@
 //! The views as JSON. Times are integer nanoseconds, and shares run from 0 to 1.
 
+mod counters;
+
 use std::io::{self, Write};
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
+use stallscope_analyze::counters::Columns;
 use stallscope_analyze::diff::{Change, Diff};
 use stallscope_analyze::hot::HotFunction;
 use stallscope_analyze::lines::HotLine;
@@ -14,6 +17,8 @@ use stallscope_analyze::tree::{Label, Node};
 use stallscope_analyze::{Amount, Profile};
 use stallscope_recording::Unit;
 use stallscope_types::{Check, MissReason};
+
+pub use counters::{events, stat, topdown};
 
 const SUMMARY_FUNCTIONS: usize = 10;
 
@@ -34,7 +39,7 @@ fn list<T>(items: impl IntoIterator<Item = T>, convert: impl FnMut(T) -> Value) 
 /// What every view starts with, followed by the keys of `view`.
 fn with_coverage(profile: &Profile<'_>, view: Value) -> Value {
     let coverage = &profile.coverage;
-    let mut object = json!({
+    let common = json!({
         "available": true,
         "samples": coverage.samples,
         "lost": coverage.lost,
@@ -49,8 +54,13 @@ fn with_coverage(profile: &Profile<'_>, view: Value) -> Value {
         "warnings": profile.warnings(),
         "notes": profile.remarks().collect::<Vec<_>>(),
     });
-    if let (Value::Object(object), Value::Object(view)) = (&mut object, view) {
-        object.extend(view);
+    merged(common, view)
+}
+
+/// `object` with the keys of `more`.
+fn merged(mut object: Value, more: Value) -> Value {
+    if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
+        object.extend(more);
     }
     object
 }
@@ -102,8 +112,20 @@ pub fn summary(profile: &Profile<'_>, summary: &Summary<'_>) -> Value {
 }
 
 /// `report -t hot`
-pub fn hot(profile: &Profile<'_>, rows: &[HotFunction]) -> Value {
-    with_coverage(profile, json!({"functions": list(rows, |row| hot_function(profile, row))}))
+pub fn hot(profile: &Profile<'_>, rows: &[HotFunction], columns: &Columns) -> Value {
+    let functions = list(rows, |row| {
+        let growth = |id| columns.charges[row.function].get(id).map_or(0, |charge| charge.growth);
+        let counters: Map<String, Value> = columns
+            .events
+            .iter()
+            .map(|(id, _)| (profile.recording.events[*id].name.clone(), growth(id).into()))
+            .collect();
+        merged(
+            hot_function(profile, row),
+            if counters.is_empty() { Value::Null } else { json!({"counters": counters}) },
+        )
+    });
+    with_coverage(profile, json!({"functions": functions}))
 }
 
 /// `report -t tree` and `-t callers`. The list is flat, because parsers limit how deep JSON may nest.

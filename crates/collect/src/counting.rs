@@ -1,0 +1,164 @@
+//! Counting events for a whole target, without sampling.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use stallscope_host::Host;
+use stallscope_perf::event::{Catalog, Event, Group};
+use stallscope_perf::live::{Counters, Reading, Scope};
+use stallscope_recording::{Count, CountedEvent, Counts, Place, Unit};
+use stallscope_types::Pid;
+
+use crate::events::Support;
+use crate::sampling::attach::{self, attach_processes};
+use crate::sampling::{SamplingError, Target};
+
+const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,\
+                              cycles,instructions,branches,branch-misses,cache-references,cache-misses";
+
+/// Counters that are open on a target.
+pub struct Counting {
+    /// The processes that were asked for by number.
+    pub roots: Vec<Pid>,
+    counters: Counters,
+    /// The events and places, with nothing counted.
+    blank: Counts,
+    /// For each opened event, its place among those of `blank`. Several may count one event by turns.
+    columns: Vec<usize>,
+    started: Instant,
+}
+
+/// The counters' totals at one moment.
+#[derive(Clone, Default)]
+pub struct Totals {
+    readings: Vec<Reading>,
+    time: Duration,
+}
+
+impl Counting {
+    /// Opens the events in `list`, or else the usual ones and those for top-down. With a cgroup as
+    /// the target, `more_cgroups` are counted too.
+    pub fn open(
+        host: &Host,
+        target: &Target,
+        more_cgroups: &[PathBuf],
+        list: Option<&str>,
+    ) -> Result<Self, SamplingError> {
+        let roots = attach::resolve(host, target)?;
+        let (support, catalog) = (Support::probe(host)?, Catalog::new(host));
+        if target.is_wide() && !support.capabilities.whole_machine {
+            return Err(SamplingError::WholeMachine);
+        }
+        let topdown = if list.is_none() { support.topdown(host, &catalog) } else { Default::default() };
+        let mut blank = Counts {
+            events: Vec::new(),
+            places: Vec::new(),
+            cores: topdown.cores,
+            user_only: !support.capabilities.kernel,
+            from: Duration::ZERO,
+            to: Duration::ZERO,
+        };
+        let asked = catalog.parse(list.unwrap_or(DEFAULT_EVENTS))?.into_iter().map(|group| (group, false));
+        let internal = topdown.groups.into_iter().filter(|group| group.len() > 1).map(|group| (group, true));
+        let (mut groups, mut columns) = (Vec::new(), Vec::new());
+        for (group, is_internal) in asked.chain(internal) {
+            let mut kept = Group::new();
+            for event in group {
+                let unavailable = support.why_uncountable(&event, target.is_wide());
+                let known = blank.events.iter().position(|known| is_internal && known.name == event.name);
+                let column = known.unwrap_or(blank.events.len());
+                blank
+                    .events
+                    .extend(known.is_none().then(|| describe(&event, unavailable.clone(), is_internal)));
+                if unavailable.is_none() {
+                    kept.push(event);
+                    columns.push(column);
+                }
+            }
+            if !is_internal && support.pmus.len() == 1 {
+                support.check_group(&kept)?;
+            }
+            groups.push(kept);
+        }
+        let mut counters = Counters::new(support.capabilities, groups);
+        let places = open_places(host, &support, &mut counters, target, &roots, more_cgroups)?;
+        blank.places =
+            places.into_iter().map(|place| (place, vec![Count::default(); blank.events.len()])).collect();
+        // A launched program switches its counters on by itself, at exec.
+        if *target != Target::Launched {
+            counters.set_enabled(true)?;
+        }
+        Ok(Self { roots, counters, blank, columns, started: Instant::now() })
+    }
+
+    /// Reads the counters.
+    pub fn totals(&self) -> io::Result<Totals> {
+        Ok(Totals { time: self.started.elapsed(), readings: self.counters.read()? })
+    }
+
+    /// What was counted between two readings.
+    pub fn between(&self, earlier: &Totals, later: &Totals) -> Counts {
+        let mut counts = Counts { from: earlier.time, to: later.time, ..self.blank.clone() };
+        for (index, now) in later.readings.iter().enumerate() {
+            let (value, enabled, running) = earlier
+                .readings
+                .get(index)
+                .map_or((0, 0, 0), |then| (then.value, then.enabled, then.running));
+            let count = &mut counts.places[now.unit].1[self.columns[now.event]];
+            count.value += now.value.saturating_sub(value);
+            count.running += now.running.saturating_sub(running);
+            count.enabled = count.enabled.max(now.enabled.saturating_sub(enabled));
+        }
+        counts
+    }
+}
+
+fn describe(event: &Event, unavailable: Option<String>, is_internal: bool) -> CountedEvent {
+    let unit = if event.is_clock() { Unit::Nanoseconds } else { Unit::Count };
+    CountedEvent { name: event.name.clone(), unit, scale: event.scale.clone(), unavailable, is_internal }
+}
+
+fn open_places(
+    host: &Host,
+    support: &Support,
+    counters: &mut Counters,
+    target: &Target,
+    roots: &[Pid],
+    more_cgroups: &[PathBuf],
+) -> Result<Vec<Place>, SamplingError> {
+    let mut places = Vec::new();
+    let mut open = |scope: Scope<'_>, place: Place| {
+        counters.attach(places.len(), scope, place.cpu).map(|()| places.push(place))
+    };
+    match target {
+        Target::Launched => open(Scope::Launched, Place::default()).map_err(attach::explain)?,
+        Target::Processes(_) => {
+            // A second pass would count twice each thread that has inherited its counters meanwhile.
+            attach_processes(host, roots, 1, |pid, tid| {
+                let thread = Some((tid, host.process(pid).thread_name(tid).unwrap_or_default()));
+                open(Scope::Thread(tid), Place { thread, ..Place::default() })
+            })?;
+        }
+        Target::Everything => {
+            let mut each = support.cpus.iter().map(|cpu| Place { cpu: Some(*cpu), ..Place::default() });
+            each.try_for_each(|place| open(Scope::Everything, place)).map_err(attach::explain)?;
+        }
+        Target::Cgroup(first) => {
+            let paths: Vec<&PathBuf> = [first].into_iter().chain(more_cgroups).collect();
+            let directories =
+                paths.iter().map(|path| Ok(attach::open_directory(&host.cgroup_directory(path)?)?));
+            let directories: Vec<OwnedFd> = directories.collect::<Result<_, SamplingError>>()?;
+            for ((path, directory), cpu) in paths
+                .iter()
+                .zip(&directories)
+                .flat_map(|cgroup| support.cpus.iter().map(move |cpu| (cgroup, *cpu)))
+            {
+                let place = Place { thread: None, cpu: Some(cpu), cgroup: Some(path.display().to_string()) };
+                open(Scope::Cgroup(directory), place).map_err(attach::explain)?;
+            }
+        }
+    }
+    Ok(places)
+}

@@ -1,0 +1,124 @@
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use stallscope_analyze::stat::{Breakdown, Stat, stat};
+use stallscope_collect::counting::{Counting, Totals};
+use stallscope_collect::sampling::Target;
+use stallscope_host::Host;
+use stallscope_present::{csv, json};
+use stallscope_types::Pid;
+
+use crate::args::{LayoutArgs, TargetArgs, UsageError, values};
+use crate::interrupts::Interrupts;
+use crate::launched::Launched;
+use crate::terminal;
+
+const TICK: Duration = Duration::from_millis(5);
+
+/// Count events for a whole target, with IPC, miss rates and top-down
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The events, in perf's syntax (repeatable) [default: the usual ones, and those for top-down]
+    #[arg(short, long = "event", value_name = "LIST")]
+    events: Vec<String>,
+
+    /// Also print the counts of each interval of this length
+    #[arg(short = 'I', long, value_name = "MSEC", value_parser = values::positive_milliseconds)]
+    interval: Option<Duration>,
+
+    /// With -p, count each thread apart. One born later counts for the thread that made it
+    #[arg(long, group = "breakdown")]
+    per_thread: bool,
+
+    /// With -a or --cgroup, count each CPU apart
+    #[arg(long, group = "breakdown")]
+    per_cpu: bool,
+
+    /// Count each --cgroup apart, which is the default if there are several
+    #[arg(long, group = "breakdown")]
+    per_cgroup: bool,
+
+    /// Print one JSON object, at the end
+    #[arg(long, conflicts_with = "csv")]
+    json: bool,
+
+    /// Print CSV
+    #[arg(long)]
+    csv: bool,
+
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+impl Args {
+    fn breakdown(&self, target: &Target) -> Result<Breakdown, UsageError> {
+        match target {
+            Target::Processes(_) if self.per_thread => Ok(Breakdown::Thread),
+            _ if self.per_thread => Err(UsageError("--per-thread needs -p")),
+            Target::Everything | Target::Cgroup(_) if self.per_cpu => Ok(Breakdown::Cpu),
+            _ if self.per_cpu => Err(UsageError("--per-cpu needs -a or --cgroup")),
+            Target::Cgroup(_) if self.per_cgroup || self.target.cgroups.len() > 1 => Ok(Breakdown::Cgroup),
+            _ if self.per_cgroup => Err(UsageError("--per-cgroup needs --cgroup, once for each")),
+            _ => Ok(Breakdown::None),
+        }
+    }
+
+    fn print(&self, title: &str, stat: &Stat, is_first: bool) -> anyhow::Result<()> {
+        match self.csv {
+            true => terminal::print(false, |out| csv::stat(out, stat, is_first)),
+            false => LayoutArgs::default().print(None, |page| page.stat(title, stat)),
+        }
+    }
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let (host, target) = (Host::system(), args.target.target()?);
+    let breakdown = args.breakdown(&target)?;
+    let list = Some(args.events.join(",")).filter(|_| !args.events.is_empty());
+    let counting =
+        Counting::open(&host, &target, args.target.cgroups.get(1..).unwrap_or_default(), list.as_deref())?;
+    let (title, started) = (args.target.describe(&host, &counting.roots), Instant::now());
+    let mut launched = Launched::start(&args.target.command, Command::spawn)?;
+    let interrupts = Interrupts::catch(&host)?;
+
+    let (mut last, mut intervals, mut printed) = (Totals::default(), Vec::new(), 0u32);
+    let total = loop {
+        let is_gone = |pid: &Pid| !host.process(*pid).status().is_ok_and(|status| status.alive);
+        let left = args.target.duration().unwrap_or(Duration::MAX).saturating_sub(started.elapsed());
+        let has_exited = launched.as_mut().is_some_and(Launched::has_ended)
+            || (!counting.roots.is_empty() && counting.roots.iter().all(is_gone));
+        let is_over = left.is_zero() || has_exited || interrupts.take();
+        let until_interval = args
+            .interval
+            .map(|interval| interval.saturating_mul(printed + 1).saturating_sub(started.elapsed()));
+        if !is_over && until_interval != Some(Duration::ZERO) {
+            std::thread::sleep(TICK.min(left).min(until_interval.unwrap_or(TICK)));
+            continue;
+        }
+        let now = counting.totals()?;
+        if args.interval.is_some() {
+            let interval = stat(&counting.between(&last, &now), breakdown);
+            match args.json {
+                true => intervals.push(interval),
+                false => args.print(
+                    &format!("Up to {:.3} s", interval.time.as_secs_f64()),
+                    &interval,
+                    printed == 0,
+                )?,
+            }
+            printed += 1;
+        }
+        if is_over {
+            break stat(&counting.between(&Totals::default(), &now), breakdown);
+        }
+        last = now;
+    };
+    launched.as_mut().and_then(Launched::failure).inspect(|failure| terminal::warning(failure));
+    if args.json {
+        terminal::print(false, |out| json::write(out, &json::stat(&total, &intervals)))?;
+    } else if !(args.csv && args.interval.is_some()) {
+        // In CSV the total would be summed together with its own intervals.
+        args.print(&title, &total, true)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
