@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod arm64;
 mod board;
 mod corpus;
 mod counters;

@@ -1,0 +1,127 @@
+//! The aarch64 build on a real arm64 kernel under QEMU, whose PMU has the interface of a real one.
+//! Its cycles are a clock and its stall counters stay at zero, so no figure here says anything of speed.
+
+use crate::counters::fault_shares;
+use crate::stat::value;
+use crate::support::{Lab, assert_near};
+
+fn build(lab: &Lab, name: &str, flags: &str) {
+    lab.sh(&format!("aarch64-linux-gnu-gcc -O2 -g -fomit-frame-pointer -D_GNU_SOURCE -pthread \"$W/{name}.c\" -o {name} {flags}"));
+}
+
+/// Runs `script` in the guest, in the lab's directory. With `LAB_ICOUNT=1` the PMU counts instructions.
+fn in_guest(lab: &Lab, settings: &str, script: &str) -> (String, String) {
+    std::fs::write(lab.path("guest.sh"), format!("#!/bin/sh\nset -e\nrm -f r.rawdata\n{script}\n")).unwrap();
+    let cache = std::env::home_dir().unwrap().join(".cache/arm64-lab");
+    let start = format!(
+        "{settings} LAB_CACHE='{}' LAB_SHARE=\"$PWD\" \"$W/../../../../scripts/arm64-lab\" guest.sh",
+        cache.display()
+    );
+    lab.expect(0, &format!("ln -f \"$STALLSCOPE_ARM64\" stallscope 2> /dev/null || cp \"$STALLSCOPE_ARM64\" stallscope; {start}"))
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn cycles_are_sampled_with_whole_stacks() {
+    let lab = Lab::new();
+    build(&lab, "shares", "-mbranch-protection=standard");
+    let (_, errors) = in_guest(
+        &lab,
+        "LAB_ICOUNT=1 LAB_CPU=max,pauth-impdef=on",
+        "./stallscope record --no-topdown -o r.rawdata -- ./shares 2000",
+    );
+    let report = lab.report("r.rawdata");
+    assert!(
+        errors.contains(": cycles at") && report.share_with("_start") > 0.98,
+        "{errors}{}",
+        report.folded
+    );
+    report.assert_whole();
+    for (name, truth) in [("half", 0.5), ("third", 0.3), ("fifth", 0.2)] {
+        assert_near(report.share(name), truth, 0.03);
+    }
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn signal_frames_and_odd_rules_unwind() {
+    let lab = Lab::new();
+    ["signal", "odd_frames"].into_iter().for_each(|name| build(&lab, name, ""));
+    in_guest(
+        &lab,
+        "LAB_ICOUNT=1",
+        "for name in signal odd_frames; do ./stallscope record -o $name.rawdata -- ./$name 300; done",
+    );
+    lab.report("signal.rawdata").assert_mostly("main;interrupted;__kernel_rt_sigreturn;handler;hot");
+    lab.report("odd_frames.rawdata").assert_mostly("main;ends_in_call;never_returns;realigned");
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn the_default_group_gives_ipc_and_no_shares_from_dead_counters() {
+    let lab = Lab::new();
+    build(&lab, "spin", "");
+    let (_, errors) = in_guest(&lab, "LAB_ICOUNT=1", "./stallscope record -o r.rawdata -- ./spin 500");
+    let view = lab.json("stallscope report -t topdown --json r.rawdata");
+    assert!(
+        errors.contains("with top-down counters") && view["model"] == "Arm Neoverse N1",
+        "{errors}{view:#}"
+    );
+    let hottest = &view["functions"][0];
+    assert!(
+        hottest["name"] == "hot" && hottest["few_samples"] == false && hottest["frontend_bound"].is_null(),
+        "{view:#}"
+    );
+    assert_near(hottest["ipc"].as_f64().unwrap(), 1.0, 0.01);
+    lab.report("r.rawdata").assert_mostly("main;outer;middle;hot");
+}
+
+/// Debian 12's kernel is older than 6.12, so here each new thread has to be given its group.
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn new_threads_get_a_group_on_a_kernel_that_does_not_hand_it_down() {
+    let lab = Lab::new();
+    build(&lab, "faults", "");
+    in_guest(
+        &lab,
+        "LAB_ICOUNT=1",
+        "./stallscope record -e '{cycles,instructions,page-faults}:S' -f 300 --stack-bytes 4K -o r.rawdata -- ./faults 1500",
+    );
+    let (faulter, spinner) = fault_shares(&lab);
+    assert!(faulter >= 0.9 && spinner < 0.001, "{faulter} and {spinner}");
+    assert_near(lab.report("r.rawdata").samples_with("spinner"), 450.0, 100.0);
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn more_events_than_counters_are_multiplexed_and_scaled_and_too_large_a_group_is_refused() {
+    let lab = Lab::new();
+    build(&lab, "spin", "");
+    let twelve = ["cycles"; 12].join(",");
+    let script = format!(
+        "./stallscope stat --json -e task-clock,{twelve} -- sh -c './spin 600 > /dev/null'\n! ./stallscope record -e '{{{twelve}}}:S' -- true"
+    );
+    let (out, errors) = in_guest(&lab, "LAB_ICOUNT=1", &script);
+    let stat: serde_json::Value = serde_json::from_str(&out).unwrap();
+    for event in &stat["events"].as_array().unwrap()[1..] {
+        assert!((0.4..0.75).contains(&event["running"].as_f64().unwrap()), "{stat:#}");
+        // The emulated core runs at 1 GHz.
+        assert_near(event["value"].as_f64().unwrap() / value(&stat, "task-clock"), 1.0, 0.05);
+    }
+    assert!(errors.contains("never gets the counters"), "{errors}");
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn a_module_loaded_during_the_recording_is_named() {
+    let lab = Lab::new();
+    build(&lab, "hash", "");
+    let load = "modprobe algif_hash; modprobe wp512; ./hash 1500";
+    in_guest(&lab, "", &format!("./stallscope record --no-topdown -f 300 -o r.rawdata -- sh -c '{load}'"));
+    let report = lab.report("r.rawdata --process hash");
+    let in_module = |function: &serde_json::Value| {
+        function["module"] == "[wp512]" && function["name"].as_str().unwrap().starts_with("wp512_")
+    };
+    assert!(report.share_where(in_module) > 0.6, "{}\n{:#}", report.folded, report.quality);
+    report.assert_mostly("main;digest");
+}
