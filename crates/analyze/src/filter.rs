@@ -147,7 +147,11 @@ impl Selection {
 
     /// Whether `sample` is of a chosen thread and time, whatever its event.
     pub(crate) fn admits(&self, pass: &Pass, sample: &Sample<'_>) -> bool {
-        self.threads[sample.thread] && self.covers(pass, sample.time)
+        self.admits_at(pass, sample.thread, sample.time)
+    }
+
+    pub(crate) fn admits_at(&self, pass: &Pass, thread: ThreadId, time: Timestamp) -> bool {
+        self.threads[thread] && self.covers(pass, time)
     }
 }
 

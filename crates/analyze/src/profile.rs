@@ -59,7 +59,7 @@ pub struct Profile<'a> {
     /// The sum of the squared weights, from which their unevenness follows.
     pub(crate) squared_weights: f64,
     cuts: Table<StackId, Option<CutReason>>,
-    selection: Selection,
+    pub(crate) selection: Selection,
 }
 
 #[derive(Default)]
@@ -210,6 +210,7 @@ impl Coverage {
                 GapKind::LostSamples => &mut self.lost,
                 GapKind::LostTaskRecords => &mut self.lost_task_records,
                 GapKind::Throttled => &mut self.throttled,
+                GapKind::TraceTruncated | GapKind::TraceCollided => continue,
             };
             *count = count.saturating_add(gap.count);
         }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use stallscope_models::CYCLES;
 use stallscope_recording::{Count, CountedEvent, Counts, Place};
 
 use crate::topdown::{Analysis, model_name};
@@ -93,6 +92,9 @@ fn total(event: &CountedEvent, counts: &[Count]) -> Total {
     let measured = || counts.iter().filter(|count| count.running > 0);
     let sum = measured()
         .fold(0.0, |sum, count| sum + count.value as f64 * (count.enabled as f64 / count.running as f64));
+    // A place that never had the counter is taken to have counted as fast as the others.
+    let covered: f64 = measured().map(|count| count.enabled as f64).sum();
+    let sum = if covered > 0.0 { sum * (enabled / covered) } else { sum };
     let value = match &event.unavailable {
         Some(reason) => Err(reason.clone()),
         None if enabled > 0.0 && running == 0.0 => {
@@ -139,8 +141,19 @@ fn section(counts: &Counts, place: Place, includes: &dyn Fn(&Place) -> bool) -> 
         .filter_map(|(name, part, whole)| Some((name, part? / whole?)))
         .filter(|(_, ratio)| ratio.is_finite())
         .collect();
-    let analysis = Analysis::new(&counts.cores, &|name| value(name).zip(value(CYCLES.name)));
-    totals.retain(|total| !total.event.is_internal);
+    // A counter and the cycles of its own group ran at the same moments and on the same kind of core.
+    let raw = |index: usize| column(index).iter().map(|count| count.value as f64).sum::<f64>();
+    let analysis = Analysis::new(&counts.cores, &|name| {
+        let named = counts
+            .events
+            .iter()
+            .enumerate()
+            .filter(|(_, event)| event.name == name && event.unavailable.is_none());
+        named
+            .filter_map(|(index, event)| Some((raw(index), raw(event.cycles_at?))))
+            .reduce(|a, b| (a.0 + b.0, a.1 + b.1))
+    });
+    totals.retain(|total| total.event.cycles_at.is_none());
     Section {
         place,
         totals,
@@ -151,7 +164,7 @@ fn section(counts: &Counts, place: Place, includes: &dyn Fn(&Place) -> bool) -> 
 
 #[cfg(test)]
 mod tests {
-    use stallscope_recording::Unit;
+    use stallscope_recording::{CoreCounters, Unit};
 
     use super::*;
 
@@ -162,12 +175,52 @@ mod tests {
             unit: Unit::Count,
             scale: None,
             unavailable: None,
-            is_internal: false,
+            cycles_at: None,
         };
         let count = |value, enabled, running| Count { value, enabled, running };
         let scaled = total(&event, &[count(100, 40, 10), count(60, 60, 60), count(0, 0, 0)]);
         assert_eq!((scaled.value, scaled.running), (Ok(460.0), 0.7));
         assert!(total(&event, &[count(0, 40, 0)]).value.is_err());
         assert_eq!(total(&event, &[count(0, 0, 0)]).value, Ok(0.0));
+        assert_eq!(total(&event, &[count(100, 40, 20), count(0, 20, 0)]).value, Ok(300.0));
+    }
+
+    #[test]
+    fn each_kind_of_core_weighs_as_much_as_its_cycles() {
+        let columns = [
+            ("cycles", 0, 9000),
+            ("large fe", 0, 900),
+            ("large be", 0, 900),
+            ("cycles", 3, 1000),
+            ("small fe", 3, 500),
+            ("small be", 3, 100),
+        ];
+        let event = |name: &str, cycles_at| CountedEvent {
+            name: name.into(),
+            unit: Unit::Count,
+            scale: None,
+            unavailable: None,
+            cycles_at,
+        };
+        let core = |kind: &str| CoreCounters {
+            model: "neoverse-n1".into(),
+            width: 0,
+            events: vec![
+                ("stall_frontend".into(), format!("{kind} fe")),
+                ("stall_backend".into(), format!("{kind} be")),
+            ],
+        };
+        let counts = Counts {
+            events: columns.iter().map(|(name, cycles_at, _)| event(name, Some(*cycles_at))).collect(),
+            places: vec![(
+                Place::default(),
+                columns.iter().map(|(.., value)| Count { value: *value, enabled: 10, running: 5 }).collect(),
+            )],
+            cores: vec![core("large"), core("small")],
+            user_only: false,
+            from: Duration::ZERO,
+            to: Duration::ZERO,
+        };
+        assert_eq!(stat(&counts, Breakdown::None).whole.topdown.unwrap().shares.frontend_bound, Some(0.14));
     }
 }

@@ -1,6 +1,7 @@
 //! A program file that ran, together with its debug files.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -8,6 +9,7 @@ use stallscope_types::{
     Address, Arch, Attempt, BuildId, CutReason, ElfAddress, FileOffset, Miss, MissReason, Segment,
 };
 
+use crate::code::{Body, CodeError};
 use crate::elf::Elf;
 use crate::elf::go::GoTable;
 use crate::elf::symbols::SymbolTable;
@@ -37,6 +39,7 @@ pub struct Binary {
     mapped_from: FileOffset,
     debug: OnceLock<Search>,
     symbols: OnceLock<(SymbolTable, Miss)>,
+    variables: OnceLock<SymbolTable>,
     unwind: Tables,
 }
 
@@ -60,6 +63,7 @@ impl Binary {
             mapped_from: FileOffset(0),
             debug: OnceLock::new(),
             symbols: OnceLock::new(),
+            variables: OnceLock::new(),
             unwind: Tables::default(),
         }
     }
@@ -185,6 +189,48 @@ impl Binary {
             .or_else(|| Some(GoTable::of(program?)?.find(address).filter(|_| !self.changed())?.name))
             .or_else(|| program?.is_stub(address).then_some(&b"[lazy binding]@plt"[..]));
         name.map(String::from_utf8_lossy).ok_or_else(|| Unnamed { miss, start: start() })
+    }
+
+    /// The bounds of the function around `address`.
+    pub fn function_around(&self, address: ElfAddress) -> Result<Range<ElfAddress>, CodeError> {
+        let elf = self.program.found.as_ref().ok_or(CodeError::NoCode)?;
+        let symbol =
+            self.symbols.get_or_init(|| self.load_symbols()).0.find(address).filter(|found| found.has_size);
+        let from_tables = || {
+            self.unwind.function_at(elf, address).or_else(|| Some(GoTable::of(elf)?.find(address)?.bounds))
+        };
+        let bounds =
+            symbol.map(|found| found.start.0..found.end.0).or_else(from_tables).ok_or(CodeError::NoBounds)?;
+        Ok(ElfAddress(bounds.start)..ElfAddress(bounds.end))
+    }
+
+    /// The instructions of the function at `bounds`.
+    pub fn decode(&self, bounds: Range<ElfAddress>) -> Result<Body, CodeError> {
+        let elf = self.program.found.as_ref().ok_or(CodeError::NoCode)?;
+        let body =
+            Body::decode(elf.arch(), bounds.clone(), elf.bytes_at(bounds.start).ok_or(CodeError::NoCode)?);
+        if elf.changed() { Err(CodeError::NoCode) } else { body }
+    }
+
+    /// The segment that holds `address` once the file is loaded, be it code or data.
+    pub fn segment_around(&self, address: ElfAddress) -> Option<Range<ElfAddress>> {
+        let loads = self.program.found.iter().flat_map(|elf| &elf.loads);
+        loads
+            .map(|load| {
+                load.segment.address..ElfAddress(load.segment.address.0.saturating_add(load.memory_size))
+            })
+            .find(|segment| segment.contains(&address))
+    }
+
+    /// The bounds and the linker's name of the static variable at `address`.
+    pub fn variable(&self, address: ElfAddress) -> Option<(Range<ElfAddress>, Cow<'_, str>)> {
+        let program = self.program.found.as_ref()?;
+        let debug = || (!program.has_symbol_table()).then(|| self.debug_file()).flatten();
+        let found = self
+            .variables
+            .get_or_init(|| SymbolTable::of_variables([program].into_iter().chain(debug())))
+            .find(address)?;
+        Some((found.start..found.end, String::from_utf8_lossy(found.name))).filter(|_| !self.changed())
     }
 
     fn load_symbols(&self) -> (SymbolTable, Miss) {

@@ -4,14 +4,18 @@
 //! only once it is known to be the one that ran, and that every miss comes with its reason.
 
 mod binary;
+pub mod code;
 mod demangle;
+mod dwarf;
 mod elf;
 pub mod find;
 pub mod jit;
 pub mod kernel;
 mod lines;
 pub mod unwind;
+mod variables;
 
 pub use binary::{Binary, Unnamed};
 pub use demangle::{Demangled, demangle};
 pub use lines::{Lines, SourceLine};
+pub use variables::Variables;

@@ -25,7 +25,7 @@ pub struct Counting {
     counters: Counters,
     /// The events and places, with nothing counted.
     blank: Counts,
-    /// For each opened event, its place among those of `blank`. Several may count one event by turns.
+    /// For each opened event, its place among those of `blank`.
     columns: Vec<usize>,
     started: Instant,
 }
@@ -64,18 +64,12 @@ impl Counting {
         let internal = topdown.groups.into_iter().filter(|group| group.len() > 1).map(|group| (group, true));
         let (mut groups, mut columns) = (Vec::new(), Vec::new());
         for (group, is_internal) in asked.chain(internal) {
-            let mut kept = Group::new();
+            let (mut kept, cycles_at) = (Group::new(), is_internal.then_some(blank.events.len()));
             for event in group {
                 let unavailable = support.why_uncountable(&event, target.is_wide());
-                let known = blank.events.iter().position(|known| is_internal && known.name == event.name);
-                let column = known.unwrap_or(blank.events.len());
-                blank
-                    .events
-                    .extend(known.is_none().then(|| describe(&event, unavailable.clone(), is_internal)));
-                if unavailable.is_none() {
-                    kept.push(event);
-                    columns.push(column);
-                }
+                columns.extend(unavailable.is_none().then_some(blank.events.len()));
+                blank.events.push(describe(&event, unavailable.clone(), cycles_at));
+                kept.extend(unavailable.is_none().then_some(event));
             }
             if !is_internal && support.pmus.len() == 1 {
                 support.check_group(&kept)?;
@@ -115,9 +109,9 @@ impl Counting {
     }
 }
 
-fn describe(event: &Event, unavailable: Option<String>, is_internal: bool) -> CountedEvent {
+fn describe(event: &Event, unavailable: Option<String>, cycles_at: Option<usize>) -> CountedEvent {
     let unit = if event.is_clock() { Unit::Nanoseconds } else { Unit::Count };
-    CountedEvent { name: event.name.clone(), unit, scale: event.scale.clone(), unavailable, is_internal }
+    CountedEvent { name: event.name.clone(), unit, scale: event.scale.clone(), unavailable, cycles_at }
 }
 
 fn open_places(

@@ -11,6 +11,7 @@ use stallscope_perf::live::Sampler;
 use stallscope_types::Check;
 
 use crate::events::Support;
+use crate::memory::Choice;
 use crate::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Plan, Target};
 
 fn works(name: &'static str, detail: impl Into<String>) -> Check {
@@ -92,6 +93,10 @@ fn sampling_checks(host: &Host, support: Support) -> Vec<Check> {
             ),
         },
         topdown(host, &support),
+        match Choice::new(host, None) {
+            Ok(choice) => works("memory", format!("-m finds false sharing with {}", choice.source.title())),
+            Err(error) => lacks("memory", error.to_string(), ""),
+        },
         buffers(host, support),
     ]
 }

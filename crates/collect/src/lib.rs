@@ -10,6 +10,7 @@ pub mod counting;
 pub mod doctor;
 pub mod events;
 mod load;
+pub mod memory;
 mod naming;
 mod perf_data;
 mod pipeline;

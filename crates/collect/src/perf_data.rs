@@ -13,12 +13,15 @@ use stallscope_binaries::kernel::{Kernel, RecordedKernel};
 use stallscope_host::FileKey;
 use stallscope_perf::file::{Description, OpenError, Outcome, PerfFile};
 use stallscope_perf::{EventFormat, FileIdentity, live};
-use stallscope_recording::{Event, Machine, Note, Origin, Rate, Setup, Unit, Writer};
+use stallscope_recording::{
+    Event, Machine, MemorySetup, MemorySource, Note, Origin, Rate, Setup, Unit, Writer,
+};
 use stallscope_types::{BuildId, KernelText, Pid, Timestamp};
 
 use crate::events::recognise;
+use crate::memory::{HotCode, USUAL_LINE_SIZE};
 use crate::naming::{Depth, LineRequest, Namer, all_lines};
-use crate::pipeline::{CounterRole, Mapped, Output, Pipeline, World};
+use crate::pipeline::{CounterRole, Mapped, Memory, Output, Pipeline, World};
 
 /// How far perf's clock may have drifted from the one that we can read.
 const CLOCK_DRIFT: Duration = Duration::from_secs(2);
@@ -53,6 +56,10 @@ impl World for Recorded<'_> {
 
     fn event(&self, index: usize) -> Option<Event> {
         self.description.events().nth(index).map(|(name, format)| describe_event(name, format))
+    }
+
+    fn gives_accesses(&self, index: usize) -> bool {
+        self.description.decoder().events().get(index).is_some_and(EventFormat::samples_memory)
     }
 
     fn counter(&self, id: u64) -> Option<CounterRole> {
@@ -137,15 +144,13 @@ struct Sink {
 }
 
 impl Sink {
-    fn write(&mut self, output: Output) -> io::Result<()> {
-        self.namer.add_sources(output.sources);
+    fn write(&mut self, mut output: Output) -> io::Result<()> {
+        output.write(&mut self.writer, &mut self.namer)?;
         if self.depth == Depth::Lines {
             self.line_requests.extend(self.namer.line_requests(output.tables.frames.iter()));
+            self.namer.write_variables(output.variables, &mut self.writer)?;
         }
-        self.writer.tables(&output.tables)?;
-        self.writer.names(&self.namer.symbols(output.tables.frames.iter()))?;
-        self.writer.names(&output.names)?;
-        self.writer.samples(&output.samples)
+        Ok(())
     }
 
     fn finish(mut self, mut notes: Vec<Note>) -> io::Result<Vec<u8>> {
@@ -180,6 +185,10 @@ pub(crate) fn convert(
     };
     let mut pipeline = Pipeline::default();
     let world = Recorded { description: file.description(), finder, written };
+    if let Some(setup) = memory_setup(file.description()) {
+        sink.writer.memory(&setup)?;
+        pipeline.memory = Some(Memory::new(setup, HotCode::default()));
+    }
     for (index, _) in file.description().events().enumerate().filter(|(_, (_, format))| !format.is_dummy()) {
         pipeline.event(&world, index);
     }
@@ -203,6 +212,22 @@ pub(crate) fn convert(
         sink.writer.end(last)?;
     }
     Ok(sink.finish(notes(name, &outcome))?)
+}
+
+fn memory_setup(description: &Description) -> Option<MemorySetup> {
+    let event = description.events().find(|(_, format)| format.samples_memory()).map(|(name, _)| name);
+    let source = match (event, description.cpu_id.as_deref().unwrap_or_default()) {
+        _ if description.has_spe() => MemorySource::Spe,
+        (None, _) => return None,
+        (Some(name), cpu) if name.starts_with("ibs") || cpu.starts_with("AuthenticAMD") => MemorySource::Ibs,
+        (Some(_), cpu) if cpu.starts_with("GenuineIntel") => MemorySource::Pebs,
+        _ => MemorySource::Other,
+    };
+    Some(MemorySetup {
+        source,
+        line_size: description.cache_line_size.unwrap_or(USUAL_LINE_SIZE),
+        period: None,
+    })
 }
 
 fn setup(description: &Description) -> Setup {

@@ -27,6 +27,24 @@ impl Host {
             .ok_or_else(|| ReadError { path, cause: io::Error::other("it is not a list of CPUs") })
     }
 
+    /// The longest line of any cache, in bytes.
+    pub fn cache_line_size(&self) -> Option<u32> {
+        (0..)
+            .map_while(|index| {
+                self.value(format!("sys/devices/system/cpu/cpu0/cache/index{index}/coherency_line_size"))
+            })
+            .max()
+    }
+
+    /// Whether an idle CPU may go into a state beyond the lightest.
+    pub fn has_deep_idle_states(&self) -> bool {
+        (1..)
+            .map_while(|state| {
+                self.value::<u32>(format!("sys/devices/system/cpu/cpu0/cpuidle/state{state}/disable"))
+            })
+            .any(|disabled| disabled == 0)
+    }
+
     /// The PMUs of the online cores; none in most virtual machines.
     pub fn core_pmus(&self) -> Result<Vec<CorePmu>, ReadError> {
         let online = self.online_cpus()?;

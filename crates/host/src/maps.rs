@@ -28,6 +28,8 @@ pub struct MapsEntry {
     pub end: Address,
     /// Whether it holds code.
     pub executable: bool,
+    /// Whether other processes that map the same thing see its writes.
+    pub shared: bool,
     /// Where in the file it starts.
     pub offset: FileOffset,
     /// The file behind it.
@@ -45,12 +47,20 @@ fn parse_line(line: &[u8]) -> Option<MapsEntry> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut next = || std::str::from_utf8(fields.next()?).ok();
     let (start, end) = next()?.split_once('-')?;
-    let executable = next()?.contains('x');
+    let (executable, shared) = next().map(|rights| (rights.contains('x'), rights.contains('s')))?;
     let offset = FileOffset(hex(next()?)?);
     let (major, minor) = next()?.split_once(':')?;
     let file = FileKey { major: hex(major)? as u32, minor: hex(minor)? as u32, inode: next()?.parse().ok()? };
     let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
-    Some(MapsEntry { start: Address(hex(start)?), end: Address(hex(end)?), executable, offset, file, path })
+    Some(MapsEntry {
+        start: Address(hex(start)?),
+        end: Address(hex(end)?),
+        executable,
+        shared,
+        offset,
+        file,
+        path,
+    })
 }
 
 #[cfg(test)]

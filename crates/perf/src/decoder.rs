@@ -9,12 +9,13 @@ use std::path::Path;
 
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
-use stallscope_types::{Address, BuildId, FileOffset, Pid, Tid, Timestamp};
+use stallscope_types::{Address, BuildId, Cpu, FileOffset, Pid, Tid, Timestamp};
 
 use crate::cursor::{ByteOrder, Cursor, Malformed};
 use crate::format::EventFormat;
 use crate::record::{FileIdentity, Mmap, Record, RecordHeader, Task};
 use crate::sample::Sample;
+use crate::spe;
 
 const BEFORE_TIME: u32 = sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_TID;
 const BEFORE_ID: u32 = BEFORE_TIME | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_ADDR;
@@ -91,6 +92,9 @@ impl Decoder {
     pub(crate) fn time(&self, record: &[u8]) -> Option<Timestamp> {
         let (header, body) = RecordHeader::split(record, self.order).ok()?;
         let body = body.rest();
+        if header.kind == spe::RECORD_KIND {
+            return spe::time(body);
+        }
         let (_, format) = self.format_of(header.kind, body).filter(|(_, f)| f.has(sys::PERF_SAMPLE_TIME))?;
         let time = match header.kind {
             sys::PERF_RECORD_SAMPLE => self.word_from_start(body, format.count(BEFORE_TIME)),
@@ -98,6 +102,17 @@ impl Decoder {
             _ => None,
         };
         time.map(Timestamp)
+    }
+
+    /// The thread and CPU in the stamp that ends a record.
+    fn stamp(&self, kind: u32, body: &[u8]) -> Option<(Task, Cpu)> {
+        let (_, format) = self.format_of(kind, body).filter(|(_, f)| {
+            f.stamps_all_records() && f.count(sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_CPU) == 2
+        })?;
+        let before =
+            |words: usize| Some(Cursor::new(&body[body.len().checked_sub(8 * (words + 1))?..], self.order));
+        let task = Task::read(&mut before(format.count(AFTER_TIME | sys::PERF_SAMPLE_TIME))?).ok()?;
+        Some((task, Cpu(before(format.count(sys::PERF_SAMPLE_IDENTIFIER))?.u32().ok()?)))
     }
 
     /// Whether `record` is a sample with more bytes than its fields can account for.
@@ -138,6 +153,26 @@ impl Decoder {
             sys::PERF_RECORD_LOST_SAMPLES if self.time(record) != Some(Timestamp(0)) => {
                 Record::Dropped(body.u64()?)
             }
+            sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE
+                if !header.has(sys::PERF_RECORD_MISC_SWITCH_OUT) =>
+            {
+                self.stamp(header.kind, body.rest())
+                    .map_or(Record::Other, |(task, cpu)| Record::Runs(task, cpu))
+            }
+            sys::PERF_RECORD_ITRACE_START => {
+                let cpu = self.stamp(header.kind, body.rest()).map(|(_, cpu)| cpu);
+                let task = Task::read(&mut body)?;
+                cpu.map_or(Record::Other, |cpu| Record::Runs(task, cpu))
+            }
+            sys::PERF_RECORD_AUX => {
+                let flags = body.words(3)?.get(2).unwrap_or(0);
+                let has = |flag: u32| flags & u64::from(flag) != 0;
+                Record::TraceWritten {
+                    truncated: has(sys::PERF_AUX_FLAG_TRUNCATED),
+                    collided: has(sys::PERF_AUX_FLAG_COLLISION),
+                }
+            }
+            spe::RECORD_KIND => spe::operation(body.rest()).map_or(Record::Other, Record::Operation),
             sys::PERF_RECORD_THROTTLE => Record::Throttle,
             sys::PERF_RECORD_KSYMBOL => Record::KernelSymbol {
                 start: Address(body.u64()?),
@@ -153,10 +188,11 @@ impl Decoder {
     fn mmap<'a>(&self, header: RecordHeader, mut body: Cursor<'a>) -> Result<Mmap<'a>, Malformed> {
         let pid = Task::read(&mut body)?.pid;
         let (start, length, offset) = (body.u64()?, body.u64()?, FileOffset(body.u64()?));
-        let mut identity = FileIdentity::Unknown;
+        let (mut identity, mut shared) = (FileIdentity::Unknown, false);
         if header.kind == sys::PERF_RECORD_MMAP2 {
             identity = self.file_identity(header, body.bytes(24)?)?;
-            let _protection_and_flags = body.u64()?;
+            let (_protection, flags) = (body.u32()?, body.u32()?);
+            shared = flags.cast_signed() & libc::MAP_SHARED != 0;
         }
         Ok(Mmap {
             pid,
@@ -165,6 +201,7 @@ impl Decoder {
             end: Address(start.saturating_add(length)),
             offset,
             executable: !header.has(sys::PERF_RECORD_MISC_MMAP_DATA),
+            shared,
             identity,
             path: Path::new(OsStr::from_bytes(body.c_string())),
         })

@@ -124,6 +124,11 @@ impl EventFormat {
         self.has(sys::PERF_SAMPLE_READ)
     }
 
+    /// Whether its samples are of loads and stores, with their addresses.
+    pub fn samples_memory(&self) -> bool {
+        self.has(sys::PERF_SAMPLE_ADDR) && self.has(sys::PERF_SAMPLE_DATA_SRC) && !self.is_dummy()
+    }
+
     /// Whether its samples carry a call chain or a stack copy.
     pub fn has_stacks(&self) -> bool {
         self.has(sys::PERF_SAMPLE_CALLCHAIN | sys::PERF_SAMPLE_STACK_USER)

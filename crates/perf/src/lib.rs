@@ -10,11 +10,14 @@ pub mod event;
 pub mod file;
 mod format;
 pub mod live;
+mod memory;
 mod record;
 mod sample;
+pub mod spe;
 
 pub use cursor::{ByteOrder, Malformed, Words};
 pub use decoder::Decoder;
 pub use format::{EventFormat, Rate};
+pub use memory::MemoryAccess;
 pub use record::{FileIdentity, Mmap, Mode, Record, Task};
 pub use sample::{CallChain, Counter, Sample, UserRegisters, UserStack};

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use perf_event_open_sys::bindings as sys;
-use stallscope_types::{Address, BuildId, FileOffset, Pid, Tid};
+use stallscope_types::{Address, BuildId, Cpu, FileOffset, Pid, Tid};
 
 use crate::cursor::{ByteOrder, Cursor, Malformed};
 use crate::sample::Sample;
+use crate::spe::Operation;
 
 /// The size of the header that every record starts with.
 pub(crate) const HEADER_BYTES: usize = 8;
@@ -101,6 +102,8 @@ pub struct Mmap<'a> {
     pub offset: FileOffset,
     /// Whether it holds code.
     pub executable: bool,
+    /// Whether other processes that map the same thing see its writes.
+    pub shared: bool,
     /// The file behind it.
     pub identity: FileIdentity,
     /// The file's path, or a name such as `[vdso]` or `//anon`.
@@ -157,6 +160,17 @@ pub enum Record<'a> {
         bpf: bool,
         /// Whether it was removed.
         removed: bool,
+    },
+    /// From now on this thread is on this CPU.
+    Runs(Task, Cpu),
+    /// Arm's statistical profiler sampled an operation.
+    Operation(Operation),
+    /// The hardware has written to the trace buffer, and may have dropped some.
+    TraceWritten {
+        /// Whether the buffer filled up, which stops the event.
+        truncated: bool,
+        /// Whether a sample was due while the one before was still under way.
+        collided: bool,
     },
     /// A record that no profile needs.
     Other,

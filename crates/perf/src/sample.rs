@@ -5,6 +5,7 @@ use stallscope_types::{Address, Arch, Cpu, Timestamp};
 
 use crate::cursor::{Cursor, Malformed, Words};
 use crate::format::{EventFormat, Rate};
+use crate::memory::MemoryAccess;
 use crate::record::{Mode, RecordHeader, Task};
 
 /// A record holds under 64 KiB, so the kernel shortens the largest copies to leave room for the rest.
@@ -35,6 +36,10 @@ pub struct Sample<'a> {
     pub registers: Option<UserRegisters<'a>>,
     /// The user's stack, if the event copies it.
     pub stack: Option<UserStack<'a>>,
+    /// The data address of a watchpoint or of a sampled load or store.
+    pub address: Option<Address>,
+    /// The load or store, if the hardware sampled one.
+    pub memory: Option<MemoryAccess>,
     pub(crate) is_overlong: bool,
     counters: Words<'a>,
     counter_layout: CounterLayout,
@@ -110,6 +115,29 @@ impl UserRegisters<'_> {
 }
 
 impl<'a> Sample<'a> {
+    /// A sample that has only an instruction and its circumstances.
+    pub fn bare(task: Task, mode: Mode, ip: Address, time: Timestamp, cpu: Option<Cpu>) -> Self {
+        let (counters, counter_layout) = (Words::EMPTY, CounterLayout { stride: 1, id_at: 0 });
+        Self {
+            event: 0,
+            id: None,
+            mode,
+            ip,
+            task,
+            time,
+            cpu,
+            period: 1,
+            chain: None,
+            registers: None,
+            stack: None,
+            address: None,
+            memory: None,
+            is_overlong: false,
+            counters,
+            counter_layout,
+        }
+    }
+
     /// The counters of the event's group, if it reads them.
     pub fn counters(&self) -> impl Iterator<Item = Counter> + 'a {
         let (words, layout) = (self.counters, self.counter_layout);
@@ -128,7 +156,7 @@ impl<'a> Sample<'a> {
         let ip = Address(body.u64_if(format.has(sys::PERF_SAMPLE_IP))?.unwrap_or(0));
         let task = if format.has(sys::PERF_SAMPLE_TID) { Task::read(&mut body)? } else { Task::UNKNOWN };
         let time = Timestamp(body.u64_if(format.has(sys::PERF_SAMPLE_TIME))?.unwrap_or(0));
-        body.u64_if(format.has(sys::PERF_SAMPLE_ADDR))?;
+        let address = body.u64_if(format.has(sys::PERF_SAMPLE_ADDR))?;
         let id = identifier.or(body.u64_if(format.has(sys::PERF_SAMPLE_ID))?);
         body.u64_if(format.has(sys::PERF_SAMPLE_STREAM_ID))?;
         let cpu =
@@ -150,12 +178,19 @@ impl<'a> Sample<'a> {
         let registers = read_registers(&mut body, format)?;
         let stack = read_stack(&mut body, format)?;
         let mode = header.mode();
-        // Of the fields that are not read, most take a word, and these two any number.
+        // Of the fields that follow, most take a word, and these two any number.
         let is_open_ended = format.has(sys::PERF_SAMPLE_REGS_INTR | sys::PERF_SAMPLE_AUX);
         let unread_words =
             (format.sample_type >> sys::PERF_SAMPLE_WEIGHT.trailing_zeros()).count_ones() as usize;
         let is_overlong = !is_open_ended && body.rest().len() > 8 * (unread_words + 1);
+        let weight = body.u64_if(format.has(sys::PERF_SAMPLE_WEIGHT | sys::PERF_SAMPLE_WEIGHT_STRUCT))?;
+        let source = body.u64_if(format.has(sys::PERF_SAMPLE_DATA_SRC))?;
+        let memory = address
+            .zip(source)
+            .and_then(|(address, source)| MemoryAccess::from_fields(address, source, weight.unwrap_or(0)));
         Ok(Self {
+            address: address.map(Address),
+            memory,
             event,
             id,
             mode,

@@ -9,6 +9,7 @@ pub mod csv;
 mod escape;
 pub mod folded;
 pub mod json;
+pub mod memory;
 pub mod script;
 pub mod text;
 

@@ -24,6 +24,10 @@ pub(crate) mod kind {
     pub(crate) const NOTE: u16 = 5;
     pub(crate) const END: u16 = 6;
     pub(crate) const CORE: u16 = 7;
+    pub(crate) const MEMORY: u16 = 8;
+    pub(crate) const DATA: u16 = 9;
+    pub(crate) const ACCESSES: u16 = 10;
+    pub(crate) const LAST: u16 = ACCESSES;
 }
 
 /// Whether a file that starts with `start` is a recording of any version.

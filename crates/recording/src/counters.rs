@@ -29,8 +29,8 @@ pub struct CountedEvent {
     pub scale: Option<(f64, String)>,
     /// Why it could not be counted.
     pub unavailable: Option<String>,
-    /// Whether it is there only for the top-down formulas.
-    pub is_internal: bool,
+    /// If it is there only for the top-down formulas, the place among the events of its group's cycles.
+    pub cycles_at: Option<usize>,
 }
 
 /// What one event counted in one place.

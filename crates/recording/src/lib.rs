@@ -9,6 +9,7 @@
 
 mod chunk;
 mod counters;
+mod memory;
 mod model;
 mod names;
 mod reader;
@@ -19,6 +20,7 @@ mod writer;
 
 pub use chunk::{FORMAT_VERSION, is_rawdata};
 pub use counters::{CoreCounters, Count, CountedEvent, Counts, Place};
+pub use memory::{Access, Accesses, Blank, Data, MemorySetup, MemorySource, Region, SharedMemory, Sighting};
 pub use model::{
     Caller, Event, Frame, Machine, Module, ModuleKind, Note, Origin, Rate, Setup, Stack, Tables, Thread, Unit,
 };
@@ -26,5 +28,7 @@ pub use names::{FunctionName, Location, Names, NamesBuilder, Symbol};
 pub use reader::ReadError;
 pub use recording::{Pass, Recording};
 pub use samples::{Gap, GapKind, Sample, Samples};
-pub use table::{Appended, EventId, FrameId, Id, MissId, ModuleId, StackId, Table, TextId, ThreadId};
+pub use table::{
+    Appended, EventId, FrameId, Id, MissId, ModuleId, RegionId, StackId, Table, TextId, ThreadId,
+};
 pub use writer::Writer;

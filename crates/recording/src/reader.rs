@@ -5,7 +5,7 @@ use stallscope_types::Timestamp;
 
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
 use crate::recording::PassIds;
-use crate::{Caller, Frame, Note, Pass, Recording, Samples, Setup, Stack, Tables};
+use crate::{Caller, Data, Frame, Note, Origin, Pass, Recording, Samples, Setup, Stack, Tables};
 
 /// Why nothing can be read from a file.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,30 +42,37 @@ impl Recording {
             return Err(ReadError::Newer(version));
         }
         let (mut passes, mut index_of_pass) = (Vec::<Progress>::new(), FxHashMap::default());
-        let mut damage = Vec::new();
+        // Where, and whether a pass may simply have been cut off there.
+        let (mut damage, mut torn) = (Vec::<(usize, Option<usize>)>::new(), None);
+        let mut latest = None;
         while !rest.is_empty() {
             let offset = file.len() - rest.len();
             let Some((chunk, after)) = Chunk::read(rest) else {
                 rest = chunk::skip_damage(rest);
-                damage.push((offset, rest.is_empty()));
+                torn.get_or_insert(damage.len());
+                damage.push((offset, latest));
                 continue;
             };
             rest = after;
-            if !(kind::BEGIN..=kind::CORE).contains(&chunk.kind) {
+            if !(kind::BEGIN..=kind::LAST).contains(&chunk.kind) {
                 continue;
             }
             if chunk.version > CHUNK_VERSION {
                 return Err(ReadError::Newer(chunk.version.into()));
             }
             let index = *index_of_pass.entry(chunk.pass).or_insert(passes.len());
+            if let Some(first) = torn.take().filter(|_| index < passes.len()) {
+                damage[first..].iter_mut().for_each(|(_, pass)| *pass = None);
+            }
+            latest = Some(index);
             passes.resize_with(passes.len().max(index + 1), Progress::default);
             if self.add_chunk(&chunk, &mut passes[index]).is_none() {
-                damage.push((offset, false));
+                damage.push((offset, None));
             }
         }
-        let last = passes.last().ok_or(ReadError::Empty)?;
+        passes.last().ok_or(ReadError::Empty)?;
         // A torn last chunk is how a pass that was cut short usually ends, and needs no second warning.
-        damage.pop_if(|(_, at_end)| *at_end && last.ended.is_none());
+        damage.retain(|(_, pass)| pass.is_none_or(|pass| passes[pass].ended.is_some()));
         if let Some((offset, _)) = damage.first() {
             let more = match damage.len() - 1 {
                 0 => String::new(),
@@ -75,7 +82,10 @@ impl Recording {
                 "{name} is damaged at byte {offset}{more}. What was there is left out; if this is a copy, copy it again."
             )));
         }
-        self.passes.extend(passes.into_iter().map(Progress::finish));
+        for pass in passes.into_iter().map(Progress::finish) {
+            let is_refinement = pass.memory.is_some() && pass.setup.origin == Origin::Stallscope;
+            if is_refinement { &mut self.refinements } else { &mut self.passes }.push(pass);
+        }
         Ok(())
     }
 
@@ -102,10 +112,26 @@ impl Recording {
                     self.cores.push(core);
                 }
             }
+            kind::MEMORY => pass.memory = Some(chunk::unpack(chunk.payload)?),
+            kind::DATA => self.add_data(chunk::unpack(chunk.payload)?, &mut pass.ids),
+            kind::ACCESSES => pass.accesses.push(chunk.payload.into()),
             kind::NOTE => self.add_note(chunk::unpack(chunk.payload)?),
             _ => progress.ended = Some(chunk::unpack(chunk.payload)?),
         }
         Some(())
+    }
+
+    fn add_data(&mut self, data: Data, ids: &mut PassIds) {
+        for (local, region) in data.regions.iter() {
+            ids.regions.define(local, self.regions.push(region.clone()));
+        }
+        let members = data
+            .members
+            .into_iter()
+            .map(|(region, address, name)| ((ids.regions.get(region), address), name));
+        self.members.extend(members.filter(|((region, _), _)| *region != Default::default()));
+        let pointees = data.pointees.into_iter().map(|(frame, name)| (ids.frames.get(frame), name));
+        self.pointees.extend(pointees.filter(|(frame, _)| *frame != Default::default()));
     }
 
     fn add_tables(&mut self, tables: &Tables, ids: &mut PassIds) {
@@ -136,7 +162,11 @@ impl Recording {
 
 impl Progress {
     fn finish(self) -> Pass {
-        let (first, last) = self.sampled.unwrap_or_default();
+        let accessed = || {
+            let (first, last) = (self.pass.accesses().next()?, self.pass.accesses().next_back()?);
+            Some((first.found.first()?.time, last.found.last()?.time))
+        };
+        let (first, last) = self.sampled.or_else(accessed).unwrap_or_default();
         let start = self.pass.setup.start.unwrap_or(first);
         let end = self.ended.unwrap_or(last).max(last).max(start);
         Pass { start, end, cut_short: self.ended.is_none(), ..self.pass }

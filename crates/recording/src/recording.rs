@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use stallscope_types::{CutReason, Miss, MissReason, Pid, Tid, Timestamp};
+use rustc_hash::FxHashMap;
+use stallscope_types::{Address, CutReason, Miss, MissReason, Pid, Tid, Timestamp};
 
 use crate::chunk;
 use crate::table::{IdMap, Interner};
 use crate::{
-    Caller, CoreCounters, Event, EventId, Frame, FrameId, FunctionName, Gap, Location, MissId, Module,
-    ModuleId, ModuleKind, Names, Note, Rate, Sample, Samples, Setup, Stack, StackId, Symbol, Table, TextId,
-    Thread, ThreadId, Unit,
+    Accesses, Caller, CoreCounters, Event, EventId, Frame, FrameId, FunctionName, Gap, Location, MemorySetup,
+    MissId, Module, ModuleId, ModuleKind, Names, Note, Rate, Region, RegionId, Sample, Samples, Setup, Stack,
+    StackId, Symbol, Table, TextId, Thread, ThreadId, Unit,
 };
 
 const UNKNOWN: &str = "[unknown]";
@@ -27,8 +28,11 @@ pub struct Pass {
     pub cut_short: bool,
     /// What it lacks.
     pub gaps: Vec<Gap>,
+    /// How it collected accesses to memory, if it did.
+    pub memory: Option<MemorySetup>,
     /// The samples stay compressed, and are decoded a batch at a time.
     pub(crate) batches: Vec<Box<[u8]>>,
+    pub(crate) accesses: Vec<Box<[u8]>>,
     pub(crate) ids: PassIds,
 }
 
@@ -39,12 +43,26 @@ pub(crate) struct PassIds {
     pub(crate) modules: IdMap<ModuleId>,
     pub(crate) frames: IdMap<FrameId>,
     pub(crate) stacks: IdMap<StackId>,
+    pub(crate) regions: IdMap<RegionId>,
 }
 
 impl Pass {
     /// How long it lasted.
     pub fn duration(&self) -> Duration {
         self.end.since(self.start)
+    }
+
+    /// Its accesses to memory, a batch at a time.
+    pub fn accesses(&self) -> impl DoubleEndedIterator<Item = Accesses> {
+        self.accesses.iter().filter_map(|batch| chunk::unpack::<Accesses>(batch)).map(|mut batch| {
+            batch.blanks.iter_mut().for_each(|blank| blank.thread = self.ids.threads.get(blank.thread));
+            for access in &mut batch.found {
+                (access.thread, access.stack) =
+                    (self.ids.threads.get(access.thread), self.ids.stacks.get(access.stack));
+                access.region = self.ids.regions.get(access.region);
+            }
+            batch
+        })
     }
 
     /// Passes each of its samples to `visit`, in the order of recording.
@@ -66,8 +84,10 @@ impl Pass {
 /// A profile. Every id in it is valid: entry zero of each table stands for whatever was damaged.
 #[derive(Clone, Debug)]
 pub struct Recording {
-    /// Its passes, in the order of reading.
+    /// The passes that make up its profile, in the order of reading.
     pub passes: Vec<Pass>,
+    /// The passes that looked closer at one thing, and add no samples.
+    pub refinements: Vec<Pass>,
     /// Its events. Passes that sampled an event of the same name share its entry.
     pub events: Table<EventId, Event>,
     /// Its threads.
@@ -82,6 +102,12 @@ pub struct Recording {
     pub symbols: Table<FrameId, Symbol>,
     /// The source locations of each frame; none if they are unknown.
     pub lines: Table<FrameId, Box<[Location]>>,
+    /// What its accesses touched.
+    pub regions: Table<RegionId, Region>,
+    /// The variable and member at an address.
+    pub members: FxHashMap<(RegionId, Address), String>,
+    /// The type and member that an instruction reaches through a pointer.
+    pub pointees: FxHashMap<FrameId, String>,
     /// The top-down counters of each kind of core.
     pub cores: Vec<CoreCounters>,
     /// What its reader should know.
@@ -105,6 +131,10 @@ impl Default for Recording {
         let stack = Stack { frame: FrameId::default(), caller: Caller::Cut(CutReason::Damaged) };
         let mut empty = Self {
             passes: Vec::new(),
+            refinements: Vec::new(),
+            regions: Table::from_iter([Region { mapping: UNKNOWN.into(), ..Region::default() }]),
+            members: FxHashMap::default(),
+            pointees: FxHashMap::default(),
             events: Table::from_iter([event]),
             threads: Table::from_iter([thread]),
             modules: Table::from_iter([module]),

@@ -44,6 +44,10 @@ pub enum GapKind {
     LostTaskRecords,
     /// Times that the kernel paused sampling.
     Throttled,
+    /// Times that a hardware trace filled its buffer, and paused.
+    TraceTruncated,
+    /// Times that the hardware said it had skipped samples, because one was still under way.
+    TraceCollided,
 }
 
 /// A batch of samples, stored by column because like values compress well together.

@@ -47,6 +47,7 @@ stored_ids! {
     ModuleId: "Refers to a module.",
     FrameId: "Refers to a frame.",
     StackId: "Refers to a stack.",
+    RegionId: "Refers to a static variable or a mapping.",
     TextId: "Refers to a name or a path.",
     MissId: "Refers to the account of a missing name.",
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use stallscope_types::Timestamp;
 
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
-use crate::{CoreCounters, Names, Note, Samples, Setup, Tables};
+use crate::{Accesses, CoreCounters, Data, MemorySetup, Names, Note, Samples, Setup, Tables};
 
 /// Appends chunks to a recording. Nothing is buffered: what a call has written survives a crash.
 ///
@@ -61,6 +61,25 @@ impl<W: Write> Writer<W> {
     /// Says which events are the top-down counters of one kind of core.
     pub fn core(&mut self, core: &CoreCounters) -> io::Result<()> {
         self.write(kind::CORE, core)
+    }
+
+    /// States that the pass collects accesses to memory.
+    pub fn memory(&mut self, setup: &MemorySetup) -> io::Result<()> {
+        self.write(kind::MEMORY, setup)
+    }
+
+    /// Adds regions, and names for what is in them.
+    pub fn data(&mut self, data: &Data) -> io::Result<()> {
+        if data.is_empty() { Ok(()) } else { self.write(kind::DATA, data) }
+    }
+
+    /// Adds accesses.
+    pub fn accesses(&mut self, accesses: &Accesses) -> io::Result<()> {
+        if accesses.found.is_empty() && accesses.blanks.is_empty() {
+            Ok(())
+        } else {
+            self.write(kind::ACCESSES, accesses)
+        }
     }
 
     /// Adds a note.

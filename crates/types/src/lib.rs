@@ -8,11 +8,13 @@
 mod address;
 mod build_id;
 mod check;
+mod memory;
 mod reason;
 mod task;
 
 pub use address::{Address, Arch, ElfAddress, FileOffset, KernelText, Segment};
 pub use build_id::BuildId;
 pub use check::Check;
+pub use memory::{BlankReason, Direction, Supplier};
 pub use reason::{Attempt, CutReason, Miss, MissReason};
 pub use task::{Cpu, Pid, Tid, Timestamp};

@@ -26,6 +26,7 @@ pub(crate) struct GoTable<'a> {
 
 pub(crate) struct GoFunction<'a> {
     pub(crate) name: &'a [u8],
+    pub(crate) bounds: std::ops::Range<u64>,
     pub(crate) frame: GoFrame,
 }
 
@@ -89,7 +90,8 @@ impl<'a> GoTable<'a> {
             table if table == 0 || flags & FLAG_WRITES_SP != 0 => GoFrame::Unknown,
             table => self.value_at(table, inside).map_or(GoFrame::Unknown, GoFrame::Size),
         };
-        Some(GoFunction { name: c_string(self.names, self.word(description + 4)?)?, frame })
+        let bounds = address.0 - inside..self.text.checked_add(self.word(8 * position + 8)? as u64)?;
+        Some(GoFunction { name: c_string(self.names, self.word(description + 4)?)?, bounds, frame })
     }
 
     /// A table is a run of pairs: a zigzag change of the value, and how many instructions it holds for.

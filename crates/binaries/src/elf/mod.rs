@@ -38,6 +38,8 @@ pub(crate) struct Load {
     pub(crate) segment: Segment,
     pub(crate) executable: bool,
     pub(crate) alignment: u64,
+    /// Its size in memory, which includes variables that start as zero.
+    pub(crate) memory_size: u64,
 }
 
 pub(crate) struct Section {
@@ -101,6 +103,7 @@ impl Elf {
             segment: segment_of(program),
             executable: program.p_flags(endian).contains(elf::PF_X),
             alignment: program.p_align(endian).into(),
+            memory_size: program.p_memsz(endian).into(),
         });
 
         let table = header.sections(endian, data);

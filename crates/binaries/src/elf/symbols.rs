@@ -108,6 +108,7 @@ struct Entry {
 pub(crate) struct Found<'a> {
     pub(crate) name: &'a [u8],
     pub(crate) start: ElfAddress,
+    pub(crate) end: ElfAddress,
     /// False for a label from assembly, which is taken to reach as far as the next symbol.
     pub(crate) has_size: bool,
 }
@@ -138,6 +139,21 @@ impl SymbolTable {
             for (range, name) in stubs {
                 table.add_function(range, &name);
             }
+        }
+        table.sort();
+        table
+    }
+
+    /// Gathers the variables of `files`, in the place of functions.
+    pub(crate) fn of_variables<'a>(files: impl Iterator<Item = &'a Elf>) -> Self {
+        let mut table = Self::default();
+        let tables =
+            files.flat_map(|elf| [RawTable::of_kind(elf, elf::SHT_SYMTAB), RawTable::dynamic(elf)]).flatten();
+        for symbol in tables.flat_map(RawTable::iter).filter(|symbol| {
+            symbol.kind == elf::STT_OBJECT && symbol.section != elf::SHN_UNDEF && symbol.size > 0
+        }) {
+            let name = symbol.name.split(|byte| *byte == b'@').next().unwrap_or_default();
+            table.add_function(symbol.address..symbol.address.saturating_add(symbol.size), name);
         }
         table.sort();
         table
@@ -206,6 +222,7 @@ impl SymbolTable {
         let found = |entry: &Entry, has_size| Found {
             name: &self.names[entry.name.clone()],
             start: ElfAddress(entry.range.start),
+            end: ElfAddress(entry.range.end),
             has_size,
         };
         let functions = &self.functions[..before(&self.functions)];

@@ -246,18 +246,17 @@ impl Index {
             let entries =
                 walkdir::WalkDir::new(directory).follow_links(true).sort_by_file_name().into_iter().flatten();
             for entry in entries.filter(|entry| !entry.file_type().is_dir()).take(MOST_FILES_INDEXED) {
-                let elf = Root::default()
-                    .open(entry.path())
-                    .ok()
-                    .and_then(|file| Elf::open(file, PathBuf::new()).ok());
-                index
-                    .by_build
-                    .extend(elf.and_then(|elf| elf.build_id).map(|id| (id, entry.path().to_owned())));
+                index.by_build.extend(build_id_of(entry.path()).map(|id| (id, entry.path().to_owned())));
                 index.by_name.entry(entry.file_name().to_owned()).or_default().push(entry.into_path());
             }
         }
         index
     }
+}
+
+/// The build id of the program at `path`.
+pub fn build_id_of(path: &Path) -> Option<BuildId> {
+    Elf::open(Root::default().open(path).ok()?, PathBuf::new()).ok()?.build_id
 }
 
 /// `DIRECTORY/.build-id/ab/cdef...SUFFIX`

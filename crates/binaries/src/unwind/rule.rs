@@ -34,6 +34,17 @@ impl Rule {
     pub const fn stop(reason: CutReason) -> Self {
         Self(Step::Stop(reason))
     }
+
+    /// The register that the frame's address is counted from, and the distance.
+    pub(crate) fn frame_address(&self) -> Option<(u8, i64)> {
+        match &self.0 {
+            Step::Frame(rule) => match rule.frame {
+                FrameAddress::Register(register, offset) => Some((register, offset)),
+                FrameAddress::Expression(_) => None,
+            },
+            _ => None,
+        }
+    }
 }
 
 /// One row of an unwind table.
@@ -75,7 +86,7 @@ pub struct Registers {
 }
 
 impl Registers {
-    pub(super) const NONE: Self = Self { values: [0; REGISTER_COUNT], known: 0 };
+    pub(crate) const NONE: Self = Self { values: [0; REGISTER_COUNT], known: 0 };
 
     /// Takes the registers of a sample. `value` is given a register's number in `perf_regs.h`.
     pub fn from_perf(arch: Arch, value: impl Fn(u8) -> Option<u64>) -> Self {
@@ -86,11 +97,21 @@ impl Registers {
         registers
     }
 
-    pub(super) fn get(&self, register: u8) -> Option<u64> {
+    pub(crate) fn get(&self, register: u8) -> Option<u64> {
         self.values.get(usize::from(register)).copied().filter(|_| self.known >> register & 1 != 0)
     }
 
-    pub(super) fn set(&mut self, register: u8, value: Option<u64>) {
+    /// Takes on what `other` knows. Returns whether the two agreed wherever both knew.
+    pub(crate) fn adopt(&mut self, other: &Self) -> bool {
+        let agree = (0..REGISTER_COUNT)
+            .all(|at| (self.known & other.known) >> at & 1 == 0 || self.values[at] == other.values[at]);
+        (0..REGISTER_COUNT as u8)
+            .filter(|register| other.get(*register).is_some())
+            .for_each(|register| self.set(register, other.get(register)));
+        agree
+    }
+
+    pub(crate) fn set(&mut self, register: u8, value: Option<u64>) {
         if let Some(slot) = self.values.get_mut(usize::from(register)) {
             *slot = value.unwrap_or(0);
             self.known = self.known & !(1 << register) | u64::from(value.is_some()) << register;

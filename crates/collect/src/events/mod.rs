@@ -34,7 +34,7 @@ impl Support {
         let (cpus, permissions) = (host.online_cpus()?, host.permissions());
         let first = cpus.first().copied().unwrap_or_default();
         let capabilities = Capabilities::probe(first).map_err(|error| permissions.explain(error))?;
-        let (catalog, least) = (Catalog::new(host), Sampling { frequency: 1, stack_bytes: 0 });
+        let (catalog, least) = (Catalog::new(host), Sampling { frequency: 1, stack_bytes: 0, memory: false });
         let cycles = catalog.parse("cycles")?.concat();
         let works = |pmu: &CorePmu| {
             pmu.cpus.first().is_some_and(|cpu| capabilities.can_sample(&cycles, least, *cpu).is_ok())
@@ -61,6 +61,12 @@ impl Support {
             .collect()
     }
 
+    /// Why `event` would open and then stay at zero, if it would.
+    pub(crate) fn why_silent(&self, event: &Event) -> Option<String> {
+        (!self.capabilities.kernel && event.happens_in_kernel())
+            .then(|| "it happens in the kernel, which needs privileges; run with sudo".to_owned())
+    }
+
     /// Why `event` cannot be counted, if it cannot.
     pub(crate) fn why_uncountable(&self, event: &Event, whole_cpu: bool) -> Option<String> {
         let open = |whole_cpu| {
@@ -68,7 +74,7 @@ impl Support {
                 self.capabilities.can_count(std::slice::from_ref(event), whole_cpu, cpus[0])
             })
         };
-        let error = open(whole_cpu).err()?;
+        let Err(error) = open(whole_cpu) else { return self.why_silent(event) };
         Some(if !whole_cpu && open(true).is_ok() {
             "it counts for a whole CPU or socket, so it needs -a".to_owned()
         } else {
@@ -83,6 +89,10 @@ impl Support {
             Some(Errno::NOENT | Errno::NODEV) => "this CPU does not have it".to_owned(),
             Some(Errno::ACCESS | Errno::PERM) => "it needs privileges; run with sudo".to_owned(),
             Some(Errno::NOSPC) => "all debug registers are in use".to_owned(),
+            Some(Errno::INVAL) if !self.capabilities.kernel => {
+                "the kernel does not accept it in this form, or not for user mode alone; try with sudo"
+                    .to_owned()
+            }
             _ => format!("the kernel does not accept it in this form: {error}"),
         }
     }
@@ -99,7 +109,12 @@ impl Support {
             .filter(|_| group.len() > 1)
             .map(|leader| self.places_of(leader))
             .unwrap_or_default();
-        if places.iter().all(|cpus| self.capabilities.runs(group, cpus)) {
+        // An uncore group cannot be tried on a thread.
+        let is_uncore = |cpu: Cpu| {
+            self.capabilities.can_count(group, false, cpu).is_err()
+                && self.capabilities.can_count(group, true, cpu).is_ok()
+        };
+        if places.iter().all(|cpus| is_uncore(cpus[0]) || self.capabilities.runs(group, cpus)) {
             return Ok(());
         }
         Err(SamplingError::GroupNeverRuns(

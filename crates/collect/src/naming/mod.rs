@@ -5,6 +5,7 @@
 
 mod lines;
 mod refine;
+mod variables;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use stallscope_types::{Address, ElfAddress, FileOffset, Miss};
 
 pub(crate) use lines::{LineReader, LineRequest, all_lines};
 pub(crate) use refine::refine;
+pub(crate) use variables::{VariableRequests, Wanted};
 
 /// How much to find out about each frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

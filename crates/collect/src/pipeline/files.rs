@@ -97,7 +97,7 @@ impl Files {
                     segments: binary.segments().to_vec(),
                     mapped_from: file.first.offset,
                 },
-                path: file.first.path.to_string_lossy().into_owned(),
+                path: file.path(),
                 build_id: binary.build_id().cloned(),
             };
             let entry = (frames.add_module(module, Source::File(Arc::clone(binary))), Arc::clone(binary));
@@ -109,6 +109,10 @@ impl Files {
 }
 
 impl MappedFile {
+    pub(super) fn path(&self) -> String {
+        self.first.path.to_string_lossy().into_owned()
+    }
+
     /// Whether it is a file only in name: memory that a JIT maps twice, to write and to run.
     pub(super) fn is_shared_memory(&self, binary: &Binary) -> bool {
         !binary.is_found()

@@ -52,6 +52,11 @@ impl Frames {
         self.generated_site(module, offset, 0, |_, _| {})
     }
 
+    /// Every frame so far, in no order.
+    pub(super) fn all(&self) -> impl Iterator<Item = (FrameId, Frame)> {
+        self.sites.iter().map(|(key, site)| (site.frame, key.frame))
+    }
+
     /// A site in generated code. If it is new, `name` is called to name it.
     pub(super) fn generated_site(
         &mut self,

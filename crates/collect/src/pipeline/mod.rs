@@ -5,31 +5,40 @@
 //! those is left to a later stage, except in generated code, where a name depends on the moment.
 
 mod counters;
+mod cpus;
 mod files;
 mod frames;
 mod jit;
 mod kernel;
+mod memory;
 mod ranges;
+mod regions;
 mod stack;
 mod tasks;
 mod world;
 
+use std::io;
+
 use rustc_hash::FxHashMap;
 use stallscope_perf::{Mmap, Mode, Record, Task};
 use stallscope_recording::{
-    Caller, EventId, FrameId, Gap, GapKind, ModuleId, Names, Sample, Samples, Table, Tables,
+    Accesses, Caller, Data, EventId, FrameId, Gap, GapKind, ModuleId, Names, Sample, Samples, Table, Tables,
+    Writer,
 };
 use stallscope_types::{MissReason, Pid, Timestamp};
 
 pub(crate) use counters::CounterRole;
+pub(crate) use memory::Memory;
 pub(crate) use world::{KernelSnapshot, Mapped, Snapshot, World};
 
-use crate::naming::Source;
+use crate::naming::{Namer, Source, VariableRequests};
 use counters::Totals;
+use cpus::Occupants;
 use files::Files;
 use frames::Frames;
 use jit::Jits;
 use kernel::KernelSpace;
+use regions::Regions;
 use tasks::{Mapping, Tasks};
 
 /// What the pipeline has produced since it was last asked.
@@ -39,6 +48,23 @@ pub(crate) struct Output {
     pub(crate) sources: Vec<(ModuleId, Source)>,
     pub(crate) names: Names,
     pub(crate) samples: Samples,
+    pub(crate) data: Data,
+    pub(crate) accesses: Accesses,
+    /// The data to name, in the last output.
+    pub(crate) variables: VariableRequests,
+}
+
+impl Output {
+    /// Writes all but the requests for variables, each part before those that refer to it.
+    pub(crate) fn write(&mut self, writer: &mut Writer<impl io::Write>, namer: &mut Namer) -> io::Result<()> {
+        namer.add_sources(self.sources.drain(..));
+        writer.tables(&self.tables)?;
+        writer.names(&namer.symbols(self.tables.frames.iter()))?;
+        writer.names(&self.names)?;
+        writer.samples(&self.samples)?;
+        writer.data(&self.data)?;
+        writer.accesses(&self.accesses)
+    }
 }
 
 #[derive(Default)]
@@ -54,6 +80,10 @@ pub(crate) struct Pipeline {
     totals: Totals,
     samples: Samples,
     latest: Timestamp,
+    /// Set it before the first record to collect accesses.
+    pub(crate) memory: Option<Memory>,
+    regions: Regions,
+    occupants: Occupants,
     // Kept between samples for their memory.
     walked: Vec<FrameId>,
     counts: Vec<(EventId, u64)>,
@@ -68,16 +98,33 @@ impl Pipeline {
     pub(crate) fn handle(&mut self, world: &mut impl World, time: Timestamp, record: Record<'_>) {
         self.latest = self.latest.max(time);
         match record {
-            Record::Sample(sample) => self.sample(world, &sample),
+            Record::Sample(sample) => {
+                self.sample(world, &sample);
+                if world.gives_accesses(sample.event) {
+                    self.memory_sample(world, &sample);
+                }
+            }
+            Record::Operation(operation) => self.operation(world, time, &operation),
+            Record::Runs(task, cpu) => self.occupants.switch(cpu, time, task),
+            Record::TraceWritten { truncated, collided } => {
+                self.gap(GapKind::TraceTruncated, truncated.into());
+                self.gap(GapKind::TraceCollided, collided.into());
+            }
             // Tasks outside our pid namespace all have the number zero, and must not be taken for one process.
             Record::Mmap(Mmap { pid: Pid(0), mode: Mode::User, .. })
             | Record::Comm { task: Task { pid: Pid(0), .. }, .. } => {}
             Record::Mmap(mmap) => match mmap.mode {
                 Mode::Kernel => self.kernel.map(&mmap),
-                Mode::User if mmap.executable => {
+                Mode::User if mmap.executable || self.memory.is_some() => {
                     let mapped =
                         Mapped::new(mmap.pid, mmap.start..mmap.end, mmap.offset, mmap.identity, mmap.path);
-                    self.map(world, Mapped { time: Some(time), ..mapped });
+                    let mapped = Mapped { time: Some(time), shared: mmap.shared, ..mapped };
+                    if self.memory.is_some() {
+                        self.map_data(mapped.clone());
+                    }
+                    if mmap.executable {
+                        self.map(world, mapped);
+                    }
                 }
                 Mode::User | Mode::OtherMachine => {}
             },
@@ -135,6 +182,7 @@ impl Pipeline {
         let _old = std::rc::Rc::clone(&process.mappings);
         process.forget_mappings();
         snapshot.threads.into_iter().for_each(|(tid, name)| process.name_thread(tid, name));
+        snapshot.data.into_iter().for_each(|mapped| self.map_data(mapped));
         snapshot.mappings.into_iter().for_each(|mapped| self.map(world, mapped));
         true
     }
@@ -178,7 +226,11 @@ impl Pipeline {
     /// Whether enough has gathered to be worth a chunk, however little time has passed.
     pub(crate) fn is_full(&self) -> bool {
         const SAMPLES_IN_A_CHUNK: usize = 32_768;
-        self.samples.count() >= SAMPLES_IN_A_CHUNK
+        let accesses = self
+            .memory
+            .as_ref()
+            .map_or(0, |memory| memory.accesses.found.len() + memory.accesses.blanks.len());
+        self.samples.count().max(accesses) >= SAMPLES_IN_A_CHUNK
     }
 
     /// How many samples each frame has been in.
@@ -193,12 +245,21 @@ impl Pipeline {
             sources: std::mem::take(&mut self.frames.sources),
             names: self.frames.names.take(),
             samples: std::mem::take(&mut self.samples),
+            data: self.regions.data.take(),
+            accesses: self
+                .memory
+                .as_mut()
+                .map(|memory| std::mem::take(&mut memory.accesses))
+                .unwrap_or_default(),
+            variables: VariableRequests::default(),
         }
     }
 
     /// The last output, once there are no more records.
     pub(crate) fn finish(&mut self) -> Output {
         self.jits.finish(&mut self.frames.names);
-        self.take()
+        let variables =
+            self.memory.as_ref().map(|memory| memory.wanted.requests(self.frames.all())).unwrap_or_default();
+        Output { variables, ..self.take() }
     }
 }

@@ -38,6 +38,12 @@ impl<T: Clone> Ranges<T> {
         (*start <= address).then_some(value)
     }
 
+    /// The last range that starts at or before `address` and the first after it, each with its end.
+    pub(super) fn beside(&self, address: Address) -> impl Iterator<Item = (Address, &T)> {
+        let after = self.sorted.partition_point(|(start, _, _)| *start <= address);
+        self.sorted[after.saturating_sub(1)..].iter().take(2).map(|(_, end, value)| (*end, value))
+    }
+
     pub(super) fn starts(&self) -> impl Iterator<Item = Address> {
         self.sorted.iter().map(|(start, _, _)| *start)
     }

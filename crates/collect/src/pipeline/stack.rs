@@ -131,6 +131,18 @@ impl Pipeline {
         end.inspect_err(|_| self.keep_address(sample, out))
     }
 
+    /// The frame at `address` in the process of `sample`.
+    pub(super) fn user_frame(
+        &mut self,
+        world: &mut impl World,
+        sample: &Sample<'_>,
+        address: Address,
+    ) -> Option<FrameId> {
+        let (Self { frames, files, jits, tasks, .. }, pid) = (self, sample.task.pid);
+        UserCode { world, frames, files, jits, pid, process: tasks.process(pid), time: sample.time }
+            .frame(address)
+    }
+
     fn keep_address(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) {
         if out.is_empty() {
             // The kernel numbers every task that we cannot see as zero.

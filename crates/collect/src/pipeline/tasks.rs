@@ -16,6 +16,7 @@ use stallscope_types::{Address, FileOffset, Pid, Tid, Timestamp};
 use super::files::MappedFile;
 use super::jit::JitKey;
 use super::ranges::Ranges;
+use super::regions::DataMapping;
 use super::world::World;
 
 /// A thread is still sampled for a moment after its exit is reported, and needs its name then.
@@ -46,6 +47,8 @@ pub(super) enum Phase {
 #[derive(Default)]
 pub(super) struct Process {
     pub(super) mappings: Rc<Ranges<Mapping>>,
+    /// Its mappings of data, in a pass that collects accesses.
+    pub(super) data: Rc<Ranges<Rc<DataMapping>>>,
     /// Its first mapping of a file, which is its program's.
     pub(super) program: Option<Mapping>,
     pub(super) jit: Option<JitKey>,
@@ -66,6 +69,8 @@ struct ThreadState {
 #[derive(Default)]
 pub(super) struct Tasks {
     processes: FxHashMap<Pid, Process>,
+    /// Where `find` last found each thread.
+    owners: FxHashMap<Tid, Pid>,
 }
 
 impl Process {
@@ -77,7 +82,7 @@ impl Process {
     }
 
     pub(super) fn forget_mappings(&mut self) {
-        (self.mappings, self.program) = Default::default();
+        (self.mappings, self.data, self.program) = Default::default();
     }
 
     pub(super) fn name_thread(&mut self, tid: Tid, name: String) {
@@ -98,12 +103,24 @@ impl Tasks {
         self.processes.entry(pid).or_default()
     }
 
+    /// The thread numbered `tid`, if any record has spoken of it.
+    pub(super) fn find(&mut self, tid: Tid) -> Option<Task> {
+        let has_it = |process: &Process| process.threads.contains_key(&tid);
+        let remembered =
+            self.owners.get(&tid).copied().filter(|pid| self.processes.get(pid).is_some_and(has_it));
+        let pid = remembered
+            .or_else(|| self.processes.iter().find(|(_, process)| has_it(process)).map(|(pid, _)| *pid))?;
+        self.owners.insert(tid, pid);
+        Some(Task { pid, tid })
+    }
+
     pub(super) fn fork(&mut self, child: Task, parent: Task, synthetic: bool) {
         let source = self.processes.get(&parent.pid);
         let name = source.and_then(|process| process.thread_name(parent.tid));
         if child.pid != parent.pid && !synthetic {
             let inherited = source.map(|process| Process {
                 mappings: Rc::clone(&process.mappings),
+                data: Rc::clone(&process.data),
                 program: process.program.clone(),
                 is_known: process.is_known,
                 ..Process::default()

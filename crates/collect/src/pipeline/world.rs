@@ -16,7 +16,7 @@ use stallscope_types::{Address, BuildId, FileOffset, KernelText, Pid, Tid, Times
 
 use super::CounterRole;
 
-/// A mapping of code.
+/// A mapping of code or data.
 #[derive(Clone, Debug)]
 pub(crate) struct Mapped {
     pub(crate) pid: Pid,
@@ -25,6 +25,7 @@ pub(crate) struct Mapped {
     pub(crate) offset: FileOffset,
     pub(crate) identity: FileIdentity,
     pub(crate) path: PathBuf,
+    pub(crate) shared: bool,
     /// When it was made; `None` if it is older than the recording.
     pub(crate) time: Option<Timestamp>,
 }
@@ -41,7 +42,7 @@ impl Mapped {
         let path = OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into();
         // The kernel gives the vDSO's address as its offset.
         let offset = if path == Path::new("[vdso]") { FileOffset(0) } else { offset };
-        Self { pid, start: range.start, end: range.end, offset, identity, path, time: None }
+        Self { pid, start: range.start, end: range.end, offset, identity, path, shared: false, time: None }
     }
 
     /// Whether no file is behind it, so that its code was generated or copied there.
@@ -62,6 +63,8 @@ impl Mapped {
 pub(crate) struct Snapshot {
     pub(crate) threads: Vec<(Tid, String)>,
     pub(crate) mappings: Vec<Mapped>,
+    /// All of them, if the pass collects accesses.
+    pub(crate) data: Vec<Mapped>,
 }
 
 /// The kernel as it is now.
@@ -79,6 +82,9 @@ pub(crate) trait World {
 
     /// The event that samples call `index`.
     fn event(&self, index: usize) -> Option<Event>;
+
+    /// Whether accesses to memory can be had from the samples of event `index`.
+    fn gives_accesses(&self, index: usize) -> bool;
 
     /// What a counter that was read with a sample is.
     fn counter(&self, id: u64) -> Option<CounterRole>;

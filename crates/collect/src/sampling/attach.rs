@@ -90,6 +90,7 @@ fn forbidden(host: &Host, pid: Pid) -> SamplingError {
 pub(crate) fn explain(error: io::Error) -> SamplingError {
     match Errno::from_io_error(&error) {
         Some(Errno::MFILE | Errno::NFILE) => SamplingError::Descriptors,
+        Some(Errno::NOSPC) => SamplingError::DebugRegisters,
         _ => SamplingError::Kernel(error),
     }
 }

@@ -31,6 +31,14 @@ pub enum SamplingError {
         /// Why.
         cause: String,
     },
+    /// The source of accesses that was asked for does not open.
+    #[error("cannot use {name}: {cause}; without --memory-source the best one that works is chosen")]
+    MemorySource {
+        /// The source.
+        name: &'static str,
+        /// Why.
+        cause: String,
+    },
     /// A group needs more counters than are free.
     #[error(
         "the group {{{0}}} never gets the counters that it needs; split it, or free one with `sudo sysctl kernel.nmi_watchdog=0`"
@@ -72,10 +80,13 @@ pub enum SamplingError {
         "there are too few file descriptors for two events for each thread on each CPU; raise `ulimit -n`"
     )]
     Descriptors,
+    /// There are more breakpoints than the CPU has registers for.
+    #[error("all debug registers are in use; a CPU has about four, so give fewer mem: events")]
+    DebugRegisters,
     /// The file stopped taking data.
     #[error("{0}")]
     Write(io::Error),
     /// Anything else from the kernel.
-    #[error("cannot sample: {0}; `stallscope doctor` shows what works on this machine")]
+    #[error("cannot measure: {0}; `stallscope doctor` shows what works on this machine")]
     Kernel(#[from] io::Error),
 }

@@ -24,6 +24,7 @@ use std::time::Duration;
 
 use stallscope_types::Pid;
 
+use crate::memory::{Choice, HotCode};
 pub use error::SamplingError;
 pub use plan::Plan;
 pub use session::{Prepared, Progress, Session};
@@ -54,7 +55,7 @@ impl Target {
 }
 
 /// What to sample.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Events {
     /// Cycles with the core's top-down counters, or a timer where there is no PMU.
     Topdown,
@@ -62,6 +63,8 @@ pub enum Events {
     Plain,
     /// A list in perf's syntax.
     Listed(String),
+    /// Accesses to memory, with most care in the hot code.
+    Memory(Choice, HotCode),
 }
 
 /// How to record.

@@ -1,12 +1,15 @@
 //! Deciding what to sample, from what was asked for and what the machine can do.
 
+use rustc_hash::FxHashMap;
 use stallscope_host::Host;
+use stallscope_perf::Rate;
 use stallscope_perf::event::{Catalog, Event, Group};
 use stallscope_perf::live::Sampling;
-use stallscope_recording::CoreCounters;
+use stallscope_recording::{CoreCounters, MemorySetup, MemorySource};
 
 use super::{Events, Options, SamplingError};
 use crate::events::Support;
+use crate::memory::USUAL_LINE_SIZE;
 
 /// A ring should hold this much time, because that is how long a busy machine may keep us waiting.
 const RING_MILLISECONDS: u64 = 100;
@@ -29,18 +32,39 @@ pub struct Plan {
     pub description: String,
     pub(crate) groups: Vec<Group>,
     pub(crate) cores: Vec<CoreCounters>,
+    pub(crate) memory: Option<MemorySetup>,
+    /// The event of Arm's statistical profiler, which is in no group.
+    pub(crate) spe: Option<Event>,
     pub(crate) sampling: Sampling,
     pub(crate) ring_bytes: usize,
 }
 
 impl Plan {
+    /// The samples in each second on a CPU, unless the hardware samples by operations.
+    pub fn rate(&self) -> Option<u64> {
+        self.spe.is_none().then_some(self.frequency)
+    }
+
     pub(crate) fn new(host: &Host, support: Support, options: &Options) -> Result<Self, SamplingError> {
         let frequency = options.frequency.min(support.permissions.max_sample_rate.unwrap_or(u64::MAX));
-        let sampling = Sampling { frequency, stack_bytes: options.stack_bytes.next_multiple_of(8) };
+        let source = if let Events::Memory(choice, _) = &options.events { Some(choice.source) } else { None };
+        let sampling = Sampling {
+            frequency,
+            stack_bytes: options.stack_bytes.next_multiple_of(8),
+            memory: source.is_some(),
+        };
+        let memory = source.map(|source| MemorySetup {
+            source,
+            line_size: host.cache_line_size().unwrap_or(USUAL_LINE_SIZE),
+            period: (source == MemorySource::Timer).then(|| 1_000_000_000 / frequency.max(1)),
+        });
         let catalog = Catalog::new(host);
         let (mut groups, cores, description) = match &options.events {
             Events::Listed(list) => {
                 (checked(&support, catalog.parse(list)?, sampling)?, Vec::new(), list.clone())
+            }
+            Events::Memory(choice, _) => {
+                (choice.groups.clone(), Vec::new(), choice.source.title().to_owned())
             }
             _ if support.pmus.is_empty() => {
                 (catalog.parse("cpu-clock")?, Vec::new(), "cpu-clock (there is no PMU)".to_owned())
@@ -53,6 +77,7 @@ impl Plan {
                 (topdown.groups, topdown.cores, description.to_owned())
             }
         };
+        let spe = groups.pop_if(|_| source == Some(MemorySource::Spe)).and_then(|mut group| group.pop());
         if options.target.is_wide() {
             let guard = Event {
                 name: SWITCH_GUARD.to_owned(),
@@ -62,13 +87,17 @@ impl Plan {
             groups.iter_mut().filter(is_read).for_each(|group| group.push(guard.clone()));
         }
         // Top-down groups take turns, but events that the user lists sample side by side.
-        let at_once = if matches!(options.events, Events::Listed(_)) { groups.len() as u64 } else { 1 };
+        let at_once = if matches!(options.events, Events::Listed(_) | Events::Memory(..)) {
+            groups.len() as u64
+        } else {
+            1
+        };
         let rate = frequency.saturating_mul(at_once);
         let ring_bytes = options
             .ring_bytes
             .unwrap_or(ring_bytes(rate, sampling.stack_bytes, support.cpus.len()))
             .next_power_of_two();
-        Ok(Self { support, frequency, description, groups, cores, sampling, ring_bytes })
+        Ok(Self { support, frequency, description, groups, cores, memory, spe, sampling, ring_bytes })
     }
 }
 
@@ -79,18 +108,13 @@ fn checked(
     sampling: Sampling,
 ) -> Result<Vec<Group>, SamplingError> {
     for group in &mut groups {
-        let refuse = |event: &Event, cause: String| SamplingError::Event { name: event.name.clone(), cause };
         for index in 0..group.len() {
             // A member may be valid only behind those before it.
             let open = |group: &Group| {
                 let places = support.places_of(&group[0]);
-                places.iter().try_for_each(|cpus| {
-                    support.capabilities.can_sample(
-                        &group[..=index.max(1).min(group.len() - 1)],
-                        sampling,
-                        cpus[0],
-                    )
-                })
+                places
+                    .iter()
+                    .try_for_each(|cpus| support.capabilities.can_sample(&group[..=index], sampling, cpus[0]))
             };
             while open(group).is_err()
                 && group[index].modifiers.most_precise
@@ -98,16 +122,37 @@ fn checked(
             {
                 group[index].modifiers.precision -= 1;
             }
-            if let Err(error) = open(group) {
-                let uncountable = group
-                    .iter()
-                    .find_map(|event| Some(refuse(event, support.why_uncountable(event, false)?)));
-                return Err(uncountable.unwrap_or_else(|| refuse(&group[index], support.explain(&error))));
+            let event = &group[index];
+            let refusal =
+                |error| support.why_uncountable(event, false).unwrap_or_else(|| support.explain(&error));
+            let cause = too_frequent(support, event)
+                .or_else(|| support.why_silent(event))
+                .or_else(|| open(group).err().map(refusal));
+            if let Some(cause) = cause {
+                return Err(SamplingError::Event { name: event.name.clone(), cause });
             }
         }
         support.check_group(group)?;
     }
+    number_namesakes(&mut groups);
     Ok(groups)
+}
+
+fn too_frequent(support: &Support, event: &Event) -> Option<String> {
+    let limit = support.permissions.max_sample_rate?;
+    matches!(event.rate, Some(Rate::Frequency(hertz)) if hertz > limit)
+        .then(|| format!("this kernel allows at most freq={limit} (kernel.perf_event_max_sample_rate)"))
+}
+
+/// A recording adds up the events of one name, so an event that is listed twice would count double.
+fn number_namesakes(groups: &mut [Group]) {
+    let mut seen: FxHashMap<String, u32> = FxHashMap::default();
+    for event in groups.iter_mut().flatten() {
+        let count = seen.entry(event.name.clone()).and_modify(|count| *count += 1).or_insert(1);
+        if *count > 1 {
+            event.name += &format!("#{count}");
+        }
+    }
 }
 
 fn ring_bytes(samples_per_second: u64, stack_bytes: u32, cpus: usize) -> usize {

@@ -22,7 +22,7 @@ use super::attach::{self, attach_processes};
 use super::unwind::Unwinder;
 use super::world::Live;
 use super::write::Message;
-use super::{Options, Plan, SamplingError, Target, drain, lines, write};
+use super::{Events, Options, Plan, SamplingError, Target, drain, lines, write};
 use crate::events::Support;
 
 /// A thread that ends up with two events has the samples of one of them dropped.
@@ -100,6 +100,7 @@ impl Prepared {
         let cgroup = cgroup_path.as_deref().map(attach::open_directory).transpose()?;
         let mut sampler =
             Sampler::new(capabilities, &plan.groups, plan.sampling, &plan.support.cpus, plan.ring_bytes)?;
+        plan.spe.iter().try_for_each(|event| sampler.add_spe(host, event))?;
         let mut notes = shortfalls(&plan, &options, sampler.ring_bytes());
         let running = match (&options.target, cgroup.as_ref().zip(cgroup_path)) {
             (Target::Processes(_), _) => {
@@ -125,7 +126,7 @@ impl Prepared {
                 .map_err(attach::explain)
                 .and_then(|()| Ok(host.processes()?))?,
         };
-        if !is_wide && capabilities.whole_machine {
+        if !is_wide && capabilities.whole_machine && plan.memory.is_none() {
             sampler.watch_kernel_code().map_err(attach::explain)?;
         }
         let drain = sampler.drain();
@@ -160,10 +161,10 @@ impl Prepared {
         child
     }
 
-    /// Starts sampling into `file`. `target` says in words what is recorded.
-    pub fn start(self, file: File, target: String) -> Result<Session, SamplingError> {
+    /// Starts sampling into `writer`. `target` says in words what is recorded.
+    pub fn start(self, mut writer: Writer<File>, target: String) -> Result<Session, SamplingError> {
         let Self { plan, sampler, drain, world, finder, options, running, notes, launched_at, .. } = self;
-        let mut writer = Writer::create(file).map_err(SamplingError::Write)?;
+        plan.memory.iter().try_for_each(|setup| writer.memory(setup)).map_err(SamplingError::Write)?;
         plan.cores.iter().try_for_each(|core| writer.core(core)).map_err(SamplingError::Write)?;
         let (shared, (messages, inbox), (work, work_inbox)) =
             (Arc::<Shared>::default(), mpsc::channel(), mpsc::channel());
@@ -179,6 +180,11 @@ impl Prepared {
             flush_period: options.interval.saturating_sub(drain_period).max(drain_period),
             follows_threads,
             must_follow: follows_threads && sampler.must_follow(),
+            memory: match options.events {
+                Events::Memory(_, hot_code) => plan.memory.map(|setup| (setup, hot_code)),
+                _ => None,
+            },
+            capabilities: plan.support.capabilities,
         };
         // A launched program switches its events on by itself, at exec.
         let starts_itself = options.target == Target::Launched;
@@ -202,7 +208,7 @@ impl Prepared {
         }
 
         Ok(Session {
-            follows_threads,
+            follows_threads: follows_threads && plan.memory.is_none(),
             sampling: Some(Sampling { stop, drainer, unwinder }),
             shared,
             messages,
@@ -327,7 +333,7 @@ fn shortfalls(plan: &Plan, options: &Options, ring_bytes: usize) -> Vec<Note> {
             options.frequency, plan.frequency
         ));
     }
-    if !plan.support.capabilities.kernel {
+    if !plan.support.capabilities.kernel && plan.memory.is_none() {
         notes.push(
             "Kernel frames are missing, and time in the kernel is not sampled. To include them, record with sudo, \
              or set kernel.perf_event_paranoid=1."

@@ -1,21 +1,24 @@
 //! The thread that runs the pipeline on live records.
 
+use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, Sender};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use stallscope_perf::live::{Batch, Loss};
+use rustix::io::Errno;
+use stallscope_perf::live::{Batch, Capabilities, Loss, Sampler};
 use stallscope_perf::{Decoder, Record};
-use stallscope_recording::GapKind;
+use stallscope_recording::{GapKind, MemorySetup, MemorySource, Note};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
 use super::drain::Consumer;
 use super::session::Shared;
 use super::world::Live;
 use super::write::Message;
-use crate::pipeline::{Output, Pipeline};
+use crate::memory::{Bursts, HotCode};
+use crate::pipeline::{Memory, Output, Pipeline};
 
 pub(super) struct Unwinder {
     pub(super) world: Live,
@@ -28,6 +31,9 @@ pub(super) struct Unwinder {
     pub(super) follows_threads: bool,
     /// Whether new threads are born without events.
     pub(super) must_follow: bool,
+    /// For a pass that collects accesses.
+    pub(super) memory: Option<(MemorySetup, HotCode)>,
+    pub(super) capabilities: Capabilities,
 }
 
 type Slot = (Option<Cpu>, usize);
@@ -38,12 +44,16 @@ struct Progress {
     /// For each thread, CPU and event, the one descriptor whose samples count.
     chosen_events: FxHashMap<Tid, FxHashMap<Slot, Option<u64>>>,
     reported_loss: Loss,
+    has_warned: bool,
 }
 
 impl Unwinder {
     /// Looks at `processes`, calls `ready`, and then handles batches until the queue closes.
     pub(super) fn run(mut self, processes: &[Pid], ready: impl FnOnce(), queue: &Consumer) {
         let mut progress = Progress::default();
+        let is_timer = self.memory.as_ref().is_some_and(|(setup, _)| setup.source == MemorySource::Timer);
+        let mut bursts = is_timer.then(|| Bursts::new(self.capabilities));
+        progress.pipeline.memory = self.memory.take().map(|(setup, hot_code)| Memory::new(setup, hot_code));
         for index in 0..self.world.event_count() {
             progress.pipeline.event(&self.world, index);
         }
@@ -54,11 +64,24 @@ impl Unwinder {
         ready();
         let mut flushed = Instant::now();
         loop {
-            let wait = self.flush_period.saturating_sub(flushed.elapsed());
+            let wait = self
+                .flush_period
+                .saturating_sub(flushed.elapsed())
+                .min(bursts.as_ref().map_or(Duration::MAX, Bursts::patience));
             if queue.next(wait, |time, batch| self.handle(&mut progress, time, batch))
                 == Err(RecvTimeoutError::Disconnected)
             {
                 break;
+            }
+            let threads_of = |world: &Live, pid| {
+                world.process(pid).and_then(|process| process.threads().ok()).unwrap_or_default()
+            };
+            if let Some(Err(error)) = bursts
+                .as_mut()
+                .map(|bursts| bursts.advance(&mut progress.pipeline, &mut self.world, threads_of))
+            {
+                bursts = None;
+                self.warn(format!("Watchpoints cannot be set here ({error}), so a thread that touches a line only seldom may be missed."));
             }
             if flushed.elapsed() >= self.flush_period || progress.pipeline.is_full() {
                 flushed = Instant::now();
@@ -66,6 +89,7 @@ impl Unwinder {
                 self.send(output, &progress.pipeline);
             }
         }
+        bursts.iter_mut().for_each(|bursts| bursts.finish(&mut progress.pipeline, &mut self.world));
         let Progress { mut pipeline, reported_loss: reported, .. } = progress;
         if let Some(total) = self.shared.total_loss.get() {
             // Where the two kinds share a ring, its reports mix them, and only their sum is certain.
@@ -80,6 +104,10 @@ impl Unwinder {
         self.send(output, &pipeline);
     }
 
+    fn warn(&self, text: String) {
+        let _ = self.writer.send(Message::Note(Note::Warning(text)));
+    }
+
     fn send(&self, output: Output, pipeline: &Pipeline) {
         // A writer that has failed reports that itself.
         let _ = self.writer.send(Message::Output(Box::new(output), pipeline.heat().clone()));
@@ -88,7 +116,7 @@ impl Unwinder {
     fn handle(&mut self, progress: &mut Progress, time: Timestamp, batch: &Batch) {
         progress.pipeline.begin_batch(time);
         let decoder = self.decoder.read().unwrap_or_else(PoisonError::into_inner);
-        let mut lives: Vec<(Tid, bool)> = Vec::new();
+        let (mut lives, mut is_paused): (Vec<(Tid, bool)>, bool) = (Vec::new(), false);
         for (time, record) in batch.records(&decoder) {
             let record = record.unwrap_or(Record::Dropped(1));
             match &record {
@@ -107,7 +135,8 @@ impl Unwinder {
                 {
                     continue;
                 }
-                Record::Sample(_) => _ = self.shared.samples.fetch_add(1, Relaxed),
+                Record::TraceWritten { truncated: true, .. } => is_paused = true,
+                Record::Sample(_) | Record::Operation(_) => _ = self.shared.samples.fetch_add(1, Relaxed),
                 Record::Fork { child, parent, .. } if child.pid != parent.pid => {
                     self.shared.processes().insert(child.pid);
                 }
@@ -132,13 +161,26 @@ impl Unwinder {
         }
         // Opening events teaches the decoder their ids, which needs it to be free.
         drop(decoder);
+        if is_paused && let Some(Err(error)) = self.shared.sampler().as_ref().map(Sampler::start_samples) {
+            self.warn(format!(
+                "The trace stopped when its buffer was full, and could not be restarted: {error}."
+            ));
+        }
         for (tid, is_alive) in lives {
-            // A thread that is gone already, or that may not be inspected, goes unsampled.
-            let _ = self
+            let outcome = self
                 .shared
                 .sampler()
                 .as_mut()
                 .map(|sampler| if is_alive { sampler.follow(tid) } else { sampler.forget(tid) });
+            let is_gone =
+                |error: &io::Error| matches!(Errno::from_io_error(error), Some(Errno::SRCH | Errno::NOENT));
+            if let Some(Err(error)) = outcome
+                && !is_gone(&error)
+                && !std::mem::replace(&mut progress.has_warned, true)
+            {
+                self.warn(format!(
+                    "Thread {tid}, and maybe later ones, could not be given counters and went unsampled: {error}. Record with --no-topdown and without :S, which new threads inherit."));
+            }
         }
     }
 }

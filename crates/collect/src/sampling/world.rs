@@ -30,6 +30,7 @@ pub(super) struct Live {
     modules: Vec<LoadedModule>,
     modules_checked: Option<Instant>,
     trusts_proc: bool,
+    collects_accesses: bool,
 }
 
 impl Live {
@@ -40,7 +41,8 @@ impl Live {
         follows_threads: bool,
     ) -> Self {
         let formats = decoder.read().unwrap_or_else(PoisonError::into_inner).events().to_vec();
-        let members = plan.groups.iter().flatten().zip(&formats);
+        let collects_accesses = plan.memory.is_some();
+        let members = plan.groups.iter().flatten().zip(&formats).filter(|_| !collects_accesses);
         let events = members
             .map(|(event, format)| {
                 (event.name != SWITCH_GUARD).then(|| describe_event(event.name.clone(), format))
@@ -48,12 +50,22 @@ impl Live {
             .collect();
         let host = finder.host();
         let (modules, trusts_proc) = (host.kernel_modules(), host.proc_matches_our_pids());
-        let kernel = Arc::new(if plan.support.capabilities.kernel {
+        let kernel = Arc::new(if plan.support.capabilities.kernel && !collects_accesses {
             Kernel::running(host)
         } else {
             Kernel::unsampled()
         });
-        Self { finder, events, decoder, follows_threads, kernel, modules, modules_checked: None, trusts_proc }
+        Self {
+            finder,
+            events,
+            decoder,
+            follows_threads,
+            kernel,
+            modules,
+            modules_checked: None,
+            trusts_proc,
+            collects_accesses,
+        }
     }
 
     pub(super) fn event_count(&self) -> usize {
@@ -64,7 +76,7 @@ impl Live {
         self.finder.host()
     }
 
-    fn process(&self, pid: Pid) -> Option<Process> {
+    pub(super) fn process(&self, pid: Pid) -> Option<Process> {
         self.trusts_proc.then(|| self.host().process(pid))
     }
 
@@ -90,7 +102,10 @@ fn mapped(pid: Pid, entry: &MapsEntry) -> Mapped {
     let FileKey { major, minor, inode } = entry.file;
     let identity =
         if inode == 0 { FileIdentity::Unknown } else { FileIdentity::Inode { major, minor, inode } };
-    Mapped::new(pid, entry.start..entry.end, entry.offset, identity, &entry.path)
+    Mapped {
+        shared: entry.shared,
+        ..Mapped::new(pid, entry.start..entry.end, entry.offset, identity, &entry.path)
+    }
 }
 
 impl World for Live {
@@ -102,6 +117,10 @@ impl World for Live {
 
     fn event(&self, index: usize) -> Option<Event> {
         self.events.get(index)?.clone()
+    }
+
+    fn gives_accesses(&self, _: usize) -> bool {
+        self.collects_accesses
     }
 
     fn counter(&self, id: u64) -> Option<CounterRole> {
@@ -180,7 +199,10 @@ impl World for Live {
                 }
                 file => file,
             });
-        Some(Snapshot { threads, mappings: mappings.collect() })
+        let mappings = mappings.collect();
+        let data =
+            entries.iter().filter(|_| self.collects_accesses).map(|entry| mapped(pid, entry)).collect();
+        Some(Snapshot { threads, mappings, data })
     }
 
     fn thread_name(&mut self, task: Task) -> Option<String> {

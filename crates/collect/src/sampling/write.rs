@@ -40,17 +40,13 @@ pub(super) fn run(
         match message {
             Message::Begin(setup) => writer.begin(&setup)?,
             Message::Note(note) => writer.note(&note)?,
-            Message::Output(output, heat) => {
-                let Output { tables, sources, names, samples } = *output;
-                namer.add_sources(sources);
-                writer.tables(&tables)?;
-                writer.names(&namer.symbols(tables.frames.iter()))?;
-                writer.names(&names)?;
-                writer.samples(&samples)?;
-                let requests = namer.line_requests(tables.frames.iter());
+            Message::Output(mut output, heat) => {
+                output.write(&mut writer, &mut namer)?;
+                let requests = namer.line_requests(output.tables.frames.iter());
                 asked += requests.len();
                 // The other thread is gone once it has spent its budget.
                 let _ = lines.as_ref().map(|lines| lines.send(Work { requests, heat }));
+                namer.write_variables(output.variables, &mut writer)?;
             }
             Message::End(time) => {
                 writer.end(time)?;

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use perf_event_open_sys::bindings as sys;
 use stallscope_host::{CorePmu, Host, Pmu, Tracefs};
+use wildmatch::WildMatch;
 
 use super::syntax::{number, split_list};
 use super::{Encoding, Event, EventError, Group, Modifiers, generic, syntax, terms, unknown};
@@ -83,7 +84,16 @@ impl Catalog {
             }
             None => Ok(vec![self.event(text, Modifiers::default())?]),
         };
-        split_list(list)?.into_iter().map(group).collect()
+        split_list(list)?.into_iter().flat_map(|text| self.expand(text)).map(|text| group(&text)).collect()
+    }
+
+    /// The tracepoints that a pattern such as `sched:*` stands for. Any other text stands for itself.
+    fn expand(&self, text: &str) -> Vec<String> {
+        let names =
+            text.contains('*').then(|| self.tracefs()).flatten().map(Tracefs::names).unwrap_or_default();
+        let pattern = WildMatch::new(text);
+        let matching: Vec<String> = names.into_iter().filter(|name| pattern.matches(name)).collect();
+        if matching.is_empty() { vec![text.to_owned()] } else { matching }
     }
 
     /// A generic hardware event or a raw one, on one kind of core.

@@ -5,6 +5,7 @@ mod generic;
 mod syntax;
 mod terms;
 
+use perf_event_open_sys::bindings as sys;
 use stallscope_types::Cpu;
 
 pub use catalog::{Catalog, Kind};
@@ -68,6 +69,19 @@ impl Event {
             ..EventFormat::default()
         };
         self.encodings.iter().any(|encoding| format(encoding).is_clock())
+    }
+
+    /// Whether it happens only in kernel mode, and so stays at zero for a user who may not count there.
+    pub fn happens_in_kernel(&self) -> bool {
+        let scheduling = [
+            sys::PERF_COUNT_SW_CONTEXT_SWITCHES,
+            sys::PERF_COUNT_SW_CPU_MIGRATIONS,
+            sys::PERF_COUNT_SW_CGROUP_SWITCHES,
+        ]
+        .map(u64::from);
+        self.encodings.iter().any(|encoding| {
+            encoding.kind == sys::PERF_TYPE_SOFTWARE && scheduling.contains(&encoding.config[0])
+        })
     }
 
     /// Its encoding on `cpu`, if it exists there.

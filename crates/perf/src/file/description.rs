@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 use stallscope_types::BuildId;
 
+use super::trace::Trace;
 use crate::cursor::{ByteOrder, Cursor, Malformed};
 use crate::record::{HEADER_BYTES, Mode, RecordHeader};
 use crate::{Decoder, EventFormat};
@@ -19,16 +20,19 @@ pub(super) mod feature {
     pub(in crate::file) const CPU_ID: u64 = 9;
     pub(in crate::file) const COMMAND_LINE: u64 = 11;
     pub(in crate::file) const EVENT_NAMES: u64 = 12;
+    pub(in crate::file) const CACHES: u64 = 20;
     pub(in crate::file) const DIR_FORMAT: u64 = 24;
-    pub(in crate::file) const WANTED: [u64; 7] =
-        [BUILD_ID, HOSTNAME, OS_RELEASE, ARCH, CPU_ID, COMMAND_LINE, EVENT_NAMES];
+    pub(in crate::file) const WANTED: [u64; 8] =
+        [BUILD_ID, HOSTNAME, OS_RELEASE, ARCH, CPU_ID, COMMAND_LINE, EVENT_NAMES, CACHES];
 }
 
 // Records by which a stream describes itself.
 const RECORD_ATTR: u32 = 64;
 const RECORD_EVENT_TYPE: u32 = 65;
 const RECORD_BUILD_ID: u32 = 67;
+const RECORD_TRACE_INFO: u32 = 70;
 const RECORD_EVENT_UPDATE: u32 = 78;
+const RECORD_TRACE_CLOCK: u32 = 79;
 const RECORD_FEATURE: u32 = 80;
 
 const UPDATE_NAME: u64 = 2;
@@ -47,6 +51,9 @@ pub struct Description {
     pub cpu_id: Option<String>,
     /// The command line of `perf record`.
     pub command_line: Vec<String>,
+    /// The longest line of its caches, in bytes.
+    pub cache_line_size: Option<u32>,
+    pub(super) trace: Trace,
     decoder: Decoder,
     event_names: FxHashMap<usize, String>,
     /// `None` where two builds had one path, as in two containers.
@@ -61,6 +68,8 @@ impl Description {
             machine: None,
             cpu_id: None,
             command_line: Vec::new(),
+            cache_line_size: None,
+            trace: Trace::default(),
             decoder: Decoder::new(order),
             event_names: FxHashMap::default(),
             build_ids: FxHashMap::default(),
@@ -70,6 +79,11 @@ impl Description {
     /// The decoder for the file's records.
     pub fn decoder(&self) -> &Decoder {
         &self.decoder
+    }
+
+    /// Whether the file holds records of Arm's statistical profiler.
+    pub fn has_spe(&self) -> bool {
+        self.trace.is_spe
     }
 
     /// The events with their names, in the order by which samples refer to them.
@@ -114,6 +128,15 @@ impl Description {
                         .insert(first_id.and_then(|id| self.decoder.event_of(id)).unwrap_or(event), name);
                 }
             }
+            feature::CACHES => {
+                let (_version, count) = (content.u32()?, content.u32()?);
+                for _ in 0..count {
+                    let (_level, line_size, _sets_and_ways) =
+                        (content.u32()?, content.u32()?, content.u64()?);
+                    (0..3).try_for_each(|_| content.counted_string().map(drop))?;
+                    self.cache_line_size = self.cache_line_size.max(Some(line_size));
+                }
+            }
             feature::BUILD_ID => {
                 while !content.rest().is_empty() {
                     let (header, _) = RecordHeader::split(content.rest(), self.decoder.order())?;
@@ -145,6 +168,8 @@ impl Description {
             RECORD_EVENT_UPDATE if body.u64()? == UPDATE_NAME => {
                 self.event_names.extend(self.decoder.event_of(body.u64()?).map(|event| (event, text(body))));
             }
+            RECORD_TRACE_INFO => self.trace.add_info(body)?,
+            RECORD_TRACE_CLOCK => self.trace.add_clock(body)?,
             RECORD_BUILD_ID => self.add_build_id(header, body)?,
             RECORD_FEATURE => self.add_feature(body.u64()?, body.rest())?,
             _ => {}

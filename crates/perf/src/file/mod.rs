@@ -10,6 +10,7 @@ mod description;
 mod header;
 mod sorter;
 mod stream;
+mod trace;
 mod window;
 
 use std::fs::File;
@@ -70,7 +71,7 @@ pub struct Outcome {
     pub damage: Vec<Damage>,
     /// How many such places there are in all.
     pub damaged_places: u64,
-    /// The bytes of hardware trace, such as Intel PT or Arm SPE, that were passed over.
+    /// The bytes of hardware trace, such as Intel PT, that were passed over.
     pub aux_bytes: u64,
 }
 

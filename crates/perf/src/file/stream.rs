@@ -4,12 +4,14 @@ use std::io;
 use std::ops::Range;
 
 use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
+use stallscope_types::{Cpu, Tid};
 use zstd::stream::raw::{Decoder as Zstd, InBuffer, Operation, OutBuffer};
 
 use super::window::Window;
 use super::{Description, Outcome};
 use crate::cursor::{ByteOrder, Cursor, Malformed};
 use crate::record::{HEADER_BYTES, RecordHeader};
+use crate::spe;
 
 /// Kinds from here on are perf's own; those below are the kernel's.
 const FIRST_TOOL_RECORD: u32 = 64;
@@ -53,8 +55,8 @@ impl Stream {
         outcome: &mut Outcome,
     ) -> io::Result<()> {
         while let Some(header) = self.header_at(self.unread.start)? {
-            let from_kernel =
-                header.kind < FIRST_TOOL_RECORD || matches!(header.kind, COMPRESSED | COMPRESSED_PADDED);
+            let from_kernel = header.kind < FIRST_TOOL_RECORD
+                || matches!(header.kind, AUX_TRACE | COMPRESSED | COMPRESSED_PADDED);
             if from_kernel || !self.step(header, description, outcome, &mut |_, _| {})? {
                 break;
             }
@@ -139,6 +141,22 @@ impl Stream {
         match header.kind {
             ..FIRST_TOOL_RECORD => visit(description, Item::Record { offset, bytes }),
             FINISHED_ROUND => visit(description, Item::RoundEnd),
+            AUX_TRACE if description.trace.is_spe => {
+                let mut number = || body.u32().ok().filter(|number| *number != u32::MAX);
+                let [.., tid, cpu] = [(); 7].map(|()| number());
+                let (trace, cpu) = (&description.trace, cpu.map(Cpu));
+                let midr = cpu
+                    .and_then(|cpu| trace.midrs.get(&cpu).copied())
+                    .or_else(|| spe::parse_midr(description.cpu_id.as_deref()?));
+                let buffer = spe::Buffer { cpu, tid: tid.map(Tid), midr: midr.unwrap_or(0) };
+                let records = self.window.get(end - payload, payload)?.unwrap_or_default();
+                buffer.split(
+                    records,
+                    self.order,
+                    |ticks| trace.time(ticks),
+                    |_, bytes| visit(description, Item::Record { offset, bytes }),
+                );
+            }
             AUX_TRACE => outcome.aux_bytes += payload,
             COMPRESSED | COMPRESSED_PADDED => {
                 let packed = match header.kind {

@@ -27,6 +27,8 @@ pub struct Sampling {
     pub frequency: u64,
     /// How much of the user's stack each sample copies; a multiple of 8.
     pub stack_bytes: u32,
+    /// Whether to record mappings of data, and the addresses that hardware events give.
+    pub memory: bool,
 }
 
 /// What this kernel lets this user ask for.
@@ -136,6 +138,20 @@ impl Capabilities {
         attr
     }
 
+    /// An event that writes to a trace buffer, and hands that over each time `watermark` bytes wait.
+    /// Its records say which thread is on the CPU, because the trace itself says so only to root.
+    pub(super) fn trace_attr(&self, event: &Event, encoding: &Encoding, watermark: u32) -> perf_event_attr {
+        let mut attr = self.counting_attr(event, encoding, true);
+        attr.read_format = 0;
+        attr.sample_type |= u64::from(sys::PERF_SAMPLE_CPU);
+        attr.aux_watermark = watermark;
+        attr.set_context_switch(1);
+        if let Some(Rate::Period(period)) = event.rate {
+            attr.__bindgen_anon_1.sample_period = period;
+        }
+        attr
+    }
+
     /// The attribute of member `index` of a group that is sampled.
     pub(super) fn member_attr(
         &self,
@@ -169,6 +185,9 @@ impl Capabilities {
         if reader.is_some() {
             fields |= sys::PERF_SAMPLE_READ;
             attr.read_format |= u64::from(sys::PERF_FORMAT_GROUP | sys::PERF_FORMAT_ID);
+        }
+        if sampling.memory && encoding.kind != sys::PERF_TYPE_SOFTWARE {
+            fields |= sys::PERF_SAMPLE_ADDR | sys::PERF_SAMPLE_DATA_SRC | sys::PERF_SAMPLE_WEIGHT;
         }
         if USER_REGISTERS != 0 {
             fields |= sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;

@@ -16,6 +16,7 @@ use rustix::time::{ClockId, clock_gettime};
 use stallscope_types::Timestamp;
 
 use super::ring::Ring;
+use super::spe::TraceRing;
 use crate::{Decoder, Malformed, Record, Sample};
 
 /// The present moment on the clock that live records use.
@@ -27,6 +28,7 @@ pub fn now() -> Timestamp {
 /// The reading side of a [`Sampler`](super::Sampler).
 pub struct Drain {
     rings: Vec<Ring>,
+    traces: Vec<TraceRing>,
     decoder: Arc<RwLock<Decoder>>,
 }
 
@@ -38,8 +40,8 @@ pub struct Batch {
 }
 
 impl Drain {
-    pub(super) fn new(rings: Vec<Ring>, decoder: Arc<RwLock<Decoder>>) -> Self {
-        Self { rings, decoder }
+    pub(super) fn new(rings: Vec<Ring>, traces: Vec<TraceRing>, decoder: Arc<RwLock<Decoder>>) -> Self {
+        Self { rings, traces, decoder }
     }
 
     /// The decoder for its batches, which learns of each event that is opened later.
@@ -63,7 +65,11 @@ impl Drain {
         batch.bytes.clear();
         batch.records.clear();
         let decoder = self.decoder.read().unwrap_or_else(PoisonError::into_inner);
-        for ring in &mut self.rings {
+        // The hardware hands a trace over late, so its operations may be older than the last batch.
+        self.traces
+            .iter_mut()
+            .for_each(|trace| trace.read(|time, record| batch.push(time, record, &decoder)));
+        for ring in self.rings.iter_mut().chain(self.traces.iter_mut().map(|trace| &mut trace.ring)) {
             ring.read(|record| {
                 let time = decoder.time(record).unwrap_or_default();
                 if time <= until {

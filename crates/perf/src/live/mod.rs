@@ -13,11 +13,14 @@ mod holder;
 mod ring;
 mod sampler;
 mod scope;
+mod spe;
 mod syscall;
 mod trial;
+mod watch;
 
 pub use attr::{Capabilities, Sampling};
 pub use counters::{Counters, Reading};
 pub use drain::{Batch, Drain, now};
 pub use sampler::{Loss, RingError, Sampler};
 pub use scope::Scope;
+pub use watch::Burst;

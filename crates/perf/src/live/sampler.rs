@@ -6,6 +6,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use rustc_hash::FxHashSet;
 use rustix::io::Errno;
+use stallscope_host::Host;
 use stallscope_types::{Cpu, Tid};
 
 use super::attr::{Capabilities, Sampling, reader_of};
@@ -13,8 +14,9 @@ use super::drain::Drain;
 use super::holder::{Holders, Request};
 use super::ring::Ring;
 use super::scope::Scope;
+use super::spe::Spe;
 use super::syscall::{self, Subject};
-use crate::event::{Encoding, Group};
+use crate::event::{Encoding, Event, Group};
 use crate::{ByteOrder, Decoder, EventFormat};
 
 const TASK_RING_BYTES: usize = 256 << 10;
@@ -73,6 +75,8 @@ pub struct Sampler {
     decoder: Arc<RwLock<Decoder>>,
     followed: FxHashSet<Tid>,
     lost_by_closed_events: u64,
+    /// Its index in the decoder follows that of the task records.
+    spe: Option<Spe>,
 }
 
 impl Sampler {
@@ -132,7 +136,21 @@ impl Sampler {
             decoder: Arc::new(RwLock::new(decoder)),
             followed: FxHashSet::default(),
             lost_by_closed_events: 0,
+            spe: None,
         })
+    }
+
+    /// Adds an event of Arm's statistical profiler. Call it before attaching.
+    pub fn add_spe(&mut self, host: &Host, event: &Event) -> io::Result<()> {
+        let spe = Spe::new(host, self.capabilities, event, self.lanes.iter().map(|lane| lane.cpu));
+        let format =
+            EventFormat::parse(syscall::attr_bytes(spe.attr().ok_or(Errno::NODEV)?), ByteOrder::NATIVE);
+        self.decoder
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .add_event(format.map_err(io::Error::other)?);
+        self.spe = Some(spe);
+        Ok(())
     }
 
     /// The size that each CPU's sample ring got.
@@ -196,7 +214,9 @@ impl Sampler {
     pub fn attach(&mut self, scope: Scope<'_>) -> io::Result<()> {
         // A process in a cgroup may have mapped its files before it joined.
         let watched = if scope.follows_threads() { scope.subject() } else { Subject::Everything };
-        let mut requests = self.task_requests(scope.adapt(self.capabilities.task_attr()), watched);
+        let mut task_attr = scope.adapt(self.capabilities.task_attr());
+        task_attr.set_mmap_data(self.sampling.memory.into());
+        let mut requests = self.task_requests(task_attr, watched);
         match scope {
             Scope::Launched if self.must_follow() => {}
             Scope::Thread(tid) if self.must_follow() => {
@@ -205,13 +225,18 @@ impl Sampler {
             }
             _ => requests.extend(self.sample_requests(scope, None)),
         }
-        self.open(&requests)
+        self.open(&requests)?;
+        for id in self.spe.as_mut().map(|spe| spe.attach(scope)).transpose()?.into_iter().flatten() {
+            self.decoder.write().unwrap_or_else(PoisonError::into_inner).add_id(id, self.tasks + 1);
+        }
+        Ok(())
     }
 
     /// Starts sampling a thread that was born without events, unless that has been done.
     pub fn follow(&mut self, tid: Tid) -> io::Result<()> {
-        if self.followed.insert(tid) {
+        if !self.followed.contains(&tid) {
             self.open(&self.sample_requests(Scope::Thread(tid), Some(tid)))?;
+            self.followed.insert(tid);
             self.holders.set_enabled(move |tag| tag.only == Some(tid), true)?;
         }
         Ok(())
@@ -241,7 +266,8 @@ impl Sampler {
 
     /// Hands over the reading side. Call it once.
     pub fn drain(&mut self) -> Drain {
-        Drain::new(std::mem::take(&mut self.rings), Arc::clone(&self.decoder))
+        let traces = self.spe.as_mut().map(|spe| std::mem::take(&mut spe.rings)).unwrap_or_default();
+        Drain::new(std::mem::take(&mut self.rings), traces, Arc::clone(&self.decoder))
     }
 
     /// Starts the records of mappings and tasks.
@@ -250,9 +276,10 @@ impl Sampler {
         self.holders.set_enabled(move |tag| tag.event == tasks, true)
     }
 
-    /// Starts the samples.
+    /// Starts the samples, or restarts a trace that has stopped for lack of room.
     pub fn start_samples(&self) -> io::Result<()> {
         let tasks = self.tasks;
+        self.spe.iter().try_for_each(|spe| spe.set_enabled(true))?;
         self.holders.set_enabled(move |tag| tag.event != tasks, true)
     }
 
@@ -273,6 +300,7 @@ impl Sampler {
     /// reports a loss only with the next record that fits, so the last loss shows only here.
     pub fn stop(&self) -> io::Result<Option<Loss>> {
         let tasks = self.tasks;
+        self.spe.iter().try_for_each(|spe| spe.set_enabled(false))?;
         self.holders.set_enabled(|_| true, false)?;
         let samples = self.lost_by_closed_events + self.lost(move |tag| tag.event != tasks)?;
         let loss = Loss { samples, task_records: self.lost(move |tag| tag.event == tasks)? };

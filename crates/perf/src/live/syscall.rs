@@ -49,6 +49,12 @@ pub(super) fn set_enabled(event: BorrowedFd<'_>, enabled: bool) -> io::Result<()
     check(unsafe { request(event.as_raw_fd(), 0) }).map(drop)
 }
 
+/// Starts an event, and has the kernel stop it again after so many samples.
+pub(super) fn enable_for(event: BorrowedFd<'_>, samples: u16) -> io::Result<()> {
+    // SAFETY: the request takes a plain number and touches no memory of ours.
+    check(unsafe { ioctls::REFRESH(event.as_raw_fd(), samples.into()) }).map(drop)
+}
+
 pub(super) fn redirect(event: BorrowedFd<'_>, ring: RawFd) -> io::Result<()> {
     // SAFETY: the request takes a plain number, which the kernel checks, and touches no memory of ours.
     check(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), ring) }).map(drop)
@@ -81,4 +87,20 @@ pub(super) unsafe fn use_private_descriptor_table() -> io::Result<()> {
 pub(super) fn attr_bytes(attr: &perf_event_attr) -> &[u8] {
     // SAFETY: the attribute consists of integers with no padding between them, and starts out zeroed.
     unsafe { std::slice::from_raw_parts(std::ptr::from_ref(attr).cast(), size_of::<perf_event_attr>()) }
+}
+
+/// The ticks of the counter by which Arm cores stamp their traces, and how many a second has.
+#[cfg(target_arch = "aarch64")]
+pub(super) fn system_counter() -> Option<(u64, u64)> {
+    let (ticks, frequency): (u64, u64);
+    // SAFETY: Linux lets every process read these two registers, and reading changes nothing.
+    unsafe {
+        std::arch::asm!("isb", "mrs {}, cntvct_el0", "mrs {}, cntfrq_el0", out(reg) ticks, out(reg) frequency, options(nomem, nostack))
+    };
+    (frequency > 0).then_some((ticks, frequency))
+}
+
+#[cfg(not(target_arch = "aarch64"))]
+pub(super) fn system_counter() -> Option<(u64, u64)> {
+    None
 }

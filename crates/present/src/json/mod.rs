@@ -1,6 +1,7 @@
 //! The views as JSON. Times are integer nanoseconds, and shares run from 0 to 1.
 
 mod counters;
+mod memory;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -19,6 +20,7 @@ use stallscope_recording::Unit;
 use stallscope_types::{Check, MissReason};
 
 pub use counters::{events, stat, topdown};
+pub use memory::memory;
 
 const SUMMARY_FUNCTIONS: usize = 10;
 

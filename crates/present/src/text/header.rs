@@ -54,7 +54,7 @@ impl Page<'_> {
     }
 }
 
-fn describe(setup: &Setup) -> String {
+pub(super) fn describe(setup: &Setup) -> String {
     let mut title = setup.target.clone();
     title.extend(setup.machine.hostname.as_ref().map(|name| format!(" on {name}")));
     let start = setup.start_unix_ns.and_then(|time| Timestamp::from_nanosecond(time.into()).ok());

@@ -6,6 +6,7 @@ mod doctor;
 mod grid;
 mod header;
 mod hot;
+mod memory;
 mod quality;
 mod shorten;
 mod stat;

@@ -1,5 +1,6 @@
 //! `stat` and `list`.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use stallscope_analyze::stat::{Section, Stat, Total};
@@ -9,12 +10,11 @@ use super::grid::{Cell, Grid, Kind};
 use super::{BOLD, DIM, Page, number, percent, seconds};
 use crate::csv::place;
 
-fn value(total: &Total) -> String {
-    match (&total.value, &total.event.scale, total.event.unit) {
-        (Err(_), ..) => "unavailable".to_owned(),
-        (Ok(value), Some((_, unit)), _) => format!("{value:.2} {unit}"),
-        (Ok(value), None, Unit::Nanoseconds) => format!("{:.2} ms", value / 1e6),
-        (Ok(value), None, Unit::Count) => number(*value as u64),
+fn value(total: &Total, count: f64) -> String {
+    match (&total.event.scale, total.event.unit) {
+        (Some((_, unit)), _) => format!("{count:.2} {unit}"),
+        (None, Unit::Nanoseconds) => format!("{:.2} ms", count / 1e6),
+        (None, Unit::Count) => number(count as u64),
     }
 }
 
@@ -47,19 +47,26 @@ impl Page<'_> {
 
     fn section(&mut self, section: &Section, model: &str, with_unavailable: bool) -> io::Result<()> {
         let mut grid = Grid::new([("Count", Kind::Number), ("Event", Kind::Function), ("", Kind::Name)]);
+        let mut missing: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
         for total in
             section.totals.iter().filter(|total| with_unavailable || total.event.unavailable.is_none())
         {
-            let remark = match &total.value {
-                Err(reason) => reason.clone(),
-                Ok(_) if total.running < 0.9995 => {
-                    format!("scaled from {} of the time", percent(total.running))
+            match &total.value {
+                Err(reason) => missing.entry(reason).or_default().push(&total.event.name),
+                Ok(count) => {
+                    let remark = (total.running < 0.9995)
+                        .then(|| format!("scaled from {} of the time", percent(total.running)));
+                    grid.row(
+                        [&value(total, *count), &total.event.name, &remark.unwrap_or_default()]
+                            .map(Cell::from),
+                    );
                 }
-                Ok(_) => String::new(),
-            };
-            grid.row([&value(total), &total.event.name, &remark].map(Cell::from));
+            }
         }
         grid.write(self)?;
+        for (reason, names) in missing {
+            self.paragraph("Unavailable: ", DIM, &format!("{} ({reason})", names.join(", ")))?;
+        }
         if !section.metrics.is_empty() {
             self.sentence(
                 &section

@@ -38,7 +38,11 @@ impl Page<'_> {
             );
             self.paragraph("Threads: ", DIM, &names.join(", "))?;
         }
-        self.paragraph("More: ", DIM, "stallscope report -t hot | tree | callers | lines | topdown | quality")
+        self.paragraph(
+            "More: ",
+            DIM,
+            "stallscope report -t hot | tree | callers | lines | topdown | memory | quality",
+        )
     }
 }
 

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use clap::ValueEnum;
 use serde_json::Value;
 use stallscope_analyze::table::Column;
-use stallscope_analyze::{Profile, counters, hot, lines, quality, summary, table, topdown, tree};
+use stallscope_analyze::{Profile, counters, hot, lines, memory, quality, summary, table, topdown, tree};
 use stallscope_collect::Depth;
 use stallscope_present::json;
 use stallscope_present::text::Page;
@@ -64,7 +64,7 @@ pub(crate) struct ViewArgs {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-enum View {
+pub(crate) enum View {
     /// What stands out, on one screen
     #[default]
     Summary,
@@ -78,6 +78,8 @@ enum View {
     Lines,
     /// Why each function stalls: front end, bad speculation or back end
     Topdown,
+    /// False and true sharing, and the hottest data
+    Memory,
     /// Cut stacks and missing names, with causes and fixes
     Quality,
 }
@@ -99,8 +101,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 impl ViewArgs {
+    pub(crate) fn of(view: View) -> Self {
+        Self { view, ..Self::default() }
+    }
+
     fn depth(&self) -> Depth {
-        let needs_lines = matches!(self.view, View::Tree | View::Callers | View::Lines)
+        let needs_lines = matches!(self.view, View::Tree | View::Callers | View::Lines | View::Memory)
             || self.sort.contains(&Column::Line);
         if needs_lines || self.inlines { Depth::Lines } else { Depth::Functions }
     }
@@ -184,6 +190,12 @@ impl ViewArgs {
                     || json::topdown(profile, &view),
                     |page| page.topdown(profile, &view),
                 ),
+                Err(reason) => self.unavailable(profile, reason),
+            },
+            View::Memory => match memory::memory(profile) {
+                Ok(view) => {
+                    self.emit(list_rows, || json::memory(profile, &view), |page| page.memory(profile, &view))
+                }
                 Err(reason) => self.unavailable(profile, reason),
             },
             View::Quality => {

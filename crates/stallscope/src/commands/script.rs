@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use stallscope_analyze::Profile;
 use stallscope_collect::Depth;
-use stallscope_present::script;
+use stallscope_present::{memory, script};
 
 use crate::args::{FilterArgs, InputArgs, SymbolArgs};
 use crate::terminal;
@@ -28,15 +28,27 @@ enum Kind {
     /// Each sample with its stack
     #[default]
     Samples,
+    /// Each pair of accesses that contend for a cache line
+    Memory,
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let filter = args.filter.filter()?;
     let recording = args.input.load(&args.symbols, Depth::Lines)?;
     let profile = Profile::new(&recording, &filter)?;
-    profile.warnings().iter().for_each(|warning| terminal::warning(warning));
+    let warn = |warnings: Vec<String>| warnings.iter().for_each(|warning| terminal::warning(warning));
     match args.kind {
-        Kind::Samples => terminal::print(false, |out| script::write(out, &profile))?,
+        Kind::Samples => {
+            warn(profile.warnings());
+            terminal::print(false, |out| script::write(out, &profile))?;
+        }
+        Kind::Memory => match stallscope_analyze::memory::memory(&profile) {
+            Ok(view) => {
+                warn(view.warnings());
+                terminal::print(false, |out| memory::write(out, &profile, &view))?;
+            }
+            Err(reason) => terminal::note(reason),
+        },
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{FOREVER, Lab, assert_near};
+use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near};
 
 pub(crate) fn value(section: &Value, name: &str) -> f64 {
     section["events"].as_array().unwrap().iter().find(|event| event["name"] == name).unwrap()["value"]
@@ -12,7 +12,7 @@ pub(crate) fn value(section: &Value, name: &str) -> f64 {
 
 #[test]
 fn software_events_agree_with_perf_within_two_percent() {
-    needs!("sampling", "perf");
+    needs!("root", "perf");
     let lab = Lab::new();
     lab.build("faults.c", "faults", "");
     let mut target = lab.start("./faults 1000 wait");
@@ -114,4 +114,32 @@ fn cpus_and_cgroups_are_counted_apart() {
         value(&groups["parts"][0], "cpu-clock") > 1e7 && value(&groups["parts"][1], "cpu-clock") == 0.0,
         "{groups:#}"
     );
+}
+
+#[test]
+fn without_root_switches_are_unavailable_and_not_zero() {
+    needs!("paranoid=2");
+    let lab = Lab::for_any_user();
+    let stat = lab.json(&format!("{AS_NOBODY} stallscope stat --json -e cs -- sleep 0.01"));
+    assert!(
+        stat["events"][0]["value"].is_null()
+            && stat["events"][0]["reason"].as_str().unwrap().contains("sudo")
+    );
+    assert!(
+        lab.expect(1, &format!("{AS_NOBODY} stallscope record -e cs -- true")).1.contains("in the kernel")
+    );
+}
+
+#[test]
+fn a_pattern_stands_for_tracepoints_and_too_many_breakpoints_are_explained() {
+    needs!("root");
+    let lab = Lab::new();
+    let stat =
+        lab.json("stallscope stat --json -e 'sched:sched_process_*' -- sh -c '/bin/true; /bin/true; exit'");
+    assert_eq!(
+        (value(&stat, "sched:sched_process_fork"), value(&stat, "sched:sched_process_exit")),
+        (2.0, 3.0)
+    );
+    let many = ["mem:0x1000/8:w"; 20].join(",");
+    assert!(lab.expect(1, &format!("stallscope stat -e {many} -- true")).1.contains("debug registers"));
 }

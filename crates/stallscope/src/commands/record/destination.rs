@@ -59,12 +59,14 @@ impl Destination {
         loop {
             let generated = || format!("{}_{pid}_{}.rawdata", prefix(), time.strftime("%Y%m%d%H%M%S")).into();
             let path = self.directory.join(self.name.clone().unwrap_or_else(generated));
-            match OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path) {
+            match OpenOptions::new().append(true).create_new(true).mode(0o600).open(&path) {
                 Ok(file) => {
                     self.created.push(path.clone());
                     if let Some((uid, gid)) = sudo_user() {
                         let _ = fchown(&file, Some(uid), Some(gid));
                     }
+                    // Some network file systems have no locks, and a recording there is better than none.
+                    let _ = file.try_lock();
                     return Ok((path, file));
                 }
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {

@@ -1,5 +1,6 @@
 mod destination;
-
+mod earlier;
+mod passes;
 mod watch;
 
 use std::path::{Path, PathBuf};
@@ -8,24 +9,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-
 use stallscope_analyze::{Filter, Profile};
 use stallscope_binaries::find::{Finder, Places};
+use stallscope_collect::memory::{self, Choice, HotCode, check_same_target};
 use stallscope_collect::sampling::{
     DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, SamplingError,
 };
 use stallscope_collect::{Depth, Loader};
 use stallscope_host::Host;
-use stallscope_recording::Note;
-use stallscope_types::Pid;
+use stallscope_recording::{MemorySource, Recording, Writer};
 
-use super::report::ViewArgs;
+use super::report::{View, ViewArgs};
 use crate::args::{TargetArgs, UsageError, values};
 use crate::interrupts::Interrupts;
 use crate::launched::Launched;
 use crate::terminal;
 use destination::Destination;
-
+use passes::Passes;
 use watch::{Ending, Watch};
 
 /// Sample a running process, a cgroup, the whole machine or a command
@@ -42,9 +42,9 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "events")]
     no_topdown: bool,
 
-    /// Samples for each second on a CPU
-    #[arg(short, long, value_name = "HZ", value_parser = values::frequency, default_value_t = DEFAULT_FREQUENCY)]
-    frequency: u64,
+    /// Samples for each second on a CPU [default: 1000, and 2000 in the memory pass]
+    #[arg(short, long, value_name = "HZ", value_parser = values::frequency)]
+    frequency: Option<u64>,
 
     /// The longest time between taking a sample and writing it out
     #[arg(short = 'I', long, value_name = "MSEC", value_parser = values::positive_milliseconds, default_value = "1000")]
@@ -58,9 +58,9 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "SEC", value_parser = values::seconds)]
     trace: Option<Duration>,
 
-    /// How much of the stack each sample copies for unwinding, up to 64K
-    #[arg(long, value_name = "BYTES", value_parser = values::stack_bytes, default_value_t = DEFAULT_STACK_BYTES)]
-    stack_bytes: u32,
+    /// How much of the stack each sample copies for unwinding, up to 64K [default: 32K, and 4K in the memory pass]
+    #[arg(long, value_name = "BYTES", value_parser = values::stack_bytes)]
+    stack_bytes: Option<u32>,
 
     /// The size of each CPU's sample buffer [default: a tenth of a second's worth]
     #[arg(long, value_name = "BYTES", value_parser = values::buffer_size)]
@@ -69,6 +69,38 @@ pub(crate) struct Args {
     /// Print the summary when done
     #[arg(long)]
     report: bool,
+    /// Collect accesses to memory too, and look for false sharing
+    #[arg(short, long)]
+    memory: bool,
+    /// With -m, skip the sampling and append to this earlier recording of the same program
+    #[arg(short, long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// With -m, where accesses come from [default: the best that works]
+    #[arg(long, value_name = "SOURCE", value_enum, requires = "memory")]
+    memory_source: Option<Source>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Source {
+    /// Timer samples with registers, and watchpoints; works on any x86-64 or aarch64 machine
+    Timer,
+    /// Arm's Statistical Profiling Extension
+    Spe,
+    /// Intel's precise loads and stores
+    Pebs,
+    /// AMD's instruction-based sampling
+    Ibs,
+}
+
+impl From<Source> for MemorySource {
+    fn from(source: Source) -> Self {
+        match source {
+            Source::Timer => Self::Timer,
+            Source::Spe => Self::Spe,
+            Source::Pebs => Self::Pebs,
+            Source::Ibs => Self::Ibs,
+        }
+    }
 }
 
 impl Args {
@@ -76,101 +108,154 @@ impl Args {
         if self.target.cgroups.len() > 1 {
             return Err(UsageError("record takes one --cgroup; name their common parent, or use -a"));
         }
+        if self.input.is_some() && !self.memory {
+            return Err(UsageError(
+                "-i names a recording for -m to add to; add -m, or use `stallscope report` to read it",
+            ));
+        }
         let events = match &self.events[..] {
             [] if self.no_topdown => Events::Plain,
             [] => Events::Topdown,
             lists => Events::Listed(lists.join(",")),
         };
-        let Self { frequency, stack_bytes, buffer_size: ring_bytes, interval, .. } = *self;
+        let (frequency, stack_bytes) =
+            (self.frequency.unwrap_or(DEFAULT_FREQUENCY), self.stack_bytes.unwrap_or(DEFAULT_STACK_BYTES));
+        let Self { buffer_size: ring_bytes, interval, .. } = *self;
         Ok(Options { target: self.target.target()?, events, frequency, stack_bytes, ring_bytes, interval })
+    }
+
+    fn passes(
+        &self,
+        prepared: &Prepared,
+        launched: Option<Launched>,
+        watch: Watch,
+        (path, file): (PathBuf, std::fs::File),
+    ) -> Passes {
+        let (host, roots) = (Host::system(), prepared.roots.clone());
+        let target = self.target.describe(&host, &roots);
+        Passes {
+            host,
+            path,
+            file,
+            target,
+            roots,
+            duration: self.target.duration(),
+            launched,
+            watch,
+            is_reported: self.report,
+        }
     }
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (options, host) = (args.options()?, Host::system());
     let finder = Finder::new(host.clone(), Places::default());
-    let mut prepared = Prepared::new(Arc::clone(&finder), options)?;
+    let choice = args.memory.then(|| Choice::new(&host, args.memory_source.map(Into::into))).transpose()?;
+    let prepare_memory = |choice: &Choice, hot_code: HotCode| {
+        let (frequency, stack_bytes) = (
+            args.frequency.unwrap_or(memory::DEFAULT_FREQUENCY),
+            args.stack_bytes.unwrap_or(memory::STACK_BYTES),
+        );
+        Prepared::new(
+            Arc::clone(&finder),
+            Options {
+                events: Events::Memory(choice.clone(), hot_code),
+                frequency,
+                stack_bytes,
+                ..options.clone()
+            },
+        )
+    };
+    let load = |path: &Path| {
+        Loader { finder: Arc::clone(&finder), depth: Depth::Functions }.load(&[path.to_owned()])
+    };
 
+    if let Some((path, choice)) = args.input.as_ref().zip(choice.as_ref()) {
+        let (file, recording) = earlier::open(path)?;
+        let mut prepared = prepare_memory(choice, HotCode::of(&recording))?;
+        let target = args.target.describe(&host, &prepared.roots);
+        let program = args.target.command.first().filter(|_| prepared.roots.is_empty()).map(Path::new);
+        check_same_target(&recording, &host, &target, &prepared.roots, program).map_err(|error| {
+            anyhow!("cannot add to {}: {error}; leave -i out to make a new file", path.display())
+        })?;
+        drop(recording);
+        let launched = Launched::start(&args.target.command, |command| prepared.launch(command))?;
+        let mut passes =
+            args.passes(&prepared, launched, Watch(Interrupts::catch(&host)?), (path.clone(), file));
+        let running = passes.start(prepared, Some(choice))?;
+        passes.finish(vec![running])?;
+        return conclude(args, &load(path)?, true);
+    }
+
+    let mut prepared = Prepared::new(Arc::clone(&finder), options.clone())?;
+    // A command runs only once, so both passes must watch that one run.
+    let beside = choice
+        .as_ref()
+        .filter(|_| !args.target.command.is_empty())
+        .map(|choice| prepare_memory(choice, HotCode::default()))
+        .transpose()?;
     let mut destination = Destination::prepare(&args.output)?;
-
-    let (roots, target) = (prepared.roots.clone(), args.target.describe(&host, &prepared.roots));
-    let duration = args.target.duration();
-    let announcement = announcement(args, &prepared, &target, duration);
-    let mut launched = Launched::start(&args.target.command, |command| prepared.launch(command))?;
+    let launched = Launched::start(&args.target.command, |command| prepared.launch(command))?;
     let watch = Watch(Interrupts::catch(&host)?);
-    let (path, file) = destination
-        .create(roots.first().copied().or(launched.as_ref().map(Launched::pid)).unwrap_or_default())?;
-    let mut session = prepared.start(file, target).map_err(|error| explain(error, &path, false))?;
+    let created = destination.create(
+        prepared.roots.first().copied().or(launched.as_ref().map(Launched::pid)).unwrap_or_default(),
+    )?;
+    let mut passes = args.passes(&prepared, launched, watch, created);
+    Writer::create(&passes.file).map_err(|error| passes.explain(SamplingError::Write(error), false))?;
+    let mut running = vec![passes.start(prepared, None)?];
+    running.extend(beside.map(|prepared| passes.start(prepared, choice.as_ref())).transpose()?);
     destination.keep();
-    announcement.iter().for_each(|line| terminal::status(line));
-
-    let mut was_gone = false;
-    let ending = watch.sampling(&session, duration, launched.is_none(), || {
-        let is_gone = |pid: &Pid| !host.process(*pid).status().is_ok_and(|status| status.alive);
-        let are_gone =
-            !roots.is_empty() && roots.iter().all(is_gone) && session.processes().iter().all(is_gone);
-        // A process that becomes a daemon may be gone a moment before its child is heard of.
-        (std::mem::replace(&mut was_gone, are_gone) && are_gone)
-            || launched.as_mut().is_some_and(Launched::has_ended)
-    });
-    if let Some(failure) =
-        launched.as_mut().and_then(Launched::failure).filter(|_| ending != Ending::Interrupted)
-    {
-        terminal::warning(&failure);
-        session.note(Note::Remark(failure));
-    } else if ending == Ending::TargetExited && launched.is_none() {
-        terminal::note("The target has exited.");
-    }
-    let stopped = session.stop();
-    drop(launched);
-    watch.lines(&session);
-    let counts = session.progress();
-    session.short_lives().filter(|_| !args.report).inspect(|warning| terminal::warning(warning));
-    session.close().and(stopped).map_err(|error| explain(error, &path, true))?;
-
-    if counts.lost > 0 {
-        terminal::warning(&format!(
-            "{} samples were lost, and {} kept. Lower -f, or raise --buffer-size.",
-            counts.lost, counts.samples
-        ));
-    } else if counts.samples == 0 && !args.report {
-        terminal::warning("There are no samples. A thread is sampled only while it is on a CPU.");
-    }
+    let mut has_accesses = running.len() > 1;
+    let ending = passes.finish(running)?;
     terminal::print(false, |out| {
         out.write_all(b"Saved the record data to ")?;
-        out.write_all(path.as_os_str().as_encoded_bytes())?;
+        out.write_all(passes.path.as_os_str().as_encoded_bytes())?;
         writeln!(out)
     })?;
-    if args.report {
-        let recording = Loader { finder, depth: Depth::Functions }.load(&[path])?;
-        ViewArgs::default().show(&Profile::new(&recording, &Filter::default())?)?;
+    match choice.filter(|_| !has_accesses) {
+        Some(choice) if ending == Ending::TimeUp => {
+            let running =
+                passes.start(prepare_memory(&choice, HotCode::of(&load(&passes.path)?))?, Some(&choice))?;
+            has_accesses = passes.finish(vec![running]).map(|_| true)?;
+        }
+        Some(_) => terminal::warning(
+            "The recording ended before the memory pass, so there is no verdict on false sharing.",
+        ),
+        None => {}
     }
+    if args.report || has_accesses {
+        conclude(args, &load(&passes.path)?, has_accesses)
+    } else {
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Prints the verdict on false sharing, and the reports that were asked for.
+fn conclude(args: &Args, recording: &Recording, has_accesses: bool) -> anyhow::Result<ExitCode> {
+    let profile = Profile::new(recording, &Filter::default())?;
+    if has_accesses {
+        let view = stallscope_analyze::memory::memory(&profile).map_err(|reason| anyhow!(reason))?;
+        let verdict = if view.has_false_sharing() {
+            "Possible false sharing detected"
+        } else {
+            "No false sharing detected"
+        };
+        terminal::print(false, |out| writeln!(out, "{verdict}"))?;
+        if !args.report {
+            view.warnings()
+                .into_iter()
+                .chain(profile.noted_warnings())
+                .for_each(|warning| terminal::warning(&warning));
+            view.lines.first().inspect(|_| {
+                terminal::note("`stallscope report -t memory` shows the contended lines, and what to change.")
+            });
+        }
+    }
+    let views = [args.input.is_none().then_some(View::Summary), has_accesses.then_some(View::Memory)];
+    views
+        .into_iter()
+        .flatten()
+        .filter(|_| args.report)
+        .try_for_each(|view| ViewArgs::of(view).show(&profile))?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// What is sampled and why, and where that falls short of what was asked.
-fn announcement(args: &Args, prepared: &Prepared, target: &str, duration: Option<Duration>) -> Vec<String> {
-    let plan = &prepared.plan;
-
-    let length = duration
-        .map_or("until the command ends".to_owned(), |duration| format!("for {} s", duration.as_secs_f64()));
-    let mut lines =
-        vec![format!("Recording {target} {length}: {} at {} Hz", plan.description, plan.frequency)];
-    lines.extend(prepared.notes.iter().map(|note| match note {
-        Note::Remark(text) => format!("note: {text}"),
-        Note::Warning(text) | Note::PartialLines { cause: text, .. } => format!("warning: {text}"),
-    }));
-    if args.trace.is_some_and(|trace| !trace.is_zero()) {
-        lines.push("note: This version traces no functions, so -t has no effect.".to_owned());
-    }
-    lines
-}
-
-fn explain(error: SamplingError, path: &Path, is_kept: bool) -> anyhow::Error {
-    let SamplingError::Write(cause) = error else { return error.into() };
-    let kept = if is_kept { " What was written before is kept, and can be read." } else { "" };
-    anyhow!(
-        "cannot write to {}: {cause}; make room, or choose another directory with -o.{kept}",
-        path.display()
-    )
 }

@@ -1,0 +1,158 @@
+//! A contended line in the terms of the source: who, which variable, and what to change.
+
+use std::collections::BTreeMap;
+
+use stallscope_recording::{FrameId, Recording};
+use stallscope_types::{Address, Tid};
+
+use super::contention::{Manner, Tally, Traffic, bytes};
+use super::{Line, Use, Verdict};
+use crate::Profile;
+use crate::site::own_site;
+
+const MOST_CONFLICTS: usize = 4;
+/// A thread's commonest uses are enough to pick a conflict from.
+const CANDIDATES: usize = 32;
+
+pub(super) fn line<'a>(
+    profile: &Profile<'a>,
+    traffic: &Traffic,
+    verdict: Verdict,
+    pairs: &[(Tid, Tid)],
+    line_size: u64,
+) -> Option<Line<'a>> {
+    let recording = profile.recording;
+    let mut manners: Vec<(&Manner, &Tally)> =
+        traffic.parties.values().flat_map(|party| &party.manners).collect();
+    manners.sort_by_key(|(manner, tally)| (std::cmp::Reverse(tally.samples), **manner));
+    let mut merged: BTreeMap<_, Use<'a>> = BTreeMap::new();
+    for &(manner, tally) in &manners {
+        let Manner { offset, size, direction, .. } = *manner;
+        let (thread, (site, own_frame)) =
+            (&recording.threads[manner.thread], own_site(profile, manner.stack));
+        let first = Use {
+            offset,
+            size,
+            direction,
+            thread,
+            ip: tally.ip,
+            site,
+            variable: None,
+            samples: 0,
+            watched: 0,
+        };
+        let used = merged.entry((offset, thread.tid, size, direction, site)).or_insert(first);
+        (used.samples, used.watched) = (used.samples + tally.samples, used.watched + tally.watched);
+        used.variable = used.variable.take().or_else(|| variable(recording, manner, tally, own_frame));
+    }
+    let mut uses: Vec<Use<'a>> = merged.into_values().collect();
+    // The same bytes are the same member, also where an instruction's pointer has no type.
+    for same in uses.chunk_by_mut(|a, b| a.offset == b.offset) {
+        let known = same
+            .iter()
+            .filter_map(|used| used.variable.clone())
+            .max_by_key(|name| name.matches(['.', '[']).count());
+        same.iter_mut()
+            .filter(|used| used.variable.is_none())
+            .for_each(|used| used.variable.clone_from(&known));
+    }
+    let mut conflicts: Vec<(usize, usize)> = Vec::new();
+    let places =
+        |(a, b): (usize, usize)| bytes(uses[a].offset, uses[a].size) | bytes(uses[b].offset, uses[b].size);
+    for conflict in pairs.iter().take(CANDIDATES).filter_map(|pair| conflict(&uses, *pair, verdict)) {
+        if conflicts.len() < MOST_CONFLICTS
+            && conflicts.iter().all(|known| places(*known) != places(conflict))
+        {
+            conflicts.push(conflict);
+        }
+    }
+    let (&(a, b), (region, address)) = (conflicts.first()?, manners.first()?.1.place);
+    Some(Line {
+        address: Address(address.0 & !(line_size - 1)),
+        mapping: &recording.regions[region].mapping,
+        verdict,
+        samples: traffic.samples,
+        peer_loads: traffic.peer_loads,
+        modified_loads: traffic.modified_loads,
+        latency: traffic.latency,
+        fix: fix(verdict, &uses[a], &uses[b], line_size),
+        uses,
+        conflicts,
+    })
+}
+
+fn variable(recording: &Recording, manner: &Manner, tally: &Tally, own_frame: FrameId) -> Option<String> {
+    let region = &recording.regions[tally.place.0];
+    let from_symbol = || match tally.place.1.0.wrapping_sub(region.start.0) {
+        0 => region.symbol.clone(),
+        offset => Some(format!("{}+{offset:#x}", region.symbol.as_ref()?)),
+    };
+    // The library's frames know only the lock or the atomic, and the user's what holds it.
+    let inner = recording.frames_of(manner.stack).take_while(|frame| *frame != own_frame);
+    let from_pointer =
+        || inner.chain([own_frame]).filter_map(|frame| recording.pointees.get(&frame)).last().cloned();
+    recording.members.get(&tally.place).cloned().or_else(from_symbol).or_else(from_pointer)
+}
+
+/// The uses of two threads that show `verdict` best: two stores if there are any, and the commonest.
+fn conflict(uses: &[Use<'_>], (one, other): (Tid, Tid), verdict: Verdict) -> Option<(usize, usize)> {
+    let seen = |index: usize| uses[index].samples + uses[index].watched;
+    let commonest = |tid: Tid| {
+        let mut own: Vec<usize> = (0..uses.len()).filter(|index| uses[*index].thread.tid == tid).collect();
+        own.sort_by_key(|index| (!uses[*index].direction.writes(), std::cmp::Reverse(seen(*index))));
+        own.into_iter().take(CANDIDATES)
+    };
+    let others: Vec<usize> = commonest(other).collect();
+    let all = commonest(one).flat_map(|a| others.iter().map(move |b| (a.min(*b), a.max(*b))));
+    let writer_first = all
+        .map(|(a, b)| if uses[a].direction.writes() { (a, b) } else { (b, a) })
+        .filter(|(a, _)| uses[*a].direction.writes());
+    writer_first.max_by_key(|&(a, b)| {
+        let overlaps = bytes(uses[a].offset, uses[a].size) & bytes(uses[b].offset, uses[b].size) != 0;
+        (overlaps == (verdict == Verdict::TrueSharing), uses[b].direction.writes(), seen(a).min(seen(b)))
+    })
+}
+
+/// `slots[].count` for `slots[3].count`.
+fn without_indices(path: &str) -> String {
+    let mut parts = path.split('[');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, part| text + "[" + part.trim_start_matches(char::is_numeric))
+}
+
+fn fix(verdict: Verdict, writer: &Use<'_>, other: &Use<'_>, line_size: u64) -> String {
+    let name = |used: &Use<'_>| {
+        used.variable.as_ref().map_or(format!("the data at +{:#x}", used.offset), |name| format!("`{name}`"))
+    };
+    if verdict == Verdict::TrueSharing {
+        return format!(
+            "Padding will not help, because the threads need the same bytes. Give each its own copy of {} and combine them later, or exchange it less often and in larger batches.",
+            name(writer)
+        );
+    }
+    let (rust, c) =
+        (format!("a wrapper type with `#[repr(align({line_size}))]`"), format!("`alignas({line_size})`"));
+    let means = match writer.site.line.and_then(|line| line.file.rsplit('.').next()) {
+        Some("rs") => rust,
+        Some("go") => format!("a field `_ [{line_size}]byte` on each side"),
+        Some(_) => c,
+        None => format!("{c} in C and C++, or in Rust {rust}"),
+    };
+    let [first, second] = [writer, other].map(|used| used.variable.as_deref().map(without_indices));
+    match first.filter(|first| Some(first) == second.as_ref()) {
+        Some(path) => {
+            let elements = match path.split_once("[]") {
+                Some((array, _)) => format!("element of `{array}`"),
+                None => format!("`{}`", path.split('.').next().unwrap_or_default()),
+            };
+            format!(
+                "Give each {elements} a cache line of its own, with {means} on its type. Or have each thread work on a local copy, and store that once."
+            )
+        }
+        None => format!(
+            "Put {} and {} on different cache lines, with {means} on each.",
+            name(writer),
+            name(other)
+        ),
+    }
+}

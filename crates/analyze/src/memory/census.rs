@@ -1,0 +1,124 @@
+//! The first reading: how many samples each line, each region and each thread has.
+
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_recording::{Pass, Recording, RegionId, Sighting, Table};
+use stallscope_types::{BlankReason, Tid};
+
+use super::contention::slice_of;
+use super::{HotData, LineKey};
+use crate::Profile;
+
+/// A line matters if one in so many samples is spent on it.
+const SHARE: u64 = 200;
+const FEWEST_SAMPLES: u64 = 5;
+/// When so many lines have been seen, each loses a sample. That frees the cold ones, and costs no
+/// line more than one in as many samples.
+const MOST_LINES: usize = 50_000;
+
+pub(super) struct Census {
+    pub(super) samples_of_thread: FxHashMap<Tid, u64>,
+    pub(super) watched: u64,
+    pub(super) watched_slices: FxHashSet<u64>,
+    lines: FxHashMap<LineKey, u64>,
+    regions: Table<RegionId, HotData<'static>>,
+    blanks: FxHashMap<BlankReason, u64>,
+}
+
+impl Census {
+    pub(super) fn take(profile: &Profile<'_>, passes: &[&Pass], line_size: u64) -> Self {
+        let recording = profile.recording;
+        let (mut by_thread, regions) =
+            (recording.threads.map(|_| 0), recording.regions.map(|_| HotData::default()));
+        let mut census = Self {
+            samples_of_thread: FxHashMap::default(),
+            watched: 0,
+            watched_slices: FxHashSet::default(),
+            lines: FxHashMap::default(),
+            regions,
+            blanks: FxHashMap::default(),
+        };
+        for (pass, batch) in passes.iter().flat_map(|pass| pass.accesses().map(move |batch| (pass, batch))) {
+            for blank in batch
+                .blanks
+                .iter()
+                .filter(|blank| profile.selection.admits_at(pass, blank.thread, blank.time))
+            {
+                by_thread[blank.thread] += 1;
+                *census.blanks.entry(blank.reason).or_default() += 1;
+            }
+            for access in batch
+                .found
+                .iter()
+                .filter(|access| profile.selection.admits_at(pass, access.thread, access.time))
+            {
+                match access.sighting {
+                    Sighting::Nearby => {}
+                    Sighting::Watched => {
+                        census.watched += 1;
+                        census.watched_slices.insert(slice_of(access.time));
+                    }
+                    Sighting::Sampled => {
+                        by_thread[access.thread] += 1;
+                        let region = &mut census.regions[access.region];
+                        region.samples += 1;
+                        region.writes += u64::from(access.direction.writes());
+                        region.latency.add(access.latency);
+                        census.count(LineKey::of(recording, access, line_size));
+                    }
+                }
+            }
+        }
+        by_thread.iter().for_each(|(thread, samples)| {
+            *census.samples_of_thread.entry(recording.threads[thread].tid).or_default() += samples
+        });
+        census
+    }
+
+    fn count(&mut self, line: LineKey) {
+        *self.lines.entry(line).or_default() += 1;
+        if self.lines.len() >= MOST_LINES {
+            self.lines.retain(|_, samples| {
+                *samples -= 1;
+                *samples > 0
+            });
+        }
+    }
+
+    pub(super) fn samples(&self) -> u64 {
+        self.samples_of_thread.values().sum()
+    }
+
+    pub(super) fn hot_lines(&self) -> impl Iterator<Item = (LineKey, u64)> {
+        let least = FEWEST_SAMPLES.max(self.samples() / SHARE);
+        self.lines
+            .iter()
+            .map(|(line, samples)| (*line, *samples))
+            .filter(move |(_, samples)| *samples >= least)
+    }
+
+    pub(super) fn blanks(&self) -> Vec<(BlankReason, u64)> {
+        let mut blanks: Vec<_> = self.blanks.iter().map(|(reason, samples)| (*reason, *samples)).collect();
+        blanks.sort_by_key(|(reason, samples)| (Reverse(*samples), *reason));
+        blanks
+    }
+
+    pub(super) fn data<'a>(&self, recording: &'a Recording) -> Vec<HotData<'a>> {
+        let mut by_name: FxHashMap<_, HotData<'a>> = FxHashMap::default();
+        for (id, counted) in self.regions.iter().filter(|(_, counted)| counted.samples > 0) {
+            let (variable, mapping) =
+                (recording.regions[id].symbol.as_deref(), recording.regions[id].mapping.as_str());
+            let sum = by_name.entry((variable, mapping)).or_insert(HotData {
+                variable,
+                mapping,
+                ..HotData::default()
+            });
+            (sum.samples, sum.writes) = (sum.samples + counted.samples, sum.writes + counted.writes);
+            sum.latency.merge(counted.latency);
+        }
+        let mut data: Vec<_> = by_name.into_values().collect();
+        data.sort_by_key(|data| (Reverse(data.samples), data.variable, data.mapping));
+        data
+    }
+}

@@ -1,0 +1,267 @@
+//! Whether threads contend for one line, and whether they need each other's bytes.
+//!
+//! Two threads *meet* when one touches the line between two accesses of the other, from another
+//! CPU, and those two follow each other as closely as that thread's usually do. Threads that take
+//! turns never meet, however short the pause between their turns. A load that the hardware saw
+//! served by another core is a meeting with the last writer. A pair that meets again and again, and
+//! of which one writes, contends. Its sharing is true if both spend a fair part of their accesses
+//! on bytes that one writes and the other uses, and otherwise it is false.
+
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_recording::{Access, RegionId, Sighting, StackId, ThreadId};
+use stallscope_types::{Address, Cpu, Direction, Supplier, Tid, Timestamp};
+
+use super::{Latency, Verdict};
+
+const MILLISECOND: u64 = 1_000_000;
+/// Accesses that are further apart than this are never close together.
+const LONGEST_GAP: u64 = 20 * MILLISECOND;
+const FEWEST_MEETINGS: u64 = 8;
+/// Meetings must fall in so many different stretches of this length.
+const FEWEST_OCCASIONS: u64 = 3;
+const OCCASION: u64 = 10 * MILLISECOND;
+/// How many of the latest visits a thread can meet at once.
+const LOOK_BACK: usize = 8;
+/// The fair part is one in so many.
+const FAIR_PART: u64 = 10;
+/// With more samples than this, the order of accesses is judged from every n-th slice of time.
+const SAMPLES_TO_ORDER: u64 = 50_000;
+const SLICE: u64 = 50 * MILLISECOND;
+
+pub(super) fn slice_of(time: Timestamp) -> u64 {
+    time.0 / SLICE
+}
+
+/// What tells one way of using a line from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Manner {
+    pub(super) offset: u8,
+    pub(super) size: u8,
+    pub(super) direction: Direction,
+    pub(super) thread: ThreadId,
+    pub(super) stack: StackId,
+}
+
+pub(super) fn bytes(offset: u8, size: u8) -> u128 {
+    u128::MAX >> (128 - size.max(1)) << offset
+}
+
+pub(super) struct Tally {
+    pub(super) samples: u64,
+    pub(super) watched: u64,
+    pub(super) ip: Address,
+    pub(super) place: (RegionId, Address),
+}
+
+/// One thread's part in a line.
+#[derive(Default)]
+pub(super) struct Party {
+    pub(super) manners: FxHashMap<Manner, Tally>,
+    touched: u128,
+    written: u128,
+    /// The samples that showed it on the line, and the time of the last.
+    seen: (u64, Timestamp),
+    /// Whether it swept through the line before, and the line after.
+    swept: [bool; 2],
+}
+
+/// All that one sample or hit showed of a thread on the line.
+#[derive(Clone, Copy)]
+struct Visit {
+    time: Timestamp,
+    tid: Tid,
+    cpu: Option<Cpu>,
+    writes: bool,
+    is_watched: bool,
+    is_from_peer: bool,
+}
+
+#[derive(Default)]
+struct Meetings {
+    count: u64,
+    occasions: u64,
+    last_occasion: Option<u64>,
+}
+
+/// The accesses to one line.
+#[derive(Default)]
+pub(super) struct Traffic {
+    pub(super) parties: FxHashMap<Tid, Party>,
+    pub(super) samples: u64,
+    pub(super) peer_loads: u64,
+    pub(super) modified_loads: u64,
+    pub(super) latency: Latency,
+    visits: Vec<Visit>,
+    slice_step: u64,
+}
+
+impl Traffic {
+    pub(super) fn new(expected_samples: u64) -> Self {
+        Self { slice_step: expected_samples / SAMPLES_TO_ORDER + 1, ..Self::default() }
+    }
+
+    pub(super) fn add(&mut self, access: &Access, tid: Tid, line_size: u64, watched_slices: &FxHashSet<u64>) {
+        let Access { time, cpu, direction, thread, stack, .. } = *access;
+        let offset = access.address.0 & (line_size - 1);
+        let (offset, size) = (offset as u8, u64::from(access.size).min(line_size - offset) as u8);
+        let (writes, is_watched) = (direction.writes(), access.sighting == Sighting::Watched);
+        let is_from_peer = matches!(access.supplier, Supplier::Peer | Supplier::ModifiedPeer);
+        self.samples += u64::from(access.sighting == Sighting::Sampled);
+        self.peer_loads += u64::from(is_from_peer);
+        self.modified_loads += u64::from(access.supplier == Supplier::ModifiedPeer);
+        self.latency.add(access.latency);
+
+        let party = self.parties.entry(tid).or_default();
+        party.touched |= bytes(offset, size);
+        party.written |= if writes { bytes(offset, size) } else { 0 };
+        if !is_watched && party.seen.1 != time {
+            party.seen = (party.seen.0 + 1, time);
+        }
+        let tally = party.manners.entry(Manner { offset, size, direction, thread, stack });
+        let tally = tally.or_insert(Tally {
+            samples: 0,
+            watched: 0,
+            ip: access.ip,
+            place: (access.region, access.address),
+        });
+        *(if is_watched { &mut tally.watched } else { &mut tally.samples }) += 1;
+
+        match self.visits.last_mut() {
+            Some(last) if (last.time, last.tid) == (time, tid) => last.writes |= writes,
+            _ if slice_of(time).is_multiple_of(self.slice_step)
+                || watched_slices.contains(&slice_of(time)) =>
+            {
+                self.visits.push(Visit { time, tid, cpu, writes, is_watched, is_from_peer });
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn add_sweep_beside(&mut self, tid: Tid, side: usize) {
+        self.parties.entry(tid).or_default().swept[side] = true;
+    }
+
+    /// The verdict, and the pairs of threads that it rests on, worst first. `period` is a timer's.
+    pub(super) fn judge(
+        &mut self,
+        period: Option<u64>,
+        samples_of_thread: &FxHashMap<Tid, u64>,
+    ) -> Option<(Verdict, Vec<(Tid, Tid)>)> {
+        self.visits.sort_by_key(|visit| visit.time);
+        let meetings = self.meetings(&self.usual_gaps(period, samples_of_thread));
+        let contending = meetings.into_iter().filter(|(_, meetings)| {
+            meetings.count >= FEWEST_MEETINGS && meetings.occasions >= FEWEST_OCCASIONS
+        });
+        let mut pairs: Vec<_> = contending
+            .filter_map(|((a, b), meetings)| {
+                Some((self.parties[&a].shares_with(&self.parties[&b])?, meetings.count, (a, b)))
+            })
+            .collect();
+        pairs.sort_by_key(|(_, meetings, pair)| (Reverse(*meetings), *pair));
+        let weight = |wanted: Verdict| {
+            pairs
+                .iter()
+                .filter(|(verdict, ..)| *verdict == wanted)
+                .map(|(_, meetings, _)| meetings)
+                .sum::<u64>()
+        };
+        // A reader of two writers' slots makes two true pairs beside their false one, and padding still helps.
+        let verdict = if 3 * weight(Verdict::FalseSharing) >= weight(Verdict::TrueSharing) {
+            Verdict::FalseSharing
+        } else {
+            Verdict::TrueSharing
+        };
+        (!pairs.is_empty())
+            .then(|| (verdict, pairs.iter().filter(|pair| pair.0 == verdict).map(|pair| pair.2).collect()))
+    }
+
+    /// For each thread, the longest gap between two visits in which it cannot have stepped aside.
+    fn usual_gaps(
+        &self,
+        period: Option<u64>,
+        samples_of_thread: &FxHashMap<Tid, u64>,
+    ) -> FxHashMap<Tid, u64> {
+        let mut times: FxHashMap<Tid, Vec<u64>> = FxHashMap::default();
+        self.visits
+            .iter()
+            .filter(|visit| !visit.is_watched)
+            .for_each(|visit| times.entry(visit.tid).or_default().push(visit.time.0));
+        let usual = |(tid, times): (Tid, Vec<u64>)| {
+            let mut gaps: Vec<u64> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
+            let middle = gaps.len().checked_sub(1)? / 2;
+            let median = *gaps.select_nth_unstable(middle).1;
+            // A timer counts only while its thread runs, so it says what the gap would be without sleep.
+            let awake = period.and_then(|period| {
+                period.saturating_mul(*samples_of_thread.get(&tid)?).checked_div(self.parties[&tid].seen.0)
+            });
+            Some((tid, (awake.unwrap_or(median).min(median).saturating_mul(3) / 2).min(LONGEST_GAP)))
+        };
+        times.into_iter().filter_map(usual).collect()
+    }
+
+    fn meetings(&self, usual_gaps: &FxHashMap<Tid, u64>) -> FxHashMap<(Tid, Tid), Meetings> {
+        let (mut meetings, mut last_visits) = (FxHashMap::<_, Meetings>::default(), FxHashMap::default());
+        for (index, visit) in self.visits.iter().enumerate() {
+            let age = |other: &Visit| visit.time.0 - other.time.0;
+            let is_elsewhere = |own: &Visit, other: &Visit| {
+                other.tid != own.tid && (other.cpu != own.cpu || own.cpu.is_none())
+            };
+            let mut meet = |other: &Visit| {
+                let pair = meetings.entry((visit.tid.min(other.tid), visit.tid.max(other.tid))).or_default();
+                pair.count += 1;
+                pair.occasions += u64::from(
+                    pair.last_occasion.replace(visit.time.0 / OCCASION) != Some(visit.time.0 / OCCASION),
+                );
+            };
+            let since = |first: usize| {
+                self.visits[first.max(index.saturating_sub(LOOK_BACK))..index]
+                    .iter()
+                    .rev()
+                    .filter(|other| is_elsewhere(visit, other))
+            };
+            let is_close = |last: &usize| Some(&age(&self.visits[*last])) <= usual_gaps.get(&visit.tid);
+            if let Some(last) = last_visits.insert(visit.tid, index).filter(is_close) {
+                since(last).filter(|other| is_elsewhere(&self.visits[last], other)).for_each(&mut meet);
+            }
+            since(0)
+                .filter(|_| visit.is_from_peer)
+                .find(|other| other.writes && age(other) <= LONGEST_GAP)
+                .inspect(|writer| meet(writer));
+        }
+        meetings
+    }
+}
+
+impl Party {
+    /// How many of its accesses touch `wanted`.
+    fn accesses_to(&self, wanted: u128) -> u64 {
+        let touching =
+            self.manners.iter().filter(|(manner, _)| bytes(manner.offset, manner.size) & wanted != 0);
+        touching.map(|(_, tally)| tally.samples + tally.watched).sum()
+    }
+
+    /// Whether it was seen often enough to know its bytes. The part of its accesses that went to a
+    /// byte seen only once is about the part that goes to bytes never seen.
+    fn is_well_known(&self) -> bool {
+        let offsets: FxHashSet<u8> = self.manners.keys().map(|manner| manner.offset).collect();
+        4 * offsets.into_iter().filter(|offset| self.accesses_to(1 << offset) == 1).count() as u64
+            <= self.accesses_to(u128::MAX)
+    }
+
+    fn shares_with(&self, other: &Self) -> Option<Verdict> {
+        let common = self.written & other.touched | other.written & self.touched;
+        let needs_them = |party: &Self| FAIR_PART * party.accesses_to(common) >= party.accesses_to(u128::MAX);
+        // A timer finds a loop over a buffer at the same word of every line, yet it uses them all.
+        let passes_through = [self.swept, other.swept].contains(&[true; 2])
+            || (0..2).any(|side| self.swept[side] && other.swept[side]);
+        if self.written | other.written == 0 {
+            None
+        } else if passes_through || (needs_them(self) && needs_them(other)) {
+            Some(Verdict::TrueSharing)
+        } else {
+            (self.is_well_known() && other.is_well_known()).then_some(Verdict::FalseSharing)
+        }
+    }
+}

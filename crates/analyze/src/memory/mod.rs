@@ -1,0 +1,293 @@
+//! Contended cache lines, and the data that is hottest.
+//!
+//! The accesses are read twice. The [`census`] finds the lines that enough samples were spent on,
+//! of which there can only be a few hundred. The second reading gathers those lines' accesses,
+//! [`contention`] judges each line, and [`answer`] puts it in the terms of the source.
+
+mod answer;
+mod census;
+mod contention;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::{Access, GapKind, MemorySource, Pass, Recording, Thread};
+use stallscope_types::{Address, BlankReason, Direction};
+
+use crate::Profile;
+use crate::site::Site;
+use census::Census;
+use contention::Traffic;
+
+/// Whether the threads that contend for a line need each other's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    /// They use different bytes.
+    FalseSharing,
+    /// They use the same.
+    TrueSharing,
+}
+
+impl Verdict {
+    /// The name that scripts see.
+    pub fn code(self) -> &'static str {
+        if self == Self::FalseSharing { "false-sharing" } else { "true-sharing" }
+    }
+}
+
+/// The mean of the latencies that the hardware gave.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Latency {
+    cycles: u64,
+    count: u64,
+}
+
+impl Latency {
+    fn add(&mut self, cycles: u32) {
+        self.merge(Self { cycles: cycles.into(), count: (cycles > 0).into() });
+    }
+
+    fn merge(&mut self, other: Self) {
+        (self.cycles, self.count) = (self.cycles + other.cycles, self.count + other.count);
+    }
+
+    /// In cycles, if any was given.
+    pub fn mean(self) -> Option<u64> {
+        self.cycles.checked_div(self.count)
+    }
+}
+
+/// What one thread does to some bytes of a line, at one place in the source.
+#[derive(Clone, Debug)]
+pub struct Use<'a> {
+    /// The first byte, counted from the line's start.
+    pub offset: u8,
+    /// How many, within the line; zero if unknown.
+    pub size: u8,
+    /// What is done to them.
+    pub direction: Direction,
+    /// The thread.
+    pub thread: &'a Thread,
+    /// The instruction's address in its process.
+    pub ip: Address,
+    /// The user's code that it belongs to.
+    pub site: Site<'a>,
+    /// The variable and member, or behind a pointer the type and member.
+    pub variable: Option<String>,
+    /// The samples that showed it.
+    pub samples: u64,
+    /// How often a watchpoint caught it.
+    pub watched: u64,
+}
+
+/// A contended line.
+#[derive(Clone, Debug)]
+pub struct Line<'a> {
+    /// Where it starts, in the first process that was seen on it.
+    pub address: Address,
+    /// The mapping that holds it.
+    pub mapping: &'a str,
+    /// The kind of sharing.
+    pub verdict: Verdict,
+    /// The samples spent on it.
+    pub samples: u64,
+    /// The loads that the hardware saw served from another core's cache.
+    pub peer_loads: u64,
+    /// Those among them that found the line modified.
+    pub modified_loads: u64,
+    /// How long its accesses took.
+    pub latency: Latency,
+    /// Who does what, in order of offset.
+    pub uses: Vec<Use<'a>>,
+    /// The pairs of `uses` that show the verdict best, worst first. The first of each writes.
+    pub conflicts: Vec<(usize, usize)>,
+    /// What to change.
+    pub fix: String,
+}
+
+impl Line<'_> {
+    /// For each thread, in order of first offset, the strongest thing that it does to each byte.
+    pub fn byte_map(&self, line_size: usize) -> Vec<(&Thread, Vec<Option<Direction>>)> {
+        let mut rows: Vec<(&Thread, Vec<Option<Direction>>)> = Vec::new();
+        for used in &self.uses {
+            let row = rows.iter().position(|(thread, _)| thread.tid == used.thread.tid).unwrap_or(rows.len());
+            rows.resize(rows.len().max(row + 1), (used.thread, vec![None; line_size]));
+            let bytes = rows[row].1.iter_mut().skip(used.offset.into()).take(used.size.max(1).into());
+            bytes.for_each(|byte| *byte = (*byte).max(Some(used.direction)));
+        }
+        rows
+    }
+}
+
+/// A static variable, or a mapping's other data.
+#[derive(Clone, Debug, Default)]
+pub struct HotData<'a> {
+    /// The variable.
+    pub variable: Option<&'a str>,
+    /// The mapping.
+    pub mapping: &'a str,
+    /// The samples spent on it.
+    pub samples: u64,
+    /// Those among them that write.
+    pub writes: u64,
+    /// How long they took.
+    pub latency: Latency,
+}
+
+/// The memory view.
+#[derive(Clone, Debug)]
+pub struct Memory<'a> {
+    /// The passes that collected accesses.
+    pub passes: Vec<&'a Pass>,
+    /// How the last of them did.
+    pub source: MemorySource,
+    /// The bytes in a line.
+    pub line_size: u64,
+    /// How long they lasted.
+    pub duration: Duration,
+    /// Their samples.
+    pub samples: u64,
+    /// Those that gave no access, by their reason, commonest first.
+    pub blanks: Vec<(BlankReason, u64)>,
+    /// The hits of watchpoints.
+    pub watched: u64,
+    /// The contended lines, worst first.
+    pub lines: Vec<Line<'a>>,
+    /// The data, hottest first.
+    pub data: Vec<HotData<'a>>,
+}
+
+impl Memory<'_> {
+    /// The part of all samples that `samples` are, from 0 to 1.
+    pub fn share(&self, samples: u64) -> f64 {
+        samples as f64 / self.samples.max(1) as f64
+    }
+
+    /// The samples that were spent on a known access.
+    pub fn resolved(&self) -> u64 {
+        self.samples - self.blanks.iter().map(|(_, samples)| samples).sum::<u64>()
+    }
+
+    /// How much of one kind is missing.
+    pub fn gaps(&self, kind: GapKind) -> u64 {
+        let gaps = self.passes.iter().flat_map(|pass| &pass.gaps).filter(|gap| gap.kind == kind);
+        gaps.fold(0, |sum, gap| sum.saturating_add(gap.count))
+    }
+
+    /// Whether any line is falsely shared.
+    pub fn has_false_sharing(&self) -> bool {
+        self.lines.iter().any(|line| line.verdict == Verdict::FalseSharing)
+    }
+
+    /// Reasons to doubt that every contended line was found.
+    pub fn warnings(&self) -> Vec<String> {
+        const FEW_ACCESSES: u64 = 100;
+        let (truncated, collided, resolved) =
+            (self.gaps(GapKind::TraceTruncated), self.gaps(GapKind::TraceCollided), self.resolved());
+        let warnings = [
+            (
+                self.passes.iter().any(|pass| pass.cut_short),
+                "A memory pass was cut short. What it had written is used.".to_owned(),
+            ),
+            (
+                resolved < FEW_ACCESSES,
+                format!(
+                    "Only {resolved} samples gave an access, which is too few to rule out false sharing. Record while the target is busy, or for longer."
+                ),
+            ),
+            (
+                truncated > 0,
+                format!(
+                    "The trace buffer filled up {truncated} times, and the accesses until it was emptied are missing."
+                ),
+            ),
+            (
+                collided > 0,
+                format!(
+                    "The hardware reported {collided} times that samples collided, so some accesses right after slow ones are missing."
+                ),
+            ),
+        ];
+        warnings.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
+    }
+}
+
+/// A line of one process, or of memory that processes share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct LineKey {
+    /// A file's device and inode, or else all ones and a pid.
+    space: (u64, u64),
+    number: u64,
+}
+
+impl LineKey {
+    fn of(recording: &Recording, access: &Access, line_size: u64) -> Self {
+        let region = &recording.regions[access.region];
+        let (space, position) = match region.shared {
+            Some(shared) => (
+                (shared.device, shared.inode),
+                access.address.0.wrapping_sub(region.start.0).wrapping_add(shared.offset),
+            ),
+            None => ((u64::MAX, recording.threads[access.thread].pid.0.into()), access.address.0),
+        };
+        Self { space, number: position >> line_size.trailing_zeros() }
+    }
+}
+
+/// The view, or why the recording cannot give it.
+pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
+    let recording = profile.recording;
+    let passes: Vec<&Pass> =
+        recording.passes.iter().chain(&recording.refinements).filter(|pass| pass.memory.is_some()).collect();
+    let setups = || passes.iter().filter_map(|pass| pass.memory);
+    let Some((last, line_size)) = setups().next_back().zip(setups().map(|setup| setup.line_bytes()).max())
+    else {
+        return Err(
+            "The recording has no accesses to memory. Add them with `stallscope record -p PID -m -i FILE`, or read a file from `perf mem record` or `perf c2c record`.",
+        );
+    };
+    let period = setups().try_fold(0, |longest, setup| Some(setup.period?.max(longest)));
+    let census = Census::take(profile, &passes, line_size);
+    let mut traffic: FxHashMap<LineKey, Traffic> =
+        census.hot_lines().map(|(key, samples)| (key, Traffic::new(samples))).collect();
+    for pass in passes.iter().filter(|_| !traffic.is_empty()).collect::<Vec<_>>() {
+        for access in pass
+            .accesses()
+            .flat_map(|batch| batch.found)
+            .filter(|access| profile.selection.admits_at(pass, access.thread, access.time))
+        {
+            let (key, tid) =
+                (LineKey::of(recording, &access, line_size), recording.threads[access.thread].tid);
+            if let Some(line) = traffic.get_mut(&key) {
+                line.add(&access, tid, line_size, &census.watched_slices);
+            }
+            for (side, step) in [1, u64::MAX].into_iter().enumerate().filter(|_| access.sweeps) {
+                traffic
+                    .get_mut(&LineKey { number: key.number.wrapping_add(step), ..key })
+                    .into_iter()
+                    .for_each(|line| line.add_sweep_beside(tid, side));
+            }
+        }
+    }
+    let judged = traffic.into_values().filter_map(|mut traffic| {
+        let (verdict, pairs) = traffic.judge(period, &census.samples_of_thread)?;
+        answer::line(profile, &traffic, verdict, &pairs, line_size)
+    });
+    let mut lines: Vec<Line<'a>> = judged.collect();
+    lines.sort_by_key(|line| (std::cmp::Reverse((line.samples, line.peer_loads)), line.address));
+    Ok(Memory {
+        source: last.source,
+        line_size,
+        duration: passes
+            .iter()
+            .fold(Duration::ZERO, |sum, pass| sum.saturating_add(profile.selection.duration_in(pass))),
+        passes,
+        samples: census.samples(),
+        blanks: census.blanks(),
+        watched: census.watched,
+        lines,
+        data: census.data(recording),
+    })
+}

@@ -1,0 +1,148 @@
+//! Verdicts on made-up accesses, for the cases that a live test cannot stage at will.
+
+use stallscope_recording::{Accesses, Data, MemorySetup, Region, SharedMemory, Sighting, Tables, Writer};
+use stallscope_types::{Cpu, Pid, Supplier, Tid, Timestamp};
+
+use super::*;
+use crate::Filter;
+
+const PERIOD: u64 = 500_000;
+const FALSE: [Verdict; 1] = [Verdict::FalseSharing];
+const TRUE: [Verdict; 1] = [Verdict::TrueSharing];
+
+/// Two threads on two CPUs store to neighbouring words in turn, except as `change` has it. It is
+/// given the thread's number and the access's. The third thread is another process's.
+fn verdicts(line_size: u32, change: impl Fn(u64, u64, &mut Access)) -> Vec<Verdict> {
+    let (mut tables, mut data) = (Tables::default(), Data::default());
+    let threads = [(1, 1), (1, 2), (3, 3)].map(|(pid, tid)| {
+        tables.threads.push(Thread {
+            pid: Pid(pid),
+            tid: Tid(tid),
+            name: String::new(),
+            process_name: String::new(),
+        })
+    });
+    let region = data.regions.push(Region::default());
+    for start in [0x1000, 0x9000] {
+        data.regions.push(Region {
+            start: Address(start),
+            shared: Some(SharedMemory { device: 1, inode: 7, offset: 0 }),
+            ..Region::default()
+        });
+    }
+    let access = |index: u64| {
+        let (thread, round) = (index % 2, index / 2);
+        let mut access = Access {
+            time: Timestamp(round * PERIOD + thread * 1000),
+            thread: threads[thread as usize],
+            cpu: Some(Cpu(thread as u32)),
+            stack: Default::default(),
+            ip: Address(0),
+            region,
+            address: Address(0x1000 + 8 * thread),
+            size: 8,
+            direction: Direction::Write,
+            sighting: Sighting::Sampled,
+            sweeps: false,
+            latency: 0,
+            supplier: Supplier::Unknown,
+        };
+        change(thread, round, &mut access);
+        access
+    };
+    let mut writer = Writer::create(Vec::new()).unwrap();
+    writer.memory(&MemorySetup { source: MemorySource::Timer, line_size, period: Some(PERIOD) }).unwrap();
+    writer.tables(&tables).unwrap();
+    writer.data(&data).unwrap();
+    writer.accesses(&Accesses { found: (0..4000).map(access).collect(), blanks: Vec::new() }).unwrap();
+    let mut recording = Recording::default();
+    recording.read("made up", &writer.into_inner()).unwrap();
+    let mut all: Vec<Verdict> = memory(&Profile::new(&recording, &Filter::default()).unwrap())
+        .unwrap()
+        .lines
+        .iter()
+        .map(|line| line.verdict)
+        .collect();
+    all.dedup();
+    all
+}
+
+fn id<I: stallscope_recording::Id>(index: u64) -> I {
+    I::at(index as usize)
+}
+
+#[test]
+fn the_bytes_and_the_size_of_a_line_decide() {
+    assert_eq!(verdicts(64, |_, _, _| {}), FALSE);
+    assert_eq!(verdicts(64, |_, _, access| access.size = 16), TRUE);
+    assert_eq!(verdicts(64, |_, _, access| access.direction = Direction::Read), []);
+    let padded = |thread: u64, _, access: &mut Access| access.address = Address(0x1000 + 64 * thread);
+    assert_eq!((verdicts(64, padded), verdicts(128, padded)), (vec![], FALSE.to_vec()));
+}
+
+#[test]
+fn an_occasional_look_at_the_neighbour_leaves_the_sharing_false() {
+    let looks = |thread, round: u64, access: &mut Access| {
+        if thread == 1 && round.is_multiple_of(50) {
+            (access.address, access.direction) = (Address(0x1000), Direction::Read);
+        }
+    };
+    assert_eq!(verdicts(64, looks), FALSE);
+}
+
+#[test]
+fn threads_on_one_cpu_or_in_turns_of_any_length_do_not_contend() {
+    assert_eq!(verdicts(64, |_, _, access| access.cpu = Some(Cpu(0))), []);
+    for turn in [1, 2, 10, 2000] {
+        assert_eq!(
+            verdicts(64, |thread, round, access| access.time.0 =
+                ((round / turn * 2 + thread) * turn + round % turn) * PERIOD),
+            [],
+            "{turn}"
+        );
+    }
+}
+
+#[test]
+fn loads_that_another_core_served_are_contention_whatever_their_timing() {
+    let in_turns = |thread: u64, round: u64, access: &mut Access| {
+        access.time.0 = (round * 2 + thread) * PERIOD;
+        if thread == 1 {
+            (access.direction, access.supplier) = (Direction::Read, Supplier::ModifiedPeer);
+        }
+    };
+    assert_eq!(verdicts(64, in_turns), FALSE);
+}
+
+#[test]
+fn processes_share_a_line_only_through_a_shared_mapping() {
+    assert_eq!(verdicts(64, |thread, _, access| access.thread = id(2 * thread)), []);
+    let shared = |thread: u64, _, access: &mut Access| {
+        (access.thread, access.region) = (id(2 * thread), id(1 + thread));
+        access.address.0 += 0x8000 * thread;
+    };
+    assert_eq!(verdicts(64, shared), FALSE);
+}
+
+#[test]
+fn a_buffer_is_truly_shared_although_each_thread_is_found_at_one_word_of_its_lines() {
+    let buffer = |sweeps| {
+        move |_, round: u64, access: &mut Access| {
+            (access.address.0, access.sweeps) = (access.address.0 + 64 * (round / 5 % 4), sweeps)
+        }
+    };
+    assert_eq!((verdicts(64, buffer(true)), verdicts(64, buffer(false))), (TRUE.to_vec(), FALSE.to_vec()));
+}
+
+#[test]
+fn a_line_with_few_of_the_samples_is_left_out() {
+    let mostly_elsewhere = |kept: u64| {
+        move |thread: u64, round: u64, access: &mut Access| {
+            access.address.0 += if round % 500 < kept { 0 } else { 0x100 << thread }
+        }
+    };
+    assert_eq!(
+        (verdicts(64, mostly_elsewhere(2)), verdicts(64, mostly_elsewhere(20))),
+        (vec![], FALSE.to_vec())
+    );
+}

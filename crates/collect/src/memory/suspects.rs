@@ -1,0 +1,75 @@
+//! The cache lines that samples are being spent on, which watchpoints then look at.
+
+use rustc_hash::FxHashMap;
+use stallscope_perf::Task;
+use stallscope_perf::live::Burst;
+use stallscope_recording::{Access, Sighting};
+use stallscope_types::{Address, Pid, Tid};
+
+const MOST_LINES: usize = 20_000;
+/// A suspect has at least one in so many samples, and at least `FEWEST_SAMPLES`.
+const SHARE: u64 = 250;
+const FEWEST_SAMPLES: u64 = 5;
+/// How often each word of a line is watched at most.
+const ROUNDS: u64 = 6;
+
+#[derive(Default)]
+struct Line {
+    samples: u64,
+    bursts: u64,
+    threads: Vec<Tid>,
+}
+
+pub(crate) struct Suspects {
+    line_bytes: u64,
+    samples: u64,
+    lines: FxHashMap<(Pid, Address), Line>,
+}
+
+/// What one burst should watch.
+pub(super) struct Stakeout {
+    pub(super) pid: Pid,
+    /// The threads that were seen on the line.
+    pub(super) threads: Vec<Tid>,
+    pub(super) words: Vec<Address>,
+}
+
+impl Suspects {
+    pub(crate) fn new(line_bytes: u64) -> Self {
+        Self { line_bytes, samples: 0, lines: FxHashMap::default() }
+    }
+
+    pub(crate) fn count_sample(&mut self) {
+        self.samples += 1;
+    }
+
+    pub(crate) fn count_access(&mut self, task: Task, access: &Access) {
+        while self.lines.len() >= MOST_LINES {
+            self.lines.retain(|_, line| {
+                line.samples /= 2;
+                line.samples > 0
+            });
+        }
+        if access.sighting == Sighting::Sampled {
+            let line =
+                self.lines.entry((task.pid, Address(access.address.0 & !(self.line_bytes - 1)))).or_default();
+            line.samples += 1;
+            if line.threads.len() < super::bursts::MOST_THREADS && !line.threads.contains(&task.tid) {
+                line.threads.push(task.tid);
+            }
+        }
+    }
+
+    /// Hotter lines come first, and each round on a line halves its claim to another.
+    pub(super) fn next(&mut self) -> Option<Stakeout> {
+        let span = Burst::WORD_BYTES * Burst::WORDS as u64;
+        let (parts, least) = (self.line_bytes.div_ceil(span), FEWEST_SAMPLES.max(self.samples / SHARE));
+        let open =
+            self.lines.iter_mut().filter(|(_, line)| line.samples >= least && line.bursts < ROUNDS * parts);
+        let (&(pid, start), line) = open.max_by_key(|(_, line)| line.samples >> (line.bursts / parts))?;
+        let first = start.0 + line.bursts % parts * span;
+        line.bursts += 1;
+        let words = (first..start.0 + self.line_bytes).step_by(Burst::WORD_BYTES as usize).take(Burst::WORDS);
+        Some(Stakeout { pid, threads: line.threads.clone(), words: words.map(Address).collect() })
+    }
+}

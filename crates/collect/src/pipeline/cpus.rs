@@ -1,0 +1,28 @@
+//! Which thread was on each CPU when, for traces that do not say.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use stallscope_perf::Task;
+use stallscope_types::{Cpu, Timestamp};
+
+/// A trace is handed over at the next switch at the latest, so few are needed.
+const REMEMBERED: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Occupants(FxHashMap<Cpu, VecDeque<(Timestamp, Task)>>);
+
+impl Occupants {
+    pub(super) fn switch(&mut self, cpu: Cpu, time: Timestamp, task: Task) {
+        let history = self.0.entry(cpu).or_default();
+        if history.len() == REMEMBERED {
+            history.pop_front();
+        }
+        history.push_back((time, task));
+    }
+
+    pub(super) fn at(&self, cpu: Cpu, time: Timestamp) -> Option<Task> {
+        let history = self.0.get(&cpu)?;
+        Some(history[history.partition_point(|(since, _)| *since <= time).checked_sub(1)?].1)
+    }
+}

@@ -1,0 +1,102 @@
+//! Short bursts of hardware watchpoints.
+//!
+//! A hit costs the thread tens of microseconds. Each watchpoint is therefore one thread's alone,
+//! and the kernel itself switches it off after a few hits, whatever becomes of the recorder.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+use stallscope_types::{Address, Tid};
+
+use super::attr::{Capabilities, Sampling};
+use super::ring::Ring;
+use super::syscall::{self, Subject};
+use crate::event::{Encoding, Event, Modifiers};
+use crate::{ByteOrder, Decoder, EventFormat, Record, Sample};
+
+const HITS: u16 = 16;
+/// Enough to get from an atomic or a lock in a library to the code that called it.
+const STACK_BYTES: u32 = 1024;
+/// Holds every hit of one thread.
+const RING_BYTES: usize = 128 << 10;
+
+/// Watchpoints that are armed. Dropping this removes them.
+pub struct Burst {
+    /// For each thread, the ring of its first watchpoint, and the others.
+    threads: Vec<(Ring, Vec<OwnedFd>)>,
+    decoder: Decoder,
+}
+
+fn attr(capabilities: Capabilities, word: Address) -> perf_event_attr {
+    let encoding = Encoding {
+        kind: sys::PERF_TYPE_BREAKPOINT,
+        config: [0, word.0, Burst::WORD_BYTES, 0],
+        access: sys::HW_BREAKPOINT_RW,
+        cpus: None,
+    };
+    let event = Event {
+        modifiers: Modifiers { modes: [true, false, false], ..Modifiers::default() },
+        ..Event::default()
+    };
+    let mut attr = capabilities.member_attr(
+        &[event],
+        0,
+        &encoding,
+        Sampling { frequency: 0, stack_bytes: STACK_BYTES, memory: false },
+    );
+    attr.sample_type =
+        attr.sample_type & !u64::from(sys::PERF_SAMPLE_CALLCHAIN) | u64::from(sys::PERF_SAMPLE_ADDR);
+    attr
+}
+
+impl Burst {
+    /// How many words a CPU can watch at once.
+    pub const WORDS: usize = 4;
+    /// The size and alignment of a word.
+    pub const WORD_BYTES: u64 = 8;
+
+    /// Watches `words` in each of `threads` that will have it. The error is why none would.
+    pub fn arm(capabilities: Capabilities, threads: &[Tid], words: &[Address]) -> io::Result<Self> {
+        let watch = |tid: &Tid| -> io::Result<_> {
+            let mut events = words
+                .iter()
+                .map(|word| syscall::open(attr(capabilities, *word), Subject::Thread(*tid), None, None));
+            let ring =
+                Ring::map(events.next().unwrap_or(Err(io::ErrorKind::InvalidInput.into()))?, RING_BYTES)?;
+            // A debugger may hold some of the registers.
+            let others: Vec<OwnedFd> = events.map_while(Result::ok).collect();
+            others.iter().try_for_each(|event| syscall::redirect(event.as_fd(), ring.as_fd().as_raw_fd()))?;
+            Ok((ring, others))
+        };
+        let mut failure = None;
+        let threads: Vec<_> =
+            threads.iter().filter_map(|tid| watch(tid).map_err(|error| failure = Some(error)).ok()).collect();
+        failure.filter(|_| threads.is_empty()).map_or(Ok(()), Err)?;
+        for (ring, others) in &threads {
+            others
+                .iter()
+                .map(AsFd::as_fd)
+                .chain([ring.as_fd()])
+                .try_for_each(|event| syscall::enable_for(event, HITS))?;
+        }
+        let mut decoder = Decoder::new(ByteOrder::NATIVE);
+        decoder.add_event(
+            EventFormat::parse(syscall::attr_bytes(&attr(capabilities, Address(0))), ByteOrder::NATIVE)
+                .map_err(io::Error::other)?,
+        );
+        Ok(Self { threads, decoder })
+    }
+
+    /// Passes each hit to `visit`, and removes the watchpoints. A hit's address is its word's.
+    pub fn finish(self, mut visit: impl FnMut(&Sample<'_>)) {
+        for (mut ring, _others) in self.threads {
+            ring.read(|record| {
+                if let Ok(Record::Sample(sample)) = self.decoder.decode(record) {
+                    visit(&sample);
+                }
+                true
+            });
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Running passes on a target, from the announcement to the last chunk.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use stallscope_collect::memory::Choice;
+use stallscope_collect::sampling::{Prepared, SamplingError, Session};
+use stallscope_host::Host;
+use stallscope_recording::{Note, Writer};
+use stallscope_types::Pid;
+
+use super::watch::{Ending, Watch};
+use crate::launched::Launched;
+use crate::terminal;
+
+/// What all passes of one command have in common.
+pub(super) struct Passes {
+    pub(super) host: Host,
+    pub(super) path: PathBuf,
+    /// The file, open for appending.
+    pub(super) file: File,
+    /// The target in words.
+    pub(super) target: String,
+    pub(super) roots: Vec<Pid>,
+    pub(super) duration: Option<Duration>,
+    pub(super) launched: Option<Launched>,
+    pub(super) watch: Watch,
+    /// Whether a report follows, which has the warnings about the samples.
+    pub(super) is_reported: bool,
+}
+
+/// A pass that is under way.
+pub(super) struct Running {
+    session: Session,
+    memory: Option<Choice>,
+    started: Instant,
+}
+
+impl Passes {
+    /// Starts a pass, and says what is sampled and where that falls short of what was asked.
+    pub(super) fn start(&self, prepared: Prepared, memory: Option<&Choice>) -> anyhow::Result<Running> {
+        let (plan, notes) = (prepared.plan.clone(), prepared.notes.clone());
+        let session = prepared
+            .start(Writer::append(self.file.try_clone()?), self.target.clone())
+            .map_err(|error| self.explain(error, false))?;
+        let length = self.duration.map_or("until the command ends".to_owned(), |duration| {
+            format!("for {} s", duration.as_secs_f64())
+        });
+        let what = if memory.is_some() { "the memory accesses of " } else { "" };
+        let rate = plan.rate().map(|hertz| format!(" at {hertz} Hz")).unwrap_or_default();
+        terminal::status(&format!("Recording {what}{} {length}: {}{rate}", self.target, plan.description));
+        for note in notes {
+            match note {
+                Note::Remark(text) => terminal::note(&text),
+                Note::Warning(text) | Note::PartialLines { cause: text, .. } => terminal::warning(&text),
+            }
+        }
+        Ok(Running { session, memory: memory.cloned(), started: Instant::now() })
+    }
+
+    /// Waits until the first of `passes`, which run side by side, is over. Then ends them all.
+    pub(super) fn finish(&mut self, mut passes: Vec<Running>) -> anyhow::Result<Ending> {
+        let Some(first) = passes.first().map(|pass| &pass.session) else { return Ok(Ending::TimeUp) };
+        let mut was_gone = false;
+        let ending = self.watch.sampling(first, self.duration, self.launched.is_none(), || {
+            let is_gone = |pid: &Pid| !self.host.process(*pid).status().is_ok_and(|status| status.alive);
+            let are_gone = !self.roots.is_empty()
+                && self.roots.iter().all(is_gone)
+                && first.processes().iter().all(is_gone);
+            // A process that becomes a daemon may be gone a moment before its child is heard of.
+            (std::mem::replace(&mut was_gone, are_gone) && are_gone)
+                || self.launched.as_mut().is_some_and(Launched::has_ended)
+        });
+        if let Some(failure) =
+            self.launched.as_mut().and_then(Launched::failure).filter(|_| ending != Ending::Interrupted)
+        {
+            terminal::warning(&failure);
+            first.note(Note::Remark(failure));
+        } else if ending == Ending::TargetExited && self.launched.is_none() {
+            terminal::note("The target has exited.");
+        }
+        let stopped: Vec<_> = passes
+            .iter_mut()
+            .map(|pass| {
+                let scarcity = pass.memory.as_ref().and_then(|choice| {
+                    choice.scarcity(&self.host, pass.session.progress().samples, pass.started.elapsed())
+                });
+                scarcity.inspect(|advice| pass.session.note(Note::Warning((*advice).to_owned())));
+                pass.session.stop()
+            })
+            .collect();
+        self.launched = None;
+        let closed: Vec<_> =
+            passes.into_iter().zip(stopped).map(|(pass, stopped)| self.close(pass).and(stopped)).collect();
+        closed.into_iter().collect::<Result<(), _>>().map_err(|error| self.explain(error, true))?;
+        Ok(ending)
+    }
+
+    fn close(&self, Running { session, memory, .. }: Running) -> Result<(), SamplingError> {
+        self.watch.lines(&session);
+        let counts = session.progress();
+        session.short_lives().filter(|_| !self.is_reported).inspect(|warning| terminal::warning(warning));
+        session.close()?;
+        if counts.lost > 0 {
+            terminal::warning(&format!(
+                "{} samples were lost, and {} kept. Lower -f, or raise --buffer-size.",
+                counts.lost, counts.samples
+            ));
+        } else if counts.samples == 0 && !self.is_reported && memory.is_none() {
+            terminal::warning("There are no samples. A thread is sampled only while it is on a CPU.");
+        }
+        Ok(())
+    }
+
+    pub(super) fn explain(&self, error: SamplingError, is_kept: bool) -> anyhow::Error {
+        let SamplingError::Write(cause) = error else { return error.into() };
+        let kept = if is_kept { " What was written before is kept, and can be read." } else { "" };
+        anyhow!(
+            "cannot write to {}: {cause}; make room, or choose another directory with -o.{kept}",
+            self.path.display()
+        )
+    }
+}
