@@ -71,6 +71,16 @@ pub enum Sighting {
     Nearby,
     /// A watchpoint caught it.
     Watched,
+    /// A sample was spent on it, but had lost its address. Breakpoints before and after the sample
+    /// found that thread at that instruction with this address alone.
+    Placed,
+}
+
+impl Sighting {
+    /// Whether a sample was spent on the access.
+    pub fn is_spent(self) -> bool {
+        matches!(self, Self::Sampled | Self::Placed)
+    }
 }
 
 /// One load or store.

@@ -46,14 +46,12 @@ pub(super) fn line<'a>(
         used.variable = used.variable.take().or_else(|| variable(recording, manner, tally, own_frame));
     }
     let mut uses: Vec<Use<'a>> = merged.into_values().collect();
-    // The same bytes are the same member, also where an instruction's pointer has no type.
+    // The same bytes are the same member, also where an instruction's pointer says less.
     for same in uses.chunk_by_mut(|a, b| a.offset == b.offset) {
-        let known = same
-            .iter()
-            .filter_map(|used| used.variable.clone())
-            .max_by_key(|name| name.matches(['.', '[']).count());
+        let depth = |name: &Option<String>| name.as_ref().map(|name| name.matches(['.', '[']).count());
+        let known = same.iter().map(|used| &used.variable).max_by_key(|name| depth(name)).cloned().flatten();
         same.iter_mut()
-            .filter(|used| used.variable.is_none())
+            .filter(|used| depth(&used.variable) < depth(&known))
             .for_each(|used| used.variable.clone_from(&known));
     }
     let mut conflicts: Vec<(usize, usize)> = Vec::new();

@@ -20,6 +20,7 @@ const MOST_LINES: usize = 50_000;
 pub(super) struct Census {
     pub(super) samples_of_thread: FxHashMap<Tid, u64>,
     pub(super) watched: u64,
+    pub(super) placed: u64,
     pub(super) watched_slices: FxHashSet<u64>,
     lines: FxHashMap<LineKey, u64>,
     regions: Table<RegionId, HotData<'static>>,
@@ -34,6 +35,7 @@ impl Census {
         let mut census = Self {
             samples_of_thread: FxHashMap::default(),
             watched: 0,
+            placed: 0,
             watched_slices: FxHashSet::default(),
             lines: FxHashMap::default(),
             regions,
@@ -59,7 +61,8 @@ impl Census {
                         census.watched += 1;
                         census.watched_slices.insert(slice_of(access.time));
                     }
-                    Sighting::Sampled => {
+                    Sighting::Sampled | Sighting::Placed => {
+                        census.placed += u64::from(access.sighting == Sighting::Placed);
                         by_thread[access.thread] += 1;
                         let region = &mut census.regions[access.region];
                         region.samples += 1;

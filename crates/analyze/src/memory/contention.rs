@@ -108,7 +108,7 @@ impl Traffic {
         let (offset, size) = (offset as u8, u64::from(access.size).min(line_size - offset) as u8);
         let (writes, is_watched) = (direction.writes(), access.sighting == Sighting::Watched);
         let is_from_peer = matches!(access.supplier, Supplier::Peer | Supplier::ModifiedPeer);
-        self.samples += u64::from(access.sighting == Sighting::Sampled);
+        self.samples += u64::from(access.sighting.is_spent());
         self.peer_loads += u64::from(is_from_peer);
         self.modified_loads += u64::from(access.supplier == Supplier::ModifiedPeer);
         self.latency.add(access.latency);

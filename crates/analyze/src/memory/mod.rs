@@ -151,7 +151,9 @@ pub struct Memory<'a> {
     pub samples: u64,
     /// Those that gave no access, by their reason, commonest first.
     pub blanks: Vec<(BlankReason, u64)>,
-    /// The hits of watchpoints.
+    /// Those that had lost their address, and were given the one that breakpoints found before and after.
+    pub placed: u64,
+    /// The accesses that watchpoints caught.
     pub watched: u64,
     /// The contended lines, worst first.
     pub lines: Vec<Line<'a>>,
@@ -286,6 +288,7 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
         passes,
         samples: census.samples(),
         blanks: census.blanks(),
+        placed: census.placed,
         watched: census.watched,
         lines,
         data: census.data(recording),

@@ -22,6 +22,7 @@ pub(super) fn decode(code: &[u8], start: ElfAddress) -> Vec<Instruction> {
             flow: Flow::Next,
             operands: Vec::new(),
             assignments: Vec::new(),
+            stores: None,
             repeats: false,
         };
         match decoder.decode(&mut U8Reader::new(word)) {
@@ -244,6 +245,9 @@ fn transfer(raw: &a64::Instruction, name: &str, literal: Option<ElfAddress>, out
             })),
         }
     }
+    out.stores = written(raw.operands[0])
+        .filter(|_| matches!(name, "str" | "stur") && size == 8)
+        .map(|(register, _)| register);
     // The instructions for memory tags touch no data.
     if size > 0 && !starts(&["ldg", "stg", "stz", "st2g"]) {
         out.operands.push(Operand { address, size, direction });

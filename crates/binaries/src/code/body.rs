@@ -85,6 +85,15 @@ impl Body {
         if self.arch == Arch::X86_64 { x86_64::FIRST_ARGUMENT } else { aarch64::FIRST_ARGUMENT }
     }
 
+    /// Whether a function that is called must leave `register` as it was.
+    pub(super) fn survives_calls(&self, register: Register) -> bool {
+        if self.arch == Arch::X86_64 {
+            matches!(register, 3 | 6 | 7 | 12..=15)
+        } else {
+            matches!(register, 19..=29 | 31)
+        }
+    }
+
     /// The innermost loop that holds instruction `index`: from a backward jump's target to that jump.
     fn loop_around(&self, index: usize) -> Option<RangeInclusive<usize>> {
         self.jumps
@@ -94,17 +103,21 @@ impl Body {
             .min_by_key(|span| span.end() - span.start())
     }
 
-    /// The instructions that may have run just before instruction `index`. Where a loop is entered,
-    /// only those in the loop count, since all rounds but the first come from there.
-    pub(super) fn predecessors(&self, index: usize) -> Vec<usize> {
+    /// The instructions that lead to instruction `index`.
+    pub(super) fn ways_to(&self, index: usize) -> impl Iterator<Item = usize> {
         let first = self.jumps.partition_point(|(to, _)| *to < index);
-        let jumps = self.jumps[first..].iter().take_while(|(to, _)| *to == index).map(|(_, from)| *from);
-        let mut all: Vec<usize> = index
+        let jumps = self.jumps[first..].iter().take_while(move |(to, _)| *to == index).map(|(_, from)| *from);
+        index
             .checked_sub(1)
             .filter(|before| self.instructions[*before].flow.falls_through())
             .into_iter()
             .chain(jumps)
-            .collect();
+    }
+
+    /// The instructions that may have run just before instruction `index`. Where a loop is entered,
+    /// only those in the loop count, since all rounds but the first come from there.
+    pub(super) fn predecessors(&self, index: usize) -> Vec<usize> {
+        let mut all: Vec<usize> = self.ways_to(index).collect();
         if all.len() > 1
             && let Some(span) = self.loop_around(index)
         {

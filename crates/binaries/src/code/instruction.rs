@@ -167,6 +167,8 @@ pub struct Instruction {
     /// The data that it touches. Pushes, pops and prefetches do not count.
     pub operands: Vec<Operand>,
     pub(super) assignments: Vec<Assignment>,
+    /// The whole register that it copies to its one operand.
+    pub(super) stores: Option<Register>,
     /// Whether it is a loop by itself, as `rep movsb` is.
     pub(super) repeats: bool,
 }

@@ -5,7 +5,7 @@ use stallscope_types::ElfAddress;
 use super::body::Body;
 use super::instruction::{Flow, Register, Sum, Term, Value};
 
-const REACH: usize = 24;
+const REACH: usize = 40;
 
 /// A place that holds a pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,49 +35,64 @@ impl Body {
             Flow::Call => Some(Sum::of(Term::whole(self.first_argument()), 0)),
             _ => instruction.operands.first().and_then(|operand| operand.address),
         };
-        let mut origins = Vec::new();
-        address.inspect(|address| self.trace(index, address, (0, false), REACH, &mut origins));
+        let mut sought = address
+            .map(|address| {
+                pointers(
+                    &address,
+                    Origin {
+                        at: instruction.address,
+                        holder: Holder::Register(0),
+                        offset: 0,
+                        is_indexed: false,
+                    },
+                )
+            })
+            .unwrap_or_default();
+        let (mut origins, mut index) = (sought.clone(), index);
+        for _ in 0..REACH {
+            // A pointer has the same type on every way here, so the way from the function's start will do.
+            let Some(before) =
+                self.ways_to(index).min().filter(|_| !sought.is_empty() && sought.len() < REACH)
+            else {
+                break;
+            };
+            origins.extend(sought.iter().filter_map(|origin| self.copy_made(before, origin)));
+            sought = sought.iter().flat_map(|origin| self.before(before, origin)).collect();
+            origins.extend(&sought);
+            index = before;
+        }
         origins
     }
 
-    /// Either whole register of a sum may be the pointer, and the other the index.
-    fn trace(
-        &self,
-        mut index: usize,
-        sum: &Sum,
-        (offset, is_indexed): (u64, bool),
-        mut reach: usize,
-        out: &mut Vec<Origin>,
-    ) {
-        let (offset, is_indexed) = (offset.wrapping_add(sum.constant), is_indexed || sum.terms().count() > 1);
-        let mut sought: Vec<Register> =
-            sum.terms().filter(|term| term.is_whole()).map(|term| term.register).collect();
-        let origin = |index: usize, holder| Origin {
-            at: self.instructions[index].address,
-            holder,
-            offset,
-            is_indexed,
+    /// The slot that instruction `index` stores a whole register to, and that register.
+    fn spill(&self, index: usize) -> Option<(Holder, Register)> {
+        let instruction = &self.instructions[index];
+        Some((self.holder(index, &instruction.operands.first()?.address?)?, instruction.stores?))
+    }
+
+    /// Unoptimised code often keeps one copy for itself, and another for the debugger.
+    fn copy_made(&self, index: usize, after: &Origin) -> Option<Origin> {
+        let (holder, _) =
+            self.spill(index).filter(|(_, register)| after.holder == Holder::Register(*register))?;
+        Some(Origin { holder, ..*after })
+    }
+
+    /// Where the pointer was before instruction `index`.
+    fn before(&self, index: usize, after: &Origin) -> Vec<Origin> {
+        let instruction = &self.instructions[index];
+        let origin = Origin { at: instruction.address, ..*after };
+        let held_by = |holder: Holder| Origin { holder, ..origin };
+        let Holder::Register(register) = after.holder else {
+            let source = self.spill(index).filter(|(slot, _)| *slot == after.holder);
+            return vec![source.map_or(origin, |(_, register)| held_by(Holder::Register(register)))];
         };
-        while !sought.is_empty() && reach > 0 && out.len() < 4 * REACH {
-            out.extend(sought.iter().map(|register| origin(index, Holder::Register(*register))));
-            let [before] = self.predecessors(index)[..] else { return };
-            (index, reach) = (before, reach - 1);
-            if self.instructions[index].flow == Flow::Call {
-                return;
+        match instruction.assignment(register).map(|assignment| (assignment.bits, assignment.value)) {
+            None if instruction.flow != Flow::Call || self.survives_calls(register) => vec![origin],
+            Some((64, Value::Sum(sum))) => pointers(&sum, origin),
+            Some((64, Value::Load { address, bytes: 8, .. })) => {
+                self.holder(index, &address).map(held_by).into_iter().collect()
             }
-            sought.retain(|register| {
-                let Some(assignment) = self.instructions[index].assignment(*register) else { return true };
-                match assignment.value {
-                    Value::Sum(sum) if assignment.bits == 64 => {
-                        self.trace(index, &sum, (offset, is_indexed), reach, out)
-                    }
-                    Value::Load { address, bytes: 8, .. } => {
-                        out.extend(self.holder(index, &address).map(|holder| origin(index, holder)))
-                    }
-                    _ => {}
-                }
-                false
-            });
+            _ => Vec::new(),
         }
     }
 
@@ -96,4 +111,14 @@ impl Body {
             _ => None,
         }
     }
+}
+
+/// Either whole register of a sum may be the pointer, and the other an index.
+fn pointers(sum: &Sum, origin: Origin) -> Vec<Origin> {
+    let (offset, is_indexed) =
+        (origin.offset.wrapping_add(sum.constant), origin.is_indexed || sum.terms().count() > 1);
+    sum.terms()
+        .filter(|term| term.is_whole())
+        .map(|term| Origin { holder: Holder::Register(term.register), offset, is_indexed, ..origin })
+        .collect()
 }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use stallscope_types::{Address, BlankReason, Direction, ElfAddress};
 
 use super::body::Body;
-use super::instruction::{Flow, Instruction, Value, extend};
+use super::instruction::{Flow, Instruction, Sum, Value, extend};
 use crate::unwind::Registers;
 
 /// The instructions to look at on each side. Unoptimised code takes a dozen for `a[i].x++`.
@@ -114,16 +114,24 @@ impl Window {
         Some(self.instruction(self.past.checked_sub(1)?))
     }
 
-    /// Fills `out` with the accesses along the path. The error is why none of them is the culprit.
-    pub fn replay(&self, moment: &Moment<'_>, out: &mut Vec<Found>) -> Result<(), BlankReason> {
+    /// The instruction with an access that a sample here was spent on.
+    pub fn culprit(&self) -> Option<&Instruction> {
+        self.suspect().map(|step| self.instruction(step))
+    }
+
+    fn suspect(&self) -> Option<usize> {
         // A compare and its branch are one operation to the core.
         let is_branch = |step: &usize| self.instruction(*step).flow.target().is_some();
         let last = self
             .past
             .checked_sub(1)
             .and_then(|last| if is_branch(&last) { last.checked_sub(1) } else { Some(last) });
-        let suspect =
-            last.into_iter().chain([self.past]).find(|step| !self.instruction(*step).operands.is_empty());
+        last.into_iter().chain([self.past]).find(|step| !self.instruction(*step).operands.is_empty())
+    }
+
+    /// Fills `out` with the accesses along the path. The error is why none of them is the culprit.
+    pub fn replay(&self, moment: &Moment<'_>, out: &mut Vec<Found>) -> Result<(), BlankReason> {
+        let suspect = self.suspect();
         let undone = self.undo(moment.registers);
         let mut replay = Replay::new(self, moment, &undone);
         let mut registers = undone[0];
@@ -172,7 +180,7 @@ impl Window {
             }
             registers = replay.execute(step, &registers);
         }
-        match suspect.map(|step| self.instruction(step)) {
+        match self.culprit() {
             _ if out.iter().any(|found| found.is_culprit) => Ok(()),
             _ if self.is_ambiguous => Err(BlankReason::UnknownPath),
             None => Err(BlankReason::NoAccess),
@@ -221,7 +229,7 @@ impl<'a> Replay<'a> {
         replay
     }
 
-    fn address(&self, sum: &super::instruction::Sum, registers: &Registers) -> Option<u64> {
+    fn address(&self, sum: &Sum, registers: &Registers) -> Option<u64> {
         sum.evaluate(self.moment.bias, |register| registers.get(register))
     }
 

@@ -40,6 +40,11 @@ pub(super) fn decode(code: &[u8], start: ElfAddress) -> Result<Vec<Instruction>,
             flow: flow(&raw),
             operands: operands.collect(),
             assignments,
+            stores: term(raw.op1_register())
+                .filter(|source| {
+                    source.is_whole() && raw.mnemonic() == Mnemonic::Mov && raw.op0_kind() == OpKind::Memory
+                })
+                .map(|source| source.register),
             repeats: raw.is_string_instruction() && (raw.has_rep_prefix() || raw.has_repne_prefix()),
         })
     };

@@ -88,11 +88,13 @@ impl Variables {
             };
             let is_call = body.instructions[index].flow == Flow::Call;
             // A pointer to the atomic itself says less than one to what holds it.
-            let candidates = body
-                .origins(index)
-                .into_iter()
-                .flat_map(pointees)
-                .filter(|(_, path)| path.is_opaque || !is_call);
+            let mut origins = body.origins(index);
+            // A variable in memory stays where it is, so asking about it once is enough.
+            origins.dedup_by(|a, b| {
+                matches!(a.holder, Holder::Static(_)) && (a.holder, a.offset) == (b.holder, b.offset)
+            });
+            let candidates =
+                origins.into_iter().flat_map(pointees).filter(|(_, path)| path.is_opaque || !is_call);
             let (type_, path) = candidates
                 .min_by_key(|(_, path)| std::cmp::Reverse(path.text.matches(['.', '[']).count()))?;
             Some(type_ + &path.text)

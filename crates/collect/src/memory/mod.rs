@@ -2,11 +2,13 @@
 
 mod bursts;
 mod earlier;
+mod placing;
 mod source;
 mod suspects;
 
 pub(crate) use bursts::Bursts;
 pub use earlier::{Foreign, HotCode, check_same_target};
+pub(crate) use placing::Placing;
 pub use source::Choice;
 pub(crate) use suspects::Suspects;
 

@@ -2,9 +2,11 @@
 
 use rustc_hash::FxHashMap;
 use stallscope_perf::Task;
-use stallscope_perf::live::Burst;
-use stallscope_recording::{Access, Sighting};
+use stallscope_perf::live::{Burst, Trap};
+use stallscope_recording::Access;
 use stallscope_types::{Address, Pid, Tid};
+
+use super::bursts::{MOST_THREADS, Stakeout};
 
 const MOST_LINES: usize = 20_000;
 /// A suspect has at least one in so many samples, and at least `FEWEST_SAMPLES`.
@@ -22,16 +24,8 @@ struct Line {
 
 pub(crate) struct Suspects {
     line_bytes: u64,
-    samples: u64,
+    pub(super) samples: u64,
     lines: FxHashMap<(Pid, Address), Line>,
-}
-
-/// What one burst should watch.
-pub(super) struct Stakeout {
-    pub(super) pid: Pid,
-    /// The threads that were seen on the line.
-    pub(super) threads: Vec<Tid>,
-    pub(super) words: Vec<Address>,
 }
 
 impl Suspects {
@@ -50,11 +44,11 @@ impl Suspects {
                 line.samples > 0
             });
         }
-        if access.sighting == Sighting::Sampled {
+        if access.sighting.is_spent() {
             let line =
                 self.lines.entry((task.pid, Address(access.address.0 & !(self.line_bytes - 1)))).or_default();
             line.samples += 1;
-            if line.threads.len() < super::bursts::MOST_THREADS && !line.threads.contains(&task.tid) {
+            if line.threads.len() < MOST_THREADS && !line.threads.contains(&task.tid) {
                 line.threads.push(task.tid);
             }
         }
@@ -70,6 +64,11 @@ impl Suspects {
         let first = start.0 + line.bursts % parts * span;
         line.bursts += 1;
         let words = (first..start.0 + self.line_bytes).step_by(Burst::WORD_BYTES as usize).take(Burst::WORDS);
-        Some(Stakeout { pid, threads: line.threads.clone(), words: words.map(Address).collect() })
+        Some(Stakeout {
+            pid,
+            threads: line.threads.clone(),
+            trap: Trap::Access,
+            addresses: words.map(Address).collect(),
+        })
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use stallscope_binaries::code::{Body, Found, Moment, Window};
 use stallscope_binaries::unwind::Registers;
-use stallscope_perf::live::Burst;
+use stallscope_perf::live::{Burst, Trap};
 use stallscope_perf::spe::Operation;
 use stallscope_perf::{MemoryAccess, Mode, Sample};
 use stallscope_recording::{
@@ -16,7 +16,7 @@ use stallscope_types::{Address, Arch, BlankReason, Direction, ElfAddress, FileOf
 use super::Pipeline;
 use super::tasks::Mapping;
 use super::world::World;
-use crate::memory::{HotCode, Suspects};
+use crate::memory::{HotCode, Placing, Suspects};
 use crate::naming::Wanted;
 
 /// Code that the earlier recording did not show as hot counts as hot after so many samples.
@@ -38,6 +38,7 @@ pub(crate) struct Memory {
     /// By module and offset, and by whether a watchpoint trapped there.
     sites: FxHashMap<(ModuleId, FileOffset, bool), Site>,
     pub(crate) suspects: Suspects,
+    pub(crate) placing: Placing,
     pub(super) wanted: Wanted,
     pub(super) accesses: Accesses,
 }
@@ -69,6 +70,7 @@ impl Memory {
             instructions: 0,
             sites: FxHashMap::default(),
             suspects: Suspects::new(setup.line_bytes()),
+            placing: Placing::default(),
             wanted: Wanted::default(),
             accesses: Accesses::default(),
         }
@@ -175,13 +177,18 @@ impl Pipeline {
             (None, Some(code)) => {
                 let (found, outcome) = code.replay(sample);
                 let kept = found.iter().filter(|found| found.is_culprit || code.is_hot);
-                (
-                    kept.map(|found| {
-                        code.draft(found, if found.is_culprit { Sighting::Sampled } else { Sighting::Nearby })
-                    })
-                    .collect(),
-                    outcome,
-                )
+                let lost = code
+                    .window
+                    .culprit()
+                    .filter(|_| outcome == Err(BlankReason::RegistersLost))
+                    .zip(self.memory.as_mut());
+                let expected = lost.and_then(|(culprit, memory)| {
+                    memory.placing.expect(sample.task, Address(culprit.address.0.wrapping_add(code.bias)))
+                });
+                let drafts = kept.map(|found| {
+                    code.draft(found, if found.is_culprit { Sighting::Sampled } else { Sighting::Nearby })
+                });
+                (drafts.chain(expected.map(|found| code.draft(&found, Sighting::Placed))).collect(), outcome)
             }
         };
         let is_spent = self.add_accesses(world, sample, &drafts);
@@ -208,8 +215,41 @@ impl Pipeline {
         }
     }
 
-    /// Takes in a hit of a watchpoint. x86 reports it after the instruction, and Arm before.
-    pub(crate) fn watched(&mut self, world: &mut impl World, hit: &Sample<'_>) {
+    /// Takes in a hit of a burst.
+    pub(crate) fn watched(&mut self, world: &mut impl World, trap: Trap, hit: &Sample<'_>) {
+        match trap {
+            Trap::Access => self.word_hit(world, hit),
+            Trap::Execution => self.instruction_hit(world, hit),
+        }
+    }
+
+    /// Passes on the samples that waited for a burst.
+    pub(crate) fn settle(&mut self, is_last: bool) {
+        let Some(memory) = &mut self.memory else { return };
+        let settled = memory.placing.settle(is_last);
+        memory.accesses.blanks.extend(settled.lost);
+        for (task, access) in settled.placed {
+            memory.suspects.count_access(task, &access);
+            memory.accesses.found.push(access);
+        }
+    }
+
+    fn instruction_hit(&mut self, world: &mut impl World, hit: &Sample<'_>) {
+        let Some((code, memory)) = self.code(world, hit, false).zip(self.memory.as_mut()) else { return };
+        let (found, _) = code.replay(hit);
+        found
+            .iter()
+            .find(|found| found.instruction == code.window.sampled().address)
+            .inspect(|own| memory.placing.hit(hit.task, hit.ip, **own));
+        self.add_accesses(
+            world,
+            hit,
+            &found.iter().map(|found| code.draft(found, Sighting::Watched)).collect::<Vec<_>>(),
+        );
+    }
+
+    /// x86 reports an access after its instruction, and Arm before.
+    fn word_hit(&mut self, world: &mut impl World, hit: &Sample<'_>) {
         let has_trapped = cfg!(target_arch = "x86_64");
         let Some((code, word)) = self.code(world, hit, has_trapped).zip(hit.address) else { return };
         let Some(instruction) =
@@ -286,9 +326,13 @@ impl Pipeline {
                 Some(variable) => memory.wanted.member(region, address, variable, frames[0]),
                 None => memory.wanted.pointees(&frames),
             }
-            memory.suspects.count_access(sample.task, &access);
-            memory.accesses.found.push(access);
-            is_spent |= sighting == Sighting::Sampled;
+            if sighting == Sighting::Placed {
+                memory.placing.hold(sample.task, access);
+            } else {
+                memory.suspects.count_access(sample.task, &access);
+                memory.accesses.found.push(access);
+            }
+            is_spent |= sighting.is_spent();
         }
         is_spent
     }

@@ -257,6 +257,7 @@ impl Pipeline {
 
     /// The last output, once there are no more records.
     pub(crate) fn finish(&mut self) -> Output {
+        self.settle(true);
         self.jits.finish(&mut self.frames.names);
         let variables =
             self.memory.as_ref().map(|memory| memory.wanted.requests(self.frames.all())).unwrap_or_default();

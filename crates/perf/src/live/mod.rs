@@ -23,4 +23,4 @@ pub use counters::{Counters, Reading};
 pub use drain::{Batch, Drain, now};
 pub use sampler::{Loss, RingError, Sampler};
 pub use scope::Scope;
-pub use watch::Burst;
+pub use watch::{Burst, Trap};

@@ -21,6 +21,15 @@ const STACK_BYTES: u32 = 1024;
 /// Holds every hit of one thread.
 const RING_BYTES: usize = 128 << 10;
 
+/// What a watchpoint waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trap {
+    /// A load from a word, or a store to it.
+    Access,
+    /// An instruction that is about to run.
+    Execution,
+}
+
 /// Watchpoints that are armed. Dropping this removes them.
 pub struct Burst {
     /// For each thread, the ring of its first watchpoint, and the others.
@@ -28,13 +37,13 @@ pub struct Burst {
     decoder: Decoder,
 }
 
-fn attr(capabilities: Capabilities, word: Address) -> perf_event_attr {
-    let encoding = Encoding {
-        kind: sys::PERF_TYPE_BREAKPOINT,
-        config: [0, word.0, Burst::WORD_BYTES, 0],
-        access: sys::HW_BREAKPOINT_RW,
-        cpus: None,
+fn attr(capabilities: Capabilities, trap: Trap, address: Address) -> perf_event_attr {
+    let (access, length) = match trap {
+        Trap::Access => (sys::HW_BREAKPOINT_RW, Burst::WORD_BYTES),
+        Trap::Execution => (sys::HW_BREAKPOINT_X, if cfg!(target_arch = "x86_64") { 8 } else { 4 }),
     };
+    let encoding =
+        Encoding { kind: sys::PERF_TYPE_BREAKPOINT, config: [0, address.0, length, 0], access, cpus: None };
     let event = Event {
         modifiers: Modifiers { modes: [true, false, false], ..Modifiers::default() },
         ..Event::default()
@@ -56,12 +65,17 @@ impl Burst {
     /// The size and alignment of a word.
     pub const WORD_BYTES: u64 = 8;
 
-    /// Watches `words` in each of `threads` that will have it. The error is why none would.
-    pub fn arm(capabilities: Capabilities, threads: &[Tid], words: &[Address]) -> io::Result<Self> {
+    /// Watches `addresses` in each of `threads` that will have it. The error is why none would.
+    pub fn arm(
+        capabilities: Capabilities,
+        threads: &[Tid],
+        trap: Trap,
+        addresses: &[Address],
+    ) -> io::Result<Self> {
         let watch = |tid: &Tid| -> io::Result<_> {
-            let mut events = words
-                .iter()
-                .map(|word| syscall::open(attr(capabilities, *word), Subject::Thread(*tid), None, None));
+            let mut events = addresses.iter().map(|address| {
+                syscall::open(attr(capabilities, trap, *address), Subject::Thread(*tid), None, None)
+            });
             let ring =
                 Ring::map(events.next().unwrap_or(Err(io::ErrorKind::InvalidInput.into()))?, RING_BYTES)?;
             // A debugger may hold some of the registers.
@@ -82,13 +96,13 @@ impl Burst {
         }
         let mut decoder = Decoder::new(ByteOrder::NATIVE);
         decoder.add_event(
-            EventFormat::parse(syscall::attr_bytes(&attr(capabilities, Address(0))), ByteOrder::NATIVE)
+            EventFormat::parse(syscall::attr_bytes(&attr(capabilities, trap, Address(0))), ByteOrder::NATIVE)
                 .map_err(io::Error::other)?,
         );
         Ok(Self { threads, decoder })
     }
 
-    /// Passes each hit to `visit`, and removes the watchpoints. A hit's address is its word's.
+    /// Passes each hit to `visit`, and removes the watchpoints. A hit's address is the one that was watched.
     pub fn finish(self, mut visit: impl FnMut(&Sample<'_>)) {
         for (mut ring, _others) in self.threads {
             ring.read(|record| {

@@ -57,6 +57,7 @@ pub fn memory(profile: &Profile<'_>, memory: &Memory<'_>) -> Value {
         "line_size": memory.line_size,
         "resolved": memory.resolved(),
         "unresolved": list(&memory.blanks, |(reason, samples)| json!({"reason": reason.code(), "samples": samples})),
+        "placed": memory.placed,
         "watched": memory.watched,
         "trace_truncations": memory.gaps(GapKind::TraceTruncated),
         "trace_collisions": memory.gaps(GapKind::TraceCollided),

@@ -57,8 +57,13 @@ impl Page<'_> {
             .blanks
             .iter()
             .map(|(reason, samples)| format!(", {} {}", percent(memory.share(*samples)), blank(*reason)));
+        let placed = if memory.placed > 0 {
+            format!(" ({} placed by breakpoints)", percent(memory.share(memory.placed)))
+        } else {
+            String::new()
+        };
         self.sentence(&format!(
-            "{} gave an access{}",
+            "{} gave an access{placed}{}",
             percent(memory.share(memory.resolved())),
             blanks.collect::<String>()
         ))?;
