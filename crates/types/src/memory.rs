@@ -56,6 +56,8 @@ pub enum BlankReason {
     UnsampledRegister,
     /// The code is not at hand, or cannot be decoded.
     NoCode,
+    /// The kernel made the access, and its variables are not the user's to move.
+    InKernel,
 }
 
 impl BlankReason {
@@ -67,6 +69,7 @@ impl BlankReason {
             Self::UnknownPath => "unknown-path",
             Self::UnsampledRegister => "unsampled-register",
             Self::NoCode => "no-code",
+            Self::InKernel => "in-kernel",
         }
     }
 }

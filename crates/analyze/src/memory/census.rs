@@ -21,6 +21,7 @@ pub(super) struct Census {
     pub(super) samples_of_thread: FxHashMap<Tid, u64>,
     pub(super) watched: u64,
     pub(super) placed: u64,
+    pub(super) untimed: u64,
     pub(super) watched_slices: FxHashSet<u64>,
     lines: FxHashMap<LineKey, u64>,
     regions: Table<RegionId, HotData<'static>>,
@@ -36,6 +37,7 @@ impl Census {
             samples_of_thread: FxHashMap::default(),
             watched: 0,
             placed: 0,
+            untimed: 0,
             watched_slices: FxHashSet::default(),
             lines: FxHashMap::default(),
             regions,
@@ -63,6 +65,7 @@ impl Census {
                     }
                     Sighting::Sampled | Sighting::Placed => {
                         census.placed += u64::from(access.sighting == Sighting::Placed);
+                        census.untimed += u64::from(access.time.0 == 0);
                         by_thread[access.thread] += 1;
                         let region = &mut census.regions[access.region];
                         region.samples += 1;

@@ -153,6 +153,8 @@ pub struct Memory<'a> {
     pub blanks: Vec<(BlankReason, u64)>,
     /// Those that had lost their address, and were given the one that breakpoints found before and after.
     pub placed: u64,
+    /// Those that were recorded without their time.
+    pub untimed: u64,
     /// The accesses that watchpoints caught.
     pub watched: u64,
     /// The contended lines, worst first.
@@ -196,7 +198,14 @@ impl Memory<'_> {
             (
                 resolved < FEW_ACCESSES,
                 format!(
-                    "Only {resolved} samples gave an access, which is too few to rule out false sharing. Record while the target is busy, or for longer."
+                    "Too few samples gave an access ({resolved}) to rule out false sharing. Record while the target is busy, or for longer."
+                ),
+            ),
+            (
+                self.untimed > 0,
+                format!(
+                    "{} accesses have no time, so contention among them cannot be seen. Record with timestamps: `perf record -T`, and for SPE `ts_enable=1`.",
+                    self.untimed
                 ),
             ),
             (
@@ -289,6 +298,7 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
         samples: census.samples(),
         blanks: census.blanks(),
         placed: census.placed,
+        untimed: census.untimed,
         watched: census.watched,
         lines,
         data: census.data(recording),

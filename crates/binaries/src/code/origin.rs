@@ -72,9 +72,10 @@ impl Body {
 
     /// Unoptimised code often keeps one copy for itself, and another for the debugger.
     fn copy_made(&self, index: usize, after: &Origin) -> Option<Origin> {
-        let (holder, _) =
-            self.spill(index).filter(|(_, register)| after.holder == Holder::Register(*register))?;
-        Some(Origin { holder, ..*after })
+        let (holder, register) = self.spill(index)?;
+        let is_twin =
+            index.checked_sub(1).and_then(|earlier| self.spill(earlier)) == Some((after.holder, register));
+        (is_twin || after.holder == Holder::Register(register)).then_some(Origin { holder, ..*after })
     }
 
     /// Where the pointer was before instruction `index`.

@@ -149,13 +149,12 @@ impl Pipeline {
 
     /// Takes in a sample of a timer, or of hardware that gives the address itself.
     pub(super) fn memory_sample(&mut self, world: &mut impl World, sample: &Sample<'_>) {
-        let Some(source) =
-            self.memory.as_ref().map(|memory| memory.setup.source).filter(|_| sample.mode == Mode::User)
-        else {
+        let Some(source) = self.memory.as_ref().map(|memory| memory.setup.source) else {
             return;
         };
         let code = self.code(world, sample, false);
         let (drafts, outcome) = match (sample.memory, code) {
+            _ if sample.mode != Mode::User => (Vec::new(), Err(BlankReason::InKernel)),
             (Some(memory), code) => {
                 // No hardware gives the size, and some takes an atomic operation for a mere load.
                 let operands = code.iter().flat_map(|code| &code.window.sampled().operands);

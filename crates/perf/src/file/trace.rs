@@ -58,7 +58,9 @@ impl Trace {
             .short
             .map_or(ticks, |(reading, mask)| reading.wrapping_add(ticks.wrapping_sub(reading) & mask));
         Timestamp(
-            clock.zero.wrapping_add((u128::from(ticks) * u128::from(clock.multiplier) >> clock.shift) as u64),
+            clock
+                .zero
+                .wrapping_add(((u128::from(ticks) * u128::from(clock.multiplier)) >> clock.shift) as u64),
         )
     }
 }

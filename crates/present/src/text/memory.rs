@@ -23,6 +23,7 @@ fn blank(reason: BlankReason) -> &'static str {
         BlankReason::RegistersLost => "had overwritten their address",
         BlankReason::UnknownPath => "came by an unknown path",
         BlankReason::UnsampledRegister => "used a thread-local, masked or vector address",
+        BlankReason::InKernel => "were in the kernel",
         BlankReason::NoCode => "were in code that is not at hand",
     }
 }

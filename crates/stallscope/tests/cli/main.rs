@@ -16,6 +16,8 @@ mod errors;
 mod files;
 mod jit;
 mod kernel;
+mod memory;
+mod memory_hardware;
 mod perf_data;
 mod real_programs;
 mod stacks;

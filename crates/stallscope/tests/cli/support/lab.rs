@@ -21,6 +21,8 @@ const WORKLOADS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads");
 
 pub(crate) struct Lab {
     directory: tempfile::TempDir,
+    /// Locked for as long as the test runs, and by it alone if it needs the CPUs to itself.
+    turn: fs::File,
 }
 
 /// A command in the background. Dropping it kills it and all that it started.
@@ -56,7 +58,16 @@ impl Lab {
         fs::create_dir(directory.path().join("bin")).unwrap();
         std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_stallscope"), directory.path().join("bin/stallscope"))
             .unwrap();
-        Self { directory }
+        let turn = fs::File::open(std::env::current_exe().unwrap()).unwrap();
+        turn.lock_shared().unwrap();
+        Self { directory, turn }
+    }
+
+    /// Waits until no other test runs, and keeps it so.
+    pub(crate) fn alone(self) -> Self {
+        self.turn.unlock().unwrap();
+        self.turn.lock().unwrap();
+        self
     }
 
     /// A lab whose stallscope any user can run, wherever the build directory is.

@@ -5,6 +5,7 @@ pub(crate) mod needs;
 mod lab;
 pub(crate) mod perf_file;
 mod report;
+pub(crate) mod spe_file;
 
 pub(crate) use lab::{AS_NOBODY, FOREVER, Lab, wait_until};
 pub(crate) use report::{Report, assert_near};

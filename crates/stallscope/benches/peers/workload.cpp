@@ -1,7 +1,9 @@
 // The benchmark's target: 35 frames, each with inlined layers, over work in the standard library.
 // usage: workload work          runs until it is killed
 //        workload gaps SECONDS  prints the seconds that were taken from it meanwhile
+//        workload sharing SECONDS  the same, for two threads that write to one cache line
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -10,6 +12,7 @@
 #include <numeric>
 #include <random>
 #include <string>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -20,6 +23,7 @@ struct State {
     std::vector<int> numbers = std::vector<int>(600);
     double gap_seconds = 0;
     double taken = 0;
+    std::atomic<long>* counter = nullptr;
 };
 
 [[gnu::noinline]] long sort_numbers(State& state) {
@@ -45,6 +49,7 @@ struct State {
     using Clock = std::chrono::steady_clock;
     const auto end = Clock::now() + std::chrono::duration<double>(state.gap_seconds);
     for (auto last = Clock::now(), now = last; now < end; last = now) {
+        for (int i = 0; state.counter && i < 4; i++) ++*state.counter;
         now = Clock::now();
         const double gap = std::chrono::duration<double>(now - last).count();
         if (gap > 1e-6) state.taken += gap;
@@ -71,7 +76,17 @@ template <int Depth>
 int main(int argc, char** argv) {
     // On the stack, its random numbers would make perf's compressed copies many times larger.
     static bench::State state;
-    if (argc > 2 && std::strcmp(argv[1], "gaps") == 0) state.gap_seconds = std::atof(argv[2]);
+    if (argc > 2) state.gap_seconds = std::atof(argv[2]);
+    if (std::strcmp(argv[1], "sharing") == 0) {
+        alignas(64) static std::atomic<long> counters[2];
+        static bench::State other = state;
+        state.counter = &counters[0], other.counter = &counters[1];
+        std::thread second([] { bench::descend<29>(other); });
+        bench::descend<29>(state);
+        second.join();
+        std::printf("%.6f\n", (state.taken + other.taken) / 2);
+        return 0;
+    }
     do bench::descend<29>(state);
     while (state.gap_seconds == 0);
     std::printf("%.6f\n", state.taken);

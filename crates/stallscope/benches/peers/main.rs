@@ -1,5 +1,7 @@
 //! stallscope beside perf, in one run. `scripts/bench` starts this, and `docs/performance.md`
-//! explains each row. Arguments choose parts: `record`, `group`, `overhead`, `memory`, `import`.
+//! explains each row. Arguments choose parts, by the names in `main`.
+
+mod sharing;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -10,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use wait4::Wait4;
 
 const OURS: &str = env!("CARGO_BIN_EXE_stallscope");
-const WORKLOAD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/workload.cpp");
+const WORKLOAD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/workload.cpp");
 const PERF_DWARF: &str = "perf record -q -F 4000 --call-graph dwarf -z";
 const MIB: f64 = (1 << 20) as f64;
 
@@ -144,8 +146,8 @@ impl Bench<'_> {
         // As many members as the largest top-down groups have.
         let group = "{cpu-clock,task-clock,faults,minor-faults,major-faults,cs,migrations,alignment-faults,emulation-faults}:S";
         for _ in 0..3 {
-            plain.push(self.record(&format!("-d 10 -e cpu-clock -p {}", target.0.id()))?);
-            grouped.push(self.record(&format!("-d 10 -e {group} -p {}", target.0.id()))?);
+            plain.push(self.record(&format!("-t 0 -d 10 -e cpu-clock -p {}", target.0.id()))?);
+            grouped.push(self.record(&format!("-t 0 -d 10 -e {group} -p {}", target.0.id()))?);
         }
         self.row(
             "Recorder's CPU with a group, against none",
@@ -214,13 +216,14 @@ fn main() -> Result<ExitCode> {
     let is_chosen = |part: &str| parts.is_empty() || parts.iter().any(|chosen| chosen == part);
     let directory = tempfile::tempdir()?;
     let mut bench = Bench { directory: directory.path(), missed: false };
-    bench.run("c++ -std=c++17 -O2 -g -fomit-frame-pointer WORKLOAD -o plain")?;
-    bench.run("c++ -std=c++17 -O2 -g -fno-omit-frame-pointer WORKLOAD -o framed")?;
+    bench.run("c++ -std=c++17 -pthread -O2 -g -fomit-frame-pointer WORKLOAD -o plain")?;
+    bench.run("c++ -std=c++17 -pthread -O2 -g -fno-omit-frame-pointer WORKLOAD -o framed")?;
     writeln!(io::stdout(), "{:44} {:>9} {:>9} {:4} {:>8} {:>6}", "", "ours", "against", "", "ratio", "goal")?;
     is_chosen("record").then(|| bench.recording()).transpose()?;
     is_chosen("group").then(|| bench.group()).transpose()?;
     is_chosen("overhead").then(|| bench.overhead()).transpose()?;
     is_chosen("memory").then(|| bench.memory()).transpose()?;
     is_chosen("import").then(|| bench.import()).transpose()?;
+    is_chosen("sharing").then(|| bench.sharing()).transpose()?;
     Ok(if bench.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
