@@ -1,8 +1,8 @@
 //! Contended cache lines, and the data that is hottest.
 //!
-//! The accesses are read twice. The [`census`] finds the lines that enough samples were spent on,
+//! The accesses are read twice. The `census` finds the lines that enough samples were spent on,
 //! of which there can only be a few hundred. The second reading gathers those lines' accesses,
-//! [`contention`] judges each line, and [`answer`] puts it in the terms of the source.
+//! `contention` judges each line, and `answer` puts it in the terms of the source.
 
 mod answer;
 mod census;
