@@ -95,6 +95,10 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
             "the kernel gave no user stack, as it does for a thread that is starting or exiting",
             "None is needed.",
         ),
+        CutReason::RegistersUnknown => (
+            "the thread was looked at through /proc while it was blocked, and that gives no frame pointer",
+            "Record with sudo; then only threads that block from before the start are affected.",
+        ),
         CutReason::ExecInProgress => ("the process was replacing its program", "None is needed."),
         CutReason::UnsupportedArchitecture => (
             "stack copies are unwound only for x86-64 and aarch64 code",

@@ -49,6 +49,8 @@ pub struct Filter {
     pub to: Option<Duration>,
     /// The event whose weights count; by default the first that has samples.
     pub event: Option<String>,
+    /// In place of one event, the time on and off a CPU together.
+    pub wall: bool,
 }
 
 /// A filter that names something which the recording does not have.
@@ -72,6 +74,14 @@ pub enum FilterError {
         /// How long the recording is.
         length: Duration,
     },
+    /// Stacks off a CPU.
+    #[error("the recording has no stacks of blocked threads, which --wall needs; record with --off-cpu")]
+    NoWaits,
+    /// A measure of time on a CPU.
+    #[error(
+        "the recording has no event that measures time on a CPU, which --wall needs; record without -e, or add cpu-clock"
+    )]
+    NoClock,
 }
 
 fn no_match(kind: &'static str, wanted: &impl ToString, known: impl Iterator<Item = String>) -> FilterError {
@@ -143,6 +153,20 @@ impl Selection {
     /// How much of `pass` lies in the chosen time.
     pub(crate) fn duration_in(&self, pass: &Pass) -> Duration {
         pass.duration().min(self.to).saturating_sub(self.from)
+    }
+
+    pub(crate) fn has_thread(&self, thread: ThreadId) -> bool {
+        self.threads[thread]
+    }
+
+    /// The part of the stretch from `from` to `to` of `pass` that lies in the chosen time, from 0 to 1.
+    pub(crate) fn part_of(&self, pass: &Pass, from: Timestamp, to: Timestamp) -> f64 {
+        let (from, to) = (from.since(pass.start), to.since(pass.start));
+        if from < to {
+            to.min(self.to).saturating_sub(from.max(self.from)).div_duration_f64(to - from)
+        } else {
+            0.0
+        }
     }
 
     /// Whether `sample` is of a chosen thread and time, whatever its event.

@@ -9,7 +9,7 @@ use stallscope_recording::{
 use stallscope_types::CutReason;
 
 use crate::filter::Selection;
-use crate::{Amount, Filter, FilterError, Functions, Level};
+use crate::{Amount, Filter, FilterError, Functions, Level, off_cpu};
 
 /// Beyond these there is only the runtime's start-up code, so a stack that reaches one is whole.
 const ROOT_FUNCTIONS: [&str; 8] = [
@@ -49,7 +49,7 @@ pub struct Profile<'a> {
     /// Its functions.
     pub functions: Functions,
     /// The event.
-    pub event: &'a Event,
+    pub event: Event,
     /// The sum of the samples.
     pub total: Amount,
     /// What the profile covers and lacks.
@@ -93,17 +93,35 @@ impl<'a> Profile<'a> {
             coverage.events.iter().find(|(_, samples)| *samples > 0).or(coverage.events.first());
         let event = selection.event.or(first_sampled.map(|(id, _)| *id)).unwrap_or_default();
 
-        let EventSums { stacks, squared_weights, .. } = std::mem::take(&mut sums[event]);
+        let functions = Functions::of(recording);
+        let (event, EventSums { stacks, squared_weights, .. }) = match &recording.events[event] {
+            _ if filter.wall => {
+                let (on_cpu, scale, wall) =
+                    off_cpu::wall(recording, |id| sums[id].stacks.values().copied().sum())?;
+                let waits = recording
+                    .events
+                    .iter()
+                    .filter(|(_, event)| off_cpu::is_off_cpu(event))
+                    .map(|(id, _)| (id, 1.0));
+                let sums =
+                    EventSums::in_time(recording, &functions, &wall, &sums, waits.chain([(on_cpu, scale)]));
+                (wall, sums)
+            }
+            waits if off_cpu::is_off_cpu(waits) => (
+                waits.clone(),
+                EventSums::in_time(recording, &functions, waits, &sums, [(event, 1.0)].into_iter()),
+            ),
+            other => (other.clone(), std::mem::take(&mut sums[event])),
+        };
         let mut by_thread: Vec<_> =
             stacks.into_iter().map(|((thread, stack), amount)| (thread, stack, amount)).collect();
         by_thread.sort_unstable_by_key(|(thread, stack, _)| (*stack, *thread));
         let same_stack = by_thread.chunk_by(|a, b| a.1 == b.1);
         let stacks: Vec<(StackId, Amount)> =
             same_stack.map(|same| (same[0].1, same.iter().map(|row| row.2).sum())).collect();
-        let functions = Functions::of(recording);
         Ok(Self {
             recording,
-            event: &recording.events[event],
+            event,
             total: stacks.iter().map(|(_, amount)| *amount).sum(),
             cuts: cuts(recording, &functions),
             functions,
@@ -124,6 +142,7 @@ impl<'a> Profile<'a> {
     /// frequency; for other events there is none.
     pub fn cpu_time(&self, amount: Amount) -> Option<Duration> {
         match (self.event.unit, self.event.rate) {
+            _ if off_cpu::has_waits(&self.event) => None,
             (Unit::Nanoseconds, _) => Some(Duration::from_nanos(amount.weight)),
             (Unit::Count, Rate::Frequency(hertz))
                 if self.event.name.contains("cycles") && !self.event.name.contains("stalled") =>
@@ -191,6 +210,36 @@ impl<'a> Profile<'a> {
 }
 
 impl EventSums {
+    /// The sums of `parts`, each an event with the nanoseconds in a unit of its weights, as samples of `shown`.
+    fn in_time(
+        recording: &Recording,
+        functions: &Functions,
+        shown: &Event,
+        all: &Table<EventId, Self>,
+        parts: impl Iterator<Item = (EventId, f64)>,
+    ) -> Self {
+        let mut times: FxHashMap<(ThreadId, StackId), f64> = FxHashMap::default();
+        for (id, scale) in parts {
+            let event = &recording.events[id];
+            for (&(thread, stack), amount) in &all[id].stacks {
+                let stack = if off_cpu::is_off_cpu(event) {
+                    off_cpu::trimmed(recording, functions, event, stack)
+                } else {
+                    stack
+                };
+                *times.entry((thread, stack)).or_default() += amount.weight as f64 * scale;
+            }
+        }
+        let stacks: FxHashMap<_, Amount> =
+            times.into_iter().map(|(key, time)| (key, off_cpu::as_samples(shown, time as u64))).collect();
+        let total: Amount = stacks.values().copied().sum();
+        Self {
+            stacks,
+            samples: total.samples,
+            squared_weights: (total.weight as f64).powi(2) / total.samples.max(1) as f64,
+        }
+    }
+
     fn add(&mut self, sample: &Sample<'_>, weight: u64) {
         *self.stacks.entry((sample.thread, sample.stack)).or_default() += Amount { samples: 1, weight };
         self.samples += 1;

@@ -149,7 +149,7 @@ fn few_samples(profile: &Profile<'_>) -> Option<Finding> {
         0 => (
             "no-samples",
             "There are no samples.".to_owned(),
-            "A thread is sampled only while it is on a CPU; record while the target is busy.",
+            "A thread is sampled only while it is on a CPU; record while the target is busy, or with --off-cpu.",
         ),
         1..FEW_SAMPLES => (
             "few-samples",

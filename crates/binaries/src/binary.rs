@@ -194,8 +194,7 @@ impl Binary {
     /// The bounds of the function around `address`.
     pub fn function_around(&self, address: ElfAddress) -> Result<Range<ElfAddress>, CodeError> {
         let elf = self.program.found.as_ref().ok_or(CodeError::NoCode)?;
-        let symbol =
-            self.symbols.get_or_init(|| self.load_symbols()).0.find(address).filter(|found| found.has_size);
+        let symbol = self.symbols().find(address).filter(|found| found.has_size);
         let from_tables = || {
             self.unwind.function_at(elf, address).or_else(|| Some(GoTable::of(elf)?.find(address)?.bounds))
         };
@@ -231,6 +230,10 @@ impl Binary {
             .get_or_init(|| SymbolTable::of_variables([program].into_iter().chain(debug())))
             .find(address)?;
         Some((found.start..found.end, String::from_utf8_lossy(found.name))).filter(|_| !self.changed())
+    }
+
+    pub(crate) fn symbols(&self) -> &SymbolTable {
+        &self.symbols.get_or_init(|| self.load_symbols()).0
     }
 
     fn load_symbols(&self) -> (SymbolTable, Miss) {

@@ -4,6 +4,7 @@
 //! only once it is known to be the one that ran, and that every miss comes with its reason.
 
 mod binary;
+mod callable;
 pub mod code;
 mod demangle;
 mod dwarf;
@@ -16,6 +17,7 @@ pub mod unwind;
 mod variables;
 
 pub use binary::{Binary, Unnamed};
+pub use callable::{Callable, whole_of};
 pub use demangle::{Demangled, demangle};
 pub use lines::{Lines, SourceLine};
 pub use variables::Variables;

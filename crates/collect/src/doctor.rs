@@ -1,5 +1,6 @@
 //! What works on this machine, found by the same probes that a recording uses.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use stallscope_binaries::find::Finder;
@@ -13,6 +14,7 @@ use stallscope_types::Check;
 use crate::events::Support;
 use crate::memory::Choice;
 use crate::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Plan, Target};
+use crate::trace::Tracer;
 
 fn works(name: &'static str, detail: impl Into<String>) -> Check {
     Check { name, works: true, detail: detail.into(), fix: None }
@@ -22,18 +24,20 @@ fn lacks(name: &'static str, detail: impl Into<String>, fix: &str) -> Check {
     Check { name, works: false, detail: detail.into(), fix: (!fix.is_empty()).then(|| fix.to_owned()) }
 }
 
+/// `message` gives a cause, and after a semicolon the fix.
+fn failed(name: &'static str, message: &str) -> Check {
+    let (cause, fix) = message.split_once("; ").unwrap_or((message, ""));
+    lacks(name, cause, fix)
+}
+
 /// Checks each ability. The first is whether anything can be sampled at all.
-pub fn examine(finder: &Finder) -> Vec<Check> {
+pub fn examine(finder: &Arc<Finder>) -> Vec<Check> {
     let host = finder.host();
     let mut checks = match Support::probe(host) {
         Ok(support) => sampling_checks(host, support),
-        Err(error) => {
-            let message = error.to_string();
-            let (cause, fix) = message.split_once("; ").unwrap_or((&message, ""));
-            vec![lacks("sampling", cause, fix)]
-        }
+        Err(error) => vec![failed("sampling", &error.to_string())],
     };
-    checks.push(kernel_symbols(host));
+    checks.extend([tracing(finder), kernel_symbols(host)]);
     checks.push(match finder.places().debuginfod {
         Some(_) => {
             works("debuginfod", "reports download missing debug files from the servers in DEBUGINFOD_URLS")
@@ -124,6 +128,7 @@ fn buffers(host: &Host, support: Support) -> Check {
     let options = Options {
         target: Target::Launched,
         events: Events::Plain,
+        off_cpu: false,
         frequency: DEFAULT_FREQUENCY,
         stack_bytes: DEFAULT_STACK_BYTES,
         ring_bytes: None,
@@ -155,6 +160,20 @@ fn buffers(host: &Host, support: Support) -> Check {
             "raise `ulimit -l`, or run with sudo",
         ),
         Err(error) => lacks("buffers", error.to_string(), ""),
+    }
+}
+
+fn tracing(finder: &Arc<Finder>) -> Check {
+    match Tracer::new(Arc::clone(finder), None) {
+        Ok(tracer) => works(
+            "tracing",
+            format!(
+                "functions are traced with {}, at up to {:.1} µs a hit",
+                tracer.method().code(),
+                tracer.hit_cost().as_secs_f64() * 1e6
+            ),
+        ),
+        Err(error) => failed("tracing", &format!("functions are not traced, because {error}")),
     }
 }
 

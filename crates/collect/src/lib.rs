@@ -15,6 +15,8 @@ mod naming;
 mod perf_data;
 mod pipeline;
 pub mod sampling;
+mod time;
+pub mod trace;
 
 pub use load::{LoadError, Loader, is_recording};
 pub use naming::Depth;

@@ -14,6 +14,7 @@ mod maps;
 mod permissions;
 mod pmus;
 mod process;
+mod time;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -26,6 +27,7 @@ pub use maps::{FileKey, MapsEntry};
 pub use permissions::{Permissions, Refusal};
 pub use pmus::{Pmu, Tracefs};
 pub use process::{Process, Status};
+pub use time::{MachineClock, Schedule, ThreadClock};
 
 /// A file under `/proc` or `/sys` that could not be read or understood.
 #[derive(Debug, thiserror::Error)]

@@ -13,7 +13,7 @@ use crate::{Host, MapsEntry, ReadError, maps, numbered_entries, read};
 #[derive(Clone, Debug)]
 pub struct Process {
     pid: Pid,
-    directory: PathBuf,
+    pub(crate) directory: PathBuf,
 }
 
 /// What `/proc/PID/status` says.
@@ -106,6 +106,11 @@ impl Process {
         }
         let threads = self.threads().ok()?.into_iter();
         threads.map(|tid| self.directory.with_file_name(tid.to_string())).find(has_memory)
+    }
+
+    /// A thread that still has its memory: the main one, unless that has exited.
+    pub fn live_thread(&self) -> Option<Tid> {
+        self.live_directory()?.file_name()?.to_str()?.parse().ok().map(Tid)
     }
 
     /// Its mappings, in order of address. A kernel thread has none.

@@ -36,6 +36,10 @@ pub struct Words<'a> {
 impl<'a> Words<'a> {
     pub(crate) const EMPTY: Self = Self { words: &[], order: ByteOrder::NATIVE };
 
+    pub(crate) fn native(words: &'a [[u8; 8]]) -> Self {
+        Self { words, order: ByteOrder::NATIVE }
+    }
+
     /// The numbers, in order.
     pub fn iter(self) -> impl ExactSizeIterator<Item = u64> + Clone + 'a {
         self.words.iter().map(move |word| self.order.u64(*word))

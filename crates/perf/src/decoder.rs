@@ -159,6 +159,12 @@ impl Decoder {
                 self.stamp(header.kind, body.rest())
                     .map_or(Record::Other, |(task, cpu)| Record::Runs(task, cpu))
             }
+            sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE
+                if header.has(sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) =>
+            {
+                self.stamp(header.kind, body.rest())
+                    .map_or(Record::Other, |(task, _)| Record::Preempted(task))
+            }
             sys::PERF_RECORD_ITRACE_START => {
                 let cpu = self.stamp(header.kind, body.rest()).map(|(_, cpu)| cpu);
                 let task = Task::read(&mut body)?;

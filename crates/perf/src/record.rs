@@ -163,6 +163,8 @@ pub enum Record<'a> {
     },
     /// From now on this thread is on this CPU.
     Runs(Task, Cpu),
+    /// This thread is leaving its CPU although it could run on.
+    Preempted(Task),
     /// Arm's statistical profiler sampled an operation.
     Operation(Operation),
     /// The hardware has written to the trace buffer, and may have dropped some.

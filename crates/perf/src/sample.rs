@@ -40,6 +40,8 @@ pub struct Sample<'a> {
     pub address: Option<Address>,
     /// The load or store, if the hardware sampled one.
     pub memory: Option<MemoryAccess>,
+    /// What a BPF program or a tracepoint wrote.
+    pub(crate) raw: &'a [u8],
     pub(crate) is_overlong: bool,
     counters: Words<'a>,
     counter_layout: CounterLayout,
@@ -132,9 +134,27 @@ impl<'a> Sample<'a> {
             stack: None,
             address: None,
             memory: None,
+            raw: &[],
             is_overlong: false,
             counters,
             counter_layout,
+        }
+    }
+
+    /// A thread of this machine as `/proc` shows it while it is blocked: its stack pointer and its
+    /// instruction pointer, in that order, and the stack from there on.
+    pub fn blocked(
+        task: Task,
+        time: Timestamp,
+        pointers: &'a [[u8; 8]; 2],
+        bytes: &'a [u8],
+        filled: bool,
+    ) -> Self {
+        let mask = if cfg!(target_arch = "aarch64") { 0b11 << 31 } else { 0b11 << 7 };
+        Self {
+            registers: Some(UserRegisters { is_64_bit: true, mask, values: Words::native(pointers) }),
+            stack: Some(UserStack { bytes, filled, room: bytes }),
+            ..Self::bare(task, Mode::User, Address(u64::from_ne_bytes(pointers[1])), time, None)
         }
     }
 
@@ -170,10 +190,8 @@ impl<'a> Sample<'a> {
             Some(length) => Some(CallChain(body.words(length)?)),
             None => None,
         };
-        if format.has(sys::PERF_SAMPLE_RAW) {
-            let length = body.u32()?;
-            body.bytes(length.into())?;
-        }
+        let raw_length = if format.has(sys::PERF_SAMPLE_RAW) { body.u32()? } else { 0 };
+        let raw = body.bytes(raw_length.into())?;
         skip_branches(&mut body, format)?;
         let registers = read_registers(&mut body, format)?;
         let stack = read_stack(&mut body, format)?;
@@ -202,6 +220,7 @@ impl<'a> Sample<'a> {
             chain,
             registers,
             stack,
+            raw,
             is_overlong,
             counters,
             counter_layout,

@@ -12,5 +12,6 @@ pub mod json;
 pub mod memory;
 pub mod script;
 pub mod text;
+pub mod trace;
 
 pub use escape::printable;

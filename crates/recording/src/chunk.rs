@@ -27,7 +27,10 @@ pub(crate) mod kind {
     pub(crate) const MEMORY: u16 = 8;
     pub(crate) const DATA: u16 = 9;
     pub(crate) const ACCESSES: u16 = 10;
-    pub(crate) const LAST: u16 = ACCESSES;
+    pub(crate) const TRACE: u16 = 11;
+    pub(crate) const HITS: u16 = 12;
+    pub(crate) const TIMES: u16 = 13;
+    pub(crate) const LAST: u16 = TIMES;
 }
 
 /// Whether a file that starts with `start` is a recording of any version.

@@ -16,6 +16,8 @@ mod reader;
 mod recording;
 mod samples;
 mod table;
+mod time;
+mod trace;
 mod writer;
 
 pub use chunk::{FORMAT_VERSION, is_rawdata};
@@ -29,6 +31,8 @@ pub use reader::ReadError;
 pub use recording::{Pass, Recording};
 pub use samples::{Gap, GapKind, Sample, Samples};
 pub use table::{
-    Appended, EventId, FrameId, Id, MissId, ModuleId, RegionId, StackId, Table, TextId, ThreadId,
+    Appended, EventId, FrameId, Id, MissId, ModuleId, RegionId, StackId, Table, TextId, ThreadId, TracedId,
 };
+pub use time::{BLOCKED_EVENT, PREEMPTED_EVENT, Spent, Times};
+pub use trace::{Hit, Hits, TraceSetup, Traced};
 pub use writer::Writer;

@@ -79,7 +79,7 @@ pub enum Rate {
 }
 
 /// A thread under one name. A thread that is renamed gets another entry.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Thread {
     /// Its process.
     pub pid: Pid,

@@ -5,7 +5,10 @@ use stallscope_types::Timestamp;
 
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
 use crate::recording::PassIds;
-use crate::{Caller, Data, Frame, Note, Origin, Pass, Recording, Samples, Setup, Stack, Tables};
+use crate::{
+    Caller, Data, Frame, Note, Origin, Pass, Recording, Samples, Setup, Stack, Tables, Thread, ThreadId,
+    Times,
+};
 
 /// Why nothing can be read from a file.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,6 +33,7 @@ struct Progress {
     pass: Pass,
     ended: Option<Timestamp>,
     sampled: Option<(Timestamp, Timestamp)>,
+    timed_threads: FxHashMap<Thread, ThreadId>,
 }
 
 impl Recording {
@@ -83,7 +87,8 @@ impl Recording {
             )));
         }
         for pass in passes.into_iter().map(Progress::finish) {
-            let is_refinement = pass.memory.is_some() && pass.setup.origin == Origin::Stallscope;
+            let is_refinement =
+                pass.trace.is_some() || (pass.memory.is_some() && pass.setup.origin == Origin::Stallscope);
             if is_refinement { &mut self.refinements } else { &mut self.passes }.push(pass);
         }
         Ok(())
@@ -115,6 +120,19 @@ impl Recording {
             kind::MEMORY => pass.memory = Some(chunk::unpack(chunk.payload)?),
             kind::DATA => self.add_data(chunk::unpack(chunk.payload)?, &mut pass.ids),
             kind::ACCESSES => pass.accesses.push(chunk.payload.into()),
+            kind::TRACE => pass.trace = Some(chunk::unpack(chunk.payload)?),
+            kind::HITS => pass.hits.push(chunk.payload.into()),
+            kind::TIMES => {
+                let Times::<Thread> { from, to, busy, steal, threads } = chunk::unpack(chunk.payload)?;
+                let mut id = |thread| {
+                    *progress
+                        .timed_threads
+                        .entry(thread)
+                        .or_insert_with_key(|thread| self.threads.push(thread.clone()))
+                };
+                let threads = threads.into_iter().map(|(thread, spent)| (id(thread), spent)).collect();
+                pass.times.push(Times { from, to, busy, steal, threads });
+            }
             kind::NOTE => self.add_note(chunk::unpack(chunk.payload)?),
             _ => progress.ended = Some(chunk::unpack(chunk.payload)?),
         }
@@ -166,7 +184,11 @@ impl Progress {
             let (first, last) = (self.pass.accesses().next()?, self.pass.accesses().next_back()?);
             Some((first.found.first()?.time, last.found.last()?.time))
         };
-        let (first, last) = self.sampled.or_else(accessed).unwrap_or_default();
+        let traced =
+            || Some((self.pass.setup.start?, self.ended.or_else(|| Some(self.pass.hits().last()?.time))?));
+        let (first, last) = self.sampled.or_else(accessed).or_else(traced).unwrap_or_default();
+        let last =
+            self.pass.times.last().filter(|_| self.ended.is_none()).map_or(last, |times| times.to.max(last));
         let start = self.pass.setup.start.unwrap_or(first);
         let end = self.ended.unwrap_or(last).max(last).max(start);
         Pass { start, end, cut_short: self.ended.is_none(), ..self.pass }

@@ -8,9 +8,9 @@ use stallscope_types::{Address, CutReason, Miss, MissReason, Pid, Tid, Timestamp
 use crate::chunk;
 use crate::table::{IdMap, Interner};
 use crate::{
-    Accesses, Caller, CoreCounters, Event, EventId, Frame, FrameId, FunctionName, Gap, Location, MemorySetup,
-    MissId, Module, ModuleId, ModuleKind, Names, Note, Rate, Region, RegionId, Sample, Samples, Setup, Stack,
-    StackId, Symbol, Table, TextId, Thread, ThreadId, Unit,
+    Accesses, Caller, CoreCounters, Event, EventId, Frame, FrameId, FunctionName, Gap, Hit, Hits, Location,
+    MemorySetup, MissId, Module, ModuleId, ModuleKind, Names, Note, Rate, Region, RegionId, Sample, Samples,
+    Setup, Stack, StackId, Symbol, Table, TextId, Thread, ThreadId, Times, TraceSetup, Unit,
 };
 
 const UNKNOWN: &str = "[unknown]";
@@ -30,9 +30,14 @@ pub struct Pass {
     pub gaps: Vec<Gap>,
     /// How it collected accesses to memory, if it did.
     pub memory: Option<MemorySetup>,
+    /// How it traced functions, if it did.
+    pub trace: Option<TraceSetup>,
+    /// Where the time of its threads went, a stretch at a time.
+    pub times: Vec<Times<ThreadId>>,
     /// The samples stay compressed, and are decoded a batch at a time.
     pub(crate) batches: Vec<Box<[u8]>>,
     pub(crate) accesses: Vec<Box<[u8]>>,
+    pub(crate) hits: Vec<Box<[u8]>>,
     pub(crate) ids: PassIds,
 }
 
@@ -63,6 +68,18 @@ impl Pass {
             }
             batch
         })
+    }
+
+    /// The hits of its probes, in order of time. Those of a damaged batch count among the `losses` of later ones.
+    pub fn hits(&self) -> impl Iterator<Item = Hit> {
+        let is_known =
+            |hit: &Hit| self.trace.as_ref().is_some_and(|trace| trace.functions.get(hit.function).is_some());
+        let batches = self.hits.iter().filter_map(|batch| chunk::unpack::<Hits>(batch));
+        let mut read = 0;
+        batches
+            .flat_map(move |batch| batch.into_hits(&mut read))
+            .filter(is_known)
+            .map(|hit| Hit { thread: self.ids.threads.get(hit.thread), ..hit })
     }
 
     /// Passes each of its samples to `visit`, in the order of recording.

@@ -48,6 +48,7 @@ stored_ids! {
     FrameId: "Refers to a frame.",
     StackId: "Refers to a stack.",
     RegionId: "Refers to a static variable or a mapping.",
+    TracedId: "Refers to a function of a trace.",
     TextId: "Refers to a name or a path.",
     MissId: "Refers to the account of a missing name.",
 }

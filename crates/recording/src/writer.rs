@@ -7,7 +7,10 @@ use serde::Serialize;
 use stallscope_types::Timestamp;
 
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
-use crate::{Accesses, CoreCounters, Data, MemorySetup, Names, Note, Samples, Setup, Tables};
+use crate::{
+    Accesses, CoreCounters, Data, Hits, MemorySetup, Names, Note, Samples, Setup, Tables, Thread, Times,
+    TraceSetup,
+};
 
 /// Appends chunks to a recording. Nothing is buffered: what a call has written survives a crash.
 ///
@@ -80,6 +83,21 @@ impl<W: Write> Writer<W> {
         } else {
             self.write(kind::ACCESSES, accesses)
         }
+    }
+
+    /// States that the pass traces functions, and how that has gone so far.
+    pub fn trace(&mut self, setup: &TraceSetup) -> io::Result<()> {
+        self.write(kind::TRACE, setup)
+    }
+
+    /// Adds hits of probes.
+    pub fn hits(&mut self, hits: &Hits) -> io::Result<()> {
+        if hits.count() == 0 { Ok(()) } else { self.write(kind::HITS, hits) }
+    }
+
+    /// Adds the account of a stretch of time.
+    pub fn times(&mut self, times: &Times<Thread>) -> io::Result<()> {
+        self.write(kind::TIMES, times)
     }
 
     /// Adds a note.

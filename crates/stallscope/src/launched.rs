@@ -2,12 +2,11 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Signal, WaitId, WaitIdOptions, WaitIdStatus, kill_process, waitid};
 use stallscope_host::Host;
 use stallscope_types::Pid;
 
@@ -38,23 +37,31 @@ impl Launched {
         Pid(self.child.id())
     }
 
-    pub(crate) fn has_ended(&mut self) -> bool {
-        !matches!(self.child.try_wait(), Ok(None))
+    /// How it ended. It stays a zombie until it is dropped, so that its account of time can still be read.
+    fn status(&self) -> rustix::io::Result<Option<WaitIdStatus>> {
+        waitid(
+            WaitId::Pid(rustix::process::Pid::from_child(&self.child)),
+            WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT,
+        )
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        !matches!(self.status(), Ok(None))
     }
 
     /// How it failed, if it has.
-    pub(crate) fn failure(&mut self) -> Option<String> {
-        let status = self.child.try_wait().ok()?.filter(|status| !status.success())?;
-        Some(match status.signal() {
+    pub(crate) fn failure(&self) -> Option<String> {
+        let status = self.status().ok()?.filter(|status| status.exit_status() != Some(0))?;
+        Some(match status.terminating_signal() {
             Some(signal) => format!("The command was killed by signal {signal}."),
-            None => format!("The command exited with status {}.", status.code()?),
+            None => format!("The command exited with status {}.", status.exit_status()?),
         })
     }
 }
 
 impl Drop for Launched {
     fn drop(&mut self) {
-        if self.has_ended() {
+        if !matches!(self.child.try_wait(), Ok(None)) {
             return;
         }
         let host = Host::system();

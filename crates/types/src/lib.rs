@@ -11,6 +11,7 @@ mod check;
 mod memory;
 mod reason;
 mod task;
+mod trace;
 
 pub use address::{Address, Arch, ElfAddress, FileOffset, KernelText, Segment};
 pub use build_id::BuildId;
@@ -18,3 +19,4 @@ pub use check::Check;
 pub use memory::{BlankReason, Direction, Supplier};
 pub use reason::{Attempt, CutReason, Miss, MissReason};
 pub use task::{Cpu, Pid, Tid, Timestamp};
+pub use trace::{ProbeMethod, Role};

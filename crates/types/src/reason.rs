@@ -31,6 +31,8 @@ pub enum CutReason {
     FramePointerChain,
     /// The recording holds only the sampled address.
     NotRecorded,
+    /// The thread was looked at through `/proc`, which lacks a register that the next step needs.
+    RegistersUnknown,
 }
 
 impl CutReason {
@@ -50,6 +52,7 @@ impl CutReason {
             Self::NoMapping => "no-mapping",
             Self::FramePointerChain => "frame-pointer-chain",
             Self::NotRecorded => "not-recorded",
+            Self::RegistersUnknown => "registers-unknown",
         }
     }
 }

@@ -24,6 +24,7 @@ pub(super) fn decode(code: &[u8], start: ElfAddress) -> Vec<Instruction> {
             assignments: Vec::new(),
             stores: None,
             repeats: false,
+            is_probeable: false,
         };
         match decoder.decode(&mut U8Reader::new(word)) {
             Ok(raw) => describe(&raw, &mut instruction),
@@ -32,7 +33,21 @@ pub(super) fn decode(code: &[u8], start: ElfAddress) -> Vec<Instruction> {
         }
         instruction
     };
-    code.as_chunks().0.iter().zip(0..).map(reduce).collect()
+    let mut instructions: Vec<Instruction> = code.as_chunks().0.iter().zip(0..).map(reduce).collect();
+    // A trap between an exclusive load and its store makes the store fail every time.
+    let mut is_exclusive = false;
+    for (instruction, word) in instructions.iter_mut().zip(code.as_chunks().0) {
+        let word = u32::from_le_bytes(*word);
+        let is_load_or_store = word & 0x3f80_0000 == 0x0800_0000 && word >> 21 & 0x401 != 1;
+        // Linux takes acquiring loads and releasing stores for exclusive ones too.
+        instruction.is_probeable &= !is_exclusive && word & 0x3f00_0000 != 0x0800_0000;
+        is_exclusive = if is_load_or_store {
+            word & 1 << 22 != 0
+        } else {
+            is_exclusive && instruction.flow.falls_through()
+        };
+    }
+    instructions
 }
 
 fn describe(raw: &a64::Instruction, out: &mut Instruction) {
@@ -54,6 +69,12 @@ fn describe(raw: &a64::Instruction, out: &mut Instruction) {
         _ if starts(&["ret"]) => Flow::Return,
         _ => Flow::Next,
     };
+    // Linux neither steps through nor emulates a jump that checks its pointer, or a system instruction.
+    out.is_probeable = !matches!(out.flow, Flow::Call | Flow::Stop)
+        && !starts(&[
+            "reta", "bra", "hint", "nop", "bti", "pac", "aut", "msr", "mrs", "sys", "dmb", "dsb", "isb",
+            "sb", "clrex", "yield", "wf", "sev",
+        ]);
     if starts(&["ld", "st", "cas", "swp"]) {
         transfer(raw, &name, relative, out);
     } else if starts(&["pac", "aut", "xpac"]) {

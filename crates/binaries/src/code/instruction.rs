@@ -171,6 +171,8 @@ pub struct Instruction {
     pub(super) stores: Option<Register>,
     /// Whether it is a loop by itself, as `rep movsb` is.
     pub(super) repeats: bool,
+    /// Whether every kernel can run it from a copy, as it must for a probe.
+    pub(super) is_probeable: bool,
 }
 
 impl Instruction {

@@ -8,6 +8,7 @@ mod aarch64;
 mod body;
 mod instruction;
 mod origin;
+mod probes;
 mod replay;
 #[cfg(test)]
 mod tests;
@@ -16,4 +17,6 @@ mod x86_64;
 pub use body::{Body, CodeError};
 pub use instruction::{Flow, Instruction, Operand};
 pub(crate) use origin::{Holder, Origin};
+pub use probes::{Probe, Unprobeable};
+pub(crate) use probes::{Surroundings, plan};
 pub use replay::{Found, Moment, Window};

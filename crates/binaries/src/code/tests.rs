@@ -81,11 +81,11 @@ fn aarch64_addressing_modes_give_address_size_and_direction() {
     check("compare_exchange", "88e3fc02", 1, &[(0, P)], &[(P, 4, ReadWrite)]);
     check("a store with release", "489ffc01", 1, &[(0, P)], &[(P, 2, Write)]);
     check(
-        "fetch_add without LSE",
+        "fetch_add without LSE, after a round that failed",
         "aa0003e1 c85ffc20 91000402 c803fc22 35ffffa3",
         2,
         &[(1, P)],
-        &[(P, 8, Read), (P, 8, Write)],
+        &[(P, 8, Write), (P, 8, Read)],
     );
 }
 

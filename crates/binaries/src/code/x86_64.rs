@@ -1,7 +1,7 @@
 //! Decoding x86-64.
 
 use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Decoder, DecoderOptions, EncodingKind, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
     Register as Reg, UsedMemory,
 };
 use stallscope_types::{Direction, ElfAddress};
@@ -46,9 +46,19 @@ pub(super) fn decode(code: &[u8], start: ElfAddress) -> Result<Vec<Instruction>,
                 })
                 .map(|source| source.register),
             repeats: raw.is_string_instruction() && (raw.has_rep_prefix() || raw.has_repne_prefix()),
+            is_probeable: is_probeable(&raw),
         })
     };
     Decoder::with_ip(64, code, start.0, DecoderOptions::NONE).into_iter().map(reduce).collect()
+}
+
+/// Linux refuses the prefixes, and has taken some VEX and EVEX instructions for jumps.
+fn is_probeable(raw: &iced_x86::Instruction) -> bool {
+    raw.encoding() == EncodingKind::Legacy
+        && !raw.has_lock_prefix()
+        && matches!(raw.segment_prefix(), Reg::None | Reg::FS | Reg::GS)
+        && !raw.is_string_instruction()
+        && !matches!(flow(raw), Flow::Call | Flow::Stop)
 }
 
 fn flow(raw: &iced_x86::Instruction) -> Flow {

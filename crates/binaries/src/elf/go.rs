@@ -11,6 +11,7 @@ const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
 const FLAG_TOP_FRAME: u8 = 1;
 const FLAG_WRITES_SP: u8 = 2;
+const FLAG_ASSEMBLY: u8 = 4;
 
 pub(crate) struct GoTable<'a> {
     endian: Endianness,
@@ -28,6 +29,7 @@ pub(crate) struct GoFunction<'a> {
     pub(crate) name: &'a [u8],
     pub(crate) bounds: std::ops::Range<u64>,
     pub(crate) frame: GoFrame,
+    pub(crate) is_assembly: bool,
 }
 
 /// The state of a function's frame at one instruction.
@@ -74,6 +76,12 @@ impl<'a> GoTable<'a> {
         Some(self.endian.read_u32(*self.functions.get(at..)?.first_chunk()?) as usize)
     }
 
+    pub(crate) fn functions(&self) -> impl Iterator<Item = GoFunction<'a>> {
+        let starts =
+            (0..self.count).map_while(|position| self.text.checked_add(self.word(8 * position)? as u64));
+        starts.filter_map(|start| self.find(ElfAddress(start)))
+    }
+
     pub(crate) fn find(&self, address: ElfAddress) -> Option<GoFunction<'a>> {
         let offset = usize::try_from(address.0.checked_sub(self.text)?).ok()?;
         let index = self.functions.as_chunks::<8>().0.get(..self.count)?;
@@ -91,7 +99,12 @@ impl<'a> GoTable<'a> {
             table => self.value_at(table, inside).map_or(GoFrame::Unknown, GoFrame::Size),
         };
         let bounds = address.0 - inside..self.text.checked_add(self.word(8 * position + 8)? as u64)?;
-        Some(GoFunction { name: c_string(self.names, self.word(description + 4)?)?, bounds, frame })
+        Some(GoFunction {
+            name: c_string(self.names, self.word(description + 4)?)?,
+            bounds,
+            frame,
+            is_assembly: flags & FLAG_ASSEMBLY != 0,
+        })
     }
 
     /// A table is a run of pairs: a zigzag change of the value, and how many instructions it holds for.

@@ -97,6 +97,20 @@ pub(crate) fn address_of(elf: &Elf, name: &str) -> Option<ElfAddress> {
     table.iter().find(|symbol| symbol.name == name.as_bytes()).map(|symbol| ElfAddress(symbol.address))
 }
 
+/// Passes on the name and address of each function that `elf` defines, and whether it is a resolver.
+pub(crate) fn for_each_function(elf: &Elf, mut visit: impl FnMut(&[u8], ElfAddress, bool)) {
+    let tables = [RawTable::of_kind(elf, elf::SHT_SYMTAB), RawTable::dynamic(elf)];
+    for symbol in tables.into_iter().flatten().flat_map(RawTable::iter) {
+        if matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC)
+            && symbol.section != elf::SHN_UNDEF
+            && !plt::holds(elf, symbol.address)
+        {
+            let name = symbol.name.split(|byte| *byte == b'@').next().unwrap_or_default();
+            visit(name, ElfAddress(symbol.address), symbol.kind == elf::STT_GNU_IFUNC);
+        }
+    }
+}
+
 struct Entry {
     range: Range<u64>,
     name: Range<usize>,

@@ -1,5 +1,6 @@
 //! Opening the files of a running process, whatever has become of their paths.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -38,12 +39,32 @@ pub struct LiveFile<'a> {
 impl Finder {
     /// Opens the file behind a mapping. Call it as soon as the mapping is seen.
     pub fn live(self: &Arc<Self>, file: LiveFile<'_>) -> Binary {
+        self.live_with(file, |_| {})
+    }
+
+    /// Like [`live`](Self::live), and keeps the very file that was read. `None` if there is no file.
+    pub fn live_and_open(self: &Arc<Self>, file: LiveFile<'_>) -> Option<(Binary, File)> {
+        let kept = Cell::new(None);
+        let binary = self.live_with(file, |opened| kept.set(opened.try_clone().ok()));
+        kept.take().filter(|_| binary.is_found() && !binary.program.from_memory).map(|kept| (binary, kept))
+    }
+
+    /// Opens a program or a library that is about to be run.
+    pub fn upcoming(self: &Arc<Self>, path: &Path) -> Option<(Binary, File)> {
+        let (file, mut search) = (Root::default().open(path).ok()?, Search::default());
+        search.try_with(&path.to_string_lossy(), || {
+            Ok(Elf::open(file.try_clone().map_err(ElfError::Io)?, path.to_owned())?)
+        });
+        search.found.is_some().then(|| (Binary::new(path, None, search, Root::default(), self), file))
+    }
+
+    fn live_with(self: &Arc<Self>, file: LiveFile<'_>, keep: impl Fn(&File)) -> Binary {
         let directory = file.process.and_then(Process::live_directory);
         let root = directory.as_deref().and_then(|directory| Root::of_process(directory).ok());
         let ours = Root::default();
         let mut search = Search::default();
         let try_path = |search: &mut Search, root: &Root, path: &Path| {
-            search.try_with(&root.show(path).to_string_lossy(), || self.open_mapped(root, path, file));
+            search.try_with(&root.show(path).to_string_lossy(), || self.open_mapped(root, path, file, &keep));
         };
         if let Some(directory) = &directory {
             try_path(
@@ -72,7 +93,13 @@ impl Finder {
             .laid_out(&[], file.offset)
     }
 
-    fn open_mapped(&self, root: &Root, path: &Path, file: LiveFile<'_>) -> Result<Elf, Refusal> {
+    fn open_mapped(
+        &self,
+        root: &Root,
+        path: &Path,
+        file: LiveFile<'_>,
+        keep: impl Fn(&File),
+    ) -> Result<Elf, Refusal> {
         let opened = root.open(path).map_err(ElfError::Io)?;
         if file.build_id.is_none() {
             let modified = opened.metadata().and_then(|status| status.modified()).map_err(ElfError::Io)?;
@@ -82,6 +109,7 @@ impl Finder {
                 return Err(Refusal::new(MissReason::BuildIdMismatch, "not the file that was mapped"));
             }
         }
+        keep(&opened);
         let elf = Elf::open(opened, file.path.to_owned())?;
         file.build_id.map_or(Ok(()), |id| same_build(&elf, id)).map(|()| elf)
     }

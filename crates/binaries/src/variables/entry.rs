@@ -160,6 +160,10 @@ impl<'a> Entry<'a> {
         self.unit.reader().die_ranges(&self.raw).is_ok_and(|ranges| covers(ranges, address))
     }
 
+    pub(super) fn first_address(&self) -> Option<u64> {
+        Some(self.unit.reader().die_ranges(&self.raw).ok()?.next().ok()??.begin)
+    }
+
     /// The operations of the location `name` while the instruction at `address` is next.
     pub(super) fn location(&self, name: DwAt, address: u64) -> Option<Vec<gimli::Operation<Slice<'a>>>> {
         let value = self.raw.attr_value(name)?;

@@ -60,6 +60,26 @@ impl Variables {
         })
     }
 
+    /// The start of a function that holds an inlined copy of one called `name`, without its scope.
+    pub fn inlined_into(&self, name: &str, may_go_on: &dyn Fn() -> bool) -> Option<ElfAddress> {
+        self.0.with_dependent(|storage, parsed| {
+            let file = parsed.file.as_ref()?;
+            let is_it = |entry: &Entry<'_>| {
+                entry.tag() == dw::DW_TAG_inlined_subroutine
+                    && entry.name().is_some_and(|own| {
+                        own.split('<').next().and_then(|own| own.rsplit('.').next()) == Some(name)
+                    })
+            };
+            (0..file.unit_count()).take_while(|_| may_go_on()).find_map(|index| {
+                let unit = file.unit(index)?.whole(storage, &parsed.package)?;
+                let mut copies = unit.entries().filter(is_it);
+                copies.find_map(|copy| {
+                    Some(storage.binary.function_around(ElfAddress(copy.first_address()?)).ok()?.start)
+                })
+            })
+        })
+    }
+
     /// The type and member that the instruction around `address` reaches through a pointer, such as
     /// `Stats.hits`. For a call, that is a lock or an atomic that it is given first.
     pub fn behind(&self, address: ElfAddress, may_go_on: &dyn Fn() -> bool) -> Option<String> {
@@ -141,11 +161,9 @@ fn locals<'a>(binary: &Binary, function: &Entry<'a>, origin: &Origin) -> Vec<(En
     let at = origin.at.0;
     let frame_base = match function.location(dw::DW_AT_frame_base, at).as_deref() {
         Some([Operation::Register { register }]) => u8::try_from(register.0).ok().zip(Some(0)),
-        Some([Operation::CallFrameCFA]) => binary
-            .segments()
-            .iter()
-            .find_map(|segment| segment.offset_of(origin.at))
-            .and_then(|offset| binary.rule(offset).frame_address()),
+        Some([Operation::CallFrameCFA]) => {
+            binary.offset_of(origin.at).and_then(|offset| binary.rule(offset).frame_address())
+        }
         _ => None,
     };
     let place = |variable: &Entry<'a>| match (&variable.location(dw::DW_AT_location, at)?[..], origin.holder)

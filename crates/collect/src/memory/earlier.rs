@@ -54,12 +54,6 @@ pub fn check_same_target(
     processes: &[Pid],
     command: Option<&Path>,
 ) -> Result<(), Foreign> {
-    let on_path = |name: &Path| match name.components().count() {
-        1 => std::env::split_paths(&std::env::var_os("PATH")?)
-            .map(|directory| directory.join(name))
-            .find(|path| path.is_file()),
-        _ => Some(name.to_owned()),
-    };
     let running = processes.iter().map(|pid| Some(host.process(*pid).live_directory()?.join("exe")));
     let programs: Vec<PathBuf> = running.chain(command.map(on_path)).flatten().collect();
     // `None` if the recording has no samples in a program of that path or build.
@@ -88,4 +82,14 @@ pub fn check_same_target(
         recorded: recording.passes.first().map(|pass| pass.setup.target.clone()).unwrap_or_default(),
         target: target.to_owned(),
     })
+}
+
+/// The file that the command `name` runs.
+pub(crate) fn on_path(name: &Path) -> Option<PathBuf> {
+    match name.components().count() {
+        1 => std::env::split_paths(&std::env::var_os("PATH")?)
+            .map(|directory| directory.join(name))
+            .find(|path| path.is_file()),
+        _ => Some(name.to_owned()),
+    }
 }

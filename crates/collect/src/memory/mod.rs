@@ -7,6 +7,7 @@ mod source;
 mod suspects;
 
 pub(crate) use bursts::Bursts;
+pub(crate) use earlier::on_path;
 pub use earlier::{Foreign, HotCode, check_same_target};
 pub(crate) use placing::Placing;
 pub use source::Choice;

@@ -15,6 +15,7 @@ mod ranges;
 mod regions;
 mod stack;
 mod tasks;
+mod waits;
 mod world;
 
 use std::io;
@@ -40,6 +41,7 @@ use jit::Jits;
 use kernel::KernelSpace;
 use regions::Regions;
 use tasks::{Mapping, Tasks};
+use waits::Waits;
 
 /// What the pipeline has produced since it was last asked.
 pub(crate) struct Output {
@@ -84,6 +86,7 @@ pub(crate) struct Pipeline {
     pub(crate) memory: Option<Memory>,
     regions: Regions,
     occupants: Occupants,
+    waits: Option<Waits>,
     // Kept between samples for their memory.
     walked: Vec<FrameId>,
     counts: Vec<(EventId, u64)>,
@@ -97,6 +100,9 @@ impl Pipeline {
 
     pub(crate) fn handle(&mut self, world: &mut impl World, time: Timestamp, record: Record<'_>) {
         self.latest = self.latest.max(time);
+        if self.follow_waits(world, time, &record) {
+            return;
+        }
         match record {
             Record::Sample(sample) => {
                 self.sample(world, &sample);
@@ -150,7 +156,7 @@ impl Pipeline {
             Record::KernelSymbol { start, size, name, bpf, removed } => {
                 self.kernel.generate(start, size, name, bpf, removed)
             }
-            Record::Other => {}
+            Record::Preempted(_) | Record::Other => {}
         }
     }
 

@@ -60,6 +60,7 @@ pub(super) fn run(work: &Receiver<Work>, writer: &Sender<Message>, ourselves: &P
     let _ = writer.send(Message::Close);
 }
 
-fn cpu_time() -> Duration {
+/// The time that the calling thread has spent on a CPU.
+pub(crate) fn cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

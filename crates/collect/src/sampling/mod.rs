@@ -7,9 +7,11 @@
 //! ```
 //!
 //! `drain` only copies. `unwind` runs the pipeline. `write` looks up symbols and appends to the file
-//! at every interval. `lines` reads DWARF at a low priority, within a budget.
+//! at every interval. `lines` reads DWARF at a low priority, within a budget. A fifth thread,
+//! `time`, follows the kernel's account of each thread, and hands that straight to `write`.
 
 pub(crate) mod attach;
+mod blocked;
 mod drain;
 mod error;
 mod lines;
@@ -26,7 +28,9 @@ use stallscope_types::Pid;
 
 use crate::memory::{Choice, HotCode};
 pub use error::SamplingError;
+pub(crate) use lines::cpu_time;
 pub use plan::Plan;
+pub(crate) use session::setup;
 pub use session::{Prepared, Progress, Session};
 
 /// Samples for each second on a CPU, unless the user chooses.
@@ -74,6 +78,8 @@ pub struct Options {
     pub target: Target,
     /// What.
     pub events: Events,
+    /// Whether to record the stacks in which threads are off their CPUs, too.
+    pub off_cpu: bool,
     /// Samples for each second on a CPU.
     pub frequency: u64,
     /// How much of the stack each sample copies.

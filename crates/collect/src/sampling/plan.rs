@@ -21,6 +21,11 @@ const ALL_RINGS: usize = 512 << 20;
 /// between two samples, the other counters have mixed several threads.
 pub(super) const SWITCH_GUARD: &str = "[context switches]";
 
+/// The name of the event that samples each thread as it leaves its CPU.
+pub(super) const SWITCH_SAMPLER: &str = "[switches out]";
+/// Rings are sized for so many switches in each second on a CPU.
+const EXPECTED_SWITCHES: u64 = 4000;
+
 /// What a recording will sample.
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -43,6 +48,11 @@ impl Plan {
     /// The samples in each second on a CPU, unless the hardware samples by operations.
     pub fn rate(&self) -> Option<u64> {
         self.spe.is_none().then_some(self.frequency)
+    }
+
+    /// The index of the event that samples switches, if there is one.
+    pub(super) fn switch_sampler(&self) -> Option<usize> {
+        self.groups.iter().flatten().position(|event| event.name == SWITCH_SAMPLER)
     }
 
     pub(crate) fn new(host: &Host, support: Support, options: &Options) -> Result<Self, SamplingError> {
@@ -92,7 +102,17 @@ impl Plan {
         } else {
             1
         };
-        let rate = frequency.saturating_mul(at_once);
+        let mut rate = frequency.saturating_mul(at_once);
+        if options.off_cpu && support.capabilities.kernel {
+            let mut event = Event {
+                name: SWITCH_SAMPLER.to_owned(),
+                rate: Some(Rate::Period(1)),
+                ..catalog.parse("context-switches")?.concat().remove(0)
+            };
+            event.modifiers.switches = true;
+            groups.push(vec![event]);
+            rate = rate.saturating_add(EXPECTED_SWITCHES);
+        }
         let ring_bytes = options
             .ring_bytes
             .unwrap_or(ring_bytes(rate, sampling.stack_bytes, support.cpus.len()))

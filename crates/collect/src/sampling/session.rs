@@ -22,8 +22,9 @@ use super::attach::{self, attach_processes};
 use super::unwind::Unwinder;
 use super::world::Live;
 use super::write::Message;
-use super::{Events, Options, Plan, SamplingError, Target, drain, lines, write};
+use super::{Events, Options, Plan, SamplingError, Target, blocked, drain, lines, write};
 use crate::events::Support;
+use crate::time::{Accountant, Members};
 
 /// A thread that ends up with two events has the samples of one of them dropped.
 const ATTACH_PASSES: usize = 4;
@@ -36,6 +37,8 @@ pub(super) struct Shared {
     pub(super) lost: AtomicU64,
     pub(super) total_loss: OnceLock<Loss>,
     pub(super) exits: AtomicU64,
+    /// When sampling stopped.
+    pub(super) end: OnceLock<Timestamp>,
     processes: Mutex<FxHashSet<Pid>>,
     sampler: Mutex<Option<Sampler>>,
 }
@@ -48,6 +51,10 @@ impl Shared {
     /// The recorded processes that have not been seen to exit.
     pub(super) fn processes(&self) -> MutexGuard<'_, FxHashSet<Pid>> {
         self.processes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn process_list(&self) -> Vec<Pid> {
+        self.processes().iter().copied().collect()
     }
 }
 
@@ -76,7 +83,9 @@ pub struct Prepared {
     /// The processes that run already, and so must be looked at before the first sample.
     running: Vec<Pid>,
     descriptor_limit: Rlimit,
-    launched_at: Option<Timestamp>,
+    /// When a command was launched, and its process.
+    launched: Option<(Timestamp, Pid)>,
+    members: Members,
     _cgroup: Option<OwnedFd>,
 }
 
@@ -102,6 +111,18 @@ impl Prepared {
             Sampler::new(capabilities, &plan.groups, plan.sampling, &plan.support.cpus, plan.ring_bytes)?;
         plan.spe.iter().try_for_each(|event| sampler.add_spe(host, event))?;
         let mut notes = shortfalls(&plan, &options, sampler.ring_bytes());
+        let members = match (&options.target, cgroup_path.clone()) {
+            (_, Some(path)) => Members::Cgroup(path),
+            (Target::Processes(_), _) => Members::Family(roots.iter().copied().collect()),
+            (Target::Launched, _) => Members::Launched(FxHashSet::default()),
+            _ => Members::Everything,
+        };
+        if options.off_cpu
+            && !capabilities.kernel
+            && roots.iter().any(|pid| blocked::is_forbidden(&host.process(*pid)))
+        {
+            notes.push(Note::Warning(blocked::FORBIDDEN.to_owned()));
+        }
         let running = match (&options.target, cgroup.as_ref().zip(cgroup_path)) {
             (Target::Processes(_), _) => {
                 let attached = attach_processes(host, &roots, ATTACH_PASSES, |_, tid| {
@@ -142,7 +163,8 @@ impl Prepared {
             options,
             running,
             descriptor_limit,
-            launched_at: None,
+            launched: None,
+            members,
             _cgroup: cgroup,
         })
     }
@@ -154,16 +176,19 @@ impl Prepared {
             self.sampler.start_task_records()?;
             self.sampler.start_samples()?;
         }
-        self.launched_at = Some(live::now());
+        let time = live::now();
         setrlimit(Resource::Nofile, self.descriptor_limit)?;
         let child = command.spawn();
         raise_descriptor_limit(self.descriptor_limit);
+        self.launched = child.as_ref().ok().map(|child| (time, Pid(child.id())));
         child
     }
 
     /// Starts sampling into `writer`. `target` says in words what is recorded.
     pub fn start(self, mut writer: Writer<File>, target: String) -> Result<Session, SamplingError> {
-        let Self { plan, sampler, drain, world, finder, options, running, notes, launched_at, .. } = self;
+        let Self {
+            plan, sampler, drain, world, finder, options, running, notes, launched, mut members, ..
+        } = self;
         plan.memory.iter().try_for_each(|setup| writer.memory(setup)).map_err(SamplingError::Write)?;
         plan.cores.iter().try_for_each(|core| writer.core(core)).map_err(SamplingError::Write)?;
         let (shared, (messages, inbox), (work, work_inbox)) =
@@ -185,11 +210,16 @@ impl Prepared {
                 _ => None,
             },
             capabilities: plan.support.capabilities,
+            off_cpu: options.off_cpu.then(|| (plan.sampling, plan.switch_sampler())),
         };
         // A launched program switches its events on by itself, at exec.
         let starts_itself = options.target == Target::Launched;
         if !starts_itself {
             sampler.start_task_records()?;
+        }
+        if let (Members::Launched(known), Some((_, pid))) = (&mut members, launched) {
+            known.insert(pid);
+            shared.processes().insert(pid);
         }
         *shared.sampler() = Some(sampler);
         let (to_writer, ourselves) = (messages.clone(), finder.host().own_process());
@@ -199,7 +229,7 @@ impl Prepared {
         let unwinder = spawn("unwind", move || unwinder.run(&running, || _ = ready.send(()), &consumer))?;
         await_ready.recv().map_err(io::Error::other)?;
 
-        let start = launched_at.unwrap_or_else(live::now);
+        let start = launched.map_or_else(live::now, |(time, _)| time);
         shared.sampler().iter().filter(|_| !starts_itself).try_for_each(Sampler::start_samples)?;
         for message in std::iter::once(Message::Begin(setup(&finder, target, start)))
             .chain(notes.into_iter().map(Message::Note))
@@ -207,9 +237,19 @@ impl Prepared {
             let _ = messages.send(message);
         }
 
+        let (stop_accounts, is_stopped) = mpsc::channel();
+        let (to_writer, known, interval) = (messages.clone(), Arc::clone(&shared), options.interval);
+        let accountant = (plan.memory.is_none() && finder.host().proc_matches_our_pids())
+            .then(|| Accountant::new(finder.host().clone(), members, start));
+        let accountant = spawn("time", move || {
+            let write = |times| _ = to_writer.send(Message::Times(times));
+            accountant
+                .into_iter()
+                .for_each(|accountant| accountant.run(&is_stopped, interval, || known.process_list(), write));
+        })?;
         Ok(Session {
             follows_threads: follows_threads && plan.memory.is_none(),
-            sampling: Some(Sampling { stop, drainer, unwinder }),
+            sampling: Some(Sampling { stop, drainer, unwinder, stop_accounts, accountant }),
             shared,
             messages,
             writer,
@@ -230,6 +270,8 @@ struct Sampling {
     stop: PipeWriter,
     drainer: JoinHandle<io::Result<()>>,
     unwinder: JoinHandle<()>,
+    stop_accounts: Sender<()>,
+    accountant: JoinHandle<()>,
 }
 
 impl Session {
@@ -240,7 +282,7 @@ impl Session {
 
     /// The recorded processes that have not been seen to exit.
     pub fn processes(&self) -> Vec<Pid> {
-        self.shared.processes().iter().copied().collect()
+        self.shared.process_list()
     }
 
     /// A warning, if threads ended so often that the profile is skewed. An event that follows a
@@ -268,11 +310,14 @@ impl Session {
 
     /// Stops sampling, and leaves the target alone from then on. Lines may still be being read.
     pub fn stop(&mut self) -> Result<(), SamplingError> {
-        let Some((Sampling { mut stop, drainer, unwinder }, sampler)) =
+        let Some((Sampling { mut stop, drainer, unwinder, stop_accounts, accountant }, sampler)) =
             self.sampling.take().zip(self.shared.sampler().take())
         else {
             return Ok(());
         };
+        drop(stop_accounts);
+        // Before the events stop, so that no wait is taken to go on whose end could not be heard of.
+        let _ = self.shared.end.set(live::now());
         let (loss, end) = (sampler.stop(), live::now());
         if let Ok(Some(loss)) = loss {
             let _ = self.shared.total_loss.set(loss);
@@ -281,7 +326,7 @@ impl Session {
         let _ = stop.write_all(b"x");
         drop(sampler);
         let drained = join(drainer);
-        let unwound = join(unwinder);
+        let unwound = join(unwinder).and(join(accountant));
         self.short_lives().into_iter().for_each(|warning| self.note(Note::Warning(warning)));
         let _ = self.messages.send(Message::End(end));
         Ok(loss.and(unwound).and(drained)??)
@@ -311,7 +356,8 @@ fn raise_descriptor_limit(limit: Rlimit) {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
-fn setup(finder: &Finder, target: String, start: Timestamp) -> Setup {
+/// The circumstances of a pass that begins at `start`.
+pub(crate) fn setup(finder: &Finder, target: String, start: Timestamp) -> Setup {
     let wall_time = SystemTime::now().checked_sub(live::now().since(start));
     let since_1970 = wall_time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
     let (hostname, kernel_release) = (finder.host().hostname(), finder.host().kernel_release());

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
-use stallscope_perf::live::{Batch, Capabilities, Loss, Sampler};
+use stallscope_perf::live::{Batch, Capabilities, Loss, Sampler, Sampling, now};
 use stallscope_perf::{Decoder, Record};
 use stallscope_recording::{GapKind, MemorySetup, MemorySource, Note};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
+use super::blocked::{FORBIDDEN, Lookout};
 use super::drain::Consumer;
 use super::session::Shared;
 use super::world::Live;
@@ -34,7 +35,12 @@ pub(super) struct Unwinder {
     /// For a pass that collects accesses.
     pub(super) memory: Option<(MemorySetup, HotCode)>,
     pub(super) capabilities: Capabilities,
+    /// For a pass that collects waits: how it samples, and the event for switches unless threads are polled.
+    pub(super) off_cpu: Option<(Sampling, Option<usize>)>,
 }
+
+/// With the queue empty, every record that is older than this has been handled.
+const SETTLED_NANOSECONDS: u64 = 300_000_000;
 
 type Slot = (Option<Cpu>, usize);
 
@@ -45,6 +51,7 @@ struct Progress {
     chosen_events: FxHashMap<Tid, FxHashMap<Slot, Option<u64>>>,
     reported_loss: Loss,
     has_warned: bool,
+    was_forbidden: bool,
 }
 
 impl Unwinder {
@@ -61,17 +68,36 @@ impl Unwinder {
         for pid in processes {
             progress.pipeline.look_at_process(&mut self.world, *pid);
         }
+        let mut lookout = self.start_waits(&mut progress.pipeline, processes);
         ready();
-        let mut flushed = Instant::now();
+        let (mut flushed, mut settled) = (Instant::now(), Timestamp::default());
         loop {
             let wait = self
                 .flush_period
                 .saturating_sub(flushed.elapsed())
-                .min(bursts.as_ref().map_or(Duration::MAX, Bursts::patience));
-            if queue.next(wait, |time, batch| self.handle(&mut progress, time, batch))
-                == Err(RecvTimeoutError::Disconnected)
+                .min(bursts.as_ref().map_or(Duration::MAX, Bursts::patience))
+                .min(lookout.as_ref().map_or(Duration::MAX, Lookout::patience));
+            let handle = |time, batch: &Batch| {
+                self.handle(&mut progress, time, batch);
+                settled = time;
+            };
+            match queue.next(wait, handle) {
+                Ok(()) => {}
+                Err(RecvTimeoutError::Timeout) => {
+                    settled = settled.max(Timestamp(now().0.saturating_sub(SETTLED_NANOSECONDS)))
+                }
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            if let Some(due) = lookout
+                .as_mut()
+                .filter(|lookout| lookout.patience().is_zero() && self.shared.end.get().is_none())
             {
-                break;
+                let processes = self.shared.process_list();
+                if !due.look(&mut progress.pipeline, &mut self.world, &processes)
+                    && !std::mem::replace(&mut progress.was_forbidden, true)
+                {
+                    self.warn(FORBIDDEN.to_owned());
+                }
             }
             let threads_of = |world: &Live, pid| {
                 world.process(pid).and_then(|process| process.threads().ok()).unwrap_or_default()
@@ -85,6 +111,7 @@ impl Unwinder {
             }
             if flushed.elapsed() >= self.flush_period || progress.pipeline.is_full() {
                 flushed = Instant::now();
+                progress.pipeline.cut_waits(settled);
                 let output = progress.pipeline.take();
                 self.send(output, &progress.pipeline);
             }
@@ -100,8 +127,19 @@ impl Unwinder {
             pipeline.gap(GapKind::LostTaskRecords, task_records);
             self.shared.lost.fetch_add(unreported - task_records, Relaxed);
         }
+        pipeline.cut_waits(self.shared.end.get().copied().unwrap_or(settled));
         let output = pipeline.finish();
         self.send(output, &pipeline);
+    }
+
+    /// Looks at the threads that are blocked already. Returns the lookout if it is to go on looking.
+    fn start_waits(&mut self, pipeline: &mut Pipeline, processes: &[Pid]) -> Option<Lookout> {
+        let (sampling, switches) = self.off_cpu?;
+        pipeline.collect_waits(switches, sampling.frequency, sampling.stack_bytes);
+        let mut lookout = Lookout::new(sampling.stack_bytes);
+        lookout.look(pipeline, &mut self.world, processes);
+        pipeline.start_waits_at(now());
+        switches.is_none().then_some(lookout)
     }
 
     fn warn(&self, text: String) {

@@ -13,7 +13,7 @@ use stallscope_perf::{Decoder, FileIdentity, Task, live};
 use stallscope_recording::Event;
 use stallscope_types::{BuildId, KernelText, Pid, Timestamp};
 
-use super::plan::{Plan, SWITCH_GUARD};
+use super::plan::{Plan, SWITCH_GUARD, SWITCH_SAMPLER};
 use crate::perf_data::describe_event;
 use crate::pipeline::{CounterRole, KernelSnapshot, Mapped, Snapshot, World};
 
@@ -21,7 +21,7 @@ const MODULE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(super) struct Live {
     finder: Arc<Finder>,
-    /// Each event; `None` for the one that only shows switches between threads.
+    /// Each event; `None` for those that only show switches between threads.
     events: Vec<Option<Event>>,
 
     decoder: Arc<RwLock<Decoder>>,
@@ -45,7 +45,8 @@ impl Live {
         let members = plan.groups.iter().flatten().zip(&formats).filter(|_| !collects_accesses);
         let events = members
             .map(|(event, format)| {
-                (event.name != SWITCH_GUARD).then(|| describe_event(event.name.clone(), format))
+                (![SWITCH_GUARD, SWITCH_SAMPLER].contains(&event.name.as_str()))
+                    .then(|| describe_event(event.name.clone(), format))
             })
             .collect();
         let host = finder.host();

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::sync::mpsc::{Receiver, Sender};
 
-use stallscope_recording::{FrameId, Names, Note, Setup, Table, Writer};
+use stallscope_recording::{FrameId, Names, Note, Setup, Table, Thread, Times, Writer};
 use stallscope_types::Timestamp;
 
 use super::lines::Work;
@@ -16,6 +16,7 @@ pub(super) enum Message {
     Note(Note),
     /// With the number of samples that each frame has been in so far.
     Output(Box<Output>, Table<FrameId, u32>),
+    Times(Times<Thread>),
     /// Sampling ended at this time, and no more output follows.
     End(Timestamp),
     /// Lines for so many frames.
@@ -48,6 +49,7 @@ pub(super) fn run(
                 let _ = lines.as_ref().map(|lines| lines.send(Work { requests, heat }));
                 namer.write_variables(output.variables, &mut writer)?;
             }
+            Message::Times(times) => writer.times(&times)?,
             Message::End(time) => {
                 writer.end(time)?;
                 (lines, ended) = (None, true);

@@ -43,6 +43,8 @@ pub struct Modifiers {
     pub pinned: bool,
     /// `S`: read the group with each sample.
     pub read: bool,
+    /// Beside its samples, record each time that a thread gets or loses a CPU. No letter asks for this.
+    pub switches: bool,
 }
 
 /// An event that this machine can be asked for.

@@ -17,7 +17,13 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
+use perf_event_open_sys::bindings::{
+    PERF_RECORD_COMM, PERF_RECORD_FORK, PERF_RECORD_MMAP, PERF_RECORD_MMAP2,
+};
 use stallscope_types::Timestamp;
+
+use crate::record::RecordHeader;
+use crate::spe;
 
 pub use description::Description;
 use sorter::Sorter;
@@ -123,13 +129,16 @@ impl PerfFile {
         mut self,
         mut visit: impl FnMut(&Description, Timestamp, Record<'_>),
     ) -> io::Result<(Description, Outcome)> {
-        let mut sorter = Sorter::default();
+        let (mut sorter, mut described) = (Sorter::default(), Timestamp(0));
         let mut malformed = Vec::new();
         let mut deliver =
             |description: &Description, time: Timestamp, offset: u64, record: &[u8]| match description
                 .decoder()
                 .decode(record)
             {
+                Ok(operation @ Record::Operation(_)) => {
+                    visit(description, description.decoder().time(record).unwrap_or(time), operation)
+                }
                 Ok(record) => visit(description, time, record),
                 Err(_) if malformed.last() == Some(&offset) => {}
                 Err(_) => malformed.push(offset),
@@ -138,9 +147,23 @@ impl PerfFile {
             let round_ends = match item {
                 Item::RoundEnd => true,
                 Item::Record { offset, bytes } => {
+                    let kind = RecordHeader::split(bytes, description.decoder().order())
+                        .map_or(0, |(header, _)| header.kind);
                     match description.decoder().time(bytes) {
+                        // A trace without times comes after the threads and mappings that have been read so far.
+                        Some(Timestamp(0)) if kind == spe::RECORD_KIND && described.0 > 0 => {
+                            sorter.push(described, offset, bytes)
+                        }
                         None | Some(Timestamp(0)) => deliver(description, Timestamp(0), offset, bytes),
-                        Some(time) => sorter.push(time, offset, bytes),
+                        Some(time) => {
+                            if matches!(
+                                kind,
+                                PERF_RECORD_COMM | PERF_RECORD_FORK | PERF_RECORD_MMAP | PERF_RECORD_MMAP2
+                            ) {
+                                described = described.max(time);
+                            }
+                            sorter.push(time, offset, bytes)
+                        }
                     }
                     sorter.is_full()
                 }

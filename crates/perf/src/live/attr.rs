@@ -200,6 +200,7 @@ impl Capabilities {
         {
             attr.set_exclude_idle(1);
         }
+        attr.set_context_switch(event.modifiers.switches.into());
         attr.set_precise_ip(event.modifiers.precision.into());
         attr.set_exclude_callchain_kernel((!self.kernel).into());
         attr.sample_type |= u64::from(fields);

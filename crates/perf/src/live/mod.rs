@@ -10,6 +10,7 @@ mod attr;
 mod counters;
 mod drain;
 mod holder;
+pub mod probe;
 mod ring;
 mod sampler;
 mod scope;

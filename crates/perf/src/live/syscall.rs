@@ -2,12 +2,13 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr};
 use perf_event_open_sys::ioctls;
-use stallscope_types::{Cpu, Tid};
+use stallscope_types::{Cpu, FileOffset, Tid};
 
 /// Whose activity an event counts.
 #[derive(Clone, Copy, Debug)]
@@ -37,10 +38,27 @@ pub(super) fn open(
     let (cpu, leader) =
         (cpu.map_or(-1, |cpu| cpu.0.cast_signed()), leader.map_or(-1, |leader| leader.as_raw_fd()));
     let flags = (flags | PERF_FLAG_FD_CLOEXEC).into();
-    // SAFETY: `attr` is a whole attribute whose size field is its size, and it holds no pointers.
+    // SAFETY: `attr` is a whole attribute whose size field is its size. The kernel only reads what it points to.
     let fd = check(unsafe { perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, leader, flags) })?;
     // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// A probe in the memory of `thread`.
+pub(super) fn open_uprobe(pmu: u32, path: &CStr, offset: FileOffset, thread: Tid) -> io::Result<OwnedFd> {
+    let mut attr = perf_event_attr {
+        size: size_of::<perf_event_attr>() as u32,
+        type_: pmu,
+        ..perf_event_attr::default()
+    };
+    attr.__bindgen_anon_3.uprobe_path = path.as_ptr().expose_provenance() as u64;
+    attr.__bindgen_anon_4.probe_offset = offset.0;
+    open(attr, Subject::Thread(thread), None, None)
+}
+
+pub(super) fn set_program(event: BorrowedFd<'_>, program: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the request takes a plain number, which the kernel checks, and touches no memory of ours.
+    check(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd().cast_unsigned()) }).map(drop)
 }
 
 pub(super) fn set_enabled(event: BorrowedFd<'_>, enabled: bool) -> io::Result<()> {

@@ -2,6 +2,8 @@
 
 mod counters;
 mod memory;
+mod time;
+mod trace;
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -21,6 +23,8 @@ use stallscope_types::{Check, MissReason};
 
 pub use counters::{events, stat, topdown};
 pub use memory::memory;
+pub use time::time;
+pub use trace::trace;
 
 const SUMMARY_FUNCTIONS: usize = 10;
 

@@ -11,7 +11,9 @@ mod quality;
 mod shorten;
 mod stat;
 mod summary;
+mod time;
 mod topdown;
+mod trace;
 mod tree;
 
 use std::io::{self, Write};
@@ -71,6 +73,10 @@ impl Page<'_> {
         writeln!(self.out)
     }
 
+    fn heading(&mut self, text: &str) -> io::Result<()> {
+        writeln!(self.out, "\n{BOLD}{text}{BOLD:#}")
+    }
+
     /// Splits `rows` into those that fit and the rest.
     fn fitting<'r, T>(&self, rows: &'r [T]) -> (&'r [T], &'r [T]) {
         rows.split_at(self.rows.unwrap_or(usize::MAX).min(rows.len()))
@@ -105,5 +111,18 @@ fn seconds(duration: Duration) -> String {
     match duration.as_secs_f64() {
         seconds if seconds < 1.0 => format!("{:.1} ms", seconds * 1000.0),
         seconds => format!("{seconds:.2} s"),
+    }
+}
+
+/// Three digits and the unit that suits them, as in `2.01 ms`.
+pub fn brief(duration: Duration) -> String {
+    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
+    let nanoseconds = duration.as_nanos() as f64;
+    match units.into_iter().map(|(size, unit)| (nanoseconds / size, unit)).find(|(value, _)| *value >= 0.9995)
+    {
+        Some((value, unit)) => {
+            format!("{value:.*} {unit}", usize::from(value < 99.95) + usize::from(value < 9.995))
+        }
+        None => format!("{nanoseconds} ns"),
     }
 }

@@ -32,6 +32,9 @@ pub(crate) struct FilterArgs {
     /// The event to show [default: the first that has samples]
     #[arg(short, long, value_name = "NAME")]
     event: Option<String>,
+    /// Show time on and off a CPU together, from a recording made with --off-cpu
+    #[arg(long, conflicts_with = "event")]
+    wall: bool,
 }
 
 impl FilterArgs {
@@ -41,13 +44,14 @@ impl FilterArgs {
                 "--from must be earlier than --to; both count from the start of the recording",
             ));
         }
-        let Self { processes, threads, from, to, event } = self;
+        let Self { processes, threads, from, to, event, wall } = self;
         Ok(Filter {
             processes: processes.clone(),
             threads: threads.clone(),
             from: *from,
             to: *to,
             event: event.clone(),
+            wall: *wall,
         })
     }
 }

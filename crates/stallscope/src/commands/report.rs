@@ -4,7 +4,9 @@ use std::process::ExitCode;
 use clap::ValueEnum;
 use serde_json::Value;
 use stallscope_analyze::table::Column;
-use stallscope_analyze::{Profile, counters, hot, lines, memory, quality, summary, table, topdown, tree};
+use stallscope_analyze::{
+    Profile, counters, hot, lines, memory, quality, summary, table, time, topdown, trace, tree,
+};
 use stallscope_collect::Depth;
 use stallscope_present::json;
 use stallscope_present::text::Page;
@@ -51,7 +53,7 @@ pub(crate) struct ViewArgs {
     #[arg(long)]
     inlines: bool,
 
-    /// In callers, start from the functions of this name (repeatable; `*` matches anything)
+    /// In callers and trace, show the functions of this name (repeatable; `*` matches anything)
     #[arg(long = "function", value_name = "NAME")]
     functions: Vec<String>,
 
@@ -80,6 +82,10 @@ pub(crate) enum View {
     Topdown,
     /// False and true sharing, and the hottest data
     Memory,
+    /// Traced functions: their calls, and how long those took
+    Trace,
+    /// Each thread's time on a CPU, waiting for one, and blocked
+    Time,
     /// Cut stacks and missing names, with causes and fixes
     Quality,
 }
@@ -91,8 +97,11 @@ fn column(key: &str) -> Result<Column, String> {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    if !args.view.functions.is_empty() && args.view.view != View::Callers {
-        return Err(UsageError("--function belongs to the callers view; add `-t callers`").into());
+    if !args.view.functions.is_empty() && !matches!(args.view.view, View::Callers | View::Trace) {
+        return Err(UsageError(
+            "--function belongs to the callers view and the trace view; add `-t callers` or `-t trace`",
+        )
+        .into());
     }
     let filter = args.filter.filter()?;
     let recording = args.input.load(&args.symbols, args.view.depth())?;
@@ -195,6 +204,18 @@ impl ViewArgs {
             View::Memory => match memory::memory(profile) {
                 Ok(view) => {
                     self.emit(list_rows, || json::memory(profile, &view), |page| page.memory(profile, &view))
+                }
+                Err(reason) => self.unavailable(profile, reason),
+            },
+            View::Trace => match trace::trace(profile, &self.functions) {
+                Ok(view) => {
+                    self.emit(list_rows, || json::trace(profile, &view), |page| page.trace(profile, &view))
+                }
+                Err(reason) => self.unavailable(profile, reason),
+            },
+            View::Time => match time::time(profile) {
+                Ok(view) => {
+                    self.emit(list_rows, || json::time(profile, &view), |page| page.time(profile, &view))
                 }
                 Err(reason) => self.unavailable(profile, reason),
             },

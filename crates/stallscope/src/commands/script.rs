@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use stallscope_analyze::Profile;
 use stallscope_collect::Depth;
-use stallscope_present::{memory, script};
+use stallscope_present::{memory, script, trace};
 
 use crate::args::{FilterArgs, InputArgs, SymbolArgs};
 use crate::terminal;
@@ -30,6 +30,8 @@ enum Kind {
     Samples,
     /// Each pair of accesses that contend for a cache line
     Memory,
+    /// Each traced call with its duration, indented by its depth
+    Trace,
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -46,6 +48,15 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             Ok(view) => {
                 warn(view.warnings());
                 terminal::print(false, |out| memory::write(out, &profile, &view))?;
+            }
+            Err(reason) => terminal::note(reason),
+        },
+        Kind::Trace => match stallscope_analyze::trace::passes(&profile) {
+            Ok(passes) => {
+                for pass in &passes {
+                    warn(pass.warnings());
+                    terminal::print(false, |out| trace::write(out, &profile, pass))?;
+                }
             }
             Err(reason) => terminal::note(reason),
         },

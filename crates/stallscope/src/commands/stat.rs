@@ -85,7 +85,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let total = loop {
         let is_gone = |pid: &Pid| !host.process(*pid).status().is_ok_and(|status| status.alive);
         let left = args.target.duration().unwrap_or(Duration::MAX).saturating_sub(started.elapsed());
-        let has_exited = launched.as_mut().is_some_and(Launched::has_ended)
+        let has_exited = launched.as_ref().is_some_and(Launched::has_ended)
             || (!counting.roots.is_empty() && counting.roots.iter().all(is_gone));
         let is_over = left.is_zero() || has_exited || interrupts.take();
         let until_interval = args
@@ -113,7 +113,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
         last = now;
     };
-    launched.as_mut().and_then(Launched::failure).inspect(|failure| terminal::warning(failure));
+    launched.as_ref().and_then(Launched::failure).inspect(|failure| terminal::warning(failure));
     if args.json {
         terminal::print(false, |out| json::write(out, &json::stat(&total, &intervals)))?;
     } else if !(args.csv && args.interval.is_some()) {

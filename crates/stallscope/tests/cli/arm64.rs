@@ -4,6 +4,7 @@
 use crate::counters::fault_shares;
 use crate::stat::value;
 use crate::support::{Lab, assert_near};
+use crate::trace::{SURVIVORS, TAILS, assert_survivors, assert_tail_calls};
 
 fn build(lab: &Lab, name: &str, flags: &str) {
     lab.sh(&format!("aarch64-linux-gnu-gcc -O2 -g -fomit-frame-pointer -D_GNU_SOURCE -pthread \"$W/{name}.c\" -o {name} {flags}"));
@@ -137,5 +138,29 @@ fn the_timer_finds_false_sharing_and_its_bytes() {
     for (mode, truth) in crate::memory::C.iter().filter(|(mode, _)| modes.contains(mode)) {
         let view = lab.json(&format!("stallscope report -t memory --json {mode}.rawdata"));
         assert!(view["source"] == "timer" && truth.holds_in(&view), "{mode}: {view:#}");
+    }
+}
+
+/// Debian 12's kernel has only perf uprobes, and the one in its backports has both methods.
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn calls_are_traced_by_both_methods_and_blocked_stacks_are_whole() {
+    let lab = Lab::new();
+    build(&lab, "traced", "-mbranch-protection=standard -static");
+    let record = "./stallscope record --no-topdown -f 99";
+    for (kernel, method) in [("", "perf_uprobe"), ("LAB_KERNEL=backports", "uprobe_multi")] {
+        let script = format!(
+            "rm -f *.rawdata; ./traced survive > alone
+            {record} -o survive.rawdata {SURVIVORS} -- ./traced survive | grep -v Saved | cmp - alone
+            {record} -o tails.rawdata {TAILS} -- ./traced tails
+            {record} -o naps.rawdata --off-cpu -d 2 -- ./traced naps"
+        );
+        in_guest(&lab, &format!("{kernel} LAB_CPU=max,pauth-impdef=on"), &script);
+        let [survive, tails] = ["survive", "tails"]
+            .map(|name| lab.json(&format!("stallscope report -t trace --json {name}.rawdata")));
+        assert_eq!(tails["method"], method);
+        assert_survivors(&survive);
+        assert_tail_calls(&tails);
+        lab.report("naps.rawdata -e off-cpu --thread traced").assert_mostly("main;nap");
     }
 }

@@ -24,4 +24,6 @@ mod stacks;
 mod stat;
 mod survival;
 mod targets;
+mod time;
+mod trace;
 mod views;

@@ -1,6 +1,7 @@
 mod destination;
 mod earlier;
 mod passes;
+mod tracing;
 mod watch;
 
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use stallscope_analyze::{Filter, Profile};
 use stallscope_binaries::find::{Finder, Places};
 use stallscope_collect::memory::{self, Choice, HotCode, check_same_target};
 use stallscope_collect::sampling::{
-    DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, SamplingError,
+    DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, SamplingError, Target,
 };
 use stallscope_collect::{Depth, Loader};
 use stallscope_host::Host;
@@ -25,7 +26,8 @@ use crate::interrupts::Interrupts;
 use crate::launched::Launched;
 use crate::terminal;
 use destination::Destination;
-use passes::Passes;
+use passes::{Passes, Running};
+use tracing::{TraceArgs, Tracing};
 use watch::{Ending, Watch};
 
 /// Sample a running process, a cgroup, the whole machine or a command
@@ -54,9 +56,11 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "DIR", default_value = ".")]
     output: PathBuf,
 
-    /// Accepted for devopt's sake: this version samples, and traces no functions
-    #[arg(short, long, value_name = "SEC", value_parser = values::seconds)]
-    trace: Option<Duration>,
+    #[command(flatten)]
+    tracing: TraceArgs,
+    /// Also record the stacks in which threads block, weighted by time
+    #[arg(long, conflicts_with = "input")]
+    off_cpu: bool,
 
     /// How much of the stack each sample copies for unwinding, up to 64K [default: 32K, and 4K in the memory pass]
     #[arg(long, value_name = "BYTES", value_parser = values::stack_bytes)]
@@ -120,8 +124,10 @@ impl Args {
         };
         let (frequency, stack_bytes) =
             (self.frequency.unwrap_or(DEFAULT_FREQUENCY), self.stack_bytes.unwrap_or(DEFAULT_STACK_BYTES));
-        let Self { buffer_size: ring_bytes, interval, .. } = *self;
-        Ok(Options { target: self.target.target()?, events, frequency, stack_bytes, ring_bytes, interval })
+        let Self { buffer_size: ring_bytes, interval, off_cpu, .. } = *self;
+        let target = self.target.target()?;
+        self.tracing.check(&target)?;
+        Ok(Options { target, events, off_cpu, frequency, stack_bytes, ring_bytes, interval })
     }
 
     fn passes(
@@ -142,8 +148,35 @@ impl Args {
             duration: self.target.duration(),
             launched,
             watch,
+            trace: None,
+            keeps_command: false,
             is_reported: self.report,
         }
+    }
+
+    /// Prepares the trace that goes with `prepared`. One that was not asked for goes only with a new recording.
+    fn tracing(&self, finder: &Arc<Finder>, prepared: &mut Prepared) -> anyhow::Result<Option<Tracing>> {
+        let subject = (&prepared.roots[..], self.target.command.first().map(Path::new));
+        self.tracing.prepare(
+            finder,
+            &self.target.target()?,
+            subject,
+            self.input.is_none(),
+            &mut prepared.notes,
+        )
+    }
+
+    fn launch(
+        &self,
+        prepared: &mut Prepared,
+        tracing: Option<&mut Tracing>,
+    ) -> anyhow::Result<Option<Launched>> {
+        Launched::start(&self.target.command, |command| {
+            match tracing.filter(|tracing| tracing.is_from_start) {
+                Some(tracing) => tracing.tracer.launch(command, |command| prepared.launch(command)),
+                None => prepared.launch(command),
+            }
+        })
     }
 }
 
@@ -162,12 +195,30 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
                 events: Events::Memory(choice.clone(), hot_code),
                 frequency,
                 stack_bytes,
+                off_cpu: false,
                 ..options.clone()
             },
         )
     };
     let load = |path: &Path| {
         Loader { finder: Arc::clone(&finder), depth: Depth::Functions }.load(&[path.to_owned()])
+    };
+
+    // Ends the passes that are running, and traces beside them or after them.
+    let finish = |passes: &mut Passes, running: Vec<Running>, mut tracing: Option<Tracing>| {
+        passes.trace = tracing
+            .take_if(|tracing| tracing.is_from_start)
+            .map(|tracing| passes.start_trace(tracing))
+            .transpose()?;
+        passes.keeps_command = tracing.is_some() && options.target == Target::Launched;
+        let ending = passes.finish(running)?;
+        let Some(mut tracing) = tracing else { return Ok(ending) };
+        if !tracing.is_named && ending != Ending::Interrupted {
+            tracing.tracer.choose_hot(&load(&passes.path)?);
+        }
+        let ending = passes.trace_afterwards(tracing, ending);
+        passes.launched = None;
+        ending
     };
 
     if let Some((path, choice)) = args.input.as_ref().zip(choice.as_ref()) {
@@ -179,11 +230,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             anyhow!("cannot add to {}: {error}; leave -i out to make a new file", path.display())
         })?;
         drop(recording);
-        let launched = Launched::start(&args.target.command, |command| prepared.launch(command))?;
+        let mut tracing = args.tracing(&finder, &mut prepared)?;
+        let launched = args.launch(&mut prepared, tracing.as_mut())?;
         let mut passes =
             args.passes(&prepared, launched, Watch(Interrupts::catch(&host)?), (path.clone(), file));
         let running = passes.start(prepared, Some(choice))?;
-        passes.finish(vec![running])?;
+        finish(&mut passes, vec![running], tracing)?;
         return conclude(args, &load(path)?, true);
     }
 
@@ -195,7 +247,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         .map(|choice| prepare_memory(choice, HotCode::default()))
         .transpose()?;
     let mut destination = Destination::prepare(&args.output)?;
-    let launched = Launched::start(&args.target.command, |command| prepared.launch(command))?;
+    let mut tracing = args.tracing(&finder, &mut prepared)?;
+    let launched = args.launch(&mut prepared, tracing.as_mut())?;
     let watch = Watch(Interrupts::catch(&host)?);
     let created = destination.create(
         prepared.roots.first().copied().or(launched.as_ref().map(Launched::pid)).unwrap_or_default(),
@@ -206,7 +259,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     running.extend(beside.map(|prepared| passes.start(prepared, choice.as_ref())).transpose()?);
     destination.keep();
     let mut has_accesses = running.len() > 1;
-    let ending = passes.finish(running)?;
+    let ending = finish(&mut passes, running, tracing)?;
     terminal::print(false, |out| {
         out.write_all(b"Saved the record data to ")?;
         out.write_all(passes.path.as_os_str().as_encoded_bytes())?;
@@ -251,7 +304,13 @@ fn conclude(args: &Args, recording: &Recording, has_accesses: bool) -> anyhow::R
             });
         }
     }
-    let views = [args.input.is_none().then_some(View::Summary), has_accesses.then_some(View::Memory)];
+    let is_traced = !args.tracing.functions.is_empty() && stallscope_analyze::trace::passes(&profile).is_ok();
+    let views = [
+        args.input.is_none().then_some(View::Summary),
+        is_traced.then_some(View::Trace),
+        args.off_cpu.then_some(View::Time),
+        has_accesses.then_some(View::Memory),
+    ];
     views
         .into_iter()
         .flatten()

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use stallscope_collect::memory::Choice;
 use stallscope_collect::sampling::{Prepared, SamplingError, Session};
+use stallscope_collect::trace::Trace;
 use stallscope_host::Host;
 use stallscope_recording::{Note, Writer};
 use stallscope_types::Pid;
@@ -27,6 +28,10 @@ pub(super) struct Passes {
     pub(super) duration: Option<Duration>,
     pub(super) launched: Option<Launched>,
     pub(super) watch: Watch,
+    /// A trace that runs beside the sampling.
+    pub(super) trace: Option<Trace>,
+    /// Whether the command is the target of a pass that follows the sampling.
+    pub(super) keeps_command: bool,
     /// Whether a report follows, which has the warnings about the samples.
     pub(super) is_reported: bool,
 }
@@ -65,16 +70,16 @@ impl Passes {
         let Some(first) = passes.first().map(|pass| &pass.session) else { return Ok(Ending::TimeUp) };
         let mut was_gone = false;
         let ending = self.watch.sampling(first, self.duration, self.launched.is_none(), || {
-            let is_gone = |pid: &Pid| !self.host.process(*pid).status().is_ok_and(|status| status.alive);
+            let is_gone = |pid: &Pid| !self.is_alive(*pid);
             let are_gone = !self.roots.is_empty()
                 && self.roots.iter().all(is_gone)
                 && first.processes().iter().all(is_gone);
             // A process that becomes a daemon may be gone a moment before its child is heard of.
             (std::mem::replace(&mut was_gone, are_gone) && are_gone)
-                || self.launched.as_mut().is_some_and(Launched::has_ended)
+                || self.launched.as_ref().is_some_and(Launched::has_ended)
         });
         if let Some(failure) =
-            self.launched.as_mut().and_then(Launched::failure).filter(|_| ending != Ending::Interrupted)
+            self.launched.as_ref().and_then(Launched::failure).filter(|_| ending != Ending::Interrupted)
         {
             terminal::warning(&failure);
             first.note(Note::Remark(failure));
@@ -91,11 +96,22 @@ impl Passes {
                 pass.session.stop()
             })
             .collect();
-        self.launched = None;
+        let traced = self.trace.take().map(|trace| self.close_trace(trace));
+        self.launched.take_if(|_| !self.keeps_command);
         let closed: Vec<_> =
             passes.into_iter().zip(stopped).map(|(pass, stopped)| self.close(pass).and(stopped)).collect();
         closed.into_iter().collect::<Result<(), _>>().map_err(|error| self.explain(error, true))?;
-        Ok(ending)
+        traced.transpose().map(|_| ending)
+    }
+
+    fn is_alive(&self, pid: Pid) -> bool {
+        self.host.process(pid).status().is_ok_and(|status| status.alive)
+    }
+
+    /// Whether the processes that were named, or the command that is the target, have all ended.
+    pub(super) fn is_gone(&self) -> bool {
+        self.launched.as_ref().is_some_and(Launched::has_ended)
+            || (!self.roots.is_empty() && !self.roots.iter().any(|pid| self.is_alive(*pid)))
     }
 
     fn close(&self, Running { session, memory, .. }: Running) -> Result<(), SamplingError> {
@@ -109,7 +125,9 @@ impl Passes {
                 counts.lost, counts.samples
             ));
         } else if counts.samples == 0 && !self.is_reported && memory.is_none() {
-            terminal::warning("There are no samples. A thread is sampled only while it is on a CPU.");
+            terminal::warning(
+                "There are no samples. A thread is sampled only while it is on a CPU; `stallscope report -t time` shows the rest.",
+            );
         }
         Ok(())
     }

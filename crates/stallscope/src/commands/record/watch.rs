@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use stallscope_collect::sampling::Session;
+use stallscope_collect::trace::Trace;
 
 use crate::interrupts::Interrupts;
 
@@ -57,6 +58,20 @@ impl Watch {
                 counts.lost
             ));
             std::thread::sleep(left.min(TICK));
+        }
+    }
+
+    /// Waits until `trace` has ended by itself, or should be ended.
+    pub(super) fn trace(&self, trace: &Trace, has_exited: impl Fn() -> bool) -> Ending {
+        loop {
+            if self.0.take() {
+                return Ending::Interrupted;
+            } else if has_exited() {
+                return Ending::TargetExited;
+            } else if trace.is_finished() {
+                return Ending::TimeUp;
+            }
+            std::thread::sleep(TICK / 5);
         }
     }
 

@@ -155,11 +155,15 @@ impl Lab {
     pub(crate) fn start_recorder(&self, command: &str) -> Running {
         let mut running = self.spawn(&format!("exec {command}"));
         let errors = running.child.stderr.as_mut().unwrap();
-        let mut byte = [0];
-        while errors.read(&mut byte).unwrap() == 1 && byte != *b"\n" {
-            running.greeting.push(byte[0].into());
+        let (mut byte, mut line) = ([0], String::new());
+        while !(line.starts_with("Recording") && line.ends_with('\n')) {
+            assert_eq!(errors.read(&mut byte).unwrap(), 1, "{}{line}", running.greeting);
+            if line.ends_with('\n') {
+                running.greeting += &std::mem::take(&mut line);
+            }
+            line.push(byte[0].into());
         }
-        assert!(running.greeting.starts_with("Recording"), "{}", running.greeting);
+        running.greeting += line.trim_end();
         running
     }
 

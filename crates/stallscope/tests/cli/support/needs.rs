@@ -44,6 +44,10 @@ fn lack(what: &str) -> Option<String> {
             succeeds(concat!("'", env!("CARGO_BIN_EXE_stallscope"), "' doctor | grep -q '^yes  top-down'")),
             NO_HARDWARE,
         ),
+        "uprobe-multi" => (
+            succeeds(concat!("'", env!("CARGO_BIN_EXE_stallscope"), "' doctor | grep -q uprobe_multi")),
+            "it needs uprobe_multi, from Linux 6.6",
+        ),
         "two-cpus" => (std::thread::available_parallelism().unwrap().get() > 1, "it needs two CPUs"),
         "bpf-jit" => {
             (succeeds("grep -qx 1 /proc/sys/net/core/bpf_jit_enable"), "the kernel does not compile BPF")

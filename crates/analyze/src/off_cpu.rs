@@ -1,0 +1,72 @@
+//! Samples of threads that are off their CPUs, and putting them beside the others.
+//!
+//! Such a sample stands for a whole wait, of any length. Views count samples, so a wait counts for as
+//! many as its thread would have given in that time on a CPU.
+
+use stallscope_recording::{
+    BLOCKED_EVENT, Caller, Event, EventId, PREEMPTED_EVENT, Rate, Recording, StackId, Unit,
+};
+
+use crate::{Amount, FilterError, Functions};
+
+/// The name of the event that stands for time on and off a CPU together.
+const WALL_EVENT: &str = "wall";
+/// Every thread that leaves its CPU does so through these.
+const SCHEDULER: [&str; 4] = ["schedule", "__schedule", "prepare_task_switch", "context_switch"];
+
+pub(crate) fn is_off_cpu(event: &Event) -> bool {
+    [BLOCKED_EVENT, PREEMPTED_EVENT].contains(&event.name.as_str())
+}
+
+pub(crate) fn has_waits(event: &Event) -> bool {
+    is_off_cpu(event) || event.name == WALL_EVENT
+}
+
+/// The event whose samples are time on a CPU, with the nanoseconds in each unit of its weights, and
+/// the event that stands for that and the waits together. `total` sums an event's samples.
+pub(crate) fn wall(
+    recording: &Recording,
+    total: impl Fn(EventId) -> Amount,
+) -> Result<(EventId, f64, Event), FilterError> {
+    let waits =
+        recording.events.values().iter().find(|event| is_off_cpu(event)).ok_or(FilterError::NoWaits)?;
+    let on_cpu =
+        recording.events.iter().filter(|(_, event)| !is_off_cpu(event)).find_map(|(id, event)| {
+            match (event.unit, event.rate) {
+                (Unit::Nanoseconds, _) => Some((id, 1.0)),
+                (Unit::Count, Rate::Frequency(hertz)) if event.name.contains("cycles") => {
+                    Some((id, 1e9 / hertz as f64 * total(id).samples as f64 / total(id).weight.max(1) as f64))
+                }
+                (Unit::Count, _) => None,
+            }
+        });
+    let (id, scale) = on_cpu.ok_or(FilterError::NoClock)?;
+    Ok((id, scale, Event { name: WALL_EVENT.to_owned(), ..waits.clone() }))
+}
+
+/// `nanoseconds` with as many samples as they are worth at the rate of `event`.
+pub(crate) fn as_samples(event: &Event, nanoseconds: u64) -> Amount {
+    let (Rate::Frequency(hertz) | Rate::Period(hertz)) = event.rate;
+    Amount {
+        samples: ((nanoseconds as f64 * hertz as f64 / 1e9).round() as u64).clamp(1, u32::MAX.into()),
+        weight: nanoseconds,
+    }
+}
+
+/// `stack` without the frames that say only that it left its CPU. For a preempted thread that is all of
+/// the kernel's, since it would have run on in whatever was interrupted.
+pub(crate) fn trimmed(
+    recording: &Recording,
+    functions: &Functions,
+    event: &Event,
+    mut stack: StackId,
+) -> StackId {
+    while let Caller::Stack(caller) = recording.stacks[stack].caller
+        && let function = &functions[functions.holding(recording.stacks[stack].frame)]
+        && function.is_kernel
+        && (event.name == PREEMPTED_EVENT || SCHEDULER.contains(&function.plain_name()))
+    {
+        stack = caller;
+    }
+    stack
+}

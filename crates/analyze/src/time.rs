@@ -1,0 +1,168 @@
+//! Each thread's wall time: on a CPU, waiting for one, and blocked.
+//!
+//! The kernel counts the first two, and blocked time is what is left. In a virtual machine that
+//! remainder also holds the time that the hypervisor took while the thread was on a CPU. That is
+//! counted only for the whole machine, so each thread is given a part in proportion to its time on a CPU.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_recording::{BLOCKED_EVENT, Spent, StackId, Thread, ThreadId};
+use stallscope_types::{CutReason, Pid, Tid};
+
+use crate::{FunctionId, Profile, off_cpu};
+
+const NO_ACCOUNT: &str = "The recording has no account of its threads' time. `stallscope record` keeps one wherever it can read their entries in /proc; perf.data has none.";
+
+/// One thread's time.
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadTime<'a> {
+    /// The thread, under its last name.
+    pub thread: &'a Thread,
+    /// The time for which it was watched.
+    pub wall: Duration,
+    /// On a CPU.
+    pub on_cpu: Duration,
+    /// The parts of that in user and in kernel mode, unless it ran too little to tell.
+    pub modes: Option<(Duration, Duration)>,
+    /// Waiting for a CPU. If the kernel does not count that, it is part of `blocked`.
+    pub runnable: Option<Duration>,
+    /// Its estimated part of the machine's steal time.
+    pub stolen: Duration,
+    /// The rest.
+    pub blocked: Duration,
+}
+
+/// A stack in which threads of one name were blocked.
+#[derive(Clone, Debug)]
+pub struct Blocking<'a> {
+    /// The name of the threads.
+    pub thread: &'a str,
+    /// Its functions, innermost first.
+    pub functions: Vec<FunctionId>,
+    /// Why it stops short of its root.
+    pub cut: Option<CutReason>,
+    /// The sum of its waits.
+    pub time: Duration,
+}
+
+/// The time view.
+pub struct Time<'a> {
+    /// The threads, busiest first.
+    pub threads: Vec<ThreadTime<'a>>,
+    /// The time that the hypervisor took from all CPUs together.
+    pub steal: Duration,
+    /// The threads that were sampled, but ended before their account could be read.
+    pub unaccounted: usize,
+    /// The stacks, longest wait first; `None` if they were not recorded.
+    pub blocking: Option<Vec<Blocking<'a>>>,
+}
+
+/// Sums the account of the threads and the time that `profile` selects.
+pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
+    let recording = profile.recording;
+    recording.passes.iter().find(|pass| !pass.times.is_empty()).ok_or(NO_ACCOUNT)?;
+    let mut sums: FxHashMap<(Pid, Tid), (&Thread, Spent, f64)> = FxHashMap::default();
+    let mut steal = 0.0;
+    for (pass, stretch) in
+        recording.passes.iter().flat_map(|pass| pass.times.iter().map(move |stretch| (pass, stretch)))
+    {
+        let part = profile.selection.part_of(pass, stretch.from, stretch.to);
+        let scale = |nanoseconds: u64| (nanoseconds as f64 * part) as u64;
+        steal += stretch.steal as f64 * part;
+        for &(id, spent) in
+            stretch.threads.iter().filter(|(id, _)| part > 0.0 && profile.selection.has_thread(*id))
+        {
+            let thread = &recording.threads[id];
+            let sum = sums.entry((thread.pid, thread.tid)).or_insert((thread, Spent::default(), 0.0));
+            let Spent { wall, on_cpu, runnable, user, kernel } = spent;
+            sum.0 = thread;
+            sum.1 += Spent {
+                wall: scale(wall),
+                on_cpu: scale(on_cpu),
+                runnable: runnable.map(scale),
+                user: scale(user),
+                kernel: scale(kernel),
+            };
+            sum.2 += scale(on_cpu) as f64 * stretch.steal as f64 / stretch.busy.max(1) as f64;
+        }
+    }
+    let sampled: FxHashSet<(Pid, Tid)> = profile
+        .by_thread
+        .iter()
+        .map(|(id, ..)| (recording.threads[*id].pid, recording.threads[*id].tid))
+        .collect();
+    let unaccounted = sampled.iter().filter(|task| !sums.contains_key(task)).count();
+    let mut threads: Vec<_> =
+        sums.into_values().map(|(thread, spent, stolen)| divide(thread, spent, stolen as u64)).collect();
+    threads.sort_by_key(|row| (Reverse(row.on_cpu), row.thread.tid));
+    Ok(Time { threads, steal: Duration::from_nanos(steal as u64), unaccounted, blocking: blocking(profile) })
+}
+
+fn divide(thread: &Thread, spent: Spent, stolen: u64) -> ThreadTime<'_> {
+    let [wall, on_cpu, stolen] = [spent.wall, spent.on_cpu, stolen].map(Duration::from_nanos);
+    let runnable = spent.runnable.map(Duration::from_nanos);
+    // The kernel adds a wait only once it is over, so one that began before the recording can come in whole.
+    let runnable = runnable.map(|runnable| runnable.min(wall.saturating_sub(on_cpu)));
+    let rest = wall.saturating_sub(on_cpu + runnable.unwrap_or_default());
+    let ticks = spent.user as f64 + spent.kernel as f64;
+    let user =
+        (ticks > 0.0).then(|| Duration::from_nanos((spent.on_cpu as f64 * spent.user as f64 / ticks) as u64));
+    let modes = user.map(|user| (user, on_cpu.saturating_sub(user)));
+    ThreadTime {
+        thread,
+        wall: wall.max(on_cpu),
+        on_cpu,
+        modes,
+        runnable,
+        stolen: stolen.min(rest),
+        blocked: rest.saturating_sub(stolen),
+    }
+}
+
+fn blocking<'a>(profile: &Profile<'a>) -> Option<Vec<Blocking<'a>>> {
+    let recording = profile.recording;
+    let (id, event) = recording.events.iter().find(|(_, event)| event.name == BLOCKED_EVENT)?;
+    let mut waits: FxHashMap<(ThreadId, StackId), Duration> = FxHashMap::default();
+    for pass in &recording.passes {
+        pass.for_each_sample(|sample| {
+            if sample.event == id && profile.selection.admits(pass, &sample) {
+                let sum = waits.entry((sample.thread, sample.stack)).or_default();
+                *sum = sum.saturating_add(Duration::from_nanos(sample.weight));
+            }
+        });
+    }
+    let mut stacks: FxHashMap<_, Duration> = FxHashMap::default();
+    for ((thread, stack), time) in waits {
+        let stack = off_cpu::trimmed(recording, &profile.functions, event, stack);
+        let functions: Vec<FunctionId> = profile.levels(stack).map(|level| level.function).collect();
+        let sum = stacks
+            .entry((recording.threads[thread].name.as_str(), functions, profile.cut(stack)))
+            .or_default();
+        *sum = sum.saturating_add(time);
+    }
+    let mut rows: Vec<_> = stacks
+        .into_iter()
+        .map(|((thread, functions, cut), time)| Blocking { thread, functions, cut, time })
+        .collect();
+    rows.sort_by_key(|row| (Reverse(row.time), row.thread));
+    Some(rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steal_comes_out_of_blocked_time_and_never_out_of_more() {
+        let thread = Thread { pid: Pid(1), tid: Tid(1), name: String::new(), process_name: String::new() };
+        let spent = Spent { wall: 1000, on_cpu: 600, runnable: Some(100), user: 20, kernel: 10 };
+        let parts = |stolen| {
+            let row = divide(&thread, spent, stolen);
+            [row.modes.unwrap().0, row.modes.unwrap().1, row.stolen, row.blocked].map(|time| time.as_nanos())
+        };
+        assert_eq!(parts(250), [400, 200, 250, 50]);
+        assert_eq!(parts(900), [400, 200, 300, 0]);
+    }
+}

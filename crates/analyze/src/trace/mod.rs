@@ -1,0 +1,294 @@
+//! How often traced functions were called, and how long that took.
+
+mod pairing;
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::{Pass, Table, Thread, TraceSetup, Traced, TracedId};
+use stallscope_types::Timestamp;
+use wildmatch::WildMatch;
+
+pub use pairing::{Call, CallId, Calls};
+
+use crate::{Distribution, Profile};
+
+const SLOWEST_CALLS: usize = 10;
+const NO_TRACE: &str = "The recording has no trace of calls. Record one as root with `stallscope record -p PID`, \
+    or with `stallscope record --function NAME -- COMMAND`.";
+
+/// A number of calls, and their time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sums {
+    /// The entries.
+    pub calls: u64,
+    /// Those that were not seen to end. They add no time.
+    pub unfinished: u64,
+    /// The time within them, counted once however deeply they recurse.
+    pub total: Duration,
+    /// The part of that which was in no other traced call.
+    pub own: Duration,
+}
+
+/// One traced function.
+#[derive(Clone, Debug)]
+pub struct Function<'a> {
+    /// Its name and module.
+    pub traced: &'a Traced,
+    /// Its calls.
+    pub sums: Sums,
+    /// The durations of those that ended.
+    pub spread: Option<Distribution>,
+    /// Whether, in most of them, the probes' own cost may be more than half of the duration.
+    pub is_dominated: bool,
+}
+
+/// The calls of a function by one way. A call of a function that is on the way already counts there.
+#[derive(Clone, Copy, Debug)]
+pub struct Node<'a> {
+    /// The function.
+    pub traced: &'a Traced,
+    /// How many nodes lie above it.
+    pub depth: usize,
+    /// Its calls.
+    pub sums: Sums,
+}
+
+/// A single call.
+#[derive(Clone, Copy, Debug)]
+pub struct Slow<'a> {
+    /// The function.
+    pub traced: &'a Traced,
+    /// The thread.
+    pub thread: &'a Thread,
+    /// When it began, from the start of its trace.
+    pub at: Duration,
+    /// How long it took.
+    pub duration: Duration,
+}
+
+/// A pass that traced functions.
+pub struct TracedPass<'a> {
+    /// The pass.
+    pub pass: &'a Pass,
+    /// How it went.
+    pub setup: &'a TraceSetup,
+}
+
+/// The trace view.
+pub struct Trace<'a> {
+    /// The passes that it comes from. There is at least one.
+    pub passes: Vec<TracedPass<'a>>,
+    /// The functions, by their total time.
+    pub functions: Vec<Function<'a>>,
+    /// The functions that were left out.
+    pub skipped: Vec<&'a Traced>,
+    /// The call tree, each node before those below it.
+    pub tree: Vec<Node<'a>>,
+    /// The longest calls.
+    pub slowest: Vec<Slow<'a>>,
+}
+
+/// The passes that traced functions, or why there are none.
+pub fn passes<'a>(profile: &Profile<'a>) -> Result<Vec<TracedPass<'a>>, &'static str> {
+    let passes = profile
+        .recording
+        .refinements
+        .iter()
+        .filter_map(|pass| Some(TracedPass { pass, setup: pass.trace.as_ref()? }));
+    Some(passes.collect::<Vec<_>>()).filter(|passes| !passes.is_empty()).ok_or(NO_TRACE)
+}
+
+impl TracedPass<'_> {
+    /// All of its calls.
+    pub fn calls(&self, profile: &Profile<'_>) -> Calls {
+        let threads = &profile.recording.threads;
+        pairing::pair(self.pass.hits(), |thread| (threads[thread].pid, threads[thread].tid))
+    }
+
+    /// Whether the filter of `profile` selects `call`.
+    pub fn admits(&self, profile: &Profile<'_>, call: &Call) -> bool {
+        profile.selection.admits_at(self.pass, call.thread, call.start)
+    }
+
+    /// The most time that its probes have taken from the target's threads.
+    pub fn cost(&self) -> Duration {
+        Duration::from_nanos(self.setup.hits.saturating_mul(self.setup.hit_ns))
+    }
+
+    /// What is missing from it.
+    pub fn warnings(&self) -> Vec<String> {
+        let lost = (self.setup.lost > 0).then(|| format!(
+            "{} hits of probes were lost, so there were more calls than are counted, and those under way then count as unfinished. Trace fewer functions.", self.setup.lost));
+        let stopped =
+            self.setup.stopped.as_ref().map(|cause| format!("The trace stopped early, because {cause}."));
+        let cut = self
+            .pass
+            .cut_short
+            .then(|| "The recorder ended before the trace did, so its last calls are missing.".to_owned());
+        [lost, stopped, cut].into_iter().flatten().collect()
+    }
+}
+
+/// Sums that count a stretch of a track once. Calls must be added in the order of their entries.
+#[derive(Default)]
+struct Tally {
+    sums: Sums,
+    covered: FxHashMap<u32, Timestamp>,
+}
+
+impl Tally {
+    fn add(&mut self, call: &Call, own: Duration) {
+        self.sums.calls += 1;
+        let Some(end) = call.end else { return self.sums.unfinished += 1 };
+        let covered = self.covered.entry(call.track).or_default();
+        self.sums.total = self.sums.total.saturating_add(end.since(call.start.max(*covered)));
+        self.sums.own = self.sums.own.saturating_add(own);
+        *covered = end.max(*covered);
+    }
+}
+
+struct Row<'a> {
+    traced: &'a Traced,
+    tally: Tally,
+    durations: Vec<u64>,
+    dominated: usize,
+}
+
+struct Branch {
+    row: usize,
+    parent: Option<usize>,
+    tally: Tally,
+}
+
+#[derive(Default)]
+struct Builder<'a> {
+    rows: Vec<Row<'a>>,
+    branches: Vec<Branch>,
+    branch_ids: FxHashMap<(Option<usize>, usize), usize>,
+    slowest: Vec<Slow<'a>>,
+}
+
+/// Sums the calls that `profile` selects. With `patterns`, the lists have only the functions that match one.
+pub fn trace<'a>(profile: &Profile<'a>, patterns: &[String]) -> Result<Trace<'a>, &'static str> {
+    let (passes, mut builder) = (passes(profile)?, Builder::default());
+    let patterns: Vec<WildMatch> = patterns.iter().map(|pattern| WildMatch::new(pattern)).collect();
+    let is_wanted =
+        |traced: &Traced| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&traced.name));
+    passes.iter().for_each(|pass| builder.add(profile, pass, is_wanted));
+    let tree = builder.tree();
+    let function = |row: Row<'a>| Function {
+        traced: row.traced,
+        sums: row.tally.sums,
+        is_dominated: 2 * row.dominated > row.durations.len(),
+        spread: Distribution::of(row.durations),
+    };
+    let mut functions: Vec<_> =
+        builder.rows.into_iter().filter(|row| is_wanted(row.traced)).map(function).collect();
+    functions.sort_by_key(|function| Reverse((function.sums.total, function.sums.calls)));
+    let listed = passes.iter().flat_map(|pass| pass.setup.functions.values());
+    let skipped: Vec<_> = listed.filter(|traced| traced.skipped.is_some() && is_wanted(traced)).collect();
+    if functions.is_empty() && skipped.is_empty() {
+        return Err(
+            "No traced function has that name. `-t trace` alone lists them, and `*` matches anything.",
+        );
+    }
+    Ok(Trace { passes, functions, skipped, tree, slowest: builder.slowest })
+}
+
+/// Each call's duration, less that of the calls that ended within it.
+fn own_times(calls: &Calls) -> Table<CallId, Duration> {
+    let mut own = calls.map(|call| call.duration().unwrap_or_default());
+    let mut holders: Table<CallId, Option<CallId>> = Table::default();
+    for call in calls.values() {
+        let holder =
+            call.parent.and_then(|parent| calls[parent].end.map_or(holders[parent], |_| Some(parent)));
+        holders.push(holder);
+        if let Some((holder, duration)) = holder.zip(call.duration()) {
+            own[holder] = own[holder].saturating_sub(duration);
+        }
+    }
+    own
+}
+
+impl<'a> Builder<'a> {
+    fn add(&mut self, profile: &Profile<'a>, traced: &TracedPass<'a>, is_wanted: impl Fn(&Traced) -> bool) {
+        let rows: Table<TracedId, Option<usize>> = traced
+            .setup
+            .functions
+            .values()
+            .iter()
+            .map(|function| function.skipped.is_none().then(|| self.row(function)))
+            .collect();
+        let is_wanted = traced.setup.functions.map(is_wanted);
+        let calls = traced.calls(profile);
+        let (own, mut branches) = (own_times(&calls), calls.map(|_| None));
+        for (id, call) in calls.iter() {
+            let Some(row) = rows[call.function].filter(|_| traced.admits(profile, call)) else { continue };
+            let branch = self.branch(call.parent.and_then(|parent| branches[parent]), row);
+            branches[id] = Some(branch);
+            self.branches[branch].tally.add(call, own[id]);
+            let row = &mut self.rows[row];
+            row.tally.add(call, own[id]);
+            let Some(duration) = call.duration() else { continue };
+            row.durations.push(duration.as_nanos() as u64);
+            row.dominated += usize::from(
+                2 * u128::from(call.hits.max(1)) * u128::from(traced.setup.hit_ns) > duration.as_nanos(),
+            );
+            let rank = self.slowest.partition_point(|slow| slow.duration >= duration);
+            if rank < SLOWEST_CALLS && is_wanted[call.function] {
+                let (thread, at) =
+                    (&profile.recording.threads[call.thread], call.start.since(traced.pass.start));
+                self.slowest.insert(rank, Slow { traced: row.traced, thread, at, duration });
+                self.slowest.truncate(SLOWEST_CALLS);
+            }
+        }
+        // Tracks are numbered afresh in each pass.
+        self.rows
+            .iter_mut()
+            .map(|row| &mut row.tally)
+            .chain(self.branches.iter_mut().map(|branch| &mut branch.tally))
+            .for_each(|tally| tally.covered.clear());
+    }
+
+    fn row(&mut self, traced: &'a Traced) -> usize {
+        self.rows
+            .iter()
+            .position(|row| (&row.traced.name, &row.traced.module) == (&traced.name, &traced.module))
+            .unwrap_or_else(|| {
+                self.rows.push(Row { traced, tally: Tally::default(), durations: Vec::new(), dominated: 0 });
+                self.rows.len() - 1
+            })
+    }
+
+    fn branch(&mut self, parent: Option<usize>, row: usize) -> usize {
+        *self.branch_ids.entry((parent, row)).or_insert_with(|| {
+            let repeated = std::iter::successors(parent, |above| self.branches[*above].parent)
+                .find(|above| self.branches[*above].row == row);
+            repeated.unwrap_or_else(|| {
+                self.branches.push(Branch { row, parent, tally: Tally::default() });
+                self.branches.len() - 1
+            })
+        })
+    }
+
+    fn tree(&self) -> Vec<Node<'a>> {
+        let mut by_total: Vec<usize> = (0..self.branches.len()).collect();
+        by_total.sort_by_key(|index| self.branches[*index].tally.sums.total);
+        let mut below: FxHashMap<Option<usize>, Vec<usize>> = FxHashMap::default();
+        by_total
+            .into_iter()
+            .for_each(|index| below.entry(self.branches[index].parent).or_default().push(index));
+        let mut children = |parent: Option<usize>, depth: usize| {
+            below.remove(&parent).into_iter().flatten().map(move |index| (index, depth))
+        };
+        let (mut pending, mut nodes): (Vec<_>, _) = (children(None, 0).collect(), Vec::new());
+        while let Some((index, depth)) = pending.pop() {
+            let branch = &self.branches[index];
+            nodes.push(Node { traced: self.rows[branch.row].traced, depth, sums: branch.tally.sums });
+            pending.extend(children(Some(index), depth + 1));
+        }
+        nodes
+    }
+}

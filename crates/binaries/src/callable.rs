@@ -1,0 +1,111 @@
+//! The functions of a file by their names, and the probes that would trace them.
+
+use std::ops::Range;
+
+use stallscope_types::{Arch, ElfAddress, FileOffset};
+
+use crate::Binary;
+use crate::code::{self, Body, CodeError, Probe, Surroundings, Unprobeable};
+use crate::elf::go::GoTable;
+use crate::elf::symbols;
+
+/// One name of a function.
+#[derive(Clone, Copy, Debug)]
+pub struct Callable<'a> {
+    /// The linker's name.
+    pub name: &'a str,
+    /// Where it starts.
+    pub start: ElfAddress,
+    /// Whether that code only chooses, at load time, among variants for different CPUs.
+    pub is_resolver: bool,
+}
+
+impl Binary {
+    /// Passes every function to `visit`, once for each of its names and for each table that has it.
+    pub fn for_each_function(&self, mut visit: impl FnMut(Callable<'_>)) {
+        let Some(program) = &self.program.found else { return };
+        let debug = (!program.has_symbol_table()).then(|| self.debug_file()).flatten();
+        let packed = program.mini_debug_info();
+        let mut pass_on = |name: &[u8], start, is_resolver| {
+            visit(Callable { name: &String::from_utf8_lossy(name), start, is_resolver })
+        };
+        for elf in [Some(program), debug, packed.as_ref()].into_iter().flatten() {
+            symbols::for_each_function(elf, &mut pass_on);
+        }
+        for function in
+            GoTable::of(program).iter().filter(|_| !program.has_symbol_table()).flat_map(GoTable::functions)
+        {
+            pass_on(function.name, ElfAddress(function.bounds.start), false);
+        }
+    }
+
+    /// Whether Go's runtime knows the function at `address`.
+    pub fn is_go(&self, address: ElfAddress) -> bool {
+        self.program.found.as_ref().and_then(|elf| GoTable::of(elf)?.find(address)).is_some()
+    }
+
+    /// The probes that trace the function which starts at `start`.
+    pub fn probes(&self, start: ElfAddress) -> Result<Vec<Probe>, Unprobeable> {
+        let elf = self.program.found.as_ref().ok_or(CodeError::NoCode)?;
+        let name = self.name(Some(start)).unwrap_or_default();
+        let go = GoTable::of(elf).and_then(|table| table.find(start));
+        if go.as_ref().is_some_and(|function| function.is_assembly || name.ends_with(".abi0")) {
+            return Err(Unprobeable::GoAssembly);
+        }
+        let bounds = self.function_around(start)?;
+        if bounds.start != start || elf.is_stub(start) || whole_of(&name).is_some() {
+            return Err(Unprobeable::Fragment);
+        }
+        // A cold part that only a switch leads to can be found by nothing but its name.
+        let parts = self.symbols().functions().filter(|(_, part)| {
+            part.starts_with(name.as_bytes()) && str::from_utf8(part).ok().and_then(whole_of) == Some(&name)
+        });
+        let parts = parts
+            .map(|(bounds, _)| self.decode(ElfAddress(bounds.start)..ElfAddress(bounds.end)))
+            .collect::<Result<_, _>>()?;
+        code::plan(self.decode(bounds)?, parts, go.is_some(), self)
+    }
+
+    /// The place in the file of the code at `address`.
+    pub fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {
+        self.segments().iter().find_map(|segment| segment.offset_of(address))
+    }
+
+    /// The bytes of its code at `bounds`.
+    pub fn code(&self, bounds: Range<ElfAddress>) -> Option<&[u8]> {
+        self.program
+            .found
+            .as_ref()?
+            .bytes_at(bounds.start)?
+            .get(..usize::try_from(bounds.end.0.checked_sub(bounds.start.0)?).ok()?)
+    }
+
+    /// The program that loads it, if it is linked dynamically.
+    pub fn interpreter(&self) -> Option<&[u8]> {
+        let elf = self.program.found.as_ref()?;
+        elf.bytes_of(elf.section(".interp")?.segment)?.strip_suffix(b"\0")
+    }
+}
+
+/// The name of the function that `name` is a cold part of.
+pub fn whole_of(name: &str) -> Option<&str> {
+    let (whole, number) = name.rsplit_once(".cold")?;
+    number.trim_start_matches('.').bytes().all(|byte| byte.is_ascii_digit()).then_some(whole)
+}
+
+impl Surroundings for Binary {
+    fn body_around(&self, address: ElfAddress) -> Option<Result<Body, CodeError>> {
+        let is_stub = self.program.found.as_ref()?.is_stub(address);
+        self.function_around(address).ok().filter(|_| !is_stub).map(|bounds| self.decode(bounds))
+    }
+
+    fn is_framed(&self, address: ElfAddress) -> bool {
+        let on_entry = match self.program.found.as_ref().map(|elf| elf.arch()) {
+            Some(Arch::X86_64) => (7, 8),
+            _ => (31, 0),
+        };
+        self.offset_of(address)
+            .and_then(|offset| self.rule(offset).frame_address())
+            .is_some_and(|frame| frame != on_entry)
+    }
+}

@@ -1,0 +1,103 @@
+//! Looking at blocked threads through `/proc`, which neither stops nor wakes them.
+//!
+//! With privileges this is done once, for the threads that were blocked before the recording. Without,
+//! it is the only way, and each look stands for the time up to halfway to its neighbours.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use stallscope_host::{Process, ReadError};
+use stallscope_perf::live::now;
+use stallscope_perf::{Sample, Task};
+use stallscope_types::{Pid, Tid, Timestamp};
+
+use super::world::Live;
+use crate::pipeline::Pipeline;
+
+/// The mean pause between looks. It is varied, so as not to fall into step with the target's own timers.
+const PAUSE: Duration = Duration::from_millis(5);
+/// With very many threads, a pause lasts at least so many times as long as a look.
+const PAUSE_PER_COST: u32 = 10;
+
+pub(super) const FORBIDDEN: &str = "The ptrace policy keeps this user from looking at blocked threads, so --off-cpu has no stacks, and \
+    `report -t time` gives durations only. Record with sudo, or launch the program with `-- COMMAND`.";
+
+/// Whether the threads of `process` may not be looked at.
+pub(super) fn is_forbidden(process: &Process) -> bool {
+    process.live_thread().is_some_and(|tid| process.blocked_at(tid).is_err_and(|error| is_refusal(&error)))
+}
+
+fn is_refusal(error: &ReadError) -> bool {
+    error.cause.kind() == io::ErrorKind::PermissionDenied
+}
+
+pub(super) struct Lookout {
+    /// The threads that were blocked at the last look, each with the turns on a CPU that it had had.
+    blocked: FxHashMap<Tid, Option<u64>>,
+    looked: Timestamp,
+    due: Instant,
+    stack: Vec<u8>,
+}
+
+impl Lookout {
+    pub(super) fn new(stack_bytes: u32) -> Self {
+        Self {
+            blocked: FxHashMap::default(),
+            looked: now(),
+            due: Instant::now(),
+            stack: vec![0; stack_bytes as usize],
+        }
+    }
+
+    /// The time until the next look.
+    pub(super) fn patience(&self) -> Duration {
+        self.due.saturating_duration_since(Instant::now())
+    }
+
+    /// Begins and ends the waits of the threads of `processes`. Returns whether all of them could be looked at.
+    pub(super) fn look(&mut self, pipeline: &mut Pipeline, world: &mut Live, processes: &[Pid]) -> bool {
+        let (cpu_time, time) = (super::cpu_time(), now());
+        let halfway = Timestamp(std::mem::replace(&mut self.looked, time).0.midpoint(time.0));
+        let (mut before, mut is_allowed) = (std::mem::take(&mut self.blocked), true);
+        for &pid in processes {
+            let Some(process) = world.process(pid) else { continue };
+            for tid in process.threads().unwrap_or_default() {
+                let turns =
+                    || process.schedule(tid).map(|schedule| schedule.turns).filter(|turns| *turns > 0);
+                let turns_before = turns();
+                if before.remove(&tid).flatten().is_some_and(|earlier| Some(earlier) == turns_before) {
+                    self.blocked.insert(tid, turns_before);
+                    continue;
+                }
+                pipeline.end_wait(tid, halfway);
+                let place = process.blocked_at(tid).inspect_err(|error| is_allowed &= !is_refusal(error));
+                let Ok(Some(pointers)) = place else { continue };
+                // The copy is of no use if the thread has run meanwhile.
+                if let Ok(length) = process.read_memory(pointers[0], &mut self.stack)
+                    && turns() == turns_before
+                {
+                    let (pointers, is_filled) =
+                        (pointers.map(|pointer| pointer.0.to_ne_bytes()), length == self.stack.len());
+                    pipeline.begin_wait(
+                        world,
+                        &Sample::blocked(
+                            Task { pid, tid },
+                            halfway,
+                            &pointers,
+                            &self.stack[..length],
+                            is_filled,
+                        ),
+                    );
+                    self.blocked.insert(tid, turns_before);
+                }
+            }
+        }
+        before.into_keys().for_each(|gone| pipeline.end_wait(gone, halfway));
+        let cost = super::cpu_time().saturating_sub(cpu_time).min(20 * PAUSE);
+        let jitter = 0.5 + (RandomState::new().hash_one(()) % 1000) as f64 / 1000.0;
+        self.due = Instant::now() + PAUSE.max(cost * PAUSE_PER_COST).mul_f64(jitter);
+        is_allowed
+    }
+}

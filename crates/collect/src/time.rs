@@ -1,0 +1,158 @@
+//! Following the kernel's own account of each thread's time. The target does nothing for this.
+//!
+//! A thread's account goes with it, so what it did after the last look is lost. Looks therefore come
+//! after a 25th of the time so far, which keeps that loss as small a part of a short run as of a long one.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_host::{Host, MachineClock, Schedule, ThreadClock, cgroup_members};
+use stallscope_perf::live::now;
+use stallscope_recording::{Spent, Thread, Times};
+use stallscope_types::{Pid, Tid, Timestamp};
+
+const LOOKS: u32 = 25;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// With very many threads, a pause lasts at least so many times as long as a look.
+const PAUSE_PER_COST: u32 = 100;
+/// The kernel says when a thread began only to within this.
+const TICK: Duration = Duration::from_millis(10);
+
+/// Whose threads to look at.
+pub(crate) enum Members {
+    /// These processes, and those that the samples tell of later.
+    Family(FxHashSet<Pid>),
+    /// The same for a process that was born when the recording began.
+    Launched(FxHashSet<Pid>),
+    Cgroup(PathBuf),
+    Everything,
+}
+
+pub(crate) struct Accountant {
+    host: Host,
+    members: Members,
+    start: Timestamp,
+    looked: Option<Timestamp>,
+    clocks: FxHashMap<Tid, ThreadClock>,
+    /// When the stretch began, and the machine's totals then.
+    from: (Timestamp, Option<MachineClock>),
+    stretch: FxHashMap<Thread, Spent>,
+}
+
+impl Accountant {
+    pub(crate) fn new(host: Host, members: Members, start: Timestamp) -> Self {
+        Self {
+            from: (start, host.clock()),
+            host,
+            members,
+            start,
+            looked: None,
+            clocks: FxHashMap::default(),
+            stretch: FxHashMap::default(),
+        }
+    }
+
+    /// Passes a stretch to `write` after each `interval`, and a last one once `stop` is closed.
+    pub(crate) fn run(
+        mut self,
+        stop: &Receiver<()>,
+        interval: Duration,
+        processes: impl Fn() -> Vec<Pid>,
+        write: impl Fn(Times<Thread>),
+    ) {
+        let mut is_stopped = false;
+        loop {
+            let (time, cpu_time) = (now(), crate::sampling::cpu_time());
+            self.look(time, processes());
+            if is_stopped || time.since(self.from.0) >= interval {
+                write(self.take(time));
+            }
+            if is_stopped {
+                return;
+            }
+            let cost = crate::sampling::cpu_time().saturating_sub(cpu_time);
+            let pause = (time.since(self.start) / LOOKS)
+                .clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+                .max(cost * PAUSE_PER_COST);
+            is_stopped = stop.recv_timeout(pause) != Err(RecvTimeoutError::Timeout);
+        }
+    }
+
+    fn look(&mut self, time: Timestamp, heard_of: Vec<Pid>) {
+        let has_begun = self.looked.is_some() || matches!(self.members, Members::Launched(_));
+        let processes = match &mut self.members {
+            Members::Family(known) | Members::Launched(known) => {
+                known.extend(heard_of);
+                known.iter().copied().collect()
+            }
+            Members::Cgroup(path) => cgroup_members(path),
+            Members::Everything => self.host.processes().unwrap_or_default(),
+        };
+        let (mut before, since_start) = (std::mem::take(&mut self.clocks), time.since(self.start));
+        let since_look = time.since(self.looked.replace(time).unwrap_or(self.start));
+        for pid in processes {
+            let process = self.host.process(pid);
+            let Ok(threads) = process.threads() else {
+                if let Members::Family(known) | Members::Launched(known) = &mut self.members {
+                    known.remove(&pid);
+                }
+                continue;
+            };
+            let process_name = process.thread_name(pid.main_thread()).unwrap_or_default();
+            for (tid, clock) in threads.into_iter().filter_map(|tid| Some((tid, process.clock(tid)?))) {
+                let spent = match before.remove(&tid).filter(|before| clock.age > before.age) {
+                    Some(before) => Some(growth(&before, &clock, since_look)),
+                    None if has_begun && clock.age <= since_start + 2 * TICK => {
+                        Some(growth(&ThreadClock::default(), &clock, clock.age.min(since_start)))
+                    }
+                    None => None,
+                };
+                if let Some(spent) = spent.filter(|spent| spent.wall > 0) {
+                    *self
+                        .stretch
+                        .entry(Thread {
+                            pid,
+                            tid,
+                            name: clock.name.clone(),
+                            process_name: process_name.clone(),
+                        })
+                        .or_default() += spent;
+                }
+                self.clocks.insert(tid, clock);
+            }
+        }
+    }
+
+    fn take(&mut self, to: Timestamp) -> Times<Thread> {
+        let machine = self.host.clock();
+        let (from, before) = std::mem::replace(&mut self.from, (to, machine));
+        let grown = |part: fn(MachineClock) -> Duration| {
+            machine.zip(before).map_or(0, |(now, before)| nanoseconds(part(now), part(before)))
+        };
+        let mut threads: Vec<(Thread, Spent)> = self.stretch.drain().collect();
+        threads.sort_unstable_by_key(|(thread, spent)| (thread.tid, spent.wall));
+        Times { from, to, busy: grown(|clock| clock.busy), steal: grown(|clock| clock.steal), threads }
+    }
+}
+
+fn nanoseconds(total: Duration, before: Duration) -> u64 {
+    total.saturating_sub(before).as_nanos() as u64
+}
+
+/// What a thread spent between two looks that lie `wall` apart.
+fn growth(before: &ThreadClock, clock: &ThreadClock, wall: Duration) -> Spent {
+    let (user, kernel) = (nanoseconds(clock.user, before.user), nanoseconds(clock.kernel, before.kernel));
+    // A kernel that keeps no such account may still have the file, with zeros.
+    let schedule = clock.schedule.filter(|schedule| schedule.turns > 0 || schedule.runnable > Duration::ZERO);
+    let grown = |part: fn(Schedule) -> Duration| {
+        schedule.map(|now| nanoseconds(part(now), part(before.schedule.unwrap_or_default())))
+    };
+    let (on_cpu, runnable) =
+        (grown(|schedule| schedule.on_cpu).unwrap_or(user + kernel), grown(|schedule| schedule.runnable));
+    // Nothing says when a thread ended, and it must not seem blocked from then on.
+    let wall = if clock.has_ended { on_cpu + runnable.unwrap_or(0) } else { wall.as_nanos() as u64 };
+    Spent { wall, on_cpu, runnable, user, kernel }
+}

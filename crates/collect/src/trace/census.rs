@@ -1,0 +1,110 @@
+//! Counting calls for a moment, to learn which functions the target can afford to have traced.
+//!
+//! Only entries are probed, and they are added one at a time. A function that is called a million
+//! times a second all but stops its threads, so its probe is taken away within a millisecond or so.
+
+use std::time::{Duration, Instant};
+
+use stallscope_host::Host;
+use stallscope_perf::live::now;
+use stallscope_perf::live::probe::{Prober, Probes};
+use stallscope_recording::TracedId;
+use stallscope_types::{Role, Timestamp};
+
+use super::governor::{Governor, Tally, Verdict};
+use super::lineup::Lineup;
+
+const TICK: Duration = Duration::from_micros(400);
+
+struct Counted {
+    id: TracedId,
+    since: Timestamp,
+    tally: Tally,
+    probes: Vec<Probes>,
+}
+
+struct Census<'a> {
+    prober: &'a mut Prober,
+    lineup: &'a mut Lineup,
+    governor: &'a Governor,
+    counted: Vec<Counted>,
+    hits: u64,
+}
+
+/// Gives each function its rate, and skips those that cost too much. Returns the hits that this took.
+pub(super) fn take(
+    host: &Host,
+    prober: &mut Prober,
+    lineup: &mut Lineup,
+    governor: &Governor,
+    is_stopped: impl Fn() -> bool,
+) -> u64 {
+    let mut census = Census { prober, lineup, governor, counted: Vec::new(), hits: 0 };
+    let is_over = |census: &Census<'_>| governor.is_census_spent(census.hits) || is_stopped();
+    for id in census.lineup.active() {
+        if is_over(&census) {
+            census.lineup.skip(id, "the census had to end before its turn".to_owned());
+        } else if let Some(probes) =
+            census.lineup.attach_function(host, census.prober, id, |role, _| role == Role::Entry)
+        {
+            let tally = Tally {
+                calls: 0,
+                watched: Duration::ZERO,
+                probes: census.lineup.functions[id].probe_count(),
+            };
+            census.counted.push(Counted { id, since: now(), tally, probes });
+            census.tick();
+        }
+    }
+    let started = Instant::now();
+    while started.elapsed() < governor.census_length() && !census.counted.is_empty() && !is_over(&census) {
+        census.tick();
+    }
+    census.weed(true);
+    census.prober.remove(census.counted.drain(..).flat_map(|counted| counted.probes).collect());
+    census.prober.await_removals();
+    census.prober.read(now(), |_| census.hits += 1);
+    census.hits
+}
+
+impl Census<'_> {
+    fn tick(&mut self) {
+        std::thread::sleep(TICK);
+        let time = now();
+        self.prober.read(time, |hit| {
+            self.hits += 1;
+            let is_entered = |counted: &&mut Counted| {
+                hit.time >= counted.since
+                    && self.lineup.meanings(hit.site).contains(&(Role::Entry, counted.id))
+            };
+            self.counted.iter_mut().filter(is_entered).for_each(|counted| counted.tally.calls += 1);
+        });
+        self.counted.iter_mut().for_each(|counted| counted.tally.watched = time.since(counted.since));
+        self.weed(false);
+    }
+
+    /// Skips the functions that do not fit: at the end all of them, and before that the costly ones.
+    fn weed(&mut self, is_final: bool) {
+        let tallies: Vec<Tally> = self.counted.iter().map(|counted| counted.tally).collect();
+        for (counted, verdict) in
+            std::mem::take(&mut self.counted).into_iter().zip(self.governor.judge(&tallies))
+        {
+            self.lineup.functions[counted.id].traced.rate = Some(counted.tally.rate().round() as u64);
+            let reason = match verdict {
+                Verdict::Trace => None,
+                Verdict::TooOften => Some("it is called too often to trace within the budget"),
+                Verdict::NoTimeLeft => Some("hotter functions have taken the budget"),
+                Verdict::NoProbesLeft => {
+                    Some("hotter functions have taken the probes that one trace may have")
+                }
+            };
+            match reason.filter(|_| is_final || self.governor.is_urgent(&counted.tally)) {
+                Some(reason) => {
+                    self.prober.remove(counted.probes);
+                    self.lineup.skip(counted.id, reason.to_owned());
+                }
+                None => self.counted.push(counted),
+            }
+        }
+    }
+}

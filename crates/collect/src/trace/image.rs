@@ -1,0 +1,123 @@
+//! The files whose code can be probed, and the processes that run it.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use stallscope_binaries::Binary;
+use stallscope_binaries::code::Probe;
+use stallscope_binaries::find::{Finder, LiveFile};
+use stallscope_host::{FileKey, Host, MapsEntry};
+use stallscope_types::{Address, Pid};
+
+pub(super) struct Image {
+    /// Its path, as its processes see it.
+    pub(super) path: String,
+    pub(super) binary: Arc<Binary>,
+    /// The very file that `binary` was read from. Probes are set in this.
+    pub(super) file: File,
+    pub(super) users: Vec<Pid>,
+    mappings: Vec<(Pid, MapsEntry)>,
+}
+
+impl Image {
+    fn new(path: &Path, (binary, file): (Binary, File)) -> Self {
+        let path = path.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
+        Self { path, binary: Arc::new(binary), file, users: Vec::new(), mappings: Vec::new() }
+    }
+
+    /// The files with code that `processes` have mapped now.
+    pub(super) fn of_processes(finder: &Arc<Finder>, processes: &[Pid]) -> Vec<Self> {
+        let mut images: Vec<(FileKey, Self)> = Vec::new();
+        for &pid in processes {
+            let process = finder.host().process(pid);
+            for entry in process
+                .maps()
+                .unwrap_or_default()
+                .into_iter()
+                .filter(|entry| entry.executable && !entry.shared && entry.file.inode != 0)
+            {
+                if images.iter().all(|(key, _)| *key != entry.file) {
+                    let MapsEntry { start, end, offset, file, ref path, .. } = entry;
+                    let live = LiveFile {
+                        process: Some(&process),
+                        path,
+                        build_id: None,
+                        inode: Some(file),
+                        start,
+                        end,
+                        offset,
+                        mapped_at: None,
+                    };
+                    images.extend(finder.live_and_open(live).map(|opened| (file, Self::new(path, opened))));
+                }
+                if let Some((_, image)) = images.iter_mut().find(|(key, _)| *key == entry.file) {
+                    image.users.push(pid);
+                    image.users.dedup();
+                    image.mappings.push((pid, entry));
+                }
+            }
+        }
+        images.into_iter().map(|(_, image)| image).collect()
+    }
+
+    /// The program at `path`, and the libraries that its own loader says it will get.
+    pub(super) fn of_program(finder: &Arc<Finder>, path: &Path) -> Option<Vec<Self>> {
+        let open = |path: &Path| {
+            let path = path.canonicalize().ok()?;
+            finder.upcoming(&path).map(|opened| Self::new(&path, opened))
+        };
+        let program = open(path)?;
+        let list = program.binary.interpreter().and_then(|loader| {
+            Command::new(OsStr::from_bytes(loader))
+                .args(["--list", &program.path])
+                .stdin(Stdio::null())
+                .output()
+                .ok()
+        });
+        let list = String::from_utf8_lossy(&list.map(|list| list.stdout).unwrap_or_default()).into_owned();
+        let libraries =
+            list.lines().filter_map(|line| line.trim().rsplit_once(" (0x")?.0.rsplit(" => ").next());
+        let mut paths: Vec<PathBuf> = libraries
+            .filter(|path| path.contains('/'))
+            .filter_map(|path| Path::new(path).canonicalize().ok())
+            .collect();
+        paths.sort();
+        paths.dedup();
+        Some(std::iter::once(program).chain(paths.iter().filter_map(|path| open(path))).collect())
+    }
+
+    pub(super) fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether every process runs the code around `probes` as the file has it. The kernel takes the
+    /// instruction to run from the file, and puts that back afterwards, so it would undo any patch.
+    pub(super) fn runs_unchanged(&self, host: &Host, probes: &[Probe]) -> bool {
+        let mut parts: Vec<_> =
+            probes.iter().filter_map(|probe| self.binary.function_around(probe.address).ok()).collect();
+        parts.dedup();
+        self.users.iter().all(|user| {
+            parts.iter().all(|part| {
+                let Some((code, offset)) =
+                    self.binary.code(part.clone()).zip(self.binary.offset_of(part.start))
+                else {
+                    return false;
+                };
+                let mappings = self.mappings.iter().filter(|(pid, _)| pid == user);
+                let mut places = mappings.filter_map(|(_, entry)| {
+                    Some(Address(entry.start.0 + offset.0.checked_sub(entry.offset.0)?))
+                        .filter(|address| *address < entry.end)
+                });
+                let mut running = vec![0; code.len()];
+                // A process that has ended, or whose memory is closed to us, gives no cause for doubt.
+                places.next().is_some_and(|address| {
+                    host.process(*user).read_memory(address, &mut running).is_err() || running == code
+                })
+            })
+        })
+    }
+}

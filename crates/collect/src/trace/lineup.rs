@@ -1,0 +1,202 @@
+//! The functions of a trace, their probes, and putting those in place.
+
+use std::io;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::io::Errno;
+use stallscope_binaries::code::Probe;
+use stallscope_binaries::demangle;
+use stallscope_host::Host;
+use stallscope_perf::Task;
+use stallscope_perf::live::now;
+use stallscope_perf::live::probe::{Prober, Probes, Site};
+use stallscope_recording::{Table, Traced, TracedId};
+use stallscope_types::{ElfAddress, ProbeMethod, Role, Timestamp};
+
+use super::image::Image;
+
+pub(super) struct Function {
+    pub(super) traced: Traced,
+    /// A C++ function's parameter list.
+    parameters: String,
+    /// The index of its image, and its start there.
+    place: Option<(usize, ElfAddress)>,
+    sites: Vec<(Role, Site)>,
+}
+
+impl Function {
+    pub(super) fn probe_count(&self) -> usize {
+        self.sites.len()
+    }
+
+    pub(super) fn can_return(&self) -> bool {
+        self.sites.iter().any(|(role, _)| matches!(role, Role::Exit | Role::MaybeExit))
+    }
+}
+
+/// Probes that are in place.
+pub(super) struct Attached {
+    /// Each with its function, unless it serves several.
+    pub(super) probes: Vec<(Option<TracedId>, Probes)>,
+    /// When the last was set. Hits from before then may lack their counterparts.
+    pub(super) since: Timestamp,
+}
+
+#[derive(Default)]
+pub(super) struct Lineup {
+    pub(super) images: Vec<Image>,
+    /// Most wanted first.
+    pub(super) functions: Table<TracedId, Function>,
+    /// Whether the user chose them, so that their cost is not governed.
+    pub(super) is_named: bool,
+    /// What a hit means, by the id of its site.
+    meanings: Vec<Vec<(Role, TracedId)>>,
+    site_ids: FxHashMap<(usize, ElfAddress), u32>,
+}
+
+impl Lineup {
+    pub(super) fn new(images: Vec<Image>, is_named: bool) -> Self {
+        Self { images, is_named, ..Self::default() }
+    }
+
+    /// Lists a function that has no code to probe.
+    pub(super) fn add_skipped(&mut self, name: &str, module: &str, reason: &str) {
+        let traced = Traced {
+            name: name.to_owned(),
+            module: module.to_owned(),
+            skipped: Some(reason.to_owned()),
+            rate: None,
+        };
+        self.functions.push(Function { traced, parameters: String::new(), place: None, sites: Vec::new() });
+    }
+
+    /// Adds the function at `start` of an image under its linker's name, unless it is there already.
+    pub(super) fn add(&mut self, host: &Host, index: usize, start: ElfAddress, raw_name: &str) {
+        if self.functions.values().iter().any(|function| function.place == Some((index, start))) {
+            return;
+        }
+        let (image, name) = (&self.images[index], demangle(raw_name));
+        let probes = image.binary.probes(start).map_err(|reason| reason.to_string()).and_then(|probes| {
+            match image.runs_unchanged(host, &probes) {
+                true => Ok(probes),
+                false => {
+                    Err("its code in memory is not the file's, as under a debugger or another tracer"
+                        .to_owned())
+                }
+            }
+        });
+        let traced = Traced {
+            name: name.name,
+            module: image.name().to_owned(),
+            skipped: probes.clone().err(),
+            rate: None,
+        };
+        let id = self.functions.push(Function {
+            traced,
+            parameters: name.parameters,
+            place: Some((index, start)),
+            sites: Vec::new(),
+        });
+        let is_go = image.binary.is_go(start);
+        for Probe { address, role } in probes.unwrap_or_default() {
+            let site = *self.site_ids.entry((index, address)).or_insert_with(|| {
+                self.meanings.push(Vec::new());
+                self.meanings.len() as u32 - 1
+            });
+            self.meanings[site as usize].push((role, id));
+            self.functions[id].sites.extend(
+                image.binary.offset_of(address).map(|offset| (role, Site { offset, id: site, is_go })),
+            );
+        }
+    }
+
+    pub(super) fn skip(&mut self, id: TracedId, reason: String) {
+        self.functions[id].traced.skipped.get_or_insert(reason);
+    }
+
+    /// The functions that have not been skipped.
+    pub(super) fn active(&self) -> Vec<TracedId> {
+        self.functions
+            .iter()
+            .filter(|(_, function)| function.traced.skipped.is_none())
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    pub(super) fn meanings(&self, site: u32) -> &[(Role, TracedId)] {
+        self.meanings.get(site as usize).map_or(&[], Vec::as_slice)
+    }
+
+    /// The functions as the recording lists them. Overloads get their parameters.
+    pub(super) fn listed(&self) -> Table<TracedId, Traced> {
+        self.functions.map(|function| {
+            let is_overloaded = self.functions.values().iter().any(|other| {
+                other.traced.name == function.traced.name && other.parameters != function.parameters
+            });
+            let parameters = if is_overloaded { function.parameters.as_str() } else { "" };
+            Traced { name: format!("{}{parameters}", function.traced.name), ..function.traced.clone() }
+        })
+    }
+
+    fn attach_sites(
+        &self,
+        host: &Host,
+        prober: &mut Prober,
+        image: usize,
+        mut sites: Vec<Site>,
+    ) -> io::Result<Vec<Probes>> {
+        sites.sort_unstable_by_key(|site| site.id);
+        sites.dedup();
+        let image = &self.images[image];
+        let tasks = image
+            .users
+            .iter()
+            .filter(|_| !sites.is_empty())
+            .filter_map(|pid| Some(Task { pid: *pid, tid: host.process(*pid).live_thread()? }));
+        let is_gone = |result: &io::Result<Probes>| {
+            result.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::SRCH))
+        };
+        tasks.map(|task| prober.attach(task, &image.file, &sites)).filter(|result| !is_gone(result)).collect()
+    }
+
+    /// Sets those probes of one function that are `wanted`. If the kernel refuses, the function is skipped.
+    pub(super) fn attach_function(
+        &mut self,
+        host: &Host,
+        prober: &mut Prober,
+        id: TracedId,
+        wanted: impl Fn(Role, &Site) -> bool,
+    ) -> Option<Vec<Probes>> {
+        let Function { place, sites, .. } = &self.functions[id];
+        let sites = sites.iter().filter(|(role, site)| wanted(*role, site)).map(|(_, site)| *site).collect();
+        self.attach_sites(host, prober, (*place)?.0, sites)
+            .map_err(|error| self.skip(id, format!("the kernel refused a probe in it: {error}")))
+            .ok()
+    }
+
+    /// Sets every probe of the functions that have not been skipped.
+    pub(super) fn attach(&mut self, host: &Host, prober: &mut Prober) -> Attached {
+        let mut probes = Vec::new();
+        for image in 0..self.images.len() {
+            let mut ids = self.active();
+            ids.retain(|id| self.functions[*id].place.is_some_and(|(index, _)| index == image));
+            let sites = ids.iter().flat_map(|id| &self.functions[*id].sites).map(|(_, site)| *site).collect();
+            if prober.method() == ProbeMethod::Multi
+                && let Ok(links) = self.attach_sites(host, prober, image, sites)
+            {
+                probes.extend(links.into_iter().map(|link| (None, link)));
+                continue;
+            }
+            // Taking them one at a time also shows which function a link was refused for.
+            let mut done = FxHashSet::default();
+            for id in ids {
+                if let Some(own) = self.attach_function(host, prober, id, |_, site| !done.contains(&site.id))
+                {
+                    done.extend(self.functions[id].sites.iter().map(|(_, site)| site.id));
+                    probes.extend(own.into_iter().map(|own| (Some(id), own)));
+                }
+            }
+        }
+        Attached { probes, since: now() }
+    }
+}

@@ -1,0 +1,247 @@
+//! Choosing functions by the names that the user gave, and explaining a name that matches none.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use stallscope_binaries::find::Finder;
+use stallscope_binaries::{Variables, demangle, whole_of};
+use stallscope_types::{ElfAddress, ProbeMethod};
+use wildmatch::WildMatch;
+
+use super::governor::Limits;
+use super::image::Image;
+use super::lineup::Lineup;
+use super::{MOST_PROCESSES, Subject};
+use crate::memory::on_path;
+
+/// What a compiler appends to the name of a specialised copy.
+const CLONE_SUFFIXES: [&str; 5] = [".constprop", ".isra", ".part", ".lto_priv", ".llvm."];
+const NEAR_NAMES: usize = 5;
+/// How long DWARF is searched for inlined copies.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Why the functions that were named cannot be traced.
+#[derive(Debug, thiserror::Error)]
+pub enum NameError {
+    /// The command has no code of its own.
+    #[error(
+        "{0} is not an ELF program that can be read, so it has no functions to trace; give the path of the program that it runs, or attach with -p"
+    )]
+    NotAProgram(String),
+    /// None of them can.
+    #[error("{0}")]
+    Nothing(String),
+    /// There are more than the limit.
+    #[error("{found} functions match, and at most {most} are traced at once; make --function more specific")]
+    TooMany {
+        /// How many match.
+        found: usize,
+        /// The limit.
+        most: usize,
+    },
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Match {
+    image: usize,
+    start: ElfAddress,
+    /// Whether only its last parts match, as `work` does `app::work`.
+    is_partial: bool,
+    raw_name: String,
+    is_resolver: bool,
+}
+
+pub(super) fn choose(
+    finder: &Arc<Finder>,
+    patterns: &[String],
+    subject: Subject<'_>,
+    method: ProbeMethod,
+) -> Result<(Lineup, Vec<String>), NameError> {
+    let mut warnings = Vec::new();
+    let images = match subject {
+        Subject::Program(name) => on_path(name)
+            .and_then(|path| Image::of_program(finder, &path))
+            .ok_or_else(|| NameError::NotAProgram(name.display().to_string()))?,
+        Subject::Processes(roots) => {
+            let mut family = finder.host().with_descendants(roots).unwrap_or_else(|_| roots.to_vec());
+            family.retain(|pid| pid.0 != std::process::id());
+            if family.len() > MOST_PROCESSES {
+                warnings.push(format!(
+                    "only the first {MOST_PROCESSES} of {} processes are traced; name others with -p",
+                    family.len()
+                ));
+            }
+            Image::of_processes(finder, &family[..family.len().min(MOST_PROCESSES)])
+        }
+    };
+    let matches: Vec<Vec<Match>> = patterns.iter().map(|pattern| find(&images, pattern)).collect();
+    let (found, most) = (matches.iter().map(Vec::len).sum(), Limits::of(method).named);
+    if found > most {
+        return Err(NameError::TooMany { found, most });
+    }
+    let mut lineup = Lineup::new(images, true);
+    let mut unmatched = Vec::new();
+    for (pattern, matches) in patterns.iter().zip(matches) {
+        if matches.is_empty() {
+            unmatched.push((pattern, explain(&lineup.images, pattern)));
+        }
+        for Match { image, start, raw_name, is_resolver, .. } in matches {
+            if is_resolver {
+                let reason = format!(
+                    "it only picks a variant for the CPU when the program starts; trace those, as '*{raw_name}_*'"
+                );
+                let module = lineup.images[image].name().to_owned();
+                lineup.add_skipped(&raw_name, &module, &reason);
+            } else {
+                lineup.add(finder.host(), image, start, &raw_name);
+            }
+        }
+    }
+    unmatched.iter().for_each(|(pattern, reason)| lineup.add_skipped(pattern, "", reason));
+    let skipped = lineup.functions.values().iter().filter_map(|function| {
+        Some(format!("cannot trace `{}`: {}", function.traced.name, function.traced.skipped.as_ref()?))
+    });
+    let skipped: Vec<String> = skipped.collect();
+    if lineup.active().is_empty() {
+        return Err(NameError::Nothing(skipped[..skipped.len().min(NEAR_NAMES)].join(". Also, ")));
+    }
+    warnings.extend(skipped);
+    Ok((lineup, warnings))
+}
+
+fn without_clone_suffix(name: &str) -> &str {
+    let is_suffix = |at: &usize| {
+        name[*at + 1..]
+            .split('.')
+            .nth(1)
+            .is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    &name[..CLONE_SUFFIXES
+        .iter()
+        .filter_map(|suffix| name.find(suffix).filter(is_suffix))
+        .min()
+        .unwrap_or(name.len())]
+}
+
+/// A name without its scope, template arguments and parameters.
+fn last_identifier(name: &str) -> &str {
+    let name = without_clone_suffix(name);
+    let name = if name.starts_with('<') || name.contains(".(") {
+        name
+    } else {
+        name.split(['(', '<']).next().unwrap_or_default()
+    };
+    name.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .find(|word| !word.is_empty())
+        .unwrap_or_default()
+}
+
+/// Whether `pattern` matches the function that the linker calls `raw_name`, and if so, whether only in part.
+fn matches(pattern: &WildMatch, raw_name: &str) -> Option<bool> {
+    let demangled = demangle(raw_name);
+    let name = without_clone_suffix(&demangled.name);
+    let fits =
+        |name: &str| pattern.matches(name) || pattern.matches(&format!("{name}{}", demangled.parameters));
+    let mut tails = name.match_indices([':', '.', '/']).map(|(at, _)| &name[at + 1..]);
+    match fits(name) || fits(&demangled.name) || pattern.matches(raw_name) {
+        true => Some(false),
+        false => tails.any(fits).then_some(true),
+    }
+}
+
+fn find(images: &[Image], pattern: &str) -> Vec<Match> {
+    let wanted = WildMatch::new(pattern);
+    let search = |hint: &str| {
+        let mut found = Vec::new();
+        for (image, Image { binary, .. }) in images.iter().enumerate() {
+            binary.for_each_function(|function| {
+                if function.name.contains(hint)
+                    && whole_of(function.name).is_none()
+                    && let Some(is_partial) = matches(&wanted, function.name)
+                {
+                    found.push(Match {
+                        image,
+                        start: function.start,
+                        is_partial,
+                        raw_name: function.name.to_owned(),
+                        is_resolver: function.is_resolver,
+                    });
+                }
+            });
+        }
+        found
+    };
+    // Demangling every name takes seconds, and an identifier nearly always stands in the mangled name as it is.
+    let mut found = Some(search(last_identifier(pattern)))
+        .filter(|found| !found.is_empty())
+        .unwrap_or_else(|| search(""));
+    let has_whole = found.iter().any(|found| !found.is_partial);
+    found.retain(|found| !(has_whole && found.is_partial));
+    found.sort_unstable();
+    found.dedup_by_key(|found| (found.image, found.start));
+    found
+}
+
+/// Why nothing matches `pattern`, and what might have been meant.
+fn explain(images: &[Image], pattern: &str) -> String {
+    let wanted = last_identifier(pattern);
+    let mut near: Vec<(usize, String)> = Vec::new();
+    for Image { binary, .. } in images {
+        binary.for_each_function(|function| {
+            let name = demangle(function.name).name;
+            let (own, wanted) = (last_identifier(&name).to_lowercase(), wanted.to_lowercase());
+            let distance = strsim::damerau_levenshtein(&own, &wanted);
+            if (distance <= (wanted.len() / 3).max(1) || (wanted.len() > 2 && own.contains(&wanted)))
+                && whole_of(&name).is_none()
+            {
+                near.push((distance, name));
+            }
+        });
+    }
+    near.sort_unstable();
+    near.dedup();
+    let near: Vec<String> = near.iter().take(NEAR_NAMES).map(|(_, name)| format!("`{name}`")).collect();
+    let near = if near.is_empty() { String::new() } else { format!("; near names are {}", near.join(", ")) };
+
+    let started = Instant::now();
+    let holder = images.iter().find_map(|image| {
+        let start = Variables::open(Arc::clone(&image.binary))?
+            .inlined_into(wanted, &|| started.elapsed() < PATIENCE)?;
+        Some(demangle(&image.binary.name(Some(start)).ok()?).name)
+    });
+    match holder {
+        Some(holder) => format!(
+            "it has only inlined copies, which have no calls; trace a function that holds one, such as `{holder}`, or mark it noinline{near}"
+        ),
+        None if near.is_empty() => format!(
+            "no function of {} or its libraries matches; the file may be stripped, and `stallscope report -t hot` lists names that it has",
+            images.first().map_or("the program", Image::name)
+        ),
+        None => format!("no function matches{near}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_matches_the_names_that_a_user_would_write() {
+        for (pattern, raw_name, expected) in [
+            ("work", "work", Some(false)),
+            ("work", "work.constprop.0", Some(false)),
+            ("work", "worker", None),
+            ("wor*", "worker", Some(false)),
+            ("app::work", "_ZN3app4workEi", Some(false)),
+            ("app::work(int)", "_ZN3app4workEi", Some(false)),
+            ("app::work(long)", "_ZN3app4workEi", None),
+            ("_ZN3app4workEi", "_ZN3app4workEi", Some(false)),
+            ("work", "_ZN3app4workEi", Some(true)),
+            ("work", "_ZN3app4work17h0123456789abcdefE", Some(true)),
+            ("work", "main.work", Some(true)),
+            ("main", "main.partition", None),
+        ] {
+            assert_eq!(matches(&WildMatch::new(pattern), raw_name), expected, "{pattern} {raw_name}");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The few commands of `bpf(2)` that probes need, behind safe signatures.
+//!
+//! Each command takes one member of `union bpf_attr`. Here that is written as whole words, in the
+//! order of `linux/bpf.h`, and the kernel takes the fields that are left off as zero.
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use stallscope_types::Tid;
+
+const MAP_CREATE: u32 = 0;
+const MAP_LOOKUP_ELEM: u32 = 1;
+const MAP_UPDATE_ELEM: u32 = 2;
+const PROG_LOAD: u32 = 5;
+const LINK_CREATE: u32 = 28;
+const PROG_TYPE_KPROBE: u32 = 2;
+const TRACE_UPROBE_MULTI: u32 = 48;
+/// The kernel lets only programs under such a licence read a process's memory.
+const LICENCE: &CStr = c"Dual MIT/GPL";
+
+#[derive(Clone, Copy)]
+pub(super) enum MapKind {
+    Array = 2,
+    PerfEvents = 4,
+}
+
+/// Two fields of 32 bits. Both machines that we probe are little-endian.
+fn pair(first: u32, second: u32) -> u64 {
+    u64::from(first) | u64::from(second) << 32
+}
+
+fn number(descriptor: BorrowedFd<'_>) -> u32 {
+    descriptor.as_raw_fd().cast_unsigned()
+}
+
+fn address<T: ?Sized>(pointer: *const T) -> u64 {
+    pointer.cast::<u8>().expose_provenance() as u64
+}
+
+/// # Safety
+///
+/// Each address in `attr` must be valid for what `command` does with it.
+unsafe fn bpf(command: u32, attr: &[u64]) -> io::Result<i32> {
+    // SAFETY: the size is that of `attr`, and the caller vouches for the addresses in it.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command, attr.as_ptr(), size_of_val(attr)) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+}
+
+/// Before Linux 5.11 even root's maps and programs count against the limit on locked memory. It is
+/// lifted only for the call, so that a launched command does not inherit that.
+///
+/// # Safety
+///
+/// As for [`bpf`], and `command` must return a new descriptor.
+unsafe fn create(command: u32, attr: &[u64]) -> io::Result<OwnedFd> {
+    let limit = getrlimit(Resource::Memlock);
+    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+    // SAFETY: the caller vouches for `attr`, and nothing else owns a descriptor that has just been made.
+    let created = unsafe { bpf(command, attr).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) };
+    let _ = setrlimit(Resource::Memlock, limit);
+    created
+}
+
+/// A map whose keys are the numbers below `entries`.
+pub(super) fn create_map(kind: MapKind, entries: u32) -> io::Result<OwnedFd> {
+    let value_bytes = match kind {
+        MapKind::Array => 8,
+        MapKind::PerfEvents => 4,
+    };
+    // SAFETY: there are no addresses, and the command returns a descriptor.
+    unsafe { create(MAP_CREATE, &[pair(kind as u32, 4), pair(value_bytes, entries)]) }
+}
+
+/// Puts an event into a map of [`MapKind::PerfEvents`].
+pub(super) fn set_descriptor(map: BorrowedFd<'_>, key: u32, event: BorrowedFd<'_>) -> io::Result<()> {
+    let value = u64::from(number(event));
+    // SAFETY: the kernel reads a key and a value, and no map of ours has larger ones than these.
+    unsafe { bpf(MAP_UPDATE_ELEM, &[number(map).into(), address(&key), address(&value)]).map(drop) }
+}
+
+pub(super) fn lookup(map: BorrowedFd<'_>, key: u32) -> io::Result<u64> {
+    let mut value = 0u64;
+    // SAFETY: the kernel reads a key and writes a value, and no map of ours has larger ones than these.
+    unsafe { bpf(MAP_LOOKUP_ELEM, &[number(map).into(), address(&key), address(&raw mut value)]) }?;
+    Ok(value)
+}
+
+/// Loads a program for probes: for those of a link, or for a perf event.
+pub(super) fn load(instructions: &[u64], for_link: bool) -> io::Result<OwnedFd> {
+    let attr = [
+        pair(PROG_TYPE_KPROBE, instructions.len() as u32),
+        address(instructions),
+        address(LICENCE.as_ptr()),
+        0,
+        0,
+        0,
+        u64::from_le_bytes(*b"stallsco"),
+        u64::from_le_bytes(*b"pe\0\0\0\0\0\0"),
+        pair(0, if for_link { TRACE_UPROBE_MULTI } else { 0 }),
+    ];
+    // SAFETY: the kernel reads that many instructions and a C string, and returns a descriptor.
+    unsafe { create(PROG_LOAD, &attr) }
+}
+
+/// Probes `offsets` of the file at `path`. The program can ask for the cookie of the one that was hit.
+pub(super) fn link_uprobes(
+    program: BorrowedFd<'_>,
+    thread: Tid,
+    path: &CStr,
+    offsets: &[u64],
+    cookies: &[u64],
+) -> io::Result<OwnedFd> {
+    let count = offsets.len().min(cookies.len()) as u32;
+    let attr = [
+        number(program).into(),
+        TRACE_UPROBE_MULTI.into(),
+        address(path.as_ptr()),
+        address(offsets),
+        0,
+        address(cookies),
+        count.into(),
+        thread.0.into(),
+    ];
+    // SAFETY: the kernel reads a C string and `count` words of each slice, and returns a descriptor.
+    unsafe { create(LINK_CREATE, &attr) }
+}

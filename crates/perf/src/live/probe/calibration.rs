@@ -1,0 +1,51 @@
+//! Measuring what a hit costs on this machine, on a function of our own.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::time::Duration;
+
+use stallscope_host::Host;
+use stallscope_types::{Address, FileOffset, Pid, Timestamp};
+
+use super::{ProbeError, Prober, Site};
+use crate::Task;
+
+const CALLS: usize = 101;
+/// No site of a trace has this id.
+const ID: u32 = u32::MAX >> 2;
+
+/// Its first instruction is of the dear kind, which the kernel steps through and does not emulate.
+// SAFETY: it changes only a scratch register, and returns.
+#[unsafe(naked)]
+extern "C" fn specimen() {
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!("mov x9, x9", "ret");
+    #[cfg(not(target_arch = "aarch64"))]
+    std::arch::naked_asm!("mov eax, eax", "ret");
+}
+
+/// The calls come from another thread than the one that the probe is set through, because the first
+/// kernels with `uprobe_multi` reported only that one.
+pub(super) fn hit_cost(host: &Host, prober: &mut Prober) -> Result<Duration, ProbeError> {
+    let address = Address((specimen as *const ()).addr() as u64);
+    let maps = host.own_process().maps().map_err(io::Error::other)?;
+    let code = maps
+        .iter()
+        .find(|entry| (entry.start..entry.end).contains(&address))
+        .ok_or(io::Error::other("our own code is not mapped"))?;
+    let site = Site { offset: FileOffset(address.0 - code.start.0 + code.offset.0), id: ID, is_go: false };
+    let pid = Pid(std::process::id());
+    let probes =
+        prober.attach(Task { pid, tid: pid.main_thread() }, &File::open("/proc/self/exe")?, &[site])?;
+    let caller = std::thread::Builder::new()
+        .spawn(|| (0..CALLS).for_each(|_| std::hint::black_box(specimen as extern "C" fn())()))?;
+    let _ = caller.join();
+    prober.remove(vec![probes]);
+
+    let mut times: Vec<Timestamp> = Vec::new();
+    prober.read(Timestamp::MAX, |hit| times.push(hit.time));
+    let mut gaps: Vec<Duration> = times.windows(2).map(|pair| pair[1].since(pair[0])).collect();
+    gaps.sort_unstable();
+    gaps.get(gaps.len() / 2).copied().ok_or(ProbeError::Silent)
+}

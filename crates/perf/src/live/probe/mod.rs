@@ -1,0 +1,238 @@
+//! Probes on instructions of another process.
+//!
+//! The kernel puts a trap in that process's own copy of the page, so others that map the file never
+//! meet it. At each hit a small BPF program writes a record to the ring of its CPU. Every probe
+//! belongs to a descriptor, and so goes away with the recorder however that ends.
+
+mod bpf;
+mod calibration;
+mod gate;
+mod program;
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+use rustix::io::Errno;
+use stallscope_host::Host;
+use stallscope_types::{Cpu, FileOffset, ProbeMethod, Timestamp};
+
+pub use gate::spawn_held;
+
+use super::drain::{Batch, Drain};
+use super::ring::Ring;
+use super::syscall::{self, Subject};
+use crate::{ByteOrder, Decoder, EventFormat, Record, Task};
+use program::{Maps, Payload};
+
+/// The rings of all CPUs together take about this much.
+const ALL_RINGS: usize = 64 << 20;
+const SMALLEST_RING: usize = 256 << 10;
+const LARGEST_RING: usize = 8 << 20;
+
+/// An instruction to probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// Its place in the file.
+    pub offset: FileOffset,
+    /// What its hits are known by.
+    pub id: u32,
+    /// Whether Go's register for the goroutine is valid there.
+    pub is_go: bool,
+}
+
+/// A thread that reached a probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hit {
+    /// When.
+    pub time: Timestamp,
+    /// Who.
+    pub task: Task,
+    /// The id of the site.
+    pub site: u32,
+    /// The address of the goroutine's descriptor, or zero outside Go.
+    pub goroutine: u64,
+    /// How far the stack has grown. Go moves stacks, so there it counts from the stack's own top.
+    pub depth: u64,
+    /// How many hits have found their ring full so far.
+    pub losses: u64,
+}
+
+/// Why no probes can be set.
+#[derive(Debug, thiserror::Error)]
+pub enum ProbeError {
+    /// We lack the privilege.
+    #[error("it needs root; run with sudo")]
+    Forbidden,
+    /// The kernel lacks them.
+    #[error("this kernel has no uprobes; boot one that was built with CONFIG_UPROBE_EVENTS=y")]
+    NoUprobes,
+    /// The kernel accepted a probe on our own code, and then said nothing.
+    #[error("this kernel's probes miss some threads; try another --trace-method")]
+    Silent,
+    /// Anything else.
+    #[error(
+        "the kernel refused a probe: {0}; tracing needs Linux 5.5 with CONFIG_BPF_EVENTS=y, and uprobe_multi needs 6.6"
+    )]
+    Kernel(io::Error),
+}
+
+impl From<io::Error> for ProbeError {
+    fn from(error: io::Error) -> Self {
+        match Errno::from_io_error(&error) {
+            Some(Errno::PERM | Errno::ACCESS) => Self::Forbidden,
+            _ => Self::Kernel(error),
+        }
+    }
+}
+
+/// Probes that are in place. Dropping this removes them, and waits for that.
+pub struct Probes(Vec<OwnedFd>);
+
+/// Sets probes, and reads their hits. Dropping it waits until those given to `remove` are gone.
+pub struct Prober {
+    method: ProbeMethod,
+    hit_cost: Duration,
+    uprobe_pmu: u32,
+    maps: Maps,
+    /// The program of every link.
+    shared_program: Option<OwnedFd>,
+    drain: Drain,
+    batch: Batch,
+    removals: Vec<JoinHandle<()>>,
+}
+
+impl Prober {
+    /// Finds the best method that works, or checks the one given, by probing our own code.
+    pub fn new(host: &Host, cpus: &[Cpu], method: Option<ProbeMethod>) -> Result<Self, ProbeError> {
+        let uprobe_pmu =
+            host.pmus().iter().find(|pmu| pmu.name == "uprobe").ok_or(ProbeError::NoUprobes)?.type_id;
+        let (maps, drain) = open_rings(cpus)?;
+        let mut prober = Self {
+            method: method.unwrap_or(ProbeMethod::Multi),
+            hit_cost: Duration::ZERO,
+            uprobe_pmu,
+            maps,
+            shared_program: None,
+            drain,
+            batch: Batch::default(),
+            removals: Vec::new(),
+        };
+        prober.hit_cost = calibration::hit_cost(host, &mut prober).or_else(|error| match method {
+            Some(_) => Err(error),
+            None => {
+                prober.method = ProbeMethod::Perf;
+                calibration::hit_cost(host, &mut prober)
+            }
+        })?;
+        Ok(prober)
+    }
+
+    /// How it sets probes.
+    pub fn method(&self) -> ProbeMethod {
+        self.method
+    }
+
+    /// What a hit costs a thread, on an instruction that the kernel has to step through.
+    pub fn hit_cost(&self) -> Duration {
+        self.hit_cost
+    }
+
+    /// Probes `sites` of `file` in every thread of the process of `task`, for as long as that thread lives.
+    pub fn attach(&mut self, task: Task, file: &File, sites: &[Site]) -> io::Result<Probes> {
+        // A path could lead to another file by now, or be in another mount namespace.
+        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        let thread = task.tid;
+        // A link can be set only through the main thread.
+        if self.method == ProbeMethod::Multi && thread == task.pid.main_thread() {
+            let program = match &mut self.shared_program {
+                Some(program) => program,
+                none => none.insert(bpf::load(&program::assemble(&self.maps, None), true)?),
+            };
+            let (offsets, cookies): (Vec<u64>, Vec<u64>) =
+                sites.iter().map(|site| (site.offset.0, u64::from(program::cookie(site)))).unzip();
+            return Ok(Probes(vec![bpf::link_uprobes(program.as_fd(), thread, &path, &offsets, &cookies)?]));
+        }
+        let open = |site: &Site| {
+            // Cookies are younger than some kernels that need this method, so each site has a program.
+            let program = bpf::load(&program::assemble(&self.maps, Some(site)), false)?;
+            let event = syscall::open_uprobe(self.uprobe_pmu, &path, site.offset, thread)?;
+            syscall::set_program(event.as_fd(), program.as_fd()).map(|()| event)
+        };
+        sites.iter().map(open).collect::<io::Result<_>>().map(Probes)
+    }
+
+    /// Removes `probes` in the background, first to last. A trap goes at once, but the kernel then
+    /// waits some 50 ms, and makes perf events take turns at that.
+    pub fn remove(&mut self, probes: Vec<Probes>) {
+        let turns = match self.method {
+            ProbeMethod::Multi => probes.into_iter().map(|link| link.0).collect(),
+            ProbeMethod::Perf => vec![probes.into_iter().flat_map(|events| events.0).collect::<Vec<_>>()],
+        };
+        // Where no thread can be started, the descriptors are closed here.
+        self.removals.extend(
+            turns
+                .into_iter()
+                .flat_map(|turn| thread::Builder::new().name("remove".into()).spawn(|| drop(turn))),
+        );
+    }
+
+    /// Waits until all that were given to [`remove`](Self::remove) are gone.
+    pub fn await_removals(&mut self) {
+        self.removals.drain(..).for_each(|removal| drop(removal.join()));
+    }
+
+    /// Passes the hits up to `until` to `visit`, oldest first.
+    pub fn read(&mut self, until: Timestamp, mut visit: impl FnMut(Hit)) {
+        self.drain.read(until, &mut self.batch);
+        let decoder = self.drain.decoder();
+        for (time, record) in self.batch.records(&decoder.read().unwrap_or_else(PoisonError::into_inner)) {
+            if let Ok(Record::Sample(sample)) = record
+                && let Some(payload) = Payload::parse(sample.raw)
+            {
+                visit(payload.into_hit(time, sample.task));
+            }
+        }
+    }
+
+    /// How many hits have found their ring full.
+    pub fn losses(&self) -> io::Result<u64> {
+        bpf::lookup(self.maps.losses.as_fd(), 0)
+    }
+}
+
+impl Drop for Prober {
+    fn drop(&mut self) {
+        self.await_removals();
+    }
+}
+
+fn open_rings(cpus: &[Cpu]) -> io::Result<(Maps, Drain)> {
+    let size = (ALL_RINGS / cpus.len().next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
+    let mut attr = perf_event_attr {
+        size: size_of::<perf_event_attr>() as u32,
+        type_: sys::PERF_TYPE_SOFTWARE,
+        config: sys::PERF_COUNT_SW_BPF_OUTPUT.into(),
+        sample_type: (sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_RAW).into(),
+        clockid: libc::CLOCK_MONOTONIC,
+        ..perf_event_attr::default()
+    };
+    attr.set_use_clockid(1);
+    attr.__bindgen_anon_1.sample_period = 1;
+    let maps = Maps::new(cpus.iter().map(|cpu| cpu.0 + 1).max().unwrap_or(1))?;
+    let open = |cpu: &Cpu| {
+        let ring = Ring::map(syscall::open(attr, Subject::Everything, Some(*cpu), None)?, size)?;
+        bpf::set_descriptor(maps.rings.as_fd(), cpu.0, ring.as_fd()).map(|()| ring)
+    };
+    let rings = cpus.iter().map(open).collect::<io::Result<_>>()?;
+    let mut decoder = Decoder::new(ByteOrder::NATIVE);
+    decoder.add_event(
+        EventFormat::parse(syscall::attr_bytes(&attr), ByteOrder::NATIVE).map_err(io::Error::other)?,
+    );
+    Ok((maps, Drain::new(rings, Vec::new(), Arc::new(RwLock::new(decoder)))))
+}

@@ -1,0 +1,204 @@
+//! The trace view.
+
+use std::io;
+
+use stallscope_analyze::trace::{Function, Sums, Trace, TracedPass};
+use stallscope_analyze::{Bucket, Profile};
+
+use super::grid::{Cell, Grid, Kind};
+use super::header::describe;
+use super::{BOLD, DIM, Page, brief, counted, number, seconds, shorten};
+use crate::printable;
+
+const BAR_WIDTH: u64 = 40;
+/// With more functions than this, each histogram is one line.
+const MOST_FULL_HISTOGRAMS: usize = 2;
+const SLOWEST_SHOWN: usize = 5;
+
+fn sum_cells(sums: Sums) -> [Cell; 4] {
+    let time = |time| if sums.calls > sums.unfinished { brief(time) } else { "-".to_owned() };
+    [number(sums.calls), number(sums.unfinished), time(sums.total), time(sums.own)].map(Cell::from)
+}
+
+fn numbers<const N: usize>(titles: [&'static str; N]) -> impl Iterator<Item = (&'static str, Kind)> {
+    titles.into_iter().map(|title| (title, Kind::Number))
+}
+
+/// `count` as a part of `steps`, of which any count at all gets one.
+fn scaled(count: u64, buckets: &[Bucket], steps: u64) -> usize {
+    (count * steps).div_ceil(buckets.iter().map(|bucket| bucket.count).max().unwrap_or(1)) as usize
+}
+
+impl Page<'_> {
+    /// `report -t trace`
+    pub fn trace(&mut self, profile: &Profile<'_>, trace: &Trace<'_>) -> io::Result<()> {
+        trace.passes.iter().try_for_each(|pass| self.trace_header(pass))?;
+        profile.noted_warnings().try_for_each(|warning| self.warning(&warning))?;
+        if !trace.functions.is_empty() {
+            self.traced_functions(&trace.functions)?;
+            self.histograms(&trace.functions)?;
+        }
+        if trace.tree.iter().any(|node| node.depth > 0) {
+            self.heading("Call tree")?;
+            let mut grid = Grid::new(
+                numbers(["Calls", "Unfinished", "Total", "Self"])
+                    .chain([("Function, above its callees", Kind::Function)]),
+            );
+            let (shown, rest) = self.fitting(&trace.tree);
+            shown.iter().for_each(|node| {
+                grid.row(sum_cells(node.sums).into_iter().chain([Cell {
+                    prefix: "  ".repeat(node.depth.min(16)),
+                    ..Cell::from(&node.traced.name)
+                }]))
+            });
+            grid.write(self)?;
+            self.omitted(rest.len(), "rows")?;
+        }
+        if !trace.slowest.is_empty() {
+            self.heading("Slowest calls")?;
+            let mut grid = Grid::new(
+                numbers(["Duration", "At"]).chain([("Thread", Kind::Name), ("Function", Kind::Function)]),
+            );
+            for slow in trace.slowest.iter().take(self.rows.map_or(usize::MAX, |_| SLOWEST_SHOWN)) {
+                let thread = format!("{} ({})", slow.thread.name, slow.thread.tid);
+                grid.row(
+                    [
+                        brief(slow.duration),
+                        format!("{:.6} s", slow.at.as_secs_f64()),
+                        thread,
+                        slow.traced.name.clone(),
+                    ]
+                    .map(Cell::from),
+                );
+            }
+            grid.write(self)?;
+        }
+        self.skipped(trace)
+    }
+
+    fn trace_header(&mut self, traced: &TracedPass<'_>) -> io::Result<()> {
+        let TracedPass { pass, setup } = traced;
+        writeln!(
+            self.out,
+            "{BOLD}{}{BOLD:#}",
+            shorten::middle(&printable(&describe(&pass.setup)), self.width.unwrap_or(usize::MAX))
+        )?;
+        let functions = setup.functions.values().iter().filter(|function| function.skipped.is_none()).count();
+        self.sentence(&format!(
+            "{} traced for {} with {}, {} lost. {} at up to {} each cost the target at most {}.",
+            counted(functions as u64, "function"),
+            seconds(pass.duration()),
+            setup.method.code(),
+            counted(setup.lost, "hit"),
+            counted(setup.hits, "hit"),
+            brief(std::time::Duration::from_nanos(setup.hit_ns)),
+            brief(traced.cost()),
+        ))?;
+        traced.warnings().iter().try_for_each(|warning| self.warning(warning))
+    }
+
+    fn traced_functions(&mut self, functions: &[Function<'_>]) -> io::Result<()> {
+        self.blank()?;
+        let mut grid = Grid::new(
+            numbers(["Calls", "Unfinished", "Total", "Self", "p50", "p99", "Max"])
+                .chain([("Function", Kind::Function)]),
+        );
+        let (shown, rest) = self.fitting(functions);
+        for function in shown {
+            let spread =
+                function.spread.as_ref().map(|spread| [spread.p50, spread.p99, spread.max].map(brief));
+            let name = Cell {
+                suffix: if function.is_dominated { " *" } else { "" },
+                ..Cell::from(&function.traced.name)
+            };
+            grid.row(
+                sum_cells(function.sums)
+                    .into_iter()
+                    .chain(spread.unwrap_or(["-"; 3].map(String::from)).map(Cell::from))
+                    .chain([name]),
+            );
+        }
+        grid.write(self)?;
+        self.omitted(rest.len(), "functions")?;
+        if shown.iter().any(|function| function.is_dominated) {
+            self.paragraph(
+                "* ",
+                DIM,
+                "The probes' own cost may be most of these durations. The counts are not affected.",
+            )?;
+        }
+        Ok(())
+    }
+
+    fn histograms(&mut self, functions: &[Function<'_>]) -> io::Result<()> {
+        let spreads: Vec<_> = self
+            .fitting(functions)
+            .0
+            .iter()
+            .filter_map(|function| Some((&function.traced.name, &function.spread.as_ref()?.buckets)))
+            .collect();
+        if spreads.len() > MOST_FULL_HISTOGRAMS {
+            self.heading("Durations, doubling from left to right; --function NAME shows one in full")?;
+            let mut grid = Grid::new([
+                ("From", Kind::Number),
+                ("Calls", Kind::Name),
+                ("To", Kind::Number),
+                ("Function", Kind::Function),
+            ]);
+            for (name, buckets) in spreads {
+                let bars: String = buckets
+                    .iter()
+                    .map(|bucket| {
+                        ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][scaled(bucket.count, buckets, 8)]
+                    })
+                    .collect();
+                grid.row(
+                    [brief(buckets[0].from), bars, brief(buckets[buckets.len() - 1].to), name.clone()]
+                        .map(Cell::from),
+                );
+            }
+            return grid.write(self);
+        }
+        for (name, buckets) in spreads {
+            self.heading(&format!(
+                "Durations of {}",
+                shorten::function(&printable(name), self.width.unwrap_or(usize::MAX).saturating_sub(13))
+            ))?;
+            let mut grid = Grid::new(numbers(["From", "To", "Calls"]).chain([("", Kind::Name)]));
+            for bucket in buckets {
+                grid.row(
+                    [
+                        brief(bucket.from),
+                        brief(bucket.to),
+                        number(bucket.count),
+                        "█".repeat(scaled(bucket.count, buckets, BAR_WIDTH)),
+                    ]
+                    .map(Cell::from),
+                );
+            }
+            grid.write(self)?;
+        }
+        Ok(())
+    }
+
+    fn skipped(&mut self, trace: &Trace<'_>) -> io::Result<()> {
+        let mut skipped = trace.skipped.clone();
+        skipped.sort_by_key(|traced| &traced.skipped);
+        for same in skipped.chunk_by(|a, b| a.skipped == b.skipped) {
+            self.blank()?;
+            self.paragraph("Not traced: ", BOLD, same[0].skipped.as_deref().unwrap_or_default())?;
+            let mut grid = Grid::new([
+                ("Calls a second", Kind::Number),
+                ("Function", Kind::Function),
+                ("Module", Kind::Name),
+            ]);
+            for traced in same {
+                // A probe slows the calls that it counts.
+                let rate = traced.rate.map_or("-".to_owned(), |rate| format!("≥ {}", number(rate)));
+                grid.row([&rate, &traced.name, &traced.module].map(Cell::from));
+            }
+            grid.write(self)?;
+        }
+        Ok(())
+    }
+}

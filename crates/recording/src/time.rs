@@ -1,0 +1,55 @@
+//! Where the time of threads went, by the kernel's own account.
+
+use serde::{Deserialize, Serialize};
+use stallscope_types::Timestamp;
+
+/// The event whose samples are stacks in which threads were blocked. A weight is the nanoseconds from
+/// the sample's time until the thread ran again.
+pub const BLOCKED_EVENT: &str = "off-cpu";
+/// The same for threads that lost their CPU while they could have run on.
+pub const PREEMPTED_EVENT: &str = "preempted";
+
+/// A stretch of a pass. `Who` is a [`Thread`](crate::Thread) in a file, and its id once that has been read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Times<Who> {
+    /// When it began.
+    pub from: Timestamp,
+    /// When it ended.
+    pub to: Timestamp,
+    /// The nanoseconds in which the machine's CPUs ran something.
+    pub busy: u64,
+    /// Those in which they wanted to, and the hypervisor ran something else.
+    pub steal: u64,
+    /// The threads that were seen in it.
+    pub threads: Vec<(Who, Spent)>,
+}
+
+/// The nanoseconds by which a thread's totals grew.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spent {
+    /// Those for which it was watched.
+    pub wall: u64,
+    /// On a CPU.
+    pub on_cpu: u64,
+    /// Waiting for one, if the kernel counts that.
+    pub runnable: Option<u64>,
+    /// In user mode. This and the next grow by whole ticks, so they give only a ratio.
+    pub user: u64,
+    /// In kernel mode.
+    pub kernel: u64,
+}
+
+impl std::ops::AddAssign for Spent {
+    fn add_assign(&mut self, other: Self) {
+        self.runnable =
+            other.runnable.map(|more| more.saturating_add(self.runnable.unwrap_or(0))).or(self.runnable);
+        for (sum, more) in [
+            (&mut self.wall, other.wall),
+            (&mut self.on_cpu, other.on_cpu),
+            (&mut self.user, other.user),
+            (&mut self.kernel, other.kernel),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+    }
+}

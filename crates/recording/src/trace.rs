@@ -1,0 +1,93 @@
+//! The hits of probes, and the functions that they were in.
+
+use serde::{Deserialize, Serialize};
+use stallscope_types::{ProbeMethod, Role, Timestamp};
+
+use crate::table::{Table, ThreadId, TracedId};
+
+/// The circumstances of a pass that traces functions. A later statement replaces an earlier one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TraceSetup {
+    /// How.
+    pub method: ProbeMethod,
+    /// The nanoseconds that a hit costs a thread, at its dearest.
+    pub hit_ns: u64,
+    /// The functions that were traced, and those that were considered and left out.
+    pub functions: Table<TracedId, Traced>,
+    /// All hits, also those of the census and of the time that the probes took to go.
+    pub hits: u64,
+    /// The hits that did not fit in the rings.
+    pub lost: u64,
+    /// Why it ended before its time, as a clause.
+    pub stopped: Option<String>,
+}
+
+/// A function that was to be traced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traced {
+    /// Its name.
+    pub name: String,
+    /// The name of its module.
+    pub module: String,
+    /// Why it was not, as a clause.
+    pub skipped: Option<String>,
+    /// Its calls in each second of the census.
+    pub rate: Option<u64>,
+}
+
+/// A thread that reached a probe. A probe with several roles gives a hit for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hit {
+    /// When.
+    pub time: Timestamp,
+    /// Who.
+    pub thread: ThreadId,
+    /// In which function.
+    pub function: TracedId,
+    /// What that means for it.
+    pub role: Role,
+    /// What the goroutine is known by while it lives, or zero outside Go.
+    pub goroutine: u64,
+    /// How far the stack had grown, from a point that is the same for all hits on that stack.
+    pub depth: u64,
+    /// How many hits had been lost by then.
+    pub losses: u64,
+}
+
+/// A batch of hits, in order of time. Each time is stored less the one before, which compresses well.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hits {
+    /// How many hits the pass had before these.
+    first: u64,
+    steps: Vec<Hit>,
+    #[serde(skip)]
+    last_time: Timestamp,
+}
+
+impl Hits {
+    /// Adds a hit.
+    pub fn push(&mut self, hit: Hit) {
+        self.steps.push(Hit { time: Timestamp(hit.time.0.wrapping_sub(self.last_time.0)), ..hit });
+        self.last_time = hit.time;
+    }
+
+    /// The number of hits.
+    pub fn count(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// Removes the hits. Later ones are counted on from them.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { first: self.first + self.steps.len() as u64, ..Self::default() })
+    }
+
+    /// `read` counts the hits of the pass so far. Those that are missing before these count as lost.
+    pub(crate) fn into_hits(self, read: &mut u64) -> impl Iterator<Item = Hit> + use<> {
+        let missing = self.first.saturating_sub(*read);
+        *read += self.steps.len() as u64;
+        self.steps.into_iter().scan(0u64, move |time, step| {
+            *time = time.wrapping_add(step.time.0);
+            Some(Hit { time: Timestamp(*time), losses: step.losses.saturating_add(missing), ..step })
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! The account of each thread's time, and the stacks in which threads block.
+
+use serde_json::Value;
+
+use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near};
+
+fn view(lab: &Lab, filter: &str) -> Value {
+    lab.json(&format!("stallscope report -t time --json r.rawdata {filter}"))
+}
+
+/// The shares of a thread's wall time: on a CPU, waiting for one, and blocked. Stolen time is no part of any.
+fn shares(view: &Value, name: &str) -> [f64; 3] {
+    let thread = view["threads"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|thread| thread["name"] == name)
+        .unwrap_or_else(|| panic!("{view:#}"));
+    let part = |key: &str| thread[key].as_f64().unwrap() / thread["wall_ns"].as_f64().unwrap();
+    [part("on_cpu_ns") + part("estimated_steal_ns"), part("runnable_ns"), part("blocked_ns")]
+}
+
+#[test]
+fn ten_ms_of_work_and_thirty_of_sleep_show_as_such_with_the_sleeping_stack() {
+    needs!("paranoid=2", "setpriv");
+    let lab = Lab::for_any_user().alone();
+    lab.build("traced.c", "traced", "");
+    let target = lab.start(&format!("{AS_NOBODY} ./traced naps"));
+    let attached = format!("-p {}", target.pid());
+    for (user, target) in [("", attached.as_str()), ("", "-- ./traced naps"), (AS_NOBODY, "-- ./traced naps")]
+    {
+        lab.record_with(user, &format!("--off-cpu -t 0 -d 4 {target}"));
+        let view = view(&lab, "");
+        let [on_cpu, _, blocked] = shares(&view, "traced");
+        assert_near(on_cpu, 0.25, 0.03);
+        assert_near(blocked, 0.75, 0.03);
+        assert_near(shares(&view, "idle")[2], 1.0, 0.01);
+        assert_near(
+            view["blocking"][0]["blocked_ns"].as_f64().unwrap() / view["duration_ns"].as_f64().unwrap(),
+            1.0,
+            0.03,
+        );
+        assert!(
+            view["blocking"][0]["stack"].to_string().contains("\"idle\",")
+                && view["blocking"][1]["stack"].to_string().contains(r#""main","nap""#),
+            "{view:#}"
+        );
+
+        let wall = lab.report("r.rawdata --wall --thread traced");
+        assert_near(wall.share_with("main;work"), 0.25, 0.03);
+        assert_near(wall.share_with("main;nap"), 0.75, 0.03);
+        lab.report("r.rawdata").assert_mostly("main;work");
+        let text = lab.sh("stallscope report -t time r.rawdata");
+        assert!(text.contains("Runnable") && text.contains("  nap\n"), "{text}");
+    }
+}
+
+#[test]
+fn threads_that_share_a_cpu_wait_for_it_and_are_not_blocked() {
+    needs!("root");
+    let lab = Lab::new().alone();
+    lab.build("spin.c", "spin", "");
+    let targets = [(); 2].map(|()| lab.start(&format!("taskset -c 0 ./spin {FOREVER}")));
+    lab.record(&format!("--off-cpu -t 0 -d 2 -p {}", targets[0].pid()));
+    let [on_cpu, runnable, blocked] = shares(&view(&lab, ""), "spin");
+    assert!(
+        (on_cpu - 0.5).abs() < 0.1 && (runnable - 0.5).abs() < 0.1 && blocked < 0.03,
+        "{on_cpu} {runnable} {blocked}"
+    );
+    let (preempted, wall) = (lab.report("r.rawdata -e preempted"), lab.report("r.rawdata --wall"));
+    assert!(preempted.share("hot") > 0.9, "{}", preempted.folded);
+    assert_near(
+        preempted.hot["weight"].as_f64().unwrap() / wall.hot["weight"].as_f64().unwrap(),
+        runnable,
+        0.05,
+    );
+    assert_near(view(&lab, "--from 0.5 --to 1")["threads"][0]["wall_ns"].as_f64().unwrap(), 5e8, 2e7);
+}
+
+#[test]
+fn every_recording_has_the_account_and_only_some_have_the_stacks() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    lab.record("-- ./spin 300");
+    let view = view(&lab, "");
+    let thread = &view["threads"][0];
+    assert_near(thread["on_cpu_ns"].as_f64().unwrap(), 3.05e8, 1e7);
+    assert!(
+        thread["user_ns"].as_f64() > Some(2e8) && view["steal_ns"].is_u64() && view["blocking"].is_null(),
+        "{view:#}"
+    );
+    let (_, errors) = lab.expect(1, "stallscope report --wall r.rawdata");
+    assert!(errors.contains("--off-cpu"), "{errors}");
+}

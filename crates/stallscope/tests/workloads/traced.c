@@ -1,0 +1,163 @@
+/* Calls with known counts and durations. Each mode prints the same whether it is traced or not,
+ * except that the timed ones print the median nanoseconds that `two_ms` measured from the inside. */
+#include <execinfo.h>
+#include <poll.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdatomic.h>
+#include <ucontext.h>
+
+#include "spin.h"
+
+static long now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static long durations[1000];
+static atomic_int measured;
+
+/* It sleeps for most of that, so that eight threads need not wait for two CPUs. */
+static inline __attribute__((always_inline)) void take_two_ms(void) {
+    long start = now_ns();
+    usleep(1600);
+    while (now_ns() < start + 2000000) {}
+    durations[measured++ % 1000] = now_ns() - start;
+}
+
+static int by_value(const void *a, const void *b) { return *(const long *)a < *(const long *)b ? -1 : 1; }
+
+FN void two_ms(void) { take_two_ms(); NO_TAIL_CALL; }
+
+static void *call_fifty(void *unused) {
+    for (int i = 0; i < 50; i++) two_ms();
+    return unused;
+}
+
+FN void descend(int depth) {
+    if (depth > 1) descend(depth - 1); else two_ms();
+    NO_TAIL_CALL;
+}
+
+FN void hands_on(void) { take_two_ms(); two_ms(); }
+FN void hands_on_through(void (*next)(void)) { take_two_ms(); next(); }
+
+__attribute__((cold)) FN void complain(void) { NO_TAIL_CALL; }
+
+FN int split(int value) {
+    if (value % 4 == 0) {
+        complain();
+        complain();
+        return -1;
+    }
+    return value;
+}
+
+/* Its loop begins at its first instruction. */
+FN void count_down(volatile int *left) { do --*left; while (*left > 0); }
+
+static jmp_buf escape;
+
+FN int may_jump(int round) {
+    if (round % 2) longjmp(escape, 1);
+    return round;
+}
+
+static ucontext_t outside, inside;
+
+FN void step(void) { swapcontext(&inside, &outside); NO_TAIL_CALL; }
+FN void resume(void) { swapcontext(&outside, &inside); NO_TAIL_CALL; }
+static void coroutine(void) { for (;;) step(); }
+
+static void farewell(void *text) { puts(text); }
+
+FN void may_quit(long quits) {
+    if (quits) pthread_exit(NULL);
+    NO_TAIL_CALL;
+}
+
+static void *quitter(void *quits) {
+    pthread_cleanup_push(farewell, "cleaned up");
+    may_quit((long)quits);
+    pthread_cleanup_pop(0);
+    return NULL;
+}
+
+FN int look_back(int depth) {
+    void *frames[256];
+    int found = depth > 1 ? look_back(depth - 1) : backtrace(frames, 256);
+    NO_TAIL_CALL;
+    return found;
+}
+
+static void survive(void) {
+    static volatile int sum, round;
+    for (round = 0; round < 100; round++)
+        if (!setjmp(escape)) sum += may_jump(round);
+    static char stack[1 << 16];
+    getcontext(&inside);
+    inside.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+    makecontext(&inside, coroutine, 0);
+    for (int i = 0; i < 100; i++) resume();
+    for (long quits = 0; quits < 4; quits++) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, quitter, (void *)(quits % 2));
+        pthread_join(thread, NULL);
+    }
+    printf("%d, %d frames\n", sum, look_back(100));
+}
+
+static inline __attribute__((always_inline)) long only_inlined(long x) { return x * x / 7 + x / 3; }
+
+FN long tiny(long x) { return only_inlined(x); }
+
+FN void request(void) {
+    for (long i = 0, x = 0; i < 1000000; i++) x = tiny(x + i);
+}
+
+FN void bursty(long rounds) { SPIN(rounds); }
+FN void work(void) { for (long end = now_ns() + 10000000; now_ns() < end;) SPIN(2000); }
+FN void nap(void) { usleep(30000); NO_TAIL_CALL; }
+
+FN void *idle(void *unused) {
+    pause();
+    return unused;
+}
+
+int main(int argc, char **argv) {
+    const char *mode = argc > 1 ? argv[1] : "";
+    pthread_t threads[8];
+    if (!strcmp(mode, "threads")) {
+        for (int i = 0; i < 8; i++) pthread_create(&threads[i], NULL, call_fifty, NULL);
+        for (int i = 0; i < 8; i++) pthread_join(threads[i], NULL);
+    } else if (!strcmp(mode, "recursion")) {
+        for (int i = 0; i < 50; i++) descend(200);
+    } else if (!strcmp(mode, "tails")) {
+        for (int i = 0; i < 100; i++) {
+            if (i % 2) hands_on(); else hands_on_through(two_ms);
+            split(i);
+            count_down(&(volatile int){5});
+        }
+    } else if (!strcmp(mode, "survive")) {
+        survive();
+    } else if (!strcmp(mode, "flood")) {
+        ready();
+        await_line();
+        for (long i = 0; i < atol(argv[2]); i++) tiny(i);
+        fclose(fopen("flooded", "w"));
+        await_line();
+        tiny(0);
+    } else if (!strcmp(mode, "serve")) {
+        for (ready();;) request();
+    } else if (!strcmp(mode, "burst")) {
+        for (ready(); !poll(&(struct pollfd){.events = POLLIN}, 1, 0);) bursty(5000000);
+        for (;;) bursty(1);
+    } else if (!strcmp(mode, "naps")) {
+        pthread_create(&threads[0], NULL, idle, NULL);
+        pthread_setname_np(threads[0], "idle");
+        for (ready();;) work(), nap();
+    }
+    qsort(durations, measured, sizeof *durations, by_value);
+    if (measured) printf("%ld\n", durations[measured / 2]);
+}
