@@ -49,11 +49,9 @@ pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, method: ProbeM
     let (heats, processes) = measure(recording);
     let mut lineup = Lineup::new(Image::of_processes(finder, &processes), false);
     for frame in rank(recording, heats, Limits::of(method).candidates) {
-        let Symbol::Named(name) = recording.symbols[frame] else {
-            add(finder, &mut lineup, recording, frame);
-            continue;
-        };
-        if !add(finder, &mut lineup, recording, frame) {
+        if !add(finder, &mut lineup, recording, frame)
+            && let Symbol::Named(name) = recording.symbols[frame]
+        {
             let module = &recording.modules[recording.frames[frame].module];
             let reason = match module.kind {
                 ModuleKind::File { .. } if module.path.starts_with('/') => {

@@ -85,14 +85,14 @@ impl Page<'_> {
         )?;
         let functions = setup.functions.values().iter().filter(|function| function.skipped.is_none()).count();
         self.sentence(&format!(
-            "{} traced for {} with {}, {} lost. {} at up to {} each cost the target at most {}.",
+            "{} traced for {} with {}, {} lost. Cost to the target: at most {}, for {} of up to {}.",
             counted(functions as u64, "function"),
             seconds(pass.duration()),
             setup.method.code(),
             counted(setup.lost, "hit"),
+            brief(traced.cost()),
             counted(setup.hits, "hit"),
             brief(std::time::Duration::from_nanos(setup.hit_ns)),
-            brief(traced.cost()),
         ))?;
         traced.warnings().iter().try_for_each(|warning| self.warning(warning))
     }

@@ -2,6 +2,7 @@
 //! explains each row. Arguments choose parts, by the names in `main`.
 
 mod sharing;
+mod trace;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -113,6 +114,10 @@ impl Bench<'_> {
         )?)
     }
 
+    fn remark(&self, text: &str) -> Result<()> {
+        Ok(writeln!(io::stdout(), "  {text}")?)
+    }
+
     fn recording(&mut self) -> Result<()> {
         let target = self.start("plain")?;
         let pid = target.0.id();
@@ -132,12 +137,8 @@ impl Bench<'_> {
         self.row("CPU of record and report", "s", totals.0, totals.1, 15.0)?;
         self.row("CPU of the recorder", "s", ours.cpu_seconds, perf.cpu_seconds, 1.0)?;
         self.row("File size", "MiB", sizes.0, sizes.1, 10.0)?;
-        Ok(writeln!(
-            io::stdout(),
-            "  ours: {}\n  perf: {}",
-            self.counts("ours.rawdata")?,
-            self.counts("perf.data")?
-        )?)
+        self.remark(&format!("ours: {}", self.counts("ours.rawdata")?))?;
+        self.remark(&format!("perf: {}", self.counts("perf.data")?))
     }
 
     fn group(&mut self) -> Result<()> {
@@ -207,7 +208,7 @@ impl Bench<'_> {
         self.compare_reports("perf.data with stack copies", "-t tree dwarf.data", "-i dwarf.data", 10.0)?;
         self.compare_reports("perf.data with -g", "-t tree million.data", "-i million.data", 3.0)?;
         self.compare_reports("perf.data by line", "-t lines flat.data", "--sort srcline -i flat.data", 30.0)?;
-        Ok(writeln!(io::stdout(), "  with -g: {}", self.counts("million.data")?)?)
+        self.remark(&format!("with -g: {}", self.counts("million.data")?))
     }
 }
 
@@ -225,5 +226,6 @@ fn main() -> Result<ExitCode> {
     is_chosen("memory").then(|| bench.memory()).transpose()?;
     is_chosen("import").then(|| bench.import()).transpose()?;
     is_chosen("sharing").then(|| bench.sharing()).transpose()?;
+    is_chosen("trace").then(|| bench.trace()).transpose()?;
     Ok(if bench.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -2,6 +2,7 @@
 // usage: workload work          runs until it is killed
 //        workload gaps SECONDS  prints the seconds that were taken from it meanwhile
 //        workload sharing SECONDS  the same, for two threads that write to one cache line
+//        workload calls SECONDS    the same, and its calls a second, for a tight loop of calls
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -14,6 +15,7 @@
 #include <string>
 #include <thread>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 namespace bench {
@@ -57,6 +59,22 @@ struct State {
     return 0;
 }
 
+[[gnu::noipa]] long tiny(long value) { return value + 1; }
+
+// A hundred calls take well under a microsecond, and the cheapest hit of a probe takes more.
+[[gnu::noipa]] long request(State& state) {
+    using Clock = std::chrono::steady_clock;
+    static auto last = Clock::now();
+    long calls = 0;
+    while (calls < 300000) {
+        for (int i = 0; i < 100; i++) calls = tiny(calls);
+        const auto now = Clock::now();
+        const double gap = std::chrono::duration<double>(now - std::exchange(last, now)).count();
+        if (gap > 1.5e-6) state.taken += gap;
+    }
+    return calls;
+}
+
 template <int Layers, class Next>
 [[gnu::always_inline]] inline long wrap(Next next) {
     if constexpr (Layers == 0) return next();
@@ -85,6 +103,13 @@ int main(int argc, char** argv) {
         bench::descend<29>(state);
         second.join();
         std::printf("%.6f\n", (state.taken + other.taken) / 2);
+        return 0;
+    }
+    if (std::strcmp(argv[1], "calls") == 0) {
+        const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(state.gap_seconds);
+        long calls = 0;
+        while (std::chrono::steady_clock::now() < end) calls += bench::request(state);
+        std::printf("%.6f %.0f\n", state.taken, calls / state.gap_seconds);
         return 0;
     }
     do bench::descend<29>(state);

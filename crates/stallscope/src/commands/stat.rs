@@ -78,7 +78,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let counting =
         Counting::open(&host, &target, args.target.cgroups.get(1..).unwrap_or_default(), list.as_deref())?;
     let (title, started) = (args.target.describe(&host, &counting.roots), Instant::now());
-    let mut launched = Launched::start(&args.target.command, Command::spawn)?;
+    let launched = Launched::start(&args.target.command, Command::spawn)?;
     let interrupts = Interrupts::catch(&host)?;
 
     let (mut last, mut intervals, mut printed) = (Totals::default(), Vec::new(), 0u32);

@@ -121,6 +121,7 @@ FN void work(void) { for (long end = now_ns() + 10000000; now_ns() < end;) SPIN(
 FN void nap(void) { usleep(30000); NO_TAIL_CALL; }
 
 FN void *idle(void *unused) {
+    pthread_setname_np(pthread_self(), "idle");
     pause();
     return unused;
 }
@@ -155,7 +156,6 @@ int main(int argc, char **argv) {
         for (;;) bursty(1);
     } else if (!strcmp(mode, "naps")) {
         pthread_create(&threads[0], NULL, idle, NULL);
-        pthread_setname_np(threads[0], "idle");
         for (ready();;) work(), nap();
     }
     qsort(durations, measured, sizeof *durations, by_value);
