@@ -36,7 +36,8 @@ pub(crate) struct Accountant {
     members: Members,
     start: Timestamp,
     looked: Option<Timestamp>,
-    clocks: FxHashMap<Tid, ThreadClock>,
+    /// Each with the nanoseconds of a wait that is not over, and that have been counted already.
+    clocks: FxHashMap<Tid, (ThreadClock, u64)>,
     /// When the stretch began, and the machine's totals then.
     from: (Timestamp, Option<MachineClock>),
     stretch: FxHashMap<Thread, Spent>,
@@ -103,8 +104,12 @@ impl Accountant {
             };
             let process_name = process.thread_name(pid.main_thread()).unwrap_or_default();
             for (tid, clock) in threads.into_iter().filter_map(|tid| Some((tid, process.clock(tid)?))) {
-                let spent = match before.remove(&tid).filter(|before| clock.age > before.age) {
-                    Some(before) => Some(growth(&before, &clock, since_look)),
+                let mut advance = 0;
+                let spent = match before.remove(&tid).filter(|(before, _)| clock.age > before.age) {
+                    Some((before, counted)) => {
+                        advance = counted;
+                        Some(with_open_wait(&before, &clock, since_look, &mut advance))
+                    }
                     None if has_begun && clock.age <= since_start + 2 * TICK => {
                         Some(growth(&ThreadClock::default(), &clock, clock.age.min(since_start)))
                     }
@@ -121,7 +126,7 @@ impl Accountant {
                         })
                         .or_default() += spent;
                 }
-                self.clocks.insert(tid, clock);
+                self.clocks.insert(tid, (clock, advance));
             }
         }
     }
@@ -155,4 +160,43 @@ fn growth(before: &ThreadClock, clock: &ThreadClock, wall: Duration) -> Spent {
     // Nothing says when a thread ended, and it must not seem blocked from then on.
     let wall = if clock.has_ended { on_cpu + runnable.unwrap_or(0) } else { wall.as_nanos() as u64 };
     Spent { wall, on_cpu, runnable, user, kernel }
+}
+
+/// The kernel adds a wait only once it is over, so a thread that is starved would seem blocked. Its wait
+/// is therefore counted as it goes, and `advance` keeps that from being counted again at its end.
+fn with_open_wait(before: &ThreadClock, clock: &ThreadClock, wall: Duration, advance: &mut u64) -> Spent {
+    let spent = growth(before, clock, wall);
+    let Some(added) = spent.runnable else { return spent };
+    let has_run = spent.on_cpu > 0
+        || before.schedule.map(|schedule| schedule.turns) != clock.schedule.map(|schedule| schedule.turns);
+    let runnable =
+        if before.can_run && clock.can_run && !has_run { spent.wall } else { added.saturating_sub(*advance) };
+    *advance = if has_run { 0 } else { (*advance + runnable).saturating_sub(added) };
+    Spent { runnable: Some(runnable), ..spent }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_starved_thread_is_runnable_all_along_and_only_once() {
+        let clock = |on_cpu, runnable, turns| ThreadClock {
+            can_run: true,
+            schedule: Some(Schedule {
+                on_cpu: Duration::from_nanos(on_cpu),
+                runnable: Duration::from_nanos(runnable),
+                turns,
+            }),
+            ..ThreadClock::default()
+        };
+        let (looks, mut advance) = ([clock(5, 0, 1), clock(5, 0, 1), clock(5, 0, 1), clock(65, 240, 2)], 0);
+        let waits: Vec<_> = looks
+            .windows(2)
+            .map(|pair| {
+                with_open_wait(&pair[0], &pair[1], Duration::from_nanos(100), &mut advance).runnable.unwrap()
+            })
+            .collect();
+        assert_eq!(waits, [100, 100, 40]);
+    }
 }

@@ -18,6 +18,8 @@ pub struct ThreadClock {
     /// Whether it has ended, and only waits to be collected.
     pub has_ended: bool,
 
+    /// Whether it is on a CPU or waits for one.
+    pub can_run: bool,
     /// Its time in user mode, in whole ticks.
     pub user: Duration,
     /// Its time in kernel mode, in whole ticks.
@@ -117,6 +119,7 @@ fn parse_stat(stat: &str, uptime: Duration) -> Option<ThreadClock> {
         age: uptime.saturating_sub(ticks(fields.get(19)?)?),
         has_ended: matches!(fields[0], "Z" | "X"),
 
+        can_run: fields[0] == "R",
         user: ticks(fields[11])?,
         kernel: ticks(fields[12])?,
         schedule: None,

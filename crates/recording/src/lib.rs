@@ -12,6 +12,7 @@ mod counters;
 mod memory;
 mod model;
 mod names;
+mod pattern;
 mod reader;
 mod recording;
 mod samples;
@@ -27,6 +28,7 @@ pub use model::{
     Caller, Event, Frame, Machine, Module, ModuleKind, Note, Origin, Rate, Setup, Stack, Tables, Thread, Unit,
 };
 pub use names::{FunctionName, Location, Names, NamesBuilder, Symbol};
+pub use pattern::{Fit, FunctionPattern, plain_name};
 pub use reader::ReadError;
 pub use recording::{Pass, Recording};
 pub use samples::{Gap, GapKind, Sample, Samples};

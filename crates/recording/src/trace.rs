@@ -1,5 +1,7 @@
 //! The hits of probes, and the functions that they were in.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use stallscope_types::{ProbeMethod, Role, Timestamp};
 
@@ -16,10 +18,21 @@ pub struct TraceSetup {
     pub functions: Table<TracedId, Traced>,
     /// All hits, also those of the census and of the time that the probes took to go.
     pub hits: u64,
+    /// The processes that traced ones forked. Their calls are not seen.
+    pub forks: u64,
+    /// The nanoseconds for which those had their parents' traps.
+    pub inherited_ns: u64,
     /// The hits that did not fit in the rings.
     pub lost: u64,
     /// Why it ended before its time, as a clause.
     pub stopped: Option<String>,
+}
+
+impl TraceSetup {
+    /// The most time that its probes have taken from the target.
+    pub fn cost(&self) -> Duration {
+        Duration::from_nanos(self.hits.saturating_mul(self.hit_ns).saturating_add(self.inherited_ns))
+    }
 }
 
 /// A function that was to be traced.

@@ -6,9 +6,8 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Pass, Table, Thread, TraceSetup, Traced, TracedId};
+use stallscope_recording::{FunctionPattern, Pass, Table, Thread, TraceSetup, Traced, TracedId};
 use stallscope_types::Timestamp;
-use wildmatch::WildMatch;
 
 pub use pairing::{Call, CallId, Calls};
 
@@ -104,7 +103,9 @@ impl TracedPass<'_> {
     /// All of its calls.
     pub fn calls(&self, profile: &Profile<'_>) -> Calls {
         let threads = &profile.recording.threads;
-        pairing::pair(self.pass.hits(), |thread| (threads[thread].pid, threads[thread].tid))
+        // A function may have been given up halfway.
+        let hits = self.pass.hits().filter(|hit| self.setup.functions[hit.function].skipped.is_none());
+        pairing::pair(hits, |thread| (threads[thread].pid, threads[thread].tid))
     }
 
     /// Whether the filter of `profile` selects `call`.
@@ -112,9 +113,9 @@ impl TracedPass<'_> {
         profile.selection.admits_at(self.pass, call.thread, call.start)
     }
 
-    /// The most time that its probes have taken from the target's threads.
-    pub fn cost(&self) -> Duration {
-        Duration::from_nanos(self.setup.hits.saturating_mul(self.setup.hit_ns))
+    /// The most time that its probes have taken from the target. That is known only once it has ended.
+    pub fn cost(&self) -> Option<Duration> {
+        (!self.pass.cut_short).then(|| self.setup.cost())
     }
 
     /// What is missing from it.
@@ -127,7 +128,8 @@ impl TracedPass<'_> {
             .pass
             .cut_short
             .then(|| "The recorder ended before the trace did, so its last calls are missing.".to_owned());
-        [lost, stopped, cut].into_iter().flatten().collect()
+        let forks = (self.setup.forks > 0).then(|| format!("The target forked {} processes meanwhile, whose calls are not counted. Trace one that lasts with -p.", self.setup.forks));
+        [lost, stopped, cut, forks].into_iter().flatten().collect()
     }
 }
 
@@ -173,9 +175,10 @@ struct Builder<'a> {
 /// Sums the calls that `profile` selects. With `patterns`, the lists have only the functions that match one.
 pub fn trace<'a>(profile: &Profile<'a>, patterns: &[String]) -> Result<Trace<'a>, &'static str> {
     let (passes, mut builder) = (passes(profile)?, Builder::default());
-    let patterns: Vec<WildMatch> = patterns.iter().map(|pattern| WildMatch::new(pattern)).collect();
-    let is_wanted =
-        |traced: &Traced| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(&traced.name));
+    let patterns: Vec<_> = patterns.iter().map(|pattern| FunctionPattern::new(pattern)).collect();
+    let is_wanted = |traced: &Traced| {
+        patterns.is_empty() || patterns.iter().any(|pattern| pattern.fit(&traced.name, "").is_some())
+    };
     passes.iter().for_each(|pass| builder.add(profile, pass, is_wanted));
     let tree = builder.tree();
     let function = |row: Row<'a>| Function {

@@ -1,8 +1,8 @@
 //! The stacks in which threads are off their CPUs, weighted by how long.
 //!
 //! A wait begins when a thread leaves its CPU and ends when it is on one again. It becomes a sample
-//! at its end, or in pieces if it outlasts a flush. A wait whose end may have been missed is dropped,
-//! since it would otherwise go on for ever.
+//! at its end, or in pieces if it outlasts a flush. A wait whose end may have been missed would go on for
+//! ever, so it counts no further until its thread is seen not to have run.
 
 use rustc_hash::FxHashMap;
 use stallscope_perf::{Mode, Record};
@@ -20,12 +20,13 @@ struct Wait {
     cpu: Option<Cpu>,
     stack: StackId,
     event: EventId,
+    is_in_doubt: bool,
 }
 
 impl Wait {
     fn advance(&mut self, until: Timestamp, samples: &mut Samples) {
-        let Self { since: time, thread, cpu, stack, event } = *self;
-        if until > time {
+        let Self { since: time, thread, cpu, stack, event, is_in_doubt } = *self;
+        if until > time && !is_in_doubt {
             samples.push(Sample { time, thread, cpu, event, weight: until.0 - time.0, stack, counters: &[] });
             self.since = until;
         }
@@ -87,7 +88,7 @@ impl Pipeline {
             Record::Sample(stallscope_perf::Sample { mode: Mode::User, task, .. }) | Record::Exit(task) => {
                 drop(open.remove(&task.tid))
             }
-            Record::Lost { .. } => open.clear(),
+            Record::Lost { .. } => open.values_mut().for_each(|wait| wait.is_in_doubt = true),
             _ => {}
         }
         false
@@ -107,9 +108,30 @@ impl Pipeline {
             let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task);
             waits.open.insert(
                 sample.task.tid,
-                Wait { since: sample.time, thread, cpu: sample.cpu, stack, event: waits.blocked },
+                Wait {
+                    since: sample.time,
+                    thread,
+                    cpu: sample.cpu,
+                    stack,
+                    event: waits.blocked,
+                    is_in_doubt: false,
+                },
             );
         }
+    }
+
+    /// Whether the thread is known to be off its CPU.
+    pub(crate) fn is_waiting(&self, tid: Tid) -> bool {
+        self.waits.as_ref().and_then(|waits| waits.open.get(&tid)).is_some_and(|wait| !wait.is_in_doubt)
+    }
+
+    /// The thread has not run since its wait began.
+    pub(crate) fn confirm_wait(&mut self, tid: Tid) {
+        self.waits
+            .as_mut()
+            .and_then(|waits| waits.open.get_mut(&tid))
+            .into_iter()
+            .for_each(|wait| wait.is_in_doubt = false);
     }
 
     pub(crate) fn end_wait(&mut self, tid: Tid, time: Timestamp) {

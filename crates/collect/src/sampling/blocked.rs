@@ -1,7 +1,7 @@
 //! Looking at blocked threads through `/proc`, which neither stops nor wakes them.
 //!
-//! With privileges this is done once, for the threads that were blocked before the recording. Without,
-//! it is the only way, and each look stands for the time up to halfway to its neighbours.
+//! With privileges this is done for the threads that were blocked before the recording, and again
+//! after a loss. Without, it is the only way, and each look stands for the time up to halfway to its neighbours.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -39,27 +39,39 @@ pub(super) struct Lookout {
     looked: Timestamp,
     due: Instant,
     stack: Vec<u8>,
+    /// Whether the kernel tells of each switch, so that a look only fills gaps.
+    has_switches: bool,
+    is_wanted: bool,
 }
 
 impl Lookout {
-    pub(super) fn new(stack_bytes: u32) -> Self {
+    pub(super) fn new(stack_bytes: u32, has_switches: bool) -> Self {
         Self {
             blocked: FxHashMap::default(),
             looked: now(),
             due: Instant::now(),
             stack: vec![0; stack_bytes as usize],
+            has_switches,
+            is_wanted: false,
         }
     }
 
     /// The time until the next look.
     pub(super) fn patience(&self) -> Duration {
-        self.due.saturating_duration_since(Instant::now())
+        if self.is_wanted { self.due.saturating_duration_since(Instant::now()) } else { Duration::MAX }
+    }
+
+    /// Records have been lost.
+    pub(super) fn alert(&mut self) {
+        self.is_wanted = true;
     }
 
     /// Begins and ends the waits of the threads of `processes`. Returns whether all of them could be looked at.
     pub(super) fn look(&mut self, pipeline: &mut Pipeline, world: &mut Live, processes: &[Pid]) -> bool {
         let (cpu_time, time) = (super::cpu_time(), now());
-        let halfway = Timestamp(std::mem::replace(&mut self.looked, time).0.midpoint(time.0));
+        let last = std::mem::replace(&mut self.looked, time);
+        let halfway = if self.has_switches { time } else { Timestamp(last.0.midpoint(time.0)) };
+        self.is_wanted = !self.has_switches;
         let (mut before, mut is_allowed) = (std::mem::take(&mut self.blocked), true);
         for &pid in processes {
             let Some(process) = world.process(pid) else { continue };
@@ -69,6 +81,9 @@ impl Lookout {
                 let turns_before = turns();
                 if before.remove(&tid).flatten().is_some_and(|earlier| Some(earlier) == turns_before) {
                     self.blocked.insert(tid, turns_before);
+                    pipeline.confirm_wait(tid);
+                    continue;
+                } else if self.has_switches && pipeline.is_waiting(tid) {
                     continue;
                 }
                 pipeline.end_wait(tid, halfway);
@@ -94,7 +109,7 @@ impl Lookout {
                 }
             }
         }
-        before.into_keys().for_each(|gone| pipeline.end_wait(gone, halfway));
+        before.into_keys().filter(|_| !self.has_switches).for_each(|gone| pipeline.end_wait(gone, halfway));
         let cost = super::cpu_time().saturating_sub(cpu_time).min(20 * PAUSE);
         let jitter = 0.5 + (RandomState::new().hash_one(()) % 1000) as f64 / 1000.0;
         self.due = Instant::now() + PAUSE.max(cost * PAUSE_PER_COST).mul_f64(jitter);

@@ -37,6 +37,8 @@ pub(super) struct Shared {
     pub(super) lost: AtomicU64,
     pub(super) total_loss: OnceLock<Loss>,
     pub(super) exits: AtomicU64,
+    /// The context switches that were sampled.
+    pub(super) switches: AtomicU64,
     /// When sampling stopped.
     pub(super) end: OnceLock<Timestamp>,
     processes: Mutex<FxHashSet<Pid>>,
@@ -248,6 +250,7 @@ impl Prepared {
                 .for_each(|accountant| accountant.run(&is_stopped, interval, || known.process_list(), write));
         })?;
         Ok(Session {
+            start,
             follows_threads: follows_threads && plan.memory.is_none(),
             sampling: Some(Sampling { stop, drainer, unwinder, stop_accounts, accountant }),
             shared,
@@ -260,6 +263,7 @@ impl Prepared {
 /// A recording that is under way.
 pub struct Session {
     sampling: Option<Sampling>,
+    start: Timestamp,
     follows_threads: bool,
     shared: Arc<Shared>,
     messages: Sender<Message>,
@@ -285,9 +289,22 @@ impl Session {
         self.shared.process_list()
     }
 
+    /// What is amiss with the way of sampling, for this target.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.short_lives().into_iter().chain(self.frequent_switches())
+    }
+
+    fn frequent_switches(&self) -> Option<String> {
+        /// At some microseconds for each, this many in a second take several percent of a CPU.
+        const NOTABLE_RATE: f64 = 10_000.0;
+        let length = self.shared.end.get().copied().unwrap_or_else(live::now).since(self.start);
+        let rate = self.shared.switches.load(Relaxed) as f64 / length.as_secs_f64();
+        (rate > NOTABLE_RATE).then(|| format!("--off-cpu copied a stack at each of {rate:.0} context switches a second, which slowed the target. A smaller --stack-bytes costs less, and `report -t time` has the durations without --off-cpu."))
+    }
+
     /// A warning, if threads ended so often that the profile is skewed. An event that follows a
     /// thread dies with it, and so does the part of a period that it had counted.
-    pub fn short_lives(&self) -> Option<String> {
+    fn short_lives(&self) -> Option<String> {
         const FEWEST_EXITS: u64 = 20;
         /// At fewer samples than this for each exit, shares were seen to be three points off.
         const SAMPLES_PER_EXIT: u64 = 20;
@@ -327,7 +344,7 @@ impl Session {
         drop(sampler);
         let drained = join(drainer);
         let unwound = join(unwinder).and(join(accountant));
-        self.short_lives().into_iter().for_each(|warning| self.note(Note::Warning(warning)));
+        self.warnings().for_each(|warning| self.note(Note::Warning(warning)));
         let _ = self.messages.send(Message::End(end));
         Ok(loss.and(unwound).and(drained)??)
     }

@@ -78,7 +78,9 @@ impl Unwinder {
                 .min(bursts.as_ref().map_or(Duration::MAX, Bursts::patience))
                 .min(lookout.as_ref().map_or(Duration::MAX, Lookout::patience));
             let handle = |time, batch: &Batch| {
+                let lost = progress.reported_loss;
                 self.handle(&mut progress, time, batch);
+                lookout.iter_mut().filter(|_| progress.reported_loss != lost).for_each(Lookout::alert);
                 settled = time;
             };
             match queue.next(wait, handle) {
@@ -132,14 +134,14 @@ impl Unwinder {
         self.send(output, &pipeline);
     }
 
-    /// Looks at the threads that are blocked already. Returns the lookout if it is to go on looking.
+    /// Looks at the threads that are blocked already.
     fn start_waits(&mut self, pipeline: &mut Pipeline, processes: &[Pid]) -> Option<Lookout> {
         let (sampling, switches) = self.off_cpu?;
         pipeline.collect_waits(switches, sampling.frequency, sampling.stack_bytes);
-        let mut lookout = Lookout::new(sampling.stack_bytes);
+        let mut lookout = Lookout::new(sampling.stack_bytes, switches.is_some());
         lookout.look(pipeline, &mut self.world, processes);
         pipeline.start_waits_at(now());
-        switches.is_none().then_some(lookout)
+        Some(lookout)
     }
 
     fn warn(&self, text: String) {
@@ -174,6 +176,7 @@ impl Unwinder {
                     continue;
                 }
                 Record::TraceWritten { truncated: true, .. } => is_paused = true,
+                Record::Runs(..) if self.off_cpu.is_some() => _ = self.shared.switches.fetch_add(1, Relaxed),
                 Record::Sample(_) | Record::Operation(_) => _ = self.shared.samples.fetch_add(1, Relaxed),
                 Record::Fork { child, parent, .. } if child.pid != parent.pid => {
                     self.shared.processes().insert(child.pid);

@@ -40,7 +40,8 @@ pub(super) fn take(
     is_stopped: impl Fn() -> bool,
 ) -> u64 {
     let mut census = Census { prober, lineup, governor, counted: Vec::new(), hits: 0 };
-    let is_over = |census: &Census<'_>| governor.is_census_spent(census.hits) || is_stopped();
+    let is_over =
+        |census: &Census<'_>| governor.is_census_spent(census.hits, census.prober.forks()) || is_stopped();
     for id in census.lineup.active() {
         if is_over(&census) {
             census.lineup.skip(id, "the census had to end before its turn".to_owned());
@@ -98,7 +99,9 @@ impl Census<'_> {
                     Some("hotter functions have taken the probes that one trace may have")
                 }
             };
-            match reason.filter(|_| is_final || self.governor.is_urgent(&counted.tally)) {
+            match reason.filter(|_| {
+                is_final || (verdict == Verdict::TooOften && self.governor.is_urgent(&counted.tally))
+            }) {
                 Some(reason) => {
                     self.prober.remove(counted.probes);
                     self.lineup.skip(counted.id, reason.to_owned());

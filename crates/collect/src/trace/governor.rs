@@ -2,16 +2,21 @@
 //!
 //! The cost is the hits times the cost of the dearest kind of hit, summed over all threads. Of that
 //! budget the census may use a quarter. Functions are chosen so that, at their rates in the census,
-//! they use 40% more. The trace stops at 70%, which leaves room for the probes to go.
+//! they use 40% more. A function that takes the trace far ahead of that plan is given up. The
+//! trace stops at 70%, which leaves room for the probes to go. Time for which a forked child has traps
+//! counts in full.
 
 use std::time::Duration;
 
+use stallscope_perf::live::probe::Forks;
 use stallscope_types::ProbeMethod;
 
 const BUDGET_SHARE: f64 = 0.1;
 const CENSUS_PART: f64 = 0.25;
 const PLANNED_PART: f64 = 0.4;
 const STOPPING_PART: f64 = 0.7;
+/// How far each function that is given up may have taken the trace ahead of its plan.
+const SLACK_PART: f64 = 0.08;
 /// The entry and one way out.
 const HITS_IN_A_CALL: f64 = 2.0;
 /// Fewer calls than this may be one burst, and say nothing about a rate.
@@ -69,6 +74,7 @@ pub(super) enum Verdict {
 
 pub(super) struct Governor {
     window: Duration,
+    hit_cost: Duration,
     /// The hits that the target can afford in all.
     budget: f64,
     limits: Limits,
@@ -76,7 +82,12 @@ pub(super) struct Governor {
 
 impl Governor {
     pub(super) fn new(window: Duration, hit_cost: Duration, method: ProbeMethod) -> Self {
-        Self { window, budget: BUDGET_SHARE * window.div_duration_f64(hit_cost), limits: Limits::of(method) }
+        Self {
+            window,
+            hit_cost,
+            budget: BUDGET_SHARE * window.div_duration_f64(hit_cost),
+            limits: Limits::of(method),
+        }
     }
 
     /// How long the census goes on once all of its probes are in place.
@@ -84,15 +95,24 @@ impl Governor {
         (self.window / 10).clamp(Duration::from_millis(20), Duration::from_millis(200))
     }
 
-    pub(super) fn is_census_spent(&self, hits: u64) -> bool {
-        hits as f64 > CENSUS_PART * self.budget
+    fn spent(&self, hits: u64, forks: Forks) -> f64 {
+        (hits as f64 + forks.exposure.div_duration_f64(self.hit_cost)) / self.budget
     }
 
-    pub(super) fn is_spent(&self, hits: u64) -> bool {
-        hits as f64 > STOPPING_PART * self.budget
+    pub(super) fn is_census_spent(&self, hits: u64, forks: Forks) -> bool {
+        self.spent(hits, forks) > CENSUS_PART
     }
 
-    /// Whether a verdict on `tally` should be acted on before the census is over.
+    pub(super) fn is_spent(&self, hits: u64, forks: Forks) -> bool {
+        self.spent(hits, forks) > STOPPING_PART
+    }
+
+    /// Whether the functions that are still traced have had too many `hits` for the time that has passed.
+    pub(super) fn is_ahead(&self, hits: u64, elapsed: Duration) -> bool {
+        hits as f64 / self.budget > SLACK_PART + PLANNED_PART * elapsed.div_duration_f64(self.window)
+    }
+
+    /// Whether `tally` says enough for its function to be dropped before the census is over.
     pub(super) fn is_urgent(&self, tally: &Tally) -> bool {
         tally.calls >= FEWEST_CALLS.max((CENSUS_PART * self.budget) as u64 / self.limits.candidates as u64)
     }
@@ -134,7 +154,9 @@ mod tests {
         // 100 ms are 10,000 hits, and 40% of those are 2,000 calls.
         let governor = Governor::new(second, hit, ProbeMethod::Multi);
         assert_eq!(governor.judge(&tallies), [TooOften, Trace, NoTimeLeft, Trace, Trace]);
-        assert!(!governor.is_spent(6999) && governor.is_spent(7001));
+        let forks = Forks { count: 1, exposure: Duration::from_millis(10) };
+        assert!(!governor.is_spent(5999, forks) && governor.is_spent(6001, forks));
+        assert!(!governor.is_ahead(2799, second / 2) && governor.is_ahead(2801, second / 2));
         assert_eq!(
             Governor::new(second, hit, ProbeMethod::Perf).judge(&tallies),
             [TooOften, Trace, NoTimeLeft, NoProbesLeft, Trace]

@@ -127,6 +127,15 @@ impl Lineup {
         self.meanings.get(site as usize).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether any probe of a function serves another too.
+    pub(super) fn shares_probes(&self, id: TracedId) -> bool {
+        self.functions[id]
+            .sites
+            .iter()
+            .flat_map(|(_, site)| self.meanings(site.id))
+            .any(|(_, other)| *other != id)
+    }
+
     /// The functions as the recording lists them. Overloads get their parameters.
     pub(super) fn listed(&self) -> Table<TracedId, Traced> {
         self.functions.map(|function| {
@@ -182,12 +191,13 @@ impl Lineup {
             ids.retain(|id| self.functions[*id].place.is_some_and(|(index, _)| index == image));
             let sites = ids.iter().flat_map(|id| &self.functions[*id].sites).map(|(_, site)| *site).collect();
             if prober.method() == ProbeMethod::Multi
+                && self.is_named
                 && let Ok(links) = self.attach_sites(host, prober, image, sites)
             {
                 probes.extend(links.into_iter().map(|link| (None, link)));
                 continue;
             }
-            // Taking them one at a time also shows which function a link was refused for.
+            // Taken one at a time, a function can be given up alone, and it shows which one the kernel refuses.
             let mut done = FxHashSet::default();
             for id in ids {
                 if let Some(own) = self.attach_function(host, prober, id, |_, site| !done.contains(&site.id))

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use stallscope_binaries::find::Finder;
 use stallscope_binaries::{Variables, demangle, whole_of};
+use stallscope_recording::{Fit, FunctionPattern, plain_name};
 use stallscope_types::{ElfAddress, ProbeMethod};
-use wildmatch::WildMatch;
 
 use super::governor::Limits;
 use super::image::Image;
@@ -14,8 +14,6 @@ use super::lineup::Lineup;
 use super::{MOST_PROCESSES, Subject};
 use crate::memory::on_path;
 
-/// What a compiler appends to the name of a specialised copy.
-const CLONE_SUFFIXES: [&str; 5] = [".constprop", ".isra", ".part", ".lto_priv", ".llvm."];
 const NEAR_NAMES: usize = 5;
 /// How long DWARF is searched for inlined copies.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -23,6 +21,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Why the functions that were named cannot be traced.
 #[derive(Debug, thiserror::Error)]
 pub enum NameError {
+    /// The command is not there.
+    #[error("cannot run {0}: there is no such program; check its name")]
+    Missing(String),
     /// The command has no code of its own.
     #[error(
         "{0} is not an ELF program that can be read, so it has no functions to trace; give the path of the program that it runs, or attach with -p"
@@ -45,8 +46,7 @@ pub enum NameError {
 struct Match {
     image: usize,
     start: ElfAddress,
-    /// Whether only its last parts match, as `work` does `app::work`.
-    is_partial: bool,
+    fit: Fit,
     raw_name: String,
     is_resolver: bool,
 }
@@ -59,9 +59,13 @@ pub(super) fn choose(
 ) -> Result<(Lineup, Vec<String>), NameError> {
     let mut warnings = Vec::new();
     let images = match subject {
-        Subject::Program(name) => on_path(name)
-            .and_then(|path| Image::of_program(finder, &path))
-            .ok_or_else(|| NameError::NotAProgram(name.display().to_string()))?,
+        Subject::Program(name) => {
+            let path = on_path(name)
+                .filter(|path| path.exists())
+                .ok_or_else(|| NameError::Missing(name.display().to_string()))?;
+            Image::of_program(finder, &path)
+                .ok_or_else(|| NameError::NotAProgram(name.display().to_string()))?
+        }
         Subject::Processes(roots) => {
             let mut family = finder.host().with_descendants(roots).unwrap_or_else(|_| roots.to_vec());
             family.retain(|pid| pid.0 != std::process::id());
@@ -109,60 +113,35 @@ pub(super) fn choose(
     Ok((lineup, warnings))
 }
 
-fn without_clone_suffix(name: &str) -> &str {
-    let is_suffix = |at: &usize| {
-        name[*at + 1..]
-            .split('.')
-            .nth(1)
-            .is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit()))
-    };
-    &name[..CLONE_SUFFIXES
-        .iter()
-        .filter_map(|suffix| name.find(suffix).filter(is_suffix))
-        .min()
-        .unwrap_or(name.len())]
+/// A name without its scope, type arguments and parameters.
+fn last_identifier(name: &str) -> String {
+    let is_border = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
+    plain_name(name).rsplit(is_border).find(|word| !word.is_empty()).unwrap_or_default().to_owned()
 }
 
-/// A name without its scope, template arguments and parameters.
-fn last_identifier(name: &str) -> &str {
-    let name = without_clone_suffix(name);
-    let name = if name.starts_with('<') || name.contains(".(") {
-        name
-    } else {
-        name.split(['(', '<']).next().unwrap_or_default()
-    };
-    name.rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-        .find(|word| !word.is_empty())
-        .unwrap_or_default()
-}
-
-/// Whether `pattern` matches the function that the linker calls `raw_name`, and if so, whether only in part.
-fn matches(pattern: &WildMatch, raw_name: &str) -> Option<bool> {
-    let demangled = demangle(raw_name);
-    let name = without_clone_suffix(&demangled.name);
-    let fits =
-        |name: &str| pattern.matches(name) || pattern.matches(&format!("{name}{}", demangled.parameters));
-    let mut tails = name.match_indices([':', '.', '/']).map(|(at, _)| &name[at + 1..]);
-    match fits(name) || fits(&demangled.name) || pattern.matches(raw_name) {
-        true => Some(false),
-        false => tails.any(fits).then_some(true),
-    }
+/// How `pattern` fits the function that the linker calls `raw_name`.
+fn fit(pattern: &FunctionPattern, raw_name: &str) -> Option<Fit> {
+    let name = demangle(raw_name);
+    pattern
+        .matches_literally(raw_name)
+        .then_some(Fit::Whole)
+        .or_else(|| pattern.fit(&name.name, &name.parameters))
 }
 
 fn find(images: &[Image], pattern: &str) -> Vec<Match> {
-    let wanted = WildMatch::new(pattern);
+    let wanted = FunctionPattern::new(pattern);
     let search = |hint: &str| {
         let mut found = Vec::new();
         for (image, Image { binary, .. }) in images.iter().enumerate() {
             binary.for_each_function(|function| {
                 if function.name.contains(hint)
                     && whole_of(function.name).is_none()
-                    && let Some(is_partial) = matches(&wanted, function.name)
+                    && let Some(fit) = fit(&wanted, function.name)
                 {
                     found.push(Match {
                         image,
                         start: function.start,
-                        is_partial,
+                        fit,
                         raw_name: function.name.to_owned(),
                         is_resolver: function.is_resolver,
                     });
@@ -171,12 +150,14 @@ fn find(images: &[Image], pattern: &str) -> Vec<Match> {
         }
         found
     };
-    // Demangling every name takes seconds, and an identifier nearly always stands in the mangled name as it is.
-    let mut found = Some(search(last_identifier(pattern)))
-        .filter(|found| !found.is_empty())
-        .unwrap_or_else(|| search(""));
-    let has_whole = found.iter().any(|found| !found.is_partial);
-    found.retain(|found| !(has_whole && found.is_partial));
+    // Demangling every name takes seconds, and a function's own name nearly always stands in the mangled one.
+    let hinted = (!pattern.contains(['*', '?'])).then(|| search(&last_identifier(pattern)));
+    let mut found = hinted.filter(|found| !found.is_empty()).unwrap_or_else(|| search(""));
+    // A library's `read` must not hide the program's own `db::read`.
+    let first_whole = found.iter().filter(|found| found.fit == Fit::Whole).map(|found| found.image).min();
+    found.retain(|found| {
+        found.fit == Fit::Whole || first_whole.is_none_or(|whole| found.image == 0 && whole > 0)
+    });
     found.sort_unstable();
     found.dedup_by_key(|found| (found.image, found.start));
     found
@@ -206,7 +187,7 @@ fn explain(images: &[Image], pattern: &str) -> String {
     let started = Instant::now();
     let holder = images.iter().find_map(|image| {
         let start = Variables::open(Arc::clone(&image.binary))?
-            .inlined_into(wanted, &|| started.elapsed() < PATIENCE)?;
+            .inlined_into(&wanted, &|| started.elapsed() < PATIENCE)?;
         Some(demangle(&image.binary.name(Some(start)).ok()?).name)
     });
     match holder {
@@ -218,30 +199,5 @@ fn explain(images: &[Image], pattern: &str) -> String {
             images.first().map_or("the program", Image::name)
         ),
         None => format!("no function matches{near}"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pattern_matches_the_names_that_a_user_would_write() {
-        for (pattern, raw_name, expected) in [
-            ("work", "work", Some(false)),
-            ("work", "work.constprop.0", Some(false)),
-            ("work", "worker", None),
-            ("wor*", "worker", Some(false)),
-            ("app::work", "_ZN3app4workEi", Some(false)),
-            ("app::work(int)", "_ZN3app4workEi", Some(false)),
-            ("app::work(long)", "_ZN3app4workEi", None),
-            ("_ZN3app4workEi", "_ZN3app4workEi", Some(false)),
-            ("work", "_ZN3app4workEi", Some(true)),
-            ("work", "_ZN3app4work17h0123456789abcdefE", Some(true)),
-            ("work", "main.work", Some(true)),
-            ("main", "main.partition", None),
-        ] {
-            assert_eq!(matches(&WildMatch::new(pattern), raw_name), expected, "{pattern} {raw_name}");
-        }
     }
 }

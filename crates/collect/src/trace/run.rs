@@ -12,7 +12,7 @@ use stallscope_binaries::find::Finder;
 use stallscope_host::Host;
 use stallscope_perf::Task;
 use stallscope_perf::live::now;
-use stallscope_perf::live::probe::Prober;
+use stallscope_perf::live::probe::{Prober, Probes};
 use stallscope_recording::{Hit, Hits, Table, Tables, Thread, ThreadId, TraceSetup, TracedId, Writer};
 use stallscope_types::Timestamp;
 
@@ -23,6 +23,8 @@ use crate::sampling::setup;
 
 /// A rate that jumps is noticed within this time.
 const TICK: Duration = Duration::from_millis(2);
+/// The threads of a process that exits have all let go of its memory within this time.
+const EXITING: Duration = Duration::from_millis(100);
 const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 const HITS_IN_A_CHUNK: usize = 16_384;
 /// A report holds every call in memory.
@@ -92,13 +94,26 @@ impl Run {
         let (end, stopped) = loop {
             let (is_stopped, time) = (self.stop.load(Relaxed), now().min(deadline));
             self.read(&host, since, time);
-            if is_stopped || time == deadline || probes.is_empty() {
-                break (time, None);
-            } else if governor.as_ref().is_some_and(|governor| governor.is_spent(self.hits)) {
+            if let Some(governor) = &governor {
+                self.give_up_offender(governor, time.since(since), &mut probes);
+            }
+            if let Some(ended) = self.probes_ended(&host, time) {
                 break (
-                    time,
-                    Some("calls came faster than in the census, and the budget was spent".to_owned()),
+                    ended,
+                    Some(
+                        "the thread that held the probes ended, which only uprobe_multi survives".to_owned(),
+                    ),
                 );
+            } else if is_stopped || time == deadline || probes.is_empty() {
+                break (time, None);
+            } else if governor
+                .as_ref()
+                .is_some_and(|governor| governor.is_spent(self.hits, self.prober.forks()))
+            {
+                let has_forked = !self.prober.forks().exposure.is_zero();
+                let cause =
+                    if has_forked { "calls and forks" } else { "calls that came faster than in the census" };
+                break (time, Some(format!("{cause} had used up the budget")));
             } else if self.hits > MOST_HITS {
                 break (time, Some(format!("a trace holds at most {} million hits", MOST_HITS / 1_000_000)));
             } else if self.batch.count() >= HITS_IN_A_CHUNK || flushed.elapsed() >= FLUSH_PERIOD {
@@ -120,9 +135,52 @@ impl Run {
         self.writer.into_inner().sync_data().map(|()| (state, end.since(since)))
     }
 
+    /// If the trace is ahead of its plan, stops tracing the function that is furthest above its rate in the
+    /// census, so that the others can go on. One that has all the hits is left to end the trace.
+    fn give_up_offender(
+        &mut self,
+        governor: &Governor,
+        elapsed: Duration,
+        probes: &mut Vec<(Option<TracedId>, Probes)>,
+    ) {
+        let active = self.lineup.active();
+        let hits: u64 = active.iter().map(|id| self.hits_of[*id]).sum();
+        let rate = |id: TracedId| (self.hits_of[id] as f64 / 2.0 / elapsed.as_secs_f64()) as u64;
+        let excess =
+            |id: &TracedId| rate(*id).saturating_sub(self.lineup.functions[*id].traced.rate.unwrap_or(0));
+        if governor.is_ahead(hits, elapsed)
+            && let Some(id) = active
+                .into_iter()
+                .max_by_key(excess)
+                .filter(|id| self.hits_of[*id] < hits && !self.lineup.shares_probes(*id))
+        {
+            self.prober.remove(
+                probes.extract_if(.., |(owner, _)| *owner == Some(id)).map(|(_, probes)| probes).collect(),
+            );
+            self.lineup.functions[id].traced.rate = Some(rate(id));
+            self.lineup.skip(id, "its calls came faster than in the census, so it was given up".to_owned());
+        }
+    }
+
+    /// When the probes of a process stopped, if that has outlived the thread that held them.
+    fn probes_ended(&self, host: &Host, time: Timestamp) -> Option<Timestamp> {
+        let (task, ended) = self.prober.lost_holder()?;
+        (time.since(ended) > EXITING && host.process(task.pid).live_thread().is_some()).then_some(ended)
+    }
+
     fn state(&self, stopped: Option<String>) -> TraceSetup {
         let (method, hit_ns) = (self.prober.method(), self.prober.hit_cost().as_nanos() as u64);
-        TraceSetup { method, hit_ns, functions: self.lineup.listed(), hits: self.hits, lost: 0, stopped }
+        let forks = self.prober.forks();
+        TraceSetup {
+            method,
+            hit_ns,
+            functions: self.lineup.listed(),
+            hits: self.hits,
+            forks: forks.count,
+            inherited_ns: forks.exposure.as_nanos() as u64,
+            lost: 0,
+            stopped,
+        }
     }
 
     fn read(&mut self, host: &Host, since: Timestamp, until: Timestamp) {

@@ -58,7 +58,7 @@ pub fn trace(profile: &Profile<'_>, trace: &Trace<'_>) -> Value {
         "warnings": passes().flat_map(TracedPass::warnings).chain(profile.noted_warnings()).collect::<Vec<_>>(),
         "method": passes().next().map(|pass| pass.setup.method.code()),
         "hit_ns": passes().map(|pass| pass.setup.hit_ns).max(),
-        "cost_ns": sum(|pass| nanoseconds(pass.cost())),
+        "cost_ns": passes().try_fold(0, |sum: u64, pass| Some(sum.saturating_add(nanoseconds(pass.cost()?)))),
         "stopped_early": passes().any(|pass| pass.setup.stopped.is_some()),
         "functions": list(&trace.functions, function),
         "skipped": skipped,

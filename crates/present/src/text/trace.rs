@@ -34,9 +34,11 @@ impl Page<'_> {
     pub fn trace(&mut self, profile: &Profile<'_>, trace: &Trace<'_>) -> io::Result<()> {
         trace.passes.iter().try_for_each(|pass| self.trace_header(pass))?;
         profile.noted_warnings().try_for_each(|warning| self.warning(&warning))?;
-        if !trace.functions.is_empty() {
-            self.traced_functions(&trace.functions)?;
-            self.histograms(&trace.functions)?;
+        let (called, quiet) =
+            trace.functions.split_at(trace.functions.partition_point(|function| function.sums.calls > 0));
+        if !called.is_empty() {
+            self.traced_functions(called)?;
+            self.histograms(called)?;
         }
         if trace.tree.iter().any(|node| node.depth > 0) {
             self.heading("Call tree")?;
@@ -73,6 +75,16 @@ impl Page<'_> {
             }
             grid.write(self)?;
         }
+        if !quiet.is_empty() {
+            let (shown, rest) = self.fitting(quiet);
+            self.blank()?;
+            self.paragraph(
+                "No call began: ",
+                BOLD,
+                &shown.iter().map(|function| function.traced.name.as_str()).collect::<Vec<_>>().join(", "),
+            )?;
+            self.omitted(rest.len(), "functions")?;
+        }
         self.skipped(trace)
     }
 
@@ -85,23 +97,28 @@ impl Page<'_> {
         )?;
         let functions = setup.functions.values().iter().filter(|function| function.skipped.is_none()).count();
         self.sentence(&format!(
-            "{} traced for {} with {}, {} lost. Cost to the target: at most {}, for {} of up to {}.",
+            "{} traced for {} with {}, {} lost. A hit costs up to {}{}.",
             counted(functions as u64, "function"),
             seconds(pass.duration()),
             setup.method.code(),
             counted(setup.lost, "hit"),
-            brief(traced.cost()),
-            counted(setup.hits, "hit"),
             brief(std::time::Duration::from_nanos(setup.hit_ns)),
+            traced
+                .cost()
+                .map(|cost| format!(", and all cost the target at most {}", brief(cost)))
+                .unwrap_or_default(),
         ))?;
         traced.warnings().iter().try_for_each(|warning| self.warning(warning))
     }
 
     fn traced_functions(&mut self, functions: &[Function<'_>]) -> io::Result<()> {
         self.blank()?;
+        let has_modules =
+            functions.iter().any(|function| function.traced.module != functions[0].traced.module);
         let mut grid = Grid::new(
             numbers(["Calls", "Unfinished", "Total", "Self", "p50", "p99", "Max"])
-                .chain([("Function", Kind::Function)]),
+                .chain([("Function", Kind::Function)])
+                .chain(has_modules.then_some(("Module", Kind::Name))),
         );
         let (shown, rest) = self.fitting(functions);
         for function in shown {
@@ -115,7 +132,8 @@ impl Page<'_> {
                 sum_cells(function.sums)
                     .into_iter()
                     .chain(spread.unwrap_or(["-"; 3].map(String::from)).map(Cell::from))
-                    .chain([name]),
+                    .chain([name])
+                    .chain(has_modules.then(|| Cell::from(&function.traced.module))),
             );
         }
         grid.write(self)?;

@@ -1,5 +1,8 @@
 //! The account of each thread's time, and the stacks in which threads block.
 
+use std::time::Duration;
+
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near};
@@ -68,7 +71,7 @@ fn threads_that_share_a_cpu_wait_for_it_and_are_not_blocked() {
         "{on_cpu} {runnable} {blocked}"
     );
     let (preempted, wall) = (lab.report("r.rawdata -e preempted"), lab.report("r.rawdata --wall"));
-    assert!(preempted.share("hot") > 0.9, "{}", preempted.folded);
+    assert!(preempted.share_with("middle;hot") > 0.9, "{}", preempted.folded);
     assert_near(
         preempted.hot["weight"].as_f64().unwrap() / wall.hot["weight"].as_f64().unwrap(),
         runnable,
@@ -92,4 +95,23 @@ fn every_recording_has_the_account_and_only_some_have_the_stacks() {
     );
     let (_, errors) = lab.expect(1, "stallscope report --wall r.rawdata");
     assert!(errors.contains("--off-cpu"), "{errors}");
+}
+
+#[test]
+fn a_thread_that_stays_blocked_keeps_its_stack_when_records_are_lost() {
+    needs!("root");
+    let lab = Lab::new();
+    lab.build("traced.c", "traced", "");
+    let target = lab.start("./traced naps");
+    let mut recorder = lab.start_recorder(&format!(
+        "stallscope record -o r.rawdata --off-cpu -t 0 -d 3 --buffer-size 64K -p {}",
+        target.pid()
+    ));
+    recorder.signal(Signal::STOP);
+    std::thread::sleep(Duration::from_millis(300));
+    recorder.signal(Signal::CONT);
+    recorder.finish();
+    let view = view(&lab, "--thread idle");
+    let share = view["blocking"][0]["blocked_ns"].as_f64().unwrap() / view["duration_ns"].as_f64().unwrap();
+    assert!(view["lost"].as_u64() > Some(0) && share > 0.9, "{view:#}");
 }

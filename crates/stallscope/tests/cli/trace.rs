@@ -265,6 +265,28 @@ fn a_rate_that_jumps_ends_the_trace() {
 }
 
 #[test]
+fn a_forked_child_is_freed_of_the_traps_and_its_calls_are_said_to_be_missing() {
+    needs!("root", "uprobe-multi");
+    let lab = Lab::new();
+    lab.build("traced.c", "traced", "");
+    for method in METHODS {
+        let (out, view) = trace(&lab, method, "--function tiny", "./traced forks");
+        assert!(out == "freed\n" && view["warnings"].to_string().contains("forked 1 "), "{out}{view:#}");
+        assert_calls(&view, &[("tiny", 1, 0)]);
+    }
+}
+
+#[test]
+fn when_the_main_thread_ends_the_trace_goes_on_or_says_that_it_does_not() {
+    needs!("root", "uprobe-multi");
+    let lab = Lab::new();
+    lab.build("traced.c", "traced", "");
+    let [link, events] = METHODS.map(|method| trace(&lab, method, "--function nap", "./traced orphan").1);
+    assert_calls(&link, &[("nap", 30, 0)]);
+    assert!(link["stopped_early"] == false && events["stopped_early"] == true, "{link:#}{events:#}");
+}
+
+#[test]
 fn no_other_process_is_touched_and_a_killed_recorder_leaves_no_probe() {
     needs!("root", "uprobe-multi");
     let lab = Lab::new();
@@ -330,7 +352,8 @@ fn a_name_that_cannot_be_traced_is_explained_before_anything_is_recorded() {
         ("--function only_inlined -- ./traced".to_owned(), ["only inlined copies", "`tiny`"]),
         ("--function zzyzx -- ./traced".to_owned(), ["no function of traced", "stripped"]),
         ("--function '*' -- ./traced".to_owned(), ["functions match", "more specific"]),
-        ("--function strlen -- ./traced".to_owned(), ["cannot trace `strlen`", "variant"]),
+        ("--function tiny -- ./absent".to_owned(), ["./absent", "no such program"]),
+        ("--function wcsrchr -- ./traced".to_owned(), ["cannot trace `wcsrchr`", "variant"]),
     ] {
         let (out, errors) = lab.expect(1, &format!("stallscope record -o new {arguments}"));
         assert!(

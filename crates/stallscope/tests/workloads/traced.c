@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdatomic.h>
+#include <sys/wait.h>
 #include <ucontext.h>
 
 #include "spin.h"
@@ -126,6 +127,22 @@ FN void *idle(void *unused) {
     return unused;
 }
 
+/* Calls `tiny` until its first bytes are as in the file again. */
+static void await_freedom(void) {
+    FILE *file = fopen("/proc/self/exe", "r");
+    extern char __executable_start[];
+    char original[4];
+    fseek(file, (char *)tiny - __executable_start, SEEK_SET);
+    if (!fread(original, sizeof original, 1, file)) exit(1);
+    for (int i = 0; i < 2000 && memcmp((void *)tiny, original, sizeof original); i++) tiny(usleep(1000));
+    puts(memcmp((void *)tiny, original, sizeof original) ? "trapped" : "freed");
+}
+
+static void *nap_often(void *unused) {
+    for (int i = 0; i < 30; i++) nap();
+    return unused;
+}
+
 int main(int argc, char **argv) {
     const char *mode = argc > 1 ? argv[1] : "";
     pthread_t threads[8];
@@ -149,6 +166,11 @@ int main(int argc, char **argv) {
         fclose(fopen("flooded", "w"));
         await_line();
         tiny(0);
+    } else if (!strcmp(mode, "forks")) {
+        if (fork()) tiny(wait(NULL)); else await_freedom();
+    } else if (!strcmp(mode, "orphan")) {
+        pthread_create(&threads[0], NULL, nap_often, NULL);
+        pthread_exit(NULL);
     } else if (!strcmp(mode, "serve")) {
         for (ready();;) request();
     } else if (!strcmp(mode, "burst")) {

@@ -8,12 +8,10 @@ use std::time::Duration;
 use stallscope_host::Host;
 use stallscope_types::{Address, FileOffset, Pid, Timestamp};
 
-use super::{ProbeError, Prober, Site};
+use super::{OWN_SITE, ProbeError, Prober, Site};
 use crate::Task;
 
 const CALLS: usize = 101;
-/// No site of a trace has this id.
-const ID: u32 = u32::MAX >> 2;
 
 /// Its first instruction is of the dear kind, which the kernel steps through and does not emulate.
 // SAFETY: it changes only a scratch register, and returns.
@@ -34,7 +32,8 @@ pub(super) fn hit_cost(host: &Host, prober: &mut Prober) -> Result<Duration, Pro
         .iter()
         .find(|entry| (entry.start..entry.end).contains(&address))
         .ok_or(io::Error::other("our own code is not mapped"))?;
-    let site = Site { offset: FileOffset(address.0 - code.start.0 + code.offset.0), id: ID, is_go: false };
+    let site =
+        Site { offset: FileOffset(address.0 - code.start.0 + code.offset.0), id: OWN_SITE, is_go: false };
     let pid = Pid(std::process::id());
     let probes =
         prober.attach(Task { pid, tid: pid.main_thread() }, &File::open("/proc/self/exe")?, &[site])?;

@@ -7,6 +7,7 @@
 mod bpf;
 mod calibration;
 mod gate;
+mod lives;
 mod program;
 
 use std::ffi::CString;
@@ -23,17 +24,22 @@ use stallscope_host::Host;
 use stallscope_types::{Cpu, FileOffset, ProbeMethod, Timestamp};
 
 pub use gate::spawn_held;
+pub use lives::Forks;
 
-use super::drain::{Batch, Drain};
+use super::drain::{Batch, Drain, now};
 use super::ring::Ring;
 use super::syscall::{self, Subject};
 use crate::{ByteOrder, Decoder, EventFormat, Record, Task};
+use lives::{Lives, Placement};
 use program::{Maps, Payload};
 
 /// The rings of all CPUs together take about this much.
 const ALL_RINGS: usize = 64 << 20;
 const SMALLEST_RING: usize = 256 << 10;
 const LARGEST_RING: usize = 8 << 20;
+
+/// The id of the probes that we set for our own ends. No site of a trace has it.
+const OWN_SITE: u32 = u32::MAX >> 2;
 
 /// An instruction to probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +98,10 @@ impl From<io::Error> for ProbeError {
 }
 
 /// Probes that are in place. Dropping this removes them, and waits for that.
-pub struct Probes(Vec<OwnedFd>);
+pub struct Probes {
+    descriptors: Vec<OwnedFd>,
+    _placement: Arc<Placement>,
+}
 
 /// Sets probes, and reads their hits. Dropping it waits until those given to `remove` are gone.
 pub struct Prober {
@@ -105,6 +114,7 @@ pub struct Prober {
     drain: Drain,
     batch: Batch,
     removals: Vec<JoinHandle<()>>,
+    lives: Lives,
 }
 
 impl Prober {
@@ -122,6 +132,7 @@ impl Prober {
             drain,
             batch: Batch::default(),
             removals: Vec::new(),
+            lives: Lives::default(),
         };
         prober.hit_cost = calibration::hit_cost(host, &mut prober).or_else(|error| match method {
             Some(_) => Err(error),
@@ -145,18 +156,28 @@ impl Prober {
 
     /// Probes `sites` of `file` in every thread of the process of `task`, for as long as that thread lives.
     pub fn attach(&mut self, task: Task, file: &File, sites: &[Site]) -> io::Result<Probes> {
+        // A link can be set only through the main thread.
+        let is_link = self.method == ProbeMethod::Multi && task.tid == task.pid.main_thread();
+        let placement = Placement { task, file: file.try_clone()?, sites: sites.to_vec(), is_link };
+        Ok(Probes { descriptors: self.open(&placement, sites)?, _placement: self.lives.add(placement) })
+    }
+
+    fn open(
+        &mut self,
+        Placement { task, file, is_link, .. }: &Placement,
+        sites: &[Site],
+    ) -> io::Result<Vec<OwnedFd>> {
         // A path could lead to another file by now, or be in another mount namespace.
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
         let thread = task.tid;
-        // A link can be set only through the main thread.
-        if self.method == ProbeMethod::Multi && thread == task.pid.main_thread() {
+        if *is_link {
             let program = match &mut self.shared_program {
                 Some(program) => program,
                 none => none.insert(bpf::load(&program::assemble(&self.maps, None), true)?),
             };
             let (offsets, cookies): (Vec<u64>, Vec<u64>) =
                 sites.iter().map(|site| (site.offset.0, u64::from(program::cookie(site)))).unzip();
-            return Ok(Probes(vec![bpf::link_uprobes(program.as_fd(), thread, &path, &offsets, &cookies)?]));
+            return Ok(vec![bpf::link_uprobes(program.as_fd(), thread, &path, &offsets, &cookies)?]);
         }
         let open = |site: &Site| {
             // Cookies are younger than some kernels that need this method, so each site has a program.
@@ -164,22 +185,23 @@ impl Prober {
             let event = syscall::open_uprobe(self.uprobe_pmu, &path, site.offset, thread)?;
             syscall::set_program(event.as_fd(), program.as_fd()).map(|()| event)
         };
-        sites.iter().map(open).collect::<io::Result<_>>().map(Probes)
+        sites.iter().map(open).collect()
     }
 
     /// Removes `probes` in the background, first to last. A trap goes at once, but the kernel then
     /// waits some 50 ms, and makes perf events take turns at that.
     pub fn remove(&mut self, probes: Vec<Probes>) {
-        let turns = match self.method {
-            ProbeMethod::Multi => probes.into_iter().map(|link| link.0).collect(),
-            ProbeMethod::Perf => vec![probes.into_iter().flat_map(|events| events.0).collect::<Vec<_>>()],
-        };
+        let each = probes.into_iter().map(|probes| probes.descriptors);
+        match self.method {
+            ProbeMethod::Multi => each.for_each(|link| self.close(link)),
+            ProbeMethod::Perf => self.close(each.flatten().collect()),
+        }
+    }
+
+    fn close(&mut self, descriptors: Vec<OwnedFd>) {
+        self.removals.retain(|removal| !removal.is_finished());
         // Where no thread can be started, the descriptors are closed here.
-        self.removals.extend(
-            turns
-                .into_iter()
-                .flat_map(|turn| thread::Builder::new().name("remove".into()).spawn(|| drop(turn))),
-        );
+        self.removals.extend(thread::Builder::new().name("remove".into()).spawn(|| drop(descriptors)));
     }
 
     /// Waits until all that were given to [`remove`](Self::remove) are gone.
@@ -187,17 +209,36 @@ impl Prober {
         self.removals.drain(..).for_each(|removal| drop(removal.join()));
     }
 
-    /// Passes the hits up to `until` to `visit`, oldest first.
+    /// Passes the hits up to `until` to `visit`, oldest first, and frees forked children of their traps.
     pub fn read(&mut self, until: Timestamp, mut visit: impl FnMut(Hit)) {
         self.drain.read(until, &mut self.batch);
         let decoder = self.drain.decoder();
         for (time, record) in self.batch.records(&decoder.read().unwrap_or_else(PoisonError::into_inner)) {
-            if let Ok(Record::Sample(sample)) = record
-                && let Some(payload) = Payload::parse(sample.raw)
-            {
-                visit(payload.into_hit(time, sample.task));
+            match record {
+                Ok(Record::Sample(sample)) => Payload::parse(sample.raw)
+                    .into_iter()
+                    .for_each(|payload| visit(payload.into_hit(time, sample.task))),
+                Ok(other) => self.lives.follow(time, &other),
+                Err(_) => {}
             }
         }
+        for placement in self.lives.inherited() {
+            let sites: Vec<Site> =
+                placement.sites.iter().map(|site| Site { id: OWN_SITE, ..*site }).collect();
+            // This fails if the parent has ended, and then its own link is soon removed.
+            self.open(&placement, &sites).into_iter().for_each(|link| self.close(link));
+        }
+        self.lives.cleared(now());
+    }
+
+    /// The forks of traced processes, as far as they have been read.
+    pub fn forks(&self) -> Forks {
+        self.lives.forks
+    }
+
+    /// A thread that has ended and taken its process's probes with it, and when.
+    pub fn lost_holder(&self) -> Option<(Task, Timestamp)> {
+        self.lives.lost_holder
     }
 
     /// How many hits have found their ring full.
@@ -223,6 +264,8 @@ fn open_rings(cpus: &[Cpu]) -> io::Result<(Maps, Drain)> {
         ..perf_event_attr::default()
     };
     attr.set_use_clockid(1);
+    attr.set_task(1);
+    attr.set_sample_id_all(1);
     attr.__bindgen_anon_1.sample_period = 1;
     let maps = Maps::new(cpus.iter().map(|cpu| cpu.0 + 1).max().unwrap_or(1))?;
     let open = |cpu: &Cpu| {

@@ -117,11 +117,11 @@ impl Passes {
     fn close(&self, Running { session, memory, .. }: Running) -> Result<(), SamplingError> {
         self.watch.lines(&session);
         let counts = session.progress();
-        session.short_lives().filter(|_| !self.is_reported).inspect(|warning| terminal::warning(warning));
+        session.warnings().filter(|_| !self.is_reported).for_each(|warning| terminal::warning(&warning));
         session.close()?;
         if counts.lost > 0 {
             terminal::warning(&format!(
-                "{} samples were lost, and {} kept. Lower -f, or raise --buffer-size.",
+                "{} samples were lost, and {} kept. Lower -f or --stack-bytes, or raise --buffer-size.",
                 counts.lost, counts.samples
             ));
         } else if counts.samples == 0 && !self.is_reported && memory.is_none() {

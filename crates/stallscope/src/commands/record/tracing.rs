@@ -160,7 +160,7 @@ impl Passes {
 
     pub(super) fn close_trace(&self, trace: Trace) -> anyhow::Result<()> {
         let (state, length) = trace.close().map_err(|error| self.explain(error, true))?;
-        let cost = Duration::from_nanos(state.hits * state.hit_ns);
+        let cost = state.cost();
         if let Some(cause) = &state.stopped {
             terminal::warning(&format!("The trace stopped early, because {cause}."));
         } else if cost > length.mul_f64(NOTABLE_COST)
@@ -171,6 +171,12 @@ impl Passes {
                 state.hits,
                 brief(cost),
                 brief(length)
+            ));
+        }
+        if state.forks > 0 && state.functions.values().iter().all(|function| function.rate.is_none()) {
+            terminal::warning(&format!(
+                "The target forked {} processes, whose calls are not counted.",
+                state.forks
             ));
         }
         if state.lost > 0 {

@@ -1,0 +1,84 @@
+//! What the births and deaths of threads do to probes.
+//!
+//! A forked child has its parent's traps. Those of a perf event remove themselves there at the first
+//! hit. Those of a link stay, and slow the child unheard, until any link to the same places goes away.
+//! And a perf event stops for the whole process when the one thread that it was opened for ends.
+
+use std::fs::File;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use stallscope_types::{Pid, Timestamp};
+
+use super::Site;
+use crate::{Record, Task};
+
+/// Where some probes are.
+pub(super) struct Placement {
+    pub(super) task: Task,
+    pub(super) file: File,
+    pub(super) sites: Vec<Site>,
+    pub(super) is_link: bool,
+}
+
+/// What the forks of traced processes have come to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Forks {
+    /// How many there were.
+    pub count: u64,
+    /// For how long, in all, children may have been held up by traps.
+    pub exposure: Duration,
+}
+
+#[derive(Default)]
+pub(super) struct Lives {
+    placements: Vec<Weak<Placement>>,
+    /// For each child that has the traps of a link, its parent and its birth.
+    exposed: Vec<(Pid, Timestamp)>,
+    pub(super) forks: Forks,
+    /// The first thread with perf events that ended.
+    pub(super) lost_holder: Option<(Task, Timestamp)>,
+}
+
+impl Lives {
+    pub(super) fn add(&mut self, placement: Placement) -> Arc<Placement> {
+        let placement = Arc::new(placement);
+        self.placements.retain(|known| known.strong_count() > 0);
+        self.placements.push(Arc::downgrade(&placement));
+        placement
+    }
+
+    fn placements(&self) -> impl Iterator<Item = Arc<Placement>> {
+        self.placements.iter().filter_map(Weak::upgrade)
+    }
+
+    pub(super) fn follow(&mut self, time: Timestamp, record: &Record<'_>) {
+        match *record {
+            Record::Fork { child, parent, .. } if child.pid != parent.pid => {
+                let inherited = self.placements().find(|placement| placement.task.pid == parent.pid);
+                self.forks.count += u64::from(inherited.is_some());
+                self.exposed
+                    .extend(inherited.filter(|placement| placement.is_link).map(|_| (parent.pid, time)));
+            }
+            Record::Exit(task)
+                if self.placements().any(|placement| placement.task == task && !placement.is_link) =>
+            {
+                self.lost_holder.get_or_insert((task, time));
+            }
+            _ => {}
+        }
+    }
+
+    /// The links whose traps children have.
+    pub(super) fn inherited(&self) -> Vec<Arc<Placement>> {
+        let is_inherited = |placement: &Arc<Placement>| {
+            placement.is_link && self.exposed.iter().any(|(parent, _)| *parent == placement.task.pid)
+        };
+        self.placements().filter(is_inherited).collect()
+    }
+
+    /// Takes note that no child has traps from `time` on.
+    pub(super) fn cleared(&mut self, time: Timestamp) {
+        self.forks.exposure += self.exposed.drain(..).map(|(_, birth)| time.since(birth)).sum::<Duration>();
+    }
+}
