@@ -7,10 +7,9 @@ use crate::{FunctionId, Profile};
 
 const LIBRARY_MODULES: [&str; 9] =
     ["libc.so", "libc-", "libpthread", "libstdc++", "libc++", "libgcc_s", "libatomic", "ld-linux", "ld-musl"];
-const LIBRARY_NAMES: [&str; 14] = [
+const RUST_LIBRARY_NAMES: [&str; 2] = ["core::", "alloc::"];
+const LIBRARY_NAMES: [&str; 12] = [
     "std::",
-    "core::",
-    "alloc::",
     "__gnu_cxx::",
     "__gthread",
     "__aarch64_",
@@ -52,11 +51,15 @@ pub fn own_site<'a>(profile: &Profile<'a>, stack: StackId) -> (Site<'a>, FrameId
     };
     let is_own = |(site, _): &(Site<'a>, FrameId)| {
         let function = &profile.functions[site.function];
+        let starts_with = |prefixes: &[&str]| {
+            prefixes.iter().any(|prefix| function.name.trim_start_matches('<').starts_with(prefix))
+        };
         // Where the file is known it decides: a user's trait for a library's type is named after that type.
         let is_library = match site.line {
             Some(line) if LIBRARY_FILES.iter().any(|part| line.file.contains(part)) => true,
             Some(line) if line.file.ends_with(".rs") && !line.file.starts_with("library/") => false,
-            _ => LIBRARY_NAMES.iter().any(|prefix| function.name.trim_start_matches('<').starts_with(prefix)),
+            Some(line) if !line.file.ends_with(".rs") => starts_with(&LIBRARY_NAMES),
+            _ => starts_with(&LIBRARY_NAMES) || starts_with(&RUST_LIBRARY_NAMES),
         };
         !is_library
             && !function.is_kernel

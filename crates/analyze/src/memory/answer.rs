@@ -1,11 +1,12 @@
-//! A contended line in the terms of the source: who, which variable, and what to change.
+//! A contended line in the terms of the source: who, and which variable.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use stallscope_recording::{FrameId, Recording};
 use stallscope_types::{Address, Tid};
 
 use super::contention::{Manner, Tally, Traffic, bytes};
+use super::fix::fix;
 use super::{Line, Use, Verdict};
 use crate::Profile;
 use crate::site::own_site;
@@ -25,6 +26,11 @@ pub(super) fn line<'a>(
     let mut manners: Vec<(&Manner, &Tally)> =
         traffic.parties.values().flat_map(|party| &party.manners).collect();
     manners.sort_by_key(|(manner, tally)| (std::cmp::Reverse(tally.samples), **manner));
+    let symbols: BTreeSet<&str> =
+        manners.iter().filter_map(|(_, tally)| recording.regions[tally.place.0].symbol.as_deref()).collect();
+    let has_namesakes =
+        symbols.iter().map(|symbol| symbol.rsplit("::").next()).collect::<BTreeSet<_>>().len()
+            < symbols.len();
     let mut merged: BTreeMap<_, Use<'a>> = BTreeMap::new();
     for &(manner, tally) in &manners {
         let Manner { offset, size, direction, .. } = *manner;
@@ -43,7 +49,8 @@ pub(super) fn line<'a>(
         };
         let used = merged.entry((offset, thread.tid, size, direction, site)).or_insert(first);
         (used.samples, used.watched) = (used.samples + tally.samples, used.watched + tally.watched);
-        used.variable = used.variable.take().or_else(|| variable(recording, manner, tally, own_frame));
+        used.variable =
+            used.variable.take().or_else(|| variable(recording, manner, tally, own_frame, has_namesakes));
     }
     let mut uses: Vec<Use<'a>> = merged.into_values().collect();
     // The same bytes are the same member, also where an instruction's pointer says less.
@@ -73,13 +80,19 @@ pub(super) fn line<'a>(
         peer_loads: traffic.peer_loads,
         modified_loads: traffic.modified_loads,
         latency: traffic.latency,
-        fix: fix(verdict, &uses[a], &uses[b], line_size),
+        fix: fix(verdict, &uses, (a, b), line_size),
         uses,
         conflicts,
     })
 }
 
-fn variable(recording: &Recording, manner: &Manner, tally: &Tally, own_frame: FrameId) -> Option<String> {
+fn variable(
+    recording: &Recording,
+    manner: &Manner,
+    tally: &Tally,
+    own_frame: FrameId,
+    with_scope: bool,
+) -> Option<String> {
     let region = &recording.regions[tally.place.0];
     let from_symbol = || match tally.place.1.0.wrapping_sub(region.start.0) {
         0 => region.symbol.clone(),
@@ -89,7 +102,17 @@ fn variable(recording: &Recording, manner: &Manner, tally: &Tally, own_frame: Fr
     let inner = recording.frames_of(manner.stack).take_while(|frame| *frame != own_frame);
     let from_pointer =
         || inner.chain([own_frame]).filter_map(|frame| recording.pointees.get(&frame)).last().cloned();
-    recording.members.get(&tally.place).cloned().or_else(from_symbol).or_else(from_pointer)
+    let scope = region
+        .symbol
+        .as_deref()
+        .filter(|_| with_scope)
+        .and_then(|symbol| Some(&symbol[..symbol.rfind("::")? + 2]));
+    recording
+        .members
+        .get(&tally.place)
+        .map(|member| format!("{}{member}", scope.unwrap_or_default()))
+        .or_else(from_symbol)
+        .or_else(from_pointer)
 }
 
 /// The uses of two threads that show `verdict` best: two stores if there are any, and the commonest.
@@ -109,48 +132,4 @@ fn conflict(uses: &[Use<'_>], (one, other): (Tid, Tid), verdict: Verdict) -> Opt
         let overlaps = bytes(uses[a].offset, uses[a].size) & bytes(uses[b].offset, uses[b].size) != 0;
         (overlaps == (verdict == Verdict::TrueSharing), uses[b].direction.writes(), seen(a).min(seen(b)))
     })
-}
-
-/// `slots[].count` for `slots[3].count`.
-fn without_indices(path: &str) -> String {
-    let mut parts = path.split('[');
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |text, part| text + "[" + part.trim_start_matches(char::is_numeric))
-}
-
-fn fix(verdict: Verdict, writer: &Use<'_>, other: &Use<'_>, line_size: u64) -> String {
-    let name = |used: &Use<'_>| {
-        used.variable.as_ref().map_or(format!("the data at +{:#x}", used.offset), |name| format!("`{name}`"))
-    };
-    if verdict == Verdict::TrueSharing {
-        return format!(
-            "Padding will not help, because the threads need the same bytes. Give each its own copy of {} and combine them later, or exchange it less often and in larger batches.",
-            name(writer)
-        );
-    }
-    let (rust, c) =
-        (format!("a wrapper type with `#[repr(align({line_size}))]`"), format!("`alignas({line_size})`"));
-    let means = match writer.site.line.and_then(|line| line.file.rsplit('.').next()) {
-        Some("rs") => rust,
-        Some("go") => format!("a field `_ [{line_size}]byte` on each side"),
-        Some(_) => c,
-        None => format!("{c} in C and C++, or in Rust {rust}"),
-    };
-    let [first, second] = [writer, other].map(|used| used.variable.as_deref().map(without_indices));
-    match first.filter(|first| Some(first) == second.as_ref()) {
-        Some(path) => {
-            let elements = match path.split_once("[]") {
-                Some((array, _)) => format!("element of `{array}`"),
-                None => format!("`{}`", path.split('.').next().unwrap_or_default()),
-            };
-            format!(
-                "Give each {elements} a cache line of its own, with {means} on its type. Or have each thread work on a local copy, and store that once."
-            )
-        }
-        None => format!(
-            "Put {} and {} on different cache lines, with {means} on each.",
-            name(writer),
-            name(other)
-        ),
-    }
 }

@@ -5,7 +5,9 @@
 //! turns never meet, however short the pause between their turns. A load that the hardware saw
 //! served by another core is a meeting with the last writer. A pair that meets again and again, and
 //! of which one writes, contends. Its sharing is true if both spend a fair part of their accesses
-//! on bytes that one writes and the other uses, and otherwise it is false.
+//! on bytes that one writes and the other uses, and otherwise it is false. It is false too if, whenever
+//! they meet, each keeps to bytes of its own, as when tasks move between the threads of a pool. Pairs
+//! that use the same bytes count together, so threads need not live long.
 
 use std::cmp::Reverse;
 
@@ -22,6 +24,8 @@ const FEWEST_MEETINGS: u64 = 8;
 /// Meetings must fall in so many different stretches of this length.
 const FEWEST_OCCASIONS: u64 = 3;
 const OCCASION: u64 = 10 * MILLISECOND;
+/// So many meetings apart outweigh what two threads do at different times.
+const STEADY_MEETINGS: u64 = 50;
 /// How many of the latest visits a thread can meet at once.
 const LOOK_BACK: usize = 8;
 /// The fair part is one in so many.
@@ -73,6 +77,7 @@ struct Visit {
     time: Timestamp,
     tid: Tid,
     cpu: Option<Cpu>,
+    touched: u128,
     writes: bool,
     is_watched: bool,
     is_from_peer: bool,
@@ -81,6 +86,10 @@ struct Visit {
 #[derive(Default)]
 struct Meetings {
     count: u64,
+    /// Those in which both touched the same byte.
+    overlapping: u64,
+    /// Those in which one kept to its bytes, and the other touched none of them.
+    apart: u64,
     occasions: u64,
     last_occasion: Option<u64>,
 }
@@ -129,11 +138,22 @@ impl Traffic {
         *(if is_watched { &mut tally.watched } else { &mut tally.samples }) += 1;
 
         match self.visits.last_mut() {
-            Some(last) if (last.time, last.tid) == (time, tid) => last.writes |= writes,
+            Some(last) if (last.time, last.tid) == (time, tid) => {
+                last.writes |= writes;
+                last.touched |= bytes(offset, size);
+            }
             _ if slice_of(time).is_multiple_of(self.slice_step)
                 || watched_slices.contains(&slice_of(time)) =>
             {
-                self.visits.push(Visit { time, tid, cpu, writes, is_watched, is_from_peer });
+                self.visits.push(Visit {
+                    time,
+                    tid,
+                    cpu,
+                    touched: bytes(offset, size),
+                    writes,
+                    is_watched,
+                    is_from_peer,
+                });
             }
             _ => {}
         }
@@ -151,12 +171,23 @@ impl Traffic {
     ) -> Option<(Verdict, Vec<(Tid, Tid)>)> {
         self.visits.sort_by_key(|visit| visit.time);
         let meetings = self.meetings(&self.usual_gaps(period, samples_of_thread));
-        let contending = meetings.into_iter().filter(|(_, meetings)| {
-            meetings.count >= FEWEST_MEETINGS && meetings.occasions >= FEWEST_OCCASIONS
+        let roles = |(a, b): &(Tid, Tid)| {
+            let [a, b] = [a, b].map(|tid| self.parties[tid].touched);
+            (a.min(b), a.max(b))
+        };
+        let mut alike: FxHashMap<_, (u64, FxHashSet<_>)> = FxHashMap::default();
+        for (pair, meetings) in &meetings {
+            let (count, occasions) = alike.entry(roles(pair)).or_default();
+            *count += meetings.count;
+            occasions.insert(meetings.last_occasion);
+        }
+        let contending = meetings.into_iter().filter(|(pair, meetings)| {
+            let (count, occasions) = &alike[&roles(pair)];
+            *count >= FEWEST_MEETINGS && meetings.occasions.max(occasions.len() as u64) >= FEWEST_OCCASIONS
         });
         let mut pairs: Vec<_> = contending
             .filter_map(|((a, b), meetings)| {
-                Some((self.parties[&a].shares_with(&self.parties[&b])?, meetings.count, (a, b)))
+                Some((self.parties[&a].shares_with(&self.parties[&b], &meetings)?, meetings.count, (a, b)))
             })
             .collect();
         pairs.sort_by_key(|(_, meetings, pair)| (Reverse(*meetings), *pair));
@@ -208,9 +239,11 @@ impl Traffic {
             let is_elsewhere = |own: &Visit, other: &Visit| {
                 other.tid != own.tid && (other.cpu != own.cpu || own.cpu.is_none())
             };
-            let mut meet = |other: &Visit| {
+            let mut meet = |other: &Visit, is_steady: bool| {
                 let pair = meetings.entry((visit.tid.min(other.tid), visit.tid.max(other.tid))).or_default();
                 pair.count += 1;
+                pair.overlapping += u64::from(visit.touched & other.touched != 0);
+                pair.apart += u64::from(is_steady && visit.touched & other.touched == 0);
                 pair.occasions += u64::from(
                     pair.last_occasion.replace(visit.time.0 / OCCASION) != Some(visit.time.0 / OCCASION),
                 );
@@ -223,12 +256,14 @@ impl Traffic {
             };
             let is_close = |last: &usize| Some(&age(&self.visits[*last])) <= usual_gaps.get(&visit.tid);
             if let Some(last) = last_visits.insert(visit.tid, index).filter(is_close) {
-                since(last).filter(|other| is_elsewhere(&self.visits[last], other)).for_each(&mut meet);
+                since(last)
+                    .filter(|other| is_elsewhere(&self.visits[last], other))
+                    .for_each(|other| meet(other, self.visits[last].touched == visit.touched));
             }
             since(0)
                 .filter(|_| visit.is_from_peer)
                 .find(|other| other.writes && age(other) <= LONGEST_GAP)
-                .inspect(|writer| meet(writer));
+                .inspect(|writer| meet(writer, false));
         }
         meetings
     }
@@ -250,15 +285,17 @@ impl Party {
             <= self.accesses_to(u128::MAX)
     }
 
-    fn shares_with(&self, other: &Self) -> Option<Verdict> {
+    fn shares_with(&self, other: &Self, meetings: &Meetings) -> Option<Verdict> {
         let common = self.written & other.touched | other.written & self.touched;
         let needs_them = |party: &Self| FAIR_PART * party.accesses_to(common) >= party.accesses_to(u128::MAX);
         // A timer finds a loop over a buffer at the same word of every line, yet it uses them all.
         let passes_through = [self.swept, other.swept].contains(&[true; 2])
             || (0..2).any(|side| self.swept[side] && other.swept[side]);
+        let keep_apart = meetings.apart >= STEADY_MEETINGS.max(meetings.count / 2)
+            && 2 * FAIR_PART * meetings.overlapping <= meetings.count;
         if self.written | other.written == 0 {
             None
-        } else if passes_through || (needs_them(self) && needs_them(other)) {
+        } else if passes_through || (needs_them(self) && needs_them(other) && !keep_apart) {
             Some(Verdict::TrueSharing)
         } else {
             (self.is_well_known() && other.is_well_known()).then_some(Verdict::FalseSharing)

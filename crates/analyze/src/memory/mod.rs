@@ -7,6 +7,7 @@
 mod answer;
 mod census;
 mod contention;
+mod fix;
 #[cfg(test)]
 mod tests;
 

@@ -146,3 +146,15 @@ fn a_line_with_few_of_the_samples_is_left_out() {
         (vec![], FALSE.to_vec())
     );
 }
+
+#[test]
+fn tasks_that_move_between_threads_share_falsely_and_words_that_all_use_do_not() {
+    let moving = |thread: u64, round: u64, access: &mut Access| {
+        access.address.0 = 0x1000 + 8 * ((thread + round / 10) % 8)
+    };
+    assert_eq!(verdicts(64, moving), FALSE);
+    let scattered = |thread: u64, round: u64, access: &mut Access| {
+        access.address.0 = 0x1000 + 8 * ((2 * round + thread).pow(2) / 7 % 8)
+    };
+    assert_eq!(verdicts(64, scattered), TRUE);
+}

@@ -4,7 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use stallscope_types::{Arch, ElfAddress};
 
-use super::instruction::{Instruction, Operand, Register};
+use super::instruction::{Flow, Instruction, Operand, Register};
 use super::{aarch64, x86_64};
 
 /// Larger functions are generated tables or interpreters, and would take too much memory.
@@ -114,14 +114,36 @@ impl Body {
             .chain(jumps)
     }
 
-    /// The instructions that may have run just before instruction `index`. Where a loop is entered,
-    /// only those in the loop count, since all rounds but the first come from there.
+    /// Which instructions control can reach from `start` without passing `barrier`.
+    fn reach(&self, start: usize, barrier: Option<usize>) -> Vec<bool> {
+        let (mut is_reached, mut pending) = (vec![false; self.instructions.len()], vec![start]);
+        while let Some(index) = pending.pop() {
+            if Some(index) != barrier && is_reached.get(index) == Some(&false) {
+                is_reached[index] = true;
+                let flow = self.instructions[index].flow;
+                pending.extend(flow.falls_through().then_some(index + 1));
+                pending.extend(flow.target().and_then(|target| self.index_of(target)));
+            }
+        }
+        is_reached
+    }
+
+    /// The instructions that may have run just before instruction `index`. If that is the one way into
+    /// a loop, only those in the loop count, since all rounds but the first come from there.
     pub(super) fn predecessors(&self, index: usize) -> Vec<usize> {
         let mut all: Vec<usize> = self.ways_to(index).collect();
-        if all.len() > 1
-            && let Some(span) = self.loop_around(index)
-        {
-            all.retain(|from| span.contains(from));
+        if all.len() > 1 {
+            let (from_outside, from_here) = (self.reach(0, Some(index)), self.reach(index, None));
+            let is_padding = |from: usize| {
+                let Instruction { flow, operands, assignments, .. } = &self.instructions[from];
+                !from_outside[from]
+                    && !from_here[from]
+                    && *flow == Flow::Next
+                    && operands.is_empty()
+                    && assignments.is_empty()
+            };
+            let starts_loop = all.iter().any(|from| from_here[*from] && !from_outside[*from]);
+            all.retain(|from| !(is_padding(*from) || (starts_loop && from_outside[*from])));
         }
         all
     }

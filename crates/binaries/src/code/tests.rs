@@ -132,3 +132,11 @@ fn unoptimised_code_finds_its_pointer_in_the_stack_copy() {
         Ok(vec![(P + 8, 8, Read), (P + 8, 8, Write)])
     );
 }
+
+#[test]
+fn the_other_arm_of_a_branch_in_a_loop_is_not_taken_for_the_way_here() {
+    // do { if (id) misses++; else hits++; } while (--n), with the test of `id` in the middle.
+    let code = body(Arch::X86_64, "eb0b f04883470801 83e801 7410 4885db 75f0 f048830701 83e801 75f1 90 c3");
+    assert_eq!(accesses(replay(Rc::clone(&code), 7, &[(5, P)], &[])), Ok(vec![(P, 8, ReadWrite)]));
+    assert_eq!(accesses(replay(code, 2, &[(5, P)], &[])), Ok(vec![(P + 8, 8, ReadWrite)]));
+}

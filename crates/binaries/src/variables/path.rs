@@ -148,6 +148,7 @@ pub(super) fn path(type_: &Entry<'_>, mut offset: u64, mut is_indexed: bool) -> 
         match name.strip_prefix("__").filter(|digits| digits.parse::<u32>().is_ok()) {
             Some(digits) => path.text += &format!(".{digits}"),
             None if name.is_empty() || matches!(name.as_str(), "_M_elems" | "__elems_") => {}
+            None if name.starts_with("_M_") => return None,
             None => path.text += &format!(".{name}"),
         }
         (type_, offset) = (member.type_()?, inside);

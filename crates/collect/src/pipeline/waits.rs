@@ -86,7 +86,7 @@ impl Pipeline {
             }
             Record::Runs(task, _) => self.end_wait(task.tid, time),
             Record::Sample(stallscope_perf::Sample { mode: Mode::User, task, .. }) | Record::Exit(task) => {
-                drop(open.remove(&task.tid))
+                open.remove(&task.tid);
             }
             Record::Lost { .. } => open.values_mut().for_each(|wait| wait.is_in_doubt = true),
             _ => {}

@@ -24,7 +24,7 @@ const fn at(offset: u64, size: u64, name: &'static str) -> Data {
     (Some(offset), size, name)
 }
 
-pub(crate) const C: [(&str, Truth); 17] = [
+pub(crate) const C: [(&str, Truth); 20] = [
     (
         "atomics",
         Truth::False([("count_hits", at(0, 8, "stats.hits")), ("count_misses", at(8, 8, "stats.misses"))]),
@@ -69,6 +69,18 @@ pub(crate) const C: [(&str, Truth); 17] = [
     (
         "processes",
         Truth::False([("count_hits", at(0, 8, "stats.hits")), ("count_misses", at(8, 8, "stats.misses"))]),
+    ),
+    (
+        "either",
+        Truth::False([("count_either", at(0, 8, "stats.hits")), ("count_either", at(8, 8, "stats.misses"))]),
+    ),
+    ("pool", Truth::False([("run_tasks", at(0, 8, "tasks[0]")), ("run_tasks", at(8, 8, "tasks[1]"))])),
+    (
+        "brief",
+        Truth::False([
+            ("count_briefly", at(0, 8, "stats.hits")),
+            ("count_briefly", at(8, 8, "stats.misses")),
+        ]),
     ),
     ("counter", Truth::True),
     ("queue", Truth::True),
@@ -118,9 +130,15 @@ impl Truth {
                     && access["function"].as_str().unwrap().ends_with(function)
                     && access["variable"].as_str().unwrap_or_default().ends_with(name)
             };
-            line["accesses"].as_array().unwrap().iter().find(is_it).map(|access| &access["tid"])
+            line["accesses"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(is_it)
+                .map(|access| &access["tid"])
+                .collect::<Vec<_>>()
         });
-        one.is_some() && other.is_some() && one != other
+        one.iter().any(|one| other.iter().any(|other| one != other))
     }
 }
 

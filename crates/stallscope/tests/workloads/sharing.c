@@ -11,10 +11,10 @@
 struct stats { _Atomic long hits, misses; };
 struct slot { int id; volatile long count; };
 
-
 static struct stats stats LINE;
 static struct { _Atomic long hits LINE, misses LINE; } padded;
 static volatile long counters[8] LINE, spaced[2][16] LINE;
+static _Atomic long tasks[8] LINE;
 static struct slot slots[4] LINE;
 static struct { volatile long limit, progress; } config LINE;
 static struct { pthread_mutex_t left, right; } locks LINE;
@@ -37,6 +37,23 @@ FN void advance_seldom(void) { for (;;) { SPIN(100000); config.progress = 1; SPI
 FN void check_limit(void) { while (config.limit >= 0) {} }
 FN void check_progress(void) { while (config.progress >= 0) {} }
 FN void lock_and_unlock(pthread_mutex_t *lock) { for (;;) { pthread_mutex_lock(lock); pthread_mutex_unlock(lock); } }
+
+FN void count_either(int id) { for (;;) for (int i = 0; i < 1000; i++) if (id) stats.misses++; else stats.hits++; }
+
+/* The threads take tasks as they come, and each task has a counter of its own. */
+FN void run_tasks(void) {
+    static _Atomic unsigned next LINE;
+    for (;;) for (int i = 0, task = next++ % 8; i < 300000; i++) tasks[task]++;
+}
+
+FN void *count_briefly(void *counter) {
+    for (int i = 0; i < 300000; i++) ++*(_Atomic long *)counter;
+    return NULL;
+}
+
+FN void spawn_counters(int id) {
+    for (pthread_t thread;; pthread_join(thread, NULL)) pthread_create(&thread, NULL, count_briefly, id ? &stats.misses : &stats.hits);
+}
 
 FN void take_turns(int id) {
     for (;;) {
@@ -83,6 +100,9 @@ static void *work(void *number) {
     if (is("rare-writer")) id ? advance_seldom() : check_limit();
     if (is("readers")) id ? check_progress() : check_limit();
     if (is("mutexes")) lock_and_unlock(id ? &locks.right : &locks.left);
+    if (is("either")) count_either(id);
+    if (is("pool")) run_tasks();
+    if (is("brief")) spawn_counters(id);
     if (is("turns")) take_turns(id);
     if (is("queue")) hand_over(id);
     exit(2);

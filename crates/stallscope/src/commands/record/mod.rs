@@ -117,6 +117,11 @@ impl Args {
                 "-i names a recording for -m to add to; add -m, or use `stallscope report` to read it",
             ));
         }
+        let program = self.target.command.first().map(Path::new);
+        if self.input.is_some() && program.and_then(Path::extension).is_some_and(|ending| ending == "rawdata")
+        {
+            return Err(UsageError("-i takes one recording, and several were given; name the one to add to"));
+        }
         let events = match &self.events[..] {
             [] if self.no_topdown => Events::Plain,
             [] => Events::Topdown,
@@ -223,6 +228,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
     if let Some((path, choice)) = args.input.as_ref().zip(choice.as_ref()) {
         let (file, recording) = earlier::open(path)?;
+        if !args.events.is_empty() || args.output != Path::new(".") {
+            terminal::note(
+                "With -i, only accesses are collected and no new file is made, so -e and -o do nothing.",
+            );
+        }
         let mut prepared = prepare_memory(choice, HotCode::of(&recording))?;
         let target = args.target.describe(&host, &prepared.roots);
         let program = args.target.command.first().filter(|_| prepared.roots.is_empty()).map(Path::new);
@@ -294,6 +304,12 @@ fn conclude(args: &Args, recording: &Recording, has_accesses: bool) -> anyhow::R
             "No false sharing detected"
         };
         terminal::print(false, |out| writeln!(out, "{verdict}"))?;
+        if view.passes.len() > 1 {
+            terminal::note(&format!(
+                "That verdict rests on all {} memory passes in the file.",
+                view.passes.len()
+            ));
+        }
         if !args.report {
             view.warnings()
                 .into_iter()

@@ -1,0 +1,116 @@
+//! What to change about a contended line.
+
+use super::contention::bytes;
+use super::{Use, Verdict};
+
+/// Data beside truly shared bytes is worth moving if it has one in so many of the line's samples.
+const BYSTANDER_PART: u64 = 10;
+
+/// What must be parted.
+#[derive(Debug, PartialEq, Eq)]
+enum Parting<'a> {
+    /// The elements of this array.
+    Elements(&'a str),
+    /// Objects of this type, which pointers lead to.
+    Objects(&'a str),
+    /// These two.
+    Pair(&'a str, &'a str),
+}
+
+/// Where two paths such as `shards[1].slots[0].count` and `shards[1].slots[1].count` part.
+fn parting<'a>(one: &'a str, other: &'a str) -> Parting<'a> {
+    let starts = |path: &'a str| path.match_indices(['.', '[']).map(|(at, _)| at).chain([path.len()]);
+    let common = starts(one)
+        .zip(starts(other))
+        .take_while(|(a, b)| one[..*a] == other[..*b])
+        .last()
+        .map_or(0, |(at, _)| at);
+    // An array that the two do not have in common moves as a whole.
+    let member = |path: &'a str| &path[..path[common..].find('[').map_or(path.len(), |at| common + at)];
+    match one.split_once("[]") {
+        _ if one[common..].starts_with('[') && other[common..].starts_with('[') => {
+            Parting::Elements(&one[..common])
+        }
+        _ if one != other => Parting::Pair(member(one), member(other)),
+        Some((array, _)) if array.contains('.') => Parting::Elements(array),
+        _ => Parting::Objects(one.split(['.', '[']).next().unwrap_or_default()),
+    }
+}
+
+fn name(used: &Use<'_>) -> String {
+    used.variable.as_ref().map_or(format!("the data at +{:#x}", used.offset), |name| format!("`{name}`"))
+}
+
+/// The busiest use of bytes that no two threads exchange.
+fn bystander<'u>(uses: &'u [Use<'_>]) -> Option<&'u Use<'u>> {
+    let place = |used: &Use<'_>| bytes(used.offset, used.size);
+    let all: u64 = uses.iter().map(|used| used.samples).sum();
+    let is_exchanged = |used: &Use<'_>| {
+        uses.iter().any(|other| {
+            other.thread.tid != used.thread.tid
+                && place(other) & place(used) != 0
+                && (used.direction.writes() || other.direction.writes())
+        })
+    };
+    uses.iter()
+        .filter(|used| BYSTANDER_PART * used.samples > all && !is_exchanged(used))
+        .max_by_key(|used| used.samples)
+}
+
+/// `conflict` has two of `uses`, and the first of those writes.
+pub(super) fn fix(verdict: Verdict, uses: &[Use<'_>], conflict: (usize, usize), line_size: u64) -> String {
+    let (writer, other) = (&uses[conflict.0], &uses[conflict.1]);
+    if verdict == Verdict::TrueSharing {
+        let beside = bystander(uses)
+            .map(|used| format!(" Also move {} to another line: it is held up for no reason.", name(used)));
+        return format!(
+            "The threads all need {}, so padding it will not help. Touch it less often: work in batches, split the data among the threads, or for a counter keep one for each thread.{}",
+            name(writer),
+            beside.unwrap_or_default()
+        );
+    }
+    let (rust, c) =
+        (format!("a wrapper type with `#[repr(align({line_size}))]`"), format!("`alignas({line_size})`"));
+    let means = match writer.site.line.and_then(|line| line.file.rsplit('.').next()) {
+        Some("rs") => rust,
+        Some("go") => format!("a field `_ [{line_size}]byte` on each side"),
+        Some(_) => c,
+        None => format!("{c} in C and C++, or in Rust {rust}"),
+    };
+    let each = |what: String| {
+        format!(
+            "Give each {what} a cache line of its own, in a type that has {means}. Or have each thread work on a local copy, and store that once."
+        )
+    };
+    let both = |one: String, other: String| {
+        format!("Put {one} and {other} on different cache lines, with {means} on each.")
+    };
+    match writer.variable.as_deref().zip(other.variable.as_deref()).map(|(one, other)| parting(one, other)) {
+        Some(Parting::Elements(array)) => each(format!("element of `{array}`")),
+        Some(Parting::Objects(kind)) => each(format!("`{kind}`")),
+        Some(Parting::Pair(one, other)) => both(format!("`{one}`"), format!("`{other}`")),
+        None => both(name(writer), name(other)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Parting::{Elements, Objects, Pair};
+    use super::*;
+
+    #[test]
+    fn the_fix_names_the_place_where_two_paths_part() {
+        for (one, other, expected) in [
+            ("stats.hits", "stats.hits_2", Pair("stats.hits", "stats.hits_2")),
+            ("left", "right", Pair("left", "right")),
+            ("slots[2].count", "slots[3].id", Elements("slots")),
+            ("shards[1].slots[0]", "shards[1].slots[1]", Elements("shards[1].slots")),
+            ("text.a[8]", "text.b[8]", Pair("text.a", "text.b")),
+            ("Pool.slots[].count", "Pool.slots[].count", Elements("Pool.slots")),
+            ("long[]", "long[]", Objects("long")),
+            ("Slot.count", "Slot.count", Objects("Slot")),
+        ] {
+            assert_eq!(parting(one, other), expected, "{one} {other}");
+        }
+    }
+}
