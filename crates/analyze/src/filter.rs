@@ -102,6 +102,8 @@ pub(crate) struct Selection {
     from: Duration,
     to: Duration,
     pub(crate) event: Option<EventId>,
+    /// Whether the filter names any process or thread.
+    pub(crate) chooses_threads: bool,
 }
 
 impl Selection {
@@ -140,6 +142,7 @@ impl Selection {
         };
         Ok(Self {
             threads: recording.threads.map(chosen),
+            chooses_threads: !(filter.processes.is_empty() && filter.threads.is_empty()),
             from: filter.from.unwrap_or_default(),
             to: filter.to.unwrap_or(Duration::MAX),
             event: filter.event.as_deref().map(|name| find_event(recording, name)).transpose()?,

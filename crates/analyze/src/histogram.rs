@@ -13,7 +13,7 @@ pub struct Bucket {
     pub count: u64,
 }
 
-/// The spread of one or more durations. Each percentile is one of them, and not an estimate.
+/// The spread of one or more durations.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Distribution {
     /// The median.
@@ -27,6 +27,7 @@ pub struct Distribution {
 }
 
 impl Distribution {
+    /// Each percentile is one of `nanoseconds`, and not an estimate.
     pub(crate) fn of(mut nanoseconds: Vec<u64>) -> Option<Self> {
         nanoseconds.sort_unstable();
         let (least, most) = (*nanoseconds.first()?, *nanoseconds.last()?);

@@ -20,6 +20,7 @@ pub mod memory;
 mod off_cpu;
 mod profile;
 pub mod quality;
+pub mod sched;
 pub mod site;
 pub mod stat;
 pub mod summary;

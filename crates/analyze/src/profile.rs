@@ -169,6 +169,11 @@ impl<'a> Profile<'a> {
         self.recording.frames_of(stack).flat_map(|frame| self.functions.levels(frame)).copied()
     }
 
+    /// Each thread and stack with its samples.
+    pub fn by_thread(&self) -> &[(ThreadId, StackId, Amount)] {
+        &self.by_thread
+    }
+
     /// Passes each selected sample to `visit`: those of every event, unless the filter named one.
     pub fn for_each_sample(&self, mut visit: impl FnMut(&Sample<'_>)) {
         for pass in &self.recording.passes {

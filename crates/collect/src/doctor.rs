@@ -9,11 +9,13 @@ use stallscope_host::Host;
 use stallscope_models::{GENERIC, by_id};
 use stallscope_perf::event::Catalog;
 use stallscope_perf::live::Sampler;
+use stallscope_recording::{Grain, SchedSource};
 use stallscope_types::Check;
 
 use crate::events::Support;
 use crate::memory::Choice;
 use crate::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Plan, Target};
+use crate::sched::Watcher;
 use crate::trace::Tracer;
 
 fn works(name: &'static str, detail: impl Into<String>) -> Check {
@@ -37,7 +39,7 @@ pub fn examine(finder: &Arc<Finder>) -> Vec<Check> {
         Ok(support) => sampling_checks(host, support),
         Err(error) => vec![failed("sampling", &error.to_string())],
     };
-    checks.extend([tracing(finder), kernel_symbols(host)]);
+    checks.extend([tracing(finder), scheduler(host), kernel_symbols(host)]);
     checks.push(match finder.places().debuginfod {
         Some(_) => {
             works("debuginfod", "reports download missing debug files from the servers in DEBUGINFOD_URLS")
@@ -129,6 +131,7 @@ fn buffers(host: &Host, support: Support) -> Check {
         target: Target::Launched,
         events: Events::Plain,
         off_cpu: false,
+        lines: false,
         frequency: DEFAULT_FREQUENCY,
         stack_bytes: DEFAULT_STACK_BYTES,
         ring_bytes: None,
@@ -174,6 +177,27 @@ fn tracing(finder: &Arc<Finder>) -> Check {
             ),
         ),
         Err(error) => failed("tracing", &format!("functions are not traced, because {error}")),
+    }
+}
+
+fn scheduler(host: &Host) -> Check {
+    match Watcher::start(host, &Target::Everything, &[], Grain::Cgroup, None) {
+        Ok(watcher) => {
+            match watcher.passed_over.last().filter(|_| watcher.source() == SchedSource::Schedstat) {
+                Some(error) => failed(
+                    "scheduler",
+                    &format!("waits for a CPU have only totals, because stallscope {error}"),
+                ),
+                None => works(
+                    "scheduler",
+                    format!(
+                        "waits for a CPU and their culprits are measured with {}",
+                        watcher.source().code()
+                    ),
+                ),
+            }
+        }
+        Err(error) => failed("scheduler", &error.to_string()),
     }
 }
 

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cgroup_counts;
 pub mod counting;
 pub mod doctor;
 pub mod events;
@@ -15,6 +16,7 @@ mod naming;
 mod perf_data;
 mod pipeline;
 pub mod sampling;
+pub mod sched;
 mod time;
 pub mod trace;
 

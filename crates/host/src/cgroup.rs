@@ -37,14 +37,23 @@ impl Host {
     /// Where the hierarchy that perf events follow is mounted: v1's `perf_event` controller if it
     /// is mounted, because that takes it away from v2.
     pub fn perf_cgroup_mount(&self) -> Result<PathBuf, CgroupError> {
+        let (unified, own) = self.cgroup_mounts("perf_event")?;
+        own.or(unified).ok_or(CgroupError::NotMounted)
+    }
+
+    /// Where cgroup v2 is mounted, and where the v1 hierarchy with `controller` is.
+    pub(crate) fn cgroup_mounts(
+        &self,
+        controller: &str,
+    ) -> Result<(Option<PathBuf>, Option<PathBuf>), ReadError> {
         let table = read(self.path("proc/self/mountinfo"))?;
-        let mounts: Vec<Mount<'_>> = table.split(|byte| *byte == b'\n').filter_map(Mount::parse).collect();
-        let has_controller = |mount: &&Mount<'_>| {
-            mount.kind == b"cgroup" && mount.options.split(|byte| *byte == b',').any(|o| o == b"perf_event")
-        };
-        let mount =
-            mounts.iter().find(has_controller).or_else(|| mounts.iter().find(|m| m.kind == b"cgroup2"));
-        Ok(self.path(relative(&unescape(mount.ok_or(CgroupError::NotMounted)?.point))))
+        let mounts = || table.split(|byte| *byte == b'\n').filter_map(Mount::parse);
+        let has_controller = |mount: &Mount<'_>| mount.kind == b"cgroup" && lists(mount.options, controller);
+        let point = |mount: Mount<'_>| self.path(relative(&unescape(mount.point)));
+        Ok((
+            mounts().find(|mount| mount.kind == b"cgroup2").map(point),
+            mounts().find(has_controller).map(point),
+        ))
     }
 
     /// The directory of a cgroup, given either as that directory or from the hierarchy's root.
@@ -83,7 +92,12 @@ impl<'a> Mount<'a> {
     }
 }
 
-fn relative(path: &Path) -> &Path {
+/// Whether `item` is in a list with commas.
+pub(crate) fn lists(list: &[u8], item: &str) -> bool {
+    list.split(|byte| *byte == b',').any(|listed| listed == item.as_bytes())
+}
+
+pub(crate) fn relative(path: &Path) -> &Path {
     path.strip_prefix("/").unwrap_or(path)
 }
 

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod cgroup;
+mod containers;
 mod cpus;
 mod kernel;
 mod maps;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use cgroup::{CgroupError, cgroup_members};
+pub use containers::{Hierarchies, Membership};
 pub use cpus::CorePmu;
 pub use kernel::LoadedModule;
 pub use maps::{FileKey, MapsEntry};

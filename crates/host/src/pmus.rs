@@ -125,9 +125,16 @@ impl Pmu {
 impl Tracefs {
     /// The number of the tracepoint `system:name`.
     pub fn id(&self, system: &str, name: &str) -> Option<u64> {
-        content(&self.events.join(Path::new(system).file_name()?).join(Path::new(name).file_name()?), "id")?
-            .parse()
-            .ok()
+        self.file(system, name, "id")?.parse().ok()
+    }
+
+    /// The text that says where the fields of the tracepoint `system:name` lie.
+    pub fn format(&self, system: &str, name: &str) -> Option<String> {
+        self.file(system, name, "format")
+    }
+
+    fn file(&self, system: &str, name: &str, file: &str) -> Option<String> {
+        content(&self.events.join(Path::new(system).file_name()?).join(Path::new(name).file_name()?), file)
     }
 
     /// Every tracepoint, as `system:name`.

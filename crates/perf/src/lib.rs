@@ -4,9 +4,12 @@
 //! rings ([`live`]) or from a file ([`mod@file`]), and one [`Decoder`] reads both, so that files
 //! from other machines test the code that would run on those machines.
 
+#![cfg_attr(not(feature = "file"), allow(dead_code, unused_imports))]
+
 mod cursor;
 mod decoder;
 pub mod event;
+#[cfg(feature = "file")]
 pub mod file;
 mod format;
 pub mod live;
@@ -14,6 +17,7 @@ mod memory;
 mod record;
 mod sample;
 pub mod spe;
+pub mod tracepoint;
 
 pub use cursor::{ByteOrder, Malformed, Words};
 pub use decoder::Decoder;

@@ -41,7 +41,7 @@ pub struct Sample<'a> {
     /// The load or store, if the hardware sampled one.
     pub memory: Option<MemoryAccess>,
     /// What a BPF program or a tracepoint wrote.
-    pub(crate) raw: &'a [u8],
+    pub raw: &'a [u8],
     pub(crate) is_overlong: bool,
     counters: Words<'a>,
     counter_layout: CounterLayout,

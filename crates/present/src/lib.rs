@@ -5,11 +5,14 @@
 
 #![forbid(unsafe_code)]
 
+mod container;
 pub mod csv;
 mod escape;
 pub mod folded;
 pub mod json;
 pub mod memory;
+pub mod metrics;
+pub mod pprof;
 pub mod script;
 pub mod text;
 pub mod trace;

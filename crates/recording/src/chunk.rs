@@ -30,7 +30,8 @@ pub(crate) mod kind {
     pub(crate) const TRACE: u16 = 11;
     pub(crate) const HITS: u16 = 12;
     pub(crate) const TIMES: u16 = 13;
-    pub(crate) const LAST: u16 = TIMES;
+    pub(crate) const SCHED: u16 = 14;
+    pub(crate) const LAST: u16 = SCHED;
 }
 
 /// Whether a file that starts with `start` is a recording of any version.

@@ -16,6 +16,7 @@ mod pattern;
 mod reader;
 mod recording;
 mod samples;
+mod sched;
 mod table;
 mod time;
 mod trace;
@@ -32,6 +33,7 @@ pub use pattern::{Fit, FunctionPattern, plain_name};
 pub use reader::ReadError;
 pub use recording::{Pass, Recording};
 pub use samples::{Gap, GapKind, Sample, Samples};
+pub use sched::{Grain, Party, Sched, SchedSource, Waits, bucket_of, bucket_start};
 pub use table::{
     Appended, EventId, FrameId, Id, MissId, ModuleId, RegionId, StackId, Table, TextId, ThreadId, TracedId,
 };

@@ -87,8 +87,9 @@ impl Recording {
             )));
         }
         for pass in passes.into_iter().map(Progress::finish) {
-            let is_refinement =
-                pass.trace.is_some() || (pass.memory.is_some() && pass.setup.origin == Origin::Stallscope);
+            let is_refinement = pass.trace.is_some()
+                || !pass.sched.is_empty()
+                || (pass.memory.is_some() && pass.setup.origin == Origin::Stallscope);
             if is_refinement { &mut self.refinements } else { &mut self.passes }.push(pass);
         }
         Ok(())
@@ -122,6 +123,7 @@ impl Recording {
             kind::ACCESSES => pass.accesses.push(chunk.payload.into()),
             kind::TRACE => pass.trace = Some(chunk::unpack(chunk.payload)?),
             kind::HITS => pass.hits.push(chunk.payload.into()),
+            kind::SCHED => pass.sched.push(chunk.payload.into()),
             kind::TIMES => {
                 let Times::<Thread> { from, to, busy, steal, threads } = chunk::unpack(chunk.payload)?;
                 let mut id = |thread| {
@@ -186,7 +188,12 @@ impl Progress {
         };
         let traced =
             || Some((self.pass.setup.start?, self.ended.or_else(|| Some(self.pass.hits().last()?.time))?));
-        let (first, last) = self.sampled.or_else(accessed).or_else(traced).unwrap_or_default();
+        let (first, last) = self
+            .sampled
+            .or_else(accessed)
+            .or_else(traced)
+            .or_else(|| self.pass.sched().next_back().map(|last| (last.from, last.to)))
+            .unwrap_or_default();
         let last =
             self.pass.times.last().filter(|_| self.ended.is_none()).map_or(last, |times| times.to.max(last));
         let start = self.pass.setup.start.unwrap_or(first);

@@ -10,7 +10,7 @@ use crate::table::{IdMap, Interner};
 use crate::{
     Accesses, Caller, CoreCounters, Event, EventId, Frame, FrameId, FunctionName, Gap, Hit, Hits, Location,
     MemorySetup, MissId, Module, ModuleId, ModuleKind, Names, Note, Rate, Region, RegionId, Sample, Samples,
-    Setup, Stack, StackId, Symbol, Table, TextId, Thread, ThreadId, Times, TraceSetup, Unit,
+    Sched, Setup, Stack, StackId, Symbol, Table, TextId, Thread, ThreadId, Times, TraceSetup, Unit,
 };
 
 const UNKNOWN: &str = "[unknown]";
@@ -38,6 +38,7 @@ pub struct Pass {
     pub(crate) batches: Vec<Box<[u8]>>,
     pub(crate) accesses: Vec<Box<[u8]>>,
     pub(crate) hits: Vec<Box<[u8]>>,
+    pub(crate) sched: Vec<Box<[u8]>>,
     pub(crate) ids: PassIds,
 }
 
@@ -68,6 +69,11 @@ impl Pass {
             }
             batch
         })
+    }
+
+    /// Its waits for a CPU, a stretch at a time.
+    pub fn sched(&self) -> impl DoubleEndedIterator<Item = Sched> {
+        self.sched.iter().filter_map(|stretch| chunk::unpack(stretch))
     }
 
     /// The hits of its probes, in order of time. Those of a damaged batch count among the `losses` of later ones.

@@ -8,8 +8,8 @@ use stallscope_types::Timestamp;
 
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
 use crate::{
-    Accesses, CoreCounters, Data, Hits, MemorySetup, Names, Note, Samples, Setup, Tables, Thread, Times,
-    TraceSetup,
+    Accesses, CoreCounters, Data, Hits, MemorySetup, Names, Note, Samples, Sched, Setup, Tables, Thread,
+    Times, TraceSetup,
 };
 
 /// Appends chunks to a recording. Nothing is buffered: what a call has written survives a crash.
@@ -98,6 +98,11 @@ impl<W: Write> Writer<W> {
     /// Adds the account of a stretch of time.
     pub fn times(&mut self, times: &Times<Thread>) -> io::Result<()> {
         self.write(kind::TIMES, times)
+    }
+
+    /// Adds the waits for a CPU of a stretch of time.
+    pub fn sched(&mut self, sched: &Sched) -> io::Result<()> {
+        self.write(kind::SCHED, sched)
     }
 
     /// Adds a note.

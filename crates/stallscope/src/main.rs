@@ -6,6 +6,7 @@ mod args;
 mod commands;
 mod interrupts;
 mod launched;
+mod stopwatch;
 mod terminal;
 
 use std::io;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{diff, doctor, export, list, record, report, script, stat};
+use commands::{diff, doctor, export, list, record, report, sched, script, serve, stat};
 
 /// Attach to a running program and say why it is slow.
 #[derive(Parser)]
@@ -31,6 +32,8 @@ enum Command {
     Diff(diff::Args),
     Export(export::Args),
     Stat(stat::Args),
+    Sched(sched::Args),
+    Serve(serve::Args),
     List(list::Args),
     Doctor(doctor::Args),
 }
@@ -43,6 +46,8 @@ fn main() -> ExitCode {
         Command::Diff(args) => diff::run(&args),
         Command::Export(args) => export::run(&args),
         Command::Stat(args) => stat::run(&args),
+        Command::Sched(args) => sched::run(&args),
+        Command::Serve(args) => serve::run(&args),
         Command::List(args) => list::run(&args),
         Command::Doctor(args) => doctor::run(&args),
     };

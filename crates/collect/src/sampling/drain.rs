@@ -55,7 +55,7 @@ impl Consumer {
 pub(super) fn run(mut drain: Drain, queue: &Producer, stop: &PipeReader, period: Duration) -> io::Result<()> {
     let mut batch = Batch::default();
     loop {
-        let stopping = drain.wait(stop.as_fd(), period)?;
+        let stopping = drain.wait(Some(stop.as_fd()), period)?;
         while queue.queued_bytes.load(Relaxed) > MOST_QUEUED_BYTES
             && Arc::strong_count(&queue.queued_bytes) > 1
         {

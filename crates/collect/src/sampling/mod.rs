@@ -53,7 +53,7 @@ pub enum Target {
 
 impl Target {
     /// Whether its events are opened for whole CPUs, and not for threads.
-    pub(crate) fn is_wide(&self) -> bool {
+    pub fn is_wide(&self) -> bool {
         matches!(self, Self::Everything | Self::Cgroup(_))
     }
 }
@@ -80,6 +80,8 @@ pub struct Options {
     pub events: Events,
     /// Whether to record the stacks in which threads are off their CPUs, too.
     pub off_cpu: bool,
+    /// Whether to read lines and inlined functions.
+    pub lines: bool,
     /// Samples for each second on a CPU.
     pub frequency: u64,
     /// How much of the stack each sample copies.

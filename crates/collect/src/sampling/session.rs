@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use rustc_hash::FxHashSet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stallscope_binaries::find::Finder;
-use stallscope_host::cgroup_members;
+use stallscope_host::{Host, cgroup_members};
 use stallscope_perf::live::{self, Drain, Loss, Sampler, Scope};
 use stallscope_recording::{Machine, Note, Origin, Setup, Writer};
 use stallscope_types::{Pid, Timestamp};
@@ -225,15 +225,17 @@ impl Prepared {
         }
         *shared.sampler() = Some(sampler);
         let (to_writer, ourselves) = (messages.clone(), finder.host().own_process());
-        spawn("lines", move || lines::run(&work_inbox, &to_writer, &ourselves))?;
-        let writer = spawn("write", move || write::run(writer, &inbox, work))?;
+        if options.lines {
+            spawn("lines", move || lines::run(&work_inbox, &to_writer, &ourselves))?;
+        }
+        let writer = spawn("write", move || write::run(writer, &inbox, options.lines.then_some(work)))?;
         let drainer = spawn("drain", move || drain::run(drain, &producer, &stop_reader, drain_period))?;
         let unwinder = spawn("unwind", move || unwinder.run(&running, || _ = ready.send(()), &consumer))?;
         await_ready.recv().map_err(io::Error::other)?;
 
         let start = launched.map_or_else(live::now, |(time, _)| time);
         shared.sampler().iter().filter(|_| !starts_itself).try_for_each(Sampler::start_samples)?;
-        for message in std::iter::once(Message::Begin(setup(&finder, target, start)))
+        for message in std::iter::once(Message::Begin(setup(finder.host(), target, start)))
             .chain(notes.into_iter().map(Message::Note))
         {
             let _ = messages.send(message);
@@ -374,10 +376,10 @@ fn raise_descriptor_limit(limit: Rlimit) {
 }
 
 /// The circumstances of a pass that begins at `start`.
-pub(crate) fn setup(finder: &Finder, target: String, start: Timestamp) -> Setup {
+pub(crate) fn setup(host: &Host, target: String, start: Timestamp) -> Setup {
     let wall_time = SystemTime::now().checked_sub(live::now().since(start));
     let since_1970 = wall_time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-    let (hostname, kernel_release) = (finder.host().hostname(), finder.host().kernel_release());
+    let (hostname, kernel_release) = (host.hostname(), host.kernel_release());
     Setup {
         origin: Origin::Stallscope,
         version: env!("CARGO_PKG_VERSION").to_owned(),

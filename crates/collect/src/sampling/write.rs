@@ -28,10 +28,9 @@ pub(super) enum Message {
 pub(super) fn run(
     mut writer: Writer<File>,
     messages: &Receiver<Message>,
-    lines: Sender<Work>,
+    mut lines: Option<Sender<Work>>,
 ) -> io::Result<()> {
     let mut namer = Namer::default();
-    let mut lines = Some(lines);
     let (mut asked, mut answered) = (0, 0);
     let mut ended = false;
     let mut closed = false;
@@ -44,7 +43,7 @@ pub(super) fn run(
             Message::Output(mut output, heat) => {
                 output.write(&mut writer, &mut namer)?;
                 let requests = namer.line_requests(output.tables.frames.iter());
-                asked += requests.len();
+                asked += lines.as_ref().map_or(0, |_| requests.len());
                 // The other thread is gone once it has spent its budget.
                 let _ = lines.as_ref().map(|lines| lines.send(Work { requests, heat }));
                 namer.write_variables(output.variables, &mut writer)?;

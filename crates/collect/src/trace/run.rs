@@ -87,7 +87,7 @@ impl Run {
         let Attached { mut probes, since } =
             attached.unwrap_or_else(|| self.lineup.attach(&host, &mut self.prober));
         self.writer.trace(&self.state(None))?;
-        self.writer.begin(&setup(&self.finder, target, since))?;
+        self.writer.begin(&setup(&host, target, since))?;
 
         let deadline = window.map_or(Timestamp::MAX, |window| Timestamp(since.0 + window.as_nanos() as u64));
         let mut flushed = Instant::now();

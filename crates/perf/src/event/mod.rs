@@ -86,6 +86,14 @@ impl Event {
         })
     }
 
+    /// The id of the tracepoint that it is, if it is one.
+    pub fn tracepoint(&self) -> Option<u64> {
+        self.encodings
+            .iter()
+            .find(|encoding| encoding.kind == sys::PERF_TYPE_TRACEPOINT)
+            .map(|encoding| encoding.config[0])
+    }
+
     /// Its encoding on `cpu`, if it exists there.
     pub fn on(&self, cpu: Cpu) -> Option<&Encoding> {
         self.encodings.iter().find(|encoding| encoding.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)))

@@ -152,6 +152,30 @@ impl Capabilities {
         attr
     }
 
+    /// Like [`member_attr`](Self::member_attr), with a tracepoint's fields and no copy of the stack.
+    pub(super) fn tap_attr(
+        &self,
+        event: &Event,
+        encoding: &Encoding,
+        frequency: u64,
+        call_chains: bool,
+    ) -> perf_event_attr {
+        let mut attr = self.member_attr(
+            std::slice::from_ref(event),
+            0,
+            encoding,
+            Sampling { frequency, stack_bytes: 0, memory: false },
+        );
+        let unwanted = sys::PERF_SAMPLE_REGS_USER
+            | sys::PERF_SAMPLE_STACK_USER
+            | if call_chains { 0 } else { sys::PERF_SAMPLE_CALLCHAIN };
+        attr.sample_type &= !u64::from(unwanted);
+        attr.sample_type |=
+            if encoding.kind == sys::PERF_TYPE_TRACEPOINT { sys::PERF_SAMPLE_RAW.into() } else { 0 };
+        attr.sample_regs_user = 0;
+        attr
+    }
+
     /// The attribute of member `index` of a group that is sampled.
     pub(super) fn member_attr(
         &self,

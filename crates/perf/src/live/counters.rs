@@ -37,6 +37,11 @@ impl Counters {
         Self { capabilities, groups, holders: Holders::new() }
     }
 
+    /// The same, with no threads of its own, and so within the limit on open files.
+    pub fn without_threads(capabilities: Capabilities, groups: Vec<Group>) -> Self {
+        Self { capabilities, groups, holders: Holders::common() }
+    }
+
     /// Opens the groups for `scope`: on one CPU, or for a thread wherever it runs.
     pub fn attach(&mut self, unit: usize, scope: Scope<'_>, cpu: Option<Cpu>) -> io::Result<()> {
         let (mut requests, mut first_event) = (Vec::new(), 0);

@@ -49,13 +49,17 @@ impl Drain {
         Arc::clone(&self.decoder)
     }
 
+    pub(super) fn set_decoder(&mut self, decoder: Decoder) {
+        self.decoder = Arc::new(RwLock::new(decoder));
+    }
+
     /// Sleeps until a ring wants reading, `stop` is readable or closed, or `timeout` has passed.
     /// Returns whether it was `stop`.
-    pub fn wait(&self, stop: BorrowedFd<'_>, timeout: Duration) -> io::Result<bool> {
-        let mut watched = vec![PollFd::new(&stop, PollFlags::IN)];
+    pub fn wait(&self, stop: Option<BorrowedFd<'_>>, timeout: Duration) -> io::Result<bool> {
+        let mut watched = Vec::from_iter(stop.as_ref().map(|stop| PollFd::new(stop, PollFlags::IN)));
         watched.extend(self.rings.iter().map(|ring| PollFd::new(ring, PollFlags::IN)));
         match poll(&mut watched, Timespec::try_from(timeout).ok().as_ref()) {
-            Ok(_) | Err(Errno::INTR) => Ok(!watched[0].revents().is_empty()),
+            Ok(_) | Err(Errno::INTR) => Ok(stop.is_some() && !watched[0].revents().is_empty()),
             Err(error) => Err(error.into()),
         }
     }
@@ -98,6 +102,10 @@ impl Batch {
             _ => self.bytes.extend_from_slice(record),
         }
         self.records.push((time, start..self.bytes.len()));
+    }
+
+    pub(super) fn get(&self, index: usize) -> Option<&[u8]> {
+        self.records.get(index).map(|(_, range)| &self.bytes[range.clone()])
     }
 
     /// The memory that its records take.

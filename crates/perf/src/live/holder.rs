@@ -4,12 +4,16 @@
 //! passes even the hard limit on open files. That limit applies to a descriptor table, and a thread
 //! may have a table of its own. So each holder is a thread with a private table, and when all are
 //! full another is started. Only plain numbers travel to and from a holder.
+//!
+//! A holder has copies of all descriptors that were open when it started, and so keeps sockets and pipes
+//! from closing. A library or a server therefore holds its events in the common table.
 
 #![allow(unsafe_code)]
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::sync::mpsc::{Sender, channel};
+use std::sync::{Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use perf_event_open_sys::bindings::perf_event_attr;
@@ -34,9 +38,9 @@ pub(super) struct Request<Tag> {
 type Events<Tag> = Vec<(Tag, OwnedFd)>;
 type Job<Tag> = Box<dyn FnOnce(&mut Events<Tag>) + Send>;
 
-struct Holder<Tag> {
-    jobs: Option<Sender<Job<Tag>>>,
-    thread: Option<JoinHandle<()>>,
+enum Holder<Tag> {
+    Common(Mutex<Events<Tag>>),
+    Private { jobs: Option<Sender<Job<Tag>>>, thread: Option<JoinHandle<()>> },
 }
 
 /// Open events, each known by a tag. Dropping this closes them.
@@ -53,15 +57,19 @@ impl<Tag: Copy + Send + 'static> Holder<Tag> {
             let mut events = Events::new();
             queue.into_iter().for_each(|job| job(&mut events));
         })?;
-        Ok(Self { jobs: Some(jobs), thread: Some(thread) })
+        Ok(Self::Private { jobs: Some(jobs), thread: Some(thread) })
     }
 
     fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Events<Tag>) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
+        let jobs = match self {
+            Self::Common(events) => return job(&mut events.lock().unwrap_or_else(PoisonError::into_inner)),
+            Self::Private { jobs, .. } => jobs,
+        };
         let (reply, answer) = channel();
-        if let Some(jobs) = &self.jobs {
+        if let Some(jobs) = jobs {
             // If the thread is gone, so is `reply`, and the wait below reports it.
             let _ = jobs.send(Box::new(move |events| drop(reply.send(job(events)))));
         }
@@ -87,8 +95,10 @@ impl<Tag: Copy + Send + 'static> Holder<Tag> {
 
 impl<Tag> Drop for Holder<Tag> {
     fn drop(&mut self) {
-        self.jobs = None;
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Self::Private { jobs, thread } = self {
+            *jobs = None;
+            let _ = thread.take().map(JoinHandle::join);
+        }
     }
 }
 
@@ -97,13 +107,22 @@ impl<Tag: Copy + Send + 'static> Holders<Tag> {
         Self(Vec::new())
     }
 
+    /// Holds events in the common table, as far as that goes.
+    pub(super) fn common() -> Self {
+        Self(vec![Holder::Common(Mutex::default())])
+    }
+
     /// Opens all of `requests` or none, and returns their ids.
     pub(super) fn open(&mut self, requests: &[Request<Tag>]) -> io::Result<Vec<u64>> {
         let is_full = |result: &io::Result<Vec<u64>>| {
             result.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::MFILE))
         };
-        if let Some(result) =
-            self.0.last().map(|holder| holder.open(requests.to_vec())).filter(|result| !is_full(result))
+        let can_spill = !matches!(self.0[..], [Holder::Common(_)]);
+        if let Some(result) = self
+            .0
+            .last()
+            .map(|holder| holder.open(requests.to_vec()))
+            .filter(|result| !(can_spill && is_full(result)))
         {
             return result;
         }

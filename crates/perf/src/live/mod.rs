@@ -16,6 +16,7 @@ mod sampler;
 mod scope;
 mod spe;
 mod syscall;
+mod tap;
 mod trial;
 mod watch;
 
@@ -24,4 +25,5 @@ pub use counters::{Counters, Reading};
 pub use drain::{Batch, Drain, now};
 pub use sampler::{Loss, RingError, Sampler};
 pub use scope::Scope;
+pub use tap::{Tap, TapOptions, Tapped};
 pub use watch::{Burst, Trap};

@@ -10,6 +10,8 @@ use super::syscall::Subject;
 pub enum Scope<'a> {
     /// A thread, and the threads and processes that it makes from now on.
     Thread(Tid),
+    /// A thread alone.
+    OnlyThread(Tid),
     /// The programs that the calling thread launches, from the moment that they start.
     Launched,
     /// The members of a cgroup and of those below it. The directory must be opened before any event.
@@ -21,7 +23,7 @@ pub enum Scope<'a> {
 impl Scope<'_> {
     pub(super) fn subject(self) -> Subject {
         match self {
-            Self::Thread(tid) => Subject::Thread(tid),
+            Self::Thread(tid) | Self::OnlyThread(tid) => Subject::Thread(tid),
             Self::Launched => Subject::Thread(Tid(rustix::thread::gettid().as_raw_pid().cast_unsigned())),
             Self::Cgroup(directory) => Subject::Cgroup(directory.as_raw_fd()),
             Self::Everything => Subject::Everything,

@@ -2,6 +2,7 @@
 
 mod counters;
 mod memory;
+mod sched;
 mod time;
 mod trace;
 
@@ -23,6 +24,7 @@ use stallscope_types::{Check, MissReason};
 
 pub use counters::{events, stat, topdown};
 pub use memory::memory;
+pub use sched::{recorded_sched, sched, sched_stretch};
 pub use time::time;
 pub use trace::trace;
 

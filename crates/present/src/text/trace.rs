@@ -2,15 +2,15 @@
 
 use std::io;
 
+use stallscope_analyze::Profile;
 use stallscope_analyze::trace::{Function, Sums, Trace, TracedPass};
-use stallscope_analyze::{Bucket, Profile};
 
 use super::grid::{Cell, Grid, Kind};
 use super::header::describe;
+use super::histogram::sparkline;
 use super::{BOLD, DIM, Page, brief, counted, number, seconds, shorten};
 use crate::printable;
 
-const BAR_WIDTH: u64 = 40;
 /// With more functions than this, each histogram is one line.
 const MOST_FULL_HISTOGRAMS: usize = 2;
 const SLOWEST_SHOWN: usize = 5;
@@ -22,11 +22,6 @@ fn sum_cells(sums: Sums) -> [Cell; 4] {
 
 fn numbers<const N: usize>(titles: [&'static str; N]) -> impl Iterator<Item = (&'static str, Kind)> {
     titles.into_iter().map(|title| (title, Kind::Number))
-}
-
-/// `count` as a part of `steps`, of which any count at all gets one.
-fn scaled(count: u64, buckets: &[Bucket], steps: u64) -> usize {
-    (count * steps).div_ceil(buckets.iter().map(|bucket| bucket.count).max().unwrap_or(1)) as usize
 }
 
 impl Page<'_> {
@@ -164,15 +159,14 @@ impl Page<'_> {
                 ("Function", Kind::Function),
             ]);
             for (name, buckets) in spreads {
-                let bars: String = buckets
-                    .iter()
-                    .map(|bucket| {
-                        ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][scaled(bucket.count, buckets, 8)]
-                    })
-                    .collect();
                 grid.row(
-                    [brief(buckets[0].from), bars, brief(buckets[buckets.len() - 1].to), name.clone()]
-                        .map(Cell::from),
+                    [
+                        brief(buckets[0].from),
+                        sparkline(buckets),
+                        brief(buckets[buckets.len() - 1].to),
+                        name.clone(),
+                    ]
+                    .map(Cell::from),
                 );
             }
             return grid.write(self);
@@ -182,19 +176,7 @@ impl Page<'_> {
                 "Durations of {}",
                 shorten::function(&printable(name), self.width.unwrap_or(usize::MAX).saturating_sub(13))
             ))?;
-            let mut grid = Grid::new(numbers(["From", "To", "Calls"]).chain([("", Kind::Name)]));
-            for bucket in buckets {
-                grid.row(
-                    [
-                        brief(bucket.from),
-                        brief(bucket.to),
-                        number(bucket.count),
-                        "█".repeat(scaled(bucket.count, buckets, BAR_WIDTH)),
-                    ]
-                    .map(Cell::from),
-                );
-            }
-            grid.write(self)?;
+            self.histogram("Calls", buckets)?;
         }
         Ok(())
     }

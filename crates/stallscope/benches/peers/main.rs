@@ -1,6 +1,7 @@
 //! stallscope beside perf, in one run. `scripts/bench` starts this, and `docs/performance.md`
 //! explains each row. Arguments choose parts, by the names in `main`.
 
+mod sched;
 mod sharing;
 mod trace;
 
@@ -227,5 +228,7 @@ fn main() -> Result<ExitCode> {
     is_chosen("import").then(|| bench.import()).transpose()?;
     is_chosen("sharing").then(|| bench.sharing()).transpose()?;
     is_chosen("trace").then(|| bench.trace()).transpose()?;
+    is_chosen("sched").then(|| bench.sched()).transpose()?;
+    is_chosen("serve").then(|| bench.serve()).transpose()?;
     Ok(if bench.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

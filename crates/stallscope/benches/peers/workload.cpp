@@ -1,5 +1,6 @@
 // The benchmark's target: 35 frames, each with inlined layers, over work in the standard library.
 // usage: workload work          runs until it is killed
+//        workload naps          the same, waking ten times a second
 //        workload gaps SECONDS  prints the seconds that were taken from it meanwhile
 //        workload sharing SECONDS  the same, for two threads that write to one cache line
 //        workload calls SECONDS    the same, and its calls a second, for a tight loop of calls
@@ -105,6 +106,7 @@ int main(int argc, char** argv) {
         std::printf("%.6f\n", (state.taken + other.taken) / 2);
         return 0;
     }
+    while (std::strcmp(argv[1], "naps") == 0) std::this_thread::sleep_for(std::chrono::milliseconds(100));
     if (std::strcmp(argv[1], "calls") == 0) {
         const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(state.gap_seconds);
         long calls = 0;

@@ -3,6 +3,7 @@
 mod filter;
 mod input;
 mod layout;
+pub(crate) mod sched;
 mod symbols;
 mod target;
 pub(crate) mod values;

@@ -55,7 +55,9 @@ impl TargetArgs {
             format!("{} (pid {pid})", host.process(*pid).thread_name(pid.main_thread()).unwrap_or_default())
         };
         let names: Vec<String> = match &self.cgroups[..] {
-            [] if self.all => vec!["all processes".to_owned()],
+            [] if self.all || (roots.is_empty() && self.command.is_empty()) => {
+                vec!["all processes".to_owned()]
+            }
             [] if !roots.is_empty() => roots.iter().map(process).collect(),
             // Arguments may hold secrets, and a recording gets passed around.
             [] => self.command.iter().take(1).map(|program| program.display().to_string()).collect(),

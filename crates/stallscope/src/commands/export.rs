@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{BufWriter, Read, Write};
+use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use stallscope_analyze::Profile;
 use stallscope_collect::{Depth, is_recording};
-use stallscope_present::folded;
+use stallscope_present::{folded, pprof};
 
-use crate::args::{FilterArgs, InputArgs, SymbolArgs};
+use crate::args::{FilterArgs, InputArgs, SymbolArgs, UsageError};
 use crate::terminal;
 
 /// Convert a recording for other tools
@@ -36,6 +36,8 @@ pub(crate) struct Args {
 enum Format {
     /// One line for each stack, as flame graph tools read
     Folded,
+    /// Compressed protocol buffers, for `go tool pprof`, Parca and Pyroscope
+    Pprof,
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -47,12 +49,18 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             path.display()
         );
     }
+    if matches!(args.format, Format::Pprof) && output.is_none() && io::stdout().is_terminal() {
+        return Err(
+            UsageError("pprof is a binary format; name a file with -o, or redirect the output").into()
+        );
+    }
     let filter = args.filter.filter()?;
     let recording = args.input.load(&args.symbols, Depth::Lines)?;
     let profile = Profile::new(&recording, &filter)?;
     profile.warnings().iter().for_each(|warning| terminal::warning(warning));
     let write = |out: &mut dyn Write| match args.format {
         Format::Folded => folded::write(out, &profile),
+        Format::Pprof => pprof::write(out, &profile),
     };
     match output {
         Some(path) => File::options()

@@ -6,5 +6,7 @@ pub(crate) mod export;
 pub(crate) mod list;
 pub(crate) mod record;
 pub(crate) mod report;
+pub(crate) mod sched;
 pub(crate) mod script;
+pub(crate) mod serve;
 pub(crate) mod stat;

@@ -5,12 +5,13 @@ use clap::ValueEnum;
 use serde_json::Value;
 use stallscope_analyze::table::Column;
 use stallscope_analyze::{
-    Profile, counters, hot, lines, memory, quality, summary, table, time, topdown, trace, tree,
+    Profile, counters, hot, lines, memory, quality, sched, summary, table, time, topdown, trace, tree,
 };
 use stallscope_collect::Depth;
 use stallscope_present::json;
 use stallscope_present::text::Page;
 
+use crate::args::sched::{By, grains};
 use crate::args::{FilterArgs, InputArgs, LayoutArgs, SymbolArgs, UsageError, values};
 use crate::terminal;
 
@@ -57,6 +58,9 @@ pub(crate) struct ViewArgs {
     #[arg(long = "function", value_name = "NAME")]
     functions: Vec<String>,
 
+    /// In sched, whose waits to sum together [default: cgroup]
+    #[arg(long, value_name = "WHAT", value_enum)]
+    by: Option<By>,
     /// In tree and callers, leave out smaller branches [default: 0.5, and 0 in JSON]
     #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
     min_percent: Option<f64>,
@@ -86,6 +90,8 @@ pub(crate) enum View {
     Trace,
     /// Each thread's time on a CPU, waiting for one, and blocked
     Time,
+    /// Waits for a CPU, and who held it meanwhile
+    Sched,
     /// Cut stacks and missing names, with causes and fixes
     Quality,
 }
@@ -100,6 +106,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if !args.view.functions.is_empty() && !matches!(args.view.view, View::Callers | View::Trace) {
         return Err(UsageError(
             "--function belongs to the callers view and the trace view; add `-t callers` or `-t trace`",
+        )
+        .into());
+    }
+    if args.view.by.is_some() && args.view.view != View::Sched {
+        return Err(UsageError(
+            "--by belongs to the sched view; add `-t sched`, or group samples with --sort",
         )
         .into());
     }
@@ -219,6 +231,20 @@ impl ViewArgs {
                 }
                 Err(reason) => self.unavailable(profile, reason),
             },
+            View::Sched => {
+                let accounts =
+                    grains(self.by.unwrap_or(By::Cgroup).into()).map(|grain| sched::account(profile, grain));
+                match accounts.collect::<Result<Vec<_>, _>>() {
+                    Ok(accounts) => self.emit(
+                        Some(SUMMARY_ROWS),
+                        || json::recorded_sched(profile, &accounts),
+                        |page| {
+                            accounts.last().map_or(Ok(()), |account| page.recorded_sched(profile, account))
+                        },
+                    ),
+                    Err(reason) => self.unavailable(profile, reason),
+                }
+            }
             View::Quality => {
                 let quality = quality::quality(profile);
                 self.emit(

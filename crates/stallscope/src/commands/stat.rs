@@ -6,14 +6,12 @@ use stallscope_collect::counting::{Counting, Totals};
 use stallscope_collect::sampling::Target;
 use stallscope_host::Host;
 use stallscope_present::{csv, json};
-use stallscope_types::Pid;
 
 use crate::args::{LayoutArgs, TargetArgs, UsageError, values};
 use crate::interrupts::Interrupts;
 use crate::launched::Launched;
+use crate::stopwatch::Stopwatch;
 use crate::terminal;
-
-const TICK: Duration = Duration::from_millis(5);
 
 /// Count events for a whole target, with IPC, miss rates and top-down
 #[derive(clap::Args)]
@@ -79,22 +77,18 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Counting::open(&host, &target, args.target.cgroups.get(1..).unwrap_or_default(), list.as_deref())?;
     let (title, started) = (args.target.describe(&host, &counting.roots), Instant::now());
     let launched = Launched::start(&args.target.command, Command::spawn)?;
-    let interrupts = Interrupts::catch(&host)?;
+    let stopwatch = Stopwatch {
+        started,
+        duration: args.target.duration(),
+        roots: counting.roots.clone(),
+        launched: launched.as_ref(),
+        interrupts: Interrupts::catch(&host)?,
+    };
 
     let (mut last, mut intervals, mut printed) = (Totals::default(), Vec::new(), 0u32);
     let total = loop {
-        let is_gone = |pid: &Pid| !host.process(*pid).status().is_ok_and(|status| status.alive);
-        let left = args.target.duration().unwrap_or(Duration::MAX).saturating_sub(started.elapsed());
-        let has_exited = launched.as_ref().is_some_and(Launched::has_ended)
-            || (!counting.roots.is_empty() && counting.roots.iter().all(is_gone));
-        let is_over = left.is_zero() || has_exited || interrupts.take();
-        let until_interval = args
-            .interval
-            .map(|interval| interval.saturating_mul(printed + 1).saturating_sub(started.elapsed()));
-        if !is_over && until_interval != Some(Duration::ZERO) {
-            std::thread::sleep(TICK.min(left).min(until_interval.unwrap_or(TICK)));
-            continue;
-        }
+        let is_over =
+            stopwatch.ends_before(args.interval.unwrap_or(Duration::MAX).saturating_mul(printed + 1));
         let now = counting.totals()?;
         if args.interval.is_some() {
             let interval = stat(&counting.between(&last, &now), breakdown);

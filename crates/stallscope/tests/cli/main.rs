@@ -20,6 +20,8 @@ mod memory;
 mod memory_hardware;
 mod perf_data;
 mod real_programs;
+mod sched;
+mod serve;
 mod stacks;
 mod stat;
 mod survival;

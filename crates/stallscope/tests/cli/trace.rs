@@ -102,6 +102,7 @@ fn code_of(pid: u32) -> Vec<u8> {
 }
 
 fn await_calls(lab: &Lab) {
+    lab.await_file();
     wait_until("calls are in the file", || view(lab)["functions"][0]["calls"].as_u64() > Some(0));
 }
 
@@ -326,6 +327,7 @@ fn hits_that_are_lost_are_counted_and_make_no_duration() {
         "stallscope record -o r.rawdata -d 0.1 -t 100 --function tiny -p {}",
         target.pid()
     ));
+    lab.await_file();
     wait_until("the trace has begun", || view(&lab)["available"] == true);
     recorder.signal(Signal::STOP);
     target.release();

@@ -16,11 +16,13 @@ use stallscope_collect::memory::{self, Choice, HotCode, check_same_target};
 use stallscope_collect::sampling::{
     DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, SamplingError, Target,
 };
+use stallscope_collect::sched::Watcher;
 use stallscope_collect::{Depth, Loader};
 use stallscope_host::Host;
-use stallscope_recording::{MemorySource, Recording, Writer};
+use stallscope_recording::{Grain, MemorySource, Recording, Writer};
 
 use super::report::{View, ViewArgs};
+use crate::args::sched::{SchedSourceArgs, explain_source};
 use crate::args::{TargetArgs, UsageError, values};
 use crate::interrupts::Interrupts;
 use crate::launched::Launched;
@@ -62,6 +64,11 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "input")]
     off_cpu: bool,
 
+    /// Also record waits for a CPU, and who held it meanwhile
+    #[arg(long, conflicts_with = "input")]
+    sched: bool,
+    #[command(flatten)]
+    sched_source: SchedSourceArgs,
     /// How much of the stack each sample copies for unwinding, up to 64K [default: 32K, and 4K in the memory pass]
     #[arg(long, value_name = "BYTES", value_parser = values::stack_bytes)]
     stack_bytes: Option<u32>,
@@ -132,7 +139,7 @@ impl Args {
         let Self { buffer_size: ring_bytes, interval, off_cpu, .. } = *self;
         let target = self.target.target()?;
         self.tracing.check(&target)?;
-        Ok(Options { target, events, off_cpu, frequency, stack_bytes, ring_bytes, interval })
+        Ok(Options { target, events, off_cpu, lines: true, frequency, stack_bytes, ring_bytes, interval })
     }
 
     fn passes(
@@ -154,6 +161,7 @@ impl Args {
             launched,
             watch,
             trace: None,
+            sched: None,
             keeps_command: false,
             is_reported: self.report,
         }
@@ -258,6 +266,10 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         .transpose()?;
     let mut destination = Destination::prepare(&args.output)?;
     let mut tracing = args.tracing(&finder, &mut prepared)?;
+    let source = args.sched_source.wanted();
+    let watcher = (args.sched || source.is_some())
+        .then(|| Watcher::start(&host, &options.target, &[], Grain::Thread, source))
+        .transpose()?;
     let launched = args.launch(&mut prepared, tracing.as_mut())?;
     let watch = Watch(Interrupts::catch(&host)?);
     let created = destination.create(
@@ -267,6 +279,17 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Writer::create(&passes.file).map_err(|error| passes.explain(SamplingError::Write(error), false))?;
     let mut running = vec![passes.start(prepared, None)?];
     running.extend(beside.map(|prepared| passes.start(prepared, choice.as_ref())).transpose()?);
+    if let Some(mut watcher) = watcher {
+        explain_source(&watcher);
+        passes.launched.iter().for_each(|command| watcher.adopt(command.pid()));
+        let pass = watcher.record(
+            &host,
+            Writer::append(passes.file.try_clone()?),
+            passes.target.clone(),
+            args.interval,
+        );
+        passes.sched = Some(pass.map_err(|error| passes.explain(error, false))?);
+    }
     destination.keep();
     let mut has_accesses = running.len() > 1;
     let ending = finish(&mut passes, running, tracing)?;
@@ -325,6 +348,7 @@ fn conclude(args: &Args, recording: &Recording, has_accesses: bool) -> anyhow::R
         args.input.is_none().then_some(View::Summary),
         is_traced.then_some(View::Trace),
         args.off_cpu.then_some(View::Time),
+        args.sched.then_some(View::Sched),
         has_accesses.then_some(View::Memory),
     ];
     views

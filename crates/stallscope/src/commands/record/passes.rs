@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use stallscope_collect::memory::Choice;
 use stallscope_collect::sampling::{Prepared, SamplingError, Session};
+use stallscope_collect::sched::SchedPass;
 use stallscope_collect::trace::Trace;
 use stallscope_host::Host;
 use stallscope_recording::{Note, Writer};
@@ -30,6 +31,8 @@ pub(super) struct Passes {
     pub(super) watch: Watch,
     /// A trace that runs beside the sampling.
     pub(super) trace: Option<Trace>,
+    /// The waits for a CPU, which are measured beside the sampling too.
+    pub(super) sched: Option<SchedPass>,
     /// Whether the command is the target of a pass that follows the sampling.
     pub(super) keeps_command: bool,
     /// Whether a report follows, which has the warnings about the samples.
@@ -50,9 +53,7 @@ impl Passes {
         let session = prepared
             .start(Writer::append(self.file.try_clone()?), self.target.clone())
             .map_err(|error| self.explain(error, false))?;
-        let length = self.duration.map_or("until the command ends".to_owned(), |duration| {
-            format!("for {} s", duration.as_secs_f64())
-        });
+        let length = terminal::length(self.duration);
         let what = if memory.is_some() { "the memory accesses of " } else { "" };
         let rate = plan.rate().map(|hertz| format!(" at {hertz} Hz")).unwrap_or_default();
         terminal::status(&format!("Recording {what}{} {length}: {}{rate}", self.target, plan.description));
@@ -96,11 +97,16 @@ impl Passes {
                 pass.session.stop()
             })
             .collect();
+        let waited = self.sched.take().map_or(Ok(()), SchedPass::close);
         let traced = self.trace.take().map(|trace| self.close_trace(trace));
         self.launched.take_if(|_| !self.keeps_command);
         let closed: Vec<_> =
             passes.into_iter().zip(stopped).map(|(pass, stopped)| self.close(pass).and(stopped)).collect();
-        closed.into_iter().collect::<Result<(), _>>().map_err(|error| self.explain(error, true))?;
+        closed
+            .into_iter()
+            .collect::<Result<(), _>>()
+            .and(waited)
+            .map_err(|error| self.explain(error, true))?;
         traced.transpose().map(|_| ending)
     }
 

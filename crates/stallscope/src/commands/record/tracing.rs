@@ -121,9 +121,7 @@ impl TraceArgs {
 
 impl Passes {
     pub(super) fn start_trace(&self, tracing: Tracing) -> anyhow::Result<Trace> {
-        let length = tracing
-            .window
-            .map_or("until the command ends".to_owned(), |window| format!("for {} s", window.as_secs_f64()));
+        let length = terminal::length(tracing.window);
         let whose = if tracing.is_named { "named" } else { "hot" };
         terminal::status(&format!(
             "Tracing the {whose} functions of {} {length}: {}",

@@ -137,7 +137,7 @@ impl Lab {
         self.build("calls.c", "calls", &format!("-L. -lwork -Wl,-rpath,\"$PWD\" {flags}"));
     }
 
-    fn spawn(&self, script: &str) -> Running {
+    pub(crate) fn spawn(&self, script: &str) -> Running {
         let mut command = self.shell(script);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         Running { child: command.spawn().unwrap(), greeting: String::new() }
@@ -153,10 +153,15 @@ impl Lab {
 
     /// Starts a command that ends in `stallscope record ...`, and waits until it samples.
     pub(crate) fn start_recorder(&self, command: &str) -> Running {
+        self.start_until(command, "Recording")
+    }
+
+    /// Starts a command, and waits for a line on its standard error that starts with `word`.
+    pub(crate) fn start_until(&self, command: &str, word: &str) -> Running {
         let mut running = self.spawn(&format!("exec {command}"));
         let errors = running.child.stderr.as_mut().unwrap();
         let (mut byte, mut line) = ([0], String::new());
-        while !(line.starts_with("Recording") && line.ends_with('\n')) {
+        while !(line.starts_with(word) && line.ends_with('\n')) {
             assert_eq!(errors.read(&mut byte).unwrap(), 1, "{}{line}", running.greeting);
             if line.ends_with('\n') {
                 running.greeting += &std::mem::take(&mut line);
@@ -187,6 +192,11 @@ impl Lab {
         recorder.signal(Signal::INT);
         assert_eq!(recorder.finish().0, Some(0));
         self.report("r.rawdata")
+    }
+
+    /// Waits until `r.rawdata` has its first chunk.
+    pub(crate) fn await_file(&self) {
+        wait_until("the file can be read", || self.output("stallscope report r.rawdata").status.success());
     }
 
     /// Waits until so many samples have reached `r.rawdata`.

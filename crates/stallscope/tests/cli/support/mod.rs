@@ -2,10 +2,12 @@
 
 #[macro_use]
 pub(crate) mod needs;
+mod container;
 mod lab;
 pub(crate) mod perf_file;
 mod report;
 pub(crate) mod spe_file;
 
-pub(crate) use lab::{AS_NOBODY, FOREVER, Lab, wait_until};
+pub(crate) use container::Container;
+pub(crate) use lab::{AS_NOBODY, FOREVER, Lab, Running, wait_until};
 pub(crate) use report::{Report, assert_near};

@@ -1,0 +1,302 @@
+//! How long tasks waited for a CPU, and because of whom.
+
+pub mod series;
+mod spread;
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_recording::{Grain, Party, Sched, SchedSource, Waits};
+use stallscope_types::{Pid, Tid};
+
+use crate::{Distribution, Profile};
+use spread::Spread;
+
+/// A cause gets a verdict if it has taken one in so many nanoseconds of the measurement.
+const NOTABLE_PART: u32 = 1000;
+const NO_WAITS: &str = "The recording has no waits for a CPU. Record them with --sched; `report -t time` has each thread's total.";
+
+/// The main cause of a victim's waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    /// Others held the CPU.
+    Neighbour,
+    /// Threads of the same cgroup did, or for a process or a thread, of the same process.
+    OwnThreads,
+    /// It had used up its CPU quota.
+    Quota,
+}
+
+impl Verdict {
+    /// The name that scripts see.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Neighbour => "neighbour",
+            Self::OwnThreads => "own-threads",
+            Self::Quota => "quota",
+        }
+    }
+}
+
+/// One who held a victim's CPU.
+#[derive(Clone, Debug)]
+pub struct Culprit {
+    /// Who.
+    pub party: Party,
+    /// For how much of the victim's waits.
+    pub time: Duration,
+    /// Whether it is the victim's own cgroup or process.
+    pub is_own: bool,
+}
+
+/// The waits of one party.
+#[derive(Clone, Debug)]
+pub struct Victim {
+    /// Who.
+    pub party: Party,
+    /// How many.
+    pub count: u64,
+    /// Their sum, of which the next four are the parts.
+    pub total: Duration,
+    /// The part for which its quota held it back.
+    pub throttled: Duration,
+    /// The part that idle CPUs took to wake.
+    pub idle: Duration,
+    /// Those who held the CPU, longest first.
+    pub culprits: Vec<Culprit>,
+    /// The part whose cause is not known.
+    pub unattributed: Duration,
+    /// Their spread, if single waits were seen. Percentiles are right to within a sixteenth or so.
+    pub spread: Option<Distribution>,
+    /// The main cause and its time, if one is known and matters.
+    pub verdict: Option<(Verdict, Duration)>,
+}
+
+type Key = (Vec<u8>, Option<Pid>, Option<Tid>);
+
+#[derive(Default)]
+struct Sum {
+    count: u64,
+    total: u64,
+    throttled: u64,
+    idle: u64,
+    spread: Spread,
+    /// By the index of the party.
+    behind: FxHashMap<usize, u64>,
+}
+
+/// The sums of any number of stretches, at one grain.
+pub struct Account {
+    /// How finely it tells tasks apart.
+    pub grain: Grain,
+    /// The source of the last stretch.
+    pub source: Option<SchedSource>,
+    /// The length of all.
+    pub duration: Duration,
+    /// The events or waits that the kernel had no room for.
+    pub lost: u64,
+    /// Whether any throttled time is an estimate.
+    pub is_throttling_estimated: bool,
+    extrapolated: u64,
+    indices: FxHashMap<Key, usize>,
+    /// Each under its latest names.
+    sums: Vec<(Party, Sum)>,
+}
+
+fn grow(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}
+
+impl Account {
+    /// An empty one.
+    pub fn new(grain: Grain) -> Self {
+        Self {
+            grain,
+            source: None,
+            duration: Duration::ZERO,
+            lost: 0,
+            is_throttling_estimated: false,
+            extrapolated: 0,
+            indices: FxHashMap::default(),
+            sums: Vec::new(),
+        }
+    }
+
+    /// Adds a stretch.
+    pub fn add(&mut self, stretch: &Sched) {
+        self.add_some(stretch, |_| true);
+    }
+
+    fn add_some(&mut self, stretch: &Sched, is_wanted: impl Fn(&Party) -> bool) {
+        self.source = Some(stretch.source);
+        self.duration = self.duration.saturating_add(stretch.to.since(stretch.from));
+        grow(&mut self.lost, stretch.lost);
+        let indices: Vec<usize> = stretch.parties.iter().map(|(party, _)| self.index_of(party)).collect();
+        for ((party, waits), index) in stretch.parties.iter().zip(&indices) {
+            let Some(waits) = waits.as_ref().filter(|_| is_wanted(party)) else { continue };
+            let (&Waits { count, total, throttled, idle, extrapolated, .. }, sum) =
+                (waits, &mut self.sums[*index].1);
+            [
+                (&mut sum.count, count),
+                (&mut sum.total, total),
+                (&mut sum.throttled, throttled),
+                (&mut sum.idle, idle),
+                (&mut self.extrapolated, extrapolated),
+            ]
+            .into_iter()
+            .for_each(|(sum, more)| grow(sum, more));
+            self.is_throttling_estimated |= stretch.is_throttling_estimated && throttled > 0;
+            sum.spread.add(waits);
+            for (holder, time) in waits
+                .behind
+                .iter()
+                .filter_map(|(holder, time)| Some((*indices.get(*holder as usize)?, *time)))
+            {
+                grow(sum.behind.entry(holder).or_default(), time);
+            }
+        }
+    }
+
+    fn index_of(&mut self, party: &Party) -> usize {
+        let party = Party {
+            cgroup: party.cgroup.clone(),
+            process: party.process.clone().filter(|_| self.grain >= Grain::Process),
+            thread: party.thread.clone().filter(|_| self.grain >= Grain::Thread),
+        };
+        let key = (
+            party.cgroup.clone(),
+            party.process.as_ref().map(|(pid, _)| *pid),
+            party.thread.as_ref().map(|(tid, _)| *tid),
+        );
+        let index = *self.indices.entry(key).or_insert(self.sums.len());
+        self.sums.resize_with(self.sums.len().max(index + 1), Default::default);
+        self.sums[index].0 = party;
+        index
+    }
+
+    /// Those who waited, longest first.
+    pub fn victims(&self) -> Vec<Victim> {
+        let mut victims: Vec<Victim> = self
+            .sums
+            .iter()
+            .filter(|(_, sum)| sum.count > 0)
+            .map(|(party, sum)| self.victim(party, sum))
+            .collect();
+        victims.sort_by(|a, b| b.total.cmp(&a.total).then_with(|| a.party.cmp(&b.party)));
+        victims
+    }
+
+    fn victim(&self, party: &Party, sum: &Sum) -> Victim {
+        let culprit = |(index, time): (&usize, &u64)| {
+            let holder = &self.sums[*index].0;
+            let is_own = party
+                .process
+                .as_ref()
+                .zip(holder.process.as_ref())
+                .map_or(party.cgroup == holder.cgroup, |(own, other)| own.0 == other.0);
+            Culprit { party: holder.clone(), time: Duration::from_nanos(*time), is_own }
+        };
+        let mut culprits: Vec<Culprit> = sum.behind.iter().map(culprit).collect();
+        culprits.sort_by(|a, b| (Reverse(a.time), &a.party).cmp(&(Reverse(b.time), &b.party)));
+        let behind = |is_own: bool| {
+            culprits
+                .iter()
+                .filter(|culprit| culprit.is_own == is_own)
+                .map(|culprit| culprit.time)
+                .sum::<Duration>()
+        };
+        let [total, throttled, idle] = [sum.total, sum.throttled, sum.idle].map(Duration::from_nanos);
+        let causes = [
+            (Verdict::Neighbour, behind(false)),
+            (Verdict::OwnThreads, behind(true)),
+            (Verdict::Quota, throttled),
+        ];
+        let unattributed =
+            total.saturating_sub(idle + causes.iter().map(|(_, time)| *time).sum::<Duration>());
+        let main = causes.into_iter().max_by_key(|(_, time)| *time);
+        let verdict =
+            main.filter(|(_, time)| *time > idle.max(unattributed).max(self.duration / NOTABLE_PART));
+        Victim {
+            party: party.clone(),
+            count: sum.count,
+            total,
+            throttled,
+            idle,
+            culprits,
+            unattributed,
+            spread: sum.spread.distribution(),
+            verdict,
+        }
+    }
+
+    /// What is missing or inexact, as sentences with their fixes.
+    pub fn warnings(&self) -> Vec<String> {
+        let share = self.extrapolated as f64 / self.sums.iter().map(|(_, sum)| sum.total as f64).sum::<f64>();
+        let warnings = [
+            (self.source == Some(SchedSource::Schedstat), "These are totals from /proc, without percentiles, culprits, or the last waits of threads that ended. Those need root.".to_owned()),
+            (self.lost > 0 && self.source == Some(SchedSource::Bpf), format!("{} waits are missing, because the kernel's tables were full. Tell fewer tasks apart, with --by cgroup.", self.lost)),
+            (self.lost > 0 && self.source != Some(SchedSource::Bpf), format!("{} events were lost, and with them the waits that were under way, so the totals are too low.", self.lost)),
+            (self.is_throttling_estimated, "Throttled time is estimated from each cgroup's total. Measuring it for each wait needs BPF and Linux 6.6.".to_owned()),
+            (share > 0.05, format!("In {:.0}% of the waiting, CPUs changed hands too often to follow. Its culprits are inferred from the end of each wait.", 100.0 * share)),
+        ];
+        warnings.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
+    }
+}
+
+/// The waits that `profile` selects. A filter by time takes each stretch whole or not at all.
+pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static str> {
+    let (recording, selection, mut account) = (profile.recording, &profile.selection, Account::new(grain));
+    let chosen =
+        || recording.threads.iter().filter(|(id, _)| selection.has_thread(*id)).map(|(_, thread)| thread.tid);
+    let tids: Option<FxHashSet<Tid>> = selection.chooses_threads.then(|| chosen().collect());
+    let is_wanted = |party: &Party| {
+        tids.as_ref().is_none_or(|tids| party.thread.as_ref().is_some_and(|(tid, _)| tids.contains(tid)))
+    };
+    for (pass, stretch) in
+        recording.refinements.iter().flat_map(|pass| pass.sched().map(move |stretch| (pass, stretch)))
+    {
+        account.source = Some(stretch.source);
+        if selection.part_of(pass, stretch.from, stretch.to) >= 0.5 {
+            account.add_some(&stretch, is_wanted);
+        }
+    }
+    account.source.map(|_| account).ok_or(NO_WAITS)
+}
+
+#[cfg(test)]
+mod tests {
+    use stallscope_types::Timestamp;
+
+    use super::*;
+
+    #[test]
+    fn the_largest_known_cause_is_the_verdict_and_whose_threads_are_its_own_depends_on_the_grain() {
+        let party = |cgroup: &str, pid| Party {
+            cgroup: cgroup.into(),
+            process: Some((Pid(pid), String::new())),
+            thread: None,
+        };
+        let verdict = |grain, throttled, idle, behind: &[(u32, u64)]| {
+            let waits =
+                Waits { count: 1, total: 1000, throttled, idle, behind: behind.to_vec(), ..Waits::default() };
+            let parties = vec![(party("/a", 1), Some(waits)), (party("/a", 2), None), (party("/b", 3), None)];
+            let mut account = Account::new(grain);
+            account.add(&Sched {
+                source: SchedSource::Bpf,
+                from: Timestamp(0),
+                to: Timestamp(10_000),
+                is_throttling_estimated: false,
+                lost: 0,
+                parties,
+            });
+            account.victims()[0].verdict.map(|(verdict, _)| verdict)
+        };
+        assert_eq!(verdict(Grain::Cgroup, 100, 0, &[(1, 400), (2, 500)]), Some(Verdict::Neighbour));
+        assert_eq!(verdict(Grain::Cgroup, 0, 0, &[(1, 600), (2, 400)]), Some(Verdict::OwnThreads));
+        assert_eq!(verdict(Grain::Process, 0, 0, &[(1, 600), (0, 400)]), Some(Verdict::Neighbour));
+        assert_eq!(verdict(Grain::Cgroup, 600, 0, &[(2, 400)]), Some(Verdict::Quota));
+        assert_eq!(verdict(Grain::Cgroup, 0, 900, &[(2, 100)]), None);
+        assert_eq!(verdict(Grain::Cgroup, 100, 0, &[(9, 900)]), None);
+    }
+}

@@ -1,0 +1,80 @@
+//! The names behind the BPF program's ids. It notes them itself, so they outlast their cgroups and
+//! tasks, and are the host's in any namespace.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::Party;
+use stallscope_types::{Pid, Tid};
+
+use super::layout::{Name, Who};
+use crate::sched::tally::UNKNOWN_CGROUP;
+
+/// A wait may be divided among holders of so many epochs before.
+const EPOCHS_KEPT: u8 = 4;
+/// The program follows a cgroup's parents no further.
+const DEEPEST_CGROUP: usize = 32;
+const TASK_NAME_BYTES: usize = 16;
+
+struct Known {
+    age: u8,
+    parent: u64,
+    /// A cgroup's name, or a process's and a thread's.
+    texts: [Box<[u8]>; 2],
+}
+
+#[derive(Default)]
+pub(super) struct Names {
+    known: FxHashMap<Who, Known>,
+    parties: FxHashMap<Who, Arc<Party>>,
+}
+
+impl Names {
+    /// Begins another epoch.
+    pub(super) fn advance(&mut self) {
+        self.parties.clear();
+        self.known.retain(|_, known| {
+            known.age += 1;
+            known.age < EPOCHS_KEPT
+        });
+    }
+
+    /// For a task, returns its process and that one's parent.
+    pub(super) fn add(&mut self, who: Who, name: &Name) -> Option<(Pid, Pid)> {
+        let texts = [0, TASK_NAME_BYTES]
+            .map(|start| name.text[start..].split(|byte| *byte == 0).next().unwrap_or_default().into());
+        self.known.insert(who, Known { age: 0, parent: name.parent, texts });
+        (who.pid != 0).then_some((Pid(who.pid), Pid(name.parent as u32)))
+    }
+
+    fn path(&self, cgroup: u64) -> Vec<u8> {
+        let find = |cgroup| self.known.get(&Who { cgroup, ..Who::default() });
+        let line: Vec<&Known> =
+            std::iter::successors(find(cgroup), |known| find(known.parent)).take(DEEPEST_CGROUP).collect();
+        match line.split_last() {
+            Some((root, [])) if root.parent == 0 => b"/".to_vec(),
+            Some((root, below)) if root.parent == 0 => {
+                below.iter().rev().flat_map(|known| b"/".iter().chain(&known.texts[0])).copied().collect()
+            }
+            _ => UNKNOWN_CGROUP.to_vec(),
+        }
+    }
+
+    pub(super) fn party(&mut self, who: Who) -> Arc<Party> {
+        self.parties.get(&who).cloned().unwrap_or_else(|| {
+            let name = |index: usize| {
+                self.known
+                    .get(&Who { cgroup: 0, ..who })
+                    .map(|known| String::from_utf8_lossy(&known.texts[index]).into_owned())
+                    .unwrap_or_default()
+            };
+            let party = Arc::new(Party {
+                cgroup: self.path(who.cgroup),
+                process: (who.pid != 0).then(|| (Pid(who.pid), name(0))),
+                thread: (who.tid != 0).then(|| (Tid(who.tid), name(1))),
+            });
+            self.parties.insert(who, Arc::clone(&party));
+            party
+        })
+    }
+}

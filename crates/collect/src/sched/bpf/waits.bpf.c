@@ -1,0 +1,304 @@
+/* Sums waits for a CPU in the kernel. `scripts/bpf` compiles this to waits.bpf.o, and layout.rs has the
+ * same structures for the reader. ../ledger.rs does the same from tracepoints.
+ *
+ * Each CPU keeps its latest holders. When a wait ends, or moves to another CPU, it is divided among them.
+ * All of that happens under the lock of that CPU's run queue.
+ *
+ * Sums go to one half of each map, chosen by the parity of the epoch. The reader advances the epoch, and
+ * then empties the other half. */
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+#define SECTION(name) __attribute__((section(name), used))
+#define INLINE static inline __attribute__((always_inline))
+#define EXISTS(field) __builtin_preserve_field_info(field, 2)
+
+/* The loader finds these fields in the running kernel, whatever stands around them. */
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct kernfs_node { const char *name; u64 id; };
+struct cgroup_subsys_state { struct cgroup *cgroup; struct cgroup_subsys_state *parent; };
+struct cgroup { struct cgroup_subsys_state self; int level; struct kernfs_node *kn; };
+struct css_set { struct cgroup *dfl_cgrp; };
+struct task_group { struct cgroup_subsys_state css; };
+struct rq { u64 clock; };
+struct cfs_rq { struct rq *rq; u64 throttled_clock_self, throttled_clock_self_time; };
+struct sched_entity { struct cfs_rq *cfs_rq; };
+struct thread_info { u32 cpu; };
+struct task_struct {
+    struct thread_info thread_info;
+    unsigned int __state;
+    int pid, tgid;
+    char comm[16];
+    struct sched_entity se;
+    struct css_set *cgroups;
+    struct task_group *sched_task_group;
+    struct task_struct *real_parent, *group_leader;
+};
+struct task_struct___before_5_14 { long state; };
+struct task_struct___before_5_16 { unsigned int cpu; };
+#pragma clang attribute pop
+
+static void *(*const lookup)(void *map, const void *key) = (void *)1;
+static long (*const update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
+static long (*const delete)(void *map, const void *key) = (void *)3;
+static u64 (*const monotonic)(void) = (void *)5;
+static u32 (*const this_cpu)(void) = (void *)8;
+static long (*const copy_string)(void *to, u32 size, const void *from) = (void *)115;
+
+enum { HASH = 1, ARRAY = 2, ONLY_IF_NEW = 1, TASK_DEAD = 0x80 };
+enum { BY_CGROUP, BY_PROCESS, BY_THREAD };
+enum { EPOCH, LOST, HAS_THROTTLE_CLOCK, CONTROLS };
+enum { SLICES = 128, BUCKETS = 256, DEEPEST_CGROUP = 32 };
+/* So many CPUs add to the same sums. */
+enum { CPUS_IN_A_SHARD = 8 };
+/* Without the kernel's word, a part of a wait that is this long may have been throttled. */
+enum { SUSPECT_NS = 1000000 };
+
+/* A cgroup's id is unique only within its hierarchy. */
+#define IN_V1 (1ull << 63)
+#define IDLE (~0ull)
+
+struct who { u64 cgroup; u32 pid, tid; };
+struct tally_key { struct who who; u32 half, shard; };
+struct tally { u64 count, total, longest, throttled, gaps, extrapolated; u32 buckets[BUCKETS]; };
+struct behind_key { struct tally_key victim; struct who holder; u64 is_suspect; };
+/* A cgroup has its parent's id and its own name. A task has its process's parent, and two names. */
+struct name_key { struct who who; u64 half; };
+struct name { u64 parent; char text[256]; };
+
+struct lane {
+    u64 newest;
+    struct { u64 start; struct who who; } slices[SLICES];
+};
+
+struct thread {
+    /* When its wait began, or 0, and from when on that has not been divided yet. */
+    u64 since, undivided;
+    /* Its run queue when the wait began, and for how long that had been throttled in all. */
+    u64 queue, throttled;
+    /* What its names were last noted for. */
+    u64 cgroup, epoch, comm;
+};
+
+#define MAP(map, kind, key_type, value_type, entries)                         \
+    struct {                                                                  \
+        int (*type)[kind], (*max_entries)[entries];                           \
+        key_type *key;                                                        \
+        value_type *value;                                                    \
+    } map SECTION(".maps")
+
+MAP(controls, ARRAY, u32, u64, CONTROLS);
+MAP(lanes, ARRAY, u32, struct lane, 1);
+MAP(threads, HASH, u32, struct thread, 65536);
+MAP(tallies, HASH, struct tally_key, struct tally, 8192);
+MAP(behind, HASH, struct behind_key, u64, 65536);
+MAP(names, HASH, struct name_key, struct name, 16384);
+
+const volatile u32 grain = BY_CGROUP;
+const volatile struct tally blank = {};
+/* The kernel lets only programs under such a licence read its structures. */
+char licence[] SECTION("license") = "Dual MIT/GPL";
+
+INLINE u64 *control(u32 index) { return lookup(&controls, &index); }
+
+INLINE u64 current_epoch(void) {
+    u64 *epoch = control(EPOCH);
+    return epoch ? *epoch : 0;
+}
+
+INLINE void add(u64 *sum, u64 more) {
+    if (sum && more) __sync_fetch_and_add(sum, more);
+}
+
+INLINE void *entry(void *map, const void *key) {
+    void *found = lookup(map, key);
+    if (found) return found;
+    update(map, key, (const void *)&blank, ONLY_IF_NEW);
+    return lookup(map, key);
+}
+
+INLINE u64 state_of(struct task_struct *task) {
+    return EXISTS(task->__state) ? task->__state : ((struct task_struct___before_5_14 *)task)->state;
+}
+
+INLINE u32 cpu_of(struct task_struct *task) {
+    struct task_struct___before_5_16 *old = (void *)task;
+    return EXISTS(old->cpu) ? old->cpu : task->thread_info.cpu;
+}
+
+/* Linux counts this from 6.6 on. */
+INLINE int has_throttle_clock(struct task_struct *task) { return EXISTS(task->se.cfs_rq->throttled_clock_self_time); }
+
+INLINE u64 throttled_so_far(struct cfs_rq *queue) {
+    u64 since = queue->throttled_clock_self;
+    return queue->throttled_clock_self_time + (since ? queue->rq->clock - since : 0);
+}
+
+/* Notes the names of `cgroup` and of those above it, as far as they are new in this epoch. */
+INLINE void name_cgroup(struct cgroup *cgroup, u64 hierarchy, u64 half) {
+    for (int i = 0; i < DEEPEST_CGROUP; i++) {
+        struct name_key key = {{cgroup->kn->id | hierarchy}, half};
+        if (update(&names, &key, (const void *)&blank, ONLY_IF_NEW)) return;
+        struct name *name = lookup(&names, &key);
+        if (!name || !cgroup->level) return;
+        copy_string(name->text, sizeof name->text, cgroup->kn->name);
+        cgroup = cgroup->self.parent->cgroup;
+        name->parent = cgroup->kn->id | hierarchy;
+    }
+}
+
+INLINE void name_task(struct task_struct *task, const struct who *who, u64 half) {
+    struct name_key key = {{0, who->pid, who->tid}, half};
+    struct name *name = entry(&names, &key);
+    if (!name) return;
+    /* An orphan gets another parent, and the first is the one that tells whose it is. */
+    if (!name->parent) name->parent = task->real_parent->tgid;
+    copy_string(name->text, 16, task->group_leader->comm);
+    copy_string(name->text + 16, 16, task->comm);
+}
+
+/* Fills `who` in, and returns the task's record unless it is idle or there is no room. */
+static __attribute__((noinline)) struct thread *identify(struct task_struct *task, struct who *who, u64 epoch) {
+    u32 tid = task->pid;
+    *who = (struct who){IDLE};
+    if (!tid) return 0;
+
+    struct cgroup *cgroup = task->cgroups->dfl_cgrp;
+    u64 hierarchy = 0;
+    if (!cgroup->level && EXISTS(task->sched_task_group) && task->sched_task_group->css.cgroup->level) {
+        cgroup = task->sched_task_group->css.cgroup;
+        hierarchy = IN_V1;
+    }
+    *who = (struct who){cgroup->kn->id | hierarchy, grain >= BY_PROCESS ? task->tgid : 0, grain >= BY_THREAD ? tid : 0};
+
+    struct thread *thread = entry(&threads, &tid);
+    if (!thread) {
+        add(control(LOST), 1);
+        return 0;
+    }
+    u64 comm = grain >= BY_PROCESS ? *(u64 *)task->comm ^ *(u64 *)(task->comm + 8) : 0;
+    if (thread->cgroup != who->cgroup || thread->epoch != epoch || thread->comm != comm) {
+        thread->cgroup = who->cgroup, thread->epoch = epoch, thread->comm = comm;
+        u64 *has_clock = control(HAS_THROTTLE_CLOCK);
+        if (has_clock && !*has_clock) *has_clock = has_throttle_clock(task);
+        name_cgroup(cgroup, hierarchy, epoch & 1);
+        if (grain >= BY_PROCESS) name_task(task, who, epoch & 1);
+    }
+    return thread;
+}
+
+INLINE void begin_wait(struct task_struct *task, struct thread *thread, u64 now) {
+    thread->since = thread->undivided = now;
+    if (has_throttle_clock(task)) {
+        thread->queue = (u64)task->se.cfs_rq;
+        thread->throttled = throttled_so_far(task->se.cfs_rq);
+    }
+}
+
+/* Divides the wait so far among the holders of its CPU. Returns the victim's sums. */
+INLINE struct tally *divide(struct task_struct *task, struct thread *thread, struct behind_key *key, struct lane *lane, u64 now) {
+    u64 from = thread->undivided, throttled = 0;
+    struct tally *tally = entry(&tallies, &key->victim);
+    if (!tally || now <= from) return tally;
+    thread->undivided = now;
+    if (has_throttle_clock(task) && thread->queue == (u64)task->se.cfs_rq)
+        throttled = throttled_so_far(task->se.cfs_rq) - thread->throttled;
+    add(&tally->throttled, throttled < now - from ? throttled : now - from);
+    key->is_suspect = has_throttle_clock(task) ? throttled > 0 : now - from >= SUSPECT_NS;
+
+    /* If the wait is older than the slices, they stand for all of it. */
+    u64 newest = lane->newest, oldest = lane->slices[(newest + 1) % SLICES].start, scale = 1 << 10;
+    if (oldest > from && oldest < now) {
+        scale = ((now - from) << 10) / (now - oldest);
+        add(&tally->extrapolated, oldest - from);
+    }
+    /* The gap is the time since the victim's own cgroup last had this CPU. */
+    u64 end = now, is_in_gap = key->is_suspect, gap = 0;
+    for (u32 i = 0; i < SLICES && end > from; i++) {
+        u32 index = (newest - i) % SLICES;
+        u64 start = lane->slices[index].start;
+        u64 time = (end - (start > from ? start : from)) * scale >> 10;
+        key->holder = lane->slices[index].who;
+        add(entry(&behind, key), time);
+        /* Arithmetic in place of a branch, which would double the verifier's work in each round. */
+        u64 difference = key->holder.cgroup ^ key->victim.who.cgroup;
+        __asm__("" : "+r"(difference));
+        u64 is_other = difference | -difference;
+        __asm__("" : "+r"(is_other));
+        is_in_gap &= is_other >> 63;
+        gap += time * is_in_gap;
+        end = start;
+    }
+    add(&tally->gaps, gap);
+    return tally;
+}
+
+/* As `bucket_of` in the recording's format. */
+INLINE u64 bucket_of(u64 time) {
+    u64 shift = 8;
+    for (u64 step = 32; step; step /= 2)
+        if (time >> shift >> step >= 8) shift += step;
+    u64 bucket = 8 * (shift - 8) + (time >> shift);
+    return bucket < BUCKETS ? bucket : BUCKETS - 1;
+}
+
+INLINE int wake(struct task_struct *task) {
+    struct who who;
+    struct thread *thread = identify(task, &who, current_epoch());
+    if (thread && !thread->since) begin_wait(task, thread, monotonic());
+    return 0;
+}
+
+SECTION("tp_btf/sched_wakeup") int sched_wakeup(u64 *arguments) { return wake((void *)arguments[0]); }
+
+SECTION("tp_btf/sched_wakeup_new") int sched_wakeup_new(u64 *arguments) { return wake((void *)arguments[0]); }
+
+SECTION("tp_btf/sched_switch") int sched_switch(u64 *arguments) {
+    struct task_struct *before = (void *)arguments[1], *next = (void *)arguments[2];
+    u64 now = monotonic(), epoch = current_epoch(), state = state_of(before);
+    u32 cpu = this_cpu();
+    struct lane *lane = lookup(&lanes, &cpu);
+    if (!lane) return 0;
+
+    struct behind_key key = {.victim = {.half = epoch & 1, .shard = cpu / CPUS_IN_A_SHARD}};
+    struct thread *thread = identify(before, &key.holder, epoch);
+    lane->slices[lane->newest % SLICES].who = key.holder;
+    if (thread) {
+        thread->since = 0;
+        if (state & TASK_DEAD) delete(&threads, &(u32){before->pid});
+        else if (!state || (char)arguments[0]) begin_wait(before, thread, now);
+    }
+
+    struct who holder = key.holder, *who = &key.victim.who;
+    thread = identify(next, who, epoch);
+    if (thread && thread->since) {
+        u64 time = now > thread->since ? now - thread->since : 0;
+        struct tally *tally = divide(next, thread, &key, lane, now);
+        thread->since = 0;
+        add(tally ? &tally->count : control(LOST), 1);
+        if (tally) {
+            add(&tally->total, time);
+            __sync_fetch_and_add(&tally->buckets[bucket_of(time) % BUCKETS], 1);
+            if (time > tally->longest) tally->longest = time;
+        }
+    }
+
+    if (who->cgroup != holder.cgroup || who->pid != holder.pid || who->tid != holder.tid) {
+        u32 index = ++lane->newest % SLICES;
+        lane->slices[index].start = now;
+        lane->slices[index].who = *who;
+    }
+    return 0;
+}
+
+SECTION("tp_btf/sched_migrate_task") int sched_migrate_task(u64 *arguments) {
+    struct task_struct *task = (void *)arguments[0];
+    u64 epoch = current_epoch();
+    u32 cpu = cpu_of(task);
+    struct behind_key key = {.victim = {.half = epoch & 1, .shard = cpu / CPUS_IN_A_SHARD}};
+    struct thread *thread = identify(task, &key.victim.who, epoch);
+    struct lane *lane = lookup(&lanes, &cpu);
+    if (thread && thread->since && lane) divide(task, thread, &key, lane, monotonic());
+    return 0;
+}

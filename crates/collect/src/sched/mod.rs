@@ -1,0 +1,233 @@
+//! Measuring waits for a CPU, and who held it meanwhile.
+//!
+//! ```text
+//! bpf | tracepoints -> ledger | schedstat  ->  tally  ->  Sched
+//! ```
+//!
+//! Every source watches the whole machine, since a target's culprits are outside it.
+
+mod bpf;
+mod ledger;
+mod pass;
+mod schedstat;
+mod tally;
+mod throttling;
+mod tracepoints;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_host::Host;
+use stallscope_perf::live::now;
+use stallscope_recording::{Grain, Party, Sched, SchedSource, Waits};
+use stallscope_types::{Pid, Timestamp};
+
+pub use pass::SchedPass;
+
+use crate::sampling::{SamplingError, Target, attach};
+use bpf::{Failure, Program};
+use schedstat::Schedstat;
+use tally::Harvest;
+use throttling::Throttling;
+use tracepoints::Tracepoints;
+
+/// Why waits cannot be measured.
+#[derive(Debug, thiserror::Error)]
+pub enum SchedError {
+    /// The target is not there.
+    #[error(transparent)]
+    Target(#[from] SamplingError),
+    /// Neither hierarchy has the cgroup.
+    #[error("there is no cgroup {} in cgroup v2 or v1's cpu hierarchy; `cat /proc/PID/cgroup` shows the path of a process's cgroup", .0.display())]
+    NoCgroup(PathBuf),
+    /// A source does not work.
+    #[error("cannot measure waits with {}: {cause}", kind.code())]
+    Source {
+        /// The source.
+        kind: SchedSource,
+        /// Why, and the fix.
+        cause: String,
+    },
+}
+
+enum Source {
+    Bpf(Program),
+    Tracepoints(Tracepoints),
+    Schedstat(Schedstat),
+}
+
+/// Whose waits are kept.
+enum Victims {
+    All,
+    Cgroups(Vec<PathBuf>),
+    Family(FxHashSet<Pid>),
+}
+
+/// A measurement that is under way.
+pub struct Watcher {
+    /// The processes that were asked for by number.
+    pub roots: Vec<Pid>,
+    /// Why the better sources were passed over.
+    pub passed_over: Vec<SchedError>,
+    kind: SchedSource,
+    source: Source,
+    victims: Victims,
+    throttling: Throttling,
+    since: Timestamp,
+}
+
+impl Watcher {
+    /// Starts the source `wanted`, or else the best that works. With a cgroup as the target, the waits of
+    /// `more_cgroups` are kept too.
+    pub fn start(
+        host: &Host,
+        target: &Target,
+        more_cgroups: &[PathBuf],
+        grain: Grain,
+        wanted: Option<SchedSource>,
+    ) -> Result<Self, SchedError> {
+        let (roots, hierarchies) =
+            (attach::resolve(host, target)?, host.hierarchies().map_err(SamplingError::from)?);
+        let resolve =
+            |path: &PathBuf| hierarchies.resolve(path).ok_or_else(|| SchedError::NoCgroup(path.clone()));
+        let (victims, grain) = match target {
+            Target::Everything => (Victims::All, grain),
+            Target::Cgroup(first) => (
+                Victims::Cgroups(
+                    [first].into_iter().chain(more_cgroups).map(resolve).collect::<Result<_, _>>()?,
+                ),
+                grain,
+            ),
+            _ => (
+                Victims::Family(
+                    host.with_descendants(&roots).map_err(SamplingError::from)?.into_iter().collect(),
+                ),
+                grain.max(Grain::Process),
+            ),
+        };
+        let needs_pids = matches!(victims, Victims::Family(_));
+        let open = |kind| {
+            Source::start(kind, host, grain, needs_pids)
+                .map(|source| (kind, source))
+                .map_err(|cause| explain(kind, host, &cause))
+        };
+        let mut passed_over = Vec::new();
+        let mut better =
+            [SchedSource::Bpf, SchedSource::Tracepoints].into_iter().filter(|_| wanted.is_none());
+        let best = better.find_map(|kind| open(kind).map_err(|error| passed_over.push(error)).ok());
+        let (kind, source) = best.map_or_else(|| open(wanted.unwrap_or(SchedSource::Schedstat)), Ok)?;
+        Ok(Self {
+            roots,
+            passed_over,
+            kind,
+            source,
+            victims,
+            since: now(),
+            throttling: Throttling::new(hierarchies),
+        })
+    }
+
+    /// The source that it uses.
+    pub fn source(&self) -> SchedSource {
+        self.kind
+    }
+
+    /// Takes a command that has been launched as the target, if that was to be.
+    pub fn adopt(&mut self, command: Pid) {
+        if let Victims::Family(family) = &mut self.victims
+            && self.roots.is_empty()
+        {
+            family.insert(command);
+        }
+    }
+
+    /// The waits that have ended since the last call. Call it every few seconds, or the kernel's maps fill up.
+    pub fn take(&mut self) -> Result<Sched, SchedError> {
+        let to = now();
+        let harvest = match &mut self.source {
+            Source::Bpf(source) => source.harvest(),
+            Source::Tracepoints(source) => source.harvest(),
+            Source::Schedstat(source) => source.harvest(),
+        };
+        let mut harvest =
+            harvest.map_err(|cause| SchedError::Source { kind: self.kind, cause: cause.to_string() })?;
+        let is_throttling_estimated = !harvest.has_throttling;
+        if is_throttling_estimated {
+            self.throttling.apply(&mut harvest);
+        }
+        let from = std::mem::replace(&mut self.since, to);
+        Ok(Sched {
+            source: self.kind,
+            from,
+            to,
+            is_throttling_estimated,
+            lost: harvest.lost,
+            parties: self.victims.select(harvest),
+        })
+    }
+}
+
+impl Source {
+    fn start(kind: SchedSource, host: &Host, grain: Grain, needs_pids: bool) -> Result<Self, Failure> {
+        match kind {
+            SchedSource::Bpf if needs_pids && !host.has_kernel_pids() => {
+                Err("it numbers processes as the host does, and this is another pid namespace".into())
+            }
+            SchedSource::Bpf => Program::start(grain).map(Self::Bpf),
+            SchedSource::Tracepoints => Tracepoints::start(host.clone(), grain).map(Self::Tracepoints),
+            SchedSource::Schedstat => Schedstat::start(host.clone(), grain).map(Self::Schedstat),
+        }
+    }
+}
+
+fn explain(kind: SchedSource, host: &Host, failure: &Failure) -> SchedError {
+    let chain = std::iter::successors(Some(&**failure as &dyn std::error::Error), |error| error.source());
+    // The verifier's log runs to thousands of lines.
+    let text = chain
+        .map(|error| error.to_string().lines().next().unwrap_or_default().to_owned())
+        .collect::<Vec<_>>()
+        .join(": ");
+    let cause = match kind {
+        SchedSource::Schedstat => text,
+        _ if !host.permissions().privileged => "it needs root; run with sudo".to_owned(),
+        SchedSource::Bpf => format!("{text}; it needs CAP_BPF, and Linux 5.8 with CONFIG_DEBUG_INFO_BTF=y"),
+        SchedSource::Tracepoints => text,
+    };
+    SchedError::Source { kind, cause }
+}
+
+impl Victims {
+    fn has(&self, party: &Party) -> bool {
+        match self {
+            Self::All => true,
+            Self::Cgroups(paths) => {
+                paths.iter().any(|path| Path::new(OsStr::from_bytes(&party.cgroup)).starts_with(path))
+            }
+            Self::Family(family) => party.process.as_ref().is_some_and(|(pid, _)| family.contains(pid)),
+        }
+    }
+
+    fn select(&mut self, Harvest { tallies, mut parents, .. }: Harvest) -> Vec<(Party, Option<Waits>)> {
+        while let Self::Family(family) = self
+            && let born @ [_, ..] =
+                &parents.extract_if(.., |(_, parent)| family.contains(parent)).collect::<Vec<_>>()[..]
+        {
+            family.extend(born.iter().map(|(child, _)| child));
+        }
+        let (mut parties, mut indices) = (Vec::new(), FxHashMap::default());
+        for (victim, tally) in tallies.into_iter().filter(|(party, _)| self.has(party)) {
+            let mut index_of = |party: &Arc<Party>| {
+                *indices.entry(Arc::clone(party)).or_insert_with(|| {
+                    parties.push((Party::clone(party), None));
+                    parties.len() as u32 - 1
+                })
+            };
+            let (index, waits) = (index_of(&victim), tally.settle(&victim.cgroup, &mut index_of));
+            parties[index as usize].1 = Some(waits);
+        }
+        parties
+    }
+}

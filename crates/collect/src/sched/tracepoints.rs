@@ -1,0 +1,135 @@
+//! Feeding the ledger from the library's stream of events, on a thread of its own.
+
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use stallscope_events::sched::{Event, Events, Task};
+use stallscope_host::Host;
+use stallscope_perf::live::now;
+use stallscope_recording::{Grain, Party};
+use stallscope_types::{Cpu, Pid, Tid, Timestamp};
+
+use super::bpf::Failure;
+use super::ledger::Ledger;
+use super::tally::{Harvest, Holder, UNKNOWN_CGROUP};
+
+const TICK: Duration = Duration::from_millis(50);
+
+pub(super) struct Tracepoints {
+    /// Each request asks for the harvest up to a time.
+    requests: Option<Sender<Timestamp>>,
+    harvests: Receiver<Result<Harvest, stallscope_events::Error>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Feeder {
+    host: Host,
+    grain: Grain,
+    ledger: Ledger,
+    holders: FxHashMap<Tid, (Task, Holder)>,
+}
+
+impl Tracepoints {
+    pub(super) fn start(host: Host, grain: Grain) -> Result<Self, Failure> {
+        let (events, feeder) = (
+            Events::of_machine()?,
+            Feeder { host, grain, ledger: Ledger::default(), holders: FxHashMap::default() },
+        );
+        let ((requests, inbox), (outbox, harvests)) = (mpsc::channel(), mpsc::channel());
+        let run = move || {
+            feeder
+                .run(events, &inbox, |harvest| _ = outbox.send(Ok(harvest)))
+                .unwrap_or_else(|error| _ = outbox.send(Err(error)))
+        };
+        Ok(Self {
+            requests: Some(requests),
+            harvests,
+            thread: Some(thread::Builder::new().name("ledger".into()).spawn(run)?),
+        })
+    }
+
+    pub(super) fn harvest(&mut self) -> Result<Harvest, Failure> {
+        let _ = self.requests.as_ref().map(|requests| requests.send(now()));
+        Ok(self.harvests.recv()??)
+    }
+}
+
+impl Drop for Tracepoints {
+    fn drop(&mut self) {
+        self.requests = None;
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Feeder {
+    fn run(
+        mut self,
+        mut events: Events,
+        requests: &Receiver<Timestamp>,
+        deliver: impl Fn(Harvest),
+    ) -> Result<(), stallscope_events::Error> {
+        let mut due = None;
+        loop {
+            let event = events.next_timeout(TICK).transpose()?;
+            let time =
+                event.as_ref().map_or(Timestamp::MAX, |event| Timestamp(event.time().as_nanos() as u64));
+            match requests.try_recv() {
+                Err(TryRecvError::Disconnected) => return Ok(()),
+                request => due = due.or(request.ok()),
+            }
+            if due.take_if(|due| *due < time).is_some() {
+                self.holders.clear();
+                deliver(std::mem::take(&mut self.ledger.harvest));
+            }
+            event.into_iter().for_each(|event| self.handle(time, event));
+        }
+    }
+
+    fn handle(&mut self, time: Timestamp, event: Event) {
+        match event {
+            Event::Switch { cpu, from, preempted, to, .. } => {
+                let (from, to) = (self.identify(from), self.identify(to));
+                self.ledger.switch(time, Cpu(cpu), from, preempted, to);
+            }
+            Event::Wakeup { task, .. } => self.ledger.wake(time, Tid(task.tid())),
+            Event::Migrate { task, from, .. } => {
+                let task = self.identify(task);
+                self.ledger.migrate(time, Cpu(from), task);
+            }
+            Event::Fork { parent, child, .. } => {
+                self.ledger.harvest.parents.extend(child.pid().map(Pid).zip(parent.pid().map(Pid)))
+            }
+            Event::Lost { count, .. } => self.ledger.lose(count),
+            _ => {}
+        }
+    }
+
+    fn identify(&mut self, task: Task) -> (Tid, Holder) {
+        let tid = Tid(task.tid());
+        if let Some((_, holder)) = self.holders.get(&tid).filter(|(known, _)| *known == task) {
+            return (tid, holder.clone());
+        }
+        let holder = if task.is_idle() { Holder::Idle } else { Holder::Party(Arc::new(self.party(&task))) };
+        self.holders.insert(tid, (task, holder.clone()));
+        (tid, holder)
+    }
+
+    fn party(&self, task: &Task) -> Party {
+        let (pid, name) = (Pid(task.pid().unwrap_or(task.tid())), task.name().to_string_lossy().into_owned());
+        let process_name = || {
+            (pid.0 != task.tid())
+                .then(|| self.host.process(pid).thread_name(pid.main_thread()))
+                .flatten()
+                .unwrap_or(name.clone())
+        };
+        Party {
+            cgroup: task.cgroup().map_or(UNKNOWN_CGROUP, |path| path.as_os_str().as_bytes()).to_vec(),
+            process: (self.grain >= Grain::Process).then(|| (pid, process_name())),
+            thread: (self.grain >= Grain::Thread).then_some((Tid(task.tid()), name)),
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Samples as the kernel gives them, one at a time, with no threads and no records of mappings.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::{Arc, RwLock};
+use std::time::Duration;
+
+use stallscope_types::{Cpu, Pid, Timestamp};
+
+use super::attr::Capabilities;
+use super::drain::{Batch, Drain, now};
+use super::holder::{Holders, Request};
+use super::ring::Ring;
+use super::scope::Scope;
+use super::syscall::{self, Subject};
+use crate::event::{Encoding, Event};
+use crate::{ByteOrder, Decoder, EventFormat, Record, Sample};
+
+/// A record is in its ring within this time of its stamp, unless its CPU is taken from the machine.
+const SETTLING: Duration = Duration::from_millis(1);
+
+/// How a [`Tap`] samples.
+#[derive(Clone, Copy, Debug)]
+pub struct TapOptions {
+    /// Samples for each second on a CPU, for events that have no rate of their own.
+    pub frequency: u64,
+    /// Whether the kernel walks the stack.
+    pub call_chains: bool,
+    /// The size of each CPU's ring, which is rounded up to a power of two.
+    pub ring_bytes: usize,
+}
+
+/// What comes out of a [`Tap`].
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are samples, and none is stored")]
+pub enum Tapped<'a> {
+    /// A sample.
+    Sample(Sample<'a>),
+    /// So many samples did not fit.
+    Lost(u64),
+    /// The kernel paused an event that took too much of a CPU.
+    Throttled,
+}
+
+/// The kernel tells of a loss in a ring, but only once another record fits, and it may keep a total too.
+#[derive(Default)]
+struct Losses {
+    in_rings: u64,
+    counted: u64,
+    reported: u64,
+}
+
+/// Events with their rings. Dropping it closes the one and unmaps the other.
+pub struct Tap {
+    capabilities: Capabilities,
+    events: Vec<Event>,
+    options: TapOptions,
+    holders: Holders<()>,
+    lanes: Vec<(Cpu, RawFd)>,
+    drain: Drain,
+    decoder: Decoder,
+    batch: Batch,
+    next: usize,
+    losses: Losses,
+    is_stopped: bool,
+}
+
+impl Tap {
+    /// Maps a ring for each of `cpus`.
+    pub fn new(
+        capabilities: Capabilities,
+        events: Vec<Event>,
+        cpus: &[Cpu],
+        options: TapOptions,
+    ) -> io::Result<Self> {
+        let size = options
+            .ring_bytes
+            .max(rustix::param::page_size())
+            .checked_next_power_of_two()
+            .ok_or(io::ErrorKind::OutOfMemory)?;
+        // A ring that belongs to a thread which has ended always seems ready.
+        let owner = if capabilities.whole_machine {
+            Subject::Everything
+        } else {
+            Subject::Thread(Pid(std::process::id()).main_thread())
+        };
+        let attr = capabilities.ring_attr(u32::try_from(size / 4).unwrap_or(u32::MAX));
+        let rings = cpus
+            .iter()
+            .map(|cpu| Ring::map(syscall::open(attr, owner, Some(*cpu), None)?, size))
+            .collect::<io::Result<Vec<_>>>()?;
+        let lanes = cpus.iter().zip(&rings).map(|(cpu, ring)| (*cpu, ring.as_fd().as_raw_fd())).collect();
+        let mut decoder = Decoder::new(ByteOrder::NATIVE);
+        for event in &events {
+            let attr = capabilities.tap_attr(
+                event,
+                event.encodings.first().unwrap_or(&Encoding::default()),
+                options.frequency,
+                options.call_chains,
+            );
+            decoder.add_event(
+                EventFormat::parse(syscall::attr_bytes(&attr), ByteOrder::NATIVE)
+                    .map_err(io::Error::other)?,
+            );
+        }
+        let drain = Drain::new(rings, Vec::new(), Arc::new(RwLock::new(decoder.clone())));
+        Ok(Self {
+            capabilities,
+            events,
+            options,
+            holders: Holders::common(),
+            lanes,
+            drain,
+            decoder,
+            batch: Batch::default(),
+            next: 0,
+            losses: Losses::default(),
+            is_stopped: true,
+        })
+    }
+
+    /// Opens the events for `scope` on every CPU that has a ring. They stay silent until they are started.
+    pub fn attach(&mut self, scope: Scope<'_>) -> io::Result<()> {
+        let (mut indices, mut requests) = (Vec::new(), Vec::new());
+        for &(cpu, ring) in &self.lanes {
+            for (index, event, encoding) in self
+                .events
+                .iter()
+                .enumerate()
+                .filter_map(|(index, event)| Some((index, event, event.on(cpu)?)))
+            {
+                let attr = scope.adapt(self.capabilities.tap_attr(
+                    event,
+                    encoding,
+                    self.options.frequency,
+                    self.options.call_chains,
+                ));
+                indices.push(index);
+                requests.push(Request {
+                    tag: (),
+                    attr,
+                    subject: scope.subject(),
+                    cpu: Some(cpu),
+                    is_member: false,
+                    ring: Some(ring),
+                });
+            }
+        }
+        self.holders
+            .open(&requests)?
+            .into_iter()
+            .zip(indices)
+            .for_each(|(id, index)| self.decoder.add_id(id, index));
+        Ok(())
+    }
+
+    /// Starts or stops the events.
+    pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
+        if enabled {
+            self.drain.set_decoder(self.decoder.clone());
+        }
+        self.is_stopped = !enabled;
+        self.holders.set_enabled(|()| true, enabled)
+    }
+
+    /// Whether the events are stopped, so that nothing more will come once the rings are empty.
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
+    }
+
+    /// Sleeps until a ring is a quarter full, `stop` is readable or closed, or `timeout` has passed.
+    /// Returns whether it was `stop`.
+    pub fn wait(&self, stop: Option<BorrowedFd<'_>>, timeout: Duration) -> io::Result<bool> {
+        self.drain.wait(stop, timeout)
+    }
+
+    /// Copies out what waits in the rings, unless some of the last copy is left. Returns whether there is
+    /// anything to take.
+    pub fn fill(&mut self) -> io::Result<bool> {
+        if !self.skip_to_news() {
+            let until = if self.is_stopped {
+                Timestamp::MAX
+            } else {
+                Timestamp(now().0.saturating_sub(SETTLING.as_nanos() as u64))
+            };
+            self.drain.read(until, &mut self.batch);
+            self.next = 0;
+            if self.batch.size() == 0 && self.capabilities.lost_count {
+                self.losses.counted =
+                    self.holders.read(|()| true)?.iter().filter_map(|(_, words)| words.last()).sum();
+            }
+        }
+        Ok(self.skip_to_news())
+    }
+
+    fn unreported(&self) -> u64 {
+        self.losses.in_rings.max(self.losses.counted) - self.losses.reported
+    }
+
+    fn skip_to_news(&mut self) -> bool {
+        while self.unreported() == 0
+            && let Some(bytes) = self.batch.get(self.next)
+        {
+            match self.decoder.decode(bytes) {
+                Ok(Record::Sample(_) | Record::Throttle) => return true,
+                Ok(Record::Lost { count, .. }) => self.losses.in_rings += count,
+                _ => {}
+            }
+            self.next += 1;
+        }
+        self.unreported() > 0
+    }
+
+    /// The oldest of what [`fill`](Self::fill) has copied out.
+    pub fn take(&mut self) -> Option<Tapped<'_>> {
+        self.skip_to_news().then_some(())?;
+        if let lost @ 1.. = self.unreported() {
+            self.losses.reported += lost;
+            return Some(Tapped::Lost(lost));
+        }
+        self.next += 1;
+        Some(match self.decoder.decode(self.batch.get(self.next - 1)?) {
+            Ok(Record::Sample(sample)) => Tapped::Sample(sample),
+            _ => Tapped::Throttled,
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! Waits for a CPU as JSON.
+
+use serde_json::{Value, json};
+use stallscope_analyze::Profile;
+use stallscope_analyze::sched::{Account, Victim};
+use stallscope_recording::{Grain, Party};
+
+use super::{list, merged, nanoseconds, with_coverage};
+use crate::container::short_name;
+
+fn party(party: &Party) -> Value {
+    let path = String::from_utf8_lossy(&party.cgroup);
+    let process = party.process.as_ref().map(|(pid, name)| json!({"pid": pid.0, "process": name}));
+    let thread = party.thread.as_ref().map(|(tid, name)| json!({"tid": tid.0, "thread": name}));
+    process.into_iter().chain(thread).fold(json!({"path": path, "name": short_name(&path)}), merged)
+}
+
+fn victim(victim: &Victim) -> Value {
+    let spread = victim.spread.as_ref();
+    let waits = json!({
+        "waits": victim.count,
+        "wait_ns": nanoseconds(victim.total),
+        "p50_ns": spread.map(|spread| nanoseconds(spread.p50)),
+        "p99_ns": spread.map(|spread| nanoseconds(spread.p99)),
+        "max_ns": spread.map(|spread| nanoseconds(spread.max)),
+        "verdict": victim.verdict.map(|(verdict, _)| verdict.code()),
+        "throttled_ns": nanoseconds(victim.throttled),
+        "idle_ns": nanoseconds(victim.idle),
+        "unattributed_ns": nanoseconds(victim.unattributed),
+        "waited_behind": list(&victim.culprits, |culprit| merged(party(&culprit.party), json!({"wait_ns": nanoseconds(culprit.time)}))),
+        "histogram": list(
+            spread.iter().flat_map(|spread| &spread.buckets),
+            |bucket| json!({"from_ns": nanoseconds(bucket.from), "to_ns": nanoseconds(bucket.to), "waits": bucket.count}),
+        ),
+    });
+    merged(party(&victim.party), waits)
+}
+
+/// One stretch of time, with a list for each of `accounts`. They differ only in their grain.
+pub fn sched_stretch(accounts: &[Account]) -> Value {
+    let common = accounts.last().map(|account| {
+        json!({
+            "source": account.source.map(|source| source.code()),
+            "duration_ns": nanoseconds(account.duration),
+            "lost": account.lost,
+            "throttling_estimated": account.is_throttling_estimated,
+            "warnings": account.warnings(),
+        })
+    });
+    let rows = |account: &Account| {
+        let key = match account.grain {
+            Grain::Cgroup => "cgroups",
+            Grain::Process => "processes",
+            Grain::Thread => "threads",
+        };
+        json!({key: list(&account.victims(), victim)})
+    };
+    accounts.iter().map(rows).fold(common.unwrap_or_default(), merged)
+}
+
+/// `sched`
+pub fn sched(accounts: &[Account], intervals: Vec<Value>) -> Value {
+    merged(sched_stretch(accounts), json!({"intervals": intervals}))
+}
+
+/// `report -t sched`. The duration, losses and warnings are those of the waits.
+pub fn recorded_sched(profile: &Profile<'_>, accounts: &[Account]) -> Value {
+    with_coverage(profile, sched_stretch(accounts))
+}

@@ -1,0 +1,164 @@
+//! A profile in pprof's format, with its names in it.
+
+mod messages;
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use prost::Message;
+use stallscope_analyze::Profile;
+use stallscope_analyze::lines::source_lines;
+use stallscope_recording::{FrameId, ModuleId};
+use stallscope_types::CutReason;
+
+use crate::printable;
+use messages::{Function, Label, Line, Location, Mapping, Sample, ValueType};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Place {
+    Frame(FrameId),
+    Cut(CutReason),
+}
+
+struct Builder<'a> {
+    profile: &'a Profile<'a>,
+    out: messages::Profile,
+    strings: HashMap<String, u64>,
+    mappings: HashMap<ModuleId, u64>,
+    functions: HashMap<(u64, u64), u64>,
+    locations: HashMap<Place, u64>,
+}
+
+/// Writes it compressed. It has two values: samples, and their CPU time or else their event's count.
+pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
+    let mut builder = Builder {
+        profile,
+        out: messages::Profile::default(),
+        strings: HashMap::new(),
+        mappings: HashMap::new(),
+        functions: HashMap::new(),
+        locations: HashMap::new(),
+    };
+    builder.text("");
+    let mut compressed = GzEncoder::new(out, Compression::fast());
+    compressed.write_all(&builder.build().encode_to_vec())?;
+    compressed.finish().map(drop)
+}
+
+impl Builder<'_> {
+    fn build(mut self) -> messages::Profile {
+        let profile = self.profile;
+        let weight = |amount| profile.cpu_time(amount).map_or(amount.weight, |time| time.as_nanos() as u64);
+        let unit = if profile.event.unit == stallscope_recording::Unit::Nanoseconds {
+            "nanoseconds"
+        } else {
+            "count"
+        };
+        let measure = if profile.cpu_time(profile.total).is_some() {
+            ("cpu", "nanoseconds")
+        } else {
+            (profile.event.name.as_str(), unit)
+        };
+        self.out.sample_types = [("samples", "count"), measure]
+            .map(|(kind, unit)| ValueType { kind: self.text(kind), unit: self.text(unit) })
+            .to_vec();
+        self.out.period_type = self.out.sample_types.last().copied();
+        self.out.period = weight(profile.total) / profile.total.samples.max(1);
+        self.out.time_nanos =
+            profile.recording.passes.first().and_then(|pass| pass.setup.start_unix_ns).unwrap_or(0);
+        self.out.duration_nanos = profile.coverage.duration.as_nanos() as u64;
+        self.out.comments = profile.warnings().iter().map(|warning| self.text(warning)).collect();
+        for &(thread, stack, amount) in profile.by_thread() {
+            let places = profile
+                .recording
+                .frames_of(stack)
+                .map(Place::Frame)
+                .chain(profile.cut(stack).filter(|_| profile.event.has_stacks).map(Place::Cut));
+            let (locations, thread) =
+                (places.map(|place| self.location(place)).collect(), &profile.recording.threads[thread]);
+            let labels = [
+                ("process", &thread.process_name),
+                ("thread", &thread.name),
+                ("pid", &thread.pid.to_string()),
+            ];
+            let labels =
+                labels.map(|(key, text)| Label { key: self.text(key), text: self.text(text) }).into();
+            self.out.samples.push(Sample { locations, values: vec![amount.samples, weight(amount)], labels });
+        }
+        self.out
+    }
+
+    fn text(&mut self, text: &str) -> u64 {
+        *self.strings.entry(printable(text).into_owned()).or_insert_with_key(|text| {
+            self.out.strings.push(text.clone());
+            self.out.strings.len() as u64 - 1
+        })
+    }
+
+    fn function(&mut self, name: &str, file: &str) -> u64 {
+        let (name, file, id) = (self.text(name), self.text(file), self.out.functions.len() as u64 + 1);
+        *self.functions.entry((name, file)).or_insert_with(|| {
+            self.out.functions.push(Function { id, name, file });
+            id
+        })
+    }
+
+    /// A frame's address is its place in the file, so each mapping starts at zero.
+    fn mapping(&mut self, module: ModuleId) -> u64 {
+        let (known, id) = (&self.profile.recording.modules[module], self.out.mappings.len() as u64 + 1);
+        let (file, build_id) = (
+            self.text(&known.path),
+            self.text(&known.build_id.as_ref().map(ToString::to_string).unwrap_or_default()),
+        );
+        *self.mappings.entry(module).or_insert_with(|| {
+            self.out.mappings.push(Mapping {
+                id,
+                memory_limit: u64::MAX,
+                file,
+                build_id,
+                has_functions: true,
+            });
+            id
+        })
+    }
+
+    fn location(&mut self, place: Place) -> u64 {
+        if let Some(id) = self.locations.get(&place) {
+            return *id;
+        }
+        let (profile, id) = (self.profile, self.out.locations.len() as u64 + 1);
+        let location = match place {
+            Place::Cut(reason) => Location {
+                id,
+                lines: vec![Line {
+                    function: self.function(&format!("[incomplete: {}]", reason.code()), ""),
+                    line: 0,
+                }],
+                ..Location::default()
+            },
+            Place::Frame(frame) => {
+                let levels = profile
+                    .functions
+                    .levels(frame)
+                    .iter()
+                    .zip(source_lines(profile, frame).chain(std::iter::repeat(None)));
+                let lines = levels
+                    .map(|(level, line)| Line {
+                        function: self.function(
+                            &profile.functions[level.function].name,
+                            line.map_or("", |line| line.file),
+                        ),
+                        line: line.map_or(0, |line| line.line),
+                    })
+                    .collect();
+                let frame = profile.recording.frames[frame];
+                Location { id, mapping: self.mapping(frame.module), address: frame.offset, lines }
+            }
+        };
+        self.out.locations.push(location);
+        self.locations.insert(place, id);
+        id
+    }
+}

@@ -1,0 +1,61 @@
+use stallscope_collect::sched::Watcher;
+use stallscope_recording::{Grain, SchedSource};
+
+use crate::terminal;
+
+/// How finely waits are summed.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum By {
+    Cgroup,
+    Process,
+    Thread,
+}
+
+impl From<By> for Grain {
+    fn from(by: By) -> Self {
+        match by {
+            By::Cgroup => Self::Cgroup,
+            By::Process => Self::Process,
+            By::Thread => Self::Thread,
+        }
+    }
+}
+
+/// The grains to show for `finest`. Scripts can count on cgroups.
+pub(crate) fn grains(finest: Grain) -> impl Iterator<Item = Grain> {
+    std::iter::once(Grain::Cgroup).chain((finest > Grain::Cgroup).then_some(finest))
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Source {
+    /// Summed in the kernel; needs BTF
+    Bpf,
+    /// From perf events, at a higher cost
+    Tracepoints,
+    /// Only totals, from /proc; needs no privileges
+    Schedstat,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct SchedSourceArgs {
+    /// Where waits for a CPU come from [default: the best that works]
+    #[arg(long, value_name = "SOURCE", value_enum)]
+    sched_source: Option<Source>,
+}
+
+impl SchedSourceArgs {
+    pub(crate) fn wanted(&self) -> Option<SchedSource> {
+        self.sched_source.map(|source| match source {
+            Source::Bpf => SchedSource::Bpf,
+            Source::Tracepoints => SchedSource::Tracepoints,
+            Source::Schedstat => SchedSource::Schedstat,
+        })
+    }
+}
+
+/// Says why `watcher` does not have the best source.
+pub(crate) fn explain_source(watcher: &Watcher) {
+    if let Some(error) = watcher.passed_over.last() {
+        terminal::note(&format!("Waits come from {}, because stallscope {error}.", watcher.source().code()));
+    }
+}

@@ -1,0 +1,102 @@
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use stallscope_analyze::sched::Account;
+use stallscope_collect::sampling::Target;
+use stallscope_collect::sched::Watcher;
+use stallscope_host::Host;
+use stallscope_present::json;
+use stallscope_recording::Grain;
+
+use crate::args::sched::{By, SchedSourceArgs, explain_source, grains};
+use crate::args::{LayoutArgs, TargetArgs, values};
+use crate::interrupts::Interrupts;
+use crate::launched::Launched;
+use crate::stopwatch::Stopwatch;
+use crate::terminal;
+
+/// The kernel's sums are collected at least this often.
+const STRETCH: Duration = Duration::from_secs(1);
+const ROWS: usize = 12;
+
+/// Measure how long each cgroup waits for a CPU, and because of whom; without a target, on the whole machine
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Whose waits to sum together [default: cgroup, and process with -p or a COMMAND]
+    #[arg(long, value_name = "WHAT", value_enum)]
+    by: Option<By>,
+    /// Also print the waits of each interval of this length
+    #[arg(short = 'I', long, value_name = "MSEC", value_parser = values::positive_milliseconds)]
+    interval: Option<Duration>,
+    /// Print one JSON object, at the end
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    source: SchedSourceArgs,
+    #[command(flatten)]
+    target: TargetArgs,
+    #[command(flatten)]
+    layout: LayoutArgs,
+}
+
+impl Args {
+    fn print(&self, title: &str, accounts: &[Account], is_explained: bool) -> anyhow::Result<()> {
+        self.layout.print(Some(ROWS), |page| {
+            accounts.last().map_or(Ok(()), |account| page.sched(title, account, is_explained))
+        })
+    }
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let (host, target) = (Host::system(), args.target.target().unwrap_or(Target::Everything));
+    let grain = args.by.map_or(if target.is_wide() { Grain::Cgroup } else { Grain::Process }, Grain::from);
+    let mut watcher = Watcher::start(
+        &host,
+        &target,
+        args.target.cgroups.get(1..).unwrap_or_default(),
+        grain,
+        args.source.wanted(),
+    )?;
+    let (title, started) = (args.target.describe(&host, &watcher.roots), Instant::now());
+    let launched = Launched::start(&args.target.command, Command::spawn)?;
+    launched.iter().for_each(|command| watcher.adopt(command.pid()));
+    let stopwatch = Stopwatch {
+        started,
+        duration: args.target.duration(),
+        roots: watcher.roots.clone(),
+        launched: launched.as_ref(),
+        interrupts: Interrupts::catch(&host)?,
+    };
+    terminal::status(&format!(
+        "Measuring the waits of {title} {}: {}",
+        terminal::length(args.target.duration()),
+        watcher.source().code()
+    ));
+    explain_source(&watcher);
+
+    let empty = || grains(grain).map(Account::new).collect::<Vec<_>>();
+    let (mut whole, mut interval, mut intervals) = (empty(), empty(), Vec::new());
+    let (mut interval_end, mut is_over) = (args.interval.unwrap_or(Duration::MAX), false);
+    while !is_over {
+        is_over = stopwatch.ends_before(interval_end.min(started.elapsed() + STRETCH));
+        let (elapsed, stretch) = (started.elapsed(), watcher.take()?);
+        whole
+            .iter_mut()
+            .chain(interval.iter_mut().filter(|_| args.interval.is_some()))
+            .for_each(|account| account.add(&stretch));
+        if let Some(length) = args.interval.filter(|_| is_over || elapsed >= interval_end) {
+            let ended = std::mem::replace(&mut interval, empty());
+            match args.json {
+                true => intervals.push(json::sched_stretch(&ended)),
+                false => args.print(&format!("Up to {:.3} s", elapsed.as_secs_f64()), &ended, false)?,
+            }
+            interval_end += length;
+        }
+    }
+    launched.as_ref().and_then(Launched::failure).inspect(|failure| terminal::warning(failure));
+    match args.json {
+        true => terminal::print(false, |out| json::write(out, &json::sched(&whole, intervals)))?,
+        false => args.print(&title, &whole, true)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

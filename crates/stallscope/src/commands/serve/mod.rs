@@ -1,0 +1,153 @@
+//! The server. The main thread keeps the totals, and another answers requests.
+
+mod http;
+mod profile;
+
+use std::net::{TcpListener, ToSocketAddrs};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail};
+use stallscope_analyze::sched::series::Registry;
+use stallscope_collect::cgroup_counts::CgroupCounts;
+use stallscope_collect::sampling::Target;
+use stallscope_collect::sched::Watcher;
+use stallscope_host::{Hierarchies, Host};
+use stallscope_present::metrics;
+use stallscope_recording::Grain;
+
+use crate::args::sched::{SchedSourceArgs, explain_source};
+use crate::args::values;
+use crate::interrupts::Interrupts;
+use crate::terminal;
+use profile::Profiler;
+
+/// Without a scrape, the kernel's sums are collected this often.
+const STRETCH: Duration = Duration::from_secs(10);
+/// A signal is noticed within this time.
+const TICK: Duration = Duration::from_millis(250);
+
+/// Serve each cgroup's waits for a CPU to Prometheus, and profiles to pprof's clients
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The address and port. There is no authentication, so open it only to a network that you trust
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9477")]
+    listen: String,
+    /// Events to count for each cgroup, in perf's syntax (repeatable)
+    #[arg(short, long = "event", value_name = "LIST")]
+    events: Vec<String>,
+    /// Also answer /debug/pprof/profile?seconds=N[&cgroup=PATH]
+    #[arg(long)]
+    profiles: bool,
+    /// The samples that a profile takes for each second on a CPU
+    #[arg(short, long, value_name = "HZ", value_parser = values::frequency, default_value_t = 99, requires = "profiles")]
+    frequency: u64,
+    /// The most cgroups with series of their own; the rest count as `other`
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    max_cgroups: usize,
+    /// How long the series of a cgroup outlast it
+    #[arg(long, value_name = "SEC", value_parser = values::seconds, default_value = "60")]
+    expire: Duration,
+    #[command(flatten)]
+    source: SchedSourceArgs,
+}
+
+struct Totals {
+    watcher: Watcher,
+    hierarchies: Hierarchies,
+    registry: Registry,
+    counts: Option<CgroupCounts>,
+    uncounted: Option<usize>,
+}
+
+impl Totals {
+    fn refresh(&mut self) -> anyhow::Result<()> {
+        self.registry.add(&self.watcher.take()?, |cgroup| self.hierarchies.has(cgroup));
+        let Some(counts) = &mut self.counts else { return Ok(()) };
+        let living = self
+            .registry
+            .series
+            .values_mut()
+            .filter(|series| series.gone_since.is_none() && series.path.has_root());
+        self.uncounted = Some(
+            living
+                .map(|series| {
+                    counts.advance(&series.path, |event, growth| {
+                        *series.events.entry(event.to_owned()).or_default() += growth
+                    })
+                })
+                .filter(|is_counted| !is_counted)
+                .count(),
+        );
+        counts.retain(|path: &Path| {
+            self.registry
+                .series
+                .get(&*path.to_string_lossy())
+                .is_some_and(|series| series.gone_since.is_none())
+        });
+        Ok(())
+    }
+}
+
+fn listen(address: &str) -> anyhow::Result<TcpListener> {
+    let whole = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
+    let addresses: Vec<_> = whole
+        .to_socket_addrs()
+        .map_err(|error| {
+            anyhow!("cannot listen on `{address}`: {error}; give an address and a port, as in 127.0.0.1:9477")
+        })?
+        .collect();
+    TcpListener::bind(&addresses[..]).map_err(|error| {
+        anyhow!("cannot listen on {address}: {error}; choose another address or port with --listen")
+    })
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let (host, listener) = (Host::system(), listen(&args.listen)?);
+    let counts = (!args.events.is_empty())
+        .then(|| CgroupCounts::new(&host, args.events.join(",")))
+        .transpose()
+        .context("cannot count those events")?;
+    let profiler =
+        args.profiles.then(|| Profiler::new(args.frequency)).transpose().context("cannot serve profiles")?;
+    let watcher = Watcher::start(&host, &Target::Everything, &[], Grain::Cgroup, args.source.wanted())?;
+    let (interrupts, (scrapes, inbox), address) =
+        (Interrupts::catch(&host)?, mpsc::channel(), listener.local_addr()?);
+    http::start(listener, scrapes, profiler)?;
+    terminal::status(&format!(
+        "Serving http://{address}/metrics, with waits from {}",
+        watcher.source().code()
+    ));
+    explain_source(&watcher);
+
+    let mut totals = Totals {
+        watcher,
+        hierarchies: host.hierarchies()?,
+        registry: Registry::new(args.max_cgroups, args.expire),
+        counts,
+        uncounted: None,
+    };
+    // The first stretch is short, so that counters start soon.
+    let mut due = Instant::now() + TICK;
+    while !interrupts.take() {
+        let scrape = match inbox.recv_timeout(TICK) {
+            Err(RecvTimeoutError::Disconnected) => bail!("the thread that answers requests has failed"),
+            Err(RecvTimeoutError::Timeout) if Instant::now() < due => continue,
+            scrape => scrape.ok(),
+        };
+        let waiting: Vec<http::Scrape> = scrape.into_iter().chain(inbox.try_iter()).collect();
+        totals.refresh()?;
+        due = Instant::now() + STRETCH;
+        if !waiting.is_empty() {
+            let page = hyper::body::Bytes::from(metrics::page(
+                &totals.registry,
+                totals.watcher.source(),
+                totals.uncounted,
+            )?);
+            waiting.into_iter().for_each(|scrape| _ = scrape.send(page.clone()));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,195 @@
+//! The server, on loopback, with the programs that fleets use as its clients.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::support::{Container, FOREVER, Lab, Running, wait_until};
+
+struct Server {
+    running: Running,
+    address: String,
+}
+
+impl Server {
+    fn start(lab: &Lab, flags: &str) -> Self {
+        let running = lab.start_until(&format!("stallscope serve --listen 127.0.0.1:0 {flags}"), "Serving");
+        Self { address: running.greeting.split('/').nth(2).unwrap().to_owned(), running }
+    }
+
+    fn metrics(&self) -> String {
+        let (status, page) = get(&self.address, "/metrics").unwrap();
+        assert_eq!(status, 200);
+        page
+    }
+}
+
+fn send(address: &str, request: &str) -> Option<TcpStream> {
+    let mut stream = TcpStream::connect(address).ok()?;
+    stream.write_all(request.as_bytes()).ok().map(|()| stream)
+}
+
+fn answer(mut stream: TcpStream) -> Option<(u16, String)> {
+    let mut bytes = Vec::new();
+    // A server that refuses a request before it has read it all resets the connection after its answer.
+    let _ = stream.read_to_end(&mut bytes);
+    let text = String::from_utf8_lossy(&bytes);
+    Some((text.split(' ').nth(1)?.parse().ok()?, text.split_once("\r\n\r\n")?.1.to_owned()))
+}
+
+fn get(address: &str, path: &str) -> Option<(u16, String)> {
+    answer(send(address, &format!("GET {path} HTTP/1.0\r\n\r\n"))?)
+}
+
+fn with_spinner() -> (Lab, String) {
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    (lab, format!("./spin {FOREVER}"))
+}
+
+#[test]
+fn prometheus_scrapes_us_and_finds_the_victim_whatever_its_name() {
+    needs!("root", "prometheus", "promtool");
+    let (lab, hog) = with_spinner();
+    let (mut victim, mut other) = (Container::new(&lab, b"a\"b\\n}\xff"), Container::new(&lab, "scraped"));
+    victim.run(&lab, &hog);
+    other.run(&lab, &hog);
+    let mut server = Server::start(&lab, "-e task-clock");
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    fs::write(lab.path("config"), format!("scrape_configs: [{{job_name: fleet, scrape_interval: 1s, static_configs: [{{targets: ['{}']}}]}}]", server.address)).unwrap();
+    let _prometheus = lab.spawn(&format!(
+        "exec prometheus --config.file=config --storage.tsdb.path=data --web.listen-address={address} 2> log"
+    ));
+    let value = |query: &str| {
+        let query: String = form_urlencoded::byte_serialize(query.as_bytes()).collect();
+        let reply: Value =
+            serde_json::from_str(&get(&address, &format!("/api/v1/query?query={query}"))?.1).ok()?;
+        reply["data"]["result"].as_array()?.iter().find(|row| row["metric"]["cgroup"] == victim.path)?["value"][1].as_str()?.parse::<f64>().ok()
+    };
+    wait_until("the victim's waits show", || {
+        value("histogram_quantile(0.9, rate(stallscope_sched_wait_seconds_bucket[1m]))") > Some(0.0005)
+    });
+    wait_until("its culprit shows", || {
+        value(&format!("rate(stallscope_sched_waited_behind_seconds_total{{culprit='{}'}}[3s])", other.path))
+            > Some(0.05)
+    });
+    wait_until("its events show", || {
+        value("rate(stallscope_events_total{event='task-clock'}[3s])")
+            .is_some_and(|rate| (0.5e8..6e8).contains(&rate))
+    });
+    assert_eq!(value("stallscope_sched_throttled_seconds_total"), Some(0.0));
+
+    fs::write(lab.path("page"), server.metrics()).unwrap();
+    assert_eq!(lab.expect(0, "promtool check metrics < page"), (String::new(), String::new()));
+    server.running.signal(Signal::TERM);
+    assert_eq!(server.running.finish().0, Some(0));
+}
+
+#[test]
+fn the_alerts_fire_for_a_neighbour_and_a_quota() {
+    needs!("promtool");
+    Lab::new().sh("promtool test rules \"$W/../../../../deploy/alerts.test.yml\"");
+}
+
+#[test]
+fn series_are_capped_and_expire_with_their_cgroups() {
+    needs!("root");
+    let (lab, hog) = with_spinner();
+    let mut container = Container::new(&lab, "expires");
+    container.run(&lab, &hog);
+    container.run(&lab, &hog);
+    let (server, capped) =
+        (Server::start(&lab, "--expire 0.2 -e page-faults"), Server::start(&lab, "--max-cgroups 1"));
+    let label = format!("\"{}\"", container.path);
+    wait_until("it is counted", || {
+        server.metrics().contains(&format!("stallscope_events_total{{cgroup={label}"))
+    });
+    wait_until("a second cgroup has waited", || capped.metrics().contains("cgroup=\"other\""));
+    assert_eq!(capped.metrics().matches("stallscope_sched_wait_seconds_count").count(), 2);
+    drop(container);
+    wait_until("it has expired", || !server.metrics().contains(&label));
+}
+
+#[test]
+fn pprof_reads_a_profile_of_the_machine_or_a_cgroup_and_an_export() {
+    needs!("root", "go");
+    let (lab, hog) = with_spinner();
+    let mut container = Container::new(&lab, "profiled");
+    let pid = container.run(&lab, &hog);
+    let server = Server::start(&lab, "--profiles");
+    let pprof = |arguments: &str| lab.sh(&format!("GOCACHE=\"$PWD/go-cache\" go tool pprof {arguments}"));
+    let url = format!("http://{}/debug/pprof/profile?seconds=2", server.address);
+    let (machine, cgroup) =
+        (pprof(&format!("-traces '{url}'")), pprof(&format!("-top '{url}&cgroup={}'", container.path)));
+    assert!(machine.contains(&format!("pid:  {pid}")) && machine.contains("middle"), "{machine}");
+    assert!(
+        cgroup.contains("Type: cpu")
+            && cgroup.lines().any(|line| line.contains("100%") && line.ends_with(" outer")),
+        "{cgroup}"
+    );
+
+    let profile = lab.record(&format!("-t 0 -d 0.5 -p {pid}"));
+    lab.sh("stallscope export --format pprof -o out.pb.gz r.rawdata");
+    let top = pprof("-top -lines -sample_index samples out.pb.gz");
+    assert!(
+        top.contains(&format!("of {} total", profile.hot["samples"])) && top.contains("spin.c:6"),
+        "{top}"
+    );
+}
+
+#[test]
+fn requests_beyond_the_limits_are_refused_and_the_server_goes_on() {
+    needs!("root");
+    let lab = Lab::new();
+    let (server, plain) = (Server::start(&lab, "--profiles"), Server::start(&lab, ""));
+    let profile = |query: &str| get(&server.address, &format!("/debug/pprof/profile?{query}")).unwrap().0;
+    assert_eq!(
+        ["seconds=121", "seconds=0", "seconds=x", "cgroup=/../..", "cgroup=/no/such"].map(profile),
+        [400, 400, 400, 400, 404]
+    );
+    assert!(get(&plain.address, "/debug/pprof/profile").unwrap().1.contains("--profiles"));
+    for (request, status) in [
+        ("POST /metrics HTTP/1.0\r\n\r\n".to_owned(), 405),
+        (format!("GET / HTTP/1.0\r\nLong: {}\r\n\r\n", "x".repeat(40_000)), 431),
+        ("\0\r\n\r\n".to_owned(), 400),
+    ] {
+        assert_eq!(answer(send(&server.address, &request).unwrap()).unwrap().0, status);
+    }
+
+    let long =
+        [(); 2].map(|()| send(&server.address, "GET /debug/pprof/profile?seconds=100 HTTP/1.0\r\n\r\n"));
+    assert_eq!(
+        (server.metrics().contains("stallscope_lost_records_total"), profile("seconds=0.1")),
+        (true, 429)
+    );
+    drop(long);
+    wait_until("the abandoned profiles have stopped", || profile("seconds=0.1") == 200);
+
+    let _silent: Vec<_> = (0..70).map(|_| send(&server.address, "GET /")).collect();
+    server.metrics();
+    let (_, errors) = lab.expect(1, &format!("stallscope serve --listen {}", server.address));
+    assert!(errors.contains("--listen"), "{errors}");
+    assert!(lab.expect(1, "stallscope serve --listen 127.0.0.1:0 -e page-fualts").1.contains("did you mean"));
+}
+
+#[test]
+fn the_capabilities_of_the_unit_are_enough() {
+    needs!("root", "setpriv");
+    let (lab, unit) = (Lab::for_any_user(), include_str!("../../../../deploy/stallscope.service"));
+    let capabilities = unit
+        .lines()
+        .find_map(|line| line.strip_prefix("AmbientCapabilities="))
+        .unwrap()
+        .to_lowercase()
+        .replace("cap_", "+")
+        .replace(' ', ",");
+    let command = format!(
+        "{} --inh-caps {capabilities} --ambient-caps {capabilities} stallscope serve --listen 127.0.0.1:0 -e cs",
+        crate::support::AS_NOBODY
+    );
+    let greeting = lab.start_until(&command, "Serving").greeting.clone();
+    assert!(greeting.ends_with("waits from bpf"), "{greeting}");
+}
