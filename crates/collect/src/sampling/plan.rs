@@ -143,6 +143,15 @@ fn checked(
                 group[index].modifiers.precision -= 1;
             }
             let event = &group[index];
+            // Some PMUs refuse the member for which they have no counter left.
+            let opens_alone = || {
+                support.places_of(event).iter().all(|cpus| {
+                    support.capabilities.can_sample(std::slice::from_ref(event), sampling, cpus[0]).is_ok()
+                })
+            };
+            if index > 0 && open(group).is_err() && opens_alone() {
+                support.check_group(group)?;
+            }
             let refusal =
                 |error| support.why_uncountable(event, false).unwrap_or_else(|| support.explain(&error));
             let cause = too_frequent(support, event)

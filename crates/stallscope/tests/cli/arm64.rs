@@ -131,10 +131,11 @@ fn a_module_loaded_during_the_recording_is_named() {
 #[ignore = "scripts/test-arm64 runs it"]
 fn the_timer_finds_false_sharing_and_its_bytes() {
     let lab = Lab::new();
-    build(&lab, "sharing", "");
+    // QEMU interrupts only after a jump, and so never right after an atomic in a helper function.
+    build(&lab, "sharing", "-march=armv8.1-a");
     let modes = ["atomics", "array", "bytes", "counter", "padded"];
     let record = "./stallscope record -m --no-topdown -f 500 -d 4 -o $mode.rawdata -- ./sharing $mode";
-    in_guest(&lab, "", &format!("for mode in {}; do {record}; done", modes.join(" ")));
+    in_guest(&lab, "LAB_THREAD=multi", &format!("for mode in {}; do {record}; done", modes.join(" ")));
     for (mode, truth) in crate::memory::C.iter().filter(|(mode, _)| modes.contains(mode)) {
         let view = lab.json(&format!("stallscope report -t memory --json {mode}.rawdata"));
         assert!(view["source"] == "timer" && truth.holds_in(&view), "{mode}: {view:#}");
