@@ -1,7 +1,8 @@
 # promtool test rules alerts.test.yml
 rule_files: [alerts.yml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'stallscope_sched_wait_seconds_count{cgroup="/web"}', values: 0+900x20}
       - {series: 'stallscope_sched_waited_behind_seconds_total{cgroup="/web",culprit="/batch"}', values: 0+30x20}
       - {series: 'stallscope_sched_waited_behind_seconds_total{cgroup="/web",culprit="/web"}', values: 0+30x20}

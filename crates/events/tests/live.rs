@@ -44,12 +44,12 @@ fn each_target_counts_its_own_events_and_no_others() {
             (0..3).for_each(|_| rename());
             std::thread::spawn(|| (0..5).for_each(|_| rename())).join().unwrap();
         };
-        for _ in 0..2 {
+        for round in 0..2 {
             let ((), counts) = counters.measure(work).unwrap();
             assert_eq!(
                 (counts[1].event(), counts[1].value(), counts[1].running()),
                 ("task:task_rename", Some(expected), 1.0),
-                "{target:?}"
+                "{target:?} {round} {counts:?}"
             );
         }
         assert_eq!(counters.read().unwrap()[1].value(), Some(2 * expected));

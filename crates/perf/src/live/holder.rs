@@ -35,7 +35,13 @@ pub(super) struct Request<Tag> {
     pub(super) ring: Option<RawFd>,
 }
 
-type Events<Tag> = Vec<(Tag, OwnedFd)>;
+struct Held<Tag> {
+    tag: Tag,
+    event: OwnedFd,
+    is_member: bool,
+}
+
+type Events<Tag> = Vec<Held<Tag>>;
 type Job<Tag> = Box<dyn FnOnce(&mut Events<Tag>) + Send>;
 
 enum Holder<Tag> {
@@ -81,11 +87,11 @@ impl<Tag: Copy + Send + 'static> Holder<Tag> {
             let (mut opened, mut ids, mut leader) = (Events::new(), Vec::new(), 0);
             for request in requests {
                 leader = if request.is_member { leader } else { opened.len() };
-                let group = opened.get(leader).map(|(_, leader)| leader.as_fd());
+                let group = opened.get(leader).map(|leader| leader.event.as_fd());
                 let event = syscall::open(request.attr, request.subject, request.cpu, group)?;
                 request.ring.map_or(Ok(()), |ring| syscall::redirect(event.as_fd(), ring))?;
                 ids.push(syscall::id(event.as_fd())?);
-                opened.push((request.tag, event));
+                opened.push(Held { tag: request.tag, event, is_member: request.is_member });
             }
             events.append(&mut opened);
             Ok(ids)
@@ -139,8 +145,9 @@ impl<Tag: Copy + Send + 'static> Holders<Tag> {
     ) -> io::Result<()> {
         self.0.iter().try_for_each(|holder| {
             holder.run(move |events| {
-                let mut chosen = events.iter().filter(|(tag, _)| chosen(*tag));
-                chosen.try_for_each(|(_, event)| syscall::set_enabled(event.as_fd(), enabled))
+                // A group follows its leader. A member that is switched by itself may not run again until the next context switch.
+                let mut leaders = events.iter().filter(|held| chosen(held.tag) && !held.is_member);
+                leaders.try_for_each(|held| syscall::set_enabled(held.event.as_fd(), enabled))
             })
         })
     }
@@ -151,8 +158,8 @@ impl<Tag: Copy + Send + 'static> Holders<Tag> {
         chosen: impl Fn(Tag) -> bool + Copy + Send + 'static,
     ) -> io::Result<Vec<(Tag, Vec<u64>)>> {
         let read = move |events: &mut Events<Tag>| -> io::Result<Vec<_>> {
-            let chosen = events.iter().filter(|(tag, _)| chosen(*tag));
-            chosen.map(|(tag, event)| Ok((*tag, syscall::read(event.as_fd())?))).collect()
+            let chosen = events.iter().filter(|held| chosen(held.tag));
+            chosen.map(|held| Ok((held.tag, syscall::read(held.event.as_fd())?))).collect()
         };
         Ok(self.0.iter().map(|holder| holder.run(read)).collect::<io::Result<Vec<_>>>()?.concat())
     }
@@ -160,7 +167,7 @@ impl<Tag: Copy + Send + 'static> Holders<Tag> {
     pub(super) fn close(&self, chosen: impl Fn(Tag) -> bool + Copy + Send + 'static) -> io::Result<()> {
         self.0.iter().try_for_each(|holder| {
             holder.run(move |events| {
-                events.retain(|(tag, _)| !chosen(*tag));
+                events.retain(|held| !chosen(held.tag));
                 Ok(())
             })
         })

@@ -165,3 +165,30 @@ fn calls_are_traced_by_both_methods_and_blocked_stacks_are_whole() {
         lab.report("naps.rawdata -e off-cpu --thread traced").assert_mostly("main;nap");
     }
 }
+
+/// Debian 12's kernel does not count throttled time for each run queue, and the one in its backports does.
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn both_sources_of_waits_tell_a_neighbour_from_a_quota_on_cgroup_v2() {
+    let lab = Lab::new();
+    build(&lab, "spin", "-static");
+    let script = "mount -t cgroup2 none /sys/fs/cgroup; cd /sys/fs/cgroup; echo +cpu > cgroup.subtree_control
+        mkdir victim hog pod pod/limited; echo 20000 > pod/cpu.max
+        for place in 1:victim 1:hog 2:pod/limited; do
+            taskset ${place%:*} /work/spin 100000 > /dev/null & echo $! > ${place#*:}/cgroup.procs
+        done
+        for source in bpf tracepoints; do /work/stallscope sched --sched-source $source -d 2 --json > /work/$source; done";
+    for (kernel, has_clock) in [("", false), ("LAB_KERNEL=backports", true)] {
+        in_guest(&lab, &format!("{kernel} LAB_THREAD=multi"), script);
+        for source in ["bpf", "tracepoints"] {
+            let view = lab.json(&format!("cat {source}"));
+            let [victim, limited] =
+                ["/victim", "/pod/limited"].map(|path| crate::sched::row(&view["cgroups"], "path", path));
+            assert!(
+                victim["waited_behind"][0]["path"] == "/hog" && limited["verdict"] == "quota",
+                "{view:#}"
+            );
+            assert_eq!(view["throttling_estimated"], !(has_clock && source == "bpf"));
+        }
+    }
+}

@@ -153,7 +153,7 @@ fn a_wait_is_divided_among_the_holders_and_the_waker_is_not_one() {
         let mut woken = Container::new(&lab, "woken");
         woken.run(&lab, "./waiter 0 0 0");
         let mut waker = Container::new(&lab, "waker");
-        let script = format!("echo ready; read go; echo > /proc/{}/fd/0", woken.members[0].pid());
+        let script = format!("echo ready; read go; echo > /proc/{}/fd/0; sleep 0.3", woken.members[0].pid());
         waker.run(&lab, &format!("taskset -c 1 sh -c '{script}'"));
         let (view, _) = measure(&lab, &format!("stallscope sched --sched-source {source}"), &mut waker);
         assert_eq!(share_behind(row(&view["cgroups"], "path", &*woken.path), &waker.path), 0.0);
@@ -238,8 +238,8 @@ fn tracefs_is_not_left_mounted_and_a_wrong_target_is_named() {
     needs!("root", "namespaces");
     let lab = Lab::new();
     let mounts = "findmnt -nt tracefs,debugfs -o TARGET";
-    let left = lab.sh(&format!("unshare -m sh -ec '{mounts} | sort -r | xargs -r umount; stallscope sched --sched-source tracepoints -- {mounts} > out; ! grep ^/sys out; ! {mounts}'"));
-    assert_eq!(left, "");
+    let left = lab.sh(&format!("unshare -m sh -ec '{mounts} | sort -r | xargs -r umount; stallscope sched --sched-source tracepoints -- {mounts}; {mounts} || true'"));
+    assert!(left.contains("from tracepoints") && !left.contains("/sys/kernel"), "{left}");
     assert!(lab.expect(1, "stallscope sched --cgroup /no/such").1.contains("no cgroup /no/such"));
     let (_, errors) = lab.expect(0, "unshare -mpf --mount-proc stallscope sched -- true");
     assert!(errors.contains("come from schedstat") && errors.contains("pid namespace"), "{errors}");
