@@ -23,8 +23,8 @@ spec:
           livenessProbe:
             httpGet: {path: /, port: metrics}
           resources:
-            requests: {cpu: 10m, memory: 96Mi}
-            limits: {memory: 192Mi}
+            requests: {cpu: 10m, memory: 128Mi}
+            limits: {memory: 256Mi}
           securityContext:
             # Kubernetes gives capabilities only to root.
             runAsUser: 0

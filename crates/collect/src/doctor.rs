@@ -15,7 +15,7 @@ use stallscope_types::Check;
 use crate::events::Support;
 use crate::memory::Choice;
 use crate::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Plan, Target};
-use crate::sched::Watcher;
+use crate::sched::{self, Watcher};
 use crate::trace::Tracer;
 
 fn works(name: &'static str, detail: impl Into<String>) -> Check {
@@ -181,7 +181,7 @@ fn tracing(finder: &Arc<Finder>) -> Check {
 }
 
 fn scheduler(host: &Host) -> Check {
-    match Watcher::start(host, &Target::Everything, &[], Grain::Cgroup, None) {
+    match Watcher::start(host, &Target::Everything, &[], sched::Options::exact(Grain::Cgroup, None)) {
         Ok(watcher) => {
             match watcher.passed_over.last().filter(|_| watcher.source() == SchedSource::Schedstat) {
                 Some(error) => failed(

@@ -16,7 +16,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     while let Some(left) = end.checked_duration_since(Instant::now()) {
         match sampler.next_record(left)? {
             Some(Record::Sample(sample)) => *samples.entry(sample.ip()).or_default() += 1,
-            Some(Record::Lost(count)) => lost += count,
+            Some(Record::Lost { count, .. }) => lost += count,
             _ => {}
         }
     }

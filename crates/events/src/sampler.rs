@@ -27,7 +27,7 @@ pub struct SamplerBuilder {
 /// sampler.start()?;
 /// while let Some(record) = sampler.next_record(Duration::from_secs(1))? {
 ///     if let Record::Sample(sample) = record {
-///         println!("{} at {:#x}", sample.tid(), sample.ip());
+///         println!("{:?} at {:#x}", sample.tid(), sample.ip());
 ///     }
 /// }
 /// # Ok::<(), stallscope_events::Error>(())
@@ -47,6 +47,7 @@ pub struct SamplerBuilder {
 pub struct Sampler {
     pub(crate) tap: Tap,
     events: Vec<Source>,
+    time: Duration,
 }
 
 #[derive(Debug)]
@@ -61,10 +62,15 @@ struct Source {
 pub enum Record<'a> {
     /// A sample.
     Sample(Sample<'a>),
-    /// So many records did not fit in the rings since the last such report.
-    Lost(u64),
+    /// Records did not fit in the rings.
+    #[non_exhaustive]
+    Lost {
+        /// How many, since the last such report.
+        count: u64,
+    },
     /// The kernel has paused an event until its next tick, because it was sampled too often.
-    Throttled,
+    #[non_exhaustive]
+    Throttled {},
 }
 
 /// A moment in the life of a thread.
@@ -122,7 +128,7 @@ impl SamplerBuilder {
         let mut tap = Tap::new(request.capabilities, events, &request.cpus, self.options)
             .map_err(Error::from_kernel)?;
         request.for_each_scope(|scope| tap.attach(scope))?;
-        Ok(Sampler { tap, events: sources })
+        Ok(Sampler { tap, events: sources, time: Duration::ZERO })
     }
 }
 
@@ -165,7 +171,10 @@ impl Sampler {
         Some(match self.tap.take()? {
             Tapped::Sample(inner) => Record::Sample(Sample {
                 source: self.events.get(inner.event)?,
-                time: Duration::from_nanos(inner.time.0),
+                time: {
+                    self.time = self.time.max(Duration::from_nanos(inner.time.0));
+                    self.time
+                },
                 cpu: inner.cpu.unwrap_or_default().0,
                 task: inner.task,
                 ip: inner.ip.0,
@@ -173,8 +182,8 @@ impl Sampler {
                 chain: inner.chain,
                 raw: inner.raw,
             }),
-            Tapped::Lost(count) => Record::Lost(count),
-            Tapped::Throttled => Record::Throttled,
+            Tapped::Lost(count) => Record::Lost { count },
+            Tapped::Throttled => Record::Throttled {},
         })
     }
 }
@@ -191,7 +200,7 @@ impl<'a> Sample<'a> {
         &self.source.name
     }
 
-    /// When it was taken, on `CLOCK_MONOTONIC`.
+    /// When it was taken, on `CLOCK_MONOTONIC`. It never goes back: one that reached its ring late has the time of the one before.
     pub fn time(&self) -> Duration {
         self.time
     }
@@ -201,14 +210,14 @@ impl<'a> Sample<'a> {
         self.cpu
     }
 
-    /// The process that was running. It is 0 for an idle CPU, and outside our pid namespace.
-    pub fn pid(&self) -> u32 {
-        self.task.pid.0
+    /// The process that was running. `None` for an idle CPU, outside our pid namespace, and at the very end of an exit.
+    pub fn pid(&self) -> Option<u32> {
+        Some(self.task.pid.0).filter(|pid| pid.cast_signed() > 0)
     }
 
-    /// The thread that was running.
-    pub fn tid(&self) -> u32 {
-        self.task.tid.0
+    /// The thread that was running, likewise.
+    pub fn tid(&self) -> Option<u32> {
+        Some(self.task.tid.0).filter(|tid| tid.cast_signed() > 0)
     }
 
     /// The address of the instruction.

@@ -106,7 +106,7 @@ fn samples_have_typed_fields_and_with_the_lost_ones_add_up() {
                 Record::Sample(sample) => {
                     assert_eq!(
                         (sample.tid(), adjustment.get(&sample), name.text(&sample)),
-                        (own_tid(), Some(expected), Some("renamed".as_ref()))
+                        (Some(own_tid()), Some(expected), Some("renamed".as_ref()))
                     );
                     assert!(
                         std::mem::replace(&mut time, sample.time()) <= sample.time()
@@ -114,7 +114,7 @@ fn samples_have_typed_fields_and_with_the_lost_ones_add_up() {
                     );
                     samples += 1;
                 }
-                Record::Lost(count) => lost += count,
+                Record::Lost { count, .. } => lost += count,
                 other => panic!("{other:?}"),
             }
         }
@@ -136,6 +136,10 @@ fn ten_thousand_objects_leave_no_descriptor_mapping_or_thread() {
             threads.count(),
         )
     };
+    // A stream that another test has dropped may still be letting go.
+    while held().2 > 0 {
+        std::thread::sleep(Duration::from_millis(10));
+    }
     let before = held();
     for round in 0..5000 {
         let counters = Counters::open("{task-clock,page-faults}", &Target::ThisThread).unwrap();
@@ -159,6 +163,8 @@ fn a_cgroups_stream_has_its_wake_ups_from_outside_and_no_strangers() {
     let path = format!("/stallscope-events-test-{}", std::process::id());
     let directory = format!("{}{path}", mount.lines().next().unwrap());
     fs::create_dir(&directory).unwrap();
+    let mut sleeper = Command::new("sleep").arg("100").spawn().unwrap();
+    fs::write(format!("{directory}/cgroup.procs"), sleeper.id().to_string()).unwrap();
     let mut events = Events::of_cgroup(&directory).unwrap();
     let script = format!("echo $$ > {directory}/cgroup.procs; while read line; do :; done; /bin/true; exit");
     let mut shell = Command::new("sh").args(["-c", &script]).stdin(Stdio::piped()).spawn().unwrap();
@@ -170,8 +176,10 @@ fn a_cgroups_stream_has_its_wake_ups_from_outside_and_no_strangers() {
         writeln!(shell.stdin.as_mut().unwrap()).unwrap();
     }
     shell.wait().unwrap();
-    let all: Vec<Event> =
-        std::iter::from_fn(|| events.next_timeout(Duration::from_millis(500))).map(Result::unwrap).collect();
+    sleeper.kill().and_then(|()| sleeper.wait()).unwrap();
+    events.stop();
+    let all: Vec<Event> = events.by_ref().map(Result::unwrap).collect();
+    assert!(events.is_finished());
     fs::remove_dir(&directory).unwrap();
 
     let is_member = |task: &stallscope_events::sched::Task| task.cgroup() == Some(path.as_ref());
@@ -187,7 +195,7 @@ fn a_cgroups_stream_has_its_wake_ups_from_outside_and_no_strangers() {
         }
     }
     assert!(wake_ups >= 20 && all.is_sorted_by_key(Event::time), "{all:?}");
-    assert_eq!(exits, [(*children.last().unwrap(), "true"), (shell.id(), "sh")]);
+    assert_eq!(exits, [(*children.last().unwrap(), "true"), (shell.id(), "sh"), (sleeper.id(), "sleep")]);
 }
 
 #[test]

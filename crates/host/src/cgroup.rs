@@ -71,10 +71,14 @@ impl Host {
 /// The processes in the cgroup at `directory` and in those below it.
 pub fn cgroup_members(directory: &Path) -> Vec<Pid> {
     let listed = std::fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
-    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
-    let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+
     let members = listed.lines().filter_map(|pid| pid.parse().ok()).map(Pid);
-    members.chain(below.flat_map(|entry| cgroup_members(&entry.path()))).collect()
+    members.chain(subdirectories(directory).flat_map(|below| cgroup_members(&below))).collect()
+}
+
+pub(crate) fn subdirectories(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = directory.read_dir().into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
 }
 
 struct Mount<'a> {

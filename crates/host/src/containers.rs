@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use stallscope_types::{Pid, Tid};
 
-use crate::cgroup::{lists, relative};
+use crate::cgroup::{lists, relative, subdirectories};
 use crate::{Host, ReadError};
 
-/// The kernel gives the first pid namespace this number.
-const FIRST_PID_NAMESPACE: &str = "pid:[4026531836]";
+/// The kernel gives the host's namespaces these numbers.
+const HOSTS_NAMESPACES: [&str; 2] = ["pid:[4026531836]", "cgroup:[4026531835]"];
 
 /// A thread's place in the two hierarchies.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -56,31 +56,77 @@ pub struct Hierarchies {
     host: Host,
     unified: Option<PathBuf>,
     cpu: Option<PathBuf>,
+    /// The host's path of the v2 cgroup that `/proc` calls the root, if that is known.
+    own_root: Option<PathBuf>,
 }
 
 impl Host {
     /// Finds the two hierarchies. Either may be missing.
     pub fn hierarchies(&self) -> Result<Hierarchies, ReadError> {
-        self.cgroup_mounts("cpu").map(|(unified, cpu)| Hierarchies { host: self.clone(), unified, cpu })
+        let (unified, cpu) = self.cgroup_mounts("cpu")?;
+        let own_root = if self.shares_namespace("cgroup") {
+            Some("/".into())
+        } else {
+            unified.as_deref().and_then(|mount| self.own_root(mount))
+        };
+        Ok(Hierarchies { host: self.clone(), unified, cpu, own_root })
     }
 
-    /// The cgroups of a thread.
-    pub fn membership(&self, tid: Tid) -> Option<Membership> {
-        std::fs::read(self.path(format!("proc/{tid}/cgroup"))).ok().map(|text| Membership::parse(&text))
+    /// Looks for ourselves in the host's hierarchy, if that is what is mounted.
+    fn own_root(&self, mount: &Path) -> Option<PathBuf> {
+        let own = Membership::parse(&std::fs::read(self.path("proc/self/cgroup")).ok()?).unified?;
+        let pid = std::process::id().to_string();
+        // Only the true root lacks this file.
+        let mut pending = Vec::from_iter((!mount.join("cgroup.type").exists()).then(|| mount.to_owned()));
+        while let Some(directory) = pending.pop() {
+            if std::fs::read_to_string(directory.join("cgroup.procs"))
+                .is_ok_and(|members| members.lines().any(|member| member == pid))
+            {
+                let root = directory.ancestors().nth(relative(&own).components().count())?;
+                return Some(Path::new("/").join(root.strip_prefix(mount).ok()?));
+            }
+            pending.extend(subdirectories(&directory));
+        }
+        None
+    }
+
+    fn shares_namespace(&self, kind: &str) -> bool {
+        self.path(format!("proc/self/ns/{kind}"))
+            .read_link()
+            .map_or(true, |own| HOSTS_NAMESPACES.iter().any(|hosts| own == Path::new(hosts)))
     }
 
     /// Whether our pids are those that tracepoints and BPF programs see.
     pub fn has_kernel_pids(&self) -> bool {
-        self.path("proc/self/ns/pid")
-            .read_link()
-            .map_or(true, |namespace| namespace == Path::new(FIRST_PID_NAMESPACE))
-            && self.proc_matches_our_pids()
+        self.shares_namespace("pid") && self.proc_matches_our_pids()
     }
 }
 
 impl Hierarchies {
     fn mounts(&self) -> impl Iterator<Item = &PathBuf> {
         self.unified.iter().chain(&self.cpu)
+    }
+
+    /// Whether [`membership`](Self::membership) gives the paths that the host would.
+    pub fn has_kernel_paths(&self) -> bool {
+        self.own_root.is_some()
+    }
+
+    /// The cgroups of a thread.
+    pub fn membership(&self, tid: Tid) -> Option<Membership> {
+        let mut membership =
+            Membership::parse(&std::fs::read(self.host.path(format!("proc/{tid}/cgroup"))).ok()?);
+        if let Some((path, root)) = membership.unified.as_mut().zip(self.own_root.as_ref()) {
+            let inside = std::mem::replace(path, root.clone());
+            relative(&inside).iter().for_each(|name| {
+                if name == ".." {
+                    path.pop();
+                } else {
+                    path.push(name)
+                }
+            });
+        }
+        Some(membership)
     }
 
     /// Whether either has `cgroup`.
@@ -106,10 +152,7 @@ impl Hierarchies {
         let path = match unified.filter(|directory| cgroup.parent().is_some() && directory.is_dir()) {
             Some(directory) => {
                 let members = std::fs::read_to_string(directory.join("cgroup.procs")).ok()?;
-                members
-                    .lines()
-                    .find_map(|pid| self.host.membership(Pid(pid.parse().ok()?).main_thread())?.cpu)?
-                    .1
+                members.lines().find_map(|pid| self.membership(Pid(pid.parse().ok()?).main_thread())?.cpu)?.1
             }
             None => cgroup.to_owned(),
         };
@@ -126,12 +169,7 @@ impl Hierarchies {
             // Before Linux 6.6 a cgroup does not count the time for which one above it was throttled.
             let time = throttled(&directory.join("cpu.stat.local"))
                 .unwrap_or_else(|| above + throttled(&directory.join("cpu.stat")).unwrap_or_default());
-            let entries = directory.read_dir().into_iter().flatten().flatten();
-            pending.extend(
-                entries
-                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                    .map(|entry| (entry.path(), time)),
-            );
+            pending.extend(subdirectories(&directory).map(|below| (below, time)));
             found.extend((!time.is_zero()).then_some((directory, time)));
         }
         found
@@ -189,6 +227,26 @@ mod tests {
             assert_eq!(hierarchies.resolve(given).unwrap().as_os_str(), "/pod/old");
         }
         assert_eq!(hierarchies.resolve(Path::new("/db")), None);
+    }
+
+    #[test]
+    fn in_a_cgroup_namespace_paths_are_the_hosts_if_its_hierarchy_is_mounted() {
+        let own = std::process::id().to_string();
+        let files = [
+            ("proc/self/mountinfo", V2),
+            ("proc/self/cgroup", "0::/init\n"),
+            ("v2/pods/agent/init/cgroup.procs", &own),
+            ("proc/9/cgroup", "0::/../web/app\n"),
+            ("proc/self/ns/net", ""),
+        ];
+        let (root, host) = fake(&files);
+        std::os::unix::fs::symlink("cgroup:[1]", root.path().join("proc/self/ns/cgroup")).unwrap();
+        assert_eq!(
+            host.hierarchies().unwrap().membership(Tid(9)).unwrap().cgroup(),
+            Path::new("/pods/web/app")
+        );
+        std::fs::write(root.path().join("v2/cgroup.type"), "domain").unwrap();
+        assert!(!host.hierarchies().unwrap().has_kernel_paths());
     }
 
     #[test]

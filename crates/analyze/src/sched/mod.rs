@@ -235,7 +235,7 @@ impl Account {
         let share = self.extrapolated as f64 / self.sums.iter().map(|(_, sum)| sum.total as f64).sum::<f64>();
         let warnings = [
             (self.source == Some(SchedSource::Schedstat), "These are totals from /proc, without percentiles, culprits, or the last waits of threads that ended. Those need root.".to_owned()),
-            (self.lost > 0 && self.source == Some(SchedSource::Bpf), format!("{} waits are missing, because the kernel's tables were full. Tell fewer tasks apart, with --by cgroup.", self.lost)),
+            (self.lost > 0 && self.source == Some(SchedSource::Bpf), format!("The kernel's tables were full {} times, so some waits, culprits or names are missing. A shorter -I empties them more often.", self.lost)),
             (self.lost > 0 && self.source != Some(SchedSource::Bpf), format!("{} events were lost, and with them the waits that were under way, so the totals are too low.", self.lost)),
             (self.is_throttling_estimated, "Throttled time is estimated from each cgroup's total. Measuring it for each wait needs BPF and Linux 6.6.".to_owned()),
             (share > 0.05, format!("In {:.0}% of the waiting, CPUs changed hands too often to follow. Its culprits are inferred from the end of each wait.", 100.0 * share)),

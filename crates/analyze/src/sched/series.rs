@@ -27,12 +27,16 @@ const MOST_CULPRITS: usize = 8;
 /// A culprit's claim to its place halves in this time.
 const HALF_LIFE: Duration = Duration::from_secs(60);
 
+/// To take another's place, a culprit needs twice its rate and at least this one. Light ones would come and go for ever.
+const LEAST_RATE: f64 = 1e7;
+
 /// The time behind one culprit.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Behind {
     /// The nanoseconds since it got its place.
     pub total: u64,
-    recent: f64,
+    /// The nanoseconds in each second, lately.
+    rate: f64,
 }
 
 /// One cgroup's totals. Times are in nanoseconds.
@@ -70,6 +74,10 @@ pub struct Registry {
 
 fn label(cgroup: &[u8]) -> String {
     String::from_utf8_lossy(cgroup).into_owned()
+}
+
+fn decay(stretch: &Sched) -> f64 {
+    0.5f64.powf(stretch.to.since(stretch.from).div_duration_f64(HALF_LIFE))
 }
 
 impl Registry {
@@ -116,9 +124,9 @@ impl Registry {
     }
 
     fn expire(&mut self, stretch: &Sched, exists: impl Fn(&Path) -> bool) {
-        let decay = 0.5f64.powf(stretch.to.since(stretch.from).div_duration_f64(HALF_LIFE));
+        let decay = decay(stretch);
         for (label, series) in &mut self.series {
-            series.behind.values_mut().for_each(|behind| behind.recent *= decay);
+            series.behind.values_mut().for_each(|behind| behind.rate *= decay);
             if series.active < stretch.to && label != OTHER {
                 series.gone_since =
                     (!exists(&series.path)).then_some(series.gone_since.unwrap_or(stretch.to));
@@ -149,24 +157,29 @@ impl Series {
                 .filter(|(_, bound)| start < *bound)
                 .for_each(|(below, _)| *below += count);
         }
+        let named: u64 = waits.behind.iter().map(|(_, time)| time).sum();
+        if let rest @ 1.. = waits.total.saturating_sub(waits.throttled + waits.idle + named) {
+            self.behind.entry(OTHER.to_owned()).or_default().total += rest;
+        }
         let mut culprits = waits.behind.clone();
         culprits.sort_unstable_by_key(|(_, time)| std::cmp::Reverse(*time));
         for (index, time) in culprits {
-            let place = self.place_for(label(&stretch.parties[index as usize].0.cgroup), time);
-            let behind = self.behind.entry(place).or_default();
-            (behind.total, behind.recent) = (behind.total + time, behind.recent + time as f64);
+            let rate = time as f64 / stretch.to.since(stretch.from).as_secs_f64().max(1e-3);
+            let place = self.place_for(label(&stretch.parties[index as usize].0.cgroup), rate);
+            let behind = self.behind.entry(place).or_insert(Behind { total: 0, rate: rate * decay(stretch) });
+            (behind.total, behind.rate) = (behind.total + time, behind.rate + rate * (1.0 - decay(stretch)));
         }
     }
 
-    /// The label under which to count `time` behind a culprit. One that weighs more takes the weakest's place.
-    fn place_for(&mut self, culprit: String, time: u64) -> String {
+    /// The label under which to count time behind a culprit. One that weighs more takes the weakest's place.
+    fn place_for(&mut self, culprit: String, rate: f64) -> String {
         let named = || self.behind.iter().filter(|(label, _)| *label != OTHER);
         if self.behind.contains_key(&culprit) || named().count() < MOST_CULPRITS {
             return culprit;
         }
         let weakest = named()
-            .min_by(|a, b| a.1.recent.total_cmp(&b.1.recent))
-            .filter(|(_, weakest)| weakest.recent < time as f64);
+            .min_by(|a, b| a.1.rate.total_cmp(&b.1.rate))
+            .filter(|(_, weakest)| rate > LEAST_RATE.max(2.0 * weakest.rate));
         weakest
             .map(|(label, _)| label.clone())
             .and_then(|weakest| self.behind.remove(&weakest))
@@ -255,7 +268,7 @@ mod tests {
             ),
             |_| true,
         );
-        registry.add(&stretch(2, &[("/0", 1), ("/hog", 900)]), |_| true);
+        registry.add(&stretch(2, &[("/0", 1), ("/hog", 20_000_000), ("/light", 900)]), |_| true);
         assert_eq!(labels(&registry.series["/0"].behind), "/0 /1 /2 /4 /5 /6 /7 /hog other");
     }
 }

@@ -53,6 +53,25 @@ pub enum SchedError {
     },
 }
 
+/// How to measure.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// How finely to tell tasks apart.
+    pub grain: Grain,
+    /// The source, unless it is to be the best that works.
+    pub source: Option<SchedSource>,
+    /// Whether the first few milliseconds behind each culprit may go unattributed in each stretch. Among
+    /// hundreds of cgroups most pairs come to less, and reading them all would be most of the work.
+    pub skips_light_culprits: bool,
+}
+
+impl Options {
+    /// With every culprit.
+    pub fn exact(grain: Grain, source: Option<SchedSource>) -> Self {
+        Self { grain, source, skips_light_culprits: false }
+    }
+}
+
 enum Source {
     Bpf(Program),
     Tracepoints(Tracepoints),
@@ -80,15 +99,14 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Starts the source `wanted`, or else the best that works. With a cgroup as the target, the waits of
-    /// `more_cgroups` are kept too.
+    /// Starts measuring. With a cgroup as the target, the waits of `more_cgroups` are kept too.
     pub fn start(
         host: &Host,
         target: &Target,
         more_cgroups: &[PathBuf],
-        grain: Grain,
-        wanted: Option<SchedSource>,
+        options: Options,
     ) -> Result<Self, SchedError> {
+        let Options { grain, source: wanted, .. } = options;
         let (roots, hierarchies) =
             (attach::resolve(host, target)?, host.hierarchies().map_err(SamplingError::from)?);
         let resolve =
@@ -110,7 +128,7 @@ impl Watcher {
         };
         let needs_pids = matches!(victims, Victims::Family(_));
         let open = |kind| {
-            Source::start(kind, host, grain, needs_pids)
+            Source::start(kind, host, Options { grain, ..options }, needs_pids)
                 .map(|source| (kind, source))
                 .map_err(|cause| explain(kind, host, &cause))
         };
@@ -171,14 +189,16 @@ impl Watcher {
 }
 
 impl Source {
-    fn start(kind: SchedSource, host: &Host, grain: Grain, needs_pids: bool) -> Result<Self, Failure> {
+    fn start(kind: SchedSource, host: &Host, options: Options, needs_pids: bool) -> Result<Self, Failure> {
         match kind {
             SchedSource::Bpf if needs_pids && !host.has_kernel_pids() => {
                 Err("it numbers processes as the host does, and this is another pid namespace".into())
             }
-            SchedSource::Bpf => Program::start(grain).map(Self::Bpf),
-            SchedSource::Tracepoints => Tracepoints::start(host.clone(), grain).map(Self::Tracepoints),
-            SchedSource::Schedstat => Schedstat::start(host.clone(), grain).map(Self::Schedstat),
+            SchedSource::Bpf => Program::start(options).map(Self::Bpf),
+            SchedSource::Tracepoints => {
+                Tracepoints::start(host.clone(), options.grain).map(Self::Tracepoints)
+            }
+            SchedSource::Schedstat => Schedstat::start(host.clone(), options.grain).map(Self::Schedstat),
         }
     }
 }
@@ -193,7 +213,9 @@ fn explain(kind: SchedSource, host: &Host, failure: &Failure) -> SchedError {
     let cause = match kind {
         SchedSource::Schedstat => text,
         _ if !host.permissions().privileged => "it needs root; run with sudo".to_owned(),
-        SchedSource::Bpf => format!("{text}; it needs CAP_BPF, and Linux 5.8 with CONFIG_DEBUG_INFO_BTF=y"),
+        SchedSource::Bpf => format!(
+            "{text}; it needs CAP_BPF, Linux 5.8 with CONFIG_DEBUG_INFO_BTF=y, and before 5.11 a high `ulimit -l`"
+        ),
         SchedSource::Tracepoints => text,
     };
     SchedError::Source { kind, cause }

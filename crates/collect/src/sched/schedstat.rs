@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use stallscope_host::{Host, Schedule};
+use stallscope_host::{Hierarchies, Host, Schedule};
 use stallscope_recording::{Grain, Party};
 use stallscope_types::Tid;
 
@@ -13,13 +13,14 @@ use super::tally::{Harvest, Holder};
 
 pub(super) struct Schedstat {
     host: Host,
+    hierarchies: Hierarchies,
     grain: Grain,
     totals: FxHashMap<Tid, Schedule>,
 }
 
 impl Schedstat {
     pub(super) fn start(host: Host, grain: Grain) -> Result<Self, Failure> {
-        let mut source = Self { host, grain, totals: FxHashMap::default() };
+        let mut source = Self { hierarchies: host.hierarchies()?, host, grain, totals: FxHashMap::default() };
         source.harvest()?;
         match source.totals.values().any(|totals| totals.turns > 0) {
             true => Ok(source),
@@ -44,7 +45,8 @@ impl Schedstat {
                     .copied()
                     .filter(|earlier| earlier.turns <= totals.turns)
                     .unwrap_or_default();
-                let Some(membership) = (totals != earlier).then(|| self.host.membership(tid)).flatten()
+                let Some(membership) =
+                    (totals != earlier).then(|| self.hierarchies.membership(tid)).flatten()
                 else {
                     continue;
                 };

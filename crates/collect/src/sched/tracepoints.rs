@@ -74,7 +74,7 @@ impl Feeder {
     ) -> Result<(), stallscope_events::Error> {
         let mut due = None;
         loop {
-            let event = events.next_timeout(TICK).transpose()?;
+            let event = events.next_event(TICK)?;
             let time =
                 event.as_ref().map_or(Timestamp::MAX, |event| Timestamp(event.time().as_nanos() as u64));
             match requests.try_recv() {

@@ -2,6 +2,7 @@
 //!
 //! Only entries are probed, and they are added one at a time. A function that is called a million
 //! times a second all but stops its threads, so its probe is taken away within a millisecond or so.
+//! Where probes linger, that would be too late, and a glance at one thread comes first.
 
 use std::time::{Duration, Instant};
 
@@ -9,12 +10,14 @@ use stallscope_host::Host;
 use stallscope_perf::live::now;
 use stallscope_perf::live::probe::{Prober, Probes};
 use stallscope_recording::TracedId;
-use stallscope_types::{Role, Timestamp};
+use stallscope_types::{ProbeMethod, Role, Timestamp};
 
 use super::governor::{Governor, Tally, Verdict};
 use super::lineup::Lineup;
 
 const TICK: Duration = Duration::from_micros(400);
+const NOTABLE_LINGERING: Duration = Duration::from_millis(3);
+const TOO_OFTEN: &str = "it is called too often to trace within the budget";
 
 struct Counted {
     id: TracedId,
@@ -42,6 +45,13 @@ pub(super) fn take(
     let mut census = Census { prober, lineup, governor, counted: Vec::new(), hits: 0 };
     let is_over =
         |census: &Census<'_>| governor.is_census_spent(census.hits, census.prober.forks()) || is_stopped();
+    if census.prober.lingering() > NOTABLE_LINGERING {
+        for id in census.lineup.active() {
+            if !is_over(&census) {
+                census.screen(id);
+            }
+        }
+    }
     for id in census.lineup.active() {
         if is_over(&census) {
             census.lineup.skip(id, "the census had to end before its turn".to_owned());
@@ -54,7 +64,11 @@ pub(super) fn take(
                 probes: census.lineup.functions[id].probe_count(),
             };
             census.counted.push(Counted { id, since: now(), tally, probes });
-            census.tick();
+            // Setting the next probe may take long, and until then nothing could be done about this one.
+            let attached = Instant::now();
+            while attached.elapsed() < governor.time_to_judge() {
+                census.tick();
+            }
         }
     }
     let started = Instant::now();
@@ -69,6 +83,18 @@ pub(super) fn take(
 }
 
 impl Census<'_> {
+    /// Skips a function that even one thread calls too often.
+    fn screen(&mut self, id: TracedId) {
+        let watched = self.governor.time_to_judge();
+        let tally =
+            Tally { calls: self.lineup.glance(self.prober, id, watched).unwrap_or(0), watched, probes: 0 };
+        self.hits += tally.calls;
+        if self.governor.is_urgent(&tally) && self.governor.judge(&[tally]) == [Verdict::TooOften] {
+            self.lineup.functions[id].traced.rate = Some(tally.rate().round() as u64);
+            self.lineup.skip(id, TOO_OFTEN.to_owned());
+        }
+    }
+
     fn tick(&mut self) {
         std::thread::sleep(TICK);
         let time = now();
@@ -86,6 +112,7 @@ impl Census<'_> {
 
     /// Skips the functions that do not fit: at the end all of them, and before that the costly ones.
     fn weed(&mut self, is_final: bool) {
+        let mut has_dropped = false;
         let tallies: Vec<Tally> = self.counted.iter().map(|counted| counted.tally).collect();
         for (counted, verdict) in
             std::mem::take(&mut self.counted).into_iter().zip(self.governor.judge(&tallies))
@@ -93,21 +120,30 @@ impl Census<'_> {
             self.lineup.functions[counted.id].traced.rate = Some(counted.tally.rate().round() as u64);
             let reason = match verdict {
                 Verdict::Trace => None,
-                Verdict::TooOften => Some("it is called too often to trace within the budget"),
+                Verdict::TooOften => Some(TOO_OFTEN),
                 Verdict::NoTimeLeft => Some("hotter functions have taken the budget"),
                 Verdict::NoProbesLeft => {
                     Some("hotter functions have taken the probes that one trace may have")
                 }
             };
-            match reason.filter(|_| {
+            let reason = reason.filter(|_| {
                 is_final || (verdict == Verdict::TooOften && self.governor.is_urgent(&counted.tally))
-            }) {
+            });
+            if is_final || reason.is_some() {
+                self.hits += (counted.tally.rate() * self.prober.lingering().as_secs_f64()) as u64;
+            }
+            match reason {
                 Some(reason) => {
                     self.prober.remove(counted.probes);
+                    has_dropped = true;
                     self.lineup.skip(counted.id, reason.to_owned());
                 }
                 None => self.counted.push(counted),
             }
+        }
+        // Perf events are removed one at a time, so the next costly one would have to wait its turn.
+        if has_dropped && self.prober.method() == ProbeMethod::Perf {
+            self.prober.await_removals();
         }
     }
 }

@@ -114,7 +114,17 @@ impl Governor {
 
     /// Whether `tally` says enough for its function to be dropped before the census is over.
     pub(super) fn is_urgent(&self, tally: &Tally) -> bool {
-        tally.calls >= FEWEST_CALLS.max((CENSUS_PART * self.budget) as u64 / self.limits.candidates as u64)
+        tally.calls >= self.telling_calls()
+    }
+
+    /// How long a function that is called without pause takes to become urgent.
+    pub(super) fn time_to_judge(&self) -> Duration {
+        self.hit_cost.mul_f64(2.0 * self.telling_calls() as f64)
+    }
+
+    fn telling_calls(&self) -> u64 {
+        ((CENSUS_PART * self.budget) as u64 / self.limits.candidates as u64)
+            .clamp(FEWEST_CALLS, 2 * FEWEST_CALLS)
     }
 
     /// Goes through `tallies`, which come most wanted first, and takes each that still fits.

@@ -9,7 +9,7 @@ use stallscope_binaries::whole_of;
 use stallscope_recording::{
     BLOCKED_EVENT, FrameId, Module, ModuleId, ModuleKind, PREEMPTED_EVENT, Recording, StackId, Symbol,
 };
-use stallscope_types::{ElfAddress, FileOffset, Pid, ProbeMethod};
+use stallscope_types::{ElfAddress, FileOffset, Pid, ProbeMethod, Tid};
 
 use super::MOST_PROCESSES;
 use super::governor::Limits;
@@ -38,6 +38,8 @@ const ROOTS: [&str; 10] = [
 #[derive(Clone, Copy, Default)]
 struct Heat {
     frame: FrameId,
+    /// The thread that was last sampled in its commonest stack, and that stack's samples.
+    witness: (u64, Tid),
     own: f64,
     total: f64,
     /// Like `total`, but a sample counts for less the further below the function it was taken.
@@ -48,8 +50,8 @@ struct Heat {
 pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, method: ProbeMethod) -> Lineup {
     let (heats, processes) = measure(recording);
     let mut lineup = Lineup::new(Image::of_processes(finder, &processes), false);
-    for frame in rank(recording, heats, Limits::of(method).candidates) {
-        if !add(finder, &mut lineup, recording, frame)
+    for Heat { frame, witness: (_, witness), .. } in rank(recording, heats, Limits::of(method).candidates) {
+        if !add(finder, &mut lineup, recording, frame, witness)
             && let Symbol::Named(name) = recording.symbols[frame]
         {
             let module = &recording.modules[recording.frames[frame].module];
@@ -73,23 +75,21 @@ pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, method: ProbeM
 fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
     let is_on_cpu =
         recording.events.map(|event| ![BLOCKED_EVENT, PREEMPTED_EVENT].contains(&event.name.as_str()));
-    let (mut stacks, mut processes) = (recording.stacks.map(|_| 0u64), FxHashMap::<Pid, u64>::default());
+    let (mut stacks, mut processes) =
+        (recording.stacks.map(|_| (0u64, Tid::default())), FxHashMap::<Pid, u64>::default());
     for pass in &recording.passes {
         pass.for_each_sample(|sample| {
             let pid = recording.threads[sample.thread].pid;
             if is_on_cpu[sample.event] && pid != Pid(std::process::id()) {
-                stacks[sample.stack] += 1;
+                stacks[sample.stack] = (stacks[sample.stack].0 + 1, recording.threads[sample.thread].tid);
                 *processes.entry(pid).or_default() += 1;
             }
         });
     }
-    let all = stacks.values().iter().sum::<u64>() as f64;
+    let all = stacks.values().iter().map(|(samples, _)| samples).sum::<u64>() as f64;
     let mut heats: FxHashMap<(ModuleId, Symbol), Heat> = FxHashMap::default();
-    for (stack, share) in stacks
-        .iter()
-        .filter(|(_, samples)| **samples > 0)
-        .map(|(stack, samples)| (stack, *samples as f64 / all))
-    {
+    for (stack, &witness) in stacks.iter().filter(|(_, (samples, _))| *samples > 0) {
+        let share = witness.0 as f64 / all;
         let in_user_mode = recording
             .frames_of(stack)
             .filter(|frame| !recording.modules[recording.frames[*frame].module].is_kernel());
@@ -100,6 +100,7 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
             if heat.last_counted.replace(stack) != Some(stack) {
                 heat.own += if distance == 0 { share } else { 0.0 };
                 heat.total += share;
+                heat.witness = heat.witness.max(witness);
                 heat.nearness += share / (distance + 1) as f64;
             }
         }
@@ -109,9 +110,9 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
     (heats.into_values().collect(), processes.into_iter().take(MOST_PROCESSES).map(|(pid, _)| pid).collect())
 }
 
-/// A frame of each function that is worth tracing, most wanted first. The hottest are often called too
+/// Each function that is worth tracing, most wanted first. The hottest are often called too
 /// often, so half of the places are kept for callers.
-fn rank(recording: &Recording, mut heats: Vec<Heat>, places: usize) -> Vec<FrameId> {
+fn rank(recording: &Recording, mut heats: Vec<Heat>, places: usize) -> Vec<Heat> {
     heats.retain(|heat| match recording.symbols[heat.frame] {
         Symbol::Named(name) => {
             !ROOTS.contains(&recording.text(name.name)) && !recording.text(name.name).ends_with("@plt")
@@ -122,11 +123,11 @@ fn rank(recording: &Recording, mut heats: Vec<Heat>, places: usize) -> Vec<Frame
     let mut rest = heats.split_off(heats.partition_point(|heat| heat.own >= HOT_SHARE).min(places / 2));
     rest.retain(|heat| heat.total >= CALLER_SHARE || heat.own >= HOT_SHARE);
     rest.sort_by(|a, b| b.nearness.total_cmp(&a.nearness));
-    heats.iter().chain(&rest).take(places).map(|heat| heat.frame).collect()
+    heats.iter().chain(&rest).take(places).copied().collect()
 }
 
 /// Adds the function that holds `frame`. Returns whether its code is still there.
-fn add(finder: &Finder, lineup: &mut Lineup, recording: &Recording, frame: FrameId) -> bool {
+fn add(finder: &Finder, lineup: &mut Lineup, recording: &Recording, frame: FrameId, witness: Tid) -> bool {
     let frame = recording.frames[frame];
     let Module { path, build_id, .. } = &recording.modules[frame.module];
     let found = lineup
@@ -135,7 +136,9 @@ fn add(finder: &Finder, lineup: &mut Lineup, recording: &Recording, frame: Frame
         .position(|image| image.path == *path && image.binary.build_id() == build_id.as_ref());
     let found =
         found.and_then(|index| Some((index, function_at(&lineup.images[index], FileOffset(frame.offset))?)));
-    found.map(|(index, (start, name))| lineup.add(finder.host(), index, start, &name)).is_some()
+    found
+        .map(|(index, (start, name))| lineup.add(finder.host(), index, start, &name, Some(witness)))
+        .is_some()
 }
 
 /// The start and the linker's name of the function that the code at `offset` is a part of.

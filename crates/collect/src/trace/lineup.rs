@@ -1,6 +1,7 @@
 //! The functions of a trace, their probes, and putting those in place.
 
 use std::io;
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
@@ -11,12 +12,14 @@ use stallscope_perf::Task;
 use stallscope_perf::live::now;
 use stallscope_perf::live::probe::{Prober, Probes, Site};
 use stallscope_recording::{Table, Traced, TracedId};
-use stallscope_types::{ElfAddress, ProbeMethod, Role, Timestamp};
+use stallscope_types::{ElfAddress, ProbeMethod, Role, Tid, Timestamp};
 
 use super::image::Image;
 
 pub(super) struct Function {
     pub(super) traced: Traced,
+    /// A thread that was sampled in it.
+    pub(super) witness: Option<Tid>,
     /// A C++ function's parameter list.
     parameters: String,
     /// The index of its image, and its start there.
@@ -67,11 +70,24 @@ impl Lineup {
             skipped: Some(reason.to_owned()),
             rate: None,
         };
-        self.functions.push(Function { traced, parameters: String::new(), place: None, sites: Vec::new() });
+        self.functions.push(Function {
+            traced,
+            witness: None,
+            parameters: String::new(),
+            place: None,
+            sites: Vec::new(),
+        });
     }
 
     /// Adds the function at `start` of an image under its linker's name, unless it is there already.
-    pub(super) fn add(&mut self, host: &Host, index: usize, start: ElfAddress, raw_name: &str) {
+    pub(super) fn add(
+        &mut self,
+        host: &Host,
+        index: usize,
+        start: ElfAddress,
+        raw_name: &str,
+        witness: Option<Tid>,
+    ) {
         if self.functions.values().iter().any(|function| function.place == Some((index, start))) {
             return;
         }
@@ -93,6 +109,7 @@ impl Lineup {
         };
         let id = self.functions.push(Function {
             traced,
+            witness,
             parameters: name.parameters,
             place: Some((index, start)),
             sites: Vec::new(),
@@ -166,6 +183,13 @@ impl Lineup {
             result.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::SRCH))
         };
         tasks.map(|task| prober.attach(task, &image.file, &sites)).filter(|result| !is_gone(result)).collect()
+    }
+
+    /// How often a function's witness calls it within `time`.
+    pub(super) fn glance(&self, prober: &Prober, id: TracedId, time: Duration) -> Option<u64> {
+        let Function { place, sites, witness, .. } = &self.functions[id];
+        let (_, entry) = sites.iter().find(|(role, _)| *role == Role::Entry)?;
+        prober.glance((*witness)?, &self.images[(*place)?.0].file, *entry, time).ok()
     }
 
     /// Sets those probes of one function that are `wanted`. If the kernel refuses, the function is skipped.

@@ -124,6 +124,9 @@ impl Run {
             }
         };
         let lost = self.prober.losses();
+        let heard: u64 = self.lineup.active().iter().map(|id| self.hits_of[*id]).sum();
+        self.hits +=
+            (heard as f64 * self.prober.lingering().div_duration_f64(end.since(since).max(TICK))) as u64;
         probes.sort_by_key(|(id, _)| Reverse(id.map(|id| self.hits_of[id])));
         self.prober.remove(probes.into_iter().map(|(_, probes)| probes).collect());
         self.flush()?;
@@ -158,6 +161,7 @@ impl Run {
                 probes.extract_if(.., |(owner, _)| *owner == Some(id)).map(|(_, probes)| probes).collect(),
             );
             self.lineup.functions[id].traced.rate = Some(rate(id));
+            self.hits += (2.0 * rate(id) as f64 * self.prober.lingering().as_secs_f64()) as u64;
             self.lineup.skip(id, "its calls came faster than in the census, so it was given up".to_owned());
         }
     }

@@ -3,8 +3,6 @@
 use std::path::Path;
 use std::time::Duration;
 
-use stallscope_host::Host;
-
 use super::event::{Event, Task};
 use super::roster::Roster;
 use crate::{Bytes, Number, Result, Sample, Tracepoint};
@@ -38,13 +36,13 @@ enum Layout {
 
 pub(super) struct Decoder {
     layouts: Vec<Layout>,
-    roster: Roster,
+    pub(super) roster: Roster,
     time: Duration,
 }
 
 impl Decoder {
     /// Also returns the list of tracepoints to sample.
-    pub(super) fn new(host: Host) -> Result<(Self, String)> {
+    pub(super) fn new(roster: Roster) -> Result<(Self, String)> {
         let (mut names, mut layouts) = (Vec::new(), Vec::new());
         let mut add = |name: &'static str, layout: fn(&Tracepoint) -> Result<Layout>| {
             layouts.push(layout(&Tracepoint::find(name)?)?);
@@ -81,16 +79,16 @@ impl Decoder {
                 path: point.bytes("dst_path")?,
             })
         })?;
-        Ok((Self { layouts, roster: Roster::new(host), time: Duration::ZERO }, names.join(",")))
+        Ok((Self { layouts, roster, time: Duration::ZERO }, names.join(",")))
     }
 
     pub(super) fn decode(&mut self, sample: &Sample<'_>) -> Option<Event> {
-        self.time = self.time.max(sample.time());
+        self.time = sample.time();
         self.layouts.iter().find_map(|layout| layout.decode(sample, self.time, &mut self.roster))
     }
 
     pub(super) fn lose(&mut self, count: u64) -> Event {
-        self.roster.forget_all();
+        self.roster.doubt();
         Event::Lost { time: self.time, count }
     }
 }
@@ -124,7 +122,7 @@ impl Layout {
             },
             Self::Fork { child, flags } => {
                 let (parent, child) =
-                    roster.fork(sample.tid(), child.get(sample)?, flags.get(sample)? & CLONE_THREAD != 0);
+                    roster.fork(sample.tid()?, child.get(sample)?, flags.get(sample)? & CLONE_THREAD != 0);
                 Event::Fork { time, parent, child }
             }
             Self::Exit(task) => Event::Exit { time, task: task.get(sample, roster)? },

@@ -127,8 +127,8 @@ impl Task {
         &self.0.name
     }
 
-    /// Its process. `None` for the idle task, and for one that is older than the trace and ended before
-    /// it could be looked up.
+    /// Its process. `None` for the idle task, and for one that ended before it could be looked up, as can
+    /// happen at the start or after a loss.
     pub fn pid(&self) -> Option<u32> {
         self.0.pid
     }

@@ -39,6 +39,7 @@ use crate::sampler::LATENCY;
 use crate::{Error, ErrorKind, Record, Result, Sampler, Target};
 use decode::Decoder;
 use queue::{Queue, Receiver};
+use roster::Roster;
 
 /// The rings of all CPUs together take about this much.
 const ALL_RINGS: usize = 32 << 20;
@@ -49,14 +50,20 @@ const LARGEST_RING: usize = 4 << 20;
 ///
 /// A thread of its own empties the kernel's rings about every 10 ms into a queue of 65,536 events. What
 /// does not fit there is dropped, and counted in an [`Event::Lost`] at that place. After an error it ends.
+///
+/// Dropping it waits until the tracepoints are off, which takes the kernel some tenths of a second.
 #[derive(Debug)]
 pub struct Events {
     receiver: Receiver,
-    stop: PipeWriter,
+    stop: Option<PipeWriter>,
+    /// Keeps a write to `stop` from raising SIGPIPE once the reader has ended.
+    _stopped: Arc<PipeReader>,
     reader: Option<JoinHandle<()>>,
 }
 
 /// The same as an async [`Stream`]. It works with any runtime, and no event is lost if a wait for one is cancelled.
+///
+/// Dropping it does not block. Its thread releases everything a moment later.
 #[derive(Debug)]
 pub struct EventStream(Events);
 
@@ -90,54 +97,84 @@ impl Events {
             ));
         }
         let cpus = host.online_cpus().map_err(Error::from_host)?.len();
-        let (decoder, tracepoints) = Decoder::new(host)?;
+        let hierarchies = host.hierarchies().map_err(Error::from_host)?;
+        if !hierarchies.has_kernel_paths() {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "tracepoints name cgroups as the host does; join its cgroup namespace, or mount its cgroup v2 over this one's",
+            ));
+        }
+        let (mut decoder, tracepoints) = Decoder::new(Roster::new(host, hierarchies))?;
         let ring_bytes = (ALL_RINGS / cpus.next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
         let mut sampler = Sampler::builder(&tracepoints).buffer_size(ring_bytes).open(&Target::Machine)?;
         let (queue, (stopped, stop)) = (Arc::<Queue>::default(), io::pipe().map_err(Error::from_kernel)?);
         let receiver = Receiver::new(Arc::clone(&queue));
         sampler.start()?;
-        let read = move || {
-            queue.close(
-                read(sampler, decoder, cgroup.as_deref(), &queue, &stopped).err().map(Error::from_kernel),
-            )
-        };
+        decoder.roster.survey();
+        let stopped = Arc::new(stopped);
+        let signal = Arc::clone(&stopped);
+        let read = move || queue.close(read(&mut sampler, decoder, cgroup.as_deref(), &queue, &signal).err());
         let reader =
             thread::Builder::new().name("sched-events".into()).spawn(read).map_err(Error::from_kernel)?;
-        Ok(Self { receiver, stop, reader: Some(reader) })
+        Ok(Self { receiver, stop: Some(stop), _stopped: stopped, reader: Some(reader) })
     }
 
-    /// Like [`next`](Iterator::next), but `None` also if no event comes within `timeout`.
-    pub fn next_timeout(&mut self, timeout: Duration) -> Option<Result<Event>> {
-        self.receiver.next(timeout)
+    /// The next event. `None` if there was none within `timeout`, or if it [has finished](Self::is_finished).
+    pub fn next_event(&mut self, timeout: Duration) -> Result<Option<Event>> {
+        self.receiver.next(timeout).transpose()
+    }
+
+    /// Ends the trace, without waiting. The events up to now can still be read, and then there are no more.
+    pub fn stop(&mut self) {
+        // Closing the pipe would not do, since a forked child may have a copy.
+        let _ = self.stop.take().map(|mut stop| stop.write_all(b"x"));
+    }
+
+    /// Whether it has been stopped or has failed, and all of its events have been read.
+    pub fn is_finished(&self) -> bool {
+        self.receiver.is_finished()
     }
 
     /// Turns it into a stream.
-    pub fn into_stream(self) -> EventStream {
+    pub fn into_stream(mut self) -> EventStream {
+        self.reader = None;
         EventStream(self)
     }
 }
 
+impl EventStream {
+    /// Like [`Events::stop`].
+    pub fn stop(&mut self) {
+        self.0.stop();
+    }
+}
+
 fn read(
-    mut sampler: Sampler,
+    sampler: &mut Sampler,
     mut decoder: Decoder,
     cgroup: Option<&Path>,
     queue: &Queue,
     stop: &PipeReader,
-) -> io::Result<()> {
+) -> Result<()> {
     let mut events = Vec::new();
-    while !sampler.tap.wait(Some(stop.as_fd()), LATENCY)? {
-        sampler.tap.fill()?;
+    loop {
+        if sampler.tap.wait(Some(stop.as_fd()), LATENCY).map_err(Error::from_kernel)? {
+            sampler.stop()?;
+        }
+        if !sampler.tap.fill().map_err(Error::from_kernel)? && sampler.tap.is_stopped() {
+            return Ok(());
+        }
         while let Some(record) = sampler.take() {
             let event = match record {
                 Record::Sample(sample) => decoder.decode(&sample),
-                Record::Lost(count) => Some(decoder.lose(count)),
-                Record::Throttled => None,
+                Record::Lost { count } => Some(decoder.lose(count)),
+                Record::Throttled {} => None,
             };
             events.extend(event.filter(|event| cgroup.is_none_or(|cgroup| event.concerns(cgroup))));
         }
         queue.send(events.drain(..));
+        decoder.roster.survey();
     }
-    Ok(())
 }
 
 impl Iterator for Events {
@@ -157,12 +194,8 @@ impl Stream for EventStream {
 }
 
 impl Drop for Events {
-    /// Waits until the tracepoints are off, which takes the kernel some tens of milliseconds for each.
     fn drop(&mut self) {
-        // Closing the pipe would not do, since a forked child may have a copy.
-        if self.reader.as_ref().is_some_and(|reader| !reader.is_finished()) {
-            let _ = self.stop.write_all(b"x");
-        }
+        self.stop();
         let _ = self.reader.take().map(JoinHandle::join);
     }
 }

@@ -98,6 +98,11 @@ impl Receiver {
         })
     }
 
+    pub(super) fn is_finished(&self) -> bool {
+        let state = self.queue.lock();
+        self.taken.is_empty() && state.events.is_empty() && state.is_closed && state.error.is_none()
+    }
+
     pub(super) fn poll(&mut self, waker: &Waker) -> Poll<Option<Result<Event>>> {
         if let Some(event) = self.taken.pop_front() {
             return Poll::Ready(Some(Ok(event)));

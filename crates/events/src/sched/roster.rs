@@ -1,33 +1,62 @@
 //! The process and cgroup of each thread, which the scheduler's tracepoints do not give.
 //!
-//! `/proc` is read when a thread is first heard of. That is some milliseconds after the event, so what
-//! the tracepoints for forks and for moves between cgroups say is kept for those that are gone by then.
+//! An event is read some milliseconds late, when its threads may be gone. So all of `/proc` is read at the
+//! start and after a loss, and kept up to date from the tracepoints for forks and for moves between cgroups.
 
 use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
-use stallscope_host::Host;
+use stallscope_host::{Hierarchies, Host};
 use stallscope_types::{Pid, Tid};
 
 use super::event::{Facts, Task};
 
+/// Reading all of `/proc` takes at most one part in so many of the time.
+const PAUSE_PER_COST: u32 = 50;
+
 pub(super) struct Roster {
     host: Host,
+    hierarchies: Hierarchies,
     tasks: FxHashMap<u32, Task>,
+    /// When `/proc` may next be read whole, and whether it should.
+    survey_due: Instant,
+    is_stale: bool,
 }
 
 impl Roster {
-    pub(super) fn new(host: Host) -> Self {
-        Self { host, tasks: FxHashMap::default() }
+    pub(super) fn new(host: Host, hierarchies: Hierarchies) -> Self {
+        Self { host, hierarchies, tasks: FxHashMap::default(), survey_due: Instant::now(), is_stale: true }
+    }
+
+    /// Reads all of `/proc`, if that is needed and has not just been done.
+    pub(super) fn survey(&mut self) {
+        let started = Instant::now();
+        if self.is_stale && started >= self.survey_due {
+            self.tasks.clear();
+            for pid in self.host.processes().unwrap_or_default() {
+                self.host
+                    .process(pid)
+                    .threads()
+                    .unwrap_or_default()
+                    .into_iter()
+                    .for_each(|tid| _ = self.entry(tid.0));
+            }
+            (self.is_stale, self.survey_due) = (false, started + started.elapsed() * PAUSE_PER_COST);
+        }
     }
 
     fn entry(&mut self, tid: u32) -> &mut Task {
         self.tasks.entry(tid).or_insert_with(|| {
             let process = self.host.process(Pid(tid));
-            let (pid, membership) =
-                process.status().ok().map(|status| status.pid.0).zip(self.host.membership(Tid(tid))).unzip();
+            let (pid, membership) = process
+                .status()
+                .ok()
+                .map(|status| status.pid.0)
+                .zip(self.hierarchies.membership(Tid(tid)))
+                .unzip();
             Task(Arc::new(Facts {
                 tid,
                 name: process.thread_name(Tid(tid)).unwrap_or_default().into(),
@@ -52,7 +81,8 @@ impl Roster {
         let mut facts = Facts { tid, ..Facts::clone(&parent.0) };
         if !is_thread {
             // A process can be born into another cgroup, and no tracepoint tells of that.
-            (facts.pid, facts.membership) = (Some(tid), self.host.membership(Tid(tid)).or(facts.membership));
+            (facts.pid, facts.membership) =
+                (Some(tid), self.hierarchies.membership(Tid(tid)).or(facts.membership));
         }
         let child = Task(Arc::new(facts));
         self.tasks.insert(tid, child.clone());
@@ -69,14 +99,18 @@ impl Roster {
             _ => return,
         }
         let threads = self.host.process(Pid(tid)).threads().unwrap_or_default();
-        threads.into_iter().filter(|other| other.0 != tid).for_each(|other| self.forget(other.0));
+        threads.into_iter().filter(|other| other.0 != tid).for_each(|other| {
+            self.forget(other.0);
+            self.entry(other.0);
+        });
     }
 
     pub(super) fn forget(&mut self, tid: u32) {
         self.tasks.remove(&tid);
     }
 
-    pub(super) fn forget_all(&mut self) {
-        self.tasks.clear();
+    /// Events have been lost.
+    pub(super) fn doubt(&mut self) {
+        self.is_stale = true;
     }
 }

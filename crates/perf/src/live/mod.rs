@@ -25,5 +25,6 @@ pub use counters::{Counters, Reading};
 pub use drain::{Batch, Drain, now};
 pub use sampler::{Loss, RingError, Sampler};
 pub use scope::Scope;
+pub use syscall::with_unlimited_locked_memory;
 pub use tap::{Tap, TapOptions, Tapped};
 pub use watch::{Burst, Trap};

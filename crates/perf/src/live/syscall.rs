@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr};
 use perf_event_open_sys::ioctls;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stallscope_types::{Cpu, FileOffset, Tid};
 
 /// Whose activity an event counts.
@@ -121,4 +122,14 @@ pub(super) fn system_counter() -> Option<(u64, u64)> {
 #[cfg(not(target_arch = "aarch64"))]
 pub(super) fn system_counter() -> Option<(u64, u64)> {
     None
+}
+
+/// Before Linux 5.11 even root's BPF maps and programs count against the limit on locked memory. It is
+/// lifted only during `create`, so that a launched command does not inherit that.
+pub fn with_unlimited_locked_memory<T>(create: impl FnOnce() -> T) -> T {
+    let limit = getrlimit(Resource::Memlock);
+    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+    let created = create();
+    let _ = setrlimit(Resource::Memlock, limit);
+    created
 }

@@ -109,6 +109,7 @@ impl Bench<'_> {
             self.command("unshare -m sh -c")
                 .args([script, RUN_QUEUE_HISTOGRAM])
                 .stdout(Stdio::piped())
+                .stderr(Stdio::null())
                 .spawn()?,
         );
         first_line(theirs.0.stdout.as_mut(), "started").map(|_| theirs)

@@ -67,7 +67,7 @@ struct State {
     using Clock = std::chrono::steady_clock;
     static auto last = Clock::now();
     long calls = 0;
-    while (calls < 300000) {
+    while (calls < 1000000) {
         for (int i = 0; i < 100; i++) calls = tiny(calls);
         const auto now = Clock::now();
         const double gap = std::chrono::duration<double>(now - std::exchange(last, now)).count();

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use stallscope_analyze::sched::Account;
 use stallscope_collect::sampling::Target;
-use stallscope_collect::sched::Watcher;
+use stallscope_collect::sched::{Options, Watcher};
 use stallscope_host::Host;
 use stallscope_present::json;
 use stallscope_recording::Grain;
@@ -54,8 +54,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         &host,
         &target,
         args.target.cgroups.get(1..).unwrap_or_default(),
-        grain,
-        args.source.wanted(),
+        Options::exact(grain, args.source.wanted()),
     )?;
     let (title, started) = (args.target.describe(&host, &watcher.roots), Instant::now());
     let launched = Launched::start(&args.target.command, Command::spawn)?;

@@ -110,6 +110,18 @@ fn series_are_capped_and_expire_with_their_cgroups() {
     wait_until("a second cgroup has waited", || capped.metrics().contains("cgroup=\"other\""));
     assert_eq!(capped.metrics().matches("stallscope_sched_wait_seconds_count").count(), 2);
     drop(container);
+    let mut container = Container::new(&lab, "expires");
+    let faults = || {
+        server
+            .metrics()
+            .lines()
+            .find(|line| line.starts_with("stallscope_events_total") && line.contains(&label))
+            .map(str::to_owned)
+    };
+    container.run(&lab, "sh -c 'echo; while sleep 0.01; do :; done'");
+    let before = faults();
+    wait_until("the new cgroup of that name is counted", || faults() != before);
+    drop(container);
     wait_until("it has expired", || !server.metrics().contains(&label));
 }
 

@@ -10,14 +10,21 @@ use aya::maps::{Array, HashMap, MapData, MapError};
 use aya::programs::BtfTracePoint;
 use aya::{Btf, Ebpf, EbpfLoader};
 use bytemuck::{Pod, cast};
-use stallscope_recording::Grain;
+use stallscope_perf::live::with_unlimited_locked_memory;
 
+use super::Options;
 use super::tally::{Harvest, Holder};
 use layout::{BehindKey, EPOCH, HAS_THROTTLE_CLOCK, IDLE, LOST, Name, NameKey, Sums, TallyKey};
 use names::Names;
 
 /// With the switch first, no wait begins whose end would be missed.
 const TRACEPOINTS: [&str; 4] = ["sched_switch", "sched_migrate_task", "sched_wakeup", "sched_wakeup_new"];
+/// The victims that one harvest has room for.
+const ROWS: u32 = 8192;
+/// On a large machine the sums are kept in several shards, so that its CPUs do not all contend for them.
+const CPUS_FOR_A_SHARD: u32 = 32;
+const MOST_SHARDS: u32 = 4;
+const LIGHT_NANOSECONDS: u32 = 3_000_000;
 /// A program that has read the old epoch is done by then.
 const GRACE: Duration = Duration::from_millis(2);
 
@@ -32,11 +39,22 @@ pub(super) struct Program {
 }
 
 impl Program {
-    pub(super) fn start(grain: Grain) -> Result<Self, Failure> {
-        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?.try_into()?;
+    pub(super) fn start(options: Options) -> Result<Self, Failure> {
+        with_unlimited_locked_memory(|| Self::load(options))
+    }
+
+    fn load(Options { grain, skips_light_culprits, .. }: Options) -> Result<Self, Failure> {
+        let cpus: u32 = aya::util::nr_cpus().map_err(|(_, error)| error)?.try_into()?;
+        let shards = cpus.div_ceil(CPUS_FOR_A_SHARD).clamp(1, MOST_SHARDS);
         let mut loaded = EbpfLoader::new()
             .override_global("grain", &(grain as u32), true)
+            .override_global("admission_ns", &if skips_light_culprits { LIGHT_NANOSECONDS } else { 0 }, true)
+            .override_global("cpus_in_a_shard", &cpus.div_ceil(shards), true)
             .map_max_entries("lanes", cpus)
+            .map_max_entries("threads", 8 * ROWS * shards)
+            .map_max_entries("tallies", ROWS * shards)
+            .map_max_entries("behind", 8 * ROWS * shards)
+            .map_max_entries("names", 2 * ROWS)
             .load(aya::include_bytes_aligned!("waits.bpf.o"))?;
         let btf = Btf::from_sys_fs()?;
         for name in TRACEPOINTS {

@@ -2,6 +2,7 @@
 //! tasks, and are the host's in any namespace.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::Party;
@@ -10,14 +11,14 @@ use stallscope_types::{Pid, Tid};
 use super::layout::{Name, Who};
 use crate::sched::tally::UNKNOWN_CGROUP;
 
-/// A wait may be divided among holders of so many epochs before.
-const EPOCHS_KEPT: u8 = 4;
+/// A wait may be divided among holders that were last named this long ago.
+const KEPT: Duration = Duration::from_secs(30);
 /// The program follows a cgroup's parents no further.
 const DEEPEST_CGROUP: usize = 32;
 const TASK_NAME_BYTES: usize = 16;
 
 struct Known {
-    age: u8,
+    noted: Instant,
     parent: u64,
     /// A cgroup's name, or a process's and a thread's.
     texts: [Box<[u8]>; 2],
@@ -33,17 +34,14 @@ impl Names {
     /// Begins another epoch.
     pub(super) fn advance(&mut self) {
         self.parties.clear();
-        self.known.retain(|_, known| {
-            known.age += 1;
-            known.age < EPOCHS_KEPT
-        });
+        self.known.retain(|_, known| known.noted.elapsed() < KEPT);
     }
 
     /// For a task, returns its process and that one's parent.
     pub(super) fn add(&mut self, who: Who, name: &Name) -> Option<(Pid, Pid)> {
         let texts = [0, TASK_NAME_BYTES]
             .map(|start| name.text[start..].split(|byte| *byte == 0).next().unwrap_or_default().into());
-        self.known.insert(who, Known { age: 0, parent: name.parent, texts });
+        self.known.insert(who, Known { noted: Instant::now(), parent: name.parent, texts });
         (who.pid != 0).then_some((Pid(who.pid), Pid(name.parent as u32)))
     }
 

@@ -20,7 +20,7 @@ struct kernfs_node { const char *name; u64 id; };
 struct cgroup_subsys_state { struct cgroup *cgroup; struct cgroup_subsys_state *parent; };
 struct cgroup { struct cgroup_subsys_state self; int level; struct kernfs_node *kn; };
 struct css_set { struct cgroup *dfl_cgrp; };
-struct task_group { struct cgroup_subsys_state css; };
+struct task_group { struct cgroup_subsys_state css; struct cfs_rq **cfs_rq; };
 struct rq { u64 clock; };
 struct cfs_rq { struct rq *rq; u64 throttled_clock_self, throttled_clock_self_time; };
 struct sched_entity { struct cfs_rq *cfs_rq; };
@@ -29,6 +29,7 @@ struct task_struct {
     struct thread_info thread_info;
     unsigned int __state;
     int pid, tgid;
+    _Bool throttled;
     char comm[16];
     struct sched_entity se;
     struct css_set *cgroups;
@@ -43,15 +44,15 @@ static void *(*const lookup)(void *map, const void *key) = (void *)1;
 static long (*const update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
 static long (*const delete)(void *map, const void *key) = (void *)3;
 static u64 (*const monotonic)(void) = (void *)5;
+static u32 (*const random)(void) = (void *)7;
 static u32 (*const this_cpu)(void) = (void *)8;
+static long (*const copy)(void *to, u32 size, const void *from) = (void *)113;
 static long (*const copy_string)(void *to, u32 size, const void *from) = (void *)115;
 
-enum { HASH = 1, ARRAY = 2, ONLY_IF_NEW = 1, TASK_DEAD = 0x80 };
+enum { HASH = 1, ARRAY = 2, ONLY_IF_NEW = 1, EEXIST = 17, TASK_DEAD = 0x80 };
 enum { BY_CGROUP, BY_PROCESS, BY_THREAD };
 enum { EPOCH, LOST, HAS_THROTTLE_CLOCK, CONTROLS };
 enum { SLICES = 128, BUCKETS = 256, DEEPEST_CGROUP = 32 };
-/* So many CPUs add to the same sums. */
-enum { CPUS_IN_A_SHARD = 8 };
 /* Without the kernel's word, a part of a wait that is this long may have been throttled. */
 enum { SUSPECT_NS = 1000000 };
 
@@ -89,13 +90,18 @@ struct thread {
     } map SECTION(".maps")
 
 MAP(controls, ARRAY, u32, u64, CONTROLS);
+/* The loader sets the sizes of the others. */
 MAP(lanes, ARRAY, u32, struct lane, 1);
-MAP(threads, HASH, u32, struct thread, 65536);
-MAP(tallies, HASH, struct tally_key, struct tally, 8192);
-MAP(behind, HASH, struct behind_key, u64, 65536);
-MAP(names, HASH, struct name_key, struct name, 16384);
+MAP(threads, HASH, u32, struct thread, 1);
+MAP(tallies, HASH, struct tally_key, struct tally, 1);
+MAP(behind, HASH, struct behind_key, u64, 1);
+MAP(names, HASH, struct name_key, struct name, 1);
 
 const volatile u32 grain = BY_CGROUP;
+/* Neighbouring CPUs add to the same sums. */
+const volatile u32 cpus_in_a_shard = 1;
+/* How much of a holder's time a victim leaves unattributed, on average, before it has an entry. */
+const volatile u32 admission_ns = 0;
 const volatile struct tally blank = {};
 /* The kernel lets only programs under such a licence read its structures. */
 char licence[] SECTION("license") = "Dual MIT/GPL";
@@ -111,10 +117,17 @@ INLINE void add(u64 *sum, u64 more) {
     if (sum && more) __sync_fetch_and_add(sum, more);
 }
 
+/* Returns whether it has made a new entry. */
+INLINE int insert(void *map, const void *key) {
+    int failure = update(map, key, (const void *)&blank, ONLY_IF_NEW);
+    if (failure && failure != -EEXIST) add(control(LOST), 1);
+    return !failure;
+}
+
 INLINE void *entry(void *map, const void *key) {
     void *found = lookup(map, key);
     if (found) return found;
-    update(map, key, (const void *)&blank, ONLY_IF_NEW);
+    insert(map, key);
     return lookup(map, key);
 }
 
@@ -139,7 +152,7 @@ INLINE u64 throttled_so_far(struct cfs_rq *queue) {
 INLINE void name_cgroup(struct cgroup *cgroup, u64 hierarchy, u64 half) {
     for (int i = 0; i < DEEPEST_CGROUP; i++) {
         struct name_key key = {{cgroup->kn->id | hierarchy}, half};
-        if (update(&names, &key, (const void *)&blank, ONLY_IF_NEW)) return;
+        if (!insert(&names, &key)) return;
         struct name *name = lookup(&names, &key);
         if (!name || !cgroup->level) return;
         copy_string(name->text, sizeof name->text, cgroup->kn->name);
@@ -173,10 +186,7 @@ static __attribute__((noinline)) struct thread *identify(struct task_struct *tas
     *who = (struct who){cgroup->kn->id | hierarchy, grain >= BY_PROCESS ? task->tgid : 0, grain >= BY_THREAD ? tid : 0};
 
     struct thread *thread = entry(&threads, &tid);
-    if (!thread) {
-        add(control(LOST), 1);
-        return 0;
-    }
+    if (!thread) return 0;
     u64 comm = grain >= BY_PROCESS ? *(u64 *)task->comm ^ *(u64 *)(task->comm + 8) : 0;
     if (thread->cgroup != who->cgroup || thread->epoch != epoch || thread->comm != comm) {
         thread->cgroup = who->cgroup, thread->epoch = epoch, thread->comm = comm;
@@ -194,6 +204,13 @@ INLINE void begin_wait(struct task_struct *task, struct thread *thread, u64 now)
         thread->queue = (u64)task->se.cfs_rq;
         thread->throttled = throttled_so_far(task->se.cfs_rq);
     }
+}
+
+/* A pair gets an entry with a chance in proportion to the time, and has all of its time from then on. */
+INLINE void blame(const struct behind_key *key, u64 time) {
+    u64 *sum = lookup(&behind, key);
+    if (!sum && (key->is_suspect || key->holder.cgroup == IDLE || time >= (u64)random() * admission_ns >> 32)) sum = entry(&behind, key);
+    add(sum, time);
 }
 
 /* Divides the wait so far among the holders of its CPU. Returns the victim's sums. */
@@ -220,7 +237,7 @@ INLINE struct tally *divide(struct task_struct *task, struct thread *thread, str
         u64 start = lane->slices[index].start;
         u64 time = (end - (start > from ? start : from)) * scale >> 10;
         key->holder = lane->slices[index].who;
-        add(entry(&behind, key), time);
+        blame(key, time);
         /* Arithmetic in place of a branch, which would double the verifier's work in each round. */
         u64 difference = key->holder.cgroup ^ key->victim.who.cgroup;
         __asm__("" : "+r"(difference));
@@ -261,7 +278,7 @@ SECTION("tp_btf/sched_switch") int sched_switch(u64 *arguments) {
     struct lane *lane = lookup(&lanes, &cpu);
     if (!lane) return 0;
 
-    struct behind_key key = {.victim = {.half = epoch & 1, .shard = cpu / CPUS_IN_A_SHARD}};
+    struct behind_key key = {.victim = {.half = epoch & 1, .shard = cpu / cpus_in_a_shard}};
     struct thread *thread = identify(before, &key.holder, epoch);
     lane->slices[lane->newest % SLICES].who = key.holder;
     if (thread) {
@@ -276,8 +293,8 @@ SECTION("tp_btf/sched_switch") int sched_switch(u64 *arguments) {
         u64 time = now > thread->since ? now - thread->since : 0;
         struct tally *tally = divide(next, thread, &key, lane, now);
         thread->since = 0;
-        add(tally ? &tally->count : control(LOST), 1);
         if (tally) {
+            add(&tally->count, 1);
             add(&tally->total, time);
             __sync_fetch_and_add(&tally->buckets[bucket_of(time) % BUCKETS], 1);
             if (time > tally->longest) tally->longest = time;
@@ -296,9 +313,17 @@ SECTION("tp_btf/sched_migrate_task") int sched_migrate_task(u64 *arguments) {
     struct task_struct *task = (void *)arguments[0];
     u64 epoch = current_epoch();
     u32 cpu = cpu_of(task);
-    struct behind_key key = {.victim = {.half = epoch & 1, .shard = cpu / CPUS_IN_A_SHARD}};
+    struct behind_key key = {.victim = {.half = epoch & 1, .shard = cpu / cpus_in_a_shard}};
     struct thread *thread = identify(task, &key.victim.who, epoch);
     struct lane *lane = lookup(&lanes, &cpu);
-    if (thread && thread->since && lane) divide(task, thread, &key, lane, monotonic());
+    if (!thread || !thread->since || !lane) return 0;
+    divide(task, thread, &key, lane, monotonic());
+
+    /* Until Linux 6.18 a task can be throttled while it waits, and so in the queue that it goes to. */
+    thread->queue = 0;
+    if (has_throttle_clock(task) && !EXISTS(task->throttled)) {
+        copy(&thread->queue, sizeof(u64), task->sched_task_group->cfs_rq + (u32)arguments[1]);
+        copy(&thread->throttled, sizeof(u64), &((struct cfs_rq *)thread->queue)->throttled_clock_self_time);
+    }
     return 0;
 }

@@ -8,8 +8,9 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stallscope_types::Tid;
+
+use crate::live::with_unlimited_locked_memory;
 
 const MAP_CREATE: u32 = 0;
 const MAP_LOOKUP_ELEM: u32 = 1;
@@ -49,19 +50,14 @@ unsafe fn bpf(command: u32, attr: &[u64]) -> io::Result<i32> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
 }
 
-/// Before Linux 5.11 even root's maps and programs count against the limit on locked memory. It is
-/// lifted only for the call, so that a launched command does not inherit that.
-///
 /// # Safety
 ///
 /// As for [`bpf`], and `command` must return a new descriptor.
 unsafe fn create(command: u32, attr: &[u64]) -> io::Result<OwnedFd> {
-    let limit = getrlimit(Resource::Memlock);
-    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
-    // SAFETY: the caller vouches for `attr`, and nothing else owns a descriptor that has just been made.
-    let created = unsafe { bpf(command, attr).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) };
-    let _ = setrlimit(Resource::Memlock, limit);
-    created
+    with_unlimited_locked_memory(|| {
+        // SAFETY: the caller vouches for `attr`, and nothing else owns a descriptor that has just been made.
+        unsafe { bpf(command, attr).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
+    })
 }
 
 /// A map whose keys are the numbers below `entries`.

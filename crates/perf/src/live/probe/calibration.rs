@@ -3,10 +3,10 @@
 
 use std::fs::File;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use stallscope_host::Host;
-use stallscope_types::{Address, FileOffset, Pid, Timestamp};
+use stallscope_types::{Address, FileOffset, Pid, ProbeMethod, Timestamp};
 
 use super::{OWN_SITE, ProbeError, Prober, Site};
 use crate::Task;
@@ -40,7 +40,20 @@ pub(super) fn hit_cost(host: &Host, prober: &mut Prober) -> Result<Duration, Pro
     let caller = std::thread::Builder::new()
         .spawn(|| (0..CALLS).for_each(|_| std::hint::black_box(specimen as extern "C" fn())()))?;
     let _ = caller.join();
+    let first_byte = || {
+        let mut byte = [0];
+        host.own_process().read_memory(address, &mut byte).ok().map(|_| byte)
+    };
+    let (trap, removed) = (first_byte(), Instant::now());
     prober.remove(vec![probes]);
+    while prober.method == ProbeMethod::Perf
+        && trap.is_some()
+        && first_byte() == trap
+        && removed.elapsed() < Duration::from_secs(1)
+    {
+        std::thread::sleep(Duration::from_micros(500));
+    }
+    prober.lingering = removed.elapsed();
 
     let mut times: Vec<Timestamp> = Vec::new();
     prober.read(Timestamp::MAX, |hit| times.push(hit.time));

@@ -21,7 +21,7 @@ use std::time::Duration;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use rustix::io::Errno;
 use stallscope_host::Host;
-use stallscope_types::{Cpu, FileOffset, ProbeMethod, Timestamp};
+use stallscope_types::{Cpu, FileOffset, ProbeMethod, Tid, Timestamp};
 
 pub use gate::spawn_held;
 pub use lives::Forks;
@@ -107,6 +107,7 @@ pub struct Probes {
 pub struct Prober {
     method: ProbeMethod,
     hit_cost: Duration,
+    lingering: Duration,
     uprobe_pmu: u32,
     maps: Maps,
     /// The program of every link.
@@ -126,6 +127,7 @@ impl Prober {
         let mut prober = Self {
             method: method.unwrap_or(ProbeMethod::Multi),
             hit_cost: Duration::ZERO,
+            lingering: Duration::ZERO,
             uprobe_pmu,
             maps,
             shared_program: None,
@@ -154,6 +156,19 @@ impl Prober {
         self.hit_cost
     }
 
+    /// For how long a probe that is being removed still slows its threads, and is not heard. Some kernels
+    /// take a perf event's program away first, and wait before they go on to the trap.
+    pub fn lingering(&self) -> Duration {
+        self.lingering
+    }
+
+    /// Counts how often one thread reaches `site` within `time`. This needs no program, and so does not linger.
+    pub fn glance(&self, thread: Tid, file: &File, site: Site, time: Duration) -> io::Result<u64> {
+        let event = syscall::open_uprobe(self.uprobe_pmu, &path_of(file)?, site.offset, thread)?;
+        thread::sleep(time);
+        Ok(syscall::read(event.as_fd())?.first().copied().unwrap_or(0))
+    }
+
     /// Probes `sites` of `file` in every thread of the process of `task`, for as long as that thread lives.
     pub fn attach(&mut self, task: Task, file: &File, sites: &[Site]) -> io::Result<Probes> {
         // A link can be set only through the main thread.
@@ -167,9 +182,7 @@ impl Prober {
         Placement { task, file, is_link, .. }: &Placement,
         sites: &[Site],
     ) -> io::Result<Vec<OwnedFd>> {
-        // A path could lead to another file by now, or be in another mount namespace.
-        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-        let thread = task.tid;
+        let (path, thread) = (path_of(file)?, task.tid);
         if *is_link {
             let program = match &mut self.shared_program {
                 Some(program) => program,
@@ -251,6 +264,11 @@ impl Drop for Prober {
     fn drop(&mut self) {
         self.await_removals();
     }
+}
+
+/// Its own path could lead to another file by now, or be in another mount namespace.
+fn path_of(file: &File) -> io::Result<CString> {
+    Ok(CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?)
 }
 
 fn open_rings(cpus: &[Cpu]) -> io::Result<(Maps, Drain)> {

@@ -16,7 +16,7 @@ use stallscope_collect::memory::{self, Choice, HotCode, check_same_target};
 use stallscope_collect::sampling::{
     DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, SamplingError, Target,
 };
-use stallscope_collect::sched::Watcher;
+use stallscope_collect::sched::{self, Watcher};
 use stallscope_collect::{Depth, Loader};
 use stallscope_host::Host;
 use stallscope_recording::{Grain, MemorySource, Recording, Writer};
@@ -268,7 +268,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut tracing = args.tracing(&finder, &mut prepared)?;
     let source = args.sched_source.wanted();
     let watcher = (args.sched || source.is_some())
-        .then(|| Watcher::start(&host, &options.target, &[], Grain::Thread, source))
+        .then(|| Watcher::start(&host, &options.target, &[], sched::Options::exact(Grain::Thread, source)))
         .transpose()?;
     let launched = args.launch(&mut prepared, tracing.as_mut())?;
     let watch = Watch(Interrupts::catch(&host)?);

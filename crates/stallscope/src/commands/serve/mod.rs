@@ -13,7 +13,7 @@ use anyhow::{Context, anyhow, bail};
 use stallscope_analyze::sched::series::Registry;
 use stallscope_collect::cgroup_counts::CgroupCounts;
 use stallscope_collect::sampling::Target;
-use stallscope_collect::sched::Watcher;
+use stallscope_collect::sched::{Options, Watcher};
 use stallscope_host::{Hierarchies, Host};
 use stallscope_present::metrics;
 use stallscope_recording::Grain;
@@ -25,7 +25,7 @@ use crate::terminal;
 use profile::Profiler;
 
 /// Without a scrape, the kernel's sums are collected this often.
-const STRETCH: Duration = Duration::from_secs(10);
+const STRETCH: Duration = Duration::from_secs(20);
 /// A signal is noticed within this time.
 const TICK: Duration = Duration::from_millis(250);
 
@@ -112,7 +112,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         .context("cannot count those events")?;
     let profiler =
         args.profiles.then(|| Profiler::new(args.frequency)).transpose().context("cannot serve profiles")?;
-    let watcher = Watcher::start(&host, &Target::Everything, &[], Grain::Cgroup, args.source.wanted())?;
+    let options = Options { grain: Grain::Cgroup, source: args.source.wanted(), skips_light_culprits: true };
+    let watcher = Watcher::start(&host, &Target::Everything, &[], options)?;
     let (interrupts, (scrapes, inbox), address) =
         (Interrupts::catch(&host)?, mpsc::channel(), listener.local_addr()?);
     http::start(listener, scrapes, profiler)?;

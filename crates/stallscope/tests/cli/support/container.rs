@@ -69,6 +69,11 @@ impl Container {
 impl Drop for Container {
     fn drop(&mut self) {
         self.members.clear();
-        self.directories.iter().for_each(|directory| _ = fs::remove_dir(directory));
+        // The children of its members may take a moment longer to go.
+        self.directories.iter().for_each(|directory| {
+            super::wait_until("the cgroup is empty", || {
+                fs::remove_dir(directory).is_ok() || !directory.exists() || std::thread::panicking()
+            })
+        });
     }
 }
