@@ -128,7 +128,7 @@ impl TracedPass<'_> {
             .pass
             .cut_short
             .then(|| "The recorder ended before the trace did, so its last calls are missing.".to_owned());
-        let forks = (self.setup.forks > 0).then(|| format!("The target forked {} processes meanwhile, whose calls are not counted. Trace one that lasts with -p.", self.setup.forks));
+        let forks = (self.setup.forks > 0).then(|| format!("Calls in the processes that the target forked meanwhile ({}) are not counted. Trace one that lasts with -p.", self.setup.forks));
         [lost, stopped, cut, forks].into_iter().flatten().collect()
     }
 }

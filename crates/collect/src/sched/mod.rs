@@ -23,7 +23,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_host::Host;
 use stallscope_perf::live::now;
 use stallscope_recording::{Grain, Party, Sched, SchedSource, Waits};
-use stallscope_types::{Pid, Timestamp};
+use stallscope_types::{Pid, Tid, Timestamp};
 
 pub use pass::SchedPass;
 
@@ -232,18 +232,27 @@ impl Victims {
         }
     }
 
-    fn select(&mut self, Harvest { tallies, mut parents, .. }: Harvest) -> Vec<(Party, Option<Waits>)> {
+    fn select(
+        &mut self,
+        Harvest { tallies, mut parents, names, .. }: Harvest,
+    ) -> Vec<(Party, Option<Waits>)> {
         while let Self::Family(family) = self
             && let born @ [_, ..] =
                 &parents.extract_if(.., |(_, parent)| family.contains(parent)).collect::<Vec<_>>()[..]
         {
             family.extend(born.iter().map(|(child, _)| child));
         }
+        let latest = |tid: Tid, name: &String| names.get(&tid).unwrap_or(name).clone();
+        let renamed = |party: &Party| Party {
+            cgroup: party.cgroup.clone(),
+            process: party.process.as_ref().map(|(pid, name)| (*pid, latest(pid.main_thread(), name))),
+            thread: party.thread.as_ref().map(|(tid, name)| (*tid, latest(*tid, name))),
+        };
         let (mut parties, mut indices) = (Vec::new(), FxHashMap::default());
         for (victim, tally) in tallies.into_iter().filter(|(party, _)| self.has(party)) {
             let mut index_of = |party: &Arc<Party>| {
                 *indices.entry(Arc::clone(party)).or_insert_with(|| {
-                    parties.push((Party::clone(party), None));
+                    parties.push((renamed(party), None));
                     parties.len() as u32 - 1
                 })
             };

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{Party, Waits};
-use stallscope_types::Pid;
+use stallscope_types::{Pid, Tid};
 
 /// The cgroup of a task that could not be looked up.
 pub(super) const UNKNOWN_CGROUP: &[u8] = b"/[unknown]";
@@ -45,6 +45,8 @@ pub(super) struct Harvest {
     pub(super) tallies: FxHashMap<Arc<Party>, Tally>,
     /// Processes, each with its parent.
     pub(super) parents: Vec<(Pid, Pid)>,
+    /// The latest names of threads, where parties may have earlier ones.
+    pub(super) names: FxHashMap<Tid, String>,
     pub(super) lost: u64,
     /// Whether the tallies have their throttled time.
     pub(super) has_throttling: bool,

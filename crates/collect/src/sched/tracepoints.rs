@@ -82,7 +82,11 @@ impl Feeder {
                 request => due = due.or(request.ok()),
             }
             if due.take_if(|due| *due < time).is_some() {
-                self.holders.clear();
+                self.ledger.harvest.names = self
+                    .holders
+                    .drain()
+                    .map(|(tid, (task, _))| (tid, task.name().to_string_lossy().into_owned()))
+                    .collect();
                 deliver(std::mem::take(&mut self.ledger.harvest));
             }
             event.into_iter().for_each(|event| self.handle(time, event));

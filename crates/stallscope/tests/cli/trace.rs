@@ -272,7 +272,10 @@ fn a_forked_child_is_freed_of_the_traps_and_its_calls_are_said_to_be_missing() {
     lab.build("traced.c", "traced", "");
     for method in METHODS {
         let (out, view) = trace(&lab, method, "--function tiny", "./traced forks");
-        assert!(out == "freed\n" && view["warnings"].to_string().contains("forked 1 "), "{out}{view:#}");
+        assert!(
+            out == "freed\n" && view["warnings"].to_string().contains("forked meanwhile (1)"),
+            "{out}{view:#}"
+        );
         assert_calls(&view, &[("tiny", 1, 0)]);
     }
 }

@@ -19,6 +19,7 @@ pub(super) struct Placement {
     pub(super) file: File,
     pub(super) sites: Vec<Site>,
     pub(super) is_link: bool,
+    pub(super) since: Timestamp,
 }
 
 /// What the forks of traced processes have come to.
@@ -48,6 +49,10 @@ impl Lives {
         placement
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.placements().next().is_none()
+    }
+
     fn placements(&self) -> impl Iterator<Item = Arc<Placement>> {
         self.placements.iter().filter_map(Weak::upgrade)
     }
@@ -55,7 +60,9 @@ impl Lives {
     pub(super) fn follow(&mut self, time: Timestamp, record: &Record<'_>) {
         match *record {
             Record::Fork { child, parent, .. } if child.pid != parent.pid => {
-                let inherited = self.placements().find(|placement| placement.task.pid == parent.pid);
+                let inherited = self
+                    .placements()
+                    .find(|placement| placement.task.pid == parent.pid && placement.since <= time);
                 self.forks.count += u64::from(inherited.is_some());
                 self.exposed
                     .extend(inherited.filter(|placement| placement.is_link).map(|_| (parent.pid, time)));
@@ -80,5 +87,32 @@ impl Lives {
     /// Takes note that no child has traps from `time` on.
     pub(super) fn cleared(&mut self, time: Timestamp) {
         self.forks.exposure += self.exposed.drain(..).map(|(_, birth)| time.since(birth)).sum::<Duration>();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_child_that_is_born_under_the_probes_is_exposed() {
+        let task = |pid| Task { pid: Pid(pid), tid: Pid(pid).main_thread() };
+        let mut lives = Lives::default();
+        let _placement = lives.add(Placement {
+            task: task(1),
+            file: File::open("/dev/null").unwrap(),
+            sites: Vec::new(),
+            is_link: true,
+            since: Timestamp(10),
+        });
+        for (time, parent) in [(9, 1), (11, 1), (12, 2)] {
+            lives.follow(
+                Timestamp(time),
+                &Record::Fork { child: task(9), parent: task(parent), synthetic: false },
+            );
+        }
+        assert_eq!(lives.inherited().len(), 1);
+        lives.cleared(Timestamp(15));
+        assert_eq!((lives.forks.count, lives.forks.exposure.as_nanos(), lives.inherited().len()), (1, 4, 0));
     }
 }

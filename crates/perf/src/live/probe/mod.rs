@@ -171,9 +171,14 @@ impl Prober {
 
     /// Probes `sites` of `file` in every thread of the process of `task`, for as long as that thread lives.
     pub fn attach(&mut self, task: Task, file: &File, sites: &[Site]) -> io::Result<Probes> {
+        // Records of other processes' births may have filled the rings meanwhile.
+        if self.lives.is_empty() {
+            self.read(now(), |_| {});
+        }
         // A link can be set only through the main thread.
         let is_link = self.method == ProbeMethod::Multi && task.tid == task.pid.main_thread();
-        let placement = Placement { task, file: file.try_clone()?, sites: sites.to_vec(), is_link };
+        let placement =
+            Placement { task, file: file.try_clone()?, sites: sites.to_vec(), is_link, since: now() };
         Ok(Probes { descriptors: self.open(&placement, sites)?, _placement: self.lives.add(placement) })
     }
 

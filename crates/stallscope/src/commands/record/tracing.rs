@@ -173,7 +173,7 @@ impl Passes {
         }
         if state.forks > 0 && state.functions.values().iter().all(|function| function.rate.is_none()) {
             terminal::warning(&format!(
-                "The target forked {} processes, whose calls are not counted.",
+                "Calls in the processes that the target forked ({}) are not counted.",
                 state.forks
             ));
         }
