@@ -52,7 +52,11 @@ pub(super) fn take(
             }
         }
     }
-    for id in census.lineup.active() {
+    // The hottest could use the whole budget up, so they take turns with the outermost callers.
+    let wanted = census.lineup.active();
+    for id in
+        wanted.iter().zip(wanted.iter().rev()).flat_map(|(hot, caller)| [*hot, *caller]).take(wanted.len())
+    {
         if is_over(&census) {
             census.lineup.skip(id, "the census had to end before its turn".to_owned());
         } else if let Some(probes) =
@@ -64,6 +68,7 @@ pub(super) fn take(
                 probes: census.lineup.functions[id].probe_count(),
             };
             census.counted.push(Counted { id, since: now(), tally, probes });
+            census.counted.sort_by_key(|counted| counted.id);
             // Setting the next probe may take long, and until then nothing could be done about this one.
             let attached = Instant::now();
             while attached.elapsed() < governor.time_to_judge() {
