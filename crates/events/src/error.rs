@@ -40,6 +40,10 @@ impl Error {
         self.kind
     }
 
+    pub(crate) fn about(self, events: &str) -> Self {
+        Self::new(self.kind, format!("cannot open `{events}`: {self}"))
+    }
+
     pub(crate) fn from_kernel(error: io::Error) -> Self {
         let (kind, explanation) = match Errno::from_io_error(&error) {
             Some(Errno::SRCH) => (ErrorKind::NoSuchTarget, "the target does not exist"),
@@ -49,7 +53,7 @@ impl Error {
             ),
             Some(Errno::NOENT | Errno::NODEV | Errno::OPNOTSUPP) => (
                 ErrorKind::Unsupported,
-                "this machine does not have that event; a virtual one often has only software events",
+                "this machine lacks an event; a virtual one often has no hardware counters",
             ),
             Some(Errno::INVAL) => (
                 ErrorKind::InvalidInput,

@@ -31,6 +31,7 @@ pub enum Target {
 /// What it takes to open a list of events for a target.
 pub(crate) struct Request<'a> {
     host: Host,
+    events: &'a str,
     target: &'a Target,
     pub(crate) capabilities: Capabilities,
     pub(crate) groups: Vec<Group>,
@@ -39,7 +40,7 @@ pub(crate) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub(crate) fn new(events: &str, target: &'a Target) -> Result<Self> {
+    pub(crate) fn new(events: &'a str, target: &'a Target) -> Result<Self> {
         let host = Host::system();
         let groups = Catalog::new(&host).parse(events).map_err(Error::from_syntax)?;
         let mut cpus = host.online_cpus().map_err(Error::from_host)?;
@@ -59,7 +60,7 @@ impl<'a> Request<'a> {
                 ),
             ));
         }
-        Ok(Self { host, target, capabilities, groups, cpus })
+        Ok(Self { host, events, target, capabilities, groups, cpus })
     }
 
     /// Calls `open` for each scope that the target consists of.
@@ -88,6 +89,6 @@ impl<'a> Request<'a> {
             }
             Target::Cpu(_) | Target::Machine => open(Scope::Everything),
         }
-        .map_err(Error::from_kernel)
+        .map_err(|error| Error::from_kernel(error).about(self.events))
     }
 }

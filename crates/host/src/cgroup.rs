@@ -22,7 +22,7 @@ pub enum CgroupError {
     NotMounted,
     /// The hierarchy has no such cgroup.
     #[error(
-        "there is no cgroup {} under {}; `cat /proc/PID/cgroup` shows the path of a process's cgroup",
+        "there is no cgroup {} under {}; perf events follow only that hierarchy, and `cat /proc/PID/cgroup` shows a process's path in each",
         path.display(), mount.display()
     )]
     NotFound {

@@ -3,6 +3,7 @@
 //! A task's cgroup is its v2 path. If that is the root, or there is no v2, it is its path in v1's `cpu`
 //! hierarchy. Quotas are in whichever hierarchy has the `cpu` controller.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use stallscope_types::{Pid, Tid};
 
-use crate::cgroup::{lists, relative, subdirectories};
+use crate::cgroup::{cgroup_members, lists, relative, subdirectories};
 use crate::{Host, ReadError};
 
 /// The kernel gives the host's namespaces these numbers.
@@ -145,6 +146,19 @@ impl Hierarchies {
             .filter(|path| self.has(path))
     }
 
+    /// `cgroup`, and the paths in v2 by which the members of its namesake in v1 go.
+    pub fn with_aliases(&self, cgroup: PathBuf) -> BTreeSet<PathBuf> {
+        let members = self
+            .cpu
+            .iter()
+            .filter(|_| cgroup.parent().is_some())
+            .flat_map(|mount| cgroup_members(&mount.join(relative(&cgroup))));
+        members
+            .filter_map(|pid| Some(self.membership(pid.main_thread())?.cgroup().to_owned()))
+            .chain([cgroup.clone()])
+            .collect()
+    }
+
     /// The directory with the `cpu` controller's files for the tasks of `cgroup`.
     pub fn quota_directory(&self, cgroup: &Path) -> Option<PathBuf> {
         let unified = self.unified.as_ref().map(|mount| mount.join(relative(cgroup)));
@@ -255,6 +269,7 @@ mod tests {
             ("proc/self/mountinfo", &format!("{V2}{V1}")),
             ("v2/web/cgroup.procs", "9\n"),
             ("proc/9/cgroup", "2:cpu,cpuacct:/limited\n0::/web\n"),
+            ("v1/limited/cgroup.procs", "9\n"),
             ("v1/limited/cpu.stat", "throttled_time 7\n"),
         ]);
         let (hierarchies, limited) = (host.hierarchies().unwrap(), root.path().join("v1/limited"));
@@ -262,6 +277,7 @@ mod tests {
             ["/web", "/limited"].map(|cgroup| hierarchies.quota_directory(Path::new(cgroup)).unwrap()),
             [limited.as_path(); 2]
         );
+        assert!(hierarchies.with_aliases("/limited".into()).iter().eq(["/limited", "/web"].map(Path::new)));
         assert_eq!(hierarchies.throttling(), [(limited, Duration::from_nanos(7))]);
     }
 }

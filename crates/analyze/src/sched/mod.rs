@@ -99,6 +99,8 @@ pub struct Account {
     /// Whether any throttled time is an estimate.
     pub is_throttling_estimated: bool,
     extrapolated: u64,
+    /// Whether a filter by time has cut well into a stretch.
+    is_rounded: bool,
     indices: FxHashMap<Key, usize>,
     /// Each under its latest names.
     sums: Vec<(Party, Sum)>,
@@ -118,6 +120,7 @@ impl Account {
             lost: 0,
             is_throttling_estimated: false,
             extrapolated: 0,
+            is_rounded: false,
             indices: FxHashMap::default(),
             sums: Vec::new(),
         }
@@ -233,11 +236,11 @@ impl Account {
     /// What is missing or inexact, as sentences with their fixes.
     pub fn warnings(&self) -> Vec<String> {
         let share = self.extrapolated as f64 / self.sums.iter().map(|(_, sum)| sum.total as f64).sum::<f64>();
-        let warnings = [
-            (self.source == Some(SchedSource::Schedstat), "These are totals from /proc, without percentiles, culprits, or the last waits of threads that ended. Those need root.".to_owned()),
+        let warnings = [(self.is_rounded, "Waits are summed in stretches, so --from and --to were rounded to those. `record -I 100` makes them shorter.".to_owned()),
+            (self.source == Some(SchedSource::Schedstat), "These are totals from /proc, without percentiles, culprits, or the last waits of threads that ended. The other sources have those, and need root.".to_owned()),
             (self.lost > 0 && self.source == Some(SchedSource::Bpf), format!("The kernel's tables were full {} times, so some waits, culprits or names are missing. A shorter -I empties them more often.", self.lost)),
             (self.lost > 0 && self.source != Some(SchedSource::Bpf), format!("{} events were lost, and with them the waits that were under way, so the totals are too low.", self.lost)),
-            (self.is_throttling_estimated, "Throttled time is estimated from each cgroup's total. Measuring it for each wait needs BPF and Linux 6.6.".to_owned()),
+            (self.is_throttling_estimated, "Throttled time is estimated from each cgroup's total. Only the bpf source measures it for each wait, from Linux 6.6.".to_owned()),
             (share > 0.05, format!("In {:.0}% of the waiting, CPUs changed hands too often to follow. Its culprits are inferred from the end of each wait.", 100.0 * share)),
         ];
         warnings.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
@@ -257,7 +260,9 @@ pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static 
         recording.refinements.iter().flat_map(|pass| pass.sched().map(move |stretch| (pass, stretch)))
     {
         account.source = Some(stretch.source);
-        if selection.part_of(pass, stretch.from, stretch.to) >= 0.5 {
+        let part = selection.part_of(pass, stretch.from, stretch.to);
+        account.is_rounded |= (0.05..0.95).contains(&part);
+        if part >= 0.5 {
             account.add_some(&stretch, is_wanted);
         }
     }

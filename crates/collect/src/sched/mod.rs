@@ -109,13 +109,22 @@ impl Watcher {
         let Options { grain, source: wanted, .. } = options;
         let (roots, hierarchies) =
             (attach::resolve(host, target)?, host.hierarchies().map_err(SamplingError::from)?);
-        let resolve =
-            |path: &PathBuf| hierarchies.resolve(path).ok_or_else(|| SchedError::NoCgroup(path.clone()));
+        let resolve = |path: &PathBuf| {
+            hierarchies
+                .resolve(path)
+                .map(|path| Vec::from_iter(hierarchies.with_aliases(path)))
+                .ok_or_else(|| SchedError::NoCgroup(path.clone()))
+        };
         let (victims, grain) = match target {
             Target::Everything => (Victims::All, grain),
             Target::Cgroup(first) => (
                 Victims::Cgroups(
-                    [first].into_iter().chain(more_cgroups).map(resolve).collect::<Result<_, _>>()?,
+                    [first]
+                        .into_iter()
+                        .chain(more_cgroups)
+                        .map(resolve)
+                        .collect::<Result<Vec<_>, _>>()?
+                        .concat(),
                 ),
                 grain,
             ),
@@ -212,7 +221,9 @@ fn explain(kind: SchedSource, host: &Host, failure: &Failure) -> SchedError {
         .join(": ");
     let cause = match kind {
         SchedSource::Schedstat => text,
-        _ if !host.permissions().privileged => "it needs root; run with sudo".to_owned(),
+        _ if !host.permissions().privileged => {
+            "it needs privileges; run with sudo, or with CAP_BPF and CAP_PERFMON".to_owned()
+        }
         SchedSource::Bpf => format!(
             "{text}; it needs CAP_BPF, Linux 5.8 with CONFIG_DEBUG_INFO_BTF=y, and before 5.11 a high `ulimit -l`"
         ),

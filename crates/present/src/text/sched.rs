@@ -124,7 +124,7 @@ impl Page<'_> {
             Verdict::Quota => (
                 "Quota: ",
                 "throttled by its CPU quota",
-                "Raise the limit (cpu.max, cpu.cfs_quota_us) here or above, allow a burst, or run fewer threads.",
+                "Raise the limit of its cgroup or of one above (cpu.max, or cpu.cfs_quota_us in v1), allow a burst, or run fewer threads.",
             ),
         };
         self.blank()?;

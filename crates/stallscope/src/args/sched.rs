@@ -55,7 +55,12 @@ impl SchedSourceArgs {
 
 /// Says why `watcher` does not have the best source.
 pub(crate) fn explain_source(watcher: &Watcher) {
-    if let Some(error) = watcher.passed_over.last() {
-        terminal::note(&format!("Waits come from {}, because stallscope {error}.", watcher.source().code()));
+    if let Some(error) = watcher.passed_over.first() {
+        let lack =
+            if watcher.source() == SchedSource::Schedstat { ", without percentiles or culprits" } else { "" };
+        terminal::note(&format!(
+            "Waits come from {}{lack}, because stallscope {error}.",
+            watcher.source().code()
+        ));
     }
 }

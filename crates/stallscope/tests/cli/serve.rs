@@ -159,7 +159,7 @@ fn requests_beyond_the_limits_are_refused_and_the_server_goes_on() {
     let (server, plain) = (Server::start(&lab, "--profiles"), Server::start(&lab, ""));
     let profile = |query: &str| get(&server.address, &format!("/debug/pprof/profile?{query}")).unwrap().0;
     assert_eq!(
-        ["seconds=121", "seconds=0", "seconds=x", "cgroup=/../..", "cgroup=/no/such"].map(profile),
+        ["seconds=121", "seconds=0", "cgrop=/", "cgroup=/../..", "cgroup=/no/such"].map(profile),
         [400, 400, 400, 400, 404]
     );
     assert!(get(&plain.address, "/debug/pprof/profile").unwrap().1.contains("--profiles"));

@@ -106,10 +106,8 @@ fn listen(address: &str) -> anyhow::Result<TcpListener> {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (host, listener) = (Host::system(), listen(&args.listen)?);
-    let counts = (!args.events.is_empty())
-        .then(|| CgroupCounts::new(&host, args.events.join(",")))
-        .transpose()
-        .context("cannot count those events")?;
+    let counts =
+        (!args.events.is_empty()).then(|| CgroupCounts::new(&host, args.events.join(","))).transpose()?;
     let profiler =
         args.profiles.then(|| Profiler::new(args.frequency)).transpose().context("cannot serve profiles")?;
     let options = Options { grain: Grain::Cgroup, source: args.source.wanted(), skips_light_culprits: true };

@@ -92,7 +92,9 @@ fn parse(query: &str) -> Result<(Duration, Target), String> {
                 target =
                     Target::Cgroup(path.ok_or("cgroup must be a path from the root, as in the metrics")?);
             }
-            _ => {}
+            // Scrapers send these to Go's own handler.
+            "debug" | "gc" => {}
+            _ => return Err("the parameters are seconds and cgroup".to_owned()),
         }
     }
     Ok((duration, target))
