@@ -90,7 +90,9 @@ fn new_threads_get_a_group_on_a_kernel_that_does_not_hand_it_down() {
     );
     let (faulter, spinner) = fault_shares(&lab);
     assert!(faulter >= 0.9 && spinner < 0.001, "{faulter} and {spinner}");
-    assert_near(lab.report("r.rawdata").samples_with("spinner"), 450.0, 100.0);
+    // A whole run gives 450. While the emulated CPUs take turns, the group can come half a second late.
+    let samples = lab.report("r.rawdata").samples_with("spinner");
+    assert!((100.0..550.0).contains(&samples), "{samples}");
 }
 
 #[test]

@@ -52,7 +52,7 @@ static long (*const copy_string)(void *to, u32 size, const void *from) = (void *
 enum { HASH = 1, ARRAY = 2, ONLY_IF_NEW = 1, EEXIST = 17, TASK_DEAD = 0x80 };
 enum { BY_CGROUP, BY_PROCESS, BY_THREAD };
 enum { EPOCH, LOST, HAS_THROTTLE_CLOCK, CONTROLS };
-enum { SLICES = 128, BUCKETS = 256, DEEPEST_CGROUP = 32 };
+enum { SLICES = 128, BUCKETS = 256, DEEPEST_CGROUP = 32, SCALE_BITS = 10 };
 /* Without the kernel's word, a part of a wait that is this long may have been throttled. */
 enum { SUSPECT_NS = 1000000 };
 
@@ -68,7 +68,11 @@ struct behind_key { struct tally_key victim; struct who holder; u64 is_suspect; 
 struct name_key { struct who who; u64 half; };
 struct name { u64 parent; char text[256]; };
 
+/* A wait that is being divided, from its end backwards. Its gap is the time since its own cgroup last had the CPU. */
+struct division { struct behind_key key; u64 from, end, scale, is_in_gap, gap; };
+
 struct lane {
+    struct division work;
     u64 newest;
     struct { u64 start; struct who who; } slices[SLICES];
 };
@@ -213,41 +217,46 @@ INLINE void blame(const struct behind_key *key, u64 time) {
     add(sum, time);
 }
 
+/* Blames the holder that came `age` slices ago, and returns whether the wait reaches further back.
+ * The verifier checks a function that is not static just once, and would otherwise follow every round. */
+__attribute__((noinline)) int blame_slice(u32 cpu, u32 age) {
+    struct lane *lane = lookup(&lanes, &cpu);
+    if (!lane) return 0;
+    struct division *work = &lane->work;
+    u32 index = (lane->newest - age) % SLICES;
+    u64 start = lane->slices[index].start;
+    u64 time = (work->end - (start > work->from ? start : work->from)) * work->scale >> SCALE_BITS;
+    work->key.holder = lane->slices[index].who;
+    blame(&work->key, time);
+    if (work->key.holder.cgroup == work->key.victim.who.cgroup) work->is_in_gap = 0;
+    if (work->is_in_gap) work->gap += time;
+    work->end = start;
+    return start > work->from;
+}
+
 /* Divides the wait so far among the holders of its CPU. Returns the victim's sums. */
-INLINE struct tally *divide(struct task_struct *task, struct thread *thread, struct behind_key *key, struct lane *lane, u64 now) {
+INLINE struct tally *divide(struct task_struct *task, struct thread *thread, struct tally_key *victim, u32 cpu, u64 now) {
     u64 from = thread->undivided, throttled = 0;
-    struct tally *tally = entry(&tallies, &key->victim);
-    if (!tally || now <= from) return tally;
+    struct lane *lane = lookup(&lanes, &cpu);
+    struct tally *tally = entry(&tallies, victim);
+    if (!lane || !tally || now <= from) return tally;
     thread->undivided = now;
     if (has_throttle_clock(task) && thread->queue == (u64)task->se.cfs_rq)
         throttled = throttled_so_far(task->se.cfs_rq) - thread->throttled;
     add(&tally->throttled, throttled < now - from ? throttled : now - from);
-    key->is_suspect = has_throttle_clock(task) ? throttled > 0 : now - from >= SUSPECT_NS;
 
+    struct division *work = &lane->work;
+    work->key.victim = *victim;
+    work->key.is_suspect = work->is_in_gap = has_throttle_clock(task) ? throttled > 0 : now - from >= SUSPECT_NS;
+    work->from = from, work->end = now, work->gap = 0, work->scale = 1 << SCALE_BITS;
     /* If the wait is older than the slices, they stand for all of it. */
-    u64 newest = lane->newest, oldest = lane->slices[(newest + 1) % SLICES].start, scale = 1 << 10;
+    u64 oldest = lane->slices[(lane->newest + 1) % SLICES].start;
     if (oldest > from && oldest < now) {
-        scale = ((now - from) << 10) / (now - oldest);
+        work->scale = ((now - from) << SCALE_BITS) / (now - oldest);
         add(&tally->extrapolated, oldest - from);
     }
-    /* The gap is the time since the victim's own cgroup last had this CPU. */
-    u64 end = now, is_in_gap = key->is_suspect, gap = 0;
-    for (u32 i = 0; i < SLICES && end > from; i++) {
-        u32 index = (newest - i) % SLICES;
-        u64 start = lane->slices[index].start;
-        u64 time = (end - (start > from ? start : from)) * scale >> 10;
-        key->holder = lane->slices[index].who;
-        blame(key, time);
-        /* Arithmetic in place of a branch, which would double the verifier's work in each round. */
-        u64 difference = key->holder.cgroup ^ key->victim.who.cgroup;
-        __asm__("" : "+r"(difference));
-        u64 is_other = difference | -difference;
-        __asm__("" : "+r"(is_other));
-        is_in_gap &= is_other >> 63;
-        gap += time * is_in_gap;
-        end = start;
-    }
-    add(&tally->gaps, gap);
+    for (u32 age = 0; age < SLICES && blame_slice(cpu, age); age++) {}
+    add(&tally->gaps, work->gap);
     return tally;
 }
 
@@ -278,20 +287,21 @@ SECTION("tp_btf/sched_switch") int sched_switch(u64 *arguments) {
     struct lane *lane = lookup(&lanes, &cpu);
     if (!lane) return 0;
 
-    struct behind_key key = {.victim = {.half = epoch & 1, .shard = cpu / cpus_in_a_shard}};
-    struct thread *thread = identify(before, &key.holder, epoch);
-    lane->slices[lane->newest % SLICES].who = key.holder;
+    struct who holder;
+    struct thread *thread = identify(before, &holder, epoch);
+    lane->slices[lane->newest % SLICES].who = holder;
     if (thread) {
         thread->since = 0;
         if (state & TASK_DEAD) delete(&threads, &(u32){before->pid});
         else if (!state || (char)arguments[0]) begin_wait(before, thread, now);
     }
 
-    struct who holder = key.holder, *who = &key.victim.who;
+    struct tally_key victim = {.half = epoch & 1, .shard = cpu / cpus_in_a_shard};
+    struct who *who = &victim.who;
     thread = identify(next, who, epoch);
     if (thread && thread->since) {
         u64 time = now > thread->since ? now - thread->since : 0;
-        struct tally *tally = divide(next, thread, &key, lane, now);
+        struct tally *tally = divide(next, thread, &victim, cpu, now);
         thread->since = 0;
         if (tally) {
             add(&tally->count, 1);
@@ -313,11 +323,10 @@ SECTION("tp_btf/sched_migrate_task") int sched_migrate_task(u64 *arguments) {
     struct task_struct *task = (void *)arguments[0];
     u64 epoch = current_epoch();
     u32 cpu = cpu_of(task);
-    struct behind_key key = {.victim = {.half = epoch & 1, .shard = cpu / cpus_in_a_shard}};
-    struct thread *thread = identify(task, &key.victim.who, epoch);
-    struct lane *lane = lookup(&lanes, &cpu);
-    if (!thread || !thread->since || !lane) return 0;
-    divide(task, thread, &key, lane, monotonic());
+    struct tally_key victim = {.half = epoch & 1, .shard = cpu / cpus_in_a_shard};
+    struct thread *thread = identify(task, &victim.who, epoch);
+    if (!thread || !thread->since) return 0;
+    divide(task, thread, &victim, cpu, monotonic());
 
     /* Until Linux 6.18 a task can be throttled while it waits, and so in the queue that it goes to. */
     thread->queue = 0;
