@@ -228,6 +228,7 @@ fn main() -> Result<ExitCode> {
     is_chosen("import").then(|| bench.import()).transpose()?;
     is_chosen("sharing").then(|| bench.sharing()).transpose()?;
     is_chosen("trace").then(|| bench.trace()).transpose()?;
+    is_chosen("redis").then(|| bench.redis()).transpose()?;
     is_chosen("sched").then(|| bench.sched()).transpose()?;
     is_chosen("serve").then(|| bench.serve()).transpose()?;
     Ok(if bench.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })

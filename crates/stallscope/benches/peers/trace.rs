@@ -30,6 +30,11 @@ impl Bench<'_> {
             self.row(&format!("Beside frequent calls, {method}"), "ms", 1e3 * taken, BUDGET_MS, 1.0)?;
             self.describe_trace()?;
         }
+        self.attaching()
+    }
+
+    /// redis's CPU time varies from run to run by several times what tracing adds, so perf looks for that in its samples.
+    pub(super) fn redis(&mut self) -> Result<()> {
         let server = Target(
             self.command("redis-server --port 0 --unixsocket redis --appendonly no")
                 .args(["--save", ""])
@@ -40,8 +45,7 @@ impl Bench<'_> {
         sleep(START);
         let taken = added_by_tracing(|window| self.under_load(&server, window))?;
         self.row("redis under load", "ms", 1e3 * taken, BUDGET_MS, 1.0)?;
-        self.describe_trace()?;
-        self.attaching()
+        self.describe_trace()
     }
 
     fn trace_view(&self) -> Result<Value> {
@@ -73,22 +77,23 @@ impl Bench<'_> {
         Ok(taken.parse()?)
     }
 
-    /// The CPU seconds that redis needs for a fixed load, during which it is recorded.
+    /// The seconds that redis spends in traps, faults and copied instructions while it is recorded under load.
     fn under_load(&self, server: &Target, flags: &str) -> Result<f64> {
-        let cpu_seconds = || {
-            let account = fs::read_to_string(format!("/proc/{}/schedstat", server.0.id()))?;
-            anyhow::Ok(account.split(' ').next().unwrap_or_default().parse::<f64>()? / 1e9)
-        };
-        let before = cpu_seconds()?;
+        const HERTZ: u32 = 4999;
+        let pid = server.0.id();
         let mut load = Target(
-            self.command("redis-benchmark -s redis -c 1 -P 100 -t set -n 3000000")
+            self.command("redis-benchmark -s redis -c 8 -P 16 -t set,get -l")
                 .stdout(Stdio::null())
                 .spawn()?,
         );
-        self.record(&format!("-d 0.1 {flags} -p {}", server.0.id()))?;
+        let _ = fs::remove_file(self.directory.join("ours.rawdata"));
+        self.run(&format!("perf record -q -e cpu-clock -F {HERTZ} -g -o perf.data -p {pid} -- stallscope record -o ours.rawdata -d 0.3 {flags} -p {pid}"))?;
         ensure!(load.0.try_wait()?.is_none(), "the load ended before the trace");
-        ensure!(load.0.wait()?.success(), "redis-benchmark failed");
-        Ok(cpu_seconds()? - before)
+        self.run("perf script -i perf.data -F ip,sym,dso")?;
+        let is_trapped = |sample: &&str| {
+            ["uprobe", "asm_exc_", "el0_dbg", "el0_da"].iter().any(|mark| sample.contains(mark))
+        };
+        Ok(self.output()?.split("\n\n").filter(is_trapped).count() as f64 / f64::from(HERTZ))
     }
 
     fn attaching(&mut self) -> Result<()> {

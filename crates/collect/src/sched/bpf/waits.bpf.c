@@ -52,7 +52,7 @@ static long (*const copy_string)(void *to, u32 size, const void *from) = (void *
 enum { HASH = 1, ARRAY = 2, ONLY_IF_NEW = 1, EEXIST = 17, TASK_DEAD = 0x80 };
 enum { BY_CGROUP, BY_PROCESS, BY_THREAD };
 enum { EPOCH, LOST, HAS_THROTTLE_CLOCK, CONTROLS };
-enum { SLICES = 128, BUCKETS = 256, DEEPEST_CGROUP = 32, SCALE_BITS = 10 };
+enum { SLICES = 128, BUCKETS = 256, DEEPEST_CGROUP = 32, SCALE_BITS = 10, LARGEST_ADMISSION_NS = 100000000 };
 /* Without the kernel's word, a part of a wait that is this long may have been throttled. */
 enum { SUSPECT_NS = 1000000 };
 
@@ -69,7 +69,7 @@ struct name_key { struct who who; u64 half; };
 struct name { u64 parent; char text[256]; };
 
 /* A wait that is being divided, from its end backwards. Its gap is the time since its own cgroup last had the CPU. */
-struct division { struct behind_key key; u64 from, end, scale, is_in_gap, gap; };
+struct division { struct behind_key key; u64 from, end, scale, is_in_gap, gap, admission; };
 
 struct lane {
     struct division work;
@@ -211,9 +211,9 @@ INLINE void begin_wait(struct task_struct *task, struct thread *thread, u64 now)
 }
 
 /* A pair gets an entry with a chance in proportion to the time, and has all of its time from then on. */
-INLINE void blame(const struct behind_key *key, u64 time) {
+INLINE void blame(const struct behind_key *key, u64 time, u32 admission) {
     u64 *sum = lookup(&behind, key);
-    if (!sum && (key->is_suspect || key->holder.cgroup == IDLE || time >= (u64)random() * admission_ns >> 32)) sum = entry(&behind, key);
+    if (!sum && (key->is_suspect || key->holder.cgroup == IDLE || time >= (u64)random() * admission >> 32)) sum = entry(&behind, key);
     add(sum, time);
 }
 
@@ -227,7 +227,7 @@ __attribute__((noinline)) int blame_slice(u32 cpu, u32 age) {
     u64 start = lane->slices[index].start;
     u64 time = (work->end - (start > work->from ? start : work->from)) * work->scale >> SCALE_BITS;
     work->key.holder = lane->slices[index].who;
-    blame(&work->key, time);
+    blame(&work->key, time, work->admission);
     if (work->key.holder.cgroup == work->key.victim.who.cgroup) work->is_in_gap = 0;
     if (work->is_in_gap) work->gap += time;
     work->end = start;
@@ -249,6 +249,9 @@ INLINE struct tally *divide(struct task_struct *task, struct thread *thread, str
     work->key.victim = *victim;
     work->key.is_suspect = work->is_in_gap = has_throttle_clock(task) ? throttled > 0 : now - from >= SUSPECT_NS;
     work->from = from, work->end = now, work->gap = 0, work->scale = 1 << SCALE_BITS;
+    /* The longer a victim has waited, the more a new culprit needs. So its entries grow only with the logarithm. */
+    u64 admission = admission_ns && tally->total / 4 > admission_ns ? tally->total / 4 : admission_ns;
+    work->admission = admission < LARGEST_ADMISSION_NS ? admission : LARGEST_ADMISSION_NS;
     /* If the wait is older than the slices, they stand for all of it. */
     u64 oldest = lane->slices[(lane->newest + 1) % SLICES].start;
     if (oldest > from && oldest < now) {
