@@ -9,11 +9,12 @@ fn significant(diff: &serde_json::Value) -> Vec<&serde_json::Value> {
 #[test]
 fn runs_of_one_build_differ_in_at_most_one_of_twenty_tries() {
     needs!("sampling");
-    let lab = Lab::new();
+    // The interrupts that other tests cause are a real difference.
+    let lab = Lab::new().alone();
     lab.build("shares.c", "shares", "-falign-functions=64");
-    lab.sh("for run in $(seq 0 20); do stallscope record -f 4000 -o $run.rawdata -- ./shares 500; done");
+    lab.sh("for run in $(seq 0 39); do stallscope record -f 4000 -o $run.rawdata -- ./shares 500; done");
     let diffs: Vec<_> = (0..20)
-        .map(|run| lab.json(&format!("stallscope diff --json {run}.rawdata {}.rawdata", run + 1)))
+        .map(|run| lab.json(&format!("stallscope diff --json {}.rawdata {}.rawdata", 2 * run, 2 * run + 1)))
         .collect();
     let alarms: Vec<_> = diffs.iter().map(significant).filter(|changes| !changes.is_empty()).collect();
     assert!(alarms.len() <= 1, "{alarms:#?}");
