@@ -7,7 +7,8 @@
 //! of which one writes, contends. Its sharing is true if both spend a fair part of their accesses
 //! on bytes that one writes and the other uses, and otherwise it is false. It is false too if, whenever
 //! they meet, each keeps to bytes of its own, as when tasks move between the threads of a pool. Pairs
-//! that use the same bytes count together, so threads need not live long.
+//! that use the same bytes count together, so threads need not live long. A thread that a timer
+//! found only once has no two accesses to be met between, so all such threads of a CPU form one party.
 
 use std::cmp::Reverse;
 
@@ -75,7 +76,10 @@ pub(super) struct Party {
 #[derive(Clone, Copy)]
 struct Visit {
     time: Timestamp,
+    /// The party that it counts for.
     tid: Tid,
+    /// The thread that made it.
+    by: Tid,
     cpu: Option<Cpu>,
     touched: u128,
     writes: bool,
@@ -92,6 +96,8 @@ struct Meetings {
     apart: u64,
     occasions: u64,
     last_occasion: Option<u64>,
+    /// The threads of the last meeting on different bytes, and of the last on the same.
+    witnesses: [Option<(Tid, Tid)>; 2],
 }
 
 /// The accesses to one line.
@@ -148,6 +154,7 @@ impl Traffic {
                 self.visits.push(Visit {
                     time,
                     tid,
+                    by: tid,
                     cpu,
                     touched: bytes(offset, size),
                     writes,
@@ -170,7 +177,11 @@ impl Traffic {
         samples_of_thread: &FxHashMap<Tid, u64>,
     ) -> Option<(Verdict, Vec<(Tid, Tid)>)> {
         self.visits.sort_by_key(|visit| visit.time);
-        let meetings = self.meetings(&self.usual_gaps(period, samples_of_thread));
+        let pools = period.map(|_| self.pool_the_fleeting(samples_of_thread)).unwrap_or_default();
+        let mut gaps = self.usual_gaps(period, samples_of_thread);
+        // Each lived for one period or more, so those that take turns are two periods apart or more.
+        gaps.extend(pools.into_iter().filter_map(|pool| Some((pool, period?.saturating_mul(2)))));
+        let meetings = self.meetings(&gaps);
         let roles = |(a, b): &(Tid, Tid)| {
             let [a, b] = [a, b].map(|tid| self.parties[tid].touched);
             (a.min(b), a.max(b))
@@ -187,7 +198,9 @@ impl Traffic {
         });
         let mut pairs: Vec<_> = contending
             .filter_map(|((a, b), meetings)| {
-                Some((self.parties[&a].shares_with(&self.parties[&b], &meetings)?, meetings.count, (a, b)))
+                let verdict = self.parties[&a].shares_with(&self.parties[&b], &meetings)?;
+                let witnesses = meetings.witnesses[usize::from(verdict == Verdict::TrueSharing)];
+                Some((verdict, meetings.count, witnesses.unwrap_or((a, b))))
             })
             .collect();
         pairs.sort_by_key(|(_, meetings, pair)| (Reverse(*meetings), *pair));
@@ -206,6 +219,22 @@ impl Traffic {
         };
         (!pairs.is_empty())
             .then(|| (verdict, pairs.iter().filter(|pair| pair.0 == verdict).map(|pair| pair.2).collect()))
+    }
+
+    /// Joins the threads that have at most one sample to the first of them on their CPU, and returns those.
+    fn pool_the_fleeting(&mut self, samples_of_thread: &FxHashMap<Tid, u64>) -> Vec<Tid> {
+        let (mut pool_of_cpu, mut pool_of_thread) = (FxHashMap::default(), FxHashMap::default());
+        for visit in self.visits.iter_mut().filter(|visit| samples_of_thread.get(&visit.by) <= Some(&1)) {
+            visit.tid = *pool_of_thread
+                .entry(visit.by)
+                .or_insert_with(|| *pool_of_cpu.entry(visit.cpu).or_insert(visit.by));
+            if visit.tid != visit.by
+                && let Some(party) = self.parties.remove(&visit.by)
+            {
+                self.parties.entry(visit.tid).or_default().absorb(party);
+            }
+        }
+        pool_of_cpu.into_values().collect()
     }
 
     /// For each thread, the longest gap between two visits in which it cannot have stepped aside.
@@ -242,8 +271,11 @@ impl Traffic {
             let mut meet = |other: &Visit, is_steady: bool| {
                 let pair = meetings.entry((visit.tid.min(other.tid), visit.tid.max(other.tid))).or_default();
                 pair.count += 1;
-                pair.overlapping += u64::from(visit.touched & other.touched != 0);
-                pair.apart += u64::from(is_steady && visit.touched & other.touched == 0);
+                let overlaps = visit.touched & other.touched != 0;
+                pair.overlapping += u64::from(overlaps);
+                pair.apart += u64::from(is_steady && !overlaps);
+                pair.witnesses[usize::from(overlaps)] =
+                    Some((visit.by.min(other.by), visit.by.max(other.by)));
                 pair.occasions += u64::from(
                     pair.last_occasion.replace(visit.time.0 / OCCASION) != Some(visit.time.0 / OCCASION),
                 );
@@ -270,6 +302,13 @@ impl Traffic {
 }
 
 impl Party {
+    fn absorb(&mut self, other: Self) {
+        self.manners.extend(other.manners);
+        self.touched |= other.touched;
+        self.written |= other.written;
+        self.swept = [0, 1].map(|side| self.swept[side] || other.swept[side]);
+    }
+
     /// How many of its accesses touch `wanted`.
     fn accesses_to(&self, wanted: u128) -> u64 {
         let touching =

@@ -24,7 +24,7 @@ const fn at(offset: u64, size: u64, name: &'static str) -> Data {
     (Some(offset), size, name)
 }
 
-pub(crate) const C: [(&str, Truth); 20] = [
+pub(crate) const C: [(&str, Truth); 22] = [
     (
         "atomics",
         Truth::False([("count_hits", at(0, 8, "stats.hits")), ("count_misses", at(8, 8, "stats.misses"))]),
@@ -82,6 +82,10 @@ pub(crate) const C: [(&str, Truth); 20] = [
             ("count_briefly", at(8, 8, "stats.misses")),
         ]),
     ),
+    (
+        "fleeting",
+        Truth::False([("count_once", at(0, 8, "stats.hits")), ("count_once", at(8, 8, "stats.misses"))]),
+    ),
     ("counter", Truth::True),
     ("queue", Truth::True),
     ("padded", Truth::Uncontended),
@@ -90,6 +94,7 @@ pub(crate) const C: [(&str, Truth); 20] = [
     ("one-cpu", Truth::Uncontended),
     ("forked", Truth::Uncontended),
     ("turns", Truth::Uncontended),
+    ("relay", Truth::Uncontended),
 ];
 
 const CPP: [(&str, Truth); 4] = [

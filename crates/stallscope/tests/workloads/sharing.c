@@ -55,6 +55,28 @@ FN void spawn_counters(int id) {
     for (pthread_t thread;; pthread_join(thread, NULL)) pthread_create(&thread, NULL, count_briefly, id ? &stats.misses : &stats.hits);
 }
 
+static long microseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+// Lives long enough for one sample at 2000 Hz, and not for two.
+FN void *count_once(void *counter) {
+    for (long end = microseconds() + 650; microseconds() < end;)
+        for (int i = 0; i < 2000; i++) ++*(_Atomic long *)counter;
+    return NULL;
+}
+
+FN void spawn_fleeting(int id, int in_turn) {
+    for (pthread_t thread;;) {
+        if (in_turn) sem_wait(&turns[id]);
+        pthread_create(&thread, NULL, count_once, id ? &stats.misses : &stats.hits);
+        pthread_join(thread, NULL);
+        if (in_turn) sem_post(&turns[!id]);
+    }
+}
+
 FN void take_turns(int id) {
     for (;;) {
         sem_wait(&turns[id]);
@@ -103,6 +125,7 @@ static void *work(void *number) {
     if (is("either")) count_either(id);
     if (is("pool")) run_tasks();
     if (is("brief")) spawn_counters(id);
+    if (is("fleeting") || is("relay")) spawn_fleeting(id, is("relay"));
     if (is("turns")) take_turns(id);
     if (is("queue")) hand_over(id);
     exit(2);
