@@ -18,6 +18,8 @@ pub struct Bucket {
 pub struct Distribution {
     /// The median.
     pub p50: Duration,
+    /// What 90% of them do not exceed.
+    pub p90: Duration,
     /// What 99% of them do not exceed.
     pub p99: Duration,
     /// The longest.
@@ -44,6 +46,7 @@ impl Distribution {
         });
         Some(Self {
             p50: percentile(50),
+            p90: percentile(90),
             p99: percentile(99),
             max: Duration::from_nanos(most),
             buckets: buckets.collect(),

@@ -13,6 +13,7 @@ pub mod diff;
 mod filter;
 pub mod folded;
 mod functions;
+pub mod gpu;
 mod histogram;
 pub mod hot;
 pub mod lines;

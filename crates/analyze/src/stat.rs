@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use stallscope_recording::{Count, CountedEvent, Counts, Place};
+use stallscope_recording::{Count, CountedEvent, Counts, GpuUse, Place};
 
+use crate::gpu::{Device, devices};
 use crate::topdown::{Analysis, model_name};
 
 /// How to divide the target.
@@ -58,10 +59,12 @@ pub struct Stat {
     pub whole: Section,
     /// Its parts.
     pub parts: Vec<Section>,
+    /// The machine's GPUs.
+    pub devices: Vec<Device>,
 }
 
 /// Sums and scales `counts`.
-pub fn stat(counts: &Counts, breakdown: Breakdown) -> Stat {
+pub fn stat(counts: &Counts, gpus: &[GpuUse], breakdown: Breakdown) -> Stat {
     let part_of = |place: &Place| match breakdown {
         Breakdown::None => None,
         Breakdown::Thread => Some(Place { thread: place.thread.clone(), ..Place::default() }),
@@ -82,6 +85,7 @@ pub fn stat(counts: &Counts, breakdown: Breakdown) -> Stat {
         model,
         whole,
         parts,
+        devices: devices(gpus, None),
     }
 }
 
@@ -221,6 +225,9 @@ mod tests {
             from: Duration::ZERO,
             to: Duration::ZERO,
         };
-        assert_eq!(stat(&counts, Breakdown::None).whole.topdown.unwrap().shares.frontend_bound, Some(0.14));
+        assert_eq!(
+            stat(&counts, &[], Breakdown::None).whole.topdown.unwrap().shares.frontend_bound,
+            Some(0.14)
+        );
     }
 }

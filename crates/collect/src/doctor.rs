@@ -13,6 +13,7 @@ use stallscope_recording::{Grain, SchedSource};
 use stallscope_types::Check;
 
 use crate::events::Support;
+use crate::gpu::{DeviceWatch, Layer, NO_DEVICE, READING_PERIOD};
 use crate::memory::Choice;
 use crate::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Plan, Target};
 use crate::sched::{self, Watcher};
@@ -32,8 +33,8 @@ fn failed(name: &'static str, message: &str) -> Check {
     lacks(name, cause, fix)
 }
 
-/// Checks each ability. The first is whether anything can be sampled at all.
-pub fn examine(finder: &Arc<Finder>) -> Vec<Check> {
+/// Checks each ability. The first is whether anything can be sampled at all. `layer` is the compiled GL layer.
+pub fn examine(finder: &Arc<Finder>, layer: &[u8]) -> Vec<Check> {
     let host = finder.host();
     let mut checks = match Support::probe(host) {
         Ok(support) => sampling_checks(host, support),
@@ -50,7 +51,28 @@ pub fn examine(finder: &Arc<Finder>) -> Vec<Check> {
             "set DEBUGINFOD_URLS to your distribution's server",
         ),
     });
+    checks.extend([frames(layer), gpus(host)]);
     checks
+}
+
+fn frames(layer: &[u8]) -> Check {
+    match Layer::catalog(layer) {
+        Ok(found) => works(
+            "gl-frames",
+            format!("--gpu and hud have {} counters on {}", found.offers.len(), found.driver),
+        ),
+        Err(reason) => failed("gl-frames", &reason),
+    }
+}
+
+fn gpus(host: &Host) -> Check {
+    let readings = DeviceWatch::start(host, READING_PERIOD).map(DeviceWatch::finish).unwrap_or_default();
+    let names: Vec<String> = readings.iter().map(|used| format!("{} ({})", used.name, used.source)).collect();
+    if names.is_empty() {
+        failed("gpu-use", NO_DEVICE)
+    } else {
+        works("gpu-use", format!("read from {}", names.join(", ")))
+    }
 }
 
 fn sampling_checks(host: &Host, support: Support) -> Vec<Check> {

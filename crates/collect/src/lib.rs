@@ -10,6 +10,7 @@ pub mod cgroup_counts;
 pub mod counting;
 pub mod doctor;
 pub mod events;
+pub mod gpu;
 mod load;
 pub mod memory;
 mod naming;
@@ -17,8 +18,10 @@ mod perf_data;
 mod pipeline;
 pub mod sampling;
 pub mod sched;
+mod side_pass;
 mod time;
 pub mod trace;
 
 pub use load::{LoadError, Loader, is_recording};
 pub use naming::Depth;
+pub use side_pass::SidePass;

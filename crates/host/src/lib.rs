@@ -10,6 +10,7 @@
 mod cgroup;
 mod containers;
 mod cpus;
+mod drm;
 mod kernel;
 mod maps;
 mod permissions;
@@ -24,6 +25,7 @@ use std::str::FromStr;
 pub use cgroup::{CgroupError, cgroup_members};
 pub use containers::{Hierarchies, Membership};
 pub use cpus::CorePmu;
+pub use drm::{DRM_DIRECTORIES, DrmClient, DrmEngine};
 pub use kernel::LoadedModule;
 pub use maps::{FileKey, MapsEntry};
 pub use permissions::{Permissions, Refusal};

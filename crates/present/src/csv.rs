@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use stallscope_analyze::stat::{Stat, Total};
-use stallscope_recording::{Place, Unit};
+use stallscope_recording::{GpuMetric, Place, Unit};
 
 use crate::printable;
 
@@ -71,6 +71,25 @@ pub fn stat(out: &mut dyn Write, stat: &Stat, is_first: bool) -> io::Result<()> 
                 "",
             ]))?;
         }
+    }
+    for (device, course) in
+        stat.devices.iter().flat_map(|device| device.courses.iter().map(move |course| (device, course)))
+    {
+        let unit = match course.metric {
+            GpuMetric::Memory | GpuMetric::MemoryTotal => "bytes",
+            GpuMetric::Power => "W",
+            _ => "ratio",
+        };
+        let (time, place) = (stat.time.as_nanos().to_string(), text(&format!("GPU {}", device.id)));
+        table.write_record([
+            &*time,
+            &place,
+            &text(&course.metric.code()),
+            &format!("{:.4}", course.mean),
+            unit,
+            "",
+            "",
+        ])?;
     }
     out.write_all(&table.into_inner().map_err(|error| error.into_error())?)
 }

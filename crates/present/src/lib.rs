@@ -9,6 +9,7 @@ mod container;
 pub mod csv;
 mod escape;
 pub mod folded;
+pub mod hud;
 pub mod json;
 pub mod memory;
 pub mod metrics;

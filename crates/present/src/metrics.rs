@@ -5,7 +5,7 @@ use std::io;
 use prometheus::TextEncoder;
 use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 use stallscope_analyze::sched::series::{BOUNDS, Registry, Series};
-use stallscope_recording::SchedSource;
+use stallscope_recording::{GpuMetric, GpuUse, SchedSource};
 
 fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9
@@ -51,7 +51,12 @@ fn histogram(cgroup: &str, series: &Series, has_buckets: bool) -> Metric {
 }
 
 /// The whole page. `uncounted` is how many cgroups have no counters, if events are counted at all.
-pub fn page(registry: &Registry, source: SchedSource, uncounted: Option<usize>) -> io::Result<String> {
+pub fn page(
+    registry: &Registry,
+    source: SchedSource,
+    uncounted: Option<usize>,
+    gpus: &[GpuUse],
+) -> io::Result<String> {
     let mut page = String::new();
     let mut add = |name: &str, kind: MetricType, help: &str, metrics: &mut dyn Iterator<Item = Metric>| {
         let mut family = MetricFamily::default();
@@ -111,6 +116,27 @@ pub fn page(registry: &Registry, source: SchedSource, uncounted: Option<usize>) 
         "Waits or scheduler events that the kernel had no room for.",
         &mut std::iter::once(counter(&[], registry.lost as f64)),
     )?;
+    let families = [
+        (None, "gpu_utilization_ratio", "The share of a GPU, or of one part of it, that was in use lately."),
+        (Some(GpuMetric::Memory), "gpu_memory_bytes", "A GPU's memory that is in use."),
+        (Some(GpuMetric::MemoryTotal), "gpu_memory_total_bytes", "All of a GPU's memory."),
+        (Some(GpuMetric::Power), "gpu_power_watts", "The power that a GPU draws."),
+    ];
+    for (kind, name, help) in &families {
+        let is_member = |metric: &GpuMetric| {
+            families.iter().find_map(|family| family.0.as_ref().filter(|own| *own == metric)) == kind.as_ref()
+        };
+        let readings = gpus.iter().flat_map(|used| used.metrics.iter().map(move |reading| (used, reading)));
+        let mut gauges =
+            readings.filter(|(_, (metric, _))| is_member(metric)).map(|(used, (metric, value))| {
+                gauge(
+                    &[("gpu", &*used.id), ("model", &used.name), ("part", &metric.code())]
+                        [..2 + usize::from(kind.is_none())],
+                    *value,
+                )
+            });
+        add(name, MetricType::GAUGE, help, &mut gauges)?;
+    }
     add(
         "info",
         MetricType::GAUGE,

@@ -31,7 +31,8 @@ pub(crate) mod kind {
     pub(crate) const HITS: u16 = 12;
     pub(crate) const TIMES: u16 = 13;
     pub(crate) const SCHED: u16 = 14;
-    pub(crate) const LAST: u16 = SCHED;
+    pub(crate) const GPU: u16 = 15;
+    pub(crate) const LAST: u16 = GPU;
 }
 
 /// Whether a file that starts with `start` is a recording of any version.

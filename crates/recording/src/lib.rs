@@ -9,6 +9,7 @@
 
 mod chunk;
 mod counters;
+mod gpu;
 mod memory;
 mod model;
 mod names;
@@ -24,6 +25,7 @@ mod writer;
 
 pub use chunk::{FORMAT_VERSION, is_rawdata};
 pub use counters::{CoreCounters, Count, CountedEvent, Counts, Place};
+pub use gpu::{GlContext, GlFrame, GlReading, Gpu, GpuMetric, GpuUse, GpuUser};
 pub use memory::{Access, Accesses, Blank, Data, MemorySetup, MemorySource, Region, SharedMemory, Sighting};
 pub use model::{
     Caller, Event, Frame, Machine, Module, ModuleKind, Note, Origin, Rate, Setup, Stack, Tables, Thread, Unit,

@@ -6,7 +6,7 @@ use stallscope_types::Timestamp;
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
 use crate::recording::PassIds;
 use crate::{
-    Caller, Data, Frame, Note, Origin, Pass, Recording, Samples, Setup, Stack, Tables, Thread, ThreadId,
+    Caller, Data, Frame, Gpu, Note, Origin, Pass, Recording, Samples, Setup, Stack, Tables, Thread, ThreadId,
     Times,
 };
 
@@ -89,6 +89,7 @@ impl Recording {
         for pass in passes.into_iter().map(Progress::finish) {
             let is_refinement = pass.trace.is_some()
                 || !pass.sched.is_empty()
+                || !pass.gpu.is_empty()
                 || (pass.memory.is_some() && pass.setup.origin == Origin::Stallscope);
             if is_refinement { &mut self.refinements } else { &mut self.passes }.push(pass);
         }
@@ -124,6 +125,7 @@ impl Recording {
             kind::TRACE => pass.trace = Some(chunk::unpack(chunk.payload)?),
             kind::HITS => pass.hits.push(chunk.payload.into()),
             kind::SCHED => pass.sched.push(chunk.payload.into()),
+            kind::GPU => pass.gpu.push(chunk.payload.into()),
             kind::TIMES => {
                 let Times::<Thread> { from, to, busy, steal, threads } = chunk::unpack(chunk.payload)?;
                 let mut id = |thread| {
@@ -188,11 +190,18 @@ impl Progress {
         };
         let traced =
             || Some((self.pass.setup.start?, self.ended.or_else(|| Some(self.pass.hits().last()?.time))?));
+        let drawn = || {
+            let last = |gpu: Gpu| {
+                gpu.frames.iter().map(|frame| frame.start).chain(gpu.devices.iter().map(|used| used.to)).max()
+            };
+            Some((self.pass.setup.start?, self.pass.gpu().rev().find_map(last)?))
+        };
         let (first, last) = self
             .sampled
             .or_else(accessed)
             .or_else(traced)
             .or_else(|| self.pass.sched().next_back().map(|last| (last.from, last.to)))
+            .or_else(drawn)
             .unwrap_or_default();
         let last =
             self.pass.times.last().filter(|_| self.ended.is_none()).map_or(last, |times| times.to.max(last));

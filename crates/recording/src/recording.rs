@@ -8,9 +8,9 @@ use stallscope_types::{Address, CutReason, Miss, MissReason, Pid, Tid, Timestamp
 use crate::chunk;
 use crate::table::{IdMap, Interner};
 use crate::{
-    Accesses, Caller, CoreCounters, Event, EventId, Frame, FrameId, FunctionName, Gap, Hit, Hits, Location,
-    MemorySetup, MissId, Module, ModuleId, ModuleKind, Names, Note, Rate, Region, RegionId, Sample, Samples,
-    Sched, Setup, Stack, StackId, Symbol, Table, TextId, Thread, ThreadId, Times, TraceSetup, Unit,
+    Accesses, Caller, CoreCounters, Event, EventId, Frame, FrameId, FunctionName, Gap, Gpu, Hit, Hits,
+    Location, MemorySetup, MissId, Module, ModuleId, ModuleKind, Names, Note, Rate, Region, RegionId, Sample,
+    Samples, Sched, Setup, Stack, StackId, Symbol, Table, TextId, Thread, ThreadId, Times, TraceSetup, Unit,
 };
 
 const UNKNOWN: &str = "[unknown]";
@@ -39,6 +39,7 @@ pub struct Pass {
     pub(crate) accesses: Vec<Box<[u8]>>,
     pub(crate) hits: Vec<Box<[u8]>>,
     pub(crate) sched: Vec<Box<[u8]>>,
+    pub(crate) gpu: Vec<Box<[u8]>>,
     pub(crate) ids: PassIds,
 }
 
@@ -74,6 +75,11 @@ impl Pass {
     /// Its waits for a CPU, a stretch at a time.
     pub fn sched(&self) -> impl DoubleEndedIterator<Item = Sched> {
         self.sched.iter().filter_map(|stretch| chunk::unpack(stretch))
+    }
+
+    /// Its GL frames and the use of GPUs, a stretch at a time.
+    pub fn gpu(&self) -> impl DoubleEndedIterator<Item = Gpu> {
+        self.gpu.iter().filter_map(|stretch| chunk::unpack(stretch))
     }
 
     /// The hits of its probes, in order of time. Those of a damaged batch count among the `losses` of later ones.

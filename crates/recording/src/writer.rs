@@ -8,7 +8,7 @@ use stallscope_types::Timestamp;
 
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
 use crate::{
-    Accesses, CoreCounters, Data, Hits, MemorySetup, Names, Note, Samples, Sched, Setup, Tables, Thread,
+    Accesses, CoreCounters, Data, Gpu, Hits, MemorySetup, Names, Note, Samples, Sched, Setup, Tables, Thread,
     Times, TraceSetup,
 };
 
@@ -103,6 +103,11 @@ impl<W: Write> Writer<W> {
     /// Adds the waits for a CPU of a stretch of time.
     pub fn sched(&mut self, sched: &Sched) -> io::Result<()> {
         self.write(kind::SCHED, sched)
+    }
+
+    /// Adds the frames and the use of GPUs of a stretch of time.
+    pub fn gpu(&mut self, gpu: &Gpu) -> io::Result<()> {
+        self.write(kind::GPU, gpu)
     }
 
     /// Adds a note.

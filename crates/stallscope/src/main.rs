@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{diff, doctor, export, list, record, report, sched, script, serve, stat};
+use commands::{diff, doctor, export, hud, list, record, report, sched, script, serve, stat};
 
 /// Attach to a running program and say why it is slow.
 #[derive(Parser)]
@@ -33,6 +33,7 @@ enum Command {
     Export(export::Args),
     Stat(stat::Args),
     Sched(sched::Args),
+    Hud(hud::Args),
     Serve(serve::Args),
     List(list::Args),
     Doctor(doctor::Args),
@@ -47,6 +48,7 @@ fn main() -> ExitCode {
         Command::Export(args) => export::run(&args),
         Command::Stat(args) => stat::run(&args),
         Command::Sched(args) => sched::run(&args),
+        Command::Hud(args) => hud::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::List(args) => list::run(&args),
         Command::Doctor(args) => doctor::run(&args),

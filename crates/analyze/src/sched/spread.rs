@@ -50,6 +50,7 @@ impl Spread {
         };
         Some(Distribution {
             p50: self.percentile(50)?,
+            p90: self.percentile(90)?,
             p99: self.percentile(99)?,
             max: Duration::from_nanos(self.longest),
             buckets: (first..=last).map(doubling).collect(),

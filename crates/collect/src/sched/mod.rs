@@ -25,8 +25,6 @@ use stallscope_perf::live::now;
 use stallscope_recording::{Grain, Party, Sched, SchedSource, Waits};
 use stallscope_types::{Pid, Tid, Timestamp};
 
-pub use pass::SchedPass;
-
 use crate::sampling::{SamplingError, Target, attach};
 use bpf::{Failure, Program};
 use schedstat::Schedstat;

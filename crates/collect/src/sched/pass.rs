@@ -2,24 +2,17 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use stallscope_host::Host;
 use stallscope_recording::{Sched, Writer};
 
 use super::Watcher;
+use crate::SidePass;
 use crate::sampling::{SamplingError, setup};
 
 const LONGEST_STRETCH: Duration = Duration::from_secs(1);
 const SHORTEST_STRETCH: Duration = Duration::from_millis(100);
-
-/// A pass that is under way.
-pub struct SchedPass {
-    stop: Sender<()>,
-    thread: JoinHandle<Result<(), SamplingError>>,
-}
 
 impl Watcher {
     /// Appends a stretch to `writer` about every `interval`. `target` says in words whose waits they are.
@@ -29,7 +22,7 @@ impl Watcher {
         mut writer: Writer<File>,
         target: String,
         interval: Duration,
-    ) -> Result<SchedPass, SamplingError> {
+    ) -> Result<SidePass, SamplingError> {
         // An empty stretch comes first, so that the pass is known for what it is wherever the file ends.
         let empty = Sched {
             source: self.kind,
@@ -43,24 +36,13 @@ impl Watcher {
             .sched(&empty)
             .and_then(|()| writer.begin(&setup(host, target, self.since)))
             .map_err(SamplingError::Write)?;
-        let (stop, stopped) = mpsc::channel();
-        let run = move || loop {
-            let is_last = stopped.recv_timeout(interval.clamp(SHORTEST_STRETCH, LONGEST_STRETCH))
-                != Err(RecvTimeoutError::Timeout);
+        let step = move |is_last: bool| {
             let stretch = self.take().map_err(io::Error::other)?;
-            writer.sched(&stretch).map_err(SamplingError::Write)?;
-            if is_last {
-                return writer.end(stretch.to).map_err(SamplingError::Write);
-            }
+            writer
+                .sched(&stretch)
+                .and_then(|()| if is_last { writer.end(stretch.to) } else { Ok(()) })
+                .map_err(SamplingError::Write)
         };
-        Ok(SchedPass { stop, thread: thread::Builder::new().name("sched".into()).spawn(run)? })
-    }
-}
-
-impl SchedPass {
-    /// Writes the last stretch, and ends the pass.
-    pub fn close(self) -> Result<(), SamplingError> {
-        drop(self.stop);
-        self.thread.join().map_err(|_| io::Error::other("the thread that measures waits failed"))?
+        Ok(SidePass::start("sched", interval.clamp(SHORTEST_STRETCH, LONGEST_STRETCH), step)?)
     }
 }

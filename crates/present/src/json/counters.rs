@@ -71,7 +71,10 @@ fn stretch(stat: &Stat) -> Value {
         merged(place, section(part, &stat.model))
     });
     let times = json!({"time_ns": nanoseconds(stat.time), "elapsed_ns": nanoseconds(stat.elapsed), "user_only": stat.user_only});
-    merged(merged(times, section(&stat.whole, &stat.model)), json!({"parts": parts}))
+    merged(
+        merged(times, section(&stat.whole, &stat.model)),
+        json!({"parts": parts, "devices": super::gpu::devices(&stat.devices)}),
+    )
 }
 
 /// `stat`

@@ -1,6 +1,7 @@
 //! The views as JSON. Times are integer nanoseconds, and shares run from 0 to 1.
 
 mod counters;
+mod gpu;
 mod memory;
 mod sched;
 mod time;
@@ -23,6 +24,7 @@ use stallscope_recording::Unit;
 use stallscope_types::{Check, MissReason};
 
 pub use counters::{events, stat, topdown};
+pub use gpu::{gpu, gpu_counters};
 pub use memory::memory;
 pub use sched::{recorded_sched, sched, sched_stretch};
 pub use time::time;

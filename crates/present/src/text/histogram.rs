@@ -15,11 +15,13 @@ fn scaled(count: u64, buckets: &[Bucket], steps: u64) -> usize {
     (u128::from(count) * u128::from(steps)).div_ceil(most.into()) as usize
 }
 
+/// One character whose height is `share`, from 0 to 1.
+pub(super) fn spark(share: f64) -> char {
+    ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((8.0 * share).ceil() as usize).min(8)]
+}
+
 pub(super) fn sparkline(buckets: &[Bucket]) -> String {
-    buckets
-        .iter()
-        .map(|bucket| ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][scaled(bucket.count, buckets, 8)])
-        .collect()
+    buckets.iter().map(|bucket| spark(scaled(bucket.count, buckets, 8) as f64 / 8.0)).collect()
 }
 
 impl Page<'_> {

@@ -3,6 +3,7 @@
 
 mod diff;
 mod doctor;
+mod gpu;
 mod grid;
 mod header;
 mod histogram;
@@ -93,7 +94,7 @@ impl Page<'_> {
     }
 }
 
-fn percent(share: f64) -> String {
+pub(crate) fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }
 
@@ -102,6 +103,15 @@ fn number(value: u64) -> String {
     let digits = value.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
+}
+
+/// A whole number if it is one or is large, and else two decimals.
+pub(crate) fn quantity(value: f64) -> String {
+    if value >= 100.0 || (value >= 0.0 && value.fract() == 0.0) {
+        number(value.round() as u64)
+    } else {
+        format!("{value:.2}")
+    }
 }
 
 /// `1 sample`, `12,345 samples`

@@ -42,6 +42,7 @@ impl Page<'_> {
             self.sentence("Together")?;
         }
         self.section(&stat.whole, &stat.model, true)?;
+        self.devices(&stat.devices)?;
         self.blank()
     }
 

@@ -41,7 +41,7 @@ impl Page<'_> {
         self.paragraph(
             "More: ",
             DIM,
-            "stallscope report -t hot | tree | callers | lines | topdown | memory | trace | time | sched | quality",
+            "stallscope report -t hot | tree | callers | lines | topdown | memory | trace | time | sched | gpu | quality",
         )
     }
 }

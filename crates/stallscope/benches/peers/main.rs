@@ -1,6 +1,7 @@
 //! stallscope beside perf, in one run. `scripts/bench` starts this, and `docs/performance.md`
 //! explains each row. Arguments choose parts, by the names in `main`.
 
+mod gl;
 mod sched;
 mod sharing;
 mod trace;
@@ -231,5 +232,6 @@ fn main() -> Result<ExitCode> {
     is_chosen("redis").then(|| bench.redis()).transpose()?;
     is_chosen("sched").then(|| bench.sched()).transpose()?;
     is_chosen("serve").then(|| bench.serve()).transpose()?;
+    is_chosen("gl").then(|| bench.gl()).transpose()?;
     Ok(if bench.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

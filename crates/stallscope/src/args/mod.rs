@@ -1,6 +1,7 @@
 //! Arguments that several commands share.
 
 mod filter;
+pub(crate) mod gl;
 mod input;
 mod layout;
 pub(crate) mod sched;

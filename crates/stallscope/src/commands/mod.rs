@@ -3,6 +3,7 @@
 pub(crate) mod diff;
 pub(crate) mod doctor;
 pub(crate) mod export;
+pub(crate) mod hud;
 pub(crate) mod list;
 pub(crate) mod record;
 pub(crate) mod report;

@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use serde_json::Value;
 use stallscope_analyze::table::Column;
 use stallscope_analyze::{
-    Profile, counters, hot, lines, memory, quality, sched, summary, table, time, topdown, trace, tree,
+    Profile, counters, gpu, hot, lines, memory, quality, sched, summary, table, time, topdown, trace, tree,
 };
 use stallscope_collect::Depth;
 use stallscope_present::json;
@@ -92,6 +92,8 @@ pub(crate) enum View {
     Time,
     /// Waits for a CPU, and who held it meanwhile
     Sched,
+    /// The times and counters of GL frames, and the use of GPUs
+    Gpu,
     /// Cut stacks and missing names, with causes and fixes
     Quality,
 }
@@ -245,6 +247,12 @@ impl ViewArgs {
                     Err(reason) => self.unavailable(profile, reason),
                 }
             }
+            View::Gpu => match gpu::gpu(profile) {
+                Ok(view) => {
+                    self.emit(list_rows, || json::gpu(profile, &view), |page| page.gpu(profile, &view))
+                }
+                Err(reason) => self.unavailable(profile, &reason),
+            },
             View::Quality => {
                 let quality = quality::quality(profile);
                 self.emit(

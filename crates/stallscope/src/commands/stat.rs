@@ -3,6 +3,7 @@ use std::time::{Duration, Instant};
 
 use stallscope_analyze::stat::{Breakdown, Stat, stat};
 use stallscope_collect::counting::{Counting, Totals};
+use stallscope_collect::gpu::{DeviceWatch, NO_DEVICE, READING_PERIOD};
 use stallscope_collect::sampling::Target;
 use stallscope_host::Host;
 use stallscope_present::{csv, json};
@@ -35,6 +36,10 @@ pub(crate) struct Args {
     /// Count each --cgroup apart, which is the default if there are several
     #[arg(long, group = "breakdown")]
     per_cgroup: bool,
+
+    /// Show the use of GPUs also with -e, and say why if there is none
+    #[arg(long)]
+    gpu: bool,
 
     /// Print one JSON object, at the end
     #[arg(long, conflicts_with = "csv")]
@@ -73,6 +78,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (host, target) = (Host::system(), args.target.target()?);
     let breakdown = args.breakdown(&target)?;
     let list = Some(args.events.join(",")).filter(|_| !args.events.is_empty());
+    let mut devices =
+        (args.gpu || list.is_none()).then(|| DeviceWatch::start(&host, READING_PERIOD)).flatten();
     let counting =
         Counting::open(&host, &target, args.target.cgroups.get(1..).unwrap_or_default(), list.as_deref())?;
     let (title, started) = (args.target.describe(&host, &counting.roots), Instant::now());
@@ -86,12 +93,15 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
 
     let (mut last, mut intervals, mut printed) = (Totals::default(), Vec::new(), 0u32);
+    let mut gpus = Vec::new();
     let total = loop {
         let is_over =
             stopwatch.ends_before(args.interval.unwrap_or(Duration::MAX).saturating_mul(printed + 1));
-        let now = counting.totals()?;
+        let (now, earlier) = (counting.totals()?, gpus.len());
+        gpus.extend(devices.take_if(|_| is_over).into_iter().flat_map(DeviceWatch::finish));
+        gpus.extend(devices.iter().flat_map(DeviceWatch::take));
         if args.interval.is_some() {
-            let interval = stat(&counting.between(&last, &now), breakdown);
+            let interval = stat(&counting.between(&last, &now), &gpus[earlier..], breakdown);
             match args.json {
                 true => intervals.push(interval),
                 false => args.print(
@@ -103,11 +113,14 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             printed += 1;
         }
         if is_over {
-            break stat(&counting.between(&Totals::default(), &now), breakdown);
+            break stat(&counting.between(&Totals::default(), &now), &gpus, breakdown);
         }
         last = now;
     };
     launched.as_ref().and_then(Launched::failure).inspect(|failure| terminal::warning(failure));
+    if args.gpu && gpus.is_empty() {
+        terminal::note(&format!("There is no GPU in the results, because {NO_DEVICE}."));
+    }
     if args.json {
         terminal::print(false, |out| json::write(out, &json::stat(&total, &intervals)))?;
     } else if !(args.csv && args.interval.is_some()) {

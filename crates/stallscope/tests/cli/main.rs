@@ -14,6 +14,8 @@ mod debug_files;
 mod diff;
 mod errors;
 mod files;
+mod gl;
+mod gpu_devices;
 mod jit;
 mod kernel;
 mod memory;

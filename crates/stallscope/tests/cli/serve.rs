@@ -16,7 +16,11 @@ struct Server {
 
 impl Server {
     fn start(lab: &Lab, flags: &str) -> Self {
-        let running = lab.start_until(&format!("stallscope serve --listen 127.0.0.1:0 {flags}"), "Serving");
+        // The lab may hold a stand-in for a driver's library.
+        let running = lab.start_until(
+            &format!("env LD_LIBRARY_PATH=. stallscope serve --listen 127.0.0.1:0 {flags}"),
+            "Serving",
+        );
         Self { address: running.greeting.split('/').nth(2).unwrap().to_owned(), running }
     }
 
@@ -204,4 +208,22 @@ fn the_capabilities_of_the_unit_are_enough() {
     );
     let greeting = lab.start_until(&command, "Serving").greeting.clone();
     assert!(greeting.ends_with("waits from bpf"), "{greeting}");
+}
+
+#[test]
+fn gpus_are_gauges() {
+    needs!("promtool");
+    let lab = crate::gpu_devices::with_nvml();
+    let server = Server::start(&lab, "");
+    let labels = r#"{gpu="0000:1a:00.0",model="Stand-in \"1\"""#;
+    wait_until("a reading is served", || {
+        server
+            .metrics()
+            .contains(&format!("stallscope_gpu_utilization_ratio{labels},part=\"sm_active\"}} 0.1\n"))
+    });
+    let page = server.metrics();
+    assert!(page.contains(&format!("stallscope_gpu_power_watts{labels}}} 250.5\n")), "{page}");
+    fs::write(lab.path("page"), page).unwrap();
+    lab.sh("promtool check metrics < page");
+    assert!(!Server::start(&lab, "--no-gpu").metrics().contains("stallscope_gpu"));
 }

@@ -1,5 +1,6 @@
 mod destination;
 mod earlier;
+mod gpu;
 mod passes;
 mod tracing;
 mod watch;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use stallscope_analyze::{Filter, Profile};
 use stallscope_binaries::find::{Finder, Places};
+use stallscope_collect::gpu::Layer;
 use stallscope_collect::memory::{self, Choice, HotCode, check_same_target};
 use stallscope_collect::sampling::{
     DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, SamplingError, Target,
@@ -28,6 +30,7 @@ use crate::interrupts::Interrupts;
 use crate::launched::Launched;
 use crate::terminal;
 use destination::Destination;
+use gpu::GpuArgs;
 use passes::{Passes, Running};
 use tracing::{TraceArgs, Tracing};
 use watch::{Ending, Watch};
@@ -69,6 +72,9 @@ pub(crate) struct Args {
     sched: bool,
     #[command(flatten)]
     sched_source: SchedSourceArgs,
+
+    #[command(flatten)]
+    gpu: GpuArgs,
     /// How much of the stack each sample copies for unwinding, up to 64K [default: 32K, and 4K in the memory pass]
     #[arg(long, value_name = "BYTES", value_parser = values::stack_bytes)]
     stack_bytes: Option<u32>,
@@ -139,6 +145,7 @@ impl Args {
         let Self { buffer_size: ring_bytes, interval, off_cpu, .. } = *self;
         let target = self.target.target()?;
         self.tracing.check(&target)?;
+        self.gpu.check(!self.target.command.is_empty())?;
         Ok(Options { target, events, off_cpu, lines: true, frequency, stack_bytes, ring_bytes, interval })
     }
 
@@ -161,7 +168,7 @@ impl Args {
             launched,
             watch,
             trace: None,
-            sched: None,
+            beside: Vec::new(),
             keeps_command: false,
             is_reported: self.report,
         }
@@ -183,8 +190,10 @@ impl Args {
         &self,
         prepared: &mut Prepared,
         tracing: Option<&mut Tracing>,
+        layer: Option<&Layer>,
     ) -> anyhow::Result<Option<Launched>> {
         Launched::start(&self.target.command, |command| {
+            layer.inspect(|layer| layer.preload(command));
             match tracing.filter(|tracing| tracing.is_from_start) {
                 Some(tracing) => tracing.tracer.launch(command, |command| prepared.launch(command)),
                 None => prepared.launch(command),
@@ -249,7 +258,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         })?;
         drop(recording);
         let mut tracing = args.tracing(&finder, &mut prepared)?;
-        let launched = args.launch(&mut prepared, tracing.as_mut())?;
+        let launched = args.launch(&mut prepared, tracing.as_mut(), None)?;
         let mut passes =
             args.passes(&prepared, launched, Watch(Interrupts::catch(&host)?), (path.clone(), file));
         let running = passes.start(prepared, Some(choice))?;
@@ -270,7 +279,9 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let watcher = (args.sched || source.is_some())
         .then(|| Watcher::start(&host, &options.target, &[], sched::Options::exact(Grain::Thread, source)))
         .transpose()?;
-    let launched = args.launch(&mut prepared, tracing.as_mut())?;
+    let gpu = args.gpu.start(&host, !args.target.command.is_empty())?;
+    let launched =
+        args.launch(&mut prepared, tracing.as_mut(), gpu.as_ref().and_then(|gpu| gpu.layer.as_ref()))?;
     let watch = Watch(Interrupts::catch(&host)?);
     let created = destination.create(
         prepared.roots.first().copied().or(launched.as_ref().map(Launched::pid)).unwrap_or_default(),
@@ -288,7 +299,17 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             passes.target.clone(),
             args.interval,
         );
-        passes.sched = Some(pass.map_err(|error| passes.explain(error, false))?);
+        passes.beside.push(pass.map_err(|error| passes.explain(error, false))?);
+    }
+    if let Some(gpu) = gpu {
+        let pass = gpu.record(
+            &host,
+            Writer::append(passes.file.try_clone()?),
+            passes.target.clone(),
+            args.interval,
+            terminal::warning,
+        );
+        passes.beside.push(pass.map_err(|error| passes.explain(error, false))?);
     }
     destination.keep();
     let mut has_accesses = running.len() > 1;
@@ -349,6 +370,7 @@ fn conclude(args: &Args, recording: &Recording, has_accesses: bool) -> anyhow::R
         is_traced.then_some(View::Trace),
         args.off_cpu.then_some(View::Time),
         args.sched.then_some(View::Sched),
+        args.gpu.gpu.then_some(View::Gpu),
         has_accesses.then_some(View::Memory),
     ];
     views

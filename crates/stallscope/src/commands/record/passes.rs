@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
+use stallscope_collect::SidePass;
 use stallscope_collect::memory::Choice;
 use stallscope_collect::sampling::{Prepared, SamplingError, Session};
-use stallscope_collect::sched::SchedPass;
 use stallscope_collect::trace::Trace;
 use stallscope_host::Host;
 use stallscope_recording::{Note, Writer};
@@ -31,8 +31,8 @@ pub(super) struct Passes {
     pub(super) watch: Watch,
     /// A trace that runs beside the sampling.
     pub(super) trace: Option<Trace>,
-    /// The waits for a CPU, which are measured beside the sampling too.
-    pub(super) sched: Option<SchedPass>,
+    /// The waits for a CPU and the GPU's frames, which are measured beside the sampling too.
+    pub(super) beside: Vec<SidePass>,
     /// Whether the command is the target of a pass that follows the sampling.
     pub(super) keeps_command: bool,
     /// Whether a report follows, which has the warnings about the samples.
@@ -97,7 +97,7 @@ impl Passes {
                 pass.session.stop()
             })
             .collect();
-        let waited = self.sched.take().map_or(Ok(()), SchedPass::close);
+        let beside = self.beside.drain(..).map(SidePass::close).fold(Ok(()), Result::and);
         let traced = self.trace.take().map(|trace| self.close_trace(trace));
         self.launched.take_if(|_| !self.keeps_command);
         let closed: Vec<_> =
@@ -105,7 +105,7 @@ impl Passes {
         closed
             .into_iter()
             .collect::<Result<(), _>>()
-            .and(waited)
+            .and(beside)
             .map_err(|error| self.explain(error, true))?;
         traced.transpose().map(|_| ending)
     }

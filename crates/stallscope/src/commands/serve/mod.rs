@@ -12,11 +12,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail};
 use stallscope_analyze::sched::series::Registry;
 use stallscope_collect::cgroup_counts::CgroupCounts;
+use stallscope_collect::gpu::{DeviceWatch, is_fresh};
 use stallscope_collect::sampling::Target;
 use stallscope_collect::sched::{Options, Watcher};
 use stallscope_host::{Hierarchies, Host};
 use stallscope_present::metrics;
-use stallscope_recording::Grain;
+use stallscope_recording::{GpuUse, Grain};
 
 use crate::args::sched::{SchedSourceArgs, explain_source};
 use crate::args::values;
@@ -26,6 +27,8 @@ use profile::Profiler;
 
 /// Without a scrape, the kernel's sums are collected this often.
 const STRETCH: Duration = Duration::from_secs(20);
+/// GPUs are read this often, and a scrape gets the last reading.
+const GPU_PERIOD: Duration = Duration::from_secs(2);
 /// A signal is noticed within this time.
 const TICK: Duration = Duration::from_millis(250);
 
@@ -50,6 +53,10 @@ pub(crate) struct Args {
     /// How long the series of a cgroup outlast it
     #[arg(long, value_name = "SEC", value_parser = values::seconds, default_value = "60")]
     expire: Duration,
+    /// Leave the GPUs alone. Reading an NVIDIA GPU keeps it awake
+    #[arg(long)]
+    no_gpu: bool,
+
     #[command(flatten)]
     source: SchedSourceArgs,
 }
@@ -60,11 +67,18 @@ struct Totals {
     registry: Registry,
     counts: Option<CgroupCounts>,
     uncounted: Option<usize>,
+    devices: Option<DeviceWatch>,
+    gpus: Vec<GpuUse>,
 }
 
 impl Totals {
     fn refresh(&mut self) -> anyhow::Result<()> {
         self.registry.add(&self.watcher.take()?, |cgroup| self.hierarchies.has(cgroup));
+        let readings: Vec<GpuUse> = self.devices.iter().flat_map(DeviceWatch::take).collect();
+        if let Some(last) = readings.chunk_by(|a, b| a.to == b.to).next_back() {
+            self.gpus = last.to_vec();
+        }
+        self.gpus.retain(|used| is_fresh(used, 3 * GPU_PERIOD));
         let Some(counts) = &mut self.counts else { return Ok(()) };
         let living = self
             .registry
@@ -127,6 +141,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         registry: Registry::new(args.max_cgroups, args.expire),
         counts,
         uncounted: None,
+        devices: (!args.no_gpu).then(|| DeviceWatch::start(&host, GPU_PERIOD)).flatten(),
+        gpus: Vec::new(),
     };
     // The first stretch is short, so that counters start soon.
     let mut due = Instant::now() + TICK;
@@ -144,6 +160,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
                 &totals.registry,
                 totals.watcher.source(),
                 totals.uncounted,
+                &totals.gpus,
             )?);
             waiting.into_iter().for_each(|scrape| _ = scrape.send(page.clone()));
         }

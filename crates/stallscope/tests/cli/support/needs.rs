@@ -20,11 +20,19 @@ pub(crate) fn corpus() -> PathBuf {
     std::env::var_os("STALLSCOPE_CORPUS").unwrap_or_default().into()
 }
 
+/// Where `scripts/drm-shim` leaves its libraries.
+pub(crate) fn drm_shim() -> PathBuf {
+    let cache = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or(std::env::home_dir().map(|home| home.join(".cache")));
+    cache.unwrap_or_default().join("stallscope/drm-shim")
+}
+
 fn succeeds(script: &str) -> bool {
     Command::new("sh").args(["-c", script]).output().is_ok_and(|output| output.status.success())
 }
 
-/// Why `what` is not at hand. Anything but the names here is a program.
+/// Why `what` is not at hand. Anything but the names here is a program, or the path of a file.
 fn lack(what: &str) -> Option<String> {
     let (is_there, reason) = match what {
         "root" => (rustix::process::geteuid().is_root(), "it needs root"),
@@ -52,12 +60,13 @@ fn lack(what: &str) -> Option<String> {
         "bpf-jit" => {
             (succeeds("grep -qx 1 /proc/sys/net/core/bpf_jit_enable"), "the kernel does not compile BPF")
         }
+        "drm-shim" => (drm_shim().is_dir(), "Mesa's drm-shim is not unpacked; run scripts/drm-shim"),
         "corpus" => (
             corpus().join("samples.tsv").is_file(),
             "STALLSCOPE_CORPUS does not name a folder of perf.data files",
         ),
         program => {
-            return (!succeeds(&format!("command -v {program}")))
+            return (!succeeds(&format!("command -v {program} || test -e {program}")))
                 .then(|| format!("{program} is not installed"));
         }
     };

@@ -1,0 +1,82 @@
+//! Joining frames with the readings that arrive after them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use stallscope_recording::{GlContext, GlFrame, Gpu};
+
+/// Why a frame has no value for a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Absence {
+    /// The program used the same query itself.
+    Yielded,
+    /// Too many earlier results were still pending.
+    Dropped,
+    /// It was asked for, and no result arrived.
+    Pending,
+    /// It was another counter's turn, or the driver cannot count it.
+    NotCounted,
+}
+
+impl Absence {
+    /// The name that scripts see.
+    pub fn code(self) -> &'static str {
+        ["used-by-program", "dropped", "pending", "not-counted"][self as usize]
+    }
+}
+
+/// A frame with its readings.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    /// The CPU's side.
+    pub timing: GlFrame,
+    values: Vec<(u8, f64)>,
+}
+
+impl Frame {
+    /// The value of the counter with this index in its context.
+    pub fn value(&self, counter: usize) -> Result<f64, Absence> {
+        let GlFrame { yielded, dropped, asked, .. } = self.timing;
+        let masks = [(yielded, Absence::Yielded), (dropped, Absence::Dropped), (asked, Absence::Pending)];
+        let absence = masks.into_iter().find(|(mask, _)| mask.unbounded_shr(counter as u32) & 1 == 1);
+        let found = self.values.iter().find(|(index, _)| usize::from(*index) == counter);
+        found.map(|(_, value)| *value).ok_or(absence.map_or(Absence::NotCounted, |(_, absence)| absence))
+    }
+
+    /// From the GPU's start on the frame to its end, pauses included.
+    pub fn span(&self) -> Option<Duration> {
+        self.value(0).ok().map(|nanoseconds| Duration::from_nanos(nanoseconds as u64))
+    }
+
+    /// From swap to swap.
+    pub fn length(&self) -> Duration {
+        Duration::from_nanos(self.timing.length)
+    }
+
+    pub(super) fn is_pending(&self) -> bool {
+        self.values.len() < self.timing.asked.count_ones() as usize
+    }
+}
+
+/// The frames of each context of one pass, in order.
+#[derive(Default)]
+pub(super) struct Joined(pub(super) BTreeMap<u32, (GlContext, VecDeque<Frame>)>);
+
+impl Joined {
+    pub(super) fn add(&mut self, stretch: &Gpu) {
+        self.0
+            .extend(stretch.contexts.iter().map(|context| (context.id, (context.clone(), VecDeque::new()))));
+        for timing in &stretch.frames {
+            if let Some((_, frames)) = self.0.get_mut(&timing.context) {
+                frames.push_back(Frame { timing: *timing, values: Vec::new() });
+            }
+        }
+        for reading in &stretch.readings {
+            if let Some((_, frames)) = self.0.get_mut(&reading.context)
+                && let Ok(index) = frames.binary_search_by_key(&reading.frame, |frame| frame.timing.number)
+            {
+                frames[index].values.push((reading.counter, reading.value));
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The latest frames, as graphs for the HUD.
+
+use std::collections::VecDeque;
+
+use stallscope_recording::{Gpu, GpuMetric};
+
+use super::frames::{Frame, Joined};
+
+/// How many frames a graph shows.
+pub const GRAPH_POINTS: usize = 240;
+/// The value beside a graph is the mean of so many of its last points.
+const SMOOTHING: usize = 30;
+const MOST_COUNTERS: usize = 8;
+
+/// What a graph measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    /// The nanoseconds from swap to swap.
+    Frame,
+    /// Other nanoseconds.
+    Time,
+    /// A number.
+    Count,
+    /// A share from 0 to 1.
+    Share,
+}
+
+/// One graph.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Graph {
+    /// Its name.
+    pub title: String,
+    /// What it measures.
+    pub measure: Measure,
+    /// Its values, oldest first, with gaps where there are none.
+    pub points: Vec<Option<f64>>,
+    /// The mean of the latest.
+    pub value: Option<f64>,
+    /// The highest.
+    pub max: f64,
+}
+
+impl Graph {
+    fn new(title: &str, measure: Measure, points: Vec<Option<f64>>) -> Self {
+        let latest: Vec<f64> = points
+            .iter()
+            .rev()
+            .flatten()
+            .take(if measure == Measure::Share { 1 } else { SMOOTHING })
+            .copied()
+            .collect();
+        let value = (!latest.is_empty()).then(|| latest.iter().sum::<f64>() / latest.len() as f64);
+        Self {
+            title: title.to_owned(),
+            measure,
+            value,
+            max: points.iter().flatten().copied().fold(0.0, f64::max),
+            points,
+        }
+    }
+}
+
+/// What has arrived lately.
+#[derive(Default)]
+pub struct Recent {
+    joined: Joined,
+    /// The context that drew the most frames in the last stretch that had any.
+    shown: Option<u32>,
+    /// The busiest GPU at each reading.
+    busy: VecDeque<Option<f64>>,
+}
+
+impl Recent {
+    /// Takes in a stretch, and forgets what has scrolled out.
+    pub fn add(&mut self, stretch: &Gpu) {
+        self.joined.add(stretch);
+        for (_, frames) in self.joined.0.values_mut() {
+            frames.drain(..frames.len().saturating_sub(GRAPH_POINTS));
+        }
+        let count = |context: &u32| stretch.frames.iter().filter(|frame| frame.context == *context).count();
+        // Twice as many are needed to take over, so that two windows do not take turns.
+        let score = |context: &u32| count(context) * if self.shown == Some(*context) { 2 } else { 1 };
+        self.shown = self
+            .joined
+            .0
+            .keys()
+            .copied()
+            .filter(|context| count(context) > 0)
+            .max_by_key(score)
+            .or(self.shown);
+        for at_once in stretch.devices.chunk_by(|a, b| a.to == b.to) {
+            let busy = at_once
+                .iter()
+                .flat_map(|used| &used.metrics)
+                .filter(|(metric, _)| *metric == GpuMetric::Busy);
+            self.busy.extend(busy.map(|(_, share)| *share).reduce(f64::max).map(Some));
+        }
+        self.busy.drain(..self.busy.len().saturating_sub(GRAPH_POINTS));
+    }
+
+    /// Whether there has been a frame.
+    pub fn has_frames(&self) -> bool {
+        self.shown.is_some()
+    }
+
+    /// The times, and then the counters for whose names `is_wanted` holds.
+    pub fn graphs(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Graph> {
+        let Some((context, frames)) = self.shown.and_then(|id| self.joined.0.get(&id)) else {
+            return Vec::new();
+        };
+        let graph = |title: &str, measure, value: &dyn Fn(&Frame) -> Option<f64>| {
+            Graph::new(title, measure, frames.iter().map(value).collect())
+        };
+        let mut graphs = vec![
+            graph("frame", Measure::Frame, &|frame| Some(frame.timing.length as f64)),
+            graph("CPU time", Measure::Time, &|frame| Some(frame.timing.cpu as f64)),
+            graph("GPU span", Measure::Time, &|frame| frame.value(0).ok()),
+        ];
+        graphs.extend(
+            (!self.busy.is_empty()).then(|| Graph::new("GPU busy", Measure::Share, self.busy.clone().into())),
+        );
+        let counters = context
+            .counters
+            .iter()
+            .enumerate()
+            .skip(1)
+            .filter(|(_, name)| is_wanted(name))
+            .take(MOST_COUNTERS);
+        graphs.extend(
+            counters.map(|(index, name)| graph(name, Measure::Count, &|frame| frame.value(index).ok())),
+        );
+        graphs
+    }
+}

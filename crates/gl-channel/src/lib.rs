@@ -1,0 +1,243 @@
+//! The shared memory between the GL layer and the recorder.
+//!
+//! This crate is internal to stallscope and has no stable API. The memory is a run of atomic words: a
+//! header, the settings, the HUD's picture, and lanes. Each GL context owns a lane, which has one writer
+//! and one reader, so a program that is stopped or killed at any moment holds up nobody else. A writer
+//! never waits. The reader trusts nothing that it reads, since the program can overwrite any of it.
+
+mod counters;
+mod mapping;
+mod message;
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
+
+pub use counters::{MOST_COUNTERS, PORTABLE, Portable, SPAN, is_default_counter, names_counter};
+use mapping::Mapping;
+pub use message::{Boundary, Frame, Message, Offer, Settings};
+
+/// The environment variable with the path of the memory.
+pub const PATH_VARIABLE: &str = "STALLSCOPE_GL";
+/// If this one is set too, the layer lists what the default driver offers, and ends its process.
+pub const LIST_VARIABLE: &str = "STALLSCOPE_GL_LIST";
+
+const CONTEXTS: usize = 0;
+const LOST_FRAMES: usize = 1;
+const LANES_USED: usize = 2;
+const SETTINGS: usize = 8;
+const PICTURE: usize = SETTINGS + 1024;
+/// The most pixels in a picture.
+pub const MOST_PIXELS: usize = 1 << 18;
+const FIRST_LANE: usize = PICTURE + 8 + MOST_PIXELS;
+const LANES: usize = 256;
+/// A lane starts with its owner, its head and its tail.
+const LANE_HEADER: usize = 8;
+const LANE_WORDS: usize = 1 << 15;
+
+/// The size of the file. Only the pages that are used take memory.
+pub const BYTES: usize = 8 * (FIRST_LANE + LANES * (LANE_HEADER + LANE_WORDS));
+
+/// Rows of pixels from the top, each as red, green, blue and alpha.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Picture {
+    /// The pixels in a row.
+    pub width: usize,
+    /// All of them.
+    pub pixels: Vec<[u8; 4]>,
+}
+
+/// The right to write to one lane.
+#[derive(Debug)]
+pub struct Lane(usize);
+
+/// One process's view of the memory.
+pub struct Channel(Mapping);
+
+impl Channel {
+    /// Maps `file`, which has [`BYTES`] bytes and must not shrink.
+    pub fn map(file: &File) -> io::Result<Self> {
+        Mapping::new(file, BYTES).map(Self)
+    }
+
+    fn words(&self) -> &[AtomicU64] {
+        self.0.words()
+    }
+
+    /// States what the layer is to do, before any program starts. Returns whether that fits.
+    pub fn set_settings(&self, settings: &Settings) -> bool {
+        let (words, room) = (settings.encode(), &self.words()[SETTINGS..PICTURE]);
+        room.iter().zip(&words).for_each(|(cell, word)| cell.store(*word, Relaxed));
+        words.len() <= room.len()
+    }
+
+    /// What the layer is to do.
+    pub fn settings(&self) -> Option<Settings> {
+        Settings::decode(&mut self.words()[SETTINGS..PICTURE].iter().map(|word| word.load(Relaxed)))
+    }
+
+    /// Notes that a context was made current for the first time.
+    pub fn count_context(&self) {
+        self.words()[CONTEXTS].fetch_add(1, Relaxed);
+    }
+
+    /// Notes a frame for which there was no room.
+    pub fn count_lost_frame(&self) {
+        self.words()[LOST_FRAMES].fetch_add(1, Relaxed);
+    }
+
+    /// The contexts and the lost frames that were noted since the last call.
+    pub fn take_counts(&self) -> (u64, u64) {
+        (self.words()[CONTEXTS].swap(0, Relaxed), self.words()[LOST_FRAMES].swap(0, Relaxed))
+    }
+
+    /// The owner, the head, the tail and the data.
+    fn lane(&self, index: usize) -> ([&AtomicU64; 3], &[AtomicU64]) {
+        let lane = &self.words()[FIRST_LANE + index * (LANE_HEADER + LANE_WORDS)..];
+        ([&lane[0], &lane[1], &lane[2]], &lane[LANE_HEADER..][..LANE_WORDS])
+    }
+
+    /// Takes a free lane for this process.
+    pub fn claim(&self) -> Option<Lane> {
+        let owner = u64::from(std::process::id());
+        let index = (0..LANES)
+            .find(|index| self.lane(*index).0[0].compare_exchange(0, owner, Acquire, Relaxed).is_ok())?;
+        self.words()[LANES_USED].fetch_max(index as u64 + 1, Relaxed);
+        Some(Lane(index))
+    }
+
+    /// Frees a lane, unless it was inherited through a fork. What is in it can still be read.
+    pub fn release(&self, lane: Lane) {
+        let _ = self.lane(lane.0).0[0].compare_exchange(std::process::id().into(), 0, Release, Relaxed);
+    }
+
+    /// Returns whether there was room.
+    pub fn send(&self, lane: &Lane, message: &Message) -> bool {
+        let (([_, head, tail], data), words) = (self.lane(lane.0), message.encode());
+        let start = head.load(Relaxed);
+        if start.wrapping_sub(tail.load(Acquire)).saturating_add(words.len() as u64) > LANE_WORDS as u64 {
+            return false;
+        }
+        for (offset, word) in words.iter().enumerate() {
+            data[(start as usize % LANE_WORDS + offset) % LANE_WORDS].store(*word, Relaxed);
+        }
+        head.store(start.wrapping_add(words.len() as u64), Release);
+        true
+    }
+
+    /// Passes on each new message with the number of its lane. Returns whether all were intact.
+    pub fn receive(&self, mut take: impl FnMut(usize, Message)) -> bool {
+        let mut is_intact = true;
+        for index in 0..LANES.min(self.words()[LANES_USED].load(Relaxed) as usize) {
+            let ([_, head, tail], data) = self.lane(index);
+            let (start, end) = (tail.load(Relaxed), head.load(Acquire));
+            let length = end.wrapping_sub(start).min(LANE_WORDS as u64) as usize;
+            let mut words = (0..length)
+                .map(|offset| data[(start as usize % LANE_WORDS + offset) % LANE_WORDS].load(Relaxed));
+            while words.len() > 0 {
+                let Some(message) = Message::decode(&mut words) else {
+                    is_intact = false;
+                    break;
+                };
+                take(index, message);
+            }
+            tail.store(end, Release);
+        }
+        is_intact
+    }
+
+    /// Replaces the HUD's picture. Its version is odd while that goes on.
+    pub fn show(&self, picture: &Picture) {
+        let words = &self.words()[PICTURE..FIRST_LANE];
+        let version = words[0].load(Relaxed) | 1;
+        words[0].store(version, Relaxed);
+        fence(Release);
+        words[1].store(picture.width as u64, Relaxed);
+        words[2].store(picture.pixels.len() as u64, Relaxed);
+        words[8..]
+            .iter()
+            .zip(&picture.pixels)
+            .for_each(|(cell, pixel)| cell.store(u32::from_ne_bytes(*pixel).into(), Relaxed));
+        words[0].store(version.wrapping_add(1), Release);
+    }
+
+    /// The picture, if it is whole and newer than the version `seen`, which is then brought up to date.
+    pub fn new_picture(&self, seen: &mut u64) -> Option<Picture> {
+        let words = &self.words()[PICTURE..FIRST_LANE];
+        let version = Some(words[0].load(Acquire)).filter(|version| version != seen && version % 2 == 0)?;
+        let (width, count) = (words[1].load(Relaxed) as usize, words[2].load(Relaxed) as usize);
+        let pixels =
+            words[8..].iter().take(count).map(|word| (word.load(Relaxed) as u32).to_ne_bytes()).collect();
+        fence(Acquire);
+        (words[0].load(Relaxed) == version && width > 0).then(|| {
+            *seen = version;
+            Picture { width, pixels }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn both_ends() -> [Channel; 2] {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(BYTES as u64).unwrap();
+        [(); 2].map(|()| Channel::map(&file).unwrap())
+    }
+
+    fn received(channel: &Channel) -> (Vec<Message>, bool) {
+        let mut messages = Vec::new();
+        let is_intact = channel.receive(|_, message| messages.push(message));
+        (messages, is_intact)
+    }
+
+    #[test]
+    fn a_full_lane_refuses_messages_and_wraps_around_once_it_is_read() {
+        let [writer, reader] = both_ends();
+        let lane = writer.claim().unwrap();
+        for round in 0..3 {
+            let message = |number| Message::Problem(format!("{round} ü {number}"));
+            let sent: Vec<Message> =
+                (0..).map(message).take_while(|message| writer.send(&lane, message)).collect();
+            assert!(sent.len() > 1000);
+            assert_eq!(received(&reader), (sent, true));
+        }
+    }
+
+    #[test]
+    fn lanes_run_out_and_can_be_used_again() {
+        let [writer, _] = both_ends();
+        let mut lanes: Vec<Lane> = std::iter::from_fn(|| writer.claim()).collect();
+        assert_eq!(lanes.len(), LANES);
+        writer.release(lanes.swap_remove(7));
+        assert_eq!(writer.claim().unwrap().0, 7);
+    }
+
+    #[test]
+    fn memory_that_the_program_overwrote_is_noticed() {
+        for garbage in [u64::MAX, 0x0101_0101_0101_0101, 1 << 40] {
+            let [writer, reader] = both_ends();
+            writer.words()[..FIRST_LANE + 100].iter().for_each(|word| word.store(garbage, Relaxed));
+            writer.lane(0).0[2].store(0, Relaxed);
+            assert_eq!(received(&reader), (Vec::new(), false));
+        }
+    }
+
+    #[test]
+    fn settings_and_each_picture_arrive_once() {
+        let [recorder, layer] = both_ends();
+        let mut settings =
+            Settings { boundary: Boundary::Finish, hud: true, counters: vec!["MP counters/branch".into()] };
+        assert!(recorder.set_settings(&settings));
+        assert_eq!(layer.settings().as_ref(), Some(&settings));
+        settings.counters.push("x".repeat(9000));
+        assert!(!recorder.set_settings(&settings));
+
+        let (picture, mut seen) = (Picture { width: 1, pixels: vec![[1, 2, 3, 4]; 2] }, 0);
+        assert_eq!(layer.new_picture(&mut seen), None);
+        recorder.show(&picture);
+        assert_eq!([layer.new_picture(&mut seen), layer.new_picture(&mut seen)], [Some(picture), None]);
+    }
+}

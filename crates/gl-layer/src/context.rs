@@ -1,0 +1,212 @@
+//! The frames of one GL context.
+//!
+//! A frame runs from the return of one swap to the return of the next. Its queries are opened after the
+//! first and closed before the second, so they hold exactly the program's commands, and not the HUD's.
+
+use std::ffi::CStr;
+
+use stallscope_gl_channel::{
+    Frame, MOST_COUNTERS, Message, Offer, PORTABLE, SPAN, is_default_counter, names_counter,
+};
+
+use crate::driver::Driver;
+use crate::gl::{self, Errors};
+use crate::hud::Hud;
+use crate::monitors::Monitors;
+use crate::native::{self, Rotation};
+use crate::outbox::Outbox;
+use crate::queries::{Ring, prepare_softpipe};
+use crate::window::System;
+use crate::{Session, clock};
+
+pub(crate) struct Context {
+    pub(crate) driver: Driver,
+    pub(crate) errors: Errors,
+    /// Our extension, where the driver has none.
+    pub(crate) monitors: Option<Monitors>,
+    /// The driver's string of extensions with ours added, once the program has asked for it.
+    pub(crate) extensions: Option<&'static CStr>,
+    /// The targets on which the program has a query open.
+    pub(crate) taken: Vec<u32>,
+    /// The driver's monitors that the program has open.
+    pub(crate) open_monitors: Vec<u32>,
+    pub(crate) outbox: Outbox,
+    pub(crate) hud: Option<Hud>,
+    session: &'static Session,
+    system: System,
+    rings: Vec<Ring>,
+    rotation: Rotation,
+    frame: Option<Frame>,
+    /// The thread's CPU time when it was last added to the frame.
+    cpu: u64,
+}
+
+impl Context {
+    /// The context must be current.
+    pub(crate) fn new(session: &'static Session, system: System) -> Self {
+        let driver = Driver::of_current();
+        session.channel.count_context();
+        if driver.has_timestamps && gl::string(gl::RENDERER, None).contains("softpipe") {
+            prepare_softpipe(driver);
+        }
+        Self {
+            driver,
+            errors: Errors::default(),
+            monitors: Monitors::new(driver).filter(|_| !driver.has_monitors),
+            extensions: None,
+            taken: Vec::new(),
+            open_monitors: Vec::new(),
+            outbox: Outbox::new(&session.channel),
+            hud: None,
+            session,
+            system,
+            rings: Vec::new(),
+            rotation: Rotation::default(),
+            frame: None,
+            cpu: 0,
+        }
+    }
+
+    fn choose_counters(&mut self) {
+        let wanted = &self.session.settings.counters;
+        let is_wanted =
+            |group: &str, name: &str| wanted.iter().any(|wanted| names_counter(wanted, group, name));
+        let portable = PORTABLE.iter().filter(|counter| {
+            self.driver.counts(counter) && (is_default_counter(counter.name) || is_wanted("", counter.name))
+        });
+        let mut offers: Vec<(&str, &str)> = vec![("", SPAN.name)];
+        self.rings.extend(self.driver.counts(&SPAN).then(|| Ring::new(0, SPAN.target)));
+        for counter in portable {
+            self.rings.push(Ring::new(offers.len(), counter.target));
+            offers.push(("", counter.name));
+        }
+        let first = offers.len();
+        let mut own =
+            if self.driver.has_monitors && !wanted.is_empty() { native::catalog() } else { Vec::new() };
+        own.retain(|counter| is_wanted(&counter.offer.group, &counter.offer.name));
+        offers.extend(
+            own.iter().map(|native::Counter { offer: Offer { group, name, .. }, .. }| {
+                (group.as_str(), name.as_str())
+            }),
+        );
+
+        let renderer = gl::string(gl::RENDERER, None);
+        let absent = wanted
+            .iter()
+            .filter(|wanted| !offers.iter().any(|(group, name)| names_counter(wanted, group, name)));
+        let mut problems: Vec<String> = absent.map(|name| format!("{renderer} has no counter `{name}` in this context. `stallscope list gpu` shows the names.")).collect();
+        if offers.len() > MOST_COUNTERS {
+            problems.push(format!(
+                "Only the first {MOST_COUNTERS} of {} counters are counted. Choose fewer.",
+                offers.len()
+            ));
+            offers.truncate(MOST_COUNTERS);
+        }
+        let is_ambiguous = |name: &str| offers.iter().filter(|other| other.1 == name).count() > 1;
+        let label = |&(group, name): &(&str, &str)| {
+            if is_ambiguous(name) && !group.is_empty() { format!("{group}/{name}") } else { name.to_owned() }
+        };
+        let kind = if self.driver.is_es { "" } else { "OpenGL " };
+        let api = format!("{}, {kind}{}", self.system.name(), gl::string(gl::VERSION, None));
+        self.outbox.notify(Message::Context {
+            pid: std::process::id().into(),
+            api,
+            renderer,
+            counters: offers.iter().map(label).collect(),
+        });
+        problems.into_iter().for_each(|problem| self.outbox.notify(Message::Problem(problem)));
+        own.truncate(MOST_COUNTERS - first);
+        self.rotation = Rotation::new(own, first);
+    }
+
+    /// Before a swap.
+    pub(crate) fn close_frame(&mut self) {
+        let Some(frame) = &mut self.frame else { return self.choose_counters() };
+        self.rotation.close(frame);
+        self.rings.iter_mut().rev().for_each(|ring| ring.close(frame));
+        frame.swap = clock::now();
+    }
+
+    /// After a swap.
+    pub(crate) fn open_frame(&mut self) {
+        self.add_cpu_time();
+        let (now, ended) = (clock::now(), self.frame.take());
+        ended.inspect(|frame| self.outbox.frame(Frame { end: now, tid: clock::tid(), ..*frame }));
+        self.harvest();
+        let frame = self.frame.insert(Frame {
+            number: ended.map_or(0, |frame| frame.number + 1),
+            start: now,
+            ..Frame::default()
+        });
+        let taken: Vec<u32> =
+            self.taken.iter().copied().chain(self.monitors.iter().flat_map(Monitors::targets)).collect();
+        self.rings.iter_mut().for_each(|ring| ring.open(self.driver, frame, &taken));
+        if let Err(name) = self.rotation.open(frame, !self.open_monitors.is_empty(), &mut self.errors) {
+            self.outbox.notify(Message::Problem(format!(
+                "The driver lists the counter `{name}`, but refuses to count it."
+            )));
+        }
+    }
+
+    /// Sends the results that have arrived.
+    pub(crate) fn harvest(&mut self) {
+        let mut send = |frame: u64, counter: usize, value: f64| {
+            self.outbox.send(&Message::Reading { frame, counter: counter as u64, value });
+        };
+        self.driver.reading(|| self.rings.iter_mut().for_each(|ring| ring.harvest(&mut send)));
+        self.rotation.harvest(&mut send);
+    }
+
+    fn add_cpu_time(&mut self) {
+        let before = std::mem::replace(&mut self.cpu, clock::cpu());
+        self.frame.iter_mut().for_each(|frame| frame.cpu += self.cpu.saturating_sub(before));
+    }
+
+    /// It has become current on the calling thread, or that thread goes on with it.
+    pub(crate) fn enter(&mut self) {
+        self.cpu = clock::cpu();
+        if let Some(frame) = &mut self.frame {
+            self.rings.iter_mut().for_each(|ring| ring.resume(self.driver, frame));
+            self.rotation.resume(frame, &mut self.errors);
+        }
+    }
+
+    /// It is about to be released, perhaps for good.
+    pub(crate) fn leave(&mut self) {
+        self.add_cpu_time();
+        self.rotation.suspend();
+        self.rings.iter_mut().for_each(Ring::suspend);
+        self.harvest();
+    }
+
+    /// Whether a query of ours is open on `target`.
+    pub(crate) fn holds(&self, target: u32) -> bool {
+        self.rings.iter().any(|ring| ring.holds(target))
+            || self.monitors.iter().any(|monitors| monitors.holds(target))
+    }
+
+    /// Ends the frame's query on `target`, which somebody else is about to use.
+    pub(crate) fn vacate(&mut self, target: u32) {
+        if let Some(frame) = &mut self.frame {
+            self.rings.iter_mut().filter(|ring| ring.holds(target)).for_each(|ring| ring.give_way(frame));
+        }
+    }
+
+    /// Before the program begins the query `name` on `target`, or without a name ends one.
+    pub(crate) fn before_query(&mut self, target: u32, name: Option<u32>) {
+        self.vacate(target);
+        self.monitors.iter_mut().for_each(|monitors| monitors.give_way(target));
+        self.taken.retain(|taken| *taken != target);
+        self.taken.extend(name.map(|_| target));
+        if let Some((name, frame)) = name.zip(self.frame.as_mut()) {
+            self.rings.iter_mut().for_each(|ring| ring.give_up_name(name, frame));
+        }
+    }
+
+    /// Before the program begins one of the driver's monitors.
+    pub(crate) fn before_monitor(&mut self, monitor: u32) {
+        self.frame.iter_mut().for_each(|frame| self.rotation.give_way(frame));
+        self.open_monitors.retain(|open| *open != monitor);
+        self.open_monitors.push(monitor);
+    }
+}

@@ -1,0 +1,65 @@
+//! Which context is current on each thread.
+
+use std::cell::RefCell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+
+use crate::context::Context;
+use crate::session;
+use crate::window::Handle;
+
+type Entry = (Handle, Arc<Mutex<Context>>);
+
+static ALL: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
+thread_local!(static CURRENT: RefCell<Option<Entry>> = const { RefCell::new(None) });
+
+/// A panic must not reach the program. It poisons the lock that was held, and what that guards stays unused.
+pub(crate) fn contained<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()?
+}
+
+/// Runs `work` on the calling thread's context, if it has one.
+pub(crate) fn with<T>(work: impl FnOnce(&mut Context) -> T) -> Option<T> {
+    contained(|| {
+        CURRENT.try_with(|current| Some(work(&mut *current.borrow().as_ref()?.1.try_lock().ok()?))).ok()?
+    })
+}
+
+/// Asks the window system what is current.
+pub(crate) fn refresh() {
+    let update = |current: &RefCell<Option<Entry>>| {
+        let handle = Handle::current();
+        if current.borrow().as_ref().map(|(known, _)| *known) != handle {
+            *current.borrow_mut() = handle.and_then(entry);
+            with(Context::enter);
+        }
+    };
+    contained(|| CURRENT.try_with(update).ok());
+}
+
+fn entry(handle: Handle) -> Option<Entry> {
+    let mut all = ALL.lock().ok()?;
+    if all.iter().all(|(known, _)| *known != handle) {
+        all.push((handle, Arc::new(Mutex::new(Context::new(session()?, handle.system)))));
+    }
+    all.iter().find(|(known, _)| *known == handle).cloned()
+}
+
+/// Forgets the contexts that are about to be destroyed. One that is current lives on until it is released.
+pub(crate) fn forget(is_doomed: impl Fn(&Handle) -> bool) {
+    contained(|| {
+        let doomed: Vec<Entry> = ALL.lock().ok()?.extract_if(.., |(handle, _)| is_doomed(handle)).collect();
+        doomed
+            .iter()
+            .filter_map(|(_, context)| context.lock().ok()?.hud.take())
+            .for_each(crate::hud::Hud::destroy);
+        Some(())
+    });
+}
+
+/// Leaves the lanes to the processes that come later.
+pub(crate) extern "C" fn release_lanes() {
+    for (_, context) in ALL.try_lock().iter().flat_map(|all| all.iter()) {
+        context.try_lock().iter_mut().for_each(|context| context.outbox.close());
+    }
+}

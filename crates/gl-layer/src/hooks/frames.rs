@@ -1,0 +1,102 @@
+//! Hooks that follow contexts and their frames, and that hand out the others.
+
+use std::ffi::{CStr, c_char};
+
+use stallscope_gl_channel::{Boundary, Message};
+
+use crate::context::Context;
+use crate::linker::{Pointer, present};
+use crate::window::{self, Handle, Opaque, System};
+use crate::{current, session};
+
+/// Ends a frame around `call`, if calls of its kind do.
+fn frame<T>(kind: Boundary, call: impl FnOnce() -> T) -> T {
+    if session().is_none_or(|session| session.settings.boundary != kind) {
+        return call();
+    }
+    current::with(Context::close_frame);
+    let result = call();
+    current::with(Context::open_frame);
+    result
+}
+
+fn has_hud() -> bool {
+    session().is_some_and(|session| session.settings.hud)
+}
+
+fn swap<T>(system: System, surface: Opaque, call: impl FnOnce() -> T) -> T {
+    system.note_use();
+    current::refresh();
+    frame(Boundary::Swap, || {
+        if let Some(session) = session().filter(|_| has_hud()) {
+            current::with(|context| {
+                if let Err(problem) = context.hud.get_or_insert_default().draw(&session.channel, surface) {
+                    context.outbox.notify(Message::Problem(problem.to_owned()));
+                }
+            });
+        }
+        call()
+    })
+}
+
+/// Makes `context` current by `call`.
+fn switch(system: System, context: Opaque, call: impl FnOnce() -> u32) -> u32 {
+    system.note_use();
+    let stays = Handle::current().is_some_and(|handle| (handle.system, handle.context) == (system, context));
+    if !stays {
+        current::with(Context::leave);
+    }
+    let succeeded = call();
+    // Any call into EGL clears its error, so after one that failed we make none. Nothing has changed then.
+    if succeeded != 0 {
+        current::refresh();
+    }
+    if !stays {
+        current::with(Context::enter);
+    }
+    succeeded
+}
+
+fn destroy<T>(is_doomed: impl Fn(&Handle) -> bool, call: impl FnOnce() -> T) -> T {
+    if Handle::current().is_some_and(|handle| is_doomed(&handle)) {
+        current::with(Context::harvest);
+    }
+    current::forget(is_doomed);
+    call()
+}
+
+hooks! { next;
+    fn [glXSwapBuffers](display: Opaque, drawable: Opaque) -> () { swap(System::Glx, drawable, next) }
+    fn [eglSwapBuffers](display: Opaque, surface: Opaque) -> u32 { swap(System::Egl, surface, next) }
+    fn [eglSwapBuffersWithDamageKHR, eglSwapBuffersWithDamageEXT](display: Opaque, surface: Opaque, areas: *const i32, count: i32) -> u32 {
+        // The program's list of what changed does not have the HUD in it.
+        swap(System::Egl, surface, || if has_hud() { window::eglSwapBuffers(display, surface) } else { next() })
+    }
+    fn [glFinish]() -> () { frame(Boundary::Finish, next) }
+    fn [glFlush]() -> () { frame(Boundary::Flush, next) }
+
+    fn [glXMakeCurrent](display: Opaque, drawable: Opaque, context: Opaque) -> u32 { switch(System::Glx, context, next) }
+    fn [glXMakeContextCurrent, glXMakeCurrentReadSGI](display: Opaque, draw: Opaque, read: Opaque, context: Opaque) -> u32 {
+        switch(System::Glx, context, next)
+    }
+    fn [eglMakeCurrent](display: Opaque, draw: Opaque, read: Opaque, context: Opaque) -> u32 { switch(System::Egl, context, next) }
+    fn [eglReleaseThread]() -> u32 { switch(System::Egl, 0, next) }
+
+    fn [glXDestroyContext](display: Opaque, context: Opaque) -> () {
+        destroy(|handle| (handle.system, handle.context) == (System::Glx, context), next)
+    }
+    fn [eglDestroyContext](display: Opaque, context: Opaque) -> u32 {
+        destroy(|handle| *handle == Handle { system: System::Egl, display, context }, next)
+    }
+    fn [eglTerminate](display: Opaque) -> u32 {
+        destroy(|handle| (handle.system, handle.display) == (System::Egl, display), next)
+    }
+
+    fn [glXGetProcAddress, glXGetProcAddressARB, eglGetProcAddress](name: *const c_char) -> Pointer {
+        let real: Pointer = next();
+        // SAFETY: the argument is a string.
+        let Some(name) = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }) else { return real };
+        let is_provided = present(real).is_some() || super::monitors::find(name.to_bytes()).is_some();
+        super::find(name).filter(|_| is_provided).unwrap_or(real)
+    }
+}

@@ -1,0 +1,144 @@
+//! Finding the functions that lie behind ours.
+//!
+//! The *next* definition of a function may be another preloaded library's. The *bottom* one is the
+//! system's. Hooks call the next, and our own work calls the bottom, so that nobody else sees it.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(crate) type Pointer = *mut c_void;
+type Dlsym = unsafe extern "C" fn(Pointer, *const c_char) -> Pointer;
+
+pub(crate) const RTLD_DEFAULT: Pointer = null_mut();
+pub(crate) const RTLD_NEXT: Pointer = std::ptr::without_provenance_mut(usize::MAX);
+const RTLD_LAZY: c_int = 1;
+const RTLD_NOLOAD: c_int = 4;
+/// The oldest version of glibc's symbols, which every later one keeps.
+const FIRST_VERSION: &CStr = if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
+/// libGL comes last, because with libglvnd it only passes calls on to the others.
+const LIBRARIES: [&CStr; 5] =
+    [c"libGLX.so.0", c"libEGL.so.1", c"libOpenGL.so.0", c"libGLESv2.so.2", c"libGL.so.1"];
+
+unsafe extern "C" {
+    fn dlopen(path: *const c_char, flags: c_int) -> Pointer;
+    fn dlvsym(handle: Pointer, name: *const c_char, version: *const c_char) -> Pointer;
+    safe fn dlerror() -> *const c_char;
+}
+
+/// What `find` gave the first time that it gave anything.
+fn cached(cell: &AtomicPtr<c_void>, find: impl FnOnce() -> Option<Pointer>) -> Option<Pointer> {
+    present(cell.load(Relaxed)).or_else(|| find().inspect(|found| cell.store(*found, Relaxed)))
+}
+
+pub(crate) fn present(pointer: Pointer) -> Option<Pointer> {
+    (!pointer.is_null()).then_some(pointer)
+}
+
+pub(crate) fn real_dlsym() -> Option<Dlsym> {
+    static REAL: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+    // SAFETY: both strings end in a zero.
+    let real =
+        cached(&REAL, || present(unsafe { dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), FIRST_VERSION.as_ptr()) }))?;
+    // SAFETY: that is the signature of dlsym.
+    Some(unsafe { std::mem::transmute::<Pointer, Dlsym>(real) })
+}
+
+/// `dlsym`, leaving no message for the program's next `dlerror`.
+///
+/// # Safety
+/// `handle` is one that `dlsym` accepts.
+pub(crate) unsafe fn look_up(handle: Pointer, name: &CStr) -> Option<Pointer> {
+    // SAFETY: the caller vouches for the handle.
+    let found = unsafe { real_dlsym()?(handle, name.as_ptr()) };
+    dlerror();
+    present(found)
+}
+
+/// Leaves a message for the program's next `dlerror`, which it expects after a lookup that found nothing.
+pub(crate) fn fail() {
+    // SAFETY: both strings end in a zero.
+    unsafe { dlvsym(RTLD_NEXT, c"a GL function".as_ptr(), FIRST_VERSION.as_ptr()) };
+}
+
+/// The handle is never closed, so what is found through it stays valid.
+fn open(library: &CStr, flags: c_int) -> Option<Pointer> {
+    // SAFETY: the path ends in a zero, and names one of the system's GL libraries.
+    let handle = unsafe { dlopen(library.as_ptr(), RTLD_LAZY | flags) };
+    dlerror();
+    present(handle)
+}
+
+/// Returns whether the system has EGL.
+pub(crate) fn load_egl() -> bool {
+    open(c"libEGL.so.1", 0).is_some()
+}
+
+/// The definitions of `name` in those of the system's GL libraries that are loaded.
+pub(crate) fn in_system(name: &CStr) -> impl Iterator<Item = Pointer> {
+    // SAFETY: each handle has just come from dlopen.
+    LIBRARIES.into_iter().filter_map(move |library| unsafe { look_up(open(library, RTLD_NOLOAD)?, name) })
+}
+
+pub(crate) fn after_us(name: &CStr) -> Option<Pointer> {
+    // SAFETY: dlsym accepts RTLD_NEXT.
+    unsafe { look_up(RTLD_NEXT, name) }
+}
+
+fn from_driver(name: &CStr) -> Option<Pointer> {
+    let asking = [c"eglGetProcAddress", c"glXGetProcAddressARB"]
+        .into_iter()
+        .skip(name.to_bytes().starts_with(b"glX").into());
+    asking.flat_map(in_system).find_map(|ask| {
+        // SAFETY: both functions have this signature.
+        present(unsafe { std::mem::transmute::<Pointer, extern "C" fn(*const c_char) -> Pointer>(ask) }(
+            name.as_ptr(),
+        ))
+    })
+}
+
+/// A function, looked up when it is first needed.
+pub(crate) struct Symbol {
+    pub(crate) name: &'static CStr,
+    next: AtomicPtr<c_void>,
+    bottom: AtomicPtr<c_void>,
+}
+
+impl Symbol {
+    /// `name` ends in a zero.
+    pub(crate) const fn new(name: &'static str) -> Self {
+        let name = if let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) { name } else { c"" };
+        Self { name, next: AtomicPtr::new(null_mut()), bottom: AtomicPtr::new(null_mut()) }
+    }
+
+    pub(crate) fn bottom(&self) -> Option<Pointer> {
+        cached(&self.bottom, || {
+            in_system(self.name).next().or_else(|| from_driver(self.name)).or_else(|| after_us(self.name))
+        })
+    }
+
+    pub(crate) fn next(&self) -> Option<Pointer> {
+        // Asking for the bottom one first keeps its library from being unloaded.
+        cached(&self.next, || self.bottom().map(|bottom| after_us(self.name).unwrap_or(bottom)))
+    }
+}
+
+thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+
+/// Marks a thread that is in one of our hooks. Calls that reach a hook from there come from the driver or
+/// from another layer, and go straight to the bottom: passing them to the next could go round for ever.
+pub(crate) struct Inside(());
+
+impl Inside {
+    pub(crate) fn enter() -> Option<Self> {
+        (!IS_INSIDE.replace(true)).then(|| Self(()))
+    }
+}
+
+impl Drop for Inside {
+    fn drop(&mut self) {
+        IS_INSIDE.set(false);
+    }
+}

@@ -1,0 +1,204 @@
+//! The portable counters, each with a ring of queries.
+//!
+//! A query is used again only once its result is known to be there, because some drivers wait for the
+//! GPU when one that is still pending is begun or deleted. And none is open while its context is not
+//! current, because Mesa corrupts its heap when such a context is destroyed. So a frame in which the program
+//! switches contexts is counted in parts.
+
+use std::collections::VecDeque;
+
+use stallscope_gl_channel::{Frame, SPAN};
+
+use crate::driver::Driver;
+use crate::{clock, gl};
+
+/// How many frames a counter may be behind the program.
+pub(crate) const RING: usize = 8;
+/// A frame with more parts than this is not counted.
+pub(crate) const MOST_PARTS: usize = 32;
+
+/// Whether two targets cannot have open queries at once.
+pub(crate) fn collide(one: u32, other: u32) -> bool {
+    let occlusion = [gl::SAMPLES_PASSED, gl::ANY_SAMPLES_PASSED, gl::ANY_SAMPLES_PASSED_CONSERVATIVE];
+    one != SPAN.target && (one == other || (occlusion.contains(&one) && occlusion.contains(&other)))
+}
+
+/// One counter over one stretch of commands. A span is two timestamps: unlike a timer query, those
+/// can overlap the program's own.
+pub(crate) struct Query {
+    pub(crate) target: u32,
+    driver: Driver,
+    names: Vec<u32>,
+    begun: u64,
+}
+
+impl Query {
+    pub(crate) fn new(driver: Driver, target: u32) -> Self {
+        let mut names = vec![0; if target == SPAN.target { 2 } else { 1 }];
+        // SAFETY: there is room for as many names as are asked for.
+        unsafe {
+            (if driver.is_es { gl::glGenQueriesEXT } else { gl::glGenQueries })(
+                names.len() as i32,
+                names.as_mut_ptr(),
+            )
+        };
+        Self { target, driver, names, begun: 0 }
+    }
+
+    pub(crate) fn delete(self) {
+        let delete = if self.driver.is_es { gl::glDeleteQueriesEXT } else { gl::glDeleteQueries };
+        // SAFETY: there are as many names as are stated.
+        unsafe { delete(self.names.len() as i32, self.names.as_ptr()) };
+    }
+
+    fn stamp(&self, name: u32) {
+        (if self.driver.is_es { gl::glQueryCounterEXT } else { gl::glQueryCounter })(name, self.target);
+    }
+
+    pub(crate) fn begin(&mut self) {
+        self.begun = clock::now();
+        if self.target == SPAN.target {
+            self.stamp(self.names[0])
+        } else {
+            gl::glBeginQuery(self.target, self.names[0])
+        }
+    }
+
+    pub(crate) fn end(&self) {
+        if self.target == SPAN.target { self.stamp(self.names[1]) } else { gl::glEndQuery(self.target) }
+    }
+
+    fn ask(&self, name: u32, what: u32) -> u64 {
+        let (mut short, mut long) = (0, 0);
+        match (self.driver.is_es, self.driver.has_timestamps && what == gl::QUERY_RESULT) {
+            (false, false) => gl::glGetQueryObjectuiv(name, what, &mut short),
+            (false, true) => gl::glGetQueryObjectui64v(name, what, &mut long),
+            (true, false) => gl::glGetQueryObjectuivEXT(name, what, &mut short),
+            (true, true) => gl::glGetQueryObjectui64vEXT(name, what, &mut long),
+        }
+        long | u64::from(short)
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.names.iter().rev().all(|name| self.ask(*name, gl::QUERY_RESULT_AVAILABLE) != 0)
+    }
+
+    /// Waits unless it is ready. A span over which the GPU's clock jumped has no value. GLES has a flag
+    /// for that, but reading the flag would clear it for the program.
+    pub(crate) fn value(&self) -> Option<u64> {
+        let first = self.ask(self.names[0], gl::QUERY_RESULT);
+        let Some(second) = self.names.get(1) else { return Some(first) };
+        let span = self.ask(*second, gl::QUERY_RESULT).checked_sub(first)?;
+        (span / 2 <= clock::now() - self.begun).then_some(span)
+    }
+}
+
+/// softpipe counts samples only while its tally of open queries is not zero, and takes one off for each
+/// timestamp. Ours would bring it to zero under an open query, the program's too, unless it is far below.
+pub(crate) fn prepare_softpipe(driver: Driver) {
+    let mut query = Query::new(driver, SPAN.target);
+    for _ in 0..32 {
+        query.begin();
+        query.end();
+    }
+    query.delete();
+}
+
+/// One counter over the frames.
+pub(crate) struct Ring {
+    number: usize,
+    target: u32,
+    free: Vec<Query>,
+    /// The parts of this frame that have ended, and the one that has not.
+    parts: Vec<Query>,
+    open: Option<Query>,
+    /// The parts of each earlier frame, after its number unless it was cut short.
+    pending: VecDeque<(Option<u64>, Vec<Query>)>,
+}
+
+impl Ring {
+    pub(crate) fn new(number: usize, target: u32) -> Self {
+        Self { number, target, free: Vec::new(), parts: Vec::new(), open: None, pending: VecDeque::new() }
+    }
+
+    /// `taken` has the targets on which the program has a query open.
+    pub(crate) fn open(&mut self, driver: Driver, frame: &mut Frame, taken: &[u32]) {
+        if taken.iter().any(|target| collide(self.target, *target)) {
+            frame.yielded |= 1 << self.number;
+        } else if self.pending.len() >= RING {
+            frame.dropped |= 1 << self.number;
+        } else {
+            self.begin(driver);
+        }
+    }
+
+    fn begin(&mut self, driver: Driver) {
+        self.open.insert(self.free.pop().unwrap_or_else(|| Query::new(driver, self.target))).begin();
+    }
+
+    fn end(&mut self) {
+        self.parts.extend(self.open.take().inspect(Query::end));
+    }
+
+    pub(crate) fn suspend(&mut self) {
+        if self.target != SPAN.target {
+            self.end();
+        }
+    }
+
+    pub(crate) fn resume(&mut self, driver: Driver, frame: &mut Frame) {
+        if self.parts.len() >= MOST_PARTS {
+            self.give_way(frame);
+        } else if !self.parts.is_empty() && self.open.is_none() {
+            self.begin(driver);
+        }
+    }
+
+    /// Returns the counter's bit if it was counting.
+    fn finish(&mut self, frame: Option<u64>) -> u64 {
+        self.end();
+        if self.parts.is_empty() {
+            return 0;
+        }
+        self.pending.push_back((frame, std::mem::take(&mut self.parts)));
+        1 << self.number
+    }
+
+    pub(crate) fn close(&mut self, frame: &mut Frame) {
+        frame.asked |= self.finish(Some(frame.number));
+    }
+
+    pub(crate) fn give_way(&mut self, frame: &mut Frame) {
+        frame.yielded |= self.finish(None);
+    }
+
+    pub(crate) fn holds(&self, target: u32) -> bool {
+        self.open.is_some() && collide(self.target, target)
+    }
+
+    /// In a compatibility context a program may use a name that it never generated, and that we did.
+    pub(crate) fn give_up_name(&mut self, name: u32, frame: &mut Frame) {
+        let has_it = |query: &Query| query.names.contains(&name);
+        if self.parts.iter().chain(&self.open).any(has_it) {
+            self.give_way(frame);
+        }
+        let index = self.pending.iter().position(|(_, parts)| parts.iter().any(has_it));
+        let pending =
+            index.and_then(|index| self.pending.remove(index)).into_iter().flat_map(|(_, parts)| parts);
+        self.free.extract_if(.., |query| has_it(query)).chain(pending).for_each(Query::delete);
+    }
+
+    /// Passes each result that has arrived to `send`, after its frame and its counter.
+    pub(crate) fn harvest(&mut self, send: &mut impl FnMut(u64, usize, f64)) {
+        while let Some((frame, parts)) =
+            self.pending.pop_front_if(|(_, parts)| parts.iter().all(Query::is_ready))
+        {
+            if let Some(frame) = frame
+                && let Some(sum) = parts.iter().map(|part| Some(part.value()? as f64)).sum()
+            {
+                send(frame, self.number, sum);
+            }
+            self.free.extend(parts);
+        }
+    }
+}

@@ -1,0 +1,36 @@
+use stallscope_collect::gpu::{Boundary, Layer, LayerError, Settings};
+
+/// The GL layer, which the build script has compiled.
+pub(crate) const LAYER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libstallscope_gl_layer.so"));
+
+#[derive(clap::Args)]
+pub(crate) struct CounterArgs {
+    /// More counters for each GL frame, as NAME, GROUP/NAME or NAME*; `stallscope list gpu` shows them
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    counters: Vec<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum FrameEnd {
+    /// glXSwapBuffers or eglSwapBuffers
+    Swap,
+    /// glFinish
+    Finish,
+    /// glFlush
+    Flush,
+}
+
+impl CounterArgs {
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.counters.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
+    }
+
+    pub(crate) fn layer(&self, end: Option<FrameEnd>, hud: bool) -> Result<Layer, LayerError> {
+        let boundary = match end {
+            None | Some(FrameEnd::Swap) => Boundary::Swap,
+            Some(FrameEnd::Finish) => Boundary::Finish,
+            Some(FrameEnd::Flush) => Boundary::Flush,
+        };
+        Layer::new(LAYER, &Settings { boundary, hud, counters: self.names() })
+    }
+}

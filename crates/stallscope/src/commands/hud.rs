@@ -1,0 +1,73 @@
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use stallscope_analyze::gpu::live::Recent;
+use stallscope_collect::gpu::{GpuSources, is_default_counter, names_counter};
+use stallscope_host::Host;
+use stallscope_present::hud;
+use stallscope_recording::Gpu;
+
+use crate::args::gl::CounterArgs;
+use crate::args::values;
+use crate::interrupts::Interrupts;
+use crate::launched::Launched;
+use crate::stopwatch::Stopwatch;
+use crate::terminal;
+
+const REDRAW: Duration = Duration::from_millis(50);
+
+/// Draw live graphs of frame times and GPU counters over an OpenGL program
+#[derive(clap::Args)]
+#[command(mut_arg("counters", |arg| arg.help("The counters to show, as NAME, GROUP/NAME or NAME*; `stallscope list gpu` shows them [default: vertices,primitives,fragment_invocations,samples_passed]")))]
+pub(crate) struct Args {
+    #[command(flatten)]
+    counters: CounterArgs,
+
+    /// End the command after this long [default: when it ends]
+    #[arg(short, long, value_name = "SEC", value_parser = values::positive_seconds)]
+    duration: Option<Duration>,
+
+    /// The program, and its arguments
+    #[arg(trailing_var_arg = true, value_name = "COMMAND", required = true)]
+    command: Vec<OsString>,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let (host, wanted) = (Host::system(), args.counters.names());
+    let mut sources = GpuSources::start(&host, Some(args.counters.layer(None, true)?));
+    let launched = Launched::start(&args.command, |command| {
+        sources.layer.iter().for_each(|layer| layer.preload(command));
+        command.spawn()
+    })?;
+    let (started, interrupts) = (Instant::now(), Interrupts::catch(&host)?);
+    let stopwatch = Stopwatch {
+        started,
+        duration: args.duration,
+        roots: Vec::new(),
+        launched: launched.as_ref(),
+        interrupts,
+    };
+    let is_wanted = |name: &str| {
+        wanted.is_empty()
+            || !is_default_counter(name)
+            || wanted.iter().any(|wanted| names_counter(wanted, "", name))
+    };
+    let (mut recent, mut is_over) = (Recent::default(), false);
+    while !is_over {
+        is_over = stopwatch.ends_before(started.elapsed() + REDRAW);
+        let mut stretch = Gpu::default();
+        sources.drain(&mut stretch).iter().for_each(|problem| terminal::warning(problem));
+        recent.add(&stretch);
+        if let Some(layer) = sources.layer.as_ref().filter(|_| !stretch.frames.is_empty()) {
+            layer.show(&hud::picture(&recent.graphs(is_wanted)));
+        }
+    }
+    launched.as_ref().and_then(Launched::failure).inspect(|failure| terminal::warning(failure));
+    if !recent.has_frames() {
+        terminal::warning(
+            "The command swapped no OpenGL buffers, so there was no HUD. Vulkan is not seen, nor are programs that are static, 32-bit or setuid.",
+        );
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,52 @@
+//! The options for recording GL frames and the use of GPUs.
+
+use stallscope_collect::gpu::{GpuSources, NO_DEVICE};
+use stallscope_host::Host;
+
+use crate::args::UsageError;
+use crate::args::gl::{CounterArgs, FrameEnd};
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub(super) struct GpuArgs {
+    /// Also record the use of GPUs, and each OpenGL frame of COMMAND
+    #[arg(long, conflicts_with = "input")]
+    pub(super) gpu: bool,
+
+    #[command(flatten)]
+    counters: CounterArgs,
+
+    /// With --gpu, the call that ends a frame [default: swap]
+    #[arg(long, value_name = "CALL", value_enum)]
+    frame_end: Option<FrameEnd>,
+}
+
+impl GpuArgs {
+    pub(super) fn check(&self, has_command: bool) -> Result<(), UsageError> {
+        match (self.frame_end.is_some() || !self.counters.names().is_empty()) && !(self.gpu && has_command) {
+            true => Err(UsageError(
+                "--counters and --frame-end are for the GL frames of a command; use them with `--gpu -- COMMAND`",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn start(&self, host: &Host, has_command: bool) -> anyhow::Result<Option<GpuSources>> {
+        if !self.gpu {
+            return Ok(None);
+        }
+        let sources = GpuSources::start(
+            host,
+            has_command.then(|| self.counters.layer(self.frame_end, false)).transpose()?,
+        );
+        if !has_command {
+            terminal::note(
+                "GL frames are recorded only for a program that stallscope starts: `--gpu -- COMMAND`.",
+            );
+            if sources.devices.is_none() {
+                terminal::warning(&format!("--gpu records nothing, because {NO_DEVICE}."));
+            }
+        }
+        Ok(Some(sources))
+    }
+}
