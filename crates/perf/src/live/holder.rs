@@ -15,6 +15,7 @@ use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use perf_event_open_sys::bindings::perf_event_attr;
 use rustix::io::Errno;
@@ -50,7 +51,11 @@ enum Holder<Tag> {
 }
 
 /// Open events, each known by a tag. Dropping this closes them.
-pub(super) struct Holders<Tag>(Vec<Holder<Tag>>);
+pub(super) struct Holders<Tag> {
+    all: Vec<Holder<Tag>>,
+    /// Whether threads that run already pass these events on to new ones.
+    are_inherited: bool,
+}
 
 impl<Tag: Copy + Send + 'static> Holder<Tag> {
     fn start() -> io::Result<Self> {
@@ -110,12 +115,12 @@ impl<Tag> Drop for Holder<Tag> {
 
 impl<Tag: Copy + Send + 'static> Holders<Tag> {
     pub(super) fn new() -> Self {
-        Self(Vec::new())
+        Self { all: Vec::new(), are_inherited: false }
     }
 
     /// Holds events in the common table, as far as that goes.
     pub(super) fn common() -> Self {
-        Self(vec![Holder::Common(Mutex::default())])
+        Self { all: vec![Holder::Common(Mutex::default())], are_inherited: false }
     }
 
     /// Opens all of `requests` or none, and returns their ids.
@@ -123,9 +128,11 @@ impl<Tag: Copy + Send + 'static> Holders<Tag> {
         let is_full = |result: &io::Result<Vec<u64>>| {
             result.as_ref().is_err_and(|error| Errno::from_io_error(error) == Some(Errno::MFILE))
         };
-        let can_spill = !matches!(self.0[..], [Holder::Common(_)]);
+        self.are_inherited |=
+            requests.iter().any(|request| request.attr.inherit() == 1 && request.attr.enable_on_exec() == 0);
+        let can_spill = !matches!(self.all[..], [Holder::Common(_)]);
         if let Some(result) = self
-            .0
+            .all
             .last()
             .map(|holder| holder.open(requests.to_vec()))
             .filter(|result| !(can_spill && is_full(result)))
@@ -134,16 +141,30 @@ impl<Tag: Copy + Send + 'static> Holders<Tag> {
         }
         let holder = Holder::start()?;
         let ids = holder.open(requests.to_vec())?;
-        self.0.push(holder);
+        self.all.push(holder);
         Ok(ids)
     }
 
+    /// The kernel misses a thread that is being born while an event is switched. It may then swap that thread's
+    /// copies with its parent's, which passes the old state on to all later threads. A program that starts a
+    /// thread every millisecond lost them in one switch of twenty, so inherited events are switched again.
     pub(super) fn set_enabled(
         &self,
         chosen: impl Fn(Tag) -> bool + Copy + Send + 'static,
         enabled: bool,
     ) -> io::Result<()> {
-        self.0.iter().try_for_each(|holder| {
+        const REPEATS: usize = 3;
+        const LONGER_THAN_A_BIRTH: Duration = Duration::from_micros(400);
+        self.switch(chosen, enabled)?;
+        for _ in (0..REPEATS).filter(|_| self.are_inherited) {
+            thread::sleep(LONGER_THAN_A_BIRTH);
+            self.switch(chosen, enabled)?;
+        }
+        Ok(())
+    }
+
+    fn switch(&self, chosen: impl Fn(Tag) -> bool + Copy + Send + 'static, enabled: bool) -> io::Result<()> {
+        self.all.iter().try_for_each(|holder| {
             holder.run(move |events| {
                 // A group follows its leader. A member that is switched by itself may not run again until the next context switch.
                 let mut leaders = events.iter().filter(|held| chosen(held.tag) && !held.is_member);
@@ -161,11 +182,11 @@ impl<Tag: Copy + Send + 'static> Holders<Tag> {
             let chosen = events.iter().filter(|held| chosen(held.tag));
             chosen.map(|held| Ok((held.tag, syscall::read(held.event.as_fd())?))).collect()
         };
-        Ok(self.0.iter().map(|holder| holder.run(read)).collect::<io::Result<Vec<_>>>()?.concat())
+        Ok(self.all.iter().map(|holder| holder.run(read)).collect::<io::Result<Vec<_>>>()?.concat())
     }
 
     pub(super) fn close(&self, chosen: impl Fn(Tag) -> bool + Copy + Send + 'static) -> io::Result<()> {
-        self.0.iter().try_for_each(|holder| {
+        self.all.iter().try_for_each(|holder| {
             holder.run(move |events| {
                 events.retain(|held| !chosen(held.tag));
                 Ok(())

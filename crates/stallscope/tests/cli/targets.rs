@@ -219,3 +219,17 @@ fn processes_outside_our_pid_namespace_are_said_to_be_so() {
         report.quality
     );
 }
+
+#[test]
+fn threads_that_are_being_born_while_sampling_starts_do_not_hide_the_later_ones() {
+    needs!("sampling", "two-cpus");
+    let lab = Lab::new().alone();
+    lab.build("sharing.c", "sharing", "");
+    let target = lab.start("./sharing fleeting");
+    for _ in 0..40 {
+        let report = lab.record(&format!("-p {} -t 0 -f 4000 -d 0.1", target.pid()));
+        assert!(["first;", "second;"].iter().all(|name| {
+            report.folded.lines().any(|line| line.starts_with(name) && line.contains("count_once"))
+        }));
+    }
+}
