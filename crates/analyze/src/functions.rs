@@ -7,6 +7,7 @@
 use rustc_hash::FxHashMap;
 use stallscope_recording::{FrameId, FunctionName, Module, Recording, Symbol, Table, TextId};
 use stallscope_types::MissReason;
+use wildmatch::WildMatch;
 
 stallscope_recording::id! {
     /// Refers to a function.
@@ -32,6 +33,13 @@ impl Function {
     /// Its name without any parameters.
     pub fn plain_name(&self) -> &str {
         &self.name[..self.plain_length]
+    }
+
+    /// Whether it has one of these names, in which `*` matches anything.
+    pub fn matches(&self, patterns: &[String]) -> bool {
+        patterns
+            .iter()
+            .any(|pattern| self.name == *pattern || WildMatch::new(pattern).matches(self.plain_name()))
     }
 }
 

@@ -8,9 +8,11 @@
 
 mod advice;
 mod amount;
+pub mod asm;
 pub mod counters;
 pub mod diff;
 mod filter;
+pub mod findings;
 pub mod folded;
 mod functions;
 pub mod gpu;
@@ -27,9 +29,12 @@ pub mod stat;
 pub mod summary;
 pub mod table;
 pub mod time;
+pub mod timeline;
+pub mod top;
 pub mod topdown;
 pub mod trace;
 pub mod tree;
+pub mod words;
 
 pub use amount::Amount;
 pub use filter::{Filter, FilterError, Selector};

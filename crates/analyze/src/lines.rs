@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use stallscope_recording::FrameId;
 
+use crate::site::own_line;
 use crate::{Amount, FunctionId, Profile};
 
 /// A place in the source.
@@ -39,12 +40,26 @@ pub fn source_lines<'a>(
 
 /// Every sampled line, hottest first.
 pub fn lines<'a>(profile: &Profile<'a>) -> Vec<HotLine<'a>> {
+    sum(profile, |frame| {
+        (source_lines(profile, frame).next().flatten(), profile.functions.levels(frame)[0].function)
+    })
+}
+
+/// The same by the function whose machine code was sampled, and with the line that uses a library's
+/// inlined code in place of that code's own.
+pub fn own_lines<'a>(profile: &Profile<'a>) -> Vec<HotLine<'a>> {
+    sum(profile, |frame| (own_line(source_lines(profile, frame).flatten()), profile.functions.holding(frame)))
+}
+
+fn sum<'a>(
+    profile: &Profile<'a>,
+    key: impl Fn(FrameId) -> (Option<SourceLine<'a>>, FunctionId),
+) -> Vec<HotLine<'a>> {
     let mut sums: FxHashMap<_, Amount> = FxHashMap::default();
-    for &(stack, amount) in &profile.stacks {
-        let frame = profile.recording.stacks[stack].frame;
-        let place = source_lines(profile, frame).next().flatten();
-        *sums.entry((place, profile.functions.levels(frame)[0].function)).or_default() += amount;
-    }
+    profile
+        .own_frames()
+        .into_iter()
+        .for_each(|(frame, amount)| *sums.entry(key(frame)).or_default() += amount);
     let mut rows: Vec<_> =
         sums.into_iter().map(|((place, function), own)| HotLine { place, function, own }).collect();
     rows.sort_by_key(|row| (row.own.descending(), row.place, row.function));

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{
-    Caller, Event, EventId, GapKind, Note, Pass, Rate, Recording, Sample, StackId, Table, ThreadId, Unit,
+    Caller, Event, EventId, FrameId, GapKind, Note, Pass, Rate, Recording, Sample, StackId, Table, ThreadId,
+    Unit,
 };
 use stallscope_types::CutReason;
 
 use crate::filter::Selection;
+use crate::tree::Label;
 use crate::{Amount, Filter, FilterError, Functions, Level, off_cpu};
 
 /// Beyond these there is only the runtime's start-up code, so a stack that reaches one is whole.
@@ -58,6 +60,8 @@ pub struct Profile<'a> {
     pub(crate) stacks: Vec<(StackId, Amount)>,
     /// The sum of the squared weights, from which their unevenness follows.
     pub(crate) squared_weights: f64,
+    /// The events that it is made of, each with the factor for its weights.
+    pub(crate) parts: Vec<(EventId, f64)>,
     cuts: Table<StackId, Option<CutReason>>,
     pub(crate) selection: Selection,
 }
@@ -93,7 +97,7 @@ impl<'a> Profile<'a> {
             coverage.events.iter().find(|(_, samples)| *samples > 0).or(coverage.events.first());
         let event = selection.event.or(first_sampled.map(|(id, _)| *id)).unwrap_or_default();
 
-        let functions = Functions::of(recording);
+        let (functions, mut parts) = (Functions::of(recording), vec![(event, 1.0)]);
         let (event, EventSums { stacks, squared_weights, .. }) = match &recording.events[event] {
             _ if filter.wall => {
                 let (on_cpu, scale, wall) =
@@ -103,14 +107,13 @@ impl<'a> Profile<'a> {
                     .iter()
                     .filter(|(_, event)| off_cpu::is_off_cpu(event))
                     .map(|(id, _)| (id, 1.0));
-                let sums =
-                    EventSums::in_time(recording, &functions, &wall, &sums, waits.chain([(on_cpu, scale)]));
+                parts = waits.chain([(on_cpu, scale)]).collect();
+                let sums = EventSums::in_time(recording, &functions, &wall, &sums, &parts);
                 (wall, sums)
             }
-            waits if off_cpu::is_off_cpu(waits) => (
-                waits.clone(),
-                EventSums::in_time(recording, &functions, waits, &sums, [(event, 1.0)].into_iter()),
-            ),
+            waits if off_cpu::is_off_cpu(waits) => {
+                (waits.clone(), EventSums::in_time(recording, &functions, waits, &sums, &parts))
+            }
             other => (other.clone(), std::mem::take(&mut sums[event])),
         };
         let mut by_thread: Vec<_> =
@@ -129,6 +132,7 @@ impl<'a> Profile<'a> {
             by_thread,
             stacks,
             squared_weights,
+            parts,
             selection,
         })
     }
@@ -167,6 +171,21 @@ impl<'a> Profile<'a> {
     /// The functions of `stack`, innermost first, inlined ones included.
     pub fn levels(&self, stack: StackId) -> impl Iterator<Item = Level> {
         self.recording.frames_of(stack).flat_map(|frame| self.functions.levels(frame)).copied()
+    }
+
+    /// The same as labels, with one more at the end if the stack is cut.
+    pub fn labels(&self, stack: StackId) -> impl Iterator<Item = Label> {
+        let cut = self.cut(stack).filter(|reason| *reason != CutReason::NotRecorded);
+        self.levels(stack).map(Label::Function).chain(cut.map(Label::Incomplete))
+    }
+
+    /// Each frame that samples were taken in, with those samples, in no order.
+    pub fn own_frames(&self) -> FxHashMap<FrameId, Amount> {
+        let mut sums: FxHashMap<FrameId, Amount> = FxHashMap::default();
+        self.stacks.iter().for_each(|(stack, amount)| {
+            *sums.entry(self.recording.stacks[*stack].frame).or_default() += *amount
+        });
+        sums
     }
 
     /// Each thread and stack with its samples.
@@ -221,10 +240,10 @@ impl EventSums {
         functions: &Functions,
         shown: &Event,
         all: &Table<EventId, Self>,
-        parts: impl Iterator<Item = (EventId, f64)>,
+        parts: &[(EventId, f64)],
     ) -> Self {
         let mut times: FxHashMap<(ThreadId, StackId), f64> = FxHashMap::default();
-        for (id, scale) in parts {
+        for &(id, scale) in parts {
             let event = &recording.events[id];
             for (&(thread, stack), amount) in &all[id].stacks {
                 let stack = if off_cpu::is_off_cpu(event) {

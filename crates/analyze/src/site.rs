@@ -36,6 +36,14 @@ pub struct Site<'a> {
     pub module: &'a str,
 }
 
+/// Among the lines of one instruction, innermost first, the first that is not a library's, or else the last.
+pub(crate) fn own_line<'a>(lines: impl Iterator<Item = SourceLine<'a>>) -> Option<SourceLine<'a>> {
+    let is_own = |line: &SourceLine<'_>| {
+        !line.file.starts_with("library/") && !LIBRARY_FILES.iter().any(|part| line.file.contains(part))
+    };
+    lines.reduce(|inner, outer| if is_own(&inner) { inner } else { outer })
+}
+
 /// The innermost place of `stack` outside the standard library, or else simply the innermost, and its frame.
 pub fn own_site<'a>(profile: &Profile<'a>, stack: StackId) -> (Site<'a>, FrameId) {
     let recording = profile.recording;

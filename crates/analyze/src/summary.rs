@@ -2,6 +2,7 @@
 
 use stallscope_types::{CutReason, MissReason};
 
+use crate::findings::{self, Ranked};
 use crate::hot::{HotFunction, hot};
 use crate::quality::{Quality, quality};
 use crate::table::{Cell, Column, table};
@@ -9,8 +10,6 @@ use crate::{Amount, Profile, advice};
 
 /// A gap that affects more of the samples than this deserves a finding.
 const NOTABLE_SHARE: f64 = 0.05;
-/// A function with this much of the samples is where to start.
-const DOMINANT_SHARE: f64 = 0.2;
 /// With fewer samples a share can be off by ten points.
 const FEW_SAMPLES: u64 = 100;
 
@@ -29,10 +28,8 @@ pub struct Finding {
 
 /// The summary view.
 pub struct Summary<'a> {
-    /// Reasons for caution, most important first.
-    pub cautions: Vec<Finding>,
-    /// What the profile says about the program.
-    pub results: Vec<Finding>,
+    /// What to fix or to be wary of, most important first.
+    pub findings: Vec<Ranked<'a>>,
     /// The functions, hottest first.
     pub functions: Vec<HotFunction>,
     /// The threads, by name, busiest first.
@@ -49,10 +46,24 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
     let mut cautions: Vec<Finding> =
         unnamed(profile, &quality).into_iter().chain(advice::gaps(profile)).collect();
     cautions.extend(cut_stacks(profile, &quality).into_iter().chain(few_samples(profile)));
+    // The share of the samples that each puts in doubt. A cut stack still has its innermost function.
+    let affected = |caution: &Finding| match caution.kind {
+        "unnamed-samples" | "kernel-address-invalid" => profile.share(quality.unnamed()),
+        "incomplete-stacks" => (1.0 - profile.share(quality.complete)) / 2.0,
+        "lost-samples" => profile.coverage.lost as f64 / profile.coverage.samples.max(1) as f64,
+        "few-samples" => 1.0 / (profile.total.samples as f64).sqrt(),
+        _ => 0.0,
+    };
+    let cautions = cautions
+        .into_iter()
+        .map(|caution| {
+            let share = affected(&caution);
+            Ranked::caution(profile, caution, share)
+        })
+        .collect();
     let names = table(profile, &[Column::Command]).into_iter();
     Summary {
-        cautions,
-        results: functions.first().and_then(|hottest| dominant(profile, hottest)).into_iter().collect(),
+        findings: findings::rank(profile, &functions, cautions),
         threads: names
             .filter_map(
                 |(cells, amount)| {
@@ -115,8 +126,7 @@ pub fn unnamed(profile: &Profile<'_>, quality: &Quality<'_>) -> Vec<Finding> {
                 largest.cause,
                 largest.reason.code()
             ),
-            evidence: "`stallscope report -t quality` lists each cause and the places that were searched."
-                .to_owned(),
+            evidence: format!("{} samples have no name. `stallscope report -t quality` lists each cause and the places that were searched.", amount.samples),
             advice: largest.fix.clone(),
         });
     }
@@ -160,17 +170,4 @@ fn few_samples(profile: &Profile<'_>) -> Option<Finding> {
     };
     let evidence = format!("{samples} samples in {:.2} s.", profile.coverage.duration.as_secs_f64());
     Some(Finding { kind, title, evidence, advice: advice.to_owned() })
-}
-
-fn dominant(profile: &Profile<'_>, hottest: &HotFunction) -> Option<Finding> {
-    let function = &profile.functions[hottest.function];
-    (function.miss.is_none() && profile.share(hottest.own) >= DOMINANT_SHARE).then(|| Finding {
-        kind: "hot-function",
-        title: format!("{} of the samples are in {}.", percent(profile, hottest.own), function.name),
-        evidence: format!(
-            "{} of {} samples were taken in its own code, in {}.",
-            hottest.own.samples, profile.total.samples, function.module
-        ),
-        advice: "`stallscope report -t lines` shows its hot lines, and `-t callers` who calls it.".to_owned(),
-    })
 }

@@ -45,6 +45,8 @@ pub struct Blocking<'a> {
     pub cut: Option<CutReason>,
     /// The sum of its waits.
     pub time: Duration,
+    /// One of the stacks that have those functions.
+    pub example: StackId,
 }
 
 /// The time view.
@@ -71,6 +73,13 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
         let part = profile.selection.part_of(pass, stretch.from, stretch.to);
         let scale = |nanoseconds: u64| (nanoseconds as f64 * part) as u64;
         steal += stretch.steal as f64 * part;
+        // The machine's time is counted in ticks, which a thread that runs in short bursts can slip between.
+        let busy = stretch
+            .threads
+            .iter()
+            .map(|(_, spent)| spent.on_cpu)
+            .fold(1, u64::saturating_add)
+            .max(stretch.busy);
         for &(id, spent) in
             stretch.threads.iter().filter(|(id, _)| part > 0.0 && profile.selection.has_thread(*id))
         {
@@ -85,7 +94,7 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
                 user: scale(user),
                 kernel: scale(kernel),
             };
-            sum.2 += scale(on_cpu) as f64 * stretch.steal as f64 / stretch.busy.max(1) as f64;
+            sum.2 += scale(on_cpu) as f64 * stretch.steal as f64 / busy as f64;
         }
     }
     let sampled: FxHashSet<(Pid, Tid)> = profile
@@ -133,18 +142,18 @@ fn blocking<'a>(profile: &Profile<'a>) -> Option<Vec<Blocking<'a>>> {
             }
         });
     }
-    let mut stacks: FxHashMap<_, Duration> = FxHashMap::default();
+    let mut stacks: FxHashMap<_, (Duration, StackId)> = FxHashMap::default();
     for ((thread, stack), time) in waits {
         let stack = off_cpu::trimmed(recording, &profile.functions, event, stack);
         let functions: Vec<FunctionId> = profile.levels(stack).map(|level| level.function).collect();
         let sum = stacks
             .entry((recording.threads[thread].name.as_str(), functions, profile.cut(stack)))
             .or_default();
-        *sum = sum.saturating_add(time);
+        *sum = (sum.0.saturating_add(time), stack);
     }
     let mut rows: Vec<_> = stacks
         .into_iter()
-        .map(|((thread, functions, cut), time)| Blocking { thread, functions, cut, time })
+        .map(|((thread, functions, cut), (time, example))| Blocking { thread, functions, cut, time, example })
         .collect();
     rows.sort_by_key(|row| (Reverse(row.time), row.thread));
     Some(rows)

@@ -6,7 +6,6 @@
 use rustc_hash::FxHashMap;
 use stallscope_recording::{Caller, StackId, Table};
 use stallscope_types::CutReason;
-use wildmatch::WildMatch;
 
 use crate::{Amount, Level, Profile};
 
@@ -17,6 +16,16 @@ pub enum Label {
     Function(Level),
     /// Callers that are not known.
     Incomplete(CutReason),
+}
+
+impl Label {
+    /// What to call it.
+    pub fn name(self, profile: &Profile<'_>) -> String {
+        match self {
+            Self::Function(level) => profile.functions[level.function].name.clone(),
+            Self::Incomplete(reason) => format!("[incomplete: {}]", reason.code()),
+        }
+    }
 }
 
 /// A node, which is followed in the list by its descendants.
@@ -85,12 +94,31 @@ impl Trie {
 
 /// The tree from the roots down. Stacks that are cut hang from a node that says why.
 pub fn tree(profile: &Profile<'_>, least_share: f64) -> Vec<Node> {
+    let Paths { mut nodes, ends } = paths(profile);
+    profile
+        .stacks
+        .iter()
+        .filter_map(|(stack, amount)| Some((*ends.get(stack)?, *amount)))
+        .for_each(|(end, amount)| nodes[end].own += amount);
+    Trie { nodes, ..Trie::default() }.into_list(profile, least_share)
+}
+
+/// The shape of that tree, for those who sum samples themselves.
+pub struct Paths {
+    /// Its nodes, each after its parent, and without amounts.
+    pub nodes: Vec<Node>,
+    /// The node of each sampled stack.
+    pub ends: FxHashMap<StackId, usize>,
+}
+
+/// The paths of all sampled stacks.
+pub fn paths(profile: &Profile<'_>) -> Paths {
     let stacks = &profile.recording.stacks;
     let mut trie = Trie::default();
     // Each stack's node, once for stacks that count as cut and once for those that count as whole.
     let mut known: Table<StackId, [Option<usize>; 2]> = stacks.map(|_| [None; 2]);
-    let mut unplaced = Vec::new();
-    for &(leaf, amount) in &profile.stacks {
+    let (mut unplaced, mut ends) = (Vec::new(), FxHashMap::default());
+    for &(leaf, _) in &profile.stacks {
         let cut = profile.cut(leaf).filter(|reason| *reason != CutReason::NotRecorded);
         let variant = usize::from(cut.is_some());
         let mut next = Caller::Stack(leaf);
@@ -113,19 +141,15 @@ pub fn tree(profile: &Profile<'_>, least_share: f64) -> Vec<Node> {
             );
             known[stack][variant] = node;
         }
-        node.into_iter().for_each(|node| trie.nodes[node].own += amount);
+        ends.extend(node.map(|node| (leaf, node)));
     }
-    trie.into_list(profile, least_share)
+    Paths { nodes: trie.nodes, ends }
 }
 
 /// The tree from sampled functions out to their callers. With `patterns`, it starts instead from
 /// the functions that match one, wherever on the stack they are.
 pub fn callers(profile: &Profile<'_>, patterns: &[String], least_share: f64) -> Vec<Node> {
-    let is_wanted = profile.functions.table().map(|function| {
-        patterns.iter().any(|pattern| {
-            function.name == *pattern || WildMatch::new(pattern).matches(function.plain_name())
-        })
-    });
+    let is_wanted = profile.functions.table().map(|function| function.matches(patterns));
     let is_start =
         |level: &Level| if patterns.is_empty() { !level.inlined } else { is_wanted[level.function] };
     let mut trie = Trie::default();

@@ -211,6 +211,14 @@ impl Binary {
         if elf.changed() { Err(CodeError::NoCode) } else { body }
     }
 
+    /// The instruction set and the bytes of the function at `bounds`.
+    pub fn bytes(&self, bounds: Range<ElfAddress>) -> Option<(Arch, Vec<u8>)> {
+        let elf = self.program.found.as_ref()?;
+        let bytes =
+            elf.bytes_at(bounds.start)?.get(..bounds.end.0.checked_sub(bounds.start.0)? as usize)?.to_vec();
+        (elf.arch() != Arch::Other && !elf.changed()).then(|| (elf.arch(), bytes))
+    }
+
     /// The segment that holds `address` once the file is loaded, be it code or data.
     pub fn segment_around(&self, address: ElfAddress) -> Option<Range<ElfAddress>> {
         let loads = self.program.found.iter().flat_map(|elf| &elf.loads);

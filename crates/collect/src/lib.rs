@@ -11,6 +11,7 @@ pub mod counting;
 pub mod doctor;
 pub mod events;
 pub mod gpu;
+pub mod live;
 mod load;
 pub mod memory;
 mod naming;

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use stallscope_binaries::find::Finder;
 use stallscope_perf::file::{OpenError, is_perf_data};
-use stallscope_recording::{FrameId, ReadError, Recording, is_rawdata};
+use stallscope_recording::{FrameId, Origin, ReadError, Recording, is_rawdata};
 
-use crate::naming::{Depth, refine};
+use crate::naming::{Depth, add_code, refine};
 use crate::perf_data;
 
 const MAGIC_BYTES: u64 = 16;
@@ -84,6 +84,17 @@ impl Loader {
             added.map_err(|cause| LoadError { name, cause })?;
         }
         Ok(recording)
+    }
+
+    /// Whether this machine may be searched for machine code: for perf.data, or if places were given.
+    pub fn seeks_code(&self, recording: &Recording) -> bool {
+        self.finder.places().any_given()
+            || recording.passes.iter().all(|pass| pass.setup.origin == Origin::Perf)
+    }
+
+    /// Adds the machine code around `frames`, from the files that can be found.
+    pub fn add_code(&self, recording: &mut Recording, frames: &[FrameId]) {
+        add_code(recording, frames, &self.finder);
     }
 
     fn add(&self, recording: &mut Recording, name: &str, mut file: File) -> Result<(), Cause> {

@@ -98,11 +98,17 @@ impl Channel {
         ([&lane[0], &lane[1], &lane[2]], &lane[LANE_HEADER..][..LANE_WORDS])
     }
 
-    /// Takes a free lane for this process.
+    /// Takes a free lane for this process, or else one whose process was killed.
     pub fn claim(&self) -> Option<Lane> {
         let owner = u64::from(std::process::id());
-        let index = (0..LANES)
-            .find(|index| self.lane(*index).0[0].compare_exchange(0, owner, Acquire, Relaxed).is_ok())?;
+        let take = |index: usize, from: u64| {
+            self.lane(index).0[0].compare_exchange(from, owner, Acquire, Relaxed).is_ok()
+        };
+        let is_abandoned = |index: &usize| {
+            let last = self.lane(*index).0[0].load(Relaxed);
+            !std::path::Path::new(&format!("/proc/{last}")).exists() && take(*index, last)
+        };
+        let index = (0..LANES).find(|index| take(*index, 0)).or_else(|| (0..LANES).find(is_abandoned))?;
         self.words()[LANES_USED].fetch_max(index as u64 + 1, Relaxed);
         Some(Lane(index))
     }
@@ -213,6 +219,8 @@ mod tests {
         assert_eq!(lanes.len(), LANES);
         writer.release(lanes.swap_remove(7));
         assert_eq!(writer.claim().unwrap().0, 7);
+        writer.lane(9).0[0].store(u32::MAX.into(), Relaxed);
+        assert_eq!(writer.claim().unwrap().0, 9);
     }
 
     #[test]

@@ -32,6 +32,8 @@ pub(crate) struct Context {
     pub(crate) open_monitors: Vec<u32>,
     pub(crate) outbox: Outbox,
     pub(crate) hud: Option<Hud>,
+    /// Whether it has been destroyed, and lasts only until it is released.
+    pub(crate) is_retired: bool,
     session: &'static Session,
     system: System,
     rings: Vec<Ring>,
@@ -58,6 +60,7 @@ impl Context {
             open_monitors: Vec::new(),
             outbox: Outbox::new(&session.channel),
             hud: None,
+            is_retired: false,
             session,
             system,
             rings: Vec::new(),
@@ -121,6 +124,9 @@ impl Context {
 
     /// Before a swap.
     pub(crate) fn close_frame(&mut self) {
+        if self.is_retired {
+            return;
+        }
         let Some(frame) = &mut self.frame else { return self.choose_counters() };
         self.rotation.close(frame);
         self.rings.iter_mut().rev().for_each(|ring| ring.close(frame));
@@ -129,6 +135,14 @@ impl Context {
 
     /// After a swap.
     pub(crate) fn open_frame(&mut self) {
+        if self.is_retired {
+            return;
+        }
+        // A query that failed to begin, or was deleted while it was open, is never ended.
+        self.taken.retain(|target| {
+            let mut open = 0;
+            self.errors.attempt(|| self.driver.ask_target(*target, gl::CURRENT_QUERY, &mut open)) && open != 0
+        });
         self.add_cpu_time();
         let (now, ended) = (clock::now(), self.frame.take());
         ended.inspect(|frame| self.outbox.frame(Frame { end: now, tid: clock::tid(), ..*frame }));
@@ -148,8 +162,7 @@ impl Context {
         }
     }
 
-    /// Sends the results that have arrived.
-    pub(crate) fn harvest(&mut self) {
+    fn harvest(&mut self) {
         let mut send = |frame: u64, counter: usize, value: f64| {
             self.outbox.send(&Message::Reading { frame, counter: counter as u64, value });
         };
@@ -179,6 +192,20 @@ impl Context {
         self.harvest();
     }
 
+    /// It is being destroyed, which the driver may carry out at any later call.
+    pub(crate) fn retire(&mut self) {
+        self.leave();
+        (self.frame, self.rings, self.rotation, self.is_retired) =
+            (None, Vec::new(), Rotation::default(), true);
+    }
+
+    /// Before the program uses or deletes the query `name`.
+    pub(crate) fn give_up_name(&mut self, name: u32) {
+        if let Some(frame) = &mut self.frame {
+            self.rings.iter_mut().for_each(|ring| ring.give_up_name(name, frame));
+        }
+    }
+
     /// Whether a query of ours is open on `target`.
     pub(crate) fn holds(&self, target: u32) -> bool {
         self.rings.iter().any(|ring| ring.holds(target))
@@ -198,9 +225,7 @@ impl Context {
         self.monitors.iter_mut().for_each(|monitors| monitors.give_way(target));
         self.taken.retain(|taken| *taken != target);
         self.taken.extend(name.map(|_| target));
-        if let Some((name, frame)) = name.zip(self.frame.as_mut()) {
-            self.rings.iter_mut().for_each(|ring| ring.give_up_name(name, frame));
-        }
+        name.inspect(|name| self.give_up_name(*name));
     }
 
     /// Before the program begins one of the driver's monitors.

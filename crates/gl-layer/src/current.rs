@@ -37,6 +37,14 @@ pub(crate) fn refresh() {
     contained(|| CURRENT.try_with(update).ok());
 }
 
+/// After a context was made current. One that was destroyed is gone by then, and the new one may have its address.
+pub(crate) fn switched() {
+    if with(|context| context.is_retired) == Some(true) {
+        let _ = CURRENT.try_with(RefCell::take);
+    }
+    refresh();
+}
+
 fn entry(handle: Handle) -> Option<Entry> {
     let mut all = ALL.lock().ok()?;
     if all.iter().all(|(known, _)| *known != handle) {

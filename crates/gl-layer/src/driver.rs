@@ -69,6 +69,12 @@ impl Driver {
         }
     }
 
+    pub(crate) fn ask_target(&self, target: u32, what: u32, value: &mut u32) {
+        (if self.is_es && self.version < (3, 0) { gl::glGetQueryivEXT } else { gl::glGetQueryiv })(
+            target, what, value,
+        );
+    }
+
     /// Runs `read` with no query buffer bound, or our pointers would be taken for offsets into it.
     pub(crate) fn reading<T>(&self, read: impl FnOnce() -> T) -> T {
         let bound = self

@@ -4,7 +4,7 @@
 //! system's. Hooks call the next, and our own work calls the bottom, so that nobody else sees it.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,9 +22,22 @@ const FIRST_VERSION: &CStr = if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } 
 const LIBRARIES: [&CStr; 5] =
     [c"libGLX.so.0", c"libEGL.so.1", c"libOpenGL.so.0", c"libGLESv2.so.2", c"libGL.so.1"];
 
+/// The start of `dl_phdr_info`.
+#[repr(C)]
+struct LoadedObject {
+    base: usize,
+    path: *const c_char,
+}
+
 unsafe extern "C" {
     fn dlopen(path: *const c_char, flags: c_int) -> Pointer;
     fn dlvsym(handle: Pointer, name: *const c_char, version: *const c_char) -> Pointer;
+    // The loader only passes the list along.
+    #[allow(improper_ctypes)]
+    fn dl_iterate_phdr(
+        visit: extern "C" fn(&LoadedObject, usize, &mut Vec<CString>) -> c_int,
+        paths: &mut Vec<CString>,
+    ) -> c_int;
     safe fn dlerror() -> *const c_char;
 }
 
@@ -65,7 +78,7 @@ pub(crate) fn fail() {
 
 /// The handle is never closed, so what is found through it stays valid.
 fn open(library: &CStr, flags: c_int) -> Option<Pointer> {
-    // SAFETY: the path ends in a zero, and names one of the system's GL libraries.
+    // SAFETY: the path ends in a zero, and names a library that is loaded already, or the system's EGL.
     let handle = unsafe { dlopen(library.as_ptr(), RTLD_LAZY | flags) };
     dlerror();
     present(handle)
@@ -87,7 +100,28 @@ pub(crate) fn after_us(name: &CStr) -> Option<Pointer> {
     unsafe { look_up(RTLD_NEXT, name) }
 }
 
+/// A library that was loaded for a plugin alone is hidden from `RTLD_NEXT`, yet the plugin's calls come to us.
+fn in_any_library(name: &CStr) -> Option<Pointer> {
+    extern "C" fn note(object: &LoadedObject, _: usize, paths: &mut Vec<CString>) -> c_int {
+        // SAFETY: the loader gives each object's path.
+        paths.extend((!object.path.is_null()).then(|| unsafe { CStr::from_ptr(object.path) }.to_owned()));
+        0
+    }
+    let mut paths = Vec::new();
+    // SAFETY: the loader passes `paths` on to `note`, and to nothing else.
+    unsafe { dl_iterate_phdr(note, &mut paths) };
+    // SAFETY: each handle has just come from dlopen.
+    let mut found = paths
+        .iter()
+        .filter(|path| !path.is_empty())
+        .filter_map(|path| unsafe { look_up(open(path, RTLD_NOLOAD)?, name) });
+    found.find(|found| Some(*found) != crate::hooks::find(name))
+}
+
 fn from_driver(name: &CStr) -> Option<Pointer> {
+    if name.to_bytes().starts_with(b"X") {
+        return None;
+    }
     let asking = [c"eglGetProcAddress", c"glXGetProcAddressARB"]
         .into_iter()
         .skip(name.to_bytes().starts_with(b"glX").into());
@@ -115,7 +149,11 @@ impl Symbol {
 
     pub(crate) fn bottom(&self) -> Option<Pointer> {
         cached(&self.bottom, || {
-            in_system(self.name).next().or_else(|| from_driver(self.name)).or_else(|| after_us(self.name))
+            in_system(self.name)
+                .next()
+                .or_else(|| from_driver(self.name))
+                .or_else(|| after_us(self.name))
+                .or_else(|| in_any_library(self.name))
         })
     }
 

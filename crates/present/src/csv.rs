@@ -1,7 +1,8 @@
-//! `stat` as CSV: one row for each event, metric and top-down share.
+//! CSV: `stat` with a row for each event, metric and top-down share, and any list of a view's JSON.
 
 use std::io::{self, Write};
 
+use serde_json::{Map, Value};
 use stallscope_analyze::stat::{Stat, Total};
 use stallscope_recording::{GpuMetric, Place, Unit};
 
@@ -34,7 +35,6 @@ fn text(text: &str) -> String {
 
 /// Writes the rows of `stat`, after the header if `is_first`.
 pub fn stat(out: &mut dyn Write, stat: &Stat, is_first: bool) -> io::Result<()> {
-    // Through memory, because the crate's errors would hide that a pipe was closed.
     let mut table = ::csv::Writer::from_writer(Vec::new());
     if is_first {
         table.write_record(HEADER)?;
@@ -91,5 +91,94 @@ pub fn stat(out: &mut dyn Write, stat: &Stat, is_first: bool) -> io::Result<()> 
             "",
         ])?;
     }
+    finish(out, table)
+}
+
+/// Tables go through memory, because the crate's errors would hide that a pipe was closed.
+fn finish(out: &mut dyn Write, table: ::csv::Writer<Vec<u8>>) -> io::Result<()> {
     out.write_all(&table.into_inner().map_err(|error| error.into_error())?)
+}
+
+/// The names of the lists of objects in `value`, each followed by those within it, as in `lines.accesses`.
+pub fn tables(value: &Value) -> Vec<String> {
+    let mut names = Vec::new();
+    for (key, rows) in
+        value.as_object().into_iter().flatten().filter_map(|(key, value)| Some((key, value.as_array()?)))
+    {
+        let inner = rows.iter().flat_map(tables).map(|inner| format!("{key}.{inner}"));
+        for name in rows.iter().all(Value::is_object).then(|| key.clone()).into_iter().chain(inner) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+    }
+    names
+}
+
+/// Adds the plain values in `value` to `row`. Those of an inner object are named as in `counters.vertices`.
+fn flatten(prefix: &str, value: &Value, row: &mut Map<String, Value>) {
+    for (key, value) in value.as_object().into_iter().flatten() {
+        match value {
+            Value::Object(_) => flatten(&format!("{prefix}{key}."), value, row),
+            Value::Array(items) if !items.is_empty() && items.iter().all(Value::is_string) => {
+                row.insert(
+                    format!("{prefix}{key}"),
+                    items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" > ").into(),
+                );
+            }
+            Value::Array(_) => {}
+            _ => _ = row.insert(format!("{prefix}{key}"), value.clone()),
+        }
+    }
+}
+
+/// The rows of the list `name`. Those of an inner list begin with the values of the row that they are in.
+fn rows(value: &Value, name: &str, outer: &Map<String, Value>, all: &mut Vec<Map<String, Value>>) {
+    let (key, inner) = name.split_once('.').map_or((name, None), |(key, inner)| (key, Some(inner)));
+    for item in value[key].as_array().into_iter().flatten() {
+        let mut row = outer.clone();
+        flatten(&inner.map(|_| format!("{key}.")).unwrap_or_default(), item, &mut row);
+        match inner {
+            Some(inner) => rows(item, inner, &row, all),
+            None => all.push(row),
+        }
+    }
+}
+
+/// Writes the list `name` of a view, with a column for each key. An empty list gives nothing.
+pub fn table(out: &mut dyn Write, view: &Value, name: &str) -> io::Result<()> {
+    let (mut all, mut table) = (Vec::new(), ::csv::Writer::from_writer(Vec::new()));
+    rows(view, name, &Map::new(), &mut all);
+    let columns: Map<String, Value> =
+        all.iter().flat_map(Map::keys).map(|key| (key.clone(), Value::Null)).collect();
+    if !columns.is_empty() {
+        table.write_record(columns.keys().map(|key| text(key)))?;
+    }
+    for row in &all {
+        table.write_record(columns.keys().map(|key| match row.get(key) {
+            Some(Value::String(string)) => text(string),
+            None | Some(Value::Null) => String::new(),
+            Some(other) => other.to_string(),
+        }))?;
+    }
+    finish(out, table)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_inner_list_gets_a_row_for_each_item_and_formulas_stay_text() {
+        let view = json!({"notes": ["a"], "lines": [{"at": -1, "uses": [{"name": "=1,\"x\"", "in": {"n": 2}}, {"late": null}]}]});
+        let mut out = Vec::new();
+        table(&mut out, &view, "lines.uses").unwrap();
+        assert_eq!(
+            String::from_utf8(out).unwrap(),
+            "lines.at,name,in.n,late\n-1,\"'=1,\"\"x\"\"\",2,\n-1,,,\n"
+        );
+        assert_eq!(tables(&view), ["lines", "lines.uses"]);
+    }
 }

@@ -16,6 +16,11 @@ fn frame(name: &str) -> String {
 
 /// Writes `thread;outermost;...;innermost COUNT` for each distinct stack, in sorted order.
 pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
+    lines(profile).iter().try_for_each(|(line, samples)| writeln!(out, "{line} {samples}"))
+}
+
+/// Each distinct stack and its samples.
+pub(crate) fn lines(profile: &Profile<'_>) -> BTreeMap<String, u64> {
     let names = profile.functions.table().map(|function| frame(&function.name));
     // Functions of one name in two modules make the same line.
     let mut lines: BTreeMap<String, u64> = BTreeMap::new();
@@ -25,5 +30,5 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
         line.extend(stack.functions.iter().flat_map(|function| [";", &names[*function]]));
         *lines.entry(line).or_default() += samples;
     }
-    lines.iter().try_for_each(|(line, samples)| writeln!(out, "{line} {samples}"))
+    lines
 }

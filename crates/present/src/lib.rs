@@ -8,14 +8,21 @@
 mod container;
 pub mod csv;
 mod escape;
+pub mod firefox;
 pub mod folded;
+pub mod html;
 pub mod hud;
 pub mod json;
 pub mod memory;
 pub mod metrics;
+pub mod perfetto;
 pub mod pprof;
 pub mod script;
+mod sources;
+pub mod svg;
 pub mod text;
+pub mod top;
 pub mod trace;
 
 pub use escape::printable;
+pub use sources::Sources;

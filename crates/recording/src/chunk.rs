@@ -32,7 +32,8 @@ pub(crate) mod kind {
     pub(crate) const TIMES: u16 = 13;
     pub(crate) const SCHED: u16 = 14;
     pub(crate) const GPU: u16 = 15;
-    pub(crate) const LAST: u16 = GPU;
+    pub(crate) const CODE: u16 = 16;
+    pub(crate) const LAST: u16 = CODE;
 }
 
 /// Whether a file that starts with `start` is a recording of any version.

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod chunk;
+mod code;
 mod counters;
 mod gpu;
 mod memory;
@@ -21,9 +22,11 @@ mod sched;
 mod table;
 mod time;
 mod trace;
+mod window;
 mod writer;
 
 pub use chunk::{FORMAT_VERSION, is_rawdata};
+pub use code::{Code, CodeLines, Entry, MachineCode};
 pub use counters::{CoreCounters, Count, CountedEvent, Counts, Place};
 pub use gpu::{GlContext, GlFrame, GlReading, Gpu, GpuMetric, GpuUse, GpuUser};
 pub use memory::{Access, Accesses, Blank, Data, MemorySetup, MemorySource, Region, SharedMemory, Sighting};
@@ -41,4 +44,5 @@ pub use table::{
 };
 pub use time::{BLOCKED_EVENT, PREEMPTED_EVENT, Spent, Times};
 pub use trace::{Hit, Hits, TraceSetup, Traced};
+pub use window::Window;
 pub use writer::Writer;

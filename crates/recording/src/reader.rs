@@ -28,9 +28,9 @@ pub enum ReadError {
 }
 
 /// A pass that is being read.
-#[derive(Default)]
-struct Progress {
-    pass: Pass,
+#[derive(Clone, Default)]
+pub(crate) struct Progress {
+    pub(crate) pass: Pass,
     ended: Option<Timestamp>,
     sampled: Option<(Timestamp, Timestamp)>,
     timed_threads: FxHashMap<Thread, ThreadId>,
@@ -96,7 +96,7 @@ impl Recording {
         Ok(())
     }
 
-    fn add_chunk(&mut self, chunk: &Chunk<'_>, progress: &mut Progress) -> Option<()> {
+    pub(crate) fn add_chunk(&mut self, chunk: &Chunk<'_>, progress: &mut Progress) -> Option<()> {
         let pass = &mut progress.pass;
         match chunk.kind {
             kind::BEGIN => pass.setup = chunk::unpack::<Setup>(chunk.payload)?,
@@ -126,6 +126,9 @@ impl Recording {
             kind::HITS => pass.hits.push(chunk.payload.into()),
             kind::SCHED => pass.sched.push(chunk.payload.into()),
             kind::GPU => pass.gpu.push(chunk.payload.into()),
+            kind::CODE => {
+                self.add_code_of(chunk::unpack(chunk.payload)?, |module| pass.ids.modules.get(module))
+            }
             kind::TIMES => {
                 let Times::<Thread> { from, to, busy, steal, threads } = chunk::unpack(chunk.payload)?;
                 let mut id = |thread| {

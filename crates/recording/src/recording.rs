@@ -1,5 +1,6 @@
 //! A recording in memory: the passes of one or more files, under one set of ids.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -8,9 +9,10 @@ use stallscope_types::{Address, CutReason, Miss, MissReason, Pid, Tid, Timestamp
 use crate::chunk;
 use crate::table::{IdMap, Interner};
 use crate::{
-    Accesses, Caller, CoreCounters, Event, EventId, Frame, FrameId, FunctionName, Gap, Gpu, Hit, Hits,
-    Location, MemorySetup, MissId, Module, ModuleId, ModuleKind, Names, Note, Rate, Region, RegionId, Sample,
-    Samples, Sched, Setup, Stack, StackId, Symbol, Table, TextId, Thread, ThreadId, Times, TraceSetup, Unit,
+    Accesses, Caller, Code, CodeLines, CoreCounters, Entry, Event, EventId, Frame, FrameId, FunctionName,
+    Gap, Gpu, Hit, Hits, Location, MachineCode, MemorySetup, MissId, Module, ModuleId, ModuleKind, Names,
+    Note, Rate, Region, RegionId, Sample, Samples, Sched, Setup, Stack, StackId, Symbol, Table, TextId,
+    Thread, ThreadId, Times, TraceSetup, Unit,
 };
 
 const UNKNOWN: &str = "[unknown]";
@@ -137,6 +139,10 @@ pub struct Recording {
     pub members: FxHashMap<(RegionId, Address), String>,
     /// The type and member that an instruction reaches through a pointer.
     pub pointees: FxHashMap<FrameId, String>,
+    /// The machine code of its hot functions.
+    pub code: BTreeMap<Entry, MachineCode>,
+    /// The lines of those.
+    pub code_lines: BTreeMap<Entry, CodeLines>,
     /// The top-down counters of each kind of core.
     pub cores: Vec<CoreCounters>,
     /// What its reader should know.
@@ -171,6 +177,8 @@ impl Default for Recording {
             stacks: Table::from_iter([stack]),
             symbols: Table::default(),
             lines: Table::default(),
+            code: BTreeMap::new(),
+            code_lines: BTreeMap::new(),
             cores: Vec::new(),
             notes: Vec::new(),
             texts: Interner::default(),
@@ -213,6 +221,26 @@ impl Recording {
     /// Takes in statements about this recording's frames.
     pub fn add_names(&mut self, names: &Names) {
         self.add_names_of(names, |frame| frame);
+    }
+
+    /// Takes in the machine code of functions in this recording's modules.
+    pub fn add_code(&mut self, code: Code) {
+        self.add_code_of(code, |module| module);
+    }
+
+    pub(crate) fn add_code_of(&mut self, code: Code, merged: impl Fn(ModuleId) -> ModuleId) {
+        self.code.extend(
+            code.functions.into_iter().map(|((module, offset), code)| ((merged(module), offset), code)),
+        );
+        self.code_lines.extend(
+            code.lines.into_iter().map(|((module, offset), lines)| ((merged(module), offset), lines)),
+        );
+    }
+
+    /// The function whose machine code holds `frame`, if that is known.
+    pub fn code_around(&self, frame: Frame) -> Option<(Entry, &MachineCode)> {
+        let (entry, code) = self.code.range((frame.module, 0)..=(frame.module, frame.offset)).next_back()?;
+        (frame.offset - entry.1 < code.bytes.len() as u64).then_some((*entry, code))
     }
 
     pub(crate) fn add_frame(&mut self, frame: Frame) -> FrameId {

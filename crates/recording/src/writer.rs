@@ -8,8 +8,8 @@ use stallscope_types::Timestamp;
 
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
 use crate::{
-    Accesses, CoreCounters, Data, Gpu, Hits, MemorySetup, Names, Note, Samples, Sched, Setup, Tables, Thread,
-    Times, TraceSetup,
+    Accesses, Code, CoreCounters, Data, Gpu, Hits, MemorySetup, Names, Note, Samples, Sched, Setup, Tables,
+    Thread, Times, TraceSetup,
 };
 
 /// Appends chunks to a recording. Nothing is buffered: what a call has written survives a crash.
@@ -18,8 +18,8 @@ use crate::{
 /// names for all of its samples.
 #[derive(Debug)]
 pub struct Writer<W> {
-    out: W,
-    pass: u64,
+    pub(crate) out: W,
+    pub(crate) pass: u64,
 }
 
 impl<W: Write> Writer<W> {
@@ -108,6 +108,11 @@ impl<W: Write> Writer<W> {
     /// Adds the frames and the use of GPUs of a stretch of time.
     pub fn gpu(&mut self, gpu: &Gpu) -> io::Result<()> {
         self.write(kind::GPU, gpu)
+    }
+
+    /// Adds the machine code of functions, or their lines.
+    pub fn code(&mut self, code: &Code) -> io::Result<()> {
+        if *code == Code::default() { Ok(()) } else { self.write(kind::CODE, code) }
     }
 
     /// Adds a note.

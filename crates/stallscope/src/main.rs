@@ -4,8 +4,10 @@
 
 mod args;
 mod commands;
+mod destination;
 mod interrupts;
 mod launched;
+mod output;
 mod stopwatch;
 mod terminal;
 
@@ -14,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use commands::{diff, doctor, export, hud, list, record, report, sched, script, serve, stat};
+use commands::{diff, doctor, export, hud, list, record, report, sched, script, serve, stat, top};
 
 /// Attach to a running program and say why it is slow.
 #[derive(Parser)]
@@ -33,6 +35,7 @@ enum Command {
     Export(export::Args),
     Stat(stat::Args),
     Sched(sched::Args),
+    Top(top::Args),
     Hud(hud::Args),
     Serve(serve::Args),
     List(list::Args),
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Command::Export(args) => export::run(&args),
         Command::Stat(args) => stat::run(&args),
         Command::Sched(args) => sched::run(&args),
+        Command::Top(args) => top::run(&args),
         Command::Hud(args) => hud::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::List(args) => list::run(&args),

@@ -56,7 +56,7 @@ pub struct KernelText {
 }
 
 /// An instruction set, as far as unwinding and address checks care.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Arch {
     /// 64-bit x86.
     X86_64,

@@ -6,6 +6,7 @@ mod noise;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_recording::Table;
 use stallscope_types::{BuildId, MissReason};
 
 use crate::filter::plain_event_name;
@@ -13,7 +14,7 @@ use crate::functions::unknown_name;
 use crate::hot::hot;
 use crate::quality::quality;
 use crate::summary::{self, Finding};
-use crate::{Amount, Profile};
+use crate::{Amount, FunctionId, Profile};
 
 /// A function's part of one of the two profiles.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -94,10 +95,10 @@ pub fn diff(before: &Profile<'_>, after: &Profile<'_>) -> Diff {
     Diff { cautions, named_kernel: named(true), named_user: named(false), functions }
 }
 
-/// Modules are left out of the match, since a new build often has a new file name. Addresses in
-/// one build mean nothing in another, so the unnamed code of a module that was rebuilt is taken as one.
-fn match_functions(profiles: [&Profile<'_>; 2]) -> Vec<Change> {
-    let mut changes: FxHashMap<(String, bool), Change> = FxHashMap::default();
+/// For each side, the name by which each function is known on both. Modules are left out of it, since a new
+/// build often has a new file name. Addresses in one build mean nothing in another, so the unnamed code of a
+/// module that was rebuilt is taken as one.
+pub fn common_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 2] {
     let builds = |profile: &Profile<'_>, name: &str| -> FxHashSet<Option<BuildId>> {
         profile
             .recording
@@ -112,19 +113,36 @@ fn match_functions(profiles: [&Profile<'_>; 2]) -> Vec<Change> {
         let known = builds(profiles[0], name);
         !known.contains(&None) && known == builds(profiles[1], name)
     };
-    for (side, profile) in profiles.into_iter().enumerate() {
+    let mut same_builds: FxHashMap<&str, bool> = FxHashMap::default();
+    profiles.map(|profile| {
         // In Go a dot is part of the name, and `main.cold` is a function of its own.
-        let all = profile.functions.table().values().iter();
-        let in_go: FxHashSet<&str> =
-            all.filter(|function| function.name.starts_with("runtime.")).map(|f| f.module.as_str()).collect();
+        let all = profile.functions.table().values();
+        let in_go: FxHashSet<&str> = all
+            .iter()
+            .filter(|function| function.name.starts_with("runtime."))
+            .map(|f| f.module.as_str())
+            .collect();
+        let names = all.iter().map(|function| match function.miss {
+            Some(_)
+                if *same_builds
+                    .entry(&function.module)
+                    .or_insert_with(|| is_same_build(&function.module)) =>
+            {
+                function.name.clone()
+            }
+            Some(reason) => unknown_name(&function.module, reason),
+            None if in_go.contains(function.module.as_str()) => function.name.clone(),
+            None => identity::stable_name(function.plain_name()).to_owned(),
+        });
+        names.collect()
+    })
+}
+
+fn match_functions(profiles: [&Profile<'_>; 2]) -> Vec<Change> {
+    let (mut changes, names) = (FxHashMap::<(String, bool), Change>::default(), common_names(profiles));
+    for (side, profile) in profiles.into_iter().enumerate() {
         for row in hot(profile, false).into_iter().filter(|row| row.own.samples > 0) {
-            let function = &profile.functions[row.function];
-            let name = match function.miss {
-                Some(_) if is_same_build(&function.module) => function.name.clone(),
-                Some(reason) => unknown_name(&function.module, reason),
-                None if in_go.contains(function.module.as_str()) => function.name.clone(),
-                None => identity::stable_name(function.plain_name()).to_owned(),
-            };
+            let (function, name) = (&profile.functions[row.function], names[side][row.function].clone());
             let change = changes.entry((name.clone(), function.is_kernel)).or_insert_with(|| Change {
                 name,
                 module: String::new(),

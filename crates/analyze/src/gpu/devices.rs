@@ -36,6 +36,8 @@ pub struct Device {
     pub name: String,
     /// Where its figures come from.
     pub source: String,
+    /// The moment from which their times count.
+    pub origin: Timestamp,
     /// Its metrics.
     pub courses: Vec<Course>,
     /// Each process with its mean share and its most memory, busiest first.
@@ -85,7 +87,7 @@ fn device(readings: &[&GpuUse], start: Timestamp) -> Device {
         b.busy.unwrap_or(0.0).total_cmp(&a.busy.unwrap_or(0.0)).then(b.memory.cmp(&a.memory))
     });
     let GpuUse { id, name, source, .. } = readings[0].clone();
-    Device { id, name, source, courses: by_metric.into_iter().map(course).collect(), users }
+    Device { id, name, source, origin: start, courses: by_metric.into_iter().map(course).collect(), users }
 }
 
 #[cfg(test)]

@@ -31,7 +31,7 @@ pub struct Times {
     pub swap: Option<Distribution>,
     /// The GPU's span, if any is known.
     pub gpu: Option<Distribution>,
-    /// The frames in a second.
+    /// The frames of one context in a second.
     pub rate: f64,
 }
 
@@ -181,7 +181,7 @@ pub fn gpu(profile: &Profile<'_>) -> Result<Gpu, String> {
     let times = Times::of(frames()).ok_or(match seen {
         _ if has_frames => "No GL frame lies in the chosen threads and time.",
         None => "There are no GL frames, because those need a program that stallscope starts: `stallscope record --gpu -- COMMAND`.",
-        Some(0) => "There are no GL frames: the program made no OpenGL context current. Vulkan is not seen, nor are programs that are static, 32-bit or setuid.",
+        Some(0) => "There are no GL frames: no OpenGL context was seen. Vulkan is not, nor are programs that are static, 32-bit or run as another user.",
         Some(_) => "There are no GL frames: the program used OpenGL, but ended no two frames. If it never swaps buffers, record with `--frame-end finish` or `--frame-end flush`.",
     });
     let devices = devices(&readings, Some(first.start));

@@ -109,8 +109,9 @@ pub struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// For each thread, in order of first offset, the strongest thing that it does to each byte.
-    pub fn byte_map(&self, line_size: usize) -> Vec<(&Thread, Vec<Option<Direction>>)> {
+    /// For each thread, in order of first offset, the strongest thing that it does to each byte. Threads
+    /// of one name that do the same share a row, which then says how many they are.
+    pub fn byte_map(&self, line_size: usize) -> Vec<(String, Vec<Option<Direction>>)> {
         let mut rows: Vec<(&Thread, Vec<Option<Direction>>)> = Vec::new();
         for used in &self.uses {
             let row = rows.iter().position(|(thread, _)| thread.tid == used.thread.tid).unwrap_or(rows.len());
@@ -118,7 +119,21 @@ impl Line<'_> {
             let bytes = rows[row].1.iter_mut().skip(used.offset.into()).take(used.size.max(1).into());
             bytes.for_each(|byte| *byte = (*byte).max(Some(used.direction)));
         }
-        rows
+        let mut groups: Vec<(&Thread, Vec<Option<Direction>>, usize)> = Vec::new();
+        for (thread, bytes) in rows {
+            match groups.iter_mut().find(|(first, same, _)| first.name == thread.name && *same == bytes) {
+                Some((.., count)) => *count += 1,
+                None => groups.push((thread, bytes, 1)),
+            }
+        }
+        let label = |thread: &Thread, count: usize| {
+            if count == 1 {
+                format!("{} ({})", thread.name, thread.tid)
+            } else {
+                format!("{} ({count} threads)", thread.name)
+            }
+        };
+        groups.into_iter().map(|(thread, bytes, count)| (label(thread, count), bytes)).collect()
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Function<'a> {
     pub spread: Option<Distribution>,
     /// Whether, in most of them, the probes' own cost may be more than half of the duration.
     pub is_dominated: bool,
+    /// How many took over ten times the median, and by how much they exceeded the median together.
+    pub tail: (u64, Duration),
 }
 
 /// The calls of a function by one way. A call of a function that is on the way already counts there.
@@ -181,11 +183,18 @@ pub fn trace<'a>(profile: &Profile<'a>, patterns: &[String]) -> Result<Trace<'a>
     };
     passes.iter().for_each(|pass| builder.add(profile, pass, is_wanted));
     let tree = builder.tree();
-    let function = |row: Row<'a>| Function {
-        traced: row.traced,
-        sums: row.tally.sums,
-        is_dominated: 2 * row.dominated > row.durations.len(),
-        spread: Distribution::of(row.durations),
+    let function = |row: Row<'a>| {
+        let (is_dominated, spread) =
+            (2 * row.dominated > row.durations.len(), Distribution::of(row.durations.clone()));
+        let median = spread.as_ref().map_or(0, |spread| spread.p50.as_nanos() as u64);
+        let slow = row.durations.iter().filter(|duration| **duration / 10 > median);
+        let tail = (
+            slow.clone().count() as u64,
+            slow.fold(Duration::ZERO, |sum, duration| {
+                sum.saturating_add(Duration::from_nanos(duration - median))
+            }),
+        );
+        Function { traced: row.traced, sums: row.tally.sums, is_dominated, spread, tail }
     };
     let mut functions: Vec<_> =
         builder.rows.into_iter().filter(|row| is_wanted(row.traced)).map(function).collect();

@@ -26,12 +26,12 @@ pub(crate) struct LineReader {
 }
 
 impl LineReader {
+    pub(super) fn lines_of(&mut self, module: ModuleId, binary: &Arc<Binary>) -> Option<&Lines> {
+        self.open.entry(module).or_insert_with(|| Lines::open(Arc::clone(binary))).as_ref()
+    }
+
     pub(crate) fn read(&mut self, request: &LineRequest) {
-        let Some(lines) =
-            self.open.entry(request.module).or_insert_with(|| Lines::open(Arc::clone(&request.binary)))
-        else {
-            return;
-        };
+        let Some(lines) = self.lines_of(request.module, &request.binary) else { return };
         let levels = lines.at(request.address);
         if levels.is_empty() || request.binary.changed() {
             return;

@@ -3,6 +3,7 @@
 //! A symbol is cheap, and every frame gets one, or the reason why not. Lines and inlined functions
 //! can cost seconds, so they are a separate step that its callers pace.
 
+mod code;
 mod lines;
 mod refine;
 mod variables;
@@ -16,6 +17,7 @@ use stallscope_binaries::{Binary, demangle};
 use stallscope_recording::{Frame, FrameId, FunctionName, ModuleId, Names, NamesBuilder, Note};
 use stallscope_types::{Address, ElfAddress, FileOffset, Miss};
 
+pub(crate) use code::{CodeKeeper, CodeRequest, add_code};
 pub(crate) use lines::{LineReader, LineRequest, all_lines};
 pub(crate) use refine::refine;
 pub(crate) use variables::{VariableRequests, Wanted};

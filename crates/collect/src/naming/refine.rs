@@ -8,7 +8,7 @@ use stallscope_binaries::find::{Finder, RecordedFile};
 use stallscope_binaries::jit::JitSymbols;
 use stallscope_binaries::kernel::{Kernel, RecordedKernel};
 use stallscope_recording::{FrameId, Machine, Module, ModuleId, ModuleKind, Note, Recording, Symbol};
-use stallscope_types::{Address, Miss, MissReason, Timestamp};
+use stallscope_types::{Address, FileOffset, Miss, MissReason, Segment, Timestamp};
 
 use super::{Batch, Depth, Namer, Source, all_lines};
 
@@ -46,14 +46,7 @@ pub(crate) fn refine(
         let mut kernel = || Arc::clone(kernel.get_or_insert_with(|| find_kernel(finder, image, machine)));
         let source = match &module.kind {
             ModuleKind::File { segments, mapped_from } => {
-                let (path, build_id) = (Path::new(&module.path), module.build_id.as_ref());
-                Source::File(Arc::new(finder.recorded(RecordedFile {
-                    path,
-                    build_id,
-                    inode: None,
-                    segments,
-                    mapped_from: *mapped_from,
-                })))
+                recorded_file(finder, module, segments, *mapped_from)
             }
             ModuleKind::Kernel { .. } if worth_seeking => Source::KernelImage(kernel()),
             ModuleKind::KernelModule if worth_seeking => {
@@ -90,6 +83,22 @@ pub(crate) fn refine(
         notes.into_iter().for_each(|note| recording.add_note(note));
     });
     namer.warnings().into_iter().for_each(|note| recording.add_note(note));
+}
+
+pub(super) fn recorded_file(
+    finder: &Arc<Finder>,
+    module: &Module,
+    segments: &[Segment],
+    mapped_from: FileOffset,
+) -> Source {
+    let (path, build_id) = (Path::new(&module.path), module.build_id.as_ref());
+    Source::File(Arc::new(finder.recorded(RecordedFile {
+        path,
+        build_id,
+        inode: None,
+        segments,
+        mapped_from,
+    })))
 }
 
 fn is_about_lines_of(note: &Note, path: &str) -> bool {

@@ -35,6 +35,9 @@ pub(super) struct Frames {
     pub(super) names: NamesBuilder,
     /// How many samples each frame has been in.
     pub(super) heat: Table<FrameId, u32>,
+    /// The samples that each frame was the innermost of, since they were last taken.
+    own: FxHashMap<FrameId, u64>,
+    all: Table<FrameId, Frame>,
     sites: FxHashMap<SiteKey, Site>,
     stacks: FxHashMap<Stack, StackId>,
     /// The last stack, from its root. The next one usually shares most of it.
@@ -52,9 +55,17 @@ impl Frames {
         self.generated_site(module, offset, 0, |_, _| {})
     }
 
-    /// Every frame so far, in no order.
+    pub(super) fn count_own(&mut self, frame: FrameId) {
+        *self.own.entry(frame).or_default() += 1;
+    }
+
+    pub(super) fn take_own(&mut self) -> FxHashMap<Frame, u64> {
+        self.own.drain().map(|(id, count)| (self.all[id], count)).collect()
+    }
+
+    /// Every frame so far.
     pub(super) fn all(&self) -> impl Iterator<Item = (FrameId, Frame)> {
-        self.sites.iter().map(|(key, site)| (site.frame, key.frame))
+        self.all.iter().map(|(id, frame)| (id, *frame))
     }
 
     /// A site in generated code. If it is new, `name` is called to name it.
@@ -71,6 +82,7 @@ impl Frames {
             Entry::Vacant(new) => {
                 let frame = self.tables.frames.push(key.frame);
                 self.heat.push(0);
+                self.all.push(key.frame);
                 name(frame, &mut self.names);
                 new.insert(Site { frame, rule: None })
             }

@@ -50,6 +50,8 @@ pub(crate) struct Output {
     pub(crate) sources: Vec<(ModuleId, Source)>,
     pub(crate) names: Names,
     pub(crate) samples: Samples,
+    /// How many of them each frame is the innermost of.
+    pub(crate) own: FxHashMap<stallscope_recording::Frame, u64>,
     pub(crate) data: Data,
     pub(crate) accesses: Accesses,
     /// The data to name, in the last output.
@@ -222,6 +224,7 @@ impl Pipeline {
         walked.clear();
         let end = self.walk(world, sample, &mut walked).map_or_else(Caller::Cut, |()| Caller::Root);
         if let Some(stack) = self.frames.stack(&walked, end) {
+            self.frames.count_own(walked[0]);
             let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task);
             let (time, cpu, counters) = (sample.time, sample.cpu, &self.counts);
             self.samples.push(Sample { time, thread, cpu, event, weight, stack, counters });
@@ -251,6 +254,7 @@ impl Pipeline {
             sources: std::mem::take(&mut self.frames.sources),
             names: self.frames.names.take(),
             samples: std::mem::take(&mut self.samples),
+            own: self.frames.take_own(),
             data: self.regions.data.take(),
             accesses: self
                 .memory

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 use stallscope_host::Process;
-use stallscope_recording::{FrameId, Table};
+use stallscope_recording::{Code, FrameId, Table};
 
 use super::write::Message;
-use crate::naming::{LineReader, LineRequest};
+use crate::naming::{CodeRequest, LineReader, LineRequest};
 
 /// It may use this much CPU time, and a tenth of the time that the recording has lasted.
 const CPU_ALLOWANCE: Duration = Duration::from_secs(5);
@@ -21,6 +21,7 @@ const SLICE: Duration = Duration::from_millis(50);
 
 pub(super) struct Work {
     pub(super) requests: Vec<LineRequest>,
+    pub(super) functions: Vec<CodeRequest>,
     pub(super) heat: Table<FrameId, u32>,
 }
 
@@ -29,17 +30,19 @@ pub(super) fn run(work: &Receiver<Work>, writer: &Sender<Message>, ourselves: &P
     let _ = rustix::process::nice(NICENESS);
     let started = Instant::now();
     let mut reader = LineReader::default();
-    let mut pending: Vec<LineRequest> = Vec::new();
+    let (mut pending, mut hot_functions) = (Vec::<LineRequest>::new(), Vec::new());
     loop {
         let is_paused = cpu_time() > CPU_ALLOWANCE + started.elapsed() / 10;
-        let next = if pending.is_empty() || is_paused { work.recv().ok() } else { work.try_recv().ok() };
+        let must_wait = is_paused || (pending.is_empty() && hot_functions.is_empty());
+        let next = if must_wait { work.recv().ok() } else { work.try_recv().ok() };
         match next {
-            Some(Work { requests, heat }) => {
+            Some(Work { requests, functions, heat }) => {
+                hot_functions.extend(functions);
                 pending.extend(requests);
                 pending.sort_by_key(|request| heat.get(request.frame).copied());
                 continue;
             }
-            None if pending.is_empty() || is_paused => break,
+            None if must_wait => break,
             None => {}
         }
         let (slice, before) = (Instant::now(), pending.len());
@@ -48,9 +51,13 @@ pub(super) fn run(work: &Receiver<Work>, writer: &Sender<Message>, ourselves: &P
         {
             reader.read(&hottest);
         }
+        // One function in each round, so that neither kind of work holds up the other.
+        let lines = Vec::from_iter(hot_functions.pop().and_then(|function| reader.read_code(&function)));
         let (names, warnings) = reader.take();
-        let mut messages =
-            warnings.into_iter().map(Message::Note).chain([Message::Lines(names, before - pending.len())]);
+        let mut messages = warnings.into_iter().map(Message::Note).chain([
+            Message::Lines(names, before - pending.len()),
+            Message::Code(Code { lines, ..Code::default() }),
+        ]);
         if messages.any(|message| writer.send(message).is_err())
             || ourselves.anonymous_memory() > Some(MEMORY_LIMIT)
         {

@@ -45,6 +45,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether the machine has hardware counters.
+    pub fn has_pmu(&self) -> bool {
+        !self.support.pmus.is_empty()
+    }
+
     /// The samples in each second on a CPU, unless the hardware samples by operations.
     pub fn rate(&self) -> Option<u64> {
         self.spe.is_none().then_some(self.frequency)

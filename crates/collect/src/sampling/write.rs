@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io;
 use std::sync::mpsc::{Receiver, Sender};
 
-use stallscope_recording::{FrameId, Names, Note, Setup, Table, Thread, Times, Writer};
+use stallscope_recording::{Code, FrameId, Names, Note, Setup, Table, Thread, Times, Writer};
 use stallscope_types::Timestamp;
 
 use super::lines::Work;
-use crate::naming::Namer;
+use crate::naming::{CodeKeeper, Namer};
 use crate::pipeline::Output;
 
 pub(super) enum Message {
@@ -21,6 +21,7 @@ pub(super) enum Message {
     End(Timestamp),
     /// Lines for so many frames.
     Lines(Names, usize),
+    Code(Code),
     /// No more lines follow, or they are no longer waited for.
     Close,
 }
@@ -30,7 +31,7 @@ pub(super) fn run(
     messages: &Receiver<Message>,
     mut lines: Option<Sender<Work>>,
 ) -> io::Result<()> {
-    let mut namer = Namer::default();
+    let (mut namer, mut keeper) = (Namer::default(), CodeKeeper::default());
     let (mut asked, mut answered) = (0, 0);
     let mut ended = false;
     let mut closed = false;
@@ -42,10 +43,12 @@ pub(super) fn run(
             Message::Note(note) => writer.note(&note)?,
             Message::Output(mut output, heat) => {
                 output.write(&mut writer, &mut namer)?;
+                let (code, functions) = keeper.add(&namer, &output.own);
+                writer.code(&code)?;
                 let requests = namer.line_requests(output.tables.frames.iter());
                 asked += lines.as_ref().map_or(0, |_| requests.len());
                 // The other thread is gone once it has spent its budget.
-                let _ = lines.as_ref().map(|lines| lines.send(Work { requests, heat }));
+                let _ = lines.as_ref().map(|lines| lines.send(Work { requests, functions, heat }));
                 namer.write_variables(output.variables, &mut writer)?;
             }
             Message::Times(times) => writer.times(&times)?,
@@ -57,6 +60,7 @@ pub(super) fn run(
                 writer.names(&names)?;
                 answered += count;
             }
+            Message::Code(code) => writer.code(&code)?,
             Message::Close => closed = true,
         }
     }
@@ -68,5 +72,6 @@ pub(super) fn run(
     }
     namer.warnings().iter().try_for_each(|warning| writer.note(warning))?;
     // A network file system reports a full disk only now.
-    writer.into_inner().sync_data()
+    let file = writer.into_inner();
+    if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) }
 }

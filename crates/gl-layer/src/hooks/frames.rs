@@ -30,7 +30,9 @@ fn swap<T>(system: System, surface: Opaque, call: impl FnOnce() -> T) -> T {
     frame(Boundary::Swap, || {
         if let Some(session) = session().filter(|_| has_hud()) {
             current::with(|context| {
-                if let Err(problem) = context.hud.get_or_insert_default().draw(&session.channel, surface) {
+                if !context.is_retired
+                    && let Err(problem) = context.hud.get_or_insert_default().draw(&session.channel, surface)
+                {
                     context.outbox.notify(Message::Problem(problem.to_owned()));
                 }
             });
@@ -49,7 +51,7 @@ fn switch(system: System, context: Opaque, call: impl FnOnce() -> u32) -> u32 {
     let succeeded = call();
     // Any call into EGL clears its error, so after one that failed we make none. Nothing has changed then.
     if succeeded != 0 {
-        current::refresh();
+        current::switched();
     }
     if !stays {
         current::with(Context::enter);
@@ -59,7 +61,7 @@ fn switch(system: System, context: Opaque, call: impl FnOnce() -> u32) -> u32 {
 
 fn destroy<T>(is_doomed: impl Fn(&Handle) -> bool, call: impl FnOnce() -> T) -> T {
     if Handle::current().is_some_and(|handle| is_doomed(&handle)) {
-        current::with(Context::harvest);
+        current::with(Context::retire);
     }
     current::forget(is_doomed);
     call()
@@ -84,6 +86,9 @@ hooks! { next;
 
     fn [glXDestroyContext](display: Opaque, context: Opaque) -> () {
         destroy(|handle| (handle.system, handle.context) == (System::Glx, context), next)
+    }
+    fn [XCloseDisplay](display: Opaque) -> i32 {
+        destroy(|handle| (handle.system, handle.display) == (System::Glx, display), next)
     }
     fn [eglDestroyContext](display: Opaque, context: Opaque) -> u32 {
         destroy(|handle| *handle == Handle { system: System::Egl, display, context }, next)

@@ -40,6 +40,7 @@ mod state;
 
 /// Our function of this name.
 pub(crate) fn find(name: &CStr) -> Option<Pointer> {
-    let name = Some(name.to_bytes()).filter(|name| name.starts_with(b"gl") || name.starts_with(b"egl"))?;
+    let name = Some(name.to_bytes())
+        .filter(|name| [&b"gl"[..], b"egl", b"X"].iter().any(|start| name.starts_with(start)))?;
     frames::find(name).or_else(|| state::find(name)).or_else(|| monitors::find(name))
 }

@@ -47,7 +47,7 @@ unsafe fn put_text(text: &str, room: i32, length: *mut i32, to: *mut c_char) {
 
 /// # Safety
 /// `from` is null, or has the stated count of ids.
-unsafe fn ids(from: *const u32, count: i32) -> Outcome<Vec<u32>> {
+pub(super) unsafe fn ids(from: *const u32, count: i32) -> Outcome<Vec<u32>> {
     let count = usize::try_from(count).map_err(|_| INVALID_VALUE)?;
     // SAFETY: the caller vouches for it.
     Ok(if from.is_null() { Vec::new() } else { unsafe { std::slice::from_raw_parts(from, count) }.to_vec() })

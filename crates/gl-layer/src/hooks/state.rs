@@ -18,6 +18,11 @@ fn query(target: u32, stream: u32, name: Option<u32>, call: impl FnOnce()) {
     call();
 }
 
+fn with_names<T>(names: &[u32], call: impl FnOnce() -> T) -> T {
+    current::with(|context| names.iter().for_each(|name| context.give_up_name(*name)));
+    call()
+}
+
 /// # Safety
 /// `value` is what the program passed for the answer.
 unsafe fn hide_query(target: u32, what: u32, value: *mut i32, call: impl FnOnce()) {
@@ -33,6 +38,13 @@ hooks! { next;
     fn [glBeginQueryIndexed](target: u32, stream: u32, name: u32) -> () { query(target, stream, Some(name), next) }
     fn [glEndQuery, glEndQueryARB, glEndQueryEXT](target: u32) -> () { query(target, 0, None, next) }
     fn [glEndQueryIndexed](target: u32, stream: u32) -> () { query(target, stream, None, next) }
+
+    fn [glQueryCounter, glQueryCounterEXT](name: u32, target: u32) -> () { with_names(&[name], next) }
+    fn [glIsQuery, glIsQueryARB, glIsQueryEXT](name: u32) -> u8 { with_names(&[name], next) }
+    fn [glDeleteQueries, glDeleteQueriesARB, glDeleteQueriesEXT](count: i32, names: *const u32) -> () {
+        // SAFETY: the program passes so many names.
+        with_names(&unsafe { super::monitors::ids(names, count) }.unwrap_or_default(), next)
+    }
 
     fn [glGetQueryiv, glGetQueryivARB, glGetQueryivEXT](target: u32, what: u32, value: *mut i32) -> () {
         // SAFETY: it is the program's pointer.
@@ -53,6 +65,13 @@ hooks! { next;
         if name == gl::NUM_EXTENSIONS && let Some(index) = our_index() {
             // SAFETY: the driver has just written there.
             unsafe { super::monitors::put(values, index as i32 + 1) };
+        }
+    }
+    fn [glGetInteger64v](name: u32, values: *mut i64) -> () {
+        next();
+        if name == gl::NUM_EXTENSIONS && let Some(index) = our_index() {
+            // SAFETY: the driver has just written there.
+            unsafe { super::monitors::put(values, i64::from(index) + 1) };
         }
     }
     fn [glGetStringi](name: u32, index: u32) -> *const c_char {

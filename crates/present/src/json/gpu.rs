@@ -60,6 +60,18 @@ pub(super) fn devices(devices: &[Device]) -> Value {
 
 /// `report -t gpu`
 pub fn gpu(profile: &Profile<'_>, view: &Gpu) -> Value {
+    let all = view
+        .contexts
+        .iter()
+        .enumerate()
+        .flat_map(|(index, context)| context.frames.iter().map(move |it| frame(index, context, it)));
+    let mut whole = gpu_overview(profile, view);
+    whole["frames"] = all.collect();
+    whole
+}
+
+/// The same without each frame.
+pub(crate) fn gpu_overview(profile: &Profile<'_>, view: &Gpu) -> Value {
     let contexts = list(
         &view.contexts,
         |Context { about, frames, times: own, .. }| json!({"pid": about.pid.0, "api": about.api, "renderer": about.renderer, "frames": frames.len(), "times": times(own)}),
@@ -80,11 +92,6 @@ pub fn gpu(profile: &Profile<'_>, view: &Gpu) -> Value {
             json!({"samples": slow.samples, "functions": functions}),
         )
     });
-    let all = view
-        .contexts
-        .iter()
-        .enumerate()
-        .flat_map(|(index, context)| context.frames.iter().map(move |it| frame(index, context, it)));
     let keys = json!({
         "warnings": profile.warnings().into_iter().chain(view.warnings()).collect::<Vec<_>>(),
         "no_frames_reason": view.times.as_ref().err(),
@@ -97,9 +104,7 @@ pub fn gpu(profile: &Profile<'_>, view: &Gpu) -> Value {
         "worst_frames": worst,
         "devices": devices(&view.devices),
     });
-    let mut whole = with_coverage(profile, keys);
-    whole["frames"] = all.collect();
-    whole
+    with_coverage(profile, keys)
 }
 
 /// What `list gpu` adds to the events: a driver with its counters, or why there is none.

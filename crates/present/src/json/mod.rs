@@ -1,5 +1,6 @@
 //! The views as JSON. Times are integer nanoseconds, and shares run from 0 to 1.
 
+mod asm;
 mod counters;
 mod gpu;
 mod memory;
@@ -13,20 +14,23 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use stallscope_analyze::counters::Columns;
 use stallscope_analyze::diff::{Change, Diff};
+use stallscope_analyze::findings::{MOST_FINDINGS, Nature};
 use stallscope_analyze::hot::HotFunction;
 use stallscope_analyze::lines::HotLine;
 use stallscope_analyze::quality::{Quality, Unresolved};
 use stallscope_analyze::summary::{Finding, Summary};
 use stallscope_analyze::table::{Cell, Column};
 use stallscope_analyze::tree::{Label, Node};
-use stallscope_analyze::{Amount, Profile};
+use stallscope_analyze::{Amount, Distribution, Profile};
 use stallscope_recording::Unit;
 use stallscope_types::{Check, MissReason};
 
+pub use asm::asm;
 pub use counters::{events, stat, topdown};
+pub(crate) use gpu::gpu_overview;
 pub use gpu::{gpu, gpu_counters};
 pub use memory::memory;
-pub use sched::{recorded_sched, sched, sched_stretch};
+pub use sched::{recorded_sched, sched, sched_key, sched_stretch};
 pub use time::time;
 pub use trace::trace;
 
@@ -67,6 +71,14 @@ fn with_coverage(profile: &Profile<'_>, view: Value) -> Value {
     merged(common, view)
 }
 
+/// The buckets of `spread`, whose counts have the key `what`.
+fn histogram(spread: Option<&Distribution>, what: &str) -> Value {
+    list(
+        spread.iter().flat_map(|spread| &spread.buckets),
+        |bucket| json!({"from_ns": nanoseconds(bucket.from), "to_ns": nanoseconds(bucket.to), what: bucket.count}),
+    )
+}
+
 /// `object` with the keys of `more`.
 fn merged(mut object: Value, more: Value) -> Value {
     if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
@@ -99,7 +111,24 @@ fn hot_function(profile: &Profile<'_>, row: &HotFunction) -> Value {
 }
 
 /// `report -t summary`
-pub fn summary(profile: &Profile<'_>, summary: &Summary<'_>) -> Value {
+pub fn summary(profile: &Profile<'_>, summary: &Summary<'_>, files: &str) -> Value {
+    let findings = list(summary.findings.iter().take(MOST_FINDINGS), |ranked| {
+        let nature = match ranked.nature {
+            Nature::Cause => "cause",
+            Nature::Symptom => "symptom",
+            Nature::Caution => "caution",
+        };
+        let (file, line) = ranked.line.map(|line| (line.file, line.line)).unzip();
+        let place = json!({
+            "nature": nature,
+            "at_stake_ns": nanoseconds(ranked.stake),
+            "function": ranked.function,
+            "file": file,
+            "line": line,
+            "command": format!("{}{files}", ranked.command),
+        });
+        merged(finding(&ranked.finding), place)
+    });
     let passes = list(&profile.recording.passes, |pass| {
         let (setup, machine) = (&pass.setup, &pass.setup.machine);
         json!({
@@ -114,7 +143,7 @@ pub fn summary(profile: &Profile<'_>, summary: &Summary<'_>) -> Value {
         "recordings": passes,
         "cpu_ns": profile.cpu_time(profile.total).map(nanoseconds),
         "cpu_ns_estimated": profile.cpu_time_is_estimated(),
-        "findings": list(summary.cautions.iter().chain(&summary.results), finding),
+        "findings": findings,
         "functions": list(summary.functions.iter().take(SUMMARY_FUNCTIONS), |row| hot_function(profile, row)),
         "threads": list(&summary.threads, |(name, amount)| json!({"name": name, "samples": amount.samples, "weight": amount.weight})),
     });
@@ -141,15 +170,12 @@ pub fn hot(profile: &Profile<'_>, rows: &[HotFunction], columns: &Columns) -> Va
 /// `report -t tree` and `-t callers`. The list is flat, because parsers limit how deep JSON may nest.
 pub fn tree(profile: &Profile<'_>, nodes: &[Node]) -> Value {
     let nodes = list(nodes, |node| {
-        let (name, module, inlined) = match node.label {
-            Label::Function(level) => {
-                let function = &profile.functions[level.function];
-                (function.name.clone(), Some(&function.module), level.inlined)
-            }
-            Label::Incomplete(reason) => (format!("[incomplete: {}]", reason.code()), None, false),
+        let (module, inlined) = match node.label {
+            Label::Function(level) => (Some(&profile.functions[level.function].module), level.inlined),
+            Label::Incomplete(_) => (None, false),
         };
         json!({
-            "name": name,
+            "name": node.label.name(profile),
             "module": module,
             "inlined": inlined,
             "parent": node.parent,

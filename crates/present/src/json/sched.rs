@@ -28,12 +28,18 @@ fn victim(victim: &Victim) -> Value {
         "idle_ns": nanoseconds(victim.idle),
         "unattributed_ns": nanoseconds(victim.unattributed),
         "waited_behind": list(&victim.culprits, |culprit| merged(party(&culprit.party), json!({"wait_ns": nanoseconds(culprit.time)}))),
-        "histogram": list(
-            spread.iter().flat_map(|spread| &spread.buckets),
-            |bucket| json!({"from_ns": nanoseconds(bucket.from), "to_ns": nanoseconds(bucket.to), "waits": bucket.count}),
-        ),
+        "histogram": super::histogram(spread, "waits"),
     });
     merged(party(&victim.party), waits)
+}
+
+/// The key of the list for a grain.
+pub fn sched_key(grain: Grain) -> &'static str {
+    match grain {
+        Grain::Cgroup => "cgroups",
+        Grain::Process => "processes",
+        Grain::Thread => "threads",
+    }
 }
 
 /// One stretch of time, with a list for each of `accounts`. They differ only in their grain.
@@ -47,14 +53,7 @@ pub fn sched_stretch(accounts: &[Account]) -> Value {
             "warnings": account.warnings(),
         })
     });
-    let rows = |account: &Account| {
-        let key = match account.grain {
-            Grain::Cgroup => "cgroups",
-            Grain::Process => "processes",
-            Grain::Thread => "threads",
-        };
-        json!({key: list(&account.victims(), victim)})
-    };
+    let rows = |account: &Account| json!({sched_key(account.grain): list(&account.victims(), victim)});
     accounts.iter().map(rows).fold(common.unwrap_or_default(), merged)
 }
 

@@ -20,16 +20,12 @@ fn sums(traced: &Traced, sums: Sums) -> Value {
 
 fn function(function: &Function<'_>) -> Value {
     let spread = function.spread.as_ref();
-    let histogram = list(
-        spread.iter().flat_map(|spread| &spread.buckets),
-        |bucket| json!({"from_ns": nanoseconds(bucket.from), "to_ns": nanoseconds(bucket.to), "calls": bucket.count}),
-    );
     let durations = json!({
         "p50_ns": spread.map(|spread| nanoseconds(spread.p50)),
         "p99_ns": spread.map(|spread| nanoseconds(spread.p99)),
         "max_ns": spread.map(|spread| nanoseconds(spread.max)),
         "probe_dominated": function.is_dominated,
-        "histogram": histogram,
+        "histogram": super::histogram(spread, "calls"),
     });
     merged(sums(function.traced, function.sums), durations)
 }

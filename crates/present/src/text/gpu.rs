@@ -72,11 +72,14 @@ impl Page<'_> {
     }
 
     fn frame_times(&mut self, view: &Gpu, times: &Times) -> io::Result<()> {
-        let frames = counted(view.frame_count(), "frame");
+        let (frames, each) = (
+            counted(view.frame_count(), "frame"),
+            if view.contexts.len() > 1 { " in each context" } else { "" },
+        );
         self.paragraph(
             "",
             BOLD,
-            &format!("{frames} at {:.1} a second, {} dropped", times.rate, number(view.dropped)),
+            &format!("{frames} at {:.1} a second{each}, {} dropped", times.rate, number(view.dropped)),
         )?;
         let shown = self.few(CONTEXTS_SHOWN);
         for (index, context) in view.contexts.iter().enumerate().take(shown) {

@@ -54,7 +54,7 @@ impl Page<'_> {
     }
 }
 
-pub(super) fn describe(setup: &Setup) -> String {
+pub(crate) fn describe(setup: &Setup) -> String {
     let mut title = setup.target.clone();
     title.extend(setup.machine.hostname.as_ref().map(|name| format!(" on {name}")));
     let start = setup.start_unix_ns.and_then(|time| Timestamp::from_nanosecond(time.into()).ok());
@@ -65,7 +65,7 @@ pub(super) fn describe(setup: &Setup) -> String {
 }
 
 /// `4,000 samples of cpu-clock at 1,000 Hz in 4.00 s, 0 lost`
-pub(super) fn counts(profile: &Profile<'_>) -> String {
+pub(crate) fn counts(profile: &Profile<'_>) -> String {
     let coverage = &profile.coverage;
     let rate = match profile.event.rate {
         Rate::Frequency(hertz) => format!(" at {} Hz", number(hertz)),

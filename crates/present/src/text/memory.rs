@@ -4,7 +4,7 @@ use std::io;
 
 use stallscope_analyze::Profile;
 use stallscope_analyze::memory::{Line, Memory, Verdict};
-use stallscope_recording::{GapKind, Thread};
+use stallscope_recording::GapKind;
 use stallscope_types::{BlankReason, Direction};
 
 use super::grid::{Cell, Grid, Kind};
@@ -26,10 +26,6 @@ fn blank(reason: BlankReason) -> &'static str {
         BlankReason::InKernel => "were in the kernel",
         BlankReason::NoCode => "were in code that is not at hand",
     }
-}
-
-fn thread(thread: &Thread) -> String {
-    format!("{} ({})", thread.name, thread.tid)
 }
 
 impl Page<'_> {
@@ -161,7 +157,7 @@ impl Page<'_> {
                 let letters = bytes[start..end].iter().map(|byte| {
                     byte.map_or('.', |direction| if direction == Direction::Read { 'r' } else { 'W' })
                 });
-                grid.row([thread(owner), letters.collect()].map(Cell::from));
+                grid.row([owner.clone(), letters.collect()].map(Cell::from));
             }
             grid.write(self)?;
         }

@@ -1,17 +1,18 @@
 //! The views as text for a person. Styles are always written; the stream strips them where they
 //! are not wanted.
 
+mod asm;
 mod diff;
 mod doctor;
 mod gpu;
 mod grid;
-mod header;
+pub(crate) mod header;
 mod histogram;
 mod hot;
 mod memory;
 mod quality;
 mod sched;
-mod shorten;
+pub(crate) mod shorten;
 mod stat;
 mod summary;
 mod time;
@@ -20,9 +21,10 @@ mod trace;
 mod tree;
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
+pub use stallscope_analyze::words::brief;
+pub(crate) use stallscope_analyze::words::{counted, number, percent, quantity, seconds};
 
 use crate::printable;
 
@@ -91,50 +93,5 @@ impl Page<'_> {
             return Ok(());
         }
         writeln!(self.out, "{DIM}… and {} more {what}; -n 0 shows all.{DIM:#}", number(count as u64))
-    }
-}
-
-pub(crate) fn percent(share: f64) -> String {
-    format!("{:.1}%", 100.0 * share)
-}
-
-/// `12,345`
-fn number(value: u64) -> String {
-    let digits = value.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
-}
-
-/// A whole number if it is one or is large, and else two decimals.
-pub(crate) fn quantity(value: f64) -> String {
-    if value >= 100.0 || (value >= 0.0 && value.fract() == 0.0) {
-        number(value.round() as u64)
-    } else {
-        format!("{value:.2}")
-    }
-}
-
-/// `1 sample`, `12,345 samples`
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
-}
-
-fn seconds(duration: Duration) -> String {
-    match duration.as_secs_f64() {
-        seconds if seconds < 1.0 => format!("{:.1} ms", seconds * 1000.0),
-        seconds => format!("{seconds:.2} s"),
-    }
-}
-
-/// Three digits and the unit that suits them, as in `2.01 ms`.
-pub fn brief(duration: Duration) -> String {
-    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
-    let nanoseconds = duration.as_nanos() as f64;
-    match units.into_iter().map(|(size, unit)| (nanoseconds / size, unit)).find(|(value, _)| *value >= 0.9995)
-    {
-        Some((value, unit)) => {
-            format!("{value:.*} {unit}", usize::from(value < 99.95) + usize::from(value < 9.995))
-        }
-        None => format!("{nanoseconds} ns"),
     }
 }

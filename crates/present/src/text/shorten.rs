@@ -4,7 +4,7 @@ use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 /// A C++ or Rust name in at most `width` columns. First the paths inside type arguments go, then
 /// the arguments from the deepest out, then the leading namespaces.
-pub(super) fn function(name: &str, width: usize) -> String {
+pub(crate) fn function(name: &str, width: usize) -> String {
     let fits = |candidate: &String| candidate.width() <= width;
     if name.width() <= width {
         return name.to_owned();
@@ -85,7 +85,7 @@ fn to_depth(name: &str, limit: usize) -> String {
 }
 
 /// Any text in at most `width` columns, by leaving out its middle.
-pub(super) fn middle(text: &str, width: usize) -> String {
+pub(crate) fn middle(text: &str, width: usize) -> String {
     if text.width() <= width {
         return text.to_owned();
     }
@@ -100,7 +100,7 @@ pub(super) fn middle(text: &str, width: usize) -> String {
 }
 
 /// A path in at most `width` columns, by leaving out leading directories.
-pub(super) fn path(path: &str, width: usize) -> String {
+pub(crate) fn path(path: &str, width: usize) -> String {
     let tails = path.match_indices('/').map(|(at, _)| format!("…{}", &path[at..]));
     let last_resort = || middle(path.rsplit('/').next().unwrap_or(path), width);
     std::iter::once(path.to_owned())

@@ -3,24 +3,25 @@
 use std::io;
 
 use stallscope_analyze::Profile;
+use stallscope_analyze::findings::{Nature, Ranked};
 use stallscope_analyze::summary::Summary;
 
-use super::{DIM, Page, percent, seconds};
+use super::{BOLD, DIM, Page, percent, seconds, shorten};
+use crate::printable;
 
 const THREADS: usize = 4;
+const LONGEST_NAME: usize = 60;
 
 impl Page<'_> {
-    /// `report -t summary`
-    pub fn summary(&mut self, profile: &Profile<'_>, summary: &Summary<'_>) -> io::Result<()> {
+    /// `report -t summary`. `files` are the words that name the recording in a command.
+    pub fn summary(&mut self, profile: &Profile<'_>, summary: &Summary<'_>, files: &str) -> io::Result<()> {
         self.title(profile)?;
         if profile.total.samples > 0 {
             self.sentence(&totals(profile, summary))?;
         }
-        for caution in &summary.cautions {
-            self.warning(&format!("{} {}", caution.title, caution.advice))?;
-        }
         profile.noted_warnings().try_for_each(|warning| self.warning(&warning))?;
         profile.remarks().try_for_each(|remark| self.paragraph("Note: ", DIM, remark))?;
+        self.findings(profile, &summary.findings, files)?;
         if profile.total.samples == 0 {
             return Ok(());
         }
@@ -41,8 +42,44 @@ impl Page<'_> {
         self.paragraph(
             "More: ",
             DIM,
-            "stallscope report -t hot | tree | callers | lines | topdown | memory | trace | time | sched | gpu | quality",
+            "stallscope report -t hot | tree | callers | lines | asm | topdown | memory | trace | time | sched | gpu | quality, or --html FILE",
         )
+    }
+
+    fn findings(&mut self, profile: &Profile<'_>, findings: &[Ranked<'_>], files: &str) -> io::Result<()> {
+        self.blank()?;
+        if findings.is_empty() && profile.total.samples > 0 {
+            return self.sentence("Nothing stands out: the time is spread over many functions, with no notable waiting or contention in what was recorded.");
+        }
+        for (number, ranked) in (1..).zip(findings) {
+            let found = &ranked.finding;
+            if ranked.nature == Nature::Caution {
+                self.warning(&format!("{} {}", found.title, found.advice))?;
+                continue;
+            }
+            let short = |name: &str| {
+                if self.width.is_some() {
+                    shorten::function(&printable(name), LONGEST_NAME)
+                } else {
+                    name.to_owned()
+                }
+            };
+            let name = ranked.function.as_deref().map(|name| (name, short(name)));
+            let [title, evidence] = [&found.title, &found.evidence]
+                .map(|text| name.as_ref().map_or(text.clone(), |(long, short)| text.replace(long, short)));
+            self.paragraph(&format!("{number}. "), BOLD, &title)?;
+            self.paragraph("   ", DIM, &evidence)?;
+            if let Some((_, name)) = name {
+                let room = self.width.unwrap_or(usize::MAX).saturating_sub(14).max(20);
+                let line = ranked.line.map(|line| {
+                    format!(", {}", shorten::path(&printable(&format!("{}:{}", line.file, line.line)), room))
+                });
+                self.paragraph("   Where: ", DIM, &(name + &line.unwrap_or_default()))?;
+            }
+            self.paragraph("   Fix:   ", DIM, &found.advice)?;
+            self.paragraph("   Next:  ", DIM, &format!("{}{files}", ranked.command))?;
+        }
+        Ok(())
     }
 }
 

@@ -5,6 +5,7 @@ mod gl;
 mod sched;
 mod sharing;
 mod trace;
+mod views;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -233,5 +234,7 @@ fn main() -> Result<ExitCode> {
     is_chosen("sched").then(|| bench.sched()).transpose()?;
     is_chosen("serve").then(|| bench.serve()).transpose()?;
     is_chosen("gl").then(|| bench.gl()).transpose()?;
+    is_chosen("html").then(|| bench.html()).transpose()?;
+    is_chosen("top").then(|| bench.top()).transpose()?;
     Ok(if bench.missed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

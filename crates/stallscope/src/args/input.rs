@@ -18,7 +18,20 @@ pub(crate) struct InputArgs {
     inputs: Vec<PathBuf>,
 }
 
+/// `paths` as words of a shell command, each after a space.
+pub(crate) fn as_words<'a>(paths: impl IntoIterator<Item = &'a Path>) -> String {
+    paths
+        .into_iter()
+        .filter_map(|path| Some(format!(" {}", shlex::try_quote(&path.to_string_lossy()).ok()?)))
+        .collect()
+}
+
 impl InputArgs {
+    /// The files that were named, for another command.
+    pub(crate) fn words(&self) -> String {
+        as_words(self.inputs.iter().chain(&self.files).map(PathBuf::as_path))
+    }
+
     pub(crate) fn load(&self, symbols: &SymbolArgs, depth: Depth) -> anyhow::Result<Recording> {
         let loader = Loader { finder: symbols.finder()?, depth };
         let mut paths: Vec<PathBuf> =

@@ -1,17 +1,21 @@
 //! Arguments that several commands share.
 
+mod data;
 mod filter;
 pub(crate) mod gl;
 mod input;
 mod layout;
 pub(crate) mod sched;
+mod sources;
 mod symbols;
 mod target;
 pub(crate) mod values;
 
+pub(crate) use data::DataArgs;
 pub(crate) use filter::FilterArgs;
-pub(crate) use input::{InputArgs, newest_recording_in};
+pub(crate) use input::{InputArgs, as_words, newest_recording_in};
 pub(crate) use layout::LayoutArgs;
+pub(crate) use sources::SourceArgs;
 pub(crate) use symbols::SymbolArgs;
 pub(crate) use target::TargetArgs;
 

@@ -28,7 +28,7 @@ pub(crate) struct TargetArgs {
 
     /// How long to measure [default: 10, or until COMMAND ends]
     #[arg(short, long, value_name = "SEC", value_parser = values::positive_seconds)]
-    duration: Option<Duration>,
+    pub(crate) duration: Option<Duration>,
 
     /// A command to run. It is the target, unless one is given above; then it only sets the duration
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]

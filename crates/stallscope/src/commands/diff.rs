@@ -5,10 +5,11 @@ use anyhow::{Context, bail, ensure};
 use stallscope_analyze::diff::diff;
 use stallscope_analyze::{Filter, Profile};
 use stallscope_collect::{Depth, Loader};
-use stallscope_present::json;
+use stallscope_present::{html, json};
 use stallscope_recording::Recording;
 
-use crate::args::{FilterArgs, LayoutArgs, SymbolArgs, newest_recording_in, values};
+use crate::args::{DataArgs, FilterArgs, LayoutArgs, SymbolArgs, newest_recording_in, values};
+use crate::output::Output;
 use crate::terminal;
 
 const ROWS: usize = 15;
@@ -23,9 +24,12 @@ pub(crate) struct Args {
     /// The later one
     after: PathBuf,
 
-    /// Print one JSON object, with every function
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    data: DataArgs,
+
+    /// Write a web page with a differential flame graph
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "csv"])]
+    html: Option<PathBuf>,
 
     /// Exit with status 3 if a function's share grew by more than these points, and by more than noise
     #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
@@ -100,6 +104,7 @@ fn profile<'a>(name: &str, recording: &'a Recording, filter: &Filter) -> anyhow:
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (filter, sides) = (args.filter.filter()?, &args.sides);
+    let page = args.html.as_deref().map(|path| Output::new(Some(path), "--html")).transpose()?;
     let before = merge(
         &args.symbols,
         &sides.before_symbols,
@@ -125,10 +130,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (before, after) = (profile(&names[0], &before, &filter)?, profile(&names[1], &after, &filter)?);
 
     let diff = diff(&before, &after);
-    let printed = if args.json {
-        terminal::print(false, |out| json::write(out, &json::diff(&before, &after, &diff)))
-    } else {
-        args.layout.print(Some(ROWS), |page| page.diff([(&names[0], &before), (&names[1], &after)], &diff))
+    let named = [(names[0].as_str(), &before), (names[1].as_str(), &after)];
+    let printed = match page {
+        Some(page) => page.write_page(|out| html::comparison(out, named, &diff)),
+        None if args.data.is_wanted() => args.data.print(&json::diff(&before, &after, &diff), "functions"),
+        None => args.layout.print(Some(ROWS), |page| page.diff(named, &diff)),
     };
     // The verdict stands even if nobody read the table.
     if let Some((limit, worst)) =

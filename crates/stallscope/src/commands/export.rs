@@ -1,15 +1,14 @@
-use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use stallscope_analyze::Profile;
-use stallscope_collect::{Depth, is_recording};
-use stallscope_present::{folded, pprof};
+use stallscope_collect::Depth;
+use stallscope_present::{firefox, folded, perfetto, pprof, svg};
 
 use crate::args::{FilterArgs, InputArgs, SymbolArgs, UsageError};
+use crate::output::Output;
 use crate::terminal;
 
 /// Convert a recording for other tools
@@ -38,48 +37,36 @@ enum Format {
     Folded,
     /// Compressed protocol buffers, for `go tool pprof`, Parca and Pyroscope
     Pprof,
+    /// A flame graph that stands alone
+    Svg,
+    /// For profiler.firefox.com, with calls, waits and frames as markers
+    Firefox,
+    /// For ui.perfetto.dev: samples, calls, waits and frames on one timeline
+    Perfetto,
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let output = args.output.as_deref().filter(|path| *path != Path::new("-"));
-    if let Some(path) = output {
-        ensure!(
-            !holds_recording(path),
-            "{} is a recording, and would be lost; give -o another name",
-            path.display()
-        );
-    }
-    if matches!(args.format, Format::Pprof) && output.is_none() && io::stdout().is_terminal() {
-        return Err(
-            UsageError("pprof is a binary format; name a file with -o, or redirect the output").into()
-        );
+    let output = Output::new(args.output.as_deref(), "-o")?;
+    if matches!(args.format, Format::Pprof | Format::Perfetto)
+        && output.0.is_none()
+        && io::stdout().is_terminal()
+    {
+        return Err(UsageError("that is a binary format; name a file with -o, or redirect the output").into());
     }
     let filter = args.filter.filter()?;
     let recording = args.input.load(&args.symbols, Depth::Lines)?;
     let profile = Profile::new(&recording, &filter)?;
     profile.warnings().iter().for_each(|warning| terminal::warning(warning));
-    let write = |out: &mut dyn Write| match args.format {
-        Format::Folded => folded::write(out, &profile),
-        Format::Pprof => pprof::write(out, &profile),
+    ensure!(
+        profile.total.samples > 0 || !matches!(args.format, Format::Svg),
+        "there are no samples to draw; record while the target is busy, or choose more with the filters"
+    );
+    let write = match args.format {
+        Format::Folded => folded::write,
+        Format::Pprof => pprof::write,
+        Format::Svg => svg::write,
+        Format::Firefox => firefox::write,
+        Format::Perfetto => perfetto::write,
     };
-    match output {
-        Some(path) => File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(path)
-            .map(BufWriter::new)
-            .and_then(|mut file| write(&mut file).and_then(|()| file.flush()))
-            .with_context(|| format!("cannot write {}", path.display()))?,
-        None => terminal::print(false, write)?,
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-fn holds_recording(path: &Path) -> bool {
-    let mut start = [0; 16];
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && is_recording(&start)
+    output.write(|out| write(out, &profile)).map(|()| ExitCode::SUCCESS)
 }

@@ -66,7 +66,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     launched.as_ref().and_then(Launched::failure).inspect(|failure| terminal::warning(failure));
     if !recent.has_frames() {
         terminal::warning(
-            "The command swapped no OpenGL buffers, so there was no HUD. Vulkan is not seen, nor are programs that are static, 32-bit or setuid.",
+            "The command swapped no OpenGL buffers, so there was no HUD. Vulkan is not seen, nor are programs that are static, 32-bit or run as another user.",
         );
     }
     Ok(ExitCode::SUCCESS)

@@ -11,3 +11,4 @@ pub(crate) mod sched;
 pub(crate) mod script;
 pub(crate) mod serve;
 pub(crate) mod stat;
+pub(crate) mod top;

@@ -1,21 +1,26 @@
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::ValueEnum;
 use serde_json::Value;
 use stallscope_analyze::table::Column;
 use stallscope_analyze::{
-    Profile, counters, gpu, hot, lines, memory, quality, sched, summary, table, time, topdown, trace, tree,
+    Profile, asm, counters, gpu, hot, lines, memory, quality, sched, summary, table, time, topdown, trace,
+    tree,
 };
-use stallscope_collect::Depth;
-use stallscope_present::json;
+use stallscope_collect::{Depth, Loader};
 use stallscope_present::text::Page;
+use stallscope_present::{html, json};
 
 use crate::args::sched::{By, grains};
-use crate::args::{FilterArgs, InputArgs, LayoutArgs, SymbolArgs, UsageError, values};
+use crate::args::{DataArgs, FilterArgs, InputArgs, LayoutArgs, SourceArgs, SymbolArgs, UsageError, values};
+use crate::output::Output;
 use crate::terminal;
 
 const SUMMARY_ROWS: usize = 12;
+const LINES_IN_PAGE: usize = 3000;
+const LISTINGS_IN_PAGE: usize = 40;
 const PIPED_ROWS: usize = 25;
 const LEAST_PERCENT_IN_TEXT: f64 = 0.5;
 
@@ -42,9 +47,12 @@ pub(crate) struct ViewArgs {
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',', value_parser = column, conflicts_with = "view")]
     sort: Vec<Column>,
 
-    /// Print one JSON object, with every row and whole names
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    data: DataArgs,
+
+    /// Write every view to one web page that works offline
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "csv", "view", "sort", "inlines"])]
+    html: Option<PathBuf>,
 
     /// Accepted for the sake of habits from perf
     #[arg(long = "stdio", hide = true)]
@@ -54,7 +62,7 @@ pub(crate) struct ViewArgs {
     #[arg(long)]
     inlines: bool,
 
-    /// In callers and trace, show the functions of this name (repeatable; `*` matches anything)
+    /// In callers, asm and trace, show the functions of this name (repeatable; `*` matches anything)
     #[arg(long = "function", value_name = "NAME")]
     functions: Vec<String>,
 
@@ -67,6 +75,9 @@ pub(crate) struct ViewArgs {
 
     #[command(flatten)]
     layout: LayoutArgs,
+
+    #[command(flatten)]
+    sources: SourceArgs,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -82,6 +93,8 @@ pub(crate) enum View {
     Callers,
     /// Source lines by their samples
     Lines,
+    /// A function's instructions beside its source
+    Asm,
     /// Why each function stalls: front end, bad speculation or back end
     Topdown,
     /// False and true sharing, and the hottest data
@@ -105,9 +118,9 @@ fn column(key: &str) -> Result<Column, String> {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    if !args.view.functions.is_empty() && !matches!(args.view.view, View::Callers | View::Trace) {
+    if !args.view.functions.is_empty() && !matches!(args.view.view, View::Callers | View::Asm | View::Trace) {
         return Err(UsageError(
-            "--function belongs to the callers view and the trace view; add `-t callers` or `-t trace`",
+            "--function belongs to the callers view, the asm view and the trace view; add `-t callers`, `-t asm` or `-t trace`",
         )
         .into());
     }
@@ -117,10 +130,39 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         )
         .into());
     }
-    let filter = args.filter.filter()?;
-    let recording = args.input.load(&args.symbols, args.view.depth())?;
-    args.view.show(&Profile::new(&recording, &filter)?)?;
+    let (filter, view) = (args.filter.filter()?, &args.view);
+    let page = view.html.as_deref().map(|path| Output::new(Some(path), "--html")).transpose()?;
+    let mut recording = args.input.load(&args.symbols, view.depth())?;
+    let loader = Loader { finder: args.symbols.finder()?, depth: Depth::Lines };
+    if (page.is_some() || view.view == View::Asm) && loader.seeks_code(&recording) {
+        let profile = Profile::new(&recording, &filter)?;
+        let chosen =
+            asm::choose(&profile, &view.functions, if page.is_some() { LISTINGS_IN_PAGE } else { 1 });
+        let frames: Vec<_> = asm::frames_in(&profile, &chosen).into_iter().map(|(frame, _)| frame).collect();
+        loader.add_code(&mut recording, &frames);
+    }
+    let profile = Profile::new(&recording, &filter)?;
+    match page {
+        Some(page) => write_page(args, &page, &profile)?,
+        None => view.show(&profile, &args.input.words())?,
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn write_page(args: &Args, page: &Output<'_>, profile: &Profile<'_>) -> anyhow::Result<()> {
+    let mut lines = lines::own_lines(profile);
+    lines.truncate(LINES_IN_PAGE);
+    let listings = asm::listings(profile, &asm::choose(profile, &[], LISTINGS_IN_PAGE));
+    let paths = lines
+        .iter()
+        .filter_map(|row| Some(row.place?.file))
+        .chain(listings.iter().flat_map(asm::Listing::files));
+    let sources = args.view.sources.read(profile.recording, paths)?;
+    page.write_page(|out| html::report(out, profile, (&lines, &listings), &sources, &args.input.words()))?;
+    if !sources.files.is_empty() {
+        terminal::note("It quotes the hot functions' source lines; --no-source leaves those out.");
+    }
+    Ok(())
 }
 
 impl ViewArgs {
@@ -131,7 +173,24 @@ impl ViewArgs {
     fn depth(&self) -> Depth {
         let needs_lines = matches!(self.view, View::Tree | View::Callers | View::Lines | View::Memory)
             || self.sort.contains(&Column::Line);
-        if needs_lines || self.inlines { Depth::Lines } else { Depth::Functions }
+        if needs_lines || self.inlines || self.html.is_some() { Depth::Lines } else { Depth::Functions }
+    }
+
+    /// The list in the view's JSON that CSV has by default.
+    fn main_table(&self) -> &'static str {
+        match self.view {
+            _ if !self.sort.is_empty() => "rows",
+            View::Summary => "findings",
+            View::Hot | View::Topdown | View::Trace => "functions",
+            View::Tree | View::Callers => "nodes",
+            View::Lines => "lines",
+            View::Asm => "functions.instructions",
+            View::Memory => "lines.accesses",
+            View::Time => "threads",
+            View::Sched => json::sched_key(self.by.unwrap_or(By::Cgroup).into()),
+            View::Gpu => "frames",
+            View::Quality => "unresolved",
+        }
     }
 
     fn emit(
@@ -140,8 +199,8 @@ impl ViewArgs {
         as_json: impl FnOnce() -> Value,
         as_text: impl FnOnce(&mut Page<'_>) -> io::Result<()>,
     ) -> anyhow::Result<()> {
-        if self.json {
-            terminal::print(false, |out| json::write(out, &as_json()))
+        if self.data.is_wanted() {
+            self.data.print(&as_json(), self.main_table())
         } else {
             self.layout.print(rows, as_text)
         }
@@ -151,11 +210,13 @@ impl ViewArgs {
         self.emit(None, || json::unavailable(profile, reason), |page| page.unavailable(profile, reason))
     }
 
-    pub(crate) fn show(&self, profile: &Profile<'_>) -> anyhow::Result<()> {
+    /// `files` are the words that name the recording in a command.
+    pub(crate) fn show(&self, profile: &Profile<'_>, files: &str) -> anyhow::Result<()> {
         let screen = terminal::table_rows();
         let list_rows = screen.or(Some(PIPED_ROWS));
         let least_share =
-            self.min_percent.unwrap_or(if self.json { 0.0 } else { LEAST_PERCENT_IN_TEXT }) / 100.0;
+            self.min_percent.unwrap_or(if self.data.is_wanted() { 0.0 } else { LEAST_PERCENT_IN_TEXT })
+                / 100.0;
         match self.view {
             _ if !self.sort.is_empty() => {
                 let rows = table::table(profile, &self.sort);
@@ -168,9 +229,9 @@ impl ViewArgs {
             View::Summary => {
                 let summary = summary::summary(profile, self.inlines);
                 self.emit(
-                    Some(SUMMARY_ROWS),
-                    || json::summary(profile, &summary),
-                    |page| page.summary(profile, &summary),
+                    Some(if summary.findings.is_empty() { SUMMARY_ROWS } else { SUMMARY_ROWS / 2 }),
+                    || json::summary(profile, &summary, files),
+                    |page| page.summary(profile, &summary, files),
                 )
             }
             View::Hot => {
@@ -207,6 +268,19 @@ impl ViewArgs {
                 }
                 self.emit(list_rows, || json::lines(profile, &rows), |page| page.lines(profile, &rows))
             }
+            View::Asm => match asm::asm(profile, &self.functions) {
+                Ok(listings) => {
+                    let sources = self
+                        .sources
+                        .read(profile.recording, listings.iter().flat_map(asm::Listing::files))?;
+                    self.emit(
+                        list_rows,
+                        || json::asm(profile, &listings, &sources),
+                        |page| page.asm(profile, &listings, &sources),
+                    )
+                }
+                Err(reason) => self.unavailable(profile, &reason),
+            },
             View::Topdown => match topdown::topdown(profile, self.inlines) {
                 Ok(view) => self.emit(
                     list_rows,

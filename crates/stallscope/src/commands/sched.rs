@@ -9,7 +9,7 @@ use stallscope_present::json;
 use stallscope_recording::Grain;
 
 use crate::args::sched::{By, SchedSourceArgs, explain_source, grains};
-use crate::args::{LayoutArgs, TargetArgs, values};
+use crate::args::{DataArgs, LayoutArgs, TargetArgs, values};
 use crate::interrupts::Interrupts;
 use crate::launched::Launched;
 use crate::stopwatch::Stopwatch;
@@ -28,9 +28,8 @@ pub(crate) struct Args {
     /// Also print the waits of each interval of this length
     #[arg(short = 'I', long, value_name = "MSEC", value_parser = values::positive_milliseconds)]
     interval: Option<Duration>,
-    /// Print one JSON object, at the end
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    data: DataArgs,
     #[command(flatten)]
     source: SchedSourceArgs,
     #[command(flatten)]
@@ -85,16 +84,24 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             .for_each(|account| account.add(&stretch));
         if let Some(length) = args.interval.filter(|_| is_over || elapsed >= interval_end) {
             let ended = std::mem::replace(&mut interval, empty());
-            match args.json {
-                true => intervals.push(json::sched_stretch(&ended)),
+            match args.data.is_wanted() {
+                true => {
+                    let mut stretch = json::sched_stretch(&ended);
+                    stretch["time_ns"] = (elapsed.as_nanos() as u64).into();
+                    intervals.push(stretch);
+                }
                 false => args.print(&format!("Up to {:.3} s", elapsed.as_secs_f64()), &ended, false)?,
             }
             interval_end += length;
         }
     }
     launched.as_ref().and_then(Launched::failure).inspect(|failure| terminal::warning(failure));
-    match args.json {
-        true => terminal::print(false, |out| json::write(out, &json::sched(&whole, intervals)))?,
+    match args.data.is_wanted() {
+        true => {
+            let within = if args.interval.is_some() { "intervals." } else { "" };
+            args.data
+                .print(&json::sched(&whole, intervals), &format!("{within}{}", json::sched_key(grain)))?;
+        }
         false => args.print(&title, &whole, true)?,
     }
     Ok(ExitCode::SUCCESS)

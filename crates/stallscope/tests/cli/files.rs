@@ -172,6 +172,9 @@ fn each_kind_of_pass_of_format_1_reads_as_when_it_was_written() {
         ("calls", "time", "/blocking/0/blocked_ns", 304_963_847),
         ("calls", "sched", "/cgroups/0/waits", 12),
         ("calls", "sched", "/cgroups/0/wait_ns", 3_502_888),
+        ("gpu", "gpu", "/frames/2/counters/samples_passed", 12_288),
+        ("gpu", "gpu", "/devices/0/metrics/memory_bytes/max", 1 << 30),
+        ("gpu", "asm", "/functions/0/instructions/0/line", 16),
         ("memory", "memory", "/samples", 374),
         ("memory", "memory", "/lines/0/accesses/1/offset", 8),
     ] {

@@ -271,6 +271,35 @@ fn debians_programs_and_both_toolkits_have_frames() {
 }
 
 #[test]
+fn a_context_that_is_destroyed_while_it_is_current_leaves_no_query_open() {
+    needs!("sampling", "Xvfb", "valgrind", EGL);
+    let lab = Lab::new();
+    let (_server, screen) = screen(&lab);
+    lab.build("teardown.c", "teardown", "-lGL -lX11");
+    let (_, view) =
+        record(&lab, &screen, "-f 1 -- valgrind --undef-value-errors=no --log-file=log ./teardown");
+    let log = fs::read_to_string(lab.path("log")).unwrap();
+    assert!(!log.contains("Invalid write") && log.contains("ERROR SUMMARY"), "{log}");
+    assert_eq!(frames(&view).iter().map(|frame| &frame["number"]).collect::<Vec<_>>(), [0, 1].repeat(4));
+}
+
+#[test]
+fn a_plugin_keeps_the_gl_that_it_brings() {
+    needs!("sampling", "/usr/bin/python3");
+    let lab = Lab::new();
+    lab.sh(
+        r#"echo 'char *glGetString(int name) { return "its own"; }' | cc -xc -shared -fPIC -o libown.so -"#,
+    );
+    lab.sh(r#"echo 'char *glGetString(int); int puts(char *); void run(void) { puts(glGetString(0)); }' | cc -xc -shared -fPIC -o plugin.so - -L. -lown"#);
+    let (out, _) = record(
+        &lab,
+        "LD_LIBRARY_PATH=.",
+        r#"-- /usr/bin/python3 -c 'import ctypes; ctypes.CDLL("./plugin.so").run()'"#,
+    );
+    assert_eq!(out, "its own\n");
+}
+
+#[test]
 fn the_hud_is_drawn_over_the_program_and_not_counted_by_it() {
     needs!("Xvfb", "glxgears", EGL);
     let lab = with_frames();

@@ -7,15 +7,19 @@
 mod support;
 
 mod arm64;
+mod asm;
 mod board;
 mod corpus;
 mod counters;
 mod debug_files;
 mod diff;
 mod errors;
+mod exports;
 mod files;
+mod findings;
 mod gl;
 mod gpu_devices;
+mod html;
 mod jit;
 mod kernel;
 mod memory;
@@ -29,5 +33,6 @@ mod stat;
 mod survival;
 mod targets;
 mod time;
+mod top;
 mod trace;
 mod views;

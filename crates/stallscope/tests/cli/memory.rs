@@ -1,6 +1,7 @@
 //! False sharing, from timer samples and watchpoints.
 //!
 //! `STALLSCOPE_ROUNDS=10` judges each workload ten times as root and ten times without, for 2 s each.
+//! `STALLSCOPE_MODES` may list the only modes to judge.
 
 use std::fs;
 
@@ -152,8 +153,11 @@ fn judge(lab: Lab, programs: [&str; 2], modes: &[(&str, Truth)]) {
     let (lab, mut wrong) = (lab.alone(), Vec::new());
     let rounds: Option<usize> = std::env::var("STALLSCOPE_ROUNDS").ok().map(|rounds| rounds.parse().unwrap());
     let (runs, seconds) = rounds.map_or((1, 1), |rounds| (2 * rounds, 2));
+    let is_chosen = |mode: &str| {
+        std::env::var("STALLSCOPE_MODES").ok().is_none_or(|all| all.split(',').any(|one| one == mode))
+    };
     for (build, program) in programs.into_iter().enumerate() {
-        for (index, (mode, truth)) in modes.iter().enumerate() {
+        for (index, (mode, truth)) in modes.iter().enumerate().filter(|(_, (mode, _))| is_chosen(mode)) {
             for run in 0..runs {
                 let user = if (build + index + run) % 2 == 0 && rustix::process::geteuid().is_root() {
                     AS_NOBODY

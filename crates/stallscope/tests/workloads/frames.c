@@ -57,6 +57,10 @@ static void meddle(void) {
             glGetQueryObjectuiv(name, GL_QUERY_RESULT, &value);
             printf("result %u\n", target == GL_TIME_ELAPSED ? 0 : value);
         }
+        if (strcmp(kind, "core") && frame == 8) {
+            for (GLuint unused = 13; unused < 60; unused++) printf("%d", glIsQuery(unused + 1)), glDeleteQueries(1, &unused);
+            for (GLuint unused = 1; unused < 13; unused++) glDeleteQueries(1, &unused);
+        }
         glReadPixels(0, 0, 64, 64, GL_RGBA, GL_UNSIGNED_BYTE, pixels);
         for (int at = value = 0; at < 64 * 64; at++) value = value * 31 + pixels[at];
         printf("pixels %u, error %x\n", value, glGetError());

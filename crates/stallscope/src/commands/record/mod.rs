@@ -1,4 +1,3 @@
-mod destination;
 mod earlier;
 mod gpu;
 mod passes;
@@ -25,11 +24,11 @@ use stallscope_recording::{Grain, MemorySource, Recording, Writer};
 
 use super::report::{View, ViewArgs};
 use crate::args::sched::{SchedSourceArgs, explain_source};
-use crate::args::{TargetArgs, UsageError, values};
+use crate::args::{TargetArgs, UsageError, as_words, values};
+use crate::destination::Destination;
 use crate::interrupts::Interrupts;
 use crate::launched::Launched;
 use crate::terminal;
-use destination::Destination;
 use gpu::GpuArgs;
 use passes::{Passes, Running};
 use tracing::{TraceArgs, Tracing};
@@ -263,7 +262,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             args.passes(&prepared, launched, Watch(Interrupts::catch(&host)?), (path.clone(), file));
         let running = passes.start(prepared, Some(choice))?;
         finish(&mut passes, vec![running], tracing)?;
-        return conclude(args, &load(path)?, true);
+        return conclude(args, path, &load(path)?, true);
     }
 
     let mut prepared = Prepared::new(Arc::clone(&finder), options.clone())?;
@@ -331,14 +330,14 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         None => {}
     }
     if args.report || has_accesses {
-        conclude(args, &load(&passes.path)?, has_accesses)
+        conclude(args, &passes.path, &load(&passes.path)?, has_accesses)
     } else {
         Ok(ExitCode::SUCCESS)
     }
 }
 
 /// Prints the verdict on false sharing, and the reports that were asked for.
-fn conclude(args: &Args, recording: &Recording, has_accesses: bool) -> anyhow::Result<ExitCode> {
+fn conclude(args: &Args, path: &Path, recording: &Recording, has_accesses: bool) -> anyhow::Result<ExitCode> {
     let profile = Profile::new(recording, &Filter::default())?;
     if has_accesses {
         let view = stallscope_analyze::memory::memory(&profile).map_err(|reason| anyhow!(reason))?;
@@ -377,6 +376,6 @@ fn conclude(args: &Args, recording: &Recording, has_accesses: bool) -> anyhow::R
         .into_iter()
         .flatten()
         .filter(|_| args.report)
-        .try_for_each(|view| ViewArgs::of(view).show(&profile))?;
+        .try_for_each(|view| ViewArgs::of(view).show(&profile, &as_words([path])))?;
     Ok(ExitCode::SUCCESS)
 }

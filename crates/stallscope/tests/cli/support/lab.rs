@@ -81,12 +81,12 @@ impl Lab {
         self.directory.path().join(name)
     }
 
-    /// A shell in the lab. `$W` is the folder of workloads, and `$CORPUS` the corpus.
+    /// A shell in the lab. `$ROOT` is the repository, `$W` the folder of workloads, and `$CORPUS` the corpus.
     fn shell(&self, script: &str) -> Command {
         let mut command = Command::new("sh");
         command.args(["-ec", script]).current_dir(&self.directory).stdin(Stdio::null());
         command.env("PATH", format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()));
-        command.env("W", WORKLOADS).env("CORPUS", super::needs::corpus());
+        command.env("ROOT", super::ROOT).env("W", WORKLOADS).env("CORPUS", super::needs::corpus());
         command.env("HOME", self.path("")).env("DEBUGINFOD_CACHE_PATH", self.path("downloads"));
         for name in ["DEBUGINFOD_URLS", "SUDO_UID", "COLUMNS", "CLICOLOR_FORCE", "NO_COLOR"] {
             command.env_remove(name);
@@ -212,6 +212,13 @@ impl Lab {
 
     pub(crate) fn json(&self, script: &str) -> serde_json::Value {
         serde_json::from_str(&self.sh(script)).unwrap()
+    }
+
+    /// Runs a script of `tests/readers` that drives a browser, which must see nothing amiss.
+    pub(crate) fn browse(&self, script: &str) -> serde_json::Value {
+        let seen = self.json(&format!("node \"$W\"/../readers/{script}"));
+        assert_eq!(seen["faults"], serde_json::json!([]));
+        seen
     }
 
     pub(crate) fn report(&self, arguments: &str) -> Report {

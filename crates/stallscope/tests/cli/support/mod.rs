@@ -11,3 +11,6 @@ pub(crate) mod spe_file;
 pub(crate) use container::Container;
 pub(crate) use lab::{AS_NOBODY, FOREVER, Lab, Running, wait_until};
 pub(crate) use report::{Report, assert_near};
+
+/// The top of the repository.
+pub(crate) const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");

@@ -61,6 +61,12 @@ fn lack(what: &str) -> Option<String> {
             (succeeds("grep -qx 1 /proc/sys/net/core/bpf_jit_enable"), "the kernel does not compile BPF")
         }
         "drm-shim" => (drm_shim().is_dir(), "Mesa's drm-shim is not unpacked; run scripts/drm-shim"),
+        "readers" => (
+            ["node_modules/installed.json", "target/python/installed.txt"]
+                .iter()
+                .all(|name| PathBuf::from(super::ROOT).join(name).is_file()),
+            "the outside readers are not installed; run scripts/readers",
+        ),
         "corpus" => (
             corpus().join("samples.tsv").is_file(),
             "STALLSCOPE_CORPUS does not name a folder of perf.data files",

@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow, ensure};
 use jiff::{SignedDuration, Zoned};
 use stallscope_types::Pid;
 
-pub(super) struct Destination {
+pub(crate) struct Destination {
     directory: PathBuf,
     /// The file's name, if the user chose it.
     name: Option<PathBuf>,
@@ -19,7 +19,7 @@ pub(super) struct Destination {
 
 impl Destination {
     /// Makes the directory, and checks that a file can be made in it.
-    pub(super) fn prepare(output: &Path) -> anyhow::Result<Self> {
+    pub(crate) fn prepare(output: &Path) -> anyhow::Result<Self> {
         let output = std::path::absolute(output).context("cannot find the current directory")?;
         let names_file =
             output.extension().is_some_and(|extension| extension == "rawdata") && !output.is_dir();
@@ -54,7 +54,7 @@ impl Destination {
     }
 
     /// Creates the file, readable by its owner alone because stacks and names can be confidential.
-    pub(super) fn create(&mut self, pid: Pid) -> anyhow::Result<(PathBuf, File)> {
+    pub(crate) fn create(&mut self, pid: Pid) -> anyhow::Result<(PathBuf, File)> {
         let mut time = Zoned::now();
         loop {
             let generated = || format!("{}_{pid}_{}.rawdata", prefix(), time.strftime("%Y%m%d%H%M%S")).into();
@@ -79,7 +79,7 @@ impl Destination {
         }
     }
 
-    pub(super) fn keep(mut self) {
+    pub(crate) fn keep(mut self) {
         self.created.clear();
     }
 }

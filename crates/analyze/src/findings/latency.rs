@@ -1,0 +1,145 @@
+//! Findings about the few calls and frames that take far longer than the rest.
+
+use std::time::Duration;
+
+use super::{Nature, Ranked, finding, for_function, scaled};
+use crate::Profile;
+use crate::gpu::{Context, Gpu, gpu};
+use crate::lines::own_lines;
+use crate::trace::trace;
+use crate::words::{brief, counted, number, percent};
+
+/// With fewer calls or frames there is no usual one.
+const FEWEST: u64 = 20;
+/// A tail matters from this part of the time that was watched.
+const TAIL_SHARE: f64 = 0.02;
+/// A frame is a hitch if it takes so many times the median, and longer than one refresh at 60 Hz.
+const HITCH_FACTOR: f64 = 2.5;
+const REFRESH: Duration = Duration::from_micros(16_667);
+
+pub(super) fn findings<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
+    let frames = gpu(profile).ok().and_then(|view| hitches(profile, &view).or_else(|| low_rate(&view)));
+    slow_calls(profile).into_iter().chain(frames).collect()
+}
+
+fn slow_calls<'a>(profile: &Profile<'a>) -> Option<Ranked<'a>> {
+    let view = trace(profile, &[]).ok()?;
+    let watched = view
+        .passes
+        .iter()
+        .map(|pass| profile.selection.duration_in(pass.pass))
+        .fold(Duration::ZERO, Duration::saturating_add);
+    let worst = view
+        .functions
+        .iter()
+        .filter(|function| function.sums.calls >= FEWEST)
+        .max_by_key(|function| function.tail.1)?;
+    let ((count, excess), spread, name) = (worst.tail, worst.spread.as_ref()?, &worst.traced.name);
+    let share = Some(excess.div_duration_f64(watched))
+        .filter(|share| *share >= TAIL_SHARE && count > 1 && excess >= worst.sums.total / 4)?;
+    let title = format!(
+        "{} of {} calls of {name} took over ten times the median.",
+        number(count),
+        number(worst.sums.calls)
+    );
+    let evidence = format!(
+        "The median is {}, p99 {} and the longest {}. Those calls added {} in {} of tracing.",
+        brief(spread.p50),
+        brief(spread.p99),
+        brief(spread.max),
+        brief(excess),
+        brief(watched)
+    );
+    let found = finding(
+        "slow-calls",
+        title,
+        evidence,
+        "Find what the slow calls do that the others do not; with --off-cpu, also what they wait for.",
+    );
+    let line = own_lines(profile)
+        .iter()
+        .find(|row| profile.functions[row.function].name == *name)
+        .and_then(|row| row.place);
+    let ranked = Ranked::new(
+        Nature::Cause,
+        scaled(profile.coverage.duration, share),
+        found,
+        &for_function("trace", name),
+    );
+    Some(Ranked { function: Some(name.clone()), line, ..ranked })
+}
+
+fn hitches<'a>(profile: &Profile<'a>, view: &Gpu) -> Option<Ranked<'a>> {
+    let excesses = |context: &Context| {
+        let median = context.times.frame.p50;
+        let lengths = context
+            .frames
+            .iter()
+            .map(|frame| frame.length())
+            .filter(|length| *length > scaled(median, HITCH_FACTOR).max(REFRESH));
+        lengths.map(|length| length - median).collect::<Vec<_>>()
+    };
+    let all: Vec<Duration> = view
+        .contexts
+        .iter()
+        .filter(|context| context.frames.len() as u64 >= FEWEST)
+        .flat_map(excesses)
+        .collect();
+    let excess = all.iter().copied().fold(Duration::ZERO, Duration::saturating_add);
+    let slow =
+        view.worst.first().filter(|_| excess.div_duration_f64(profile.coverage.duration) >= TAIL_SHARE)?;
+    let median = view.contexts[slow.context].times.frame.p50;
+    let culprit = slow.functions.first().map(|(id, samples)| (*id, &profile.functions[*id].name, *samples));
+    let during = culprit
+        .map(|(_, name, samples)| {
+            format!(" {samples} of its {} are in {name}.", counted(slow.samples, "sample"))
+        })
+        .unwrap_or_default();
+    let title = format!(
+        "{} of {} took over {HITCH_FACTOR} times the median.",
+        number(all.len() as u64),
+        counted(view.frame_count(), "frame")
+    );
+    let evidence = format!(
+        "The median is {}, and the longest took {} at {:.3} s.{during}",
+        brief(median),
+        brief(slow.frame.length()),
+        view.start_of(slow).as_secs_f64()
+    );
+    let found = finding(
+        "slow-frames",
+        title,
+        evidence,
+        "Move that work off the rendering thread, or spread it over frames.",
+    );
+    let line = culprit.and_then(|(id, ..)| own_lines(profile).iter().find(|row| row.function == id)?.place);
+    Some(Ranked {
+        function: culprit.map(|(_, name, _)| name.clone()),
+        line,
+        ..Ranked::new(Nature::Cause, excess, found, "gpu")
+    })
+}
+
+/// Frames that are all slow: below 30 a second.
+fn low_rate<'a>(view: &Gpu) -> Option<Ranked<'a>> {
+    let times = view
+        .times
+        .as_ref()
+        .ok()
+        .filter(|times| view.frame_count() >= FEWEST && times.frame.p50 > 2 * REFRESH + REFRESH / 10)?;
+    let (frame, cpu) = (times.frame.p50, times.cpu.as_ref()?.p50);
+    let share = cpu.div_duration_f64(frame);
+    let span = times
+        .gpu
+        .as_ref()
+        .map(|spread| format!(", and the GPU's span is {}", brief(spread.p50)))
+        .unwrap_or_default();
+    let evidence = format!("The rendering thread is on a CPU for {} of it{span}.", percent(share));
+    let advice = if share > 0.7 {
+        "The CPU sets the pace: start with that thread's hot functions."
+    } else {
+        "It waits, for the GPU or for other threads: draw less, or record with --off-cpu."
+    };
+    let found = finding("slow-frames", format!("The median frame takes {}.", brief(frame)), evidence, advice);
+    Some(Ranked::new(Nature::Symptom, scaled(frame - REFRESH, view.frame_count() as f64), found, "gpu"))
+}

@@ -1,0 +1,178 @@
+//! Findings about time off a CPU: waiting for one, losing it to the hypervisor, and being blocked.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+use stallscope_recording::Grain;
+
+use super::code::is_lock;
+use super::{Nature, Ranked, finding};
+use crate::Profile;
+use crate::sched::{Verdict, account};
+use crate::site::own_site;
+use crate::time::{ThreadTime, Time, time};
+use crate::words::{brief, percent};
+
+/// Waiting matters from this part of the time in which threads wanted to run, if it is also such a part of the recording.
+const WAITING_SHARE: f64 = 0.2;
+const LEAST_PART_OF_RECORDING: f64 = 0.1;
+const BLOCKED_SHARE: f64 = 0.4;
+const SHORTEST_WAIT: Duration = Duration::from_millis(50);
+/// Among more processes than these the target is a machine, and that is mostly blocked when all is well.
+const MOST_PROCESSES: usize = 16;
+
+pub(super) fn findings<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
+    let Ok(time) = time(profile) else { return Vec::new() };
+    let sum = |part: fn(&ThreadTime<'_>) -> Duration| {
+        time.threads.iter().map(part).fold(Duration::ZERO, Duration::saturating_add)
+    };
+    let (on_cpu, runnable, stolen) =
+        (sum(|row| row.on_cpu), sum(|row| row.runnable.unwrap_or_default()), sum(|row| row.stolen));
+    let share_if_notable = |lost: Duration| {
+        let is_long = lost >= SHORTEST_WAIT
+            && lost.div_duration_f64(profile.coverage.duration) >= LEAST_PART_OF_RECORDING;
+        Some(lost.div_duration_f64(lost.saturating_add(on_cpu)))
+            .filter(|share| is_long && *share >= WAITING_SHARE)
+    };
+    let waits = share_if_notable(runnable).map(|share| for_cpu(profile, runnable, on_cpu, share));
+    let steal = share_if_notable(stolen).map(|share| {
+        let title =
+            format!("The hypervisor took about {} of the time in which threads had a CPU.", percent(share));
+        let evidence = format!(
+            "It took {} from this machine, of which an estimated {} from the target.",
+            brief(time.steal),
+            brief(stolen)
+        );
+        Ranked::new(
+            Nature::Cause,
+            stolen,
+            finding(
+                "steal",
+                title,
+                evidence,
+                "Move to an instance with CPUs of its own, or to a quieter host.",
+            ),
+            "time",
+        )
+    });
+    waits.into_iter().chain(steal).chain(blocked(profile, &time)).collect()
+}
+
+fn for_cpu<'a>(profile: &Profile<'a>, runnable: Duration, on_cpu: Duration, share: f64) -> Ranked<'a> {
+    let (title, evidence) = (
+        format!("Threads waited for a CPU for {} of the time in which they could run.", percent(share)),
+        format!("They ran {} and waited {}.", brief(on_cpu), brief(runnable)),
+    );
+    let victims = account(profile, Grain::Process).map(|account| account.victims()).unwrap_or_default();
+    let Some((victim, (verdict, time))) = victims.first().and_then(|victim| Some((victim, victim.verdict?)))
+    else {
+        let advice = "Run fewer threads, or give them more CPUs. A recording made as root with --sched says who held them.";
+        return Ranked::new(Nature::Cause, runnable, finding("cpu-wait", title, evidence, advice), "time");
+    };
+    let part = |time: Duration| percent(time.div_duration_f64(victim.total).min(1.0));
+    let neighbour = victim
+        .culprits
+        .iter()
+        .find(|culprit| !culprit.is_own)
+        .and_then(|culprit| Some((culprit.party.process.as_ref()?, culprit.time)));
+    let (kind, cause, advice) = match (verdict, neighbour) {
+        (Verdict::Quota, _) => (
+            "cpu-quota",
+            format!(
+                "The CPU quota of {} caused {} of that.",
+                String::from_utf8_lossy(&victim.party.cgroup),
+                part(time)
+            ),
+            "Raise the quota, or run fewer threads at once.",
+        ),
+        (Verdict::Neighbour, Some(((pid, name), held))) => (
+            "cpu-wait",
+            format!(
+                "Other processes held the CPU for {} of that, {name} (pid {pid}) for {}.",
+                part(time),
+                part(held)
+            ),
+            "Move or limit the neighbour, or raise this program's CPU weight.",
+        ),
+        _ => (
+            "cpu-wait",
+            format!("Their own process held the CPU for {} of that.", part(time)),
+            "Run fewer threads, or give them more CPUs.",
+        ),
+    };
+    Ranked::new(
+        Nature::Cause,
+        runnable,
+        finding(kind, title, format!("{evidence} {cause}"), advice),
+        "sched --by process",
+    )
+}
+
+/// Idle threads are blocked all the time, and nobody minds. So only the busiest thread is judged, and only
+/// if the target as a whole leaves a CPU unused, unless it is seen to wait for a lock.
+fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Ranked<'a>> {
+    let processes: FxHashSet<_> = time.threads.iter().map(|row| row.thread.pid).collect();
+    let row = time
+        .threads
+        .first()
+        .filter(|row| processes.len() <= MOST_PROCESSES && row.blocked >= SHORTEST_WAIT)?;
+    let stacks = || time.blocking.iter().flatten().filter(|stack| stack.thread == row.thread.name);
+    let in_locks = || {
+        stacks().filter(|stack| stack.functions.iter().any(|id| is_lock(profile.functions[*id].plain_name())))
+    };
+    let for_locks = in_locks().map(|stack| stack.time).fold(Duration::ZERO, Duration::saturating_add);
+    if let Some(stack) = in_locks().next().filter(|_| for_locks.div_duration_f64(row.wall) >= WAITING_SHARE) {
+        let title =
+            format!("Threads named {} were blocked on locks for {}.", row.thread.name, brief(for_locks));
+        let evidence = format!(
+            "That is their sum over {} of recording, and {} of it is in one stack.",
+            brief(profile.coverage.duration),
+            percent(stack.time.div_duration_f64(for_locks))
+        );
+        let found = finding(
+            "locks",
+            title,
+            evidence,
+            "Hold the lock for less, split it, or give each thread its own data.",
+        );
+        return Some(
+            Ranked::new(Nature::Cause, for_locks, found, "time")
+                .at(profile, own_site(profile, stack.example).0),
+        );
+    }
+    let busy = time
+        .threads
+        .iter()
+        .map(|row| row.on_cpu + row.runnable.unwrap_or_default() + row.stolen)
+        .fold(Duration::ZERO, Duration::saturating_add);
+    let share = row.blocked.div_duration_f64(row.wall);
+    if share < BLOCKED_SHARE || busy.div_duration_f64(profile.coverage.duration) > 1.0 - BLOCKED_SHARE {
+        return None;
+    }
+    let title =
+        format!("The busiest thread, {}, was blocked for {} of its time.", row.thread.name, percent(share));
+    let evidence = format!("It was blocked for {} and ran {}.", brief(row.blocked), brief(row.on_cpu));
+    Some(match stacks().next() {
+        Some(stack) => {
+            let evidence =
+                format!("{evidence} Threads of that name spent {} in one stack.", brief(stack.time));
+            let found = finding(
+                "blocked",
+                title,
+                evidence,
+                "Unless it is waiting for work, wait less often, or do other work meanwhile.",
+            );
+            Ranked::new(Nature::Symptom, row.blocked, found, "time")
+                .at(profile, own_site(profile, stack.example).0)
+        }
+        None => {
+            let found = finding(
+                "blocked",
+                title,
+                evidence,
+                "Unless it is waiting for work, record with --off-cpu to see where it blocks.",
+            );
+            Ranked::new(Nature::Symptom, row.blocked, found, "time")
+        }
+    })
+}

@@ -1,0 +1,179 @@
+//! Everything that has a place in time: samples, traced calls, waits and frames.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::{BLOCKED_EVENT, StackId, ThreadId};
+use stallscope_types::{Cpu, Timestamp};
+
+use crate::gpu::Gpu;
+use crate::site::own_site;
+use crate::{Profile, off_cpu, trace};
+
+/// A sample as its profile counts it.
+#[derive(Clone, Copy, Debug)]
+pub struct Tick {
+    /// When it was taken.
+    pub time: Timestamp,
+    /// The same from the start of its recording, as filters count.
+    pub at: Duration,
+    /// Its thread.
+    pub thread: ThreadId,
+    /// Its CPU.
+    pub cpu: Option<Cpu>,
+    /// Its stack.
+    pub stack: StackId,
+    /// Its weight.
+    pub weight: u64,
+}
+
+/// The samples that `profile` sums, in order of time.
+pub fn ticks(profile: &Profile<'_>) -> Vec<Tick> {
+    let (recording, mut ticks) = (profile.recording, Vec::new());
+    for pass in &recording.passes {
+        pass.for_each_sample(|sample| {
+            let counted = sample.counters.iter().copied().filter(|(_, growth)| *growth > 0);
+            for (id, weight) in counted
+                .chain([(sample.event, sample.weight)])
+                .filter(|_| profile.selection.admits(pass, &sample))
+            {
+                let Some((_, scale)) = profile.parts.iter().find(|(part, _)| *part == id) else { continue };
+                let event = &recording.events[id];
+                let stack = if off_cpu::is_off_cpu(event) {
+                    off_cpu::trimmed(recording, &profile.functions, event, sample.stack)
+                } else {
+                    sample.stack
+                };
+                let (time, thread, cpu) = (sample.time, sample.thread, sample.cpu);
+                ticks.push(Tick {
+                    time,
+                    at: time.since(pass.start),
+                    thread,
+                    cpu,
+                    stack,
+                    weight: (weight as f64 * scale) as u64,
+                });
+            }
+        });
+    }
+    ticks.sort_by_key(|tick| tick.at);
+    ticks
+}
+
+/// Whether a profile's ticks are whole waits, which count for more than one sample each.
+pub fn has_waits(profile: &Profile<'_>) -> bool {
+    off_cpu::has_waits(&profile.event)
+}
+
+/// A row under a thread. The spans of one lane nest or follow each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Lane {
+    /// The frames of one context.
+    Frames(usize),
+    /// The traced calls on one stack of one pass.
+    Calls(usize, u32),
+    /// The times off a CPU.
+    Waits,
+}
+
+impl Lane {
+    /// What to call it.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Frames(_) => "GL frames",
+            Self::Calls(..) => "Traced calls",
+            Self::Waits => "Off CPU",
+        }
+    }
+}
+
+/// Something that lasted.
+#[derive(Clone, Debug)]
+pub struct Span {
+    /// Its thread.
+    pub thread: ThreadId,
+    /// Its lane.
+    pub lane: Lane,
+    /// What it was.
+    pub name: String,
+    /// When it began.
+    pub start: Timestamp,
+    /// When it ended, if that was seen.
+    pub end: Option<Timestamp>,
+    /// For a wait, where it was spent.
+    pub stack: Option<StackId>,
+    /// For a frame, its counters.
+    pub values: Vec<(String, f64)>,
+}
+
+/// The spans that `profile` selects, by lane, and each before those within it.
+pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
+    let (recording, mut spans) = (profile.recording, Vec::new());
+    let span = |thread, lane, name, start, end| Span {
+        thread,
+        lane,
+        name,
+        start,
+        end,
+        stack: None,
+        values: Vec::new(),
+    };
+    let after = |start: Timestamp, length: u64| Some(Timestamp(start.0.saturating_add(length)));
+    for (index, pass) in trace::passes(profile).into_iter().flatten().enumerate() {
+        let calls = pass.calls(profile);
+        spans.extend(calls.values().iter().filter(|call| pass.admits(profile, call)).map(|call| {
+            span(
+                call.thread,
+                Lane::Calls(index, call.track),
+                pass.setup.functions[call.function].name.clone(),
+                call.start,
+                call.end,
+            )
+        }));
+    }
+    for pass in recording.passes.iter().filter(|_| recording.events.values().iter().any(off_cpu::is_off_cpu))
+    {
+        pass.for_each_sample(|sample| {
+            let event = &recording.events[sample.event];
+            if off_cpu::is_off_cpu(event) && profile.selection.admits(pass, &sample) {
+                let (kind, site) = (
+                    if event.name == BLOCKED_EVENT { "blocked" } else { "preempted" },
+                    own_site(profile, sample.stack).0,
+                );
+                let name = format!("{kind} in {}", profile.functions[site.function].name);
+                spans.push(Span {
+                    stack: Some(sample.stack),
+                    ..span(sample.thread, Lane::Waits, name, sample.time, after(sample.time, sample.weight))
+                });
+            }
+        });
+    }
+    let threads: FxHashMap<_, ThreadId> =
+        recording.threads.iter().map(|(id, thread)| (thread.tid, id)).collect();
+    for (index, context) in gpu.iter().flat_map(|gpu| &gpu.contexts).enumerate() {
+        for frame in &context.frames {
+            let counters = context
+                .about
+                .counters
+                .iter()
+                .enumerate()
+                .filter_map(|(index, name)| Some((name.clone(), frame.value(index).ok()?)));
+            let (timing, thread) =
+                (frame.timing, threads.get(&frame.timing.tid).copied().unwrap_or_default());
+            let values = [("cpu_ns".to_owned(), timing.cpu as f64)].into_iter().chain(counters).collect();
+            spans.push(Span {
+                values,
+                ..span(
+                    thread,
+                    Lane::Frames(index),
+                    "frame".to_owned(),
+                    timing.start,
+                    after(timing.start, timing.length),
+                )
+            });
+        }
+    }
+    spans.sort_by_key(|span| (recording.threads[span.thread].tid, span.lane, span.start, Reverse(span.end)));
+    spans
+}

@@ -1,0 +1,79 @@
+//! The rolling figures of the live view.
+
+use std::collections::VecDeque;
+
+use stallscope_recording::{GpuMetric, Recording};
+
+use crate::stat::Stat;
+
+/// More than any terminal has columns for.
+const POINTS: usize = 400;
+
+/// Something that is shown over time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gauge {
+    /// CPUs in use.
+    Cpu,
+    /// Threads that are waiting for one, on average.
+    RunQueue,
+    /// Page faults in a second.
+    Faults,
+    /// The share of time in which the busiest GPU worked.
+    Gpu,
+    /// Instructions in a cycle.
+    Ipc,
+    /// The shares of the core's slots.
+    Frontend,
+    /// Likewise.
+    Speculation,
+    /// Likewise.
+    Backend,
+}
+
+/// The latest values of each gauge that has had any, oldest first.
+#[derive(Clone, Debug, Default)]
+pub struct History(pub std::collections::BTreeMap<Gauge, VecDeque<Option<f64>>>);
+
+impl History {
+    /// Adds one interval: its counts, and the last account of threads in `recording`.
+    pub fn add(&mut self, stat: &Stat, recording: &Recording) {
+        let metric = |wanted: &str| {
+            stat.whole.metrics.iter().find(|(name, _)| *name == wanted).map(|(_, value)| *value)
+        };
+        let faults = stat
+            .whole
+            .totals
+            .iter()
+            .find(|total| total.event.name.starts_with("page-faults"))
+            .and_then(|total| total.value.clone().ok());
+        let account = recording.passes.last().and_then(|pass| pass.times.last());
+        let per_second = |part: fn(&stallscope_recording::Spent) -> Option<u64>| {
+            let sum =
+                account?.threads.iter().filter_map(|(_, spent)| part(spent)).reduce(u64::saturating_add)?;
+            Some(sum as f64 / account?.to.since(account?.from).as_nanos() as f64)
+        };
+        let busy = stat
+            .devices
+            .iter()
+            .flat_map(|device| &device.courses)
+            .filter(|course| course.metric == GpuMetric::Busy);
+        let shares = stat.whole.topdown.as_ref().map(|topdown| &topdown.shares);
+        let values = [
+            (Gauge::Cpu, per_second(|spent| Some(spent.on_cpu))),
+            (Gauge::RunQueue, per_second(|spent| spent.runnable)),
+            (Gauge::Faults, faults.map(|faults| faults / stat.elapsed.as_secs_f64())),
+            (Gauge::Gpu, busy.map(|course| course.mean).reduce(f64::max)),
+            (Gauge::Ipc, metric("ipc")),
+            (Gauge::Frontend, shares.and_then(|shares| shares.frontend_bound)),
+            (Gauge::Speculation, shares.and_then(|shares| shares.bad_speculation)),
+            (Gauge::Backend, shares.and_then(|shares| shares.backend_bound)),
+        ];
+        for (gauge, value) in values.map(|(gauge, value)| (gauge, value.filter(|value| value.is_finite()))) {
+            if value.is_some() || self.0.contains_key(&gauge) {
+                let points = self.0.entry(gauge).or_default();
+                points.push_back(value);
+                points.drain(..points.len().saturating_sub(POINTS));
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Numbers as they are written in sentences and tables.
+
+use std::time::Duration;
+
+/// `12.3%`
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
+/// `12,345`
+pub fn number(value: u64) -> String {
+    let digits = value.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// A whole number if it is one or is large, and else two decimals.
+pub fn quantity(value: f64) -> String {
+    if value >= 100.0 || (value >= 0.0 && value.fract() == 0.0) {
+        number(value.round() as u64)
+    } else {
+        format!("{value:.2}")
+    }
+}
+
+/// `1 sample`, `12,345 samples`
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+/// `250.0 ms`, `4.00 s`
+pub fn seconds(duration: Duration) -> String {
+    match duration.as_secs_f64() {
+        seconds if seconds < 1.0 => format!("{:.1} ms", seconds * 1000.0),
+        seconds => format!("{seconds:.2} s"),
+    }
+}
+
+/// Three digits and the unit that suits them, as in `2.01 ms`.
+pub fn brief(duration: Duration) -> String {
+    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
+    let nanoseconds = duration.as_nanos() as f64;
+    match units.into_iter().map(|(size, unit)| (nanoseconds / size, unit)).find(|(value, _)| *value >= 0.9995)
+    {
+        Some((value, unit)) => {
+            format!("{value:.*} {unit}", usize::from(value < 99.95) + usize::from(value < 9.995))
+        }
+        None => format!("{nanoseconds} ns"),
+    }
+}

@@ -1,0 +1,67 @@
+// What the page is given. The views are those of `report --json`, as far as the page uses them.
+
+/**
+ * @typedef {"own" | "library" | "kernel" | "unknown"} Category
+ * @typedef {{name: string, module: string, category: Category}} Name
+ * @typedef {{names: Name[], steps: number[], labels: number[]}} Paths
+ *   A call tree. A node's parent is `steps` nodes before it, or none for 0. Its label is twice the index of its name,
+ *   plus one if it was inlined.
+ * @typedef {{name: string, tid: number, process: string, times: number[], nodes: number[], weights: number[]}} Thread
+ *   Its samples in order. Times are microseconds. Times and weights are given as differences from the one before.
+ * @typedef {{kind: string, title: string, evidence: string, advice: string, nature?: string, at_stake_ns?: number,
+ *   function?: ?string, file?: ?string, line?: ?number, command?: string}} Finding
+ * @typedef {{from_ns: number, to_ns: number, calls?: number, waits?: number}} Bucket
+ * @typedef {{p50_ns: ?number, p99_ns: ?number, max_ns: ?number, histogram: Bucket[]}} Spread
+ * @typedef {{p50_ns: number, p90_ns: number, p99_ns: number, max_ns: number}} Percentiles
+ * @typedef {{name: number, file: string, line: number, samples: number, source: ?string}} Line
+ * @typedef {{address: number, text: string, file: ?string, line: ?number, source: ?string, jump_target: boolean,
+ *   samples: number, share: number}} Instruction
+ * @typedef {{name: string, module: string, self: number, instructions: Instruction[]}} Listing
+ * @typedef {{name: string, module: string, ipc: ?number, few_samples: boolean, frontend_bound: ?number,
+ *   bad_speculation: ?number, retiring: ?number, backend_bound: ?number}} Topdown
+ * @typedef {{offset: number, size: number, kind: string, thread: string, tid: number, function: string,
+ *   variable: ?string, file: ?string, line: ?number, samples: number}} Access
+ * @typedef {{address: string, mapping: string, verdict: string, share: number, fix: string, accesses: Access[],
+ *   map: [string, string][]}} CacheLine
+ * @typedef {{source: string, samples: number, line_size: number, warnings: string[], lines: CacheLine[]}} Memory
+ * @typedef {Spread & {name: string, calls: number, total_ns: number, self_ns: number}} Traced
+ * @typedef {Spread & {name: string, process?: string, pid?: number, waits: number, wait_ns: number, verdict: ?string,
+ *   waited_behind: {name: string, process?: string, wait_ns: number}[]}} Victim
+ * @typedef {{name: string, tid: number, wall_ns: number, on_cpu_ns: number, runnable_ns: ?number, blocked_ns: number,
+ *   estimated_steal_ns: number}} ThreadTime
+ * @typedef {{threads: ThreadTime[], blocking: ?{thread: string, blocked_ns: number, stack: string[]}[]}} Time
+ * @typedef {{mean: number, max: number, readings: {value: number}[]}} Course
+ * @typedef {{warnings: string[], dropped_frames: number, contexts: {renderer: string, api: string}[],
+ *   times: ?{frames_per_second: number, frame: Percentiles, cpu: ?Percentiles, swap: ?Percentiles, gpu: ?Percentiles},
+ *   counters: {name: string, frames: number, min: ?number, mean: ?number, max: ?number}[],
+ *   worst_frames: {start_ns: number, frame_ns: number, cpu_ns: number, gpu_ns: ?number,
+ *     functions: {name: string, samples: number}[]}[],
+ *   devices: {name: string, id: string, metrics: Record<string, Course>}[]}} Gpu
+ * @typedef {{starts: number[], lengths: number[]}} Frames In microseconds.
+ * @typedef {{reason: string, module?: string, samples: number, cause: string, fix: string}} Gap
+ * @typedef {{complete: number, lost: number, warnings: string[], notes: string[], incomplete: Gap[],
+ *   unresolved: Gap[]}} Quality
+ * @typedef {{kind: "report", title: string, counts: string, paths: Paths, threads: Thread[], samples: number,
+ *   is_time: boolean, has_waits: boolean, duration_us: number, period_us: number, findings: Finding[], lines: Line[],
+ *   asm: {functions: Listing[], source_notes: string[]}, topdown: ?{functions: Topdown[]}, memory: ?Memory,
+ *   trace: ?{functions: Traced[], warnings: string[]}, sched: ?{processes: Victim[], warnings: string[]}, time: ?Time,
+ *   gpu: ?Gpu, frames: Frames, quality: Quality}} Report
+ * @typedef {{name: string, module: string, before: number, after: number, significant: boolean,
+ *   before_cpu_ns: ?number, after_cpu_ns: ?number}} Change
+ * @typedef {{title: string, counts: string, samples: number[], weights: number[]}} Side Its own amounts for each node.
+ * @typedef {{kind: "diff", title: string, paths: Paths, sides: [Side, Side],
+ *   diff: {findings: Finding[], functions: Change[]}}} Comparison
+ */
+
+/** @returns {Promise<Report | Comparison>} */
+export async function load() {
+  const text = atob(document.getElementById("data")?.textContent ?? "");
+  const bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+/** Turns differences back into values, in place. @param {number[]} steps */
+export function accumulate(steps) {
+  for (let index = 1; index < steps.length; index++) steps[index] += steps[index - 1];
+}

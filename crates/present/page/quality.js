@@ -1,0 +1,20 @@
+// What the recording lacks, and why.
+
+import { element, prose, section, warnings } from "page/dom.js";
+import { number, percent } from "page/format.js";
+import { numbers, table } from "page/table.js";
+
+/** @param {import("page/data.js").Report} report */
+export function quality({ quality: view, samples }) {
+  const gaps = [...view.unresolved, ...view.incomplete].sort((a, b) => b.samples - a.samples);
+  /** @type {import("page/table.js").Column<import("page/data.js").Gap>[]} */
+  const columns = [
+    numbers("Samples", (gap) => gap.samples, number),
+    { title: "Gap", value: (gap) => (gap.module === undefined ? "Cut stack" : `No name in ${gap.module}`) },
+    { title: "Cause", kind: "prose", value: (gap) => `${gap.cause} (${gap.reason})` },
+    { title: "Fix", kind: "prose", value: (gap) => gap.fix, show: (gap) => element("span", {}, ...prose(gap.fix)) },
+  ];
+  const whole = samples ? `${percent(view.complete / samples)} of the stacks are whole. ` : "";
+  const notes = view.notes.map((note) => element("p", { class: "soft" }, ...prose(note)));
+  return section("Data quality", [], element("p", {}, `${whole}${number(view.lost)} samples were lost.`), ...warnings(view.warnings), ...notes, gaps.length > 0 && table(columns, gaps).node);
+}

@@ -1,0 +1,73 @@
+// The page of one recording. The timeline chooses samples, and the flame graph and the functions follow it.
+
+import { accumulate } from "page/data.js";
+import { element, soft } from "page/dom.js";
+import { findings } from "page/findings.js";
+import { Flame } from "page/flame.js";
+import { counted, time } from "page/format.js";
+import { functions } from "page/functions.js";
+import { gpu } from "page/gpu.js";
+import { calls, runQueue, threads } from "page/latency.js";
+import { memory } from "page/memory.js";
+import { quality } from "page/quality.js";
+import { Timeline } from "page/timeline.js";
+import { Tree } from "page/tree.js";
+
+/** @param {import("page/data.js").Report} report */
+function explorer(report) {
+  const tree = new Tree(report.paths);
+  const describe = (/** @type {import("page/tree.js").Amount} */ { samples, weight }) =>
+    [report.has_waits ? "" : counted(samples, "sample"), report.is_time ? time(weight) : ""].filter(Boolean).join(", ");
+  /** @type {import("page/flame.js").Style} */
+  const style = {
+    // Neighbours differ a little, so that the eye can tell them apart.
+    paint: ({ name, inlined }) => [tree.names[name].category, inlined ? 0.55 : 1 - ((name * 7) % 5) * 0.05],
+    describe,
+    legend: { Program: "own", Libraries: "library", Kernel: "kernel", Unknown: "unknown" },
+  };
+  const timeline = new Timeline(report, tree, select);
+  const [flame, list] = [new Flame(tree, style, [timeline.menu]), functions(report, tree)];
+  const fillList = () => list.replace(tree.functions().filter(({ name }) => flame.matches?.[name] ?? true));
+  flame.search.addEventListener("input", fillList);
+
+  function select() {
+    const [from, to] = timeline.range ?? [0, Infinity];
+    tree.select((own) => {
+      for (const { times, nodes, weights } of timeline.thread < 0 ? report.threads : [report.threads[timeline.thread]]) {
+        for (let index = 0; index < times.length && times[index] < to; index++) {
+          if (times[index] < from) continue;
+          own.samples[nodes[index]]++;
+          own.weights[nodes[index]] += weights[index];
+        }
+      }
+    });
+    const flags = [from && `--from ${from / 1e6}`, isFinite(to) && `--to ${to / 1e6}`, timeline.thread >= 0 && `--thread ${report.threads[timeline.thread].tid}`];
+    const filter = flags.filter(Boolean).join(" ");
+    timeline.summary.replaceChildren(element("b", {}, filter ? "Selected" : "All"), `: ${describe(tree.whole)} `, filter && element("code", { class: "command" }, filter));
+    flame.update();
+    fillList();
+  }
+
+  return { timeline, nodes: [timeline.node, flame.node, list.node] };
+}
+
+/** @param {import("page/data.js").Report} report */
+export function reportPage(report) {
+  report.threads.flatMap(({ times, weights }) => [times, weights]).forEach(accumulate);
+  const view = report.samples > 0 ? explorer(report) : null;
+  const showRange = (/** @type {[number, number]} */ range) => {
+    view?.timeline.choose(range, -1);
+    view?.timeline.node.scrollIntoView();
+  };
+  const sections = [
+    findings(report.findings),
+    ...(view?.nodes ?? []),
+    report.memory && memory(report.memory),
+    report.gpu && gpu(report, report.gpu, showRange),
+    report.trace?.functions.length ? calls(report.trace) : null,
+    report.time?.threads.length ? threads(report.time) : null,
+    report.sched?.processes.length ? runQueue(report.sched) : null,
+    quality(report),
+  ];
+  return { subtitle: [soft(report.counts)], sections, start: () => view?.timeline.refresh() };
+}

@@ -1,0 +1,167 @@
+//! The Firefox Profiler's processed format: samples, and markers for calls, waits and frames.
+
+use std::io::{self, Write};
+
+use fxprof_processed_profile::{
+    self as fx, CategoryColor, CategoryHandle, CpuDelta, FrameFlags, FrameInfo, MarkerFieldFlags,
+    MarkerFieldFormat, MarkerLocations, MarkerTiming, ProcessHandle, ReferenceTimestamp, SamplingInterval,
+    StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle, ThreadHandle,
+};
+use rustc_hash::FxHashMap;
+use stallscope_analyze::timeline::{self, Lane};
+use stallscope_analyze::tree::Label;
+use stallscope_analyze::{Amount, Profile, gpu};
+use stallscope_recording::{Rate, StackId, ThreadId};
+use stallscope_types::{Pid, Tid, Timestamp};
+
+use crate::text::quantity;
+
+struct Marker {
+    name: StringHandle,
+    category: CategoryHandle,
+    details: StringHandle,
+}
+
+impl StaticSchemaMarker for Marker {
+    const UNIQUE_MARKER_TYPE_NAME: &'static str = "stallscope";
+    const LOCATIONS: MarkerLocations = MarkerLocations::MARKER_CHART
+        .union(MarkerLocations::MARKER_TABLE)
+        .union(MarkerLocations::TIMELINE_OVERVIEW);
+    const CHART_LABEL: Option<&'static str> = Some("{marker.data.details}");
+    const TABLE_LABEL: Option<&'static str> = Some("{marker.data.details}");
+    const FIELDS: &'static [StaticSchemaMarkerField] = &[StaticSchemaMarkerField {
+        key: "details",
+        label: "Details",
+        format: MarkerFieldFormat::String,
+        flags: MarkerFieldFlags::SEARCHABLE,
+    }];
+
+    fn name(&self, _: &mut fx::Profile) -> StringHandle {
+        self.name
+    }
+
+    fn category(&self, _: &mut fx::Profile) -> CategoryHandle {
+        self.category
+    }
+
+    fn string_field_value(&self, _: u32) -> StringHandle {
+        self.details
+    }
+
+    fn number_field_value(&self, _: u32) -> f64 {
+        0.0
+    }
+}
+
+struct Builder<'p, 'a> {
+    profile: &'p Profile<'a>,
+    out: fx::Profile,
+    /// For user and for kernel code.
+    categories: [CategoryHandle; 2],
+    processes: FxHashMap<Pid, ProcessHandle>,
+    threads: FxHashMap<(Pid, Tid), ThreadHandle>,
+    stacks: FxHashMap<(ThreadId, StackId), Option<StackHandle>>,
+}
+
+impl Builder<'_, '_> {
+    fn thread(&mut self, id: ThreadId) -> ThreadHandle {
+        let (thread, zero) =
+            (&self.profile.recording.threads[id], fx::Timestamp::from_nanos_since_reference(0));
+        let process = *self
+            .processes
+            .entry(thread.pid)
+            .or_insert_with(|| self.out.add_process(&thread.process_name, thread.pid.0, zero));
+        let is_main = thread.tid == thread.pid.main_thread();
+        let handle = *self
+            .threads
+            .entry((thread.pid, thread.tid))
+            .or_insert_with(|| self.out.add_thread(process, thread.tid.0, zero, is_main));
+        self.out.set_thread_name(handle, &thread.name);
+        self.out.set_process_name(process, &thread.process_name);
+        handle
+    }
+
+    fn stack(&mut self, id: ThreadId, thread: ThreadHandle, stack: StackId) -> Option<StackHandle> {
+        *self.stacks.entry((id, stack)).or_insert_with(|| {
+
+            let labels: Vec<Label> = self.profile.labels(stack).collect();
+            labels.into_iter().rfold(None, |caller, label| {
+                let is_kernel = matches!(label, Label::Function(level) if self.profile.functions[level.function].is_kernel);
+                let frame = fx::Frame::Label(self.out.intern_string(&label.name(self.profile)));
+                let frame = self.out.intern_frame(thread, FrameInfo { frame, category_pair: self.categories[usize::from(is_kernel)].into(), flags: FrameFlags::empty() });
+                Some(self.out.intern_stack(thread, caller, frame))
+            })
+        })
+    }
+}
+
+/// Writes the profile as JSON.
+pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
+    let first = profile.recording.passes.first();
+    let (origin, setup) = (
+        first.map(|pass| pass.start).unwrap_or_default(),
+        first.map(|pass| pass.setup.clone()).unwrap_or_default(),
+    );
+    let at =
+        |time: Timestamp| fx::Timestamp::from_nanos_since_reference(time.since(origin).as_nanos() as u64);
+    let period = match profile.event.rate {
+        Rate::Frequency(hertz) => 1_000_000_000 / hertz.clamp(1, 1_000_000_000),
+        Rate::Period(_) => 1_000_000,
+    };
+    let started =
+        ReferenceTimestamp::from_millis_since_unix_epoch(setup.start_unix_ns.unwrap_or(0) as f64 / 1e6);
+    let mut built = fx::Profile::new(&setup.target, started, SamplingInterval::from_nanos(period));
+    built.set_symbolicated(true);
+    let [user, kernel, frames, calls, waits] = [
+        ("User", CategoryColor::Yellow),
+        ("Kernel", CategoryColor::Orange),
+        ("GL frames", CategoryColor::Green),
+        ("Traced calls", CategoryColor::Blue),
+        ("Off CPU", CategoryColor::Gray),
+    ]
+    .map(|(name, color)| built.add_category(name, color));
+    let (processes, threads, stacks) = Default::default();
+    let mut builder = Builder { profile, out: built, categories: [user, kernel], processes, threads, stacks };
+    for tick in timeline::ticks(profile) {
+        let thread = builder.thread(tick.thread);
+        let (stack, cpu) = (
+            builder.stack(tick.thread, thread, tick.stack),
+            profile.cpu_time(Amount { samples: 1, weight: tick.weight }),
+        );
+        let samples = if timeline::has_waits(profile) {
+            (tick.weight / period).clamp(1, i32::MAX as u64) as i32
+        } else {
+            1
+        };
+        builder.out.add_sample(
+            thread,
+            at(tick.time),
+            stack,
+            CpuDelta::from_nanos(cpu.unwrap_or_default().as_nanos() as u64),
+            samples,
+        );
+    }
+    for span in timeline::spans(profile, gpu::gpu(profile).ok().as_ref()) {
+        let (thread, values) = (
+            builder.thread(span.thread),
+            span.values.iter().map(|(name, value)| format!(", {name} {}", quantity(*value))),
+        );
+        let category = match span.lane {
+            Lane::Frames(_) => frames,
+            Lane::Calls(..) => calls,
+            Lane::Waits => waits,
+        };
+        let (name, details) = (
+            builder.out.intern_string(span.lane.title()),
+            builder.out.intern_string(&(span.name + &values.collect::<String>())),
+        );
+        let timing = span.end.map_or(MarkerTiming::Instant(at(span.start)), |end| {
+            MarkerTiming::Interval(at(span.start), at(end))
+        });
+        let marker = builder.out.add_marker(thread, timing, Marker { name, category, details });
+        if let Some(stack) = span.stack.map(|stack| builder.stack(span.thread, thread, stack)) {
+            builder.out.set_marker_stack(thread, marker, stack);
+        }
+    }
+    Ok(serde_json::to_writer(out, &builder.out)?)
+}

@@ -1,0 +1,42 @@
+//! The data of the page for two recordings.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+use stallscope_analyze::Profile;
+use stallscope_analyze::diff::{Diff, common_names};
+use stallscope_analyze::tree::{Label, tree};
+
+use super::paths::{Name, Paths};
+use crate::json;
+use crate::text::header::counts;
+
+/// `diff --html`. Each side is its file's name and its profile.
+pub fn comparison(out: &mut dyn Write, sides: [(&str, &Profile<'_>); 2], diff: &Diff) -> io::Result<()> {
+    let (names, mut paths) = (common_names(sides.map(|(_, profile)| profile)), Paths::default());
+    let placed = [0, 1].map(|side| {
+        let (profile, nodes) = (sides[side].1, tree(sides[side].1, 0.0));
+        let name_of = |label: Label| {
+            let name = if let Label::Function(level) = label {
+                names[side][level.function].clone()
+            } else {
+                label.name(profile)
+            };
+            Name { name, module: String::new(), category: "own" }
+        };
+        paths.add(&nodes, name_of).into_iter().zip(nodes).collect::<Vec<_>>()
+    });
+    let amounts = [0, 1].map(|side| {
+        let (mut samples, mut weights) = (vec![0u64; paths.size()], vec![0u64; paths.size()]);
+        for (place, node) in &placed[side] {
+            (samples[*place], weights[*place]) = (samples[*place] + node.own.samples, weights[*place].saturating_add(node.own.weight));
+        }
+        json!({"title": sides[side].0, "counts": counts(sides[side].1), "samples": samples, "weights": weights})
+    });
+    let [(before_name, before), (after_name, after)] = sides;
+    let title = format!("{before_name} → {after_name}");
+    super::write(
+        out,
+        &json!({"kind": "diff", "title": title, "paths": paths, "sides": amounts, "diff": json::diff(before, after, diff)}),
+    )
+}

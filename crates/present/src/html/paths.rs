@@ -1,0 +1,76 @@
+//! A call tree in the form that the page sums samples over.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use stallscope_analyze::Profile;
+use stallscope_analyze::tree::{Label, Node};
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub(super) struct Name {
+    pub(super) name: String,
+    /// Empty for what is no function.
+    pub(super) module: String,
+    pub(super) category: &'static str,
+}
+
+impl Name {
+    pub(super) fn of(profile: &Profile<'_>, label: Label) -> Self {
+        let function =
+            if let Label::Function(level) = label { Some(&profile.functions[level.function]) } else { None };
+        let category = match function.filter(|function| function.miss.is_none()) {
+            None => "unknown",
+            Some(function) if function.is_kernel => "kernel",
+            Some(function) if function.module.contains(".so") || function.module.starts_with('[') => {
+                "library"
+            }
+            Some(_) => "own",
+        };
+        Self {
+            name: label.name(profile),
+            module: function.map(|function| function.module.clone()).unwrap_or_default(),
+            category,
+        }
+    }
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct Paths {
+    names: Vec<Name>,
+    steps: Vec<usize>,
+    labels: Vec<usize>,
+    #[serde(skip)]
+    name_ids: FxHashMap<Name, usize>,
+    #[serde(skip)]
+    node_ids: FxHashMap<(Option<usize>, usize), usize>,
+}
+
+impl Paths {
+    pub(super) fn name(&mut self, name: Name) -> usize {
+        *self.name_ids.entry(name).or_insert_with_key(|name| {
+            self.names.push(name.clone());
+            self.names.len() - 1
+        })
+    }
+
+    /// Adds a tree whose nodes come after their parents, and returns where each is. Paths of the same names are joined.
+    pub(super) fn add(&mut self, nodes: &[Node], name_of: impl Fn(Label) -> Name) -> Vec<usize> {
+        let (mut places, mut labels) = (Vec::with_capacity(nodes.len()), FxHashMap::default());
+        for node in nodes {
+            let is_inlined = matches!(node.label, Label::Function(level) if level.inlined);
+            let label = *labels
+                .entry(node.label)
+                .or_insert_with(|| 2 * self.name(name_of(node.label)) + usize::from(is_inlined));
+            let parent = node.parent.map(|parent| places[parent]);
+            places.push(*self.node_ids.entry((parent, label)).or_insert_with(|| {
+                self.steps.push(parent.map_or(0, |parent| self.labels.len() - parent));
+                self.labels.push(label);
+                self.labels.len() - 1
+            }));
+        }
+        places
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.labels.len()
+    }
+}

@@ -1,0 +1,196 @@
+//! A Perfetto trace: samples with their stacks, and tracks for calls, waits, frames and the use of GPUs.
+
+mod messages;
+
+use std::io::{self, Write};
+
+use prost::Message;
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_analyze::Profile;
+use stallscope_analyze::gpu::{self, Device};
+use stallscope_analyze::timeline::{self, Span, Tick};
+use stallscope_analyze::tree::Label;
+use stallscope_recording::{Id, StackId, Thread};
+use stallscope_types::{Cpu, Pid, Tid, Timestamp};
+
+use messages::*;
+
+struct Writer<'w, 'a> {
+    out: &'w mut dyn Write,
+    profile: &'w Profile<'a>,
+    last_track: u64,
+    /// The track of each thread and, without one, of each process.
+    tasks: FxHashMap<(Pid, Option<Tid>), u64>,
+    stacks: FxHashSet<StackId>,
+    frames: FxHashMap<Label, u64>,
+    modules: FxHashMap<&'w str, u64>,
+    /// Perfetto wants each CPU's running total, not a sample's own weight.
+    totals: FxHashMap<Option<Cpu>, u64>,
+}
+
+impl Writer<'_, '_> {
+    /// A trace is a list of packets, so traces of one packet each can follow one another.
+    fn packet(&mut self, packet: TracePacket) -> io::Result<()> {
+        self.out.write_all(
+            &Trace { packet: vec![TracePacket { trusted_packet_sequence_id: Some(1), ..packet }] }
+                .encode_to_vec(),
+        )
+    }
+
+    fn track(&mut self, track: TrackDescriptor) -> io::Result<u64> {
+        self.last_track += 1;
+        let track_descriptor = Some(TrackDescriptor { uuid: Some(self.last_track), ..track });
+        self.packet(TracePacket { track_descriptor, ..TracePacket::default() }).map(|()| self.last_track)
+    }
+
+    fn event(&mut self, time: Timestamp, track: u64, kind: i32, event: TrackEvent) -> io::Result<()> {
+        let track_event = Some(TrackEvent { kind: Some(kind), track_uuid: Some(track), ..event });
+        self.packet(TracePacket { timestamp: Some(time.0), track_event, ..TracePacket::default() })
+    }
+
+    /// Describes a thread and its process, unless that has been done.
+    fn task(&mut self, thread: &Thread) -> io::Result<()> {
+        let pid = Some(thread.pid.0.cast_signed());
+        let process = TrackDescriptor {
+            process: Some(ProcessDescriptor { pid, process_name: Some(thread.process_name.clone()) }),
+            ..Default::default()
+        };
+        let own =
+            ThreadDescriptor { pid, tid: Some(thread.tid.0.into()), thread_name: Some(thread.name.clone()) };
+        for (tid, track) in
+            [(None, process), (Some(thread.tid), TrackDescriptor { thread: Some(own), ..Default::default() })]
+        {
+            if !self.tasks.contains_key(&(thread.pid, tid)) {
+                let uuid = self.track(track)?;
+                self.tasks.insert((thread.pid, tid), uuid);
+            }
+        }
+        Ok(())
+    }
+
+    fn intern(&mut self, stack: StackId) -> InternedData {
+        let (profile, mut data) = (self.profile, InternedData::default());
+
+        let frame = |label: Label| {
+            let next = self.frames.len() as u64 + 1;
+            *self.frames.entry(label).or_insert_with(|| {
+                let module = if let Label::Function(level) = label {
+                    profile.functions[level.function].module.as_str()
+                } else {
+                    "[unknown]"
+                };
+                let next_module = self.modules.len() as u64 + 1;
+                let mapping = *self.modules.entry(module).or_insert_with(|| {
+                    data.mapping_paths
+                        .push(InternedString { iid: Some(next_module), text: Some(module.to_owned()) });
+                    data.mappings
+                        .push(Mapping { iid: Some(next_module), path_string_ids: vec![next_module] });
+                    next_module
+                });
+                data.function_names.push(InternedString { iid: Some(next), text: Some(label.name(profile)) });
+                data.frames.push(Frame {
+                    iid: Some(next),
+                    function_name_id: Some(next),
+                    mapping_id: Some(mapping),
+                    rel_pc: None,
+                });
+                next
+            })
+        };
+        let mut frame_ids: Vec<u64> = profile.labels(stack).map(frame).collect();
+        frame_ids.reverse();
+        data.callstacks.push(Callstack { iid: Some(stack.index() as u64 + 1), frame_ids });
+        data
+    }
+
+    fn sample(&mut self, tick: Tick) -> io::Result<()> {
+        let (recording, functions) = (self.profile.recording, &self.profile.functions);
+        let (thread, total) = (&recording.threads[tick.thread], self.totals.entry(tick.cpu).or_default());
+        *total = total.saturating_add(tick.weight);
+        let sample = PerfSample {
+            cpu: tick.cpu.map(|cpu| cpu.0),
+            pid: Some(thread.pid.0),
+            tid: Some(thread.tid.0),
+            callstack_iid: Some(tick.stack.index() as u64 + 1),
+            cpu_mode: Some(if functions[functions.holding(recording.stacks[tick.stack].frame)].is_kernel {
+                MODE_KERNEL
+            } else {
+                MODE_USER
+            }),
+            timebase_count: Some(*total),
+        };
+        let interned_data = self.stacks.insert(tick.stack).then(|| self.intern(tick.stack));
+        self.packet(TracePacket {
+            timestamp: Some(tick.time.0),
+            sequence_flags: Some(NEEDS_STATE),
+            interned_data,
+            perf_sample: Some(sample),
+            ..Default::default()
+        })
+    }
+
+    /// `spans` are those of one lane of one thread.
+    fn lane(&mut self, spans: &[Span]) -> io::Result<()> {
+        let thread = &self.profile.recording.threads[spans[0].thread];
+        let (name, parent_uuid) = (
+            format!("{}: {} {}", spans[0].lane.title(), thread.name, thread.tid),
+            self.tasks.get(&(thread.pid, None)).copied(),
+        );
+        let track = self.track(TrackDescriptor { name: Some(name), parent_uuid, ..Default::default() })?;
+        let mut open: Vec<Timestamp> = Vec::new();
+        for span in spans {
+            while let Some(end) = open.pop_if(|end| *end <= span.start) {
+                self.event(end, track, SLICE_END, TrackEvent::default())?;
+            }
+            let debug_annotations = span
+                .values
+                .iter()
+                .map(|(name, value)| DebugAnnotation { name: Some(name.clone()), double_value: Some(*value) })
+                .collect();
+            let event =
+                TrackEvent { name: Some(span.name.clone()), debug_annotations, ..TrackEvent::default() };
+            self.event(span.start, track, if span.end.is_some() { SLICE_BEGIN } else { INSTANT }, event)?;
+            open.extend(span.end.map(|end| open.last().map_or(end, |outer| end.min(*outer))));
+        }
+        open.into_iter().rev().try_for_each(|end| self.event(end, track, SLICE_END, TrackEvent::default()))
+    }
+
+    fn device(&mut self, device: &Device) -> io::Result<()> {
+        for course in &device.courses {
+            let name = Some(format!("{} {}: {}", device.name, device.id, course.metric.code()));
+            let track = self.track(TrackDescriptor {
+                name,
+                counter: Some(CounterDescriptor::default()),
+                ..Default::default()
+            })?;
+            for (time, value) in &course.points {
+                let time = Timestamp(device.origin.0.saturating_add(time.as_nanos() as u64));
+                self.event(
+                    time,
+                    track,
+                    COUNTER,
+                    TrackEvent { double_counter_value: Some(*value), ..TrackEvent::default() },
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Writes the trace.
+pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
+    let (threads, gpu) = (&profile.recording.threads, gpu::gpu(profile).ok());
+    let (ticks, spans) = (timeline::ticks(profile), timeline::spans(profile, gpu.as_ref()));
+    let (tasks, stacks, frames, modules, totals) = Default::default();
+    let mut writer = Writer { out, profile, last_track: 0, tasks, stacks, frames, modules, totals };
+    writer.packet(TracePacket { sequence_flags: Some(STATE_CLEARED), ..TracePacket::default() })?;
+    // Latest first, so that each thread gets its last name.
+    let used: std::collections::BTreeSet<_> =
+        ticks.iter().map(|tick| tick.thread).chain(spans.iter().map(|span| span.thread)).collect();
+    used.into_iter().rev().try_for_each(|id| writer.task(&threads[id]))?;
+    ticks.into_iter().try_for_each(|tick| writer.sample(tick))?;
+    spans
+        .chunk_by(|a, b| (threads[a.thread].tid, a.lane) == (threads[b.thread].tid, b.lane))
+        .try_for_each(|lane| writer.lane(lane))?;
+    gpu.iter().flat_map(|gpu| &gpu.devices).try_for_each(|device| writer.device(device))
+}

@@ -1,0 +1,49 @@
+//! A flame graph that stands alone.
+
+use std::io::{self, Write};
+
+use inferno::flamegraph::{Options, from_lines};
+use stallscope_analyze::Profile;
+
+use crate::text::header;
+use crate::{folded, printable};
+
+/// To inferno, a number at the end of a stack is a second count, and `# ` at its start a comment.
+fn disarmed(mut stack: String) -> String {
+    let before_number =
+        stack.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').strip_suffix(' ').map(str::len);
+    for space in before_number.into_iter().chain(stack.starts_with("# ").then_some(1)) {
+        stack.replace_range(space..=space, "\u{a0}");
+    }
+    stack
+}
+
+/// Writes the graph of a profile that has samples.
+pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
+    let lines: Vec<String> = folded::lines(profile)
+        .into_iter()
+        .map(|(stack, samples)| format!("{} {samples}", disarmed(stack)))
+        .collect();
+    let (mut options, mut svg) = (Options::default(), Vec::new());
+    options.title = printable(
+        &profile.recording.passes.first().map(|pass| header::describe(&pass.setup)).unwrap_or_default(),
+    )
+    .into_owned();
+    options.subtitle = Some(printable(&header::counts(profile)).into_owned());
+    options.deterministic = true;
+    from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)?;
+    out.write_all(&svg)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_not_taken_for_counts_or_comments() {
+        assert_eq!(
+            ["# a;job 12", "a b;c1"].map(|stack| disarmed(stack.into())),
+            ["#\u{a0}a;job\u{a0}12", "a b;c1"]
+        );
+    }
+}

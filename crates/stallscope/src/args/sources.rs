@@ -1,0 +1,84 @@
+//! Finding the source files that a recording names.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::ensure;
+use stallscope_present::Sources;
+use stallscope_recording::Recording;
+
+/// A recording can name any path, and what is read may end up in a page that is passed on. So only these are read.
+const ENDINGS: [&str; 30] = [
+    "c", "h", "cc", "cpp", "cxx", "c++", "hh", "hpp", "hxx", "inc", "inl", "ipp", "tcc", "cu", "cuh", "m",
+    "mm", "rs", "go", "zig", "swift", "d", "nim", "s", "asm", "f", "f90", "adb", "ml", "pyx",
+];
+const LARGEST_FILE: u64 = 32 << 20;
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Source code, for the asm view and --html")]
+pub(crate) struct SourceArgs {
+    /// Look for source files here first, by the ends of their paths (repeatable)
+    #[arg(long = "source", value_name = "DIR")]
+    directories: Vec<PathBuf>,
+
+    /// Show the places in the source, but none of its text
+    #[arg(long, conflicts_with = "directories")]
+    no_source: bool,
+}
+
+impl SourceArgs {
+    /// The first file that ends like `path`, longest end first, and whether the user pointed to it.
+    fn find(&self, path: &Path) -> Option<(PathBuf, bool)> {
+        let parts: Vec<_> = path.components().filter(|part| matches!(part, Component::Normal(_))).collect();
+        let ends = (0..parts.len()).map(|skipped| parts[skipped..].iter().collect::<PathBuf>());
+        let given =
+            ends.flat_map(|end| self.directories.iter().map(move |directory| (directory.join(&end), true)));
+        given.chain([(path.to_owned(), false)]).find(|(path, _)| {
+            path.metadata().is_ok_and(|status| status.is_file() && status.len() <= LARGEST_FILE)
+        })
+    }
+
+    /// Reads the files at `paths`, of which the first is the one that matters most.
+    pub(crate) fn read<'a>(
+        &self,
+        recording: &Recording,
+        paths: impl Iterator<Item = &'a str>,
+    ) -> anyhow::Result<Sources> {
+        for directory in &self.directories {
+            ensure!(
+                directory.is_dir(),
+                "--source {} is not a directory; give the one that holds the source files",
+                directory.display()
+            );
+        }
+        let made = recording.passes.first().and_then(|pass| {
+            Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(pass.setup.start_unix_ns?.try_into().ok()?))
+        });
+        let is_source = |path: &&str| {
+            Path::new(path)
+                .extension()
+                .is_some_and(|ending| ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known)))
+        };
+        let (mut sources, mut seen) = (Sources::default(), BTreeSet::new());
+        for (index, path) in
+            paths.filter(|path| !self.no_source && seen.insert(*path)).filter(is_source).enumerate()
+        {
+            let found = self.find(Path::new(path));
+            let is_newer = |file: &Path| {
+                file.metadata()
+                    .and_then(|status| status.modified())
+                    .ok()
+                    .zip(made)
+                    .is_some_and(|(changed, made)| changed > made)
+            };
+            match found.and_then(|(file, is_given)| Some((!is_given && is_newer(&file), std::fs::read(file).ok()?))) {
+                Some((true, _)) => sources.notes.push(format!("{path} has changed since the recording, so its text is left out. --source DIR shows it anyway.")),
+                Some((false, bytes)) => _ = sources.files.insert(path.to_owned(), encoding_rs::UTF_8.decode(&bytes).0.lines().map(str::to_owned).collect()),
+                None if index == 0 => sources.notes.push(format!("{path} cannot be read here; give its directory with --source DIR.")),
+                None => {}
+            }
+        }
+        Ok(sources)
+    }
+}

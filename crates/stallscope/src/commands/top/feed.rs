@@ -1,0 +1,124 @@
+//! The data behind the live view: samples, counters and GPUs.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use stallscope_analyze::stat::{Breakdown, stat};
+use stallscope_analyze::top::History;
+use stallscope_binaries::find::{Finder, Places};
+use stallscope_collect::counting::{Counting, Totals};
+use stallscope_collect::gpu::DeviceWatch;
+use stallscope_collect::live::Live;
+use stallscope_collect::sampling::{DEFAULT_STACK_BYTES, Events, Options, Prepared, Target};
+use stallscope_host::Host;
+use stallscope_recording::Window;
+use stallscope_types::Pid;
+
+use super::Args;
+use crate::launched::Launched;
+
+const KEPT: Duration = Duration::from_secs(30);
+const EVENTS_WITHOUT_PMU: &str = "page-faults";
+
+pub(super) struct Feed {
+    pub(super) title: String,
+    /// The processes that were named, or the command.
+    pub(super) roots: Vec<Pid>,
+    pub(super) launched: Option<Launched>,
+    pub(super) history: History,
+    /// The samples, or once sampling has stopped, their last window.
+    live: Result<Live, Window>,
+    finder: Arc<Finder>,
+    options: Options,
+    counting: Counting,
+    counted: Totals,
+    devices: Option<DeviceWatch>,
+}
+
+impl Feed {
+    pub(super) fn start(args: &Args) -> anyhow::Result<Self> {
+        let (host, target) = (Host::system(), args.target.target().unwrap_or(Target::Everything));
+        let (finder, interval) = (Finder::new(host.clone(), Places::default()), args.interval);
+        let mut options = Options {
+            target,
+            events: Events::Plain,
+            off_cpu: false,
+            lines: false,
+            frequency: args.frequency,
+            stack_bytes: DEFAULT_STACK_BYTES,
+            ring_bytes: None,
+            interval,
+        };
+        let devices = DeviceWatch::start(&host, interval);
+        let mut prepared = Prepared::new(Arc::clone(&finder), options.clone())?;
+        let counting = Counting::open(
+            &host,
+            &options.target,
+            &[],
+            (!prepared.plan.has_pmu()).then_some(EVENTS_WITHOUT_PMU),
+        )?;
+        let (title, mut roots) = (args.target.describe(&host, &prepared.roots), prepared.roots.clone());
+        let launched = Launched::start(&args.target.command, |command| {
+            prepared.launch(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()))
+        })?;
+        if options.target == Target::Launched {
+            roots.extend(launched.as_ref().map(Launched::pid));
+            options.target = Target::Processes(roots.clone());
+        }
+        let (live, counted) = (Ok(Live::start(prepared, title.clone(), KEPT)?), counting.totals()?);
+        Ok(Self {
+            title,
+            roots,
+            launched,
+            history: History::default(),
+            live,
+            finder,
+            options,
+            counting,
+            counted,
+            devices,
+        })
+    }
+
+    pub(super) fn window(&self) -> &Window {
+        self.live.as_ref().map_or_else(|last| last, |live| &live.window)
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.live.is_ok()
+    }
+
+    fn has_exited(&self) -> bool {
+        let is_gone = |pid: &Pid| !self.finder.host().process(*pid).status().is_ok_and(|status| status.alive);
+        self.launched.as_ref().is_some_and(Launched::has_ended)
+            || (!self.roots.is_empty() && self.roots.iter().all(is_gone))
+    }
+
+    /// Takes in one interval.
+    pub(super) fn update(&mut self) -> anyhow::Result<()> {
+        let has_exited = self.has_exited();
+        let Ok(live) = &mut self.live else { return Ok(()) };
+        live.update();
+        let (now, gpus) =
+            (self.counting.totals()?, self.devices.as_ref().map(DeviceWatch::take).unwrap_or_default());
+        self.history.add(
+            &stat(&self.counting.between(&self.counted, &now), &gpus, Breakdown::None),
+            live.window.recording(),
+        );
+        self.counted = now;
+        if has_exited || live.is_full() {
+            self.live =
+                Err(std::mem::replace(&mut self.live, Err(Window::default()))
+                    .map_or_else(Ok, Live::finish)?);
+        }
+        // A target that has ended meanwhile keeps its last window.
+        if !has_exited
+            && !self.is_running()
+            && let Ok(prepared) = Prepared::new(Arc::clone(&self.finder), self.options.clone())
+        {
+            self.live = Ok(Live::start(prepared, self.title.clone(), KEPT)?);
+        }
+        Ok(())
+    }
+}

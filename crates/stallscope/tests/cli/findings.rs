@@ -1,0 +1,150 @@
+//! The first finding for each planted fault.
+
+use serde_json::Value;
+
+use crate::support::{Container, FOREVER, Lab};
+
+/// The findings, but for time that the hypervisor took, which no test can prevent.
+fn findings(lab: &Lab) -> Vec<Value> {
+    let mut all = lab.json("stallscope report --json r.rawdata")["findings"].as_array().unwrap().clone();
+    assert!(all.len() <= 5);
+    all.retain(|finding| finding["kind"] != "steal");
+    all
+}
+
+/// Checks the first finding, and that its command works.
+fn assert_first(lab: &Lab, kind: &str, function: Option<&str>) -> Value {
+    let all = findings(lab);
+    let first = all.first().unwrap_or(&Value::Null);
+    assert!(
+        first["kind"] == kind && first["function"].as_str() == function,
+        "{}",
+        lab.sh("stallscope report r.rawdata")
+    );
+    assert!(
+        first["evidence"].as_str().unwrap().contains(|c: char| c.is_ascii_digit())
+            && first["at_stake_ns"].as_u64() > Some(0)
+    );
+    assert_eq!(first["line"].as_u64() > Some(0), function.is_some(), "{first}");
+    assert_eq!(
+        lab.json(&format!("{} --json", first["command"].as_str().unwrap()))["available"],
+        true,
+        "{first}"
+    );
+    first.clone()
+}
+
+fn with_planted() -> Lab {
+    let lab = Lab::new();
+    lab.build("planted.c", "planted", "");
+    lab.alone()
+}
+
+#[test]
+fn faults_that_any_user_can_see() {
+    needs!("sampling", "two-cpus");
+    let lab = with_planted();
+    for (mode, kind, function) in [
+        ("function", "hot-function", Some("dominant")),
+        ("line", "hot-line", Some("shared_step")),
+        ("allocator", "allocator", Some("churn")),
+        ("spinlock", "locks", Some("contend")),
+        ("crowd", "cpu-wait", None),
+        ("blocked", "blocked", None),
+    ] {
+        lab.record(&format!("-- ./planted {mode}"));
+        assert_first(&lab, kind, function);
+    }
+}
+
+#[test]
+fn faults_that_take_root_to_see() {
+    needs!("root");
+    let lab = with_planted();
+    for (arguments, kind, function) in [
+        ("-- ./planted faults", "page-faults", "remap"),
+        ("-- ./planted calls", "system-calls", "dribble"),
+        ("--off-cpu -- ./planted mutex", "locks", "queue_up"),
+        ("--off-cpu -- ./planted blocked", "blocked", "fetch"),
+    ] {
+        lab.record(arguments);
+        assert_first(&lab, kind, Some(function));
+    }
+    lab.record("--function handle -- ./planted tail");
+    let first = findings(&lab).remove(0);
+    assert!(
+        first["kind"] == "slow-calls" && first["title"].as_str().unwrap().contains("of 500 calls of handle"),
+        "{first}"
+    );
+}
+
+#[test]
+fn a_balanced_program_has_no_finding() {
+    needs!("sampling");
+    let lab = with_planted();
+    lab.record("-- ./planted balanced");
+    assert_eq!(findings(&lab), [Value::Null; 0]);
+    let text = lab.sh("stallscope report r.rawdata");
+    assert!(text.contains("Nothing stands out") || text.contains("hypervisor"), "{text}");
+}
+
+#[test]
+fn sharing_comes_before_the_functions_that_it_slows() {
+    needs!("sampling", "two-cpus");
+    let lab = Lab::new().alone();
+    lab.build("sharing.c", "sharing", "");
+    for (mode, kind, title) in [
+        ("atomics", "false-sharing", "stats.hits and stats.misses"),
+        ("counter", "true-sharing", "contend for stats.hits"),
+    ] {
+        let target = lab.start(&format!("./sharing {mode}"));
+        lab.record(&format!("-t 0 -d 0.7 -m -p {}", target.pid()));
+        assert!(assert_first(&lab, kind, Some("count_hits"))["title"].as_str().unwrap().contains(title));
+    }
+}
+
+#[test]
+fn a_quota_and_a_neighbour_are_named() {
+    needs!("root");
+    let lab = with_planted();
+    lab.build("spin.c", "hog", "");
+    let mut limited = Container::new(&lab, "finding").limit(30);
+    lab.record(&format!("--sched -t 0 -d 1.5 -p {}", limited.run(&lab, &format!("./hog {FOREVER}"))));
+    assert_first(&lab, "cpu-quota", None);
+    drop(limited);
+
+    let _hogs = [(); 2].map(|()| lab.start(&format!("taskset -c 0 ./hog {FOREVER}")));
+    lab.record("--sched -- taskset -c 0 ./planted balanced");
+    assert!(assert_first(&lab, "cpu-wait", None)["evidence"].as_str().unwrap().contains("hog (pid"));
+}
+
+#[test]
+fn a_hitch_is_named_with_its_function() {
+    needs!("sampling", "/usr/include/EGL/egl.h");
+    let lab = Lab::new().alone();
+    lab.build("frames.c", "frames", "-lEGL -lGL");
+    lab.record_with("LIBGL_ALWAYS_SOFTWARE=1 GALLIUM_DRIVER=softpipe", "--gpu -- ./frames hitch");
+    assert_first(&lab, "slow-frames", Some("hitch"));
+}
+
+#[test]
+fn a_stripped_program_gets_the_lack_of_names_first() {
+    needs!("sampling");
+    let lab = Lab::new().alone();
+    lab.build("spin.c", "spin", "-s");
+    lab.record("-- ./spin 500");
+    assert_first(&lab, "unnamed-samples", None);
+}
+
+#[test]
+fn the_walk_through_finds_false_sharing_and_diff_confirms_the_fix() {
+    needs!("sampling", "two-cpus");
+    let lab = Lab::new().alone();
+    lab.sh(r#"cc -O2 -g -pthread "$ROOT/examples/tally.c" -o tally; cc -O2 -g -pthread -DAPART "$ROOT/examples/tally.c" -o apart"#);
+    lab.record("-m -- ./tally");
+    assert_first(&lab, "false-sharing", Some("count_words"));
+    assert!(
+        lab.sh("stallscope record -m -o after.rawdata -- ./apart").ends_with("No false sharing detected\n")
+    );
+    assert!(lab.sh("stallscope diff r.rawdata after.rawdata").contains("count_words"));
+}

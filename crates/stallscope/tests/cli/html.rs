@@ -1,0 +1,129 @@
+//! The web page, driven in Chromium and compared with the JSON of the same selection.
+
+use serde_json::{Value, json};
+
+use crate::support::Lab;
+
+/// The number before the word `sample` in what the page shows.
+fn samples_in(text: &Value) -> u64 {
+    let before = text.as_str().unwrap().split(" sample").next().unwrap();
+    before.rsplit(' ').next().unwrap().replace(',', "").parse().unwrap_or_else(|_| panic!("{text}"))
+}
+
+/// Checks each row of the page's table against `report -t hot`.
+fn assert_rows(rows: &Value, hot: &Value) {
+    let (functions, weight) = (hot["functions"].as_array().unwrap(), hot["weight"].as_f64().unwrap());
+    assert_eq!(rows.as_array().unwrap().len(), functions.len().min(15));
+    for row in rows.as_array().unwrap() {
+        let function = functions.iter().find(|it| it["name"] == row[3] && it["module"] == row[4]).unwrap();
+        assert_eq!(row[2].as_str().unwrap().replace(',', ""), function["self"].to_string());
+        for (cell, key) in [(&row[0], "self_weight"), (&row[1], "total_weight")] {
+            let shown: f64 = cell.as_str().unwrap().trim_end_matches('%').parse().unwrap();
+            assert!(
+                (shown - 100.0 * function[key].as_f64().unwrap() / weight).abs() < 0.051,
+                "{row} {function}"
+            );
+        }
+    }
+    assert_eq!(rows[0][2].as_str().unwrap().replace(',', ""), functions[0]["self"].to_string());
+}
+
+#[test]
+fn zoom_search_and_ranges_give_the_numbers_of_the_json() {
+    needs!("sampling", "chromium", "readers");
+    let lab = Lab::new();
+    lab.build("shares.c", "shares", "");
+    lab.build("planted.c", "planted", "");
+    let report = lab.record("-- sh -c './shares 1500 & ./planted line; wait'");
+    lab.sh("stallscope report --html r.html r.rawdata");
+    let seen = lab.browse("page.js r.html HAL");
+    assert_eq!(
+        seen["sections"],
+        json!(["Findings", "Timeline", "Flame graph", "Functions", "Threads", "Data quality"])
+    );
+    assert_rows(&seen["functions"], &report.hot);
+    assert!(seen["sorted"].as_array().unwrap().iter().map(|row| row[3].as_str()).is_sorted());
+
+    let matching =
+        report.folded.lines().filter(|line| line.split_once(';').unwrap().1.to_lowercase().contains("hal"));
+    assert_eq!(
+        samples_in(&seen["matched"]),
+        matching.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum::<u64>()
+    );
+    assert!(
+        ["shares.c:", "FN void half(long n)", "Instructions"]
+            .iter()
+            .all(|part| seen["unfolded"].as_str().unwrap().contains(part))
+    );
+
+    for (step, view, depth) in [("clicked", "tree", 4), ("keyed", "tree", 4), ("inverted", "callers", 0)] {
+        let nodes = lab.json(&format!("stallscope report -t {view} --json r.rawdata"))["nodes"].take();
+        let (name, _) = seen[step].as_str().unwrap().split_once(": ").unwrap();
+        let is_it = |node: &Value| {
+            node["depth"] == depth && node["name"] == name && node["total"] == samples_in(&seen[step])
+        };
+        assert!(nodes.as_array().unwrap().iter().any(is_it), "{step}: {}", seen[step]);
+    }
+
+    let filter = seen["filter"].as_str().unwrap();
+    let within = lab.json(&format!("stallscope report -t hot --json {filter} r.rawdata"));
+    assert!(["--from", "--to", "--thread"].iter().all(|flag| filter.contains(flag)));
+    assert!(
+        within["samples"] == samples_in(&seen["selected"])
+            && (1..report.samples() / 2).contains(&samples_in(&seen["selected"]))
+    );
+    assert_rows(&seen["within"], &within);
+}
+
+#[test]
+fn each_kind_of_data_gets_its_section() {
+    needs!("chromium", "readers");
+    let lab = Lab::new();
+    for (file, sections, text) in [
+        ("v1-calls", &["Calls", "Threads", "Run queue"][..], "Where, innermost first"),
+        ("v1-memory", &["Cache lines", "Threads"], "False sharing: "),
+        ("v1-gpu", &["GPU", "Threads"], "30 frames at"),
+    ] {
+        lab.sh(&format!(r#"stallscope report --html r.html "$W/../formats/{file}.rawdata""#));
+        let seen = lab.browse("page.js r.html");
+        let expected =
+            [&["Findings", "Timeline", "Flame graph", "Functions"], sections, &["Data quality"]].concat();
+        assert!(
+            seen["sections"] == json!(expected) && seen["text"].as_str().unwrap().contains(text),
+            "{seen}"
+        );
+    }
+}
+
+#[test]
+fn a_comparison_shows_the_shares_of_diff() {
+    needs!("sampling", "chromium", "readers");
+    let lab = Lab::new();
+    lab.build("shares.c", "shares", "");
+    lab.sh(
+        "stallscope record -o a.rawdata -- ./shares 600; stallscope record -o b.rawdata -- ./shares 600 35",
+    );
+    lab.expect(3, "stallscope diff a.rawdata b.rawdata --html d.html --fail-above 10");
+    let (seen, change) = (
+        lab.browse("page.js d.html fifth"),
+        lab.json("stallscope diff a.rawdata b.rawdata --json")["functions"][0].take(),
+    );
+    let [before, after] = ["before", "after"].map(|side| 100.0 * change[side].as_f64().unwrap());
+    let inverted = seen["inverted"].as_str().unwrap();
+    let numbers: Vec<f64> = inverted.split([' ', '%']).filter_map(|word| word.parse().ok()).collect();
+    assert!(
+        inverted.starts_with("fifth: ")
+            && (numbers[2] - before).abs() < 0.051
+            && (numbers[3] - after).abs() < 0.051,
+        "{inverted} {change}"
+    );
+    assert!(seen["functions"][0][5] == "fifth" && change["after_samples"] == samples_in(&seen["inverted"]));
+}
+
+#[test]
+fn a_page_never_replaces_a_recording() {
+    let lab = Lab::new();
+    let errors =
+        lab.expect(1, r#"cp "$W/../formats/v1.rawdata" r.rawdata; stallscope report --html r.rawdata"#).1;
+    assert!(errors.contains("would be lost") && lab.report("r.rawdata").samples() > 0);
+}
