@@ -137,7 +137,7 @@ fn each_view_has_a_table_in_csv() {
     );
     assert!(
         lab.sh(&format!("stallscope report -t gpu --csv --table devices.processes {GPU}"))
-            .contains("nvml,1,,0.")
+            .contains(",536870912\n")
     );
     assert!(
         lab.expect(1, &format!("stallscope report --csv --table absent {SHARES}"))
