@@ -39,9 +39,9 @@ pub struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    /// The source file of each row that has one.
-    pub fn files(&self) -> impl Iterator<Item = &'a str> {
-        self.rows.iter().filter_map(|row| Some(row.place?.file))
+    /// The source file of each row that has one, with the function.
+    pub fn files(&self) -> impl Iterator<Item = (&'a str, FunctionId)> {
+        self.rows.iter().filter_map(|row| Some((row.place?.file, self.function)))
     }
 
     /// Which rows are within `reach` of one with samples.

@@ -54,7 +54,7 @@ export function comparisonPage({ paths, sides, diff }) {
       const [before, after] = shares(amount);
       return `${counted(amount.samples, "sample")}; ${percent(before)} before, ${percent(after)} after (${points(after - before)})`;
     },
-    legend: { Grew: "more", Shrank: "less" },
+    legend: { "Share grew": "more", "Share shrank": "less" },
   };
   const switches = ["Before", "After"].map((name, side) => button(name, () => show(side), { title: `Widths from ${sides[side].title}` }));
   const [flame, list] = [new Flame(tree, style, switches), changeTable(diff.functions)];
@@ -72,7 +72,9 @@ export function comparisonPage({ paths, sides, diff }) {
     flame.update();
   }
 
-  const subtitle = sides.map(({ title, counts }, side) => element("p", { class: "soft" }, element("b", {}, side ? "After: " : "Before: "), `${title}; ${counts}`));
+  const subtitle = sides.map(({ title, counts, cpu_ns }, side) =>
+    element("p", {}, element("b", {}, side ? "After: " : "Before: ", cpu_ns !== null && `${time(cpu_ns)} on a CPU. `), soft(`${title}; ${counts}`)),
+  );
   const changes = section("Functions", [soft("Points of each function's own share. Bold changes are more than sampling noise.")], list.node);
   return { subtitle, sections: [diff.findings.length ? findings(diff.findings) : null, flame.node, changes], start: () => show(1) };
 }

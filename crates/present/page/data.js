@@ -2,12 +2,12 @@
 
 /**
  * @typedef {"own" | "library" | "kernel" | "unknown"} Category
- * @typedef {{name: string, module: string, category: Category}} Name
+ * @typedef {{name: string, short?: string, module: string, category: Category}} Name
  * @typedef {{names: Name[], steps: number[], labels: number[]}} Paths
  *   A call tree. A node's parent is `steps` nodes before it, or none for 0. Its label is twice the index of its name,
  *   plus one if it was inlined.
- * @typedef {{name: string, tid: number, process: string, times: number[], nodes: number[], weights: number[]}} Thread
- *   Its samples in order. Times are microseconds. Times and weights are given as differences from the one before.
+ * @typedef {{name: string, tid: number, process: string, count: number, times: Float64Array, nodes: Float64Array,
+ *   weights: Float64Array}} Thread Its samples in order. Times are microseconds.
  * @typedef {{kind: string, title: string, evidence: string, advice: string, nature?: string, at_stake_ns?: number,
  *   function?: ?string, file?: ?string, line?: ?number, command?: string}} Finding
  * @typedef {{from_ns: number, to_ns: number, calls?: number, waits?: number}} Bucket
@@ -41,14 +41,14 @@
  * @typedef {{reason: string, module?: string, samples: number, cause: string, fix: string}} Gap
  * @typedef {{complete: number, lost: number, warnings: string[], notes: string[], incomplete: Gap[],
  *   unresolved: Gap[]}} Quality
- * @typedef {{kind: "report", title: string, counts: string, paths: Paths, threads: Thread[], samples: number,
+ * @typedef {{kind: "report", title: string, counts: string, filters: string[], paths: Paths, threads: Thread[], samples: number,
  *   is_time: boolean, has_waits: boolean, duration_us: number, period_us: number, findings: Finding[], lines: Line[],
  *   asm: {functions: Listing[], source_notes: string[]}, topdown: ?{functions: Topdown[]}, memory: ?Memory,
  *   trace: ?{functions: Traced[], warnings: string[]}, sched: ?{processes: Victim[], warnings: string[]}, time: ?Time,
  *   gpu: ?Gpu, frames: Frames, quality: Quality}} Report
  * @typedef {{name: string, module: string, before: number, after: number, significant: boolean,
  *   before_cpu_ns: ?number, after_cpu_ns: ?number}} Change
- * @typedef {{title: string, counts: string, samples: number[], weights: number[]}} Side Its own amounts for each node.
+ * @typedef {{title: string, counts: string, cpu_ns: ?number, samples: number[], weights: number[]}} Side Its own amounts for each node.
  * @typedef {{kind: "diff", title: string, paths: Paths, sides: [Side, Side],
  *   diff: {findings: Finding[], functions: Change[]}}} Comparison
  */
@@ -58,10 +58,33 @@ export async function load() {
   const text = atob(document.getElementById("data")?.textContent ?? "");
   const bytes = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  const all = new Uint8Array(await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).arrayBuffer());
+  const end = all.indexOf(10);
+  const data = JSON.parse(new TextDecoder().decode(all.subarray(0, end)));
+  if (data.kind === "report") addSamples(data.threads, all.subarray(end + 1));
+  return data;
 }
 
-/** Turns differences back into values, in place. @param {number[]} steps */
-export function accumulate(steps) {
-  for (let index = 1; index < steps.length; index++) steps[index] += steps[index - 1];
+/**
+ * Each column has the values of all threads in turn, as `planes` in `html/mod.rs` writes them. Times and weights are
+ * differences from the one before.
+ * @param {Thread[]} threads @param {Uint8Array} planes
+ */
+function addSamples(threads, planes) {
+  const count = threads.reduce((sum, thread) => sum + thread.count, 0);
+  let read = 0;
+  for (const key of /** @type {const} */ (["times", "nodes", "weights"])) {
+    const [column, width] = [new Float64Array(count), planes[read++]];
+    for (let byte = 0, scale = 1; byte < width; byte++, scale *= 256) {
+      for (let index = 0; index < count; index++) column[index] += scale * planes[read++];
+    }
+    let first = 0;
+    for (const thread of threads) {
+      const own = (thread[key] = column.subarray(first, (first += thread.count)));
+      for (let index = 0, before = 0; index < own.length; index++) {
+        own[index] = before + (own[index] % 2 ? -(own[index] + 1) / 2 : own[index] / 2);
+        if (key !== "nodes") before = own[index];
+      }
+    }
+  }
 }

@@ -3,14 +3,15 @@
 import { element, prose, section, soft } from "page/dom.js";
 import { time } from "page/format.js";
 
-/** @param {import("page/data.js").Finding} finding @param {number} index */
-function item(finding, index) {
+/** @param {import("page/data.js").Finding} finding @param {number} index @param {import("page/data.js").Finding[]} all */
+function item(finding, index, all) {
+  const number = all.slice(0, index + 1).filter((it) => it.nature !== "caution").length;
   const { nature = "caution", file, at_stake_ns = 0 } = finding;
   const where = finding.function && element("p", {}, soft("Where: "), element("code", {}, finding.function, file && `, ${file}:${finding.line}`));
   return element(
     "li",
     { class: nature },
-    element("span", { class: "rank" }, nature === "caution" ? "!" : String(index + 1)),
+    element("span", { class: "rank" }, nature === "caution" ? "!" : String(number)),
     element(
       "div",
       {},
@@ -26,6 +27,6 @@ function item(finding, index) {
 
 /** @param {import("page/data.js").Finding[]} all */
 export function findings(all) {
-  const nothing = element("p", {}, "Nothing stands out: the time is spread over many functions, with no notable waiting or contention in what was recorded.");
+  const nothing = element("p", {}, "Nothing stands out: no function does a fifth of the work, and what was recorded shows no notable waiting or contention.");
   return section("Findings", [], all.length ? element("ol", { class: "findings" }, ...all.map(item)) : nothing);
 }

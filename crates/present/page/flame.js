@@ -134,7 +134,7 @@ export class Flame {
       use(paint, isFaded ? 0.2 * strength : strength);
       context.fill();
       use(isFaded ? "text" : "frame-text", isFaded ? 0.65 : 1);
-      if (width > 22) context.fillText(fit(context, this.nameOf(frame), width - 9), x + 4, row * ROW + ROW / 2);
+      if (width > 22) context.fillText(fit(context, this.tree.names[frame.name]?.short ?? this.nameOf(frame), width - 9), x + 4, row * ROW + ROW / 2);
       if (frame === this.cursor && this.canvas.matches(":focus-visible")) {
         use("text");
         context.lineWidth = 2;

@@ -57,7 +57,7 @@ export function functions(report, tree) {
     numbers("Self", (row) => row.self.weight / tree.whole.weight, share),
     numbers("Total", (row) => row.total.weight / tree.whole.weight, percent),
     report.has_waits ? numbers("Time", (row) => row.self.weight, time) : numbers("Samples", (row) => row.self.samples, number),
-    { title: "Function", kind: "wide", value: (row) => about(row).name },
+    { title: "Function", kind: "wide", value: (row) => about(row).name, show: (row) => about(row).short ?? about(row).name },
     { title: "Module", value: (row) => about(row).module, show: (row) => soft(about(row).module) },
   ];
   if (stalls.size) {

@@ -1,6 +1,5 @@
 // The page of one recording. The timeline chooses samples, and the flame graph and the functions follow it.
 
-import { accumulate } from "page/data.js";
 import { element, soft } from "page/dom.js";
 import { findings } from "page/findings.js";
 import { Flame } from "page/flame.js";
@@ -12,6 +11,17 @@ import { memory } from "page/memory.js";
 import { quality } from "page/quality.js";
 import { Timeline } from "page/timeline.js";
 import { Tree } from "page/tree.js";
+
+/**
+ * The flags that select the same samples in the terminal.
+ * @param {string[]} given Those that the page was made with. @param {number[]} range In microseconds. @param {number} [tid]
+ */
+function asFilters(given, range, tid) {
+  const seconds = (/** @type {string} */ flag) => given.filter((it) => it.startsWith(flag)).map((it) => Number(it.slice(flag.length)));
+  const [from, to] = [Math.max(range[0] / 1e6, ...seconds("--from ")), Math.min(range[1] / 1e6, ...seconds("--to "))];
+  const kept = given.filter((it) => !/^--(from|to) /.test(it) && !(tid !== undefined && it.startsWith("--thread")));
+  return [...kept, from && `--from ${from}`, isFinite(to) && `--to ${to}`, tid !== undefined && `--thread ${tid}`].filter(Boolean).join(" ");
+}
 
 /** @param {import("page/data.js").Report} report */
 function explorer(report) {
@@ -41,8 +51,7 @@ function explorer(report) {
         }
       }
     });
-    const flags = [from && `--from ${from / 1e6}`, isFinite(to) && `--to ${to / 1e6}`, timeline.thread >= 0 && `--thread ${report.threads[timeline.thread].tid}`];
-    const filter = flags.filter(Boolean).join(" ");
+    const filter = timeline.range || timeline.thread >= 0 ? asFilters(report.filters, [from, to], report.threads[timeline.thread]?.tid) : "";
     timeline.summary.replaceChildren(element("b", {}, filter ? "Selected" : "All"), `: ${describe(tree.whole)} `, filter && element("code", { class: "command" }, filter));
     flame.update();
     fillList();
@@ -53,7 +62,6 @@ function explorer(report) {
 
 /** @param {import("page/data.js").Report} report */
 export function reportPage(report) {
-  report.threads.flatMap(({ times, weights }) => [times, weights]).forEach(accumulate);
   const view = report.samples > 0 ? explorer(report) : null;
   const showRange = (/** @type {[number, number]} */ range) => {
     view?.timeline.choose(range, -1);
@@ -69,5 +77,5 @@ export function reportPage(report) {
     report.sched?.processes.length ? runQueue(report.sched) : null,
     quality(report),
   ];
-  return { subtitle: [soft(report.counts)], sections, start: () => view?.timeline.refresh() };
+  return { subtitle: [soft(report.counts, report.filters.length > 0 && `, selected by ${report.filters.join(" ")}`)], sections, start: () => view?.timeline.refresh() };
 }

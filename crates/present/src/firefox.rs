@@ -97,7 +97,7 @@ impl Builder<'_, '_> {
 
 /// Writes the profile as JSON.
 pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
-    let first = profile.recording.passes.first();
+    let first = profile.recording.passes.iter().min_by_key(|pass| pass.start);
     let (origin, setup) = (
         first.map(|pass| pass.start).unwrap_or_default(),
         first.map(|pass| pass.setup.clone()).unwrap_or_default(),

@@ -14,9 +14,9 @@ mod terminal;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use commands::{diff, doctor, export, hud, list, record, report, sched, script, serve, stat, top};
+use commands::{diff, doctor, export, hud, list, manual, record, report, sched, script, serve, stat, top};
 
 /// Attach to a running program and say why it is slow.
 #[derive(Parser)]
@@ -40,6 +40,7 @@ enum Command {
     Serve(serve::Args),
     List(list::Args),
     Doctor(doctor::Args),
+    Manual(manual::Args),
 }
 
 fn main() -> ExitCode {
@@ -55,6 +56,7 @@ fn main() -> ExitCode {
         Command::Hud(args) => hud::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::List(args) => list::run(&args),
+        Command::Manual(args) => manual::run(&args, Cli::command()),
         Command::Doctor(args) => doctor::run(&args),
     };
     result.unwrap_or_else(|error| {

@@ -8,7 +8,7 @@ use crate::hot::HotFunction;
 use crate::lines::{HotLine, lines, own_lines};
 use crate::site::own_site;
 use crate::words::{number, percent};
-use crate::{Amount, FunctionId, Profile, topdown};
+use crate::{Amount, FunctionId, Profile, timeline, topdown};
 
 /// A function or a line with this much of the samples is where to start.
 const DOMINANT_SHARE: f64 = 0.2;
@@ -63,6 +63,10 @@ const OVERHEADS: [Overhead; 4] = [
             "mi_malloc*",
             "mi_free*",
             "runtime.mallocgc*",
+            "_PyObject_Malloc",
+            "_PyObject_Free",
+            "PyObject_Malloc",
+            "PyObject_Free",
         ],
         advice: "Allocate less often: reuse buffers, reserve capacity, or use an arena.",
     },
@@ -87,7 +91,7 @@ const OVERHEADS: [Overhead; 4] = [
     Overhead {
         kind: "system-calls",
         what: "system calls",
-        entries: &["__x64_sys_*", "__arm64_sys_*"],
+        entries: &["do_syscall_64", "el0_svc_common*", "invoke_syscall*"],
         advice: "Make fewer and larger calls: buffer, batch, or use io_uring.",
     },
 ];
@@ -127,11 +131,26 @@ pub(super) fn is_lock(name: &str) -> bool {
 
 pub(super) fn findings<'a>(profile: &Profile<'a>, functions: &[HotFunction]) -> Vec<Ranked<'a>> {
     let own = own_lines(profile);
-    let dominant = functions
-        .first()
-        .and_then(|hottest| hot_function(profile, hottest, &own))
-        .or_else(|| hot_line(profile));
-    dominant.into_iter().chain(stall(profile, &own)).chain(overheads(profile)).collect()
+    // Where waits are among the samples, a function's share is no measure of its work.
+    let is_work = !timeline::has_waits(profile);
+    let dominant = functions.iter().take_while(|row| is_work && profile.share(row.own) >= DOMINANT_SHARE);
+    let mut all: Vec<Ranked<'a>> = dominant
+        .filter(|row| !is_idle(profile, row))
+        .filter_map(|row| hot_function(profile, row, &own))
+        .collect();
+    all.extend((is_work && all.is_empty()).then(|| hot_line(profile)).flatten());
+    all.into_iter().chain(stall(profile, &own)).chain(overheads(profile)).collect()
+}
+
+/// Whether most of a function's samples are of a CPU that had nothing to do. Its task has the number zero.
+fn is_idle(profile: &Profile<'_>, row: &HotFunction) -> bool {
+    let recording = profile.recording;
+    let idle = profile.by_thread.iter().filter(|(thread, stack, _)| {
+        recording.threads[*thread].tid.0 == 0
+            && profile.functions.holding(recording.stacks[*stack].frame) == row.function
+    });
+    profile.functions[row.function].is_kernel
+        && idle.map(|(.., amount)| *amount).sum::<Amount>().share_of(row.own) > 0.5
 }
 
 fn hottest_line<'a>(lines: &[HotLine<'a>], function: FunctionId) -> Option<HotLine<'a>> {
@@ -147,7 +166,8 @@ fn hot_function<'a>(
     lines: &[HotLine<'a>],
 ) -> Option<Ranked<'a>> {
     let (function, share) = (&profile.functions[hottest.function], profile.share(hottest.own));
-    if function.miss.is_some() || share < DOMINANT_SHARE {
+    // Unnamed code is one function only where its bounds are known.
+    if function.miss.is_some() && function.name.starts_with('[') {
         return None;
     }
     let line = hottest_line(lines, hottest.function);
@@ -156,11 +176,19 @@ fn hot_function<'a>(
         .unwrap_or_default();
     let evidence = format!(
         "{} of {} samples were taken in its own code, in {}.{on_line}",
-        hottest.own.samples, profile.total.samples, function.module
+        number(hottest.own.samples),
+        number(profile.total.samples),
+        function.module
     );
-    let (advice, view) = match line.filter(|_| !function.is_kernel) {
-        Some(_) => ("Make it do less, or call it less often.", "asm"),
-        None => ("See who calls it, and whether they need to so often.", "callers"),
+    let (advice, view) = match (function.is_kernel, profile.event.has_stacks) {
+        (false, has_stacks) if line.is_some() || !has_stacks => {
+            ("Make it do less, or call it less often.", for_function("asm", function.plain_name()))
+        }
+        (_, true) => (
+            "See who calls it, and whether they need to so often.",
+            for_function("callers", function.plain_name()),
+        ),
+        (_, false) => ("Record with stacks, to see who calls it.", "hot".to_owned()),
     };
     let found = finding(
         "hot-function",
@@ -168,12 +196,7 @@ fn hot_function<'a>(
         evidence,
         advice,
     );
-    let ranked = Ranked::new(
-        Nature::Symptom,
-        time_of(profile, share),
-        found,
-        &for_function(view, function.plain_name()),
-    );
+    let ranked = Ranked::new(Nature::Symptom, time_of(profile, share), found, &view);
     Some(Ranked { function: Some(function.name.clone()), line: line.and_then(|line| line.place), ..ranked })
 }
 
@@ -187,7 +210,8 @@ fn hot_line<'a>(profile: &Profile<'a>) -> Option<Ranked<'a>> {
     let title = format!("{} of the samples are on one line of {name}.", percent(share));
     let evidence = format!(
         "{} of {} samples were taken on it, in the functions that it is inlined into.",
-        row.own.samples, profile.total.samples
+        number(row.own.samples),
+        number(profile.total.samples)
     );
     let found = finding("hot-line", title, evidence, "Make it do less, or run it less often.");
     Some(Ranked {
@@ -294,8 +318,17 @@ fn overheads<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
             overhead.advice,
         );
         Some(
-            Ranked::new(nature, time_of(profile, share), found, &for_function("callers", entry.plain_name()))
-                .at(profile, site),
+            Ranked::new(
+                nature,
+                time_of(profile, share),
+                found,
+                &if profile.event.has_stacks {
+                    for_function("callers", entry.plain_name())
+                } else {
+                    "hot".to_owned()
+                },
+            )
+            .at(profile, site),
         )
     };
     OVERHEADS.iter().zip(by_caller).filter_map(judge).collect()

@@ -32,11 +32,12 @@ fn slow_calls<'a>(profile: &Profile<'a>) -> Option<Ranked<'a>> {
     let worst = view
         .functions
         .iter()
-        .filter(|function| function.sums.calls >= FEWEST)
+        .filter(|function| {
+            function.sums.calls >= FEWEST && function.tail.0 > 1 && function.tail.1 >= function.sums.total / 4
+        })
         .max_by_key(|function| function.tail.1)?;
     let ((count, excess), spread, name) = (worst.tail, worst.spread.as_ref()?, &worst.traced.name);
-    let share = Some(excess.div_duration_f64(watched))
-        .filter(|share| *share >= TAIL_SHARE && count > 1 && excess >= worst.sums.total / 4)?;
+    let share = Some(excess.div_duration_f64(watched)).filter(|share| *share >= TAIL_SHARE)?;
     let title = format!(
         "{} of {} calls of {name} took over ten times the median.",
         number(count),

@@ -11,6 +11,8 @@ mod waiting;
 
 use std::time::Duration;
 
+use stallscope_recording::Unit;
+
 use crate::Profile;
 use crate::hot::HotFunction;
 use crate::lines::SourceLine;
@@ -81,7 +83,9 @@ fn finding(kind: &'static str, title: String, evidence: String, advice: &str) ->
 
 /// The time that a share of the samples stands for. Where their event does not say, the recording's length serves.
 fn time_of(profile: &Profile<'_>, share: f64) -> Duration {
-    scaled(profile.cpu_time(profile.total).unwrap_or(profile.coverage.duration), share)
+    let waited =
+        (profile.event.unit == Unit::Nanoseconds).then(|| Duration::from_nanos(profile.total.weight));
+    scaled(profile.cpu_time(profile.total).or(waited).unwrap_or(profile.coverage.duration), share)
 }
 
 fn scaled(time: Duration, factor: f64) -> Duration {
@@ -112,6 +116,9 @@ pub(crate) fn rank<'a>(
     .concat();
     let by_rank = |ranked: &Ranked<'_>| std::cmp::Reverse(ranked.rank());
     all.sort_by_key(by_rank);
+    // Spinning on a lock and sleeping on it are one problem.
+    let mut has_locks = false;
+    all.retain(|ranked| ranked.finding.kind != "locks" || !std::mem::replace(&mut has_locks, true));
     all.truncate(MOST_FINDINGS.saturating_sub(cautions.len()));
     all.splice(..0, cautions);
     all.sort_by_key(by_rank);

@@ -22,7 +22,7 @@ pub fn comparison(out: &mut dyn Write, sides: [(&str, &Profile<'_>); 2], diff: &
             } else {
                 label.name(profile)
             };
-            Name { name, module: String::new(), category: "own" }
+            Name::new(name, String::new(), "own")
         };
         paths.add(&nodes, name_of).into_iter().zip(nodes).collect::<Vec<_>>()
     });
@@ -31,12 +31,14 @@ pub fn comparison(out: &mut dyn Write, sides: [(&str, &Profile<'_>); 2], diff: &
         for (place, node) in &placed[side] {
             (samples[*place], weights[*place]) = (samples[*place] + node.own.samples, weights[*place].saturating_add(node.own.weight));
         }
-        json!({"title": sides[side].0, "counts": counts(sides[side].1), "samples": samples, "weights": weights})
+let cpu_ns = sides[side].1.cpu_time(sides[side].1.total).map(|time| time.as_secs_f64() * 1e9);
+        json!({"title": sides[side].0, "counts": counts(sides[side].1), "cpu_ns": cpu_ns, "samples": samples, "weights": weights})
     });
     let [(before_name, before), (after_name, after)] = sides;
     let title = format!("{before_name} → {after_name}");
     super::write(
         out,
         &json!({"kind": "diff", "title": title, "paths": paths, "sides": amounts, "diff": json::diff(before, after, diff)}),
+        &[],
     )
 }

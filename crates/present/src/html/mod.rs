@@ -42,9 +42,23 @@ const MODULES: &[(&str, &str)] = &modules![
     "tree"
 ];
 
-fn write(out: &mut dyn Write, data: &impl Serialize) -> io::Result<()> {
+/// A column of numbers as the count of bytes in each, and then each of those bytes for all of them in turn.
+/// Like bytes compress well together, and this takes a quarter less room than digits do.
+fn planes(column: &[i64]) -> Vec<u8> {
+    let unsigned = || column.iter().map(|value| (value << 1 ^ value >> 63).cast_unsigned());
+    let width = unsigned().max().map_or(0, |most| (u64::BITS - most.leading_zeros()).div_ceil(8));
+    [width as u8]
+        .into_iter()
+        .chain((0..width).flat_map(|byte| unsigned().map(move |value| (value >> (8 * byte)) as u8)))
+        .collect()
+}
+
+/// `columns` follow the JSON, after a newline.
+fn write(out: &mut dyn Write, data: &impl Serialize, columns: &[Vec<i64>]) -> io::Result<()> {
     let mut packed = BufWriter::new(GzEncoder::new(Vec::new(), Compression::default()));
     serde_json::to_writer(&mut packed, data)?;
+    writeln!(packed)?;
+    columns.iter().try_for_each(|column| packed.write_all(&planes(column)))?;
     let inline = |(name, source): &(&str, &str)| {
         (
             format!("page/{name}.js"),

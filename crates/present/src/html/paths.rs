@@ -5,12 +5,19 @@ use serde::Serialize;
 use stallscope_analyze::Profile;
 use stallscope_analyze::tree::{Label, Node};
 
+use crate::text::shorten;
+
+const LONGEST_NAME: usize = 90;
+
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 pub(super) struct Name {
-    pub(super) name: String,
+    name: String,
+    /// The name without its least telling parts, if it is long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    short: Option<String>,
     /// Empty for what is no function.
-    pub(super) module: String,
-    pub(super) category: &'static str,
+    module: String,
+    category: &'static str,
 }
 
 impl Name {
@@ -25,9 +32,18 @@ impl Name {
             }
             Some(_) => "own",
         };
+        Self::new(
+            label.name(profile),
+            function.map(|function| function.module.clone()).unwrap_or_default(),
+            category,
+        )
+    }
+
+    pub(super) fn new(name: String, module: String, category: &'static str) -> Self {
         Self {
-            name: label.name(profile),
-            module: function.map(|function| function.module.clone()).unwrap_or_default(),
+            short: (name.len() > LONGEST_NAME).then(|| shorten::function(&name, LONGEST_NAME)),
+            name,
+            module,
             category,
         }
     }

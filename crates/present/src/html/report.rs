@@ -31,9 +31,10 @@ struct Thread<'a> {
     name: &'a str,
     process: &'a str,
     tid: u32,
-    times: Vec<i64>,
-    nodes: Vec<usize>,
-    weights: Vec<i64>,
+    count: usize,
+    /// Their times, nodes and weights.
+    #[serde(skip)]
+    columns: [Vec<i64>; 3],
 }
 
 #[derive(Serialize)]
@@ -59,13 +60,17 @@ fn threads<'a>(profile: &Profile<'a>, paths: &mut Paths) -> (Vec<Thread<'a>>, i6
         let thread = by_task.entry((known.pid, known.tid)).or_default();
         (thread.name, thread.process, thread.tid, last) =
             (&known.name, &known.process_name, known.tid.0, microseconds(tick.at));
-        thread.times.push(last);
-        thread.nodes.push(places[*end]);
-        thread.weights.push(tick.weight.cast_signed());
+        thread.count += 1;
+        thread
+            .columns
+            .iter_mut()
+            .zip([last, places[*end] as i64, tick.weight.cast_signed()])
+            .for_each(|(column, value)| column.push(value));
     }
     let mut threads: Vec<Thread<'a>> = by_task.into_values().collect();
-    threads.sort_by_key(|thread| (Reverse(thread.times.len()), thread.tid));
-    for values in threads.iter_mut().flat_map(|thread| [&mut thread.times, &mut thread.weights]) {
+    threads.sort_by_key(|thread| (Reverse(thread.count), thread.tid));
+    for values in threads.iter_mut().flat_map(|Thread { columns: [times, _, weights], .. }| [times, weights])
+    {
         values.iter_mut().fold(0, |before: i64, value| std::mem::replace(value, value.wrapping_sub(before)));
     }
     (threads, last)
@@ -102,12 +107,13 @@ fn frames(view: Option<&Gpu>) -> Value {
 }
 
 /// `report --html`. `lines` and `listings` are what the rows of functions unfold to.
+/// `filters` are the flags that chose its samples, and `files` all the words that another command needs.
 pub fn report(
     out: &mut dyn Write,
     profile: &Profile<'_>,
     (lines, listings): (&[HotLine<'_>], &[Listing<'_>]),
     sources: &Sources,
-    files: &str,
+    (filters, files): (&[String], &str),
 ) -> io::Result<()> {
     let (mut paths, summary, gpu) =
         (Paths::default(), summary::summary(profile, false), gpu::gpu(profile).ok());
@@ -122,6 +128,7 @@ pub fn report(
         "kind": "report",
         "title": passes.first().map(|pass| header::describe(&pass.setup)).unwrap_or_default(),
         "counts": header::counts(profile),
+        "filters": filters,
         "samples": profile.total.samples,
         "is_time": profile.event.unit == Unit::Nanoseconds,
         "has_waits": timeline::has_waits(profile),
@@ -139,5 +146,7 @@ pub fn report(
         "frames": frames(gpu.as_ref()),
         "quality": json::quality(profile, &summary.quality),
     });
-    super::write(out, &Data { paths, threads, views })
+    let columns =
+        [0, 1, 2].map(|index| threads.iter().flat_map(|thread| &thread.columns[index]).copied().collect());
+    super::write(out, &Data { paths, threads, views }, &columns)
 }

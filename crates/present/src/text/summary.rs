@@ -49,14 +49,16 @@ impl Page<'_> {
     fn findings(&mut self, profile: &Profile<'_>, findings: &[Ranked<'_>], files: &str) -> io::Result<()> {
         self.blank()?;
         if findings.is_empty() && profile.total.samples > 0 {
-            return self.sentence("Nothing stands out: the time is spread over many functions, with no notable waiting or contention in what was recorded.");
+            return self.sentence("Nothing stands out: no function does a fifth of the work, and what was recorded shows no notable waiting or contention.");
         }
-        for (number, ranked) in (1..).zip(findings) {
+        let mut number = 0;
+        for ranked in findings {
             let found = &ranked.finding;
             if ranked.nature == Nature::Caution {
                 self.warning(&format!("{} {}", found.title, found.advice))?;
                 continue;
             }
+            number += 1;
             let short = |name: &str| {
                 if self.width.is_some() {
                     shorten::function(&printable(name), LONGEST_NAME)

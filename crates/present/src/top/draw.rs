@@ -132,7 +132,10 @@ impl Screen {
             .max()
             .unwrap_or(0)
             .clamp(6, usize::from(area.width / 5).max(6));
-        let name_width = usize::from(area.width).saturating_sub(7 + 7 + 8 + module_width + 4).max(1);
+        // On a narrow screen the names come first.
+        let (samples_width, module_width) = if area.width < 60 { (0, 0) } else { (8, module_width) };
+        let name_width =
+            usize::from(area.width).saturating_sub(7 + 7 + samples_width + module_width + 4).max(1);
         let right = |text: String| Line::from(text).right_aligned();
         let is_callers = self.opened.is_some();
         let mark = |title: &str, order: Order| {
@@ -164,10 +167,11 @@ impl Screen {
                 right(percent(row.total)),
                 right(number(row.samples)),
                 name,
-                Line::from(shorten::middle(&row.module, module_width)).dim(),
+                Line::from(shorten::middle(&row.module, module_width.max(1))).dim(),
             ])
         });
-        let widths = [7, 7, 8, name_width as u16, module_width as u16].map(Constraint::Length);
+        let widths =
+            [7, 7, samples_width as u16, name_width as u16, module_width as u16].map(Constraint::Length);
         let table = Table::new(rows, widths)
             .header(widgets::Row::new(header).bold().underlined())
             .row_highlight_style(Style::new().reversed());

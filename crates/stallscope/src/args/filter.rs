@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use stallscope_analyze::{Filter, Selector};
 
-use super::{UsageError, values};
+use super::{UsageError, as_words, values};
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Filters")]
@@ -38,6 +38,20 @@ pub(crate) struct FilterArgs {
 }
 
 impl FilterArgs {
+    /// Each filter that was given, as it would be typed again.
+    pub(crate) fn flags(&self) -> Vec<String> {
+        let lists = [("--process", &self.processes), ("--thread", &self.threads)].into_iter();
+        let named = lists
+            .flat_map(|(flag, selectors)| selectors.iter().map(move |selector| (flag, selector.to_string())));
+        let times = [("--from", self.from), ("--to", self.to)]
+            .into_iter()
+            .filter_map(|(flag, time)| Some((flag, time?.as_secs_f64().to_string())));
+        let all = named.chain(times).chain(self.event.clone().map(|name| ("--event", name)));
+        all.map(|(flag, value)| format!("{flag}{}", as_words([value.as_ref()])))
+            .chain(self.wall.then(|| "--wall".to_owned()))
+            .collect()
+    }
+
     pub(crate) fn filter(&self) -> Result<Filter, UsageError> {
         if self.from.zip(self.to).is_some_and(|(from, to)| from >= to) {
             return Err(UsageError(

@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
+use stallscope_analyze::{FunctionId, Profile};
 use stallscope_present::Sources;
-use stallscope_recording::Recording;
 
 /// A recording can name any path, and what is read may end up in a page that is passed on. So only these are read.
 const ENDINGS: [&str; 30] = [
@@ -39,11 +39,11 @@ impl SourceArgs {
         })
     }
 
-    /// Reads the files at `paths`, of which the first is the one that matters most.
+    /// Reads the files that `wanted` names, each for a function. The first is the one that matters most.
     pub(crate) fn read<'a>(
         &self,
-        recording: &Recording,
-        paths: impl Iterator<Item = &'a str>,
+        profile: &Profile<'_>,
+        wanted: impl Iterator<Item = (&'a str, FunctionId)>,
     ) -> anyhow::Result<Sources> {
         for directory in &self.directories {
             ensure!(
@@ -52,33 +52,51 @@ impl SourceArgs {
                 directory.display()
             );
         }
-        let made = recording.passes.first().and_then(|pass| {
-            Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(pass.setup.start_unix_ns?.try_into().ok()?))
-        });
-        let is_source = |path: &&str| {
+        let is_source = |path: &str| {
             Path::new(path)
                 .extension()
                 .is_some_and(|ending| ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known)))
         };
         let (mut sources, mut seen) = (Sources::default(), BTreeSet::new());
-        for (index, path) in
-            paths.filter(|path| !self.no_source && seen.insert(*path)).filter(is_source).enumerate()
+        for (index, (path, function)) in
+            wanted.filter(|(path, _)| !self.no_source && seen.insert(*path) && is_source(path)).enumerate()
         {
-            let found = self.find(Path::new(path));
             let is_newer = |file: &Path| {
-                file.metadata()
-                    .and_then(|status| status.modified())
-                    .ok()
-                    .zip(made)
-                    .is_some_and(|(changed, made)| changed > made)
+                modified(file)
+                    .zip(built_by(profile, function))
+                    .is_some_and(|(changed, built)| changed > built)
             };
-            match found.and_then(|(file, is_given)| Some((!is_given && is_newer(&file), std::fs::read(file).ok()?))) {
-                Some((true, _)) => sources.notes.push(format!("{path} has changed since the recording, so its text is left out. --source DIR shows it anyway.")),
-                Some((false, bytes)) => _ = sources.files.insert(path.to_owned(), encoding_rs::UTF_8.decode(&bytes).0.lines().map(str::to_owned).collect()),
-                None if index == 0 => sources.notes.push(format!("{path} cannot be read here; give its directory with --source DIR.")),
-                None => {}
-            }
+            let found = self
+                .find(Path::new(path))
+                .and_then(|(file, is_given)| Some((!is_given && is_newer(&file), std::fs::read(file).ok()?)));
+            match found {
+Some((true, _)) => sources.notes.push(format!("{path} has changed since the program was built, so its text is left out. --source DIR shows it anyway.")),
+Some((false, bytes)) => {
+let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+sources.files.insert(path.to_owned(), text.lines().map(str::to_owned).collect());
+}
+None if index == 0 => sources.notes.push(format!("{path} cannot be read here; give its directory with --source DIR.")),
+None => {}
+}
         }
         Ok(sources)
     }
+}
+
+fn modified(file: &Path) -> Option<SystemTime> {
+    file.metadata().and_then(|status| status.modified()).ok()
+}
+
+/// The latest that `function` can have been compiled: before its file was last written, and before it was recorded.
+fn built_by(profile: &Profile<'_>, function: FunctionId) -> Option<SystemTime> {
+    let recorded = profile.recording.passes.iter().filter_map(|pass| {
+        Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(pass.setup.start_unix_ns?.try_into().ok()?))
+    });
+    let files = profile
+        .recording
+        .modules
+        .values()
+        .iter()
+        .filter(|module| module.name() == profile.functions[function].module);
+    recorded.chain(files.filter_map(|module| modified(Path::new(&module.path)))).min()
 }

@@ -29,6 +29,20 @@ pub(crate) struct SymbolArgs {
 }
 
 impl SymbolArgs {
+    /// Each place that was given, as it would be typed again.
+    pub(crate) fn flags(&self) -> Vec<String> {
+        let single =
+            [("--sysroot", &self.sysroot), ("--kallsyms", &self.kallsyms), ("--vmlinux", &self.vmlinux)]
+                .into_iter()
+                .filter_map(|(flag, path)| Some((flag, path.as_ref()?)));
+        self.symbols
+            .iter()
+            .map(|path| ("--symbols", path))
+            .chain(single)
+            .map(|(flag, path)| format!("{flag}{}", super::as_words([path.as_path()])))
+            .collect()
+    }
+
     /// A finder for reading recordings. A place that does not exist is a mistake, and is refused.
     pub(crate) fn finder(&self) -> anyhow::Result<Arc<Finder>> {
         let status = |flag: &str, path: &Path| {

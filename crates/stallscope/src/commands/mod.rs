@@ -5,6 +5,7 @@ pub(crate) mod doctor;
 pub(crate) mod export;
 pub(crate) mod hud;
 pub(crate) mod list;
+pub(crate) mod manual;
 pub(crate) mod record;
 pub(crate) mod report;
 pub(crate) mod sched;

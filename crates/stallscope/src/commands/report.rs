@@ -117,6 +117,18 @@ fn column(key: &str) -> Result<Column, String> {
     found.ok_or_else(|| format!("the keys are {}", Column::KEYS.map(|(key, _)| key).join(", ")))
 }
 
+impl Args {
+    /// The words that make another command read the same samples with the same names.
+    fn words(&self) -> String {
+        [self.filter.flags(), self.symbols.flags()]
+            .concat()
+            .iter()
+            .map(|flag| format!(" {flag}"))
+            .chain([self.input.words()])
+            .collect()
+    }
+}
+
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if !args.view.functions.is_empty() && !matches!(args.view.view, View::Callers | View::Asm | View::Trace) {
         return Err(UsageError(
@@ -144,7 +156,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let profile = Profile::new(&recording, &filter)?;
     match page {
         Some(page) => write_page(args, &page, &profile)?,
-        None => view.show(&profile, &args.input.words())?,
+        None => view.show(&profile, &args.words())?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -155,10 +167,12 @@ fn write_page(args: &Args, page: &Output<'_>, profile: &Profile<'_>) -> anyhow::
     let listings = asm::listings(profile, &asm::choose(profile, &[], LISTINGS_IN_PAGE));
     let paths = lines
         .iter()
-        .filter_map(|row| Some(row.place?.file))
+        .filter_map(|row| Some((row.place?.file, row.function)))
         .chain(listings.iter().flat_map(asm::Listing::files));
-    let sources = args.view.sources.read(profile.recording, paths)?;
-    page.write_page(|out| html::report(out, profile, (&lines, &listings), &sources, &args.input.words()))?;
+    let sources = args.view.sources.read(profile, paths)?;
+    page.write_page(|out| {
+        html::report(out, profile, (&lines, &listings), &sources, (&args.filter.flags(), &args.words()))
+    })?;
     if !sources.files.is_empty() {
         terminal::note("It quotes the hot functions' source lines; --no-source leaves those out.");
     }
@@ -270,9 +284,8 @@ impl ViewArgs {
             }
             View::Asm => match asm::asm(profile, &self.functions) {
                 Ok(listings) => {
-                    let sources = self
-                        .sources
-                        .read(profile.recording, listings.iter().flat_map(asm::Listing::files))?;
+                    let sources =
+                        self.sources.read(profile, listings.iter().flat_map(asm::Listing::files))?;
                     self.emit(
                         list_rows,
                         || json::asm(profile, &listings, &sources),

@@ -54,6 +54,7 @@ fn source_is_shown_only_if_it_is_the_one_that_ran_or_was_pointed_to() {
     );
     let text = fs::read_to_string(lab.path("planted.c")).unwrap();
     fs::write(lab.path("planted.c"), format!("\n{text}")).unwrap();
+    lab.record("-- ./planted function");
     assert!(
         hottest_source(&lab, "r.rawdata").is_null()
             && lab.sh("stallscope report -t asm --wide r.rawdata").contains("has changed")

@@ -1,6 +1,11 @@
 //! The first finding for each planted fault.
 
 use serde_json::Value;
+use stallscope_recording::{
+    Caller, CoreCounters, Event, Frame, Module, ModuleKind, NamesBuilder, Rate, Sample, Samples, Stack,
+    Tables, Unit, Writer,
+};
+use stallscope_types::Timestamp;
 
 use crate::support::{Container, FOREVER, Lab};
 
@@ -147,4 +152,81 @@ fn the_walk_through_finds_false_sharing_and_diff_confirms_the_fix() {
         lab.sh("stallscope record -m -o after.rawdata -- ./apart").ends_with("No false sharing detected\n")
     );
     assert!(lab.sh("stallscope diff r.rawdata after.rawdata").contains("count_words"));
+}
+
+#[test]
+fn a_stall_is_named_with_its_class_and_gets_a_bar_on_the_page() {
+    needs!("chromium", "readers");
+    let (lab, mut tables, mut names, mut samples) =
+        (Lab::new(), Tables::default(), NamesBuilder::default(), Samples::default());
+    let counters = [("cycles", "cycles"), ("stall_frontend", "fe"), ("stall_backend", "be")];
+    let [cycles, frontend, backend] = counters.map(|(_, name)| {
+        tables.events.push(Event {
+            name: name.into(),
+            unit: Unit::Count,
+            rate: Rate::Frequency(1000),
+            user_only: false,
+            has_stacks: true,
+            stack_bytes: 0,
+        })
+    });
+    let module =
+        tables.modules.push(Module { kind: ModuleKind::Unmapped, path: "made-up".into(), build_id: None });
+    // The hotter function hardly stalls.
+    for (offset, name, count, lost) in [(0, "compute", 600, 50), (1, "chase", 400, 900)] {
+        let (frame, function) = (tables.frames.push(Frame { module, offset }), names.function(name, ""));
+        names.named(frame, function);
+        let (stack, counters) =
+            (tables.stacks.push(Stack { frame, caller: Caller::Root }), &[(frontend, 20), (backend, lost)]);
+        (0..count).for_each(|index| {
+            samples.push(Sample {
+                time: Timestamp(index * 1_000_000),
+                thread: Default::default(),
+                cpu: None,
+                event: cycles,
+                weight: 1000,
+                stack,
+                counters,
+            })
+        });
+    }
+    let mut writer = Writer::create(std::fs::File::create(lab.path("r.rawdata")).unwrap()).unwrap();
+    let core = CoreCounters {
+        model: "neoverse-n1".into(),
+        width: 0,
+        events: counters.map(|(counter, event)| (counter.into(), event.into())).into(),
+    };
+    writer
+        .core(&core)
+        .and(writer.tables(&tables))
+        .and(writer.names(&names.take()))
+        .and(writer.samples(&samples))
+        .and(writer.end(Timestamp(1_000_000_000)))
+        .unwrap();
+
+    let titles: Vec<Value> = findings(&lab).iter().map(|finding| finding["title"].clone()).collect();
+    assert_eq!(titles, ["chase is 90.0% back-end bound.", "60.0% of the samples are in compute."]);
+    lab.sh("stallscope report --html r.html r.rawdata");
+    assert!(lab.browse("page.js r.html")["text"].as_str().unwrap().contains("Top-down"));
+}
+
+#[test]
+fn every_dominant_function_is_listed_with_a_command_that_keeps_the_filters() {
+    let lab = Lab::new();
+    lab.sh(r#"cp "$W/../formats/v1.rawdata" 'a b.rawdata'"#);
+    let all = lab.json("stallscope report --json --thread 's*' --to 1m 'a b.rawdata'")["findings"].take();
+    let expected = ["half", "third"].map(|name| {
+        format!("stallscope report -t asm --function {name} --thread 's*' --to 60 'a b.rawdata'")
+    });
+    assert_eq!([&all[0]["command"], &all[1]["command"]], [&expected[0], &expected[1]]);
+}
+
+#[test]
+fn an_idle_machine_has_no_hot_function() {
+    needs!("root", "perf");
+    let lab = Lab::new().alone();
+    lab.sh("perf record -q -a -e cpu-clock -o r.rawdata sleep 1");
+    let idle =
+        lab.json("stallscope report -t hot --json --process 0 r.rawdata")["functions"][0]["name"].take();
+    assert!(idle.is_string() && findings(&lab).iter().all(|finding| finding["function"] != idle));
 }

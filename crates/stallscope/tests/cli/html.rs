@@ -35,7 +35,14 @@ fn zoom_search_and_ranges_give_the_numbers_of_the_json() {
     lab.build("shares.c", "shares", "");
     lab.build("planted.c", "planted", "");
     let report = lab.record("-- sh -c './shares 1500 & ./planted line; wait'");
-    lab.sh("stallscope report --html r.html r.rawdata");
+    lab.sh(
+        "stallscope report --html r.html r.rawdata; stallscope report --html late.html --from 0.6 r.rawdata",
+    );
+    let late = lab.browse("page.js late.html HAL");
+    assert_eq!(
+        lab.json(&format!("stallscope report --json {} r.rawdata", late["filter"].as_str().unwrap()))["samples"],
+        samples_in(&late["selected"])
+    );
     let seen = lab.browse("page.js r.html HAL");
     assert_eq!(
         seen["sections"],

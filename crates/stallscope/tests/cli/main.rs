@@ -24,6 +24,7 @@ mod jit;
 mod kernel;
 mod memory;
 mod memory_hardware;
+mod packages;
 mod perf_data;
 mod real_programs;
 mod sched;

@@ -1,0 +1,46 @@
+//! The packages, unpacked and used away from the repository.
+
+use crate::support::Lab;
+
+#[test]
+fn both_packages_record_report_and_carry_the_gl_layer() {
+    needs!("sampling", "dpkg-deb", "readelf", "/usr/include/EGL/egl.h");
+    let lab = Lab::new();
+    lab.build("frames.c", "frames", "-lEGL -lGL");
+    // The lab has a home of its own, and cargo needs the real one.
+    let home = std::env::home_dir().unwrap();
+    lab.sh(&format!(r#"strip -o built bin/stallscope; HOME='{}' BINARY=$PWD/built PACKAGES=$PWD "$ROOT/scripts/package" "$(uname -m)""#, home.display()));
+    lab.sh("rm built; dpkg-deb -x *.deb deb; mkdir tar; tar -C tar --strip-components 1 -xf *.tar.gz; diff -r deb/usr tar");
+    assert!(lab.sh("dpkg-deb -f *.deb Depends").starts_with("libc6 (>= 2."));
+
+    assert!(lab.sh("tar/bin/devopt.sh record --gpu -- ./frames count").contains("/devopt_"));
+    assert_eq!(
+        lab.json("deb/usr/bin/stallscope report -t gpu --json")["frames"][0]["counters"]["vertices"],
+        6
+    );
+    assert!(lab.sh("zcat tar/share/man/man1/stallscope-record.1.gz").contains("frequency"));
+    let complete =
+        "COMP_WORDS=(stallscope rep); COMP_CWORD=1; _stallscope stallscope rep stallscope; echo $COMPREPLY";
+    assert_eq!(
+        lab.sh(&format!("bash -c '. tar/share/bash-completion/completions/stallscope.bash; {complete}'")),
+        "report\n"
+    );
+    assert!(
+        lab.sh("cat tar/share/doc/stallscope/copyright tar/lib/systemd/system/stallscope.service")
+            .contains("inferno")
+    );
+}
+
+#[test]
+fn the_table_of_requirements_has_doctors_checks() {
+    needs!("sampling");
+    let lab = Lab::new();
+    let (page, checks) =
+        (lab.sh(r#"cat "$ROOT/docs/install.md""#), lab.json("stallscope doctor --json")["checks"].take());
+    let listed: Vec<&str> =
+        page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    assert_eq!(
+        listed,
+        checks.as_array().unwrap().iter().map(|check| check["name"].as_str().unwrap()).collect::<Vec<_>>()
+    );
+}
