@@ -1,4 +1,4 @@
-/* Two threads count words and numbers, and the main thread then checks them. Built with -DAPART, it is several times faster. */
+/* Two threads count, and the main thread then checks the sum. -DAPART gives each counter a cache line of its own. */
 #include <pthread.h>
 #include <stdalign.h>
 #include <stdatomic.h>

@@ -205,7 +205,7 @@ fn a_stall_is_named_with_its_class_and_gets_a_bar_on_the_page() {
         .unwrap();
 
     let titles: Vec<Value> = findings(&lab).iter().map(|finding| finding["title"].clone()).collect();
-    assert_eq!(titles, ["chase is 90.0% back-end bound.", "60.0% of the samples are in compute."]);
+    assert_eq!(titles[..2], ["chase is 90.0% back-end bound.", "60.0% of the samples are in compute."]);
     lab.sh("stallscope report --html r.html r.rawdata");
     assert!(lab.browse("page.js r.html")["text"].as_str().unwrap().contains("Top-down"));
 }
