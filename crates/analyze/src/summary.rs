@@ -6,7 +6,7 @@ use crate::findings::{self, Ranked};
 use crate::hot::{HotFunction, hot};
 use crate::quality::{Quality, quality};
 use crate::table::{Cell, Column, table};
-use crate::{Amount, Profile, advice};
+use crate::{Amount, Profile, advice, words};
 
 /// A gap that affects more of the samples than this deserves a finding.
 const NOTABLE_SHARE: f64 = 0.05;
@@ -82,7 +82,7 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
 }
 
 fn percent(profile: &Profile<'_>, amount: Amount) -> String {
-    format!("{:.1}%", 100.0 * profile.share(amount))
+    words::percent(profile.share(amount))
 }
 
 /// Findings about samples without a name, if there are enough of them to matter. Wrong addresses

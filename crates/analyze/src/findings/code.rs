@@ -5,7 +5,7 @@ use stallscope_recording::{Caller, StackId};
 
 use super::{Nature, Ranked, finding, for_function, time_of};
 use crate::hot::HotFunction;
-use crate::lines::{HotLine, lines, own_lines};
+use crate::lines::{HotLine, lines};
 use crate::site::own_site;
 use crate::words::{number, percent};
 use crate::{Amount, FunctionId, Profile, timeline, topdown};
@@ -82,12 +82,7 @@ const OVERHEADS: [Overhead; 4] = [
         ],
         advice: "Keep memory mapped instead of giving it back, fault it in ahead with MAP_POPULATE, or use huge pages.",
     },
-    Overhead {
-        kind: "locks",
-        what: "locks",
-        entries: LOCKS,
-        advice: "Hold the lock for less, split it, or give each thread its own data.",
-    },
+    Overhead { kind: "locks", what: "locks", entries: LOCKS, advice: LOCK_ADVICE },
     Overhead {
         kind: "system-calls",
         what: "system calls",
@@ -95,6 +90,8 @@ const OVERHEADS: [Overhead; 4] = [
         advice: "Make fewer and larger calls: buffer, batch, or use io_uring.",
     },
 ];
+
+pub(super) const LOCK_ADVICE: &str = "Hold the lock for less, split it, or give each thread its own data.";
 
 const LOCKS: &[&str] = &[
     "pthread_mutex_*",
@@ -129,17 +126,20 @@ pub(super) fn is_lock(name: &str) -> bool {
     is_among(LOCKS, name)
 }
 
-pub(super) fn findings<'a>(profile: &Profile<'a>, functions: &[HotFunction]) -> Vec<Ranked<'a>> {
-    let own = own_lines(profile);
+pub(super) fn findings<'a>(
+    profile: &Profile<'a>,
+    functions: &[HotFunction],
+    own: &[HotLine<'a>],
+) -> Vec<Ranked<'a>> {
     // Where waits are among the samples, a function's share is no measure of its work.
     let is_work = !timeline::has_waits(profile);
     let dominant = functions.iter().take_while(|row| is_work && profile.share(row.own) >= DOMINANT_SHARE);
     let mut all: Vec<Ranked<'a>> = dominant
         .filter(|row| !is_idle(profile, row))
-        .filter_map(|row| hot_function(profile, row, &own))
+        .filter_map(|row| hot_function(profile, row, own))
         .collect();
     all.extend((is_work && all.is_empty()).then(|| hot_line(profile)).flatten());
-    all.into_iter().chain(stall(profile, &own)).chain(overheads(profile)).collect()
+    all.into_iter().chain(stall(profile, own)).chain(overheads(profile)).collect()
 }
 
 /// Whether most of a function's samples are of a CPU that had nothing to do. Its task has the number zero.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Nature, Ranked, finding, for_function, scaled};
 use crate::Profile;
 use crate::gpu::{Context, Gpu, gpu};
-use crate::lines::own_lines;
+use crate::lines::HotLine;
 use crate::trace::trace;
 use crate::words::{brief, counted, number, percent};
 
@@ -17,12 +17,12 @@ const TAIL_SHARE: f64 = 0.02;
 const HITCH_FACTOR: f64 = 2.5;
 const REFRESH: Duration = Duration::from_micros(16_667);
 
-pub(super) fn findings<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
-    let frames = gpu(profile).ok().and_then(|view| hitches(profile, &view).or_else(|| low_rate(&view)));
-    slow_calls(profile).into_iter().chain(frames).collect()
+pub(super) fn findings<'a>(profile: &Profile<'a>, own: &[HotLine<'a>]) -> Vec<Ranked<'a>> {
+    let frames = gpu(profile).ok().and_then(|view| hitches(profile, &view, own).or_else(|| low_rate(&view)));
+    slow_calls(profile, own).into_iter().chain(frames).collect()
 }
 
-fn slow_calls<'a>(profile: &Profile<'a>) -> Option<Ranked<'a>> {
+fn slow_calls<'a>(profile: &Profile<'a>, own: &[HotLine<'a>]) -> Option<Ranked<'a>> {
     let view = trace(profile, &[]).ok()?;
     let watched = view
         .passes
@@ -57,10 +57,7 @@ fn slow_calls<'a>(profile: &Profile<'a>) -> Option<Ranked<'a>> {
         evidence,
         "Find what the slow calls do that the others do not; with --off-cpu, also what they wait for.",
     );
-    let line = own_lines(profile)
-        .iter()
-        .find(|row| profile.functions[row.function].name == *name)
-        .and_then(|row| row.place);
+    let line = own.iter().find(|row| profile.functions[row.function].name == *name).and_then(|row| row.place);
     let ranked = Ranked::new(
         Nature::Cause,
         scaled(profile.coverage.duration, share),
@@ -70,7 +67,7 @@ fn slow_calls<'a>(profile: &Profile<'a>) -> Option<Ranked<'a>> {
     Some(Ranked { function: Some(name.clone()), line, ..ranked })
 }
 
-fn hitches<'a>(profile: &Profile<'a>, view: &Gpu) -> Option<Ranked<'a>> {
+fn hitches<'a>(profile: &Profile<'a>, view: &Gpu, own: &[HotLine<'a>]) -> Option<Ranked<'a>> {
     let excesses = |context: &Context| {
         let median = context.times.frame.p50;
         let lengths = context
@@ -113,7 +110,7 @@ fn hitches<'a>(profile: &Profile<'a>, view: &Gpu) -> Option<Ranked<'a>> {
         evidence,
         "Move that work off the rendering thread, or spread it over frames.",
     );
-    let line = culprit.and_then(|(id, ..)| own_lines(profile).iter().find(|row| row.function == id)?.place);
+    let line = culprit.and_then(|(id, ..)| own.iter().find(|row| row.function == id)?.place);
     Some(Ranked {
         function: culprit.map(|(_, name, _)| name.clone()),
         line,

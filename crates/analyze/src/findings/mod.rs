@@ -15,7 +15,7 @@ use stallscope_recording::Unit;
 
 use crate::Profile;
 use crate::hot::HotFunction;
-use crate::lines::SourceLine;
+use crate::lines::{SourceLine, own_lines};
 use crate::site::Site;
 use crate::summary::Finding;
 
@@ -107,11 +107,12 @@ pub(crate) fn rank<'a>(
     functions: &[HotFunction],
     cautions: Vec<Ranked<'a>>,
 ) -> Vec<Ranked<'a>> {
+    let own = own_lines(profile);
     let mut all = [
-        code::findings(profile, functions),
+        code::findings(profile, functions, &own),
         memory::findings(profile),
         waiting::findings(profile),
-        latency::findings(profile),
+        latency::findings(profile, &own),
     ]
     .concat();
     let by_rank = |ranked: &Ranked<'_>| std::cmp::Reverse(ranked.rank());

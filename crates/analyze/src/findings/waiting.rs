@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 use stallscope_recording::Grain;
 
-use super::code::is_lock;
+use super::code::{LOCK_ADVICE, is_lock};
 use super::{Nature, Ranked, finding};
 use crate::Profile;
 use crate::sched::{Verdict, account};
@@ -129,12 +129,7 @@ fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Ranked<'a>> {
             brief(profile.coverage.duration),
             percent(stack.time.div_duration_f64(for_locks))
         );
-        let found = finding(
-            "locks",
-            title,
-            evidence,
-            "Hold the lock for less, split it, or give each thread its own data.",
-        );
+        let found = finding("locks", title, evidence, LOCK_ADVICE);
         return Some(
             Ranked::new(Nature::Cause, for_locks, found, "time")
                 .at(profile, own_site(profile, stack.example).0),
@@ -152,27 +147,17 @@ fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Ranked<'a>> {
     let title =
         format!("The busiest thread, {}, was blocked for {} of its time.", row.thread.name, percent(share));
     let evidence = format!("It was blocked for {} and ran {}.", brief(row.blocked), brief(row.on_cpu));
+    let ranked = |evidence, advice| {
+        Ranked::new(Nature::Symptom, row.blocked, finding("blocked", title, evidence, advice), "time")
+    };
     Some(match stacks().next() {
-        Some(stack) => {
-            let evidence =
-                format!("{evidence} Threads of that name spent {} in one stack.", brief(stack.time));
-            let found = finding(
-                "blocked",
-                title,
-                evidence,
-                "Unless it is waiting for work, wait less often, or do other work meanwhile.",
-            );
-            Ranked::new(Nature::Symptom, row.blocked, found, "time")
-                .at(profile, own_site(profile, stack.example).0)
-        }
+        Some(stack) => ranked(
+            format!("{evidence} Threads of that name spent {} in one stack.", brief(stack.time)),
+            "Unless it is waiting for work, wait less often, or do other work meanwhile.",
+        )
+        .at(profile, own_site(profile, stack.example).0),
         None => {
-            let found = finding(
-                "blocked",
-                title,
-                evidence,
-                "Unless it is waiting for work, record with --off-cpu to see where it blocks.",
-            );
-            Ranked::new(Nature::Symptom, row.blocked, found, "time")
+            ranked(evidence, "Unless it is waiting for work, record with --off-cpu to see where it blocks.")
         }
     })
 }
