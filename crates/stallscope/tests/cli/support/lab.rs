@@ -56,8 +56,8 @@ impl Lab {
         let directory = tempfile::tempdir().unwrap();
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o777)).unwrap();
         fs::create_dir(directory.path().join("bin")).unwrap();
-        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_stallscope"), directory.path().join("bin/stallscope"))
-            .unwrap();
+        let binary = std::env::var_os("STALLSCOPE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_stallscope").into());
+        std::os::unix::fs::symlink(binary, directory.path().join("bin/stallscope")).unwrap();
         let turn = fs::File::open(std::env::current_exe().unwrap()).unwrap();
         turn.lock_shared().unwrap();
         Self { directory, turn }
