@@ -166,7 +166,7 @@ impl Context {
         let mut send = |frame: u64, counter: usize, value: f64| {
             self.outbox.send(&Message::Reading { frame, counter: counter as u64, value });
         };
-        self.driver.reading(|| self.rings.iter_mut().for_each(|ring| ring.harvest(&mut send)));
+        self.driver.reading(|| self.rings.iter_mut().for_each(|ring| ring.harvest(self.driver, &mut send)));
         self.rotation.harvest(&mut send);
     }
 

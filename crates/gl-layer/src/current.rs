@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
 use crate::context::Context;
+use crate::hud::Hud;
 use crate::session;
 use crate::window::Handle;
 
@@ -59,8 +60,8 @@ pub(crate) fn forget(is_doomed: impl Fn(&Handle) -> bool) {
         let doomed: Vec<Entry> = ALL.lock().ok()?.extract_if(.., |(handle, _)| is_doomed(handle)).collect();
         doomed
             .iter()
-            .filter_map(|(_, context)| context.lock().ok()?.hud.take())
-            .for_each(crate::hud::Hud::destroy);
+            .filter_map(|(_, context)| context.lock().ok()?.hud.replace(Hud::never()))
+            .for_each(Hud::destroy);
         Some(())
     });
 }

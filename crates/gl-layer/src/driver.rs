@@ -18,6 +18,8 @@ pub(crate) struct Driver {
     pub(crate) has_monitors: bool,
     /// How many extensions it lists by index, if it can.
     pub(crate) extension_count: Option<u32>,
+    /// How many later frames must have ended before a result is asked for.
+    pub(crate) patience: usize,
     version: (u32, u32),
     has_statistics: bool,
 }
@@ -25,6 +27,12 @@ pub(crate) struct Driver {
 fn parse_version(text: &str) -> Option<(u32, u32)> {
     let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
     numbers.next().zip(numbers.next())
+}
+
+/// Panfrost and Asahi wait for the GPU when they are merely asked whether a result is there. A swap chain has
+/// at most three frames in flight, so an older one is done.
+fn patience(renderer: &str) -> usize {
+    if renderer.contains("Panfrost") || renderer.starts_with("Apple ") { 3 } else { 0 }
 }
 
 impl Driver {
@@ -53,6 +61,7 @@ impl Driver {
                 || has("GL_AMD_query_buffer_object"),
             has_monitors: has(MONITOR_EXTENSION),
             extension_count,
+            patience: patience(&gl::string(gl::RENDERER, None)),
             version,
             has_statistics: desktop_has((4, 6), "GL_ARB_pipeline_statistics_query"),
         }
@@ -65,8 +74,16 @@ impl Driver {
                 !self.is_es
                     && self.version >= counter.since
                     && (self.has_statistics || target == gl::SAMPLES_PASSED)
+                    && self.has_counter_bits(target)
             }
         }
+    }
+
+    /// A driver may accept a target, and count nothing on it.
+    fn has_counter_bits(&self, target: u32) -> bool {
+        let mut bits = 0;
+        self.ask_target(target, QUERY_COUNTER_BITS, &mut bits);
+        bits > 0
     }
 
     pub(crate) fn ask_target(&self, target: u32, what: u32, value: &mut u32) {
@@ -97,5 +114,13 @@ mod tests {
         let versions =
             ["4.6.0 NVIDIA 580.65", "OpenGL ES 3.2 Mesa 22.3.6", "OpenGL ES-CM 1.1", ""].map(parse_version);
         assert_eq!(versions, [Some((4, 6)), Some((3, 2)), Some((1, 1)), None]);
+    }
+
+    #[test]
+    fn only_drivers_that_would_wait_are_asked_late() {
+        assert_eq!(
+            ["Mali-G52 r1 (Panfrost)", "Apple M1 (G13G B1)", "Mali-G78", "softpipe"].map(patience),
+            [3, 3, 0, 0]
+        );
     }
 }

@@ -80,9 +80,9 @@ system! {
 
 /// State that is one number.
 pub(crate) fn integer(name: u32) -> u32 {
-    // No state has more values than a matrix.
+    // The layer asks only for single numbers. The rest is a margin.
     let mut values = [0; 16];
-    // SAFETY: there is room for them.
+    // SAFETY: there is room for it.
     unsafe { glGetIntegerv(name, values.as_mut_ptr()) };
     values[0]
 }

@@ -81,6 +81,11 @@ fn set_up() -> Option<()> {
 }
 
 impl Hud {
+    /// For a context that has been destroyed, perhaps on another thread: once released, it cannot be bound again.
+    pub(crate) fn never() -> Self {
+        Self { has_failed: true, ..Self::default() }
+    }
+
     /// Draws on the current surface, if that is the one being swapped. It fails at most once.
     pub(crate) fn draw(&mut self, channel: &Channel, swapped: Opaque) -> Result<(), &'static str> {
         let Some(binding) = Binding::current().filter(|binding| binding.draw == swapped && !self.has_failed)

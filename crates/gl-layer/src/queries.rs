@@ -189,9 +189,10 @@ impl Ring {
     }
 
     /// Passes each result that has arrived to `send`, after its frame and its counter.
-    pub(crate) fn harvest(&mut self, send: &mut impl FnMut(u64, usize, f64)) {
-        while let Some((frame, parts)) =
-            self.pending.pop_front_if(|(_, parts)| parts.iter().all(Query::is_ready))
+    pub(crate) fn harvest(&mut self, driver: Driver, send: &mut impl FnMut(u64, usize, f64)) {
+        while self.pending.len() > driver.patience
+            && let Some((frame, parts)) =
+                self.pending.pop_front_if(|(_, parts)| parts.iter().all(Query::is_ready))
         {
             if let Some(frame) = frame
                 && let Some(sum) = parts.iter().map(|part| Some(part.value()? as f64)).sum()

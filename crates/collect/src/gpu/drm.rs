@@ -9,16 +9,32 @@ use stallscope_types::{Pid, Timestamp};
 
 /// Looking through every descriptor of every process may take one part in so many of our time.
 const SEARCH_SHARE: u32 = 500;
+/// Programs open their GPU early, so a new process is looked through at each of so many readings.
+const READINGS_OF_YOUTH: u32 = 40;
+/// These open devices for others, and keep a descriptor.
+const KEEPERS: [&str; 4] = ["systemd", "systemd-logind", "elogind", "seatd"];
 
 /// A device, and a client's id or, if the driver gives none, its process and descriptor.
 type Key = (String, Result<u64, (Pid, u32)>);
 
 pub(super) struct Drm {
     host: Host,
-    descriptors: Vec<(Pid, u32)>,
+    processes: BTreeMap<Pid, Holder>,
     next_search: Instant,
     /// The highest totals so far. A driver's may dip for a while.
     clients: BTreeMap<Key, (Pid, DrmClient)>,
+}
+
+#[derive(Default)]
+struct Holder {
+    descriptors: Vec<u32>,
+    is_keeper: bool,
+    searches_due: u32,
+}
+
+/// A total that falls by half has not dipped, but wrapped or been reset.
+fn highest(old: Option<u64>, new: Option<u64>) -> Option<u64> {
+    new.max(old.filter(|old| new.is_none_or(|new| new >= old / 2)))
 }
 
 /// The share of a class of engines that a client used.
@@ -57,32 +73,50 @@ impl Drm {
     pub(super) fn open(host: &Host) -> Option<Self> {
         host.has_drm_devices().then(|| Self {
             host: host.clone(),
-            descriptors: Vec::new(),
+            processes: BTreeMap::new(),
             next_search: Instant::now(),
             clients: BTreeMap::new(),
         })
     }
 
     fn search(&mut self) {
-        let started = Instant::now();
-        let of = |pid: Pid| {
-            self.host
-                .process(pid)
-                .descriptors_of(&DRM_DIRECTORIES)
-                .into_iter()
-                .map(move |descriptor| (pid, descriptor))
-        };
-        self.descriptors = self.host.processes().into_iter().flatten().flat_map(of).collect();
-        self.next_search = started + started.elapsed() * SEARCH_SHARE;
+        let (started, mut known) = (Instant::now(), std::mem::take(&mut self.processes));
+        let is_due = started >= self.next_search;
+        let searches_due = if known.is_empty() { 0 } else { READINGS_OF_YOUTH };
+        for pid in self.host.processes().into_iter().flatten() {
+            let mut holder = known.remove(&pid).unwrap_or(Holder { searches_due, ..Holder::default() });
+            if is_due || holder.searches_due > 0 {
+                let process = self.host.process(pid);
+                holder.searches_due = holder.searches_due.saturating_sub(1);
+                holder.descriptors = process.descriptors_of(&DRM_DIRECTORIES);
+                holder.is_keeper = !holder.descriptors.is_empty()
+                    && process
+                        .thread_name(pid.main_thread())
+                        .is_some_and(|name| KEEPERS.contains(&name.as_str()));
+            }
+            self.processes.insert(pid, holder);
+        }
+        if is_due {
+            self.next_search = started + started.elapsed() * SEARCH_SHARE;
+        }
+    }
+
+    /// A shared client goes to the first that has it.
+    fn descriptors(&self) -> Vec<(Pid, u32)> {
+        let mut holders: Vec<_> =
+            self.processes.iter().filter(|(_, holder)| !holder.descriptors.is_empty()).collect();
+        holders.sort_by_key(|(_, holder)| holder.is_keeper);
+        holders
+            .into_iter()
+            .flat_map(|(pid, holder)| holder.descriptors.iter().map(|descriptor| (*pid, *descriptor)))
+            .collect()
     }
 
     /// The use since the last call, which was at `from`. A client's time counts from the first call that sees it.
     pub(super) fn read(&mut self, from: Timestamp, to: Timestamp) -> Vec<GpuUse> {
-        if Instant::now() >= self.next_search {
-            self.search();
-        }
+        self.search();
         let before = std::mem::take(&mut self.clients);
-        for &(pid, descriptor) in &self.descriptors {
+        for (pid, descriptor) in self.descriptors() {
             let Some(mut client) = self.host.process(pid).drm_client(descriptor) else { continue };
             let key = (
                 client.device.as_ref().unwrap_or(&client.driver).clone(),
@@ -90,7 +124,7 @@ impl Drm {
             );
             for (name, old) in before.get(&key).iter().flat_map(|(_, client)| &client.engines) {
                 let new = client.engines.entry(name.clone()).or_insert(*old);
-                (new.busy, new.cycles) = (new.busy.max(old.busy), new.cycles.max(old.cycles));
+                (new.busy, new.cycles) = (highest(old.busy, new.busy), highest(old.cycles, new.cycles));
             }
             self.clients.entry(key).or_insert((pid, client));
         }
@@ -213,6 +247,33 @@ mod tests {
             all.iter().map(|used| metrics(used)).collect::<Vec<_>>(),
             ["", "busy=0 engine_gpu=0", "busy=0.25 engine_gpu=0.25"]
         );
+    }
+
+    #[test]
+    fn a_total_that_wraps_counts_on() {
+        assert_eq!(
+            metrics(&readings(CYCLES_ONLY, &[(10, 3, 1)], &[4200, 10, 135])[2]),
+            "busy=0.25 engine_gpu=0.25"
+        );
+    }
+
+    #[test]
+    fn a_new_program_is_found_at_once_and_preferred_to_the_keeper_of_its_descriptor() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("sys/class/drm/renderD128")).unwrap();
+        let start = |pid: u32, name: &str| {
+            let (process, task) = (root.path().join(format!("proc/{pid}")), format!("task/{pid}"));
+            ["fd", "fdinfo", &task].iter().for_each(|name| fs::create_dir_all(process.join(name)).unwrap());
+            std::os::unix::fs::symlink("/dev/dri/card0", process.join("fd/3")).unwrap();
+            fs::write(process.join("fdinfo/3"), AMDGPU.replace("ID", "1")).unwrap();
+            fs::write(process.join(task).join("comm"), name).unwrap();
+        };
+        let mut drm = Drm::open(&Host::at(root.path())).unwrap();
+        for (pid, name) in [(1, "systemd\n"), (20, "game\n")] {
+            start(pid, name);
+            assert_eq!(drm.read(Timestamp(0), Timestamp(1))[0].users[0].pid, Pid(pid));
+            drm.next_search += Duration::from_secs(3600);
+        }
     }
 
     #[test]

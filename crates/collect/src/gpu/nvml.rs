@@ -96,14 +96,15 @@ impl Card {
 
     fn users(&self, host: &Host, elapsed: Duration) -> Vec<GpuUser> {
         let mut users = BTreeMap::<u32, (Option<u64>, Vec<u32>)>::new();
-        for process in [self.device.running_compute_processes(), self.device.running_graphics_processes()]
-            .into_iter()
-            .flatten()
-            .flatten()
-        {
-            let bytes =
-                if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory { Some(bytes) } else { None };
-            users.entry(process.pid).or_default().0 = bytes;
+        let lists = [self.device.running_compute_processes(), self.device.running_graphics_processes()];
+        for list in lists.into_iter().flatten() {
+            // Both lists give all of a process's memory, with an entry for each MIG instance that it uses.
+            for process in &list {
+                let own = list.iter().filter(|other| other.pid == process.pid).filter_map(|other| {
+                    if let UsedGpuMemory::Used(bytes) = other.used_gpu_memory { Some(bytes) } else { None }
+                });
+                users.entry(process.pid).or_default().0 = own.reduce(u64::saturating_add);
+            }
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let samples = match self

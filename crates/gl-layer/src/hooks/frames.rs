@@ -74,6 +74,10 @@ hooks! { next;
         // The program's list of what changed does not have the HUD in it.
         swap(System::Egl, surface, || if has_hud() { window::eglSwapBuffers(display, surface) } else { next() })
     }
+    fn [eglSetDamageRegionKHR](display: Opaque, surface: Opaque, areas: *const i32, count: i32) -> u32 {
+        // Drawing outside that region is undefined. Without one, the whole surface may change.
+        if has_hud() { 1 } else { next() }
+    }
     fn [glFinish]() -> () { frame(Boundary::Finish, next) }
     fn [glFlush]() -> () { frame(Boundary::Flush, next) }
 
