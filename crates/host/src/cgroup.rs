@@ -1,5 +1,6 @@
 //! Finding the directory by which perf events name a cgroup.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -70,10 +71,20 @@ impl Host {
 
 /// The processes in the cgroup at `directory` and in those below it.
 pub fn cgroup_members(directory: &Path) -> Vec<Pid> {
-    let listed = std::fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
+    if !std::fs::read(directory.join("cgroup.type")).is_ok_and(|kind| kind.starts_with(b"threaded")) {
+        return listed(directory, "cgroup.procs");
+    }
+    // A threaded cgroup lists only threads.
+    let process_of = |thread: Pid| Some(Host::system().process(thread).status().ok()?.pid);
+    let processes: BTreeSet<Pid> =
+        listed(directory, "cgroup.threads").into_iter().filter_map(process_of).collect();
+    processes.into_iter().collect()
+}
 
-    let members = listed.lines().filter_map(|pid| pid.parse().ok()).map(Pid);
-    members.chain(subdirectories(directory).flat_map(|below| cgroup_members(&below))).collect()
+fn listed(directory: &Path, file: &str) -> Vec<Pid> {
+    let text = std::fs::read_to_string(directory.join(file)).unwrap_or_default();
+    let own = text.lines().filter_map(|number| number.parse().ok()).map(Pid);
+    own.chain(subdirectories(directory).flat_map(|below| listed(&below, file))).collect()
 }
 
 pub(crate) fn subdirectories(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -134,6 +145,15 @@ mod tests {
             assert_eq!(host.cgroup_directory(given).unwrap(), directory);
         }
         assert!(matches!(host.cgroup_directory(Path::new("/db")), Err(CgroupError::NotFound { .. })));
+    }
+
+    #[test]
+    fn a_threaded_cgroup_has_the_processes_of_its_threads() {
+        let own = std::fs::read_link("/proc/thread-self").unwrap();
+        let tid = own.file_name().unwrap().to_str().unwrap();
+        let (root, _) =
+            fake(&[("cgroup.type", "threaded\n"), ("cgroup.threads", tid), ("a/cgroup.threads", tid)]);
+        assert_eq!(cgroup_members(root.path()), [Pid(std::process::id())]);
     }
 
     #[test]

@@ -41,6 +41,8 @@ pub(super) fn decode(code: &[u8], start: ElfAddress) -> Vec<Instruction> {
         let is_load_or_store = word & 0x3f80_0000 == 0x0800_0000 && word >> 21 & 0x401 != 1;
         // Linux takes acquiring loads and releasing stores for exclusive ones too.
         instruction.is_probeable &= !is_exclusive && word & 0x3f00_0000 != 0x0800_0000;
+        // It emulates a load of a literal by reading the user's address itself, which has crashed kernels.
+        instruction.is_probeable &= word & 0x3b00_0000 != 0x1800_0000;
         is_exclusive = if is_load_or_store {
             word & 1 << 22 != 0
         } else {
@@ -69,8 +71,9 @@ fn describe(raw: &a64::Instruction, out: &mut Instruction) {
         _ if starts(&["ret"]) => Flow::Return,
         _ => Flow::Next,
     };
-    // Linux neither steps through nor emulates a jump that checks its pointer, or a system instruction.
+    // Linux neither steps through nor emulates a jump that checks its pointer, `bc.cond`, or a system instruction.
     out.is_probeable = !matches!(out.flow, Flow::Call | Flow::Stop)
+        && !matches!(raw.opcode, Opcode::BCcc(_))
         && !starts(&[
             "reta", "bra", "hint", "nop", "bti", "pac", "aut", "msr", "mrs", "sys", "dmb", "dsb", "isb",
             "sb", "clrex", "yield", "wf", "sev",

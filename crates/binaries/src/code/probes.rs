@@ -372,6 +372,15 @@ mod tests {
         assert_eq!(on_x86("8b0502000000 ffe0 c3c3c3c3"), Err(Unprobeable::HoldsData));
         // je past the lock prefix; lock inc dword [rdi]; ret
         assert_eq!(on_x86("7401 f0ff07 c3"), Err(Unprobeable::Overlapping(ElfAddress(START + 3))));
+        // nop of five bytes; ret
+        assert_eq!(on_x86("0f1f440000 c3"), Ok(vec![(5, Entry), (5, Exit)]));
+        // ldr x0, literal; ret
+        assert_eq!(on_arm("58000040 d65f03c0"), Ok(vec![(4, Entry), (4, Exit)]));
+        // bc.eq other; ret
+        assert_eq!(
+            on_arm("8b010000 54fff7f0 d65f03c0"),
+            Err(Unprobeable::Instruction(ElfAddress(START + 4)))
+        );
         // retaa
         assert_eq!(on_arm("8b010000 d65f0bff"), Err(Unprobeable::Instruction(ElfAddress(START + 4))));
         // ldxr w1, [x0]; add w1, w1, #1; stxr w2, w1, [x0]; cbnz w2, start; ret

@@ -52,10 +52,12 @@ pub(super) fn decode(code: &[u8], start: ElfAddress) -> Result<Vec<Instruction>,
     Decoder::with_ip(64, code, start.0, DecoderOptions::NONE).into_iter().map(reduce).collect()
 }
 
-/// Linux refuses the prefixes, and has taken some VEX and EVEX instructions for jumps.
+/// Linux refuses the prefixes, and has taken some VEX and EVEX instructions for jumps. From 6.18 it turns a
+/// probe on a `nop` of five bytes into a call, which overwrites the red zone below the stack pointer.
 fn is_probeable(raw: &iced_x86::Instruction) -> bool {
     raw.encoding() == EncodingKind::Legacy
         && !raw.has_lock_prefix()
+        && (raw.mnemonic(), raw.len()) != (Mnemonic::Nop, 5)
         && matches!(raw.segment_prefix(), Reg::None | Reg::FS | Reg::GS)
         && !raw.is_string_instruction()
         && !matches!(flow(raw), Flow::Call | Flow::Stop)

@@ -15,6 +15,9 @@ use std::sync::Arc;
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+
+const OVERRIDES: CapabilitySet = CapabilitySet::DAC_OVERRIDE.union(CapabilitySet::DAC_READ_SEARCH);
 
 /// The user and group of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,10 +84,11 @@ impl Root {
     }
 
     fn open_with(&self, path: &Path, flags: OFlags) -> io::Result<File> {
-        let other_user = self.owner.filter(|owner| owner.uid != 0 && rustix::process::geteuid().is_root());
+        let other_user =
+            self.owner.filter(|owner| ![0, rustix::process::geteuid().as_raw()].contains(&owner.uid));
         // Opening a FIFO blocks and opening a device acts on it, so first look without opening.
         let handle = {
-            let _rights = other_user.map(Rights::borrow);
+            let _rights = other_user.map(Rights::borrow).transpose()?;
             self.resolve(path, flags | OFlags::PATH)?
         };
         let status = rustix::fs::fstat(&handle)?;
@@ -124,12 +128,21 @@ impl Root {
     }
 }
 
-/// While it lives, the calling thread meets the file system as another user.
-struct Rights(Owner);
+/// While it lives, the calling thread meets the file system as another user. If it may not become one, it is
+/// itself, without the capabilities that pass through closed directories.
+struct Rights(Owner, CapabilitySets);
 
 impl Rights {
-    fn borrow(owner: Owner) -> Self {
-        Self(Self::switch(owner))
+    fn borrow(owner: Owner) -> Result<Self, Errno> {
+        let own = capabilities(None)?;
+        let rights = Self(Self::switch(owner), own);
+        rights.hold(own.effective - OVERRIDES).map(|()| rights)
+    }
+
+    /// Changing the user has done this already, unless that was not allowed.
+    fn hold(&self, effective: CapabilitySet) -> Result<(), Errno> {
+        let differs = (capabilities(None)?.effective ^ effective).intersects(OVERRIDES);
+        if differs { set_capabilities(None, CapabilitySets { effective, ..self.1 }) } else { Ok(()) }
     }
 
     fn switch(owner: Owner) -> Owner {
@@ -142,6 +155,8 @@ impl Rights {
 impl Drop for Rights {
     fn drop(&mut self) {
         Self::switch(self.0);
+        // Without them, a later file is reported as unreadable.
+        let _ = self.hold(self.1.effective);
     }
 }
 
@@ -165,5 +180,26 @@ mod tests {
         assert_eq!(io::read_to_string(root.open(Path::new("/link")).unwrap()).unwrap(), "inside");
         assert!(root.open_unlinked(Path::new("/link")).unwrap_err().to_string().contains("symbolic link"));
         assert_eq!(root.open(Path::new("/fifo")).unwrap_err().to_string(), "not a regular file");
+    }
+
+    #[test]
+    #[expect(clippy::print_stderr, reason = "a skipped test says why")]
+    fn a_closed_directory_stays_closed_also_when_we_cannot_change_our_user() {
+        let all = capabilities(None).unwrap();
+        if !all.effective.contains(OVERRIDES | CapabilitySet::CHOWN) {
+            return eprintln!("skipped: it needs root");
+        }
+        let closed = tempfile::tempdir().unwrap();
+        let secret = closed.path().join("secret");
+        std::fs::write(&secret, "").unwrap();
+        std::os::unix::fs::chown(closed.path(), Some(12), None).unwrap();
+        rustix::fs::chmod(closed.path(), Mode::RWXU).unwrap();
+        let root = Root { directory: None, owner: Some(Owner { uid: 34, gid: 34 }) };
+        for effective in [all.effective, CapabilitySet::DAC_READ_SEARCH] {
+            set_capabilities(None, CapabilitySets { effective, ..all }).unwrap();
+            assert_eq!(root.open(&secret).unwrap_err().kind(), io::ErrorKind::PermissionDenied);
+            root.with_our_rights().open(&secret).unwrap();
+        }
+        set_capabilities(None, all).unwrap();
     }
 }

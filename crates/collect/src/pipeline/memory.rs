@@ -75,6 +75,11 @@ impl Memory {
             accesses: Accesses::default(),
         }
     }
+
+    /// Whether accesses come late, from a trace buffer.
+    pub(super) fn is_traced(&self) -> bool {
+        self.setup.source == MemorySource::Spe
+    }
 }
 
 impl Code {
@@ -104,6 +109,18 @@ impl Code {
             &mut found,
         );
         (found, outcome)
+    }
+}
+
+/// What the hardware said of an access and its size, given the operands of the instruction. No hardware gives
+/// the size. Some takes an atomic operation for a mere load, and Intel's efficiency cores a store too.
+fn corrected(said: MemoryAccess, operands: impl Iterator<Item = (Direction, u16)>) -> (MemoryAccess, u16) {
+    match operands.max_by_key(|(direction, _)| direction.writes() == said.direction.writes()) {
+        Some((direction @ Direction::ReadWrite, size)) => (MemoryAccess { direction, ..said }, size),
+        Some((direction @ Direction::Write, size)) if !said.direction.writes() => {
+            (MemoryAccess { direction, supplier: Supplier::Unknown, ..said }, size)
+        }
+        operand => (said, operand.map_or(0, |(_, size)| size)),
     }
 }
 
@@ -156,16 +173,9 @@ impl Pipeline {
         let (drafts, outcome) = match (sample.memory, code) {
             _ if sample.mode != Mode::User => (Vec::new(), Err(BlankReason::InKernel)),
             (Some(memory), code) => {
-                // No hardware gives the size, and some takes an atomic operation for a mere load.
                 let operands = code.iter().flat_map(|code| &code.window.sampled().operands);
-                let operand =
-                    operands.max_by_key(|operand| operand.direction.writes() == memory.direction.writes());
-                let is_both = operand.is_some_and(|operand| operand.direction == Direction::ReadWrite);
-                let memory = MemoryAccess {
-                    direction: if is_both { Direction::ReadWrite } else { memory.direction },
-                    ..memory
-                };
-                let size = operand.map_or(0, |operand| operand.size);
+                let (memory, size) =
+                    corrected(memory, operands.map(|operand| (operand.direction, operand.size)));
                 (
                     vec![Draft { ip: sample.ip, memory, size, sighting: Sighting::Sampled, sweeps: false }],
                     Ok(()),
@@ -334,5 +344,27 @@ impl Pipeline {
             is_spent |= sighting.is_spent();
         }
         is_spent
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stallscope_types::Direction::{Read, ReadWrite, Write};
+
+    use super::*;
+
+    #[test]
+    fn the_instruction_corrects_a_load_that_was_none() {
+        let load =
+            MemoryAccess { address: Address(8), direction: Read, latency: 9, supplier: Supplier::Ordinary };
+        for (operands, expected) in [
+            (&[][..], (Read, Supplier::Ordinary, 0)),
+            (&[(ReadWrite, 4)], (ReadWrite, Supplier::Ordinary, 4)),
+            (&[(Write, 2)], (Write, Supplier::Unknown, 2)),
+            (&[(Read, 1), (Write, 2)], (Read, Supplier::Ordinary, 1)),
+        ] {
+            let (access, size) = corrected(load, operands.iter().copied());
+            assert_eq!((access.direction, access.supplier, size), expected);
+        }
     }
 }

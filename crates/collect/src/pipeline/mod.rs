@@ -146,7 +146,7 @@ impl Pipeline {
             }
             Record::Fork { child, parent, synthetic } => self.tasks.fork(child, parent, synthetic),
             Record::Exit(task) => {
-                self.tasks.exit(task, time);
+                self.tasks.exit(task, time, self.memory.as_ref().is_some_and(Memory::is_traced));
                 self.totals.forget(task.tid);
             }
             Record::Lost { count, samples } => {

@@ -62,12 +62,25 @@ impl<W: World> UserCode<'_, W> {
         self.site(address, false).map(|site| site.frame)
     }
 
+    /// A precise event puts its instruction among the registers of the interrupt, which came a little later and
+    /// which the kernel's chain starts from. Returns whether the stack has another shape at the two.
+    fn has_skidded(&mut self, sample: &Sample<'_>) -> bool {
+        let interrupted = sample.chain.and_then(|chain| chain.user().iter().next()).map(Address);
+        let mut rule = |address| self.at(address).map(|(_, rule)| rule.clone());
+        interrupted.is_some_and(|later| {
+            sample.mode == Mode::User && later != sample.ip && rule(later) != rule(sample.ip)
+        })
+    }
+
     fn unwind(
         &mut self,
         sample: &Sample<'_>,
         copy: (Arch, UserRegisters<'_>, UserStack<'_>),
         out: &mut Vec<FrameId>,
     ) -> Result<(), CutReason> {
+        if self.has_skidded(sample) {
+            return Err(CutReason::RegistersUnknown);
+        }
         let (arch, registers, stack) = copy;
         let snapshot = Snapshot {
             arch,

@@ -137,13 +137,16 @@ impl Tasks {
         self.processes.insert(pid, Process { phase: Phase::Starting, is_known: true, ..Process::default() });
     }
 
-    pub(super) fn exit(&mut self, task: Task, time: Timestamp) {
+    /// With `is_trace_due`, the process keeps its mappings for the operations that a CPU has yet to hand over.
+    pub(super) fn exit(&mut self, task: Task, time: Timestamp, is_trace_due: bool) {
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         process.threads.entry(task.tid).or_default().exited = Some(time);
         let leader_ended =
             process.threads.get(&task.pid.main_thread()).is_none_or(|leader| leader.exited.is_some());
         if leader_ended && process.threads.values().all(|thread| thread.exited.is_some()) {
-            process.forget_mappings();
+            if !is_trace_due {
+                process.forget_mappings();
+            }
             (process.phase, process.is_known) = (Phase::Exited, false);
         }
     }

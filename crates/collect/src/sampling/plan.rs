@@ -118,10 +118,10 @@ impl Plan {
             groups.push(vec![event]);
             rate = rate.saturating_add(EXPECTED_SWITCHES);
         }
-        let ring_bytes = options
-            .ring_bytes
-            .unwrap_or(ring_bytes(rate, sampling.stack_bytes, support.cpus.len()))
-            .next_power_of_two();
+        // SPE puts nothing in these rings, and needs the locked memory for its own.
+        let needed =
+            if spe.is_some() { 0 } else { ring_bytes(rate, sampling.stack_bytes, support.cpus.len()) };
+        let ring_bytes = options.ring_bytes.unwrap_or(needed).next_power_of_two();
         Ok(Self { support, frequency, description, groups, cores, memory, spe, sampling, ring_bytes })
     }
 }

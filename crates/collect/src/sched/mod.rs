@@ -133,9 +133,17 @@ impl Watcher {
                 grain.max(Grain::Process),
             ),
         };
-        let needs_pids = matches!(victims, Victims::Family(_));
+        let obstacle = match victims {
+            Victims::Family(_) if !host.has_kernel_pids() => {
+                Some("it numbers processes as the host does, and this is another pid namespace")
+            }
+            Victims::Cgroups(_) if !hierarchies.has_kernel_paths() => {
+                Some("it names cgroups as the host does, and this is another cgroup namespace")
+            }
+            _ => None,
+        };
         let open = |kind| {
-            Source::start(kind, host, Options { grain, ..options }, needs_pids)
+            Source::start(kind, host, Options { grain, ..options }, obstacle)
                 .map(|source| (kind, source))
                 .map_err(|cause| explain(kind, host, &cause))
         };
@@ -196,12 +204,17 @@ impl Watcher {
 }
 
 impl Source {
-    fn start(kind: SchedSource, host: &Host, options: Options, needs_pids: bool) -> Result<Self, Failure> {
+    /// `obstacle` is why the BPF program could not pick out the target.
+    fn start(
+        kind: SchedSource,
+        host: &Host,
+        options: Options,
+        obstacle: Option<&str>,
+    ) -> Result<Self, Failure> {
         match kind {
-            SchedSource::Bpf if needs_pids && !host.has_kernel_pids() => {
-                Err("it numbers processes as the host does, and this is another pid namespace".into())
+            SchedSource::Bpf => {
+                obstacle.map_or_else(|| Program::start(options).map(Self::Bpf), |why| Err(why.into()))
             }
-            SchedSource::Bpf => Program::start(options).map(Self::Bpf),
             SchedSource::Tracepoints => {
                 Tracepoints::start(host.clone(), options.grain).map(Self::Tracepoints)
             }

@@ -58,10 +58,16 @@ impl Drain {
     pub fn wait(&self, stop: Option<BorrowedFd<'_>>, timeout: Duration) -> io::Result<bool> {
         let mut watched = Vec::from_iter(stop.as_ref().map(|stop| PollFd::new(stop, PollFlags::IN)));
         watched.extend(self.rings.iter().map(|ring| PollFd::new(ring, PollFlags::IN)));
+        let traces: Vec<_> = self.traces.iter().filter(|trace| !trace.has_hung_up.get()).collect();
+        watched.extend(traces.iter().map(|trace| PollFd::new(&trace.ring, PollFlags::IN)));
         match poll(&mut watched, Timespec::try_from(timeout).ok().as_ref()) {
-            Ok(_) | Err(Errno::INTR) => Ok(stop.is_some() && !watched[0].revents().is_empty()),
-            Err(error) => Err(error.into()),
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
         }
+        for (trace, polled) in traces.iter().rev().zip(watched.iter().rev()) {
+            trace.has_hung_up.set(polled.revents().contains(PollFlags::HUP));
+        }
+        Ok(stop.is_some() && !watched[0].revents().is_empty())
     }
 
     /// Replaces the contents of `batch` with the records written up to `until`.

@@ -3,6 +3,7 @@
 //! Only an event of that PMU can own a trace buffer, and the PMU allows no spare one. So the first
 //! event on each CPU owns that CPU's buffer, and those of later threads are redirected into it.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
@@ -15,12 +16,14 @@ use super::attr::Capabilities;
 use super::drain::now;
 use super::holder::{Holders, Request};
 use super::ring::Ring;
+use super::sampler::RingError;
 use super::scope::Scope;
 use super::syscall::{self, Subject};
 use crate::event::Event;
 use crate::{ByteOrder, spe};
 
-const RECORD_RING_BYTES: usize = 128 << 10;
+/// With the smallest trace and the ring of task records, it fits in what every user may lock for each CPU.
+const RECORD_RING_BYTES: usize = 64 << 10;
 /// Tried in this order, for the limit on locked memory.
 const TRACE_BYTES: [usize; 3] = [4 << 20, 1 << 20, 128 << 10];
 const WATERMARK: u32 = 64 << 10;
@@ -28,6 +31,8 @@ const WATERMARK: u32 = 64 << 10;
 /// One CPU's records and trace.
 pub(super) struct TraceRing {
     pub(super) ring: Ring,
+    /// Whether the owner's thread has ended. Polling it then returns at once, though others still write to it.
+    pub(super) has_hung_up: Cell<bool>,
     buffer: spe::Buffer,
     bytes: Vec<u8>,
 }
@@ -90,7 +95,7 @@ impl Spe {
                 |error: &io::Error| matches!(Errno::from_io_error(error), Some(Errno::PERM | Errno::NOMEM));
             self.rings = attempts
                 .find(|rings| !rings.as_ref().is_err_and(lacks_memory))
-                .unwrap_or(Err(Errno::NOMEM.into()))?;
+                .unwrap_or_else(|| Err(io::Error::other(RingError::LockedMemory(TRACE_BYTES[2]))))?;
             self.owners = self
                 .rings
                 .iter()
@@ -120,7 +125,8 @@ impl Spe {
                 RECORD_RING_BYTES,
             )?;
             ring.map_trace(size)?;
-            Ok(TraceRing { ring, buffer: spe::Buffer { cpu: Some(cpu), tid: None, midr }, bytes: Vec::new() })
+            let buffer = spe::Buffer { cpu: Some(cpu), tid: None, midr };
+            Ok(TraceRing { ring, has_hung_up: Cell::new(false), buffer, bytes: Vec::new() })
         };
         self.places.iter().map(open).collect()
     }

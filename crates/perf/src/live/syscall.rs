@@ -39,7 +39,8 @@ pub(super) fn open(
     let (cpu, leader) =
         (cpu.map_or(-1, |cpu| cpu.0.cast_signed()), leader.map_or(-1, |leader| leader.as_raw_fd()));
     let flags = (flags | PERF_FLAG_FD_CLOEXEC).into();
-    // SAFETY: `attr` is a whole attribute whose size field is its size. The kernel only reads what it points to.
+    // SAFETY: `attr` is a whole attribute whose size field is its size. The kernel writes to no other field,
+    // and only reads what the attribute points to.
     let fd = check(unsafe { perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, leader, flags) })?;
     // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })

@@ -152,6 +152,15 @@ fn an_spe_file_gives_a_verdict_with_its_evidence_or_says_that_it_lacks_times() {
 }
 
 #[test]
+fn spe_records_that_name_no_thread_are_not_given_to_the_first() {
+    let lab = Lab::new();
+    let access = [packet(0xb0, 0x40_1000 | 1 << 63), packet(0x49, 1), packet(0xb2, 0x42_0040)].concat();
+    let named = [access.clone(), packet(0x64, PID.into()), packet(0x71, 1000)].concat();
+    fs::write(lab.path("spe.data"), spe_file(&[named, [access, packet(0x71, 2000)].concat()])).unwrap();
+    assert_eq!(lab.json("stallscope report -t memory --json spe.data")["samples"], 1);
+}
+
+#[test]
 fn pebs_fields_are_those_that_perf_prints() {
     needs!("corpus");
     let path = corpus().join("perf_data_converter/perf.data.weight_struct");

@@ -5,11 +5,12 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
+use std::sync::Arc;
 
 use stallscope_types::Pid;
 
 /// Has `spawn` start `command`, and runs `meanwhile` after the fork and before the exec. A probe
-/// that is set then is in place from the program's first instruction. Do not spawn `command` again.
+/// that is set then is in place from the program's first instruction.
 pub fn spawn_held(
     command: &mut Command,
     spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
@@ -17,9 +18,15 @@ pub fn spawn_held(
 ) -> io::Result<Child> {
     let ((mut from_child, to_parent), (from_parent, mut to_child)) = (io::pipe()?, io::pipe()?);
     let (announce, wait, release) = (to_parent.as_raw_fd(), from_parent.as_raw_fd(), to_child.as_raw_fd());
-    // SAFETY: the closure makes only system calls, on its own copies of the pipes and on local buffers.
+    let pipes_are_open = Arc::new(());
+    let witness = Arc::downgrade(&pipes_are_open);
+    // SAFETY: the closure makes only system calls, on its own copies of the pipes and on local buffers. It stays
+    // in `command`, but does nothing once we have returned.
     unsafe {
         command.pre_exec(move || {
+            if witness.strong_count() == 0 {
+                return Ok(());
+            }
             // Without its own copy of this end, it is let go also by our death.
             libc::close(release);
             libc::write(announce, libc::getpid().to_ne_bytes().as_ptr().cast(), 4);

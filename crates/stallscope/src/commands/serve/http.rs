@@ -87,7 +87,10 @@ fn response(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> R
 }
 
 fn refusal(status: StatusCode, cause: &str) -> Response<Full<Bytes>> {
-    response(status, TEXT, format!("{}\n", printable(cause)))
+    let mut response = response(status, TEXT, format!("{}\n", printable(cause)));
+    // Without this, `go tool pprof` shows only the status.
+    response.headers_mut().insert("x-go-pprof", HeaderValue::from_static("1"));
+    response
 }
 
 impl Routes {

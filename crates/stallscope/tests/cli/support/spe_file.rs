@@ -30,7 +30,7 @@ pub(crate) fn spe_file(traces: &[Vec<u8>]) -> Vec<u8> {
         let mut trace = trace.clone();
         trace.resize(trace.len().next_multiple_of(8), 0);
         records.extend(
-            [record(71, &[trace.len() as u64, 0, 0, cpu | u64::from(u32::MAX) << 32, cpu]), trace].concat(),
+            [record(71, &[trace.len() as u64, 0, 0, cpu | u64::from(PID) << 32, cpu]), trace].concat(),
         );
     }
     let (sample_id_all, cpu_id_feature) = (1 << 18, 1 << 9);
