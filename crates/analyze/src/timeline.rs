@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{BLOCKED_EVENT, StackId, ThreadId};
+use stallscope_recording::{BLOCKED_EVENT, Pass, Sample, StackId, ThreadId};
 use stallscope_types::{Cpu, Timestamp};
 
 use crate::gpu::Gpu;
@@ -29,36 +29,56 @@ pub struct Tick {
 }
 
 /// The samples that `profile` sums, in order of time.
-pub fn ticks(profile: &Profile<'_>) -> Vec<Tick> {
-    let (recording, mut ticks) = (profile.recording, Vec::new());
-    for pass in &recording.passes {
-        pass.for_each_sample(|sample| {
-            let counted = sample.counters.iter().copied().filter(|(_, growth)| *growth > 0);
-            for (id, weight) in counted
-                .chain([(sample.event, sample.weight)])
-                .filter(|_| profile.selection.admits(pass, &sample))
-            {
-                let Some((_, scale)) = profile.parts.iter().find(|(part, _)| *part == id) else { continue };
-                let event = &recording.events[id];
-                let stack = if off_cpu::is_off_cpu(event) {
-                    off_cpu::trimmed(recording, &profile.functions, event, sample.stack)
-                } else {
-                    sample.stack
-                };
-                let (time, thread, cpu) = (sample.time, sample.thread, sample.cpu);
-                ticks.push(Tick {
-                    time,
-                    at: time.since(pass.start),
-                    thread,
-                    cpu,
-                    stack,
-                    weight: (weight as f64 * scale) as u64,
-                });
-            }
+///
+/// Batches overlap a little, so they are decoded in the order of their earliest samples, and a tick is held
+/// until no later batch can have one before it.
+pub fn ticks<'p>(profile: &'p Profile<'_>) -> impl Iterator<Item = Tick> + 'p {
+    let passes = profile.recording.passes.iter();
+    let mut batches: Vec<_> = passes
+        .flat_map(|pass| {
+            pass.batches.iter().map(move |batch| (batch.earliest.since(pass.start), pass, batch))
+        })
+        .collect();
+    batches.sort_by_key(|(earliest, ..)| *earliest);
+    let (mut held, mut sorted) = (Vec::<Tick>::new(), 0);
+    (0..batches.len()).flat_map(move |index| {
+        let (_, pass, batch) = batches[index];
+        pass.for_each_sample_in(batch, |sample| add_ticks(profile, pass, &sample, &mut held));
+        let next = batches.get(index + 1).map(|(earliest, ..)| *earliest);
+        // Where many batches overlap, sorting after each would take quadratic time.
+        if next.is_some() && held.len() < 2 * sorted {
+            return Vec::new();
+        }
+        held.sort_by_key(|tick| tick.at);
+        let later = held.split_off(held.partition_point(|tick| next.is_none_or(|next| tick.at <= next)));
+        sorted = later.len();
+        std::mem::replace(&mut held, later)
+    })
+}
+
+fn add_ticks(profile: &Profile<'_>, pass: &Pass, sample: &Sample<'_>, ticks: &mut Vec<Tick>) {
+    if !profile.selection.admits(pass, sample) {
+        return;
+    }
+    let counted = sample.counters.iter().copied().filter(|(_, growth)| *growth > 0);
+    for (id, weight) in counted.chain([(sample.event, sample.weight)]) {
+        let Some((_, scale)) = profile.parts.iter().find(|(part, _)| *part == id) else { continue };
+        let (recording, Sample { time, thread, cpu, stack, .. }) = (profile.recording, *sample);
+        let event = &recording.events[id];
+        let stack = if off_cpu::is_off_cpu(event) {
+            off_cpu::trimmed(recording, &profile.functions, event, stack)
+        } else {
+            stack
+        };
+        ticks.push(Tick {
+            time,
+            at: time.since(pass.start),
+            thread,
+            cpu,
+            stack,
+            weight: (weight as f64 * scale) as u64,
         });
     }
-    ticks.sort_by_key(|tick| tick.at);
-    ticks
 }
 
 /// Whether a profile's ticks are whole waits, which count for more than one sample each.
@@ -176,4 +196,30 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
     }
     spans.sort_by_key(|span| (recording.threads[span.thread].tid, span.lane, span.start, Reverse(span.end)));
     spans
+}
+
+#[cfg(test)]
+mod tests {
+    use stallscope_recording::{Recording, Samples, Writer};
+
+    use super::*;
+    use crate::Filter;
+
+    #[test]
+    fn ticks_are_in_order_however_their_batches_overlap() {
+        let batches: [&[u64]; 6] = [&[0, 9, 4], &[7, 12], &[], &[2, 20, 13], &[21, 22], &[15]];
+        let mut writer = Writer::create(Vec::new()).unwrap();
+        for times in batches {
+            let (mut samples, (event, thread, stack)) = (Samples::default(), Default::default());
+            for time in times.iter().copied().map(Timestamp) {
+                samples.push(Sample { time, thread, cpu: None, event, weight: 1, stack, counters: &[] });
+            }
+            writer.samples(&samples).unwrap();
+        }
+        let mut recording = Recording::default();
+        recording.read("f", &writer.into_inner()).unwrap();
+        let profile = Profile::new(&recording, &Filter::default()).unwrap();
+        let times: Vec<u64> = ticks(&profile).map(|tick| tick.time.0).collect();
+        assert_eq!(times, [0, 2, 4, 7, 9, 12, 13, 15, 20, 21, 22]);
+    }
 }

@@ -23,7 +23,7 @@ impl Label {
     pub fn name(self, profile: &Profile<'_>) -> String {
         match self {
             Self::Function(level) => profile.functions[level.function].name.clone(),
-            Self::Incomplete(reason) => format!("[incomplete: {}]", reason.code()),
+            Self::Incomplete(reason) => reason.label(),
         }
     }
 }
@@ -64,14 +64,7 @@ impl Trie {
     }
 
     /// The nodes with at least `least_share` of the profile, each with its heaviest child first.
-    fn into_list(mut self, profile: &Profile<'_>, least_share: f64) -> Vec<Node> {
-        for index in (0..self.nodes.len()).rev() {
-            let node = &mut self.nodes[index];
-            node.total += node.own;
-            if let Node { parent: Some(parent), total, .. } = *node {
-                self.nodes[parent].total += total;
-            }
-        }
+    fn into_list(self, profile: &Profile<'_>, least_share: f64) -> Vec<Node> {
         let is_shown = |index: &usize| {
             self.nodes[*index].total.samples > 0 && profile.share(self.nodes[*index].total) >= least_share
         };
@@ -100,6 +93,13 @@ pub fn tree(profile: &Profile<'_>, least_share: f64) -> Vec<Node> {
         .iter()
         .filter_map(|(stack, amount)| Some((*ends.get(stack)?, *amount)))
         .for_each(|(end, amount)| nodes[end].own += amount);
+    for index in (0..nodes.len()).rev() {
+        let node = &mut nodes[index];
+        node.total += node.own;
+        if let Node { parent: Some(parent), total, .. } = *node {
+            nodes[parent].total += total;
+        }
+    }
     Trie { nodes, ..Trie::default() }.into_list(profile, least_share)
 }
 
@@ -152,17 +152,31 @@ pub fn callers(profile: &Profile<'_>, patterns: &[String], least_share: f64) -> 
     let is_wanted = profile.functions.table().map(|function| function.matches(patterns));
     let is_start =
         |level: &Level| if patterns.is_empty() { !level.inlined } else { is_wanted[level.function] };
-    let mut trie = Trie::default();
-    for &(stack, amount) in &profile.stacks {
-        let mut levels = profile.levels(stack).skip_while(|level| !is_start(level));
-        let Some(start) = levels.next() else { continue };
-        let cut =
-            profile.cut(stack).filter(|reason| *reason != CutReason::NotRecorded).map(Label::Incomplete);
-        let path =
-            std::iter::once(Level { inlined: false, ..start }).chain(levels).map(Label::Function).chain(cut);
-        if let Some(end) = trie.descend(None, path) {
-            trie.nodes[end].own += amount;
-        }
+    let start = |&(stack, amount): &(StackId, Amount)| {
+        let mut labels = profile.labels(stack);
+        let first = labels.find_map(|label| match label {
+            Label::Function(level) if is_start(&level) => Some(Level { inlined: false, ..level }),
+            _ => None,
+        });
+        Some((None::<usize>, std::iter::once(Label::Function(first?)).chain(labels), amount))
+    };
+    // Paths from the leaves share little, so the whole tree can have a node for each frame of each stack.
+    // It grows a level at a time, and a branch that is too small to be shown is not followed.
+    let (mut trie, mut walks) = (Trie::default(), Vec::from_iter(profile.stacks.iter().filter_map(start)));
+    while !walks.is_empty() {
+        walks.retain_mut(|(at, labels, amount)| match (*at, labels.next()) {
+            (Some(node), _) if profile.share(trie.nodes[node].total) < least_share => false,
+            (_, Some(label)) => {
+                let child = trie.child(*at, label);
+                trie.nodes[child].total += *amount;
+                *at = Some(child);
+                true
+            }
+            (end, None) => {
+                end.into_iter().for_each(|node| trie.nodes[node].own += *amount);
+                false
+            }
+        });
     }
     trie.into_list(profile, least_share)
 }

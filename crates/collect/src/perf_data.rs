@@ -55,7 +55,7 @@ impl World for Recorded<'_> {
     }
 
     fn event(&self, index: usize) -> Option<Event> {
-        self.description.events().nth(index).map(|(name, format)| describe_event(name, format))
+        self.description.event(index).map(|(name, format)| describe_event(name, format))
     }
 
     fn gives_accesses(&self, index: usize) -> bool {

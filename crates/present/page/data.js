@@ -66,7 +66,7 @@ export async function load() {
 }
 
 /**
- * Each column has the values of all threads in turn, as `planes` in `html/mod.rs` writes them. Times and weights are
+ * Each column has the values of all threads in turn, as `html/columns.rs` writes them. Times and weights are
  * differences from the one before.
  * @param {Thread[]} threads @param {Uint8Array} planes
  */

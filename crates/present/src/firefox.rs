@@ -11,10 +11,13 @@ use rustc_hash::FxHashMap;
 use stallscope_analyze::timeline::{self, Lane};
 use stallscope_analyze::tree::Label;
 use stallscope_analyze::{Amount, Profile, gpu};
-use stallscope_recording::{Rate, StackId, ThreadId};
+use stallscope_recording::{Id, Rate, StackId, ThreadId};
 use stallscope_types::{Pid, Tid, Timestamp};
 
-use crate::text::quantity;
+use crate::text::{number, quantity};
+
+/// The format is one JSON document, which its writer and the browser each hold whole.
+const MOST_SAMPLES: u64 = 1_000_000;
 
 struct Marker {
     name: StringHandle,
@@ -83,7 +86,6 @@ impl Builder<'_, '_> {
 
     fn stack(&mut self, id: ThreadId, thread: ThreadHandle, stack: StackId) -> Option<StackHandle> {
         *self.stacks.entry((id, stack)).or_insert_with(|| {
-
             let labels: Vec<Label> = self.profile.labels(stack).collect();
             labels.into_iter().rfold(None, |caller, label| {
                 let is_kernel = matches!(label, Label::Function(level) if self.profile.functions[level.function].is_kernel);
@@ -93,6 +95,22 @@ impl Builder<'_, '_> {
             })
         })
     }
+}
+
+/// How many samples each exported one stands for.
+fn thinning(profile: &Profile<'_>) -> u64 {
+    // Waits differ in length, so none can stand for another.
+    if timeline::has_waits(profile) { 1 } else { profile.total.samples.div_ceil(MOST_SAMPLES).max(1) }
+}
+
+/// What [`write()`] leaves out.
+pub fn warning(profile: &Profile<'_>) -> Option<String> {
+    let step = Some(thinning(profile)).filter(|step| *step > 1)?;
+    Some(format!(
+        "This format is limited to {} samples, so one in {step} is kept and counts {step} times. \
+         --from, --to and --thread choose a part that keeps them all.",
+        number(MOST_SAMPLES)
+    ))
 }
 
 /// Writes the profile as JSON.
@@ -122,16 +140,22 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
     .map(|(name, color)| built.add_category(name, color));
     let (processes, threads, stacks) = Default::default();
     let mut builder = Builder { profile, out: built, categories: [user, kernel], processes, threads, stacks };
+    let (step, mut seen) = (thinning(profile), profile.recording.threads.map(|_| 0u64));
     for tick in timeline::ticks(profile) {
+        // Threads that run side by side take turns, so each is counted on its own, and from another start.
+        seen[tick.thread] += 1;
+        if !(seen[tick.thread] + tick.thread.index() as u64).is_multiple_of(step) {
+            continue;
+        }
         let thread = builder.thread(tick.thread);
         let (stack, cpu) = (
             builder.stack(tick.thread, thread, tick.stack),
-            profile.cpu_time(Amount { samples: 1, weight: tick.weight }),
+            profile.cpu_time(Amount { samples: step, weight: tick.weight.saturating_mul(step) }),
         );
         let samples = if timeline::has_waits(profile) {
             (tick.weight / period).clamp(1, i32::MAX as u64) as i32
         } else {
-            1
+            step as i32
         };
         builder.out.add_sample(
             thread,

@@ -47,7 +47,7 @@ fn write_sample(
         out.write_all(frames[frame].get_or_insert_with(|| describe(profile, frame)).as_bytes())?;
     }
     if let Some(reason) = profile.cut(sample.stack).filter(|_| recording.events[sample.event].has_stacks) {
-        writeln!(out, "\t{:16x} [incomplete: {}] ([unknown])", 0, reason.code())?;
+        writeln!(out, "\t{:16x} {} ([unknown])", 0, reason.label())?;
     }
     writeln!(out)
 }

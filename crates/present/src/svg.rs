@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use inferno::flamegraph::{Options, from_lines};
 use stallscope_analyze::Profile;
+use stallscope_analyze::folded::Folded;
 
 use crate::text::header;
 use crate::{folded, printable};
@@ -20,11 +21,11 @@ fn disarmed(mut stack: String) -> String {
 
 /// Writes the graph of a profile that has samples.
 pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
-    let lines: Vec<String> = folded::lines(profile)
-        .into_iter()
-        .map(|(stack, samples)| format!("{} {samples}", disarmed(stack)))
-        .collect();
     let (mut options, mut svg) = (Options::default(), Vec::new());
+    let narrowest_drawn = (profile.total.samples as f64 * options.min_width / 100.0) as u64;
+    let lines: Vec<String> = (Folded::new(profile, folded::frame).coarse(narrowest_drawn).into_iter())
+        .map(|(names, samples)| format!("{} {samples}", disarmed(names.join(";"))))
+        .collect();
     options.title = printable(
         &profile.recording.passes.first().map(|pass| header::describe(&pass.setup)).unwrap_or_default(),
     )

@@ -1,6 +1,6 @@
 //! The framing of a `.rawdata` file: a header, then chunks that each stand or fall alone.
 
-use std::io::{self, Read};
+use std::io;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -79,12 +79,23 @@ impl<'a> Chunk<'a> {
     }
 }
 
+/// Each chunk of `file` from the byte `start` with its offset, or `None` for a place that is damaged.
+pub(crate) fn all(file: &[u8], start: usize) -> impl Iterator<Item = (usize, Option<Chunk<'_>>)> {
+    let mut rest = &file[start..];
+    std::iter::from_fn(move || {
+        let offset = rest.first().map(|_| file.len() - rest.len())?;
+        let (chunk, after) = Chunk::read(rest).unzip();
+        rest = after.unwrap_or_else(|| skip_damage(rest));
+        Some((offset, chunk))
+    })
+}
+
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     bytes.split_off(..N)?.try_into().ok()
 }
 
 /// `bytes` from the next marker after its start.
-pub(crate) fn skip_damage(bytes: &[u8]) -> &[u8] {
+fn skip_damage(bytes: &[u8]) -> &[u8] {
     let after = bytes.get(1..).unwrap_or_default();
     &after[memchr::memmem::find(after, MARKER).unwrap_or(after.len())..]
 }
@@ -93,8 +104,11 @@ pub(crate) fn pack(value: &impl Serialize) -> io::Result<Vec<u8>> {
     zstd::bulk::compress(&postcard::to_stdvec(value).map_err(io::Error::other)?, COMPRESSION_LEVEL)
 }
 
+/// The size that `payload` states for itself. Unpacking fails if more comes out.
+pub(crate) fn inflated_size(payload: &[u8]) -> Option<u64> {
+    zstd::zstd_safe::get_frame_content_size(payload).ok()?.filter(|size| *size <= LARGEST_PAYLOAD)
+}
+
 pub(crate) fn unpack<T: DeserializeOwned>(payload: &[u8]) -> Option<T> {
-    let mut inflated = Vec::new();
-    zstd::Decoder::with_buffer(payload).ok()?.take(LARGEST_PAYLOAD).read_to_end(&mut inflated).ok()?;
-    postcard::from_bytes(&inflated).ok()
+    postcard::from_bytes(&zstd::bulk::decompress(payload, inflated_size(payload)? as usize).ok()?).ok()
 }

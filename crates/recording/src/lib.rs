@@ -11,6 +11,7 @@ mod chunk;
 mod code;
 mod counters;
 mod gpu;
+mod limits;
 mod memory;
 mod model;
 mod names;
@@ -29,6 +30,7 @@ pub use chunk::{FORMAT_VERSION, is_rawdata};
 pub use code::{Code, CodeLines, Entry, MachineCode};
 pub use counters::{CoreCounters, Count, CountedEvent, Counts, Place};
 pub use gpu::{GlContext, GlFrame, GlReading, Gpu, GpuMetric, GpuUse, GpuUser};
+pub use limits::Excess;
 pub use memory::{Access, Accesses, Blank, Data, MemorySetup, MemorySource, Region, SharedMemory, Sighting};
 pub use model::{
     Caller, Event, Frame, Machine, Module, ModuleKind, Note, Origin, Rate, Setup, Stack, Tables, Thread, Unit,
@@ -36,7 +38,7 @@ pub use model::{
 pub use names::{FunctionName, Location, Names, NamesBuilder, Symbol};
 pub use pattern::{Fit, FunctionPattern, plain_name};
 pub use reader::ReadError;
-pub use recording::{Pass, Recording};
+pub use recording::{Batch, Pass, Recording};
 pub use samples::{Gap, GapKind, Sample, Samples};
 pub use sched::{Grain, Party, Sched, SchedSource, Waits, bucket_of, bucket_start};
 pub use table::{

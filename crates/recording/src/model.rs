@@ -177,7 +177,7 @@ pub enum Caller {
 }
 
 /// Something that the reader of a profile should know.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Note {
     /// A circumstance.
     Remark(String),

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 use stallscope_types::Timestamp;
 
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
-use crate::recording::PassIds;
+use crate::limits::{self, Excess, MOST_EVENTS};
+use crate::recording::{Batch, PassIds};
 use crate::{
     Caller, Data, Frame, Gpu, Note, Origin, Pass, Recording, Samples, Setup, Stack, Tables, Thread, ThreadId,
     Times,
@@ -25,6 +26,9 @@ pub enum ReadError {
     /// It has a header and nothing else that can be read.
     #[error("it holds no readable data, as happens when the disk is full from the start; record again")]
     Empty,
+    /// Reading it would take time or memory out of all proportion.
+    #[error("{0}, which no recording does; copy it again from where it was made")]
+    PastLimit(#[from] Excess),
 }
 
 /// A pass that is being read.
@@ -39,7 +43,7 @@ pub(crate) struct Progress {
 impl Recording {
     /// Adds the passes in `file`, saving what it can from a damaged one. Notes call the file `name`.
     pub fn read(&mut self, name: &str, file: &[u8]) -> Result<(), ReadError> {
-        let (version, mut rest) =
+        let (version, rest) =
             file.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk).ok_or(ReadError::NotARecording)?;
         let version = u32::from_le_bytes(*version);
         if version > FORMAT_VERSION {
@@ -49,15 +53,12 @@ impl Recording {
         // Where, and whether a pass may simply have been cut off there.
         let (mut damage, mut torn) = (Vec::<(usize, Option<usize>)>::new(), None);
         let mut latest = None;
-        while !rest.is_empty() {
-            let offset = file.len() - rest.len();
-            let Some((chunk, after)) = Chunk::read(rest) else {
-                rest = chunk::skip_damage(rest);
+        for (offset, chunk) in limits::admit(chunk::all(file, file.len() - rest.len()), file.len())? {
+            let Some(chunk) = chunk else {
                 torn.get_or_insert(damage.len());
                 damage.push((offset, latest));
                 continue;
             };
-            rest = after;
             if !(kind::BEGIN..=kind::LAST).contains(&chunk.kind) {
                 continue;
             }
@@ -73,7 +74,9 @@ impl Recording {
             if self.add_chunk(&chunk, &mut passes[index]).is_none() {
                 damage.push((offset, None));
             }
+            limits::check_counts(self, passes.len())?;
         }
+        limits::check_depth(self)?;
         passes.last().ok_or(ReadError::Empty)?;
         // A torn last chunk is how a pass that was cut short usually ends, and needs no second warning.
         damage.retain(|(_, pass)| pass.is_none_or(|pass| passes[pass].ended.is_some()));
@@ -106,12 +109,14 @@ impl Recording {
             }
             kind::SAMPLES => {
                 let batch: Samples = chunk::unpack(chunk.payload)?;
+                let mut earliest = Timestamp::MAX;
                 for time in batch.iter().map(|sample| sample.time) {
                     let (first, last) = progress.sampled.unwrap_or((time, time));
                     progress.sampled = Some((first.min(time), last.max(time)));
+                    earliest = earliest.min(time);
                 }
                 pass.gaps.extend(batch.gaps);
-                pass.batches.push(chunk.payload.into());
+                pass.batches.push(Batch { earliest, payload: chunk.payload.into() });
             }
             kind::CORE => {
                 let core = chunk::unpack(chunk.payload)?;
@@ -160,7 +165,7 @@ impl Recording {
     }
 
     fn add_tables(&mut self, tables: &Tables, ids: &mut PassIds) {
-        for (local, event) in tables.events.iter() {
+        for (local, event) in tables.events.iter().take(MOST_EVENTS + 1) {
             let same = self.events.iter().find(|(_, known)| known.name == event.name).map(|(id, _)| id);
             ids.events.define(local, same.unwrap_or_else(|| self.events.push(event.clone())));
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_types::{Address, CutReason, Miss, MissReason, Pid, Tid, Timestamp};
 
 use crate::chunk;
@@ -36,13 +36,21 @@ pub struct Pass {
     pub trace: Option<TraceSetup>,
     /// Where the time of its threads went, a stretch at a time.
     pub times: Vec<Times<ThreadId>>,
-    /// The samples stay compressed, and are decoded a batch at a time.
-    pub(crate) batches: Vec<Box<[u8]>>,
+    /// Its samples, in the order of recording.
+    pub batches: Vec<Batch>,
     pub(crate) accesses: Vec<Box<[u8]>>,
     pub(crate) hits: Vec<Box<[u8]>>,
     pub(crate) sched: Vec<Box<[u8]>>,
     pub(crate) gpu: Vec<Box<[u8]>>,
     pub(crate) ids: PassIds,
+}
+
+/// Samples that were written together. They stay compressed, and are decoded whenever they are wanted.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    /// The time of the earliest.
+    pub earliest: Timestamp,
+    pub(crate) payload: Box<[u8]>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -98,16 +106,20 @@ impl Pass {
 
     /// Passes each of its samples to `visit`, in the order of recording.
     pub fn for_each_sample(&self, mut visit: impl FnMut(Sample<'_>)) {
-        for mut batch in self.batches.iter().filter_map(|batch| chunk::unpack::<Samples>(batch)) {
-            batch.counters.iter_mut().for_each(|(event, _)| *event = self.ids.events.get(*event));
-            for sample in batch.iter() {
-                visit(Sample {
-                    event: self.ids.events.get(sample.event),
-                    thread: self.ids.threads.get(sample.thread),
-                    stack: self.ids.stacks.get(sample.stack),
-                    ..sample
-                });
-            }
+        self.batches.iter().for_each(|batch| self.for_each_sample_in(batch, &mut visit));
+    }
+
+    /// The same for one of its batches.
+    pub fn for_each_sample_in(&self, batch: &Batch, mut visit: impl FnMut(Sample<'_>)) {
+        let mut samples: Samples = chunk::unpack(&batch.payload).unwrap_or_default();
+        samples.counters.iter_mut().for_each(|(event, _)| *event = self.ids.events.get(*event));
+        for sample in samples.iter() {
+            visit(Sample {
+                event: self.ids.events.get(sample.event),
+                thread: self.ids.threads.get(sample.thread),
+                stack: self.ids.stacks.get(sample.stack),
+                ..sample
+            });
         }
     }
 }
@@ -147,6 +159,7 @@ pub struct Recording {
     pub cores: Vec<CoreCounters>,
     /// What its reader should know.
     pub notes: Vec<Note>,
+    noted: FxHashSet<Note>,
     texts: Interner<TextId, String>,
     misses: Interner<MissId, Miss>,
 }
@@ -181,6 +194,7 @@ impl Default for Recording {
             code_lines: BTreeMap::new(),
             cores: Vec::new(),
             notes: Vec::new(),
+            noted: FxHashSet::default(),
             texts: Interner::default(),
             misses: Interner::default(),
         };
@@ -213,7 +227,7 @@ impl Recording {
 
     /// Adds a note, unless it is there already.
     pub fn add_note(&mut self, note: Note) {
-        if !self.notes.contains(&note) {
+        if self.noted.insert(note.clone()) {
             self.notes.push(note);
         }
     }

@@ -10,6 +10,15 @@ use crate::launched::Launched;
 
 const TICK: Duration = Duration::from_millis(5);
 
+pub(crate) fn is_dead(pid: Pid) -> bool {
+    !Host::system().process(pid).status().is_ok_and(|status| status.alive)
+}
+
+/// Whether the command has ended, or processes were named and all of them have.
+pub(crate) fn has_exited(launched: Option<&Launched>, roots: &[Pid]) -> bool {
+    launched.is_some_and(Launched::has_ended) || (!roots.is_empty() && roots.iter().copied().all(is_dead))
+}
+
 /// What a measurement ends with.
 pub(crate) struct Stopwatch<'a> {
     pub(crate) started: Instant,
@@ -22,13 +31,10 @@ pub(crate) struct Stopwatch<'a> {
 impl Stopwatch<'_> {
     /// Sleeps until `time` after the start. Returns whether the measurement has ended instead.
     pub(crate) fn ends_before(&self, time: Duration) -> bool {
-        let is_gone = |pid: &Pid| !Host::system().process(*pid).status().is_ok_and(|status| status.alive);
         loop {
             let [left, pause] = [self.duration.unwrap_or(Duration::MAX), time]
                 .map(|time| time.saturating_sub(self.started.elapsed()));
-            let has_exited = self.launched.is_some_and(Launched::has_ended)
-                || (!self.roots.is_empty() && self.roots.iter().all(is_gone));
-            if left.is_zero() || has_exited || self.interrupts.take() {
+            if left.is_zero() || has_exited(self.launched, &self.roots) || self.interrupts.take() {
                 return true;
             } else if pause.is_zero() {
                 return false;

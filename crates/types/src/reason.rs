@@ -31,7 +31,7 @@ pub enum CutReason {
     FramePointerChain,
     /// The recording holds only the sampled address.
     NotRecorded,
-    /// The thread was looked at through `/proc`, which lacks a register that the next step needs.
+    /// The next step needs a register that `/proc` lacks, or that had moved on since a precise event.
     RegistersUnknown,
 }
 
@@ -54,6 +54,11 @@ impl CutReason {
             Self::NotRecorded => "not-recorded",
             Self::RegistersUnknown => "registers-unknown",
         }
+    }
+
+    /// The name of the frame that stands for the missing callers.
+    pub fn label(self) -> String {
+        format!("[incomplete: {}]", self.code())
     }
 }
 

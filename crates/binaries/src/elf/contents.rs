@@ -60,7 +60,7 @@ pub(crate) fn map(file: &File) -> io::Result<Mmap> {
     GUARD.call_once(read_zeros_on_bus_error);
     // SAFETY: another process may change the file under the mapping. Every reader checks its bounds
     // against the mapping's fixed length, the guard above absorbs a truncation, and results from a
-    // changed file are thrown away.
+    // changed file are thrown away. A page that the disk cannot deliver also reads as zeros, like damage.
     unsafe { Mmap::map(file) }
 }
 

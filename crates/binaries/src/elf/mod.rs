@@ -222,8 +222,11 @@ impl Elf {
             false if section.name == name => Some(Cow::Borrowed(bytes)),
             false => {
                 let (size, packed) = bytes.strip_prefix(b"ZLIB")?.split_first_chunk()?;
-                read_up_to(flate2::bufread::ZlibDecoder::new(packed), u64::from_be_bytes(*size))
-                    .map(Cow::Owned)
+                read_up_to(
+                    flate2::bufread::ZlibDecoder::new(packed),
+                    believable(u64::from_be_bytes(*size), packed)?,
+                )
+                .map(Cow::Owned)
             }
         });
         Some(content.ok_or(ElfError::Damaged("debug section", section.segment.offset.0)))
@@ -231,7 +234,7 @@ impl Elf {
 
     fn inflate<Header: CompressionHeader<Endian = Endianness>>(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         let (header, packed) = object::pod::from_bytes::<Header>(bytes).ok()?;
-        let size = header.ch_size(self.endian).into();
+        let size = believable(header.ch_size(self.endian).into(), packed)?;
         match header.ch_type(self.endian) {
             elf::ELFCOMPRESS_ZLIB => read_up_to(flate2::bufread::ZlibDecoder::new(packed), size),
             elf::ELFCOMPRESS_ZSTD => read_up_to(zstd::Decoder::with_buffer(packed).ok()?, size),
@@ -270,6 +273,13 @@ impl Elf {
 
 fn slice(data: &[u8], segment: Segment) -> Option<&[u8]> {
     data.get(usize::try_from(segment.offset.0).ok()?..)?.get(..usize::try_from(segment.size).ok()?)
+}
+
+/// `size`, unless `packed` would be a compression bomb. Only small sections shrink by more than twenty times.
+fn believable(size: u64, packed: &[u8]) -> Option<u64> {
+    const FREE_INFLATION: u64 = 256 << 20;
+    const MOST_INFLATION: u64 = 200;
+    (size <= FREE_INFLATION + MOST_INFLATION * packed.len() as u64).then_some(size)
 }
 
 /// Memory grows with what really comes out, whatever size the file claims.

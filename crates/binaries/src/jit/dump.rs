@@ -54,12 +54,17 @@ pub(super) fn read(
             CODE_LOAD => {
                 let name =
                     String::from_utf8_lossy(record.get(56..)?.split(|byte| *byte == 0).next()?).into_owned();
-                Some(Function { start: long(&record, 32)?, size: long(&record, 40)?, name, time })
+                Some(Function {
+                    start: long(&record, 32)?,
+                    size: long(&record, 40)?,
+                    name,
+                    time,
+                    moved_from: None,
+                })
             }
             CODE_MOVE => {
-                let old_start = long(&record, 32)?;
-                let name = found.iter().rfind(|function| function.start == old_start)?.name.clone();
-                Some(Function { start: long(&record, 40)?, size: long(&record, 48)?, name, time })
+                let (name, moved_from) = (String::new(), Some(long(&record, 32)?));
+                Some(Function { start: long(&record, 40)?, size: long(&record, 48)?, name, time, moved_from })
             }
             _ => None,
         };

@@ -25,7 +25,9 @@ pub(super) fn read(
 }
 
 fn parse_line(line: &str) -> Option<Function> {
-    let number = |text: &str| u64::from_str_radix(text.strip_prefix("0x").unwrap_or(text), 16).ok();
+    let number = |text: &str| {
+        u64::from_str_radix(text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text), 16).ok()
+    };
     let (start, rest) = line.trim().split_once([' ', '\t'])?;
     let (size, name) = rest.trim_start().split_once([' ', '\t'])?;
     Some(Function {
@@ -33,6 +35,7 @@ fn parse_line(line: &str) -> Option<Function> {
         size: number(size)?,
         name: name.trim_start().to_owned(),
         time: None,
+        moved_from: None,
     })
 }
 
@@ -54,5 +57,15 @@ mod tests {
             found.iter().map(|function| (function.start, function.size, function.name.as_str())).collect();
         assert_eq!(found, [(0x10, 8, "void A.run()"), (0x20, 4, "JS:*fib a.js:1")]);
         assert_eq!(consumed, 52);
+    }
+
+    #[test]
+    fn a_map_saved_on_windows_reads_the_same() {
+        let [clean, saved] =
+            ["ab0 1f f\nac0 4 g h\n", "\u{feff}0XAB0 1F f\r\n\r\nAC0\t4\tg h \r\n"].map(|text| {
+                let mut found = Vec::new();
+                read(text.as_bytes(), &mut 0, false, &mut found).map(|()| found).unwrap()
+            });
+        assert_eq!((saved.len(), saved), (2, clean));
     }
 }

@@ -32,6 +32,8 @@ struct Function {
     name: String,
     /// When it was generated, if the file says.
     time: Option<Timestamp>,
+    /// Where it started before, if it was moved and so has the name of what was there.
+    moved_from: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,6 +70,8 @@ pub struct JitSymbols {
     /// Each function, and the earliest moment from which it may have existed.
     functions: Vec<(Function, Timestamp)>,
     blocks: FxHashMap<u64, Vec<usize>>,
+    /// The last function to start at each address.
+    latest: FxHashMap<u64, usize>,
     index_entries: u64,
 }
 
@@ -116,13 +120,18 @@ impl JitSymbols {
             // What is unreadable now is tried again next time.
             let _ = source.read(self.lifetime, &mut found);
         }
-        for function in found {
+        for mut function in found {
+            if let Some(start) = function.moved_from {
+                let Some(earlier) = self.latest.get(&start) else { continue };
+                function.name = self.functions[*earlier].0.name.clone();
+            }
             let blocks =
                 function.start >> BLOCK_BITS..=function.start.saturating_add(function.size) >> BLOCK_BITS;
             let entries = self.index_entries.saturating_add(blocks.end() - blocks.start() + 1);
             if entries <= MOST_INDEX_ENTRIES {
                 self.index_entries = entries;
                 blocks.for_each(|block| self.blocks.entry(block).or_default().push(self.functions.len()));
+                self.latest.insert(function.start, self.functions.len());
                 let since = function.time.unwrap_or(self.last_read);
                 self.functions.push((function, since));
             }
@@ -245,5 +254,25 @@ mod tests {
             [Some("old"), Some("new"), Some("late")]
         );
         assert_eq!(name(0x1010, 150), None);
+    }
+
+    #[test]
+    fn code_that_moves_after_a_read_keeps_its_name() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut dump = File::create(directory.path().join("jit-7.dump")).unwrap();
+        let mut write =
+            |words: &[u64]| words.iter().for_each(|word| dump.write_all(&word.to_le_bytes()).unwrap());
+        let finder = Finder::new(
+            Host::system(),
+            Places { symbols: vec![directory.path().into()], ..Places::default() },
+        );
+        let mut symbols = JitSymbols::recorded(&finder, Pid(7), None);
+        symbols.add_dump(&finder, Path::new("jit-7.dump"), true);
+        write(&[0x1_4a69_5444, 40, 0, 0, 0]);
+        write(&[64 << 32, 10, 0, 0x1000, 0x1000, 8, 1, u64::from(b'f')]);
+        symbols.refresh(Timestamp(20));
+        write(&[64 << 32 | 1, 30, 0, 0x5000, 0x1000, 0x5000, 8, 1]);
+        symbols.refresh(Timestamp(40));
+        assert_eq!(symbols.find(Address(0x5004), Timestamp(35)).map(|(_, name)| name), Some("f"));
     }
 }

@@ -87,8 +87,12 @@ impl SymbolList {
             return Err(ListError::Hidden);
         }
         // Of the names for one address, the best goes last, where a search finds it.
-        let underscores =
-            |entry: &Entry| text[entry.name.start as usize..].bytes().take_while(|b| *b == b'_').count();
+        let underscores = |entry: &Entry| {
+            text[entry.name.start as usize..entry.name.end as usize]
+                .bytes()
+                .take_while(|b| *b == b'_')
+                .count()
+        };
         entries.sort_by(|a, b| {
             a.address
                 .cmp(&b.address)
@@ -172,9 +176,14 @@ mod tests {
     #[test]
     fn a_list_saved_on_windows_reads_the_same() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let utf16 = format!("\u{feff}{}", LIST.replace('\n', "\r\n"));
+        let upper_case = LIST.replace("c0", "C0").replace("bf", "BF");
+        let utf16 = format!("\u{feff}\r\n{}", upper_case.replace('\n', "\r\n\r\n"));
         std::fs::write(&file, utf16.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
-        assert_eq!(SymbolList::read(file.path()).unwrap().text, SymbolList::parse(LIST).unwrap().text);
+        let [saved, clean] = [SymbolList::read(file.path()), SymbolList::parse(LIST)].map(|list| {
+            let list = list.unwrap();
+            (list.entries.iter().map(|entry| entry.address).collect::<Vec<_>>(), list.text)
+        });
+        assert_eq!(saved, clean);
     }
 
     #[test]

@@ -35,6 +35,8 @@ const RECORD_EVENT_UPDATE: u32 = 78;
 const RECORD_TRACE_CLOCK: u32 = 79;
 const RECORD_FEATURE: u32 = 80;
 
+/// Twice the tracepoints of a large kernel, and every event of its PMUs.
+const MOST_EVENTS: usize = 10_000;
 const UPDATE_NAME: u64 = 2;
 const BUILD_ID_HAS_SIZE: u32 = 1 << 15;
 
@@ -88,9 +90,13 @@ impl Description {
 
     /// The events with their names, in the order by which samples refer to them.
     pub fn events(&self) -> impl Iterator<Item = (String, &EventFormat)> {
-        self.decoder.events().iter().enumerate().map(|(index, format)| {
-            (self.event_names.get(&index).cloned().unwrap_or_else(|| format.generic_name()), format)
-        })
+        (0..).map_while(|index| self.event(index))
+    }
+
+    /// One of those.
+    pub fn event(&self, index: usize) -> Option<(String, &EventFormat)> {
+        let format = self.decoder.events().get(index)?;
+        Some((self.event_names.get(&index).cloned().unwrap_or_else(|| format.generic_name()), format))
     }
 
     /// The build id that perf noted for `path`. The kernel's is under `[kernel.kallsyms]`.
@@ -99,6 +105,9 @@ impl Description {
     }
 
     pub(super) fn add_event(&mut self, attr: &[u8], ids: &[u8]) -> Result<(), Malformed> {
+        if self.decoder.events().len() == MOST_EVENTS {
+            return Err(Malformed);
+        }
         let order = self.decoder.order();
         let event = self.decoder.add_event(EventFormat::parse(attr, order)?);
         let ids = Cursor::new(ids, order).words(ids.len() as u64 / 8)?;

@@ -24,6 +24,12 @@ const COMPRESSED_PADDED: u32 = 83;
 /// After damage, so many believable headers in a row show where the records go on.
 const HEADERS_TO_BELIEVE: usize = 4;
 const INFLATE_STEP: usize = 256 << 10;
+/// What a compressed byte may inflate to, with each record counted as `RECORD_COST` bytes more.
+/// It is this high because copies of stacks are mostly zeros.
+const MOST_INFLATION: u64 = 10_000;
+const FREE_INFLATION: u64 = 256 << 20;
+/// Records differ in their times, so each takes more than a tenth of a byte.
+const RECORD_COST: u64 = MOST_INFLATION / 10;
 
 pub(super) enum Item<'a> {
     /// One of the kernel's records, and where it or the compressed record around it starts.
@@ -148,7 +154,9 @@ impl Stream {
                 let midr = cpu
                     .and_then(|cpu| trace.midrs.get(&cpu).copied())
                     .or_else(|| spe::parse_midr(description.cpu_id.as_deref()?));
-                let buffer = spe::Buffer { cpu, tid: tid.map(Tid), midr: midr.unwrap_or(0) };
+                // A CPU's buffer names the first thread of the target, but holds the records of all.
+                let tid = tid.filter(|_| cpu.is_none()).map(Tid);
+                let buffer = spe::Buffer { cpu, tid, midr: midr.unwrap_or(0) };
                 let records = self.window.get(end - payload, payload)?.unwrap_or_default();
                 buffer.split(
                     records,
@@ -169,6 +177,11 @@ impl Stream {
                 {
                     outcome.damaged(offset, "compressed data is unreadable, and so is all that follows it");
                 }
+                if self.inflater.is_bomb() {
+                    return Err(io::Error::other(
+                        "its compressed records inflate to far more than perf's ever do; copy it again from where it was made",
+                    ));
+                }
             }
             _ if description.add_record(bytes).is_err() => {
                 outcome.damaged(offset, "a record that describes the recording is unreadable");
@@ -187,15 +200,27 @@ struct Inflater {
     /// Inflated bytes that are not yet a whole record.
     pending: Vec<u8>,
     broken: bool,
+    packed_bytes: u64,
+    cost: u64,
 }
 
 impl Inflater {
+    fn allowance(&self) -> u64 {
+        FREE_INFLATION + MOST_INFLATION * self.packed_bytes
+    }
+
+    fn is_bomb(&self) -> bool {
+        self.cost > self.allowance()
+    }
+
     fn feed(
         &mut self,
         packed: &[u8],
         order: ByteOrder,
         mut each: impl FnMut(&[u8]),
     ) -> Result<(), Malformed> {
+        self.packed_bytes += packed.len() as u64;
+        let allowance = self.allowance();
         let zstd = match &mut self.zstd {
             _ if self.broken => return Err(Malformed),
             Some(zstd) => zstd,
@@ -212,14 +237,39 @@ impl Inflater {
             while rest.len() >= HEADER_BYTES {
                 let (header, _) = RecordHeader::split(rest, order)?;
                 let Some(record) = rest.split_off(..header.size) else { break };
+                self.cost += RECORD_COST + record.len() as u64;
                 if header.kind < FIRST_TOOL_RECORD {
                     each(record);
                 }
             }
             self.pending.drain(..self.pending.len() - rest.len());
-            if exhausted {
+            if exhausted || self.cost > allowance {
                 return Ok(());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of `records` come out, and whether they are taken for a bomb.
+    fn inflate(records: impl Iterator<Item = Vec<u8>>) -> (usize, bool) {
+        let packed = zstd::bulk::compress(&records.flatten().collect::<Vec<u8>>(), 1).unwrap();
+        let (mut inflater, mut count) = (Inflater::default(), 0);
+        inflater.feed(&packed, ByteOrder::Little, |_| count += 1).unwrap();
+        (count, inflater.is_bomb())
+    }
+
+    fn sample(time: u64) -> Vec<u8> {
+        [u64::from(PERF_RECORD_SAMPLE) | 16 << 48, time].map(u64::to_le_bytes).concat()
+    }
+
+    #[test]
+    fn a_bomb_is_stopped_early_and_regular_samples_are_not() {
+        let (count, is_bomb) = inflate((0..1_000_000).map(|_| sample(0)));
+        assert!(is_bomb && count < 400_000, "{count}");
+        assert_eq!(inflate((0..1_000_000).map(|index| sample(index * 250_000))), (1_000_000, false));
     }
 }

@@ -16,6 +16,7 @@ use stallscope_analyze::{Level, Profile, gpu, memory, sched, summary, time, time
 use stallscope_recording::{Grain, Rate, Unit};
 use stallscope_types::Direction;
 
+use super::columns::Part;
 use super::paths::{Name, Paths};
 use crate::text::header;
 use crate::{Sources, json};
@@ -34,7 +35,7 @@ struct Thread<'a> {
     count: usize,
     /// Their times, nodes and weights.
     #[serde(skip)]
-    columns: [Vec<i64>; 3],
+    columns: [Part; 3],
 }
 
 #[derive(Serialize)]
@@ -61,18 +62,13 @@ fn threads<'a>(profile: &Profile<'a>, paths: &mut Paths) -> (Vec<Thread<'a>>, i6
         (thread.name, thread.process, thread.tid, last) =
             (&known.name, &known.process_name, known.tid.0, microseconds(tick.at));
         thread.count += 1;
-        thread
-            .columns
-            .iter_mut()
-            .zip([last, places[*end] as i64, tick.weight.cast_signed()])
-            .for_each(|(column, value)| column.push(value));
+        let [times, nodes, weights] = &mut thread.columns;
+        times.push_difference(last);
+        nodes.push(places[*end] as i64);
+        weights.push_difference(tick.weight.cast_signed());
     }
     let mut threads: Vec<Thread<'a>> = by_task.into_values().collect();
     threads.sort_by_key(|thread| (Reverse(thread.count), thread.tid));
-    for values in threads.iter_mut().flat_map(|Thread { columns: [times, _, weights], .. }| [times, weights])
-    {
-        values.iter_mut().fold(0, |before: i64, value| std::mem::replace(value, value.wrapping_sub(before)));
-    }
     (threads, last)
 }
 
@@ -117,7 +113,7 @@ pub fn report(
 ) -> io::Result<()> {
     let (mut paths, summary, gpu) =
         (Paths::default(), summary::summary(profile, false), gpu::gpu(profile).ok());
-    let (threads, last) = threads(profile, &mut paths);
+    let (mut threads, last) = threads(profile, &mut paths);
     let lines = lines.iter().filter_map(|row| {
         let (name, place) = (paths.name(Name::of(profile, Label::Function(Level { function: row.function, inlined: false }))), row.place?);
         Some(json!({"name": name, "file": place.file, "line": place.line, "samples": row.own.samples, "source": sources.text(place)}))
@@ -146,7 +142,7 @@ pub fn report(
         "frames": frames(gpu.as_ref()),
         "quality": json::quality(profile, &summary.quality),
     });
-    let columns =
-        [0, 1, 2].map(|index| threads.iter().flat_map(|thread| &thread.columns[index]).copied().collect());
+    let columns = [0, 1, 2]
+        .map(|index| threads.iter_mut().map(|thread| std::mem::take(&mut thread.columns[index])).collect());
     super::write(out, &Data { paths, threads, views }, &columns)
 }

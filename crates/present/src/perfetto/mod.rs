@@ -2,6 +2,7 @@
 
 mod messages;
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use prost::Message;
@@ -180,15 +181,15 @@ impl Writer<'_, '_> {
 /// Writes the trace.
 pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
     let (threads, gpu) = (&profile.recording.threads, gpu::gpu(profile).ok());
-    let (ticks, spans) = (timeline::ticks(profile), timeline::spans(profile, gpu.as_ref()));
+    let spans = timeline::spans(profile, gpu.as_ref());
     let (tasks, stacks, frames, modules, totals) = Default::default();
     let mut writer = Writer { out, profile, last_track: 0, tasks, stacks, frames, modules, totals };
     writer.packet(TracePacket { sequence_flags: Some(STATE_CLEARED), ..TracePacket::default() })?;
     // Latest first, so that each thread gets its last name.
-    let used: std::collections::BTreeSet<_> =
-        ticks.iter().map(|tick| tick.thread).chain(spans.iter().map(|span| span.thread)).collect();
+    let mut used: BTreeSet<_> = spans.iter().map(|span| span.thread).collect();
+    used.extend(profile.by_thread().iter().map(|(thread, ..)| *thread));
     used.into_iter().rev().try_for_each(|id| writer.task(&threads[id]))?;
-    ticks.into_iter().try_for_each(|tick| writer.sample(tick))?;
+    timeline::ticks(profile).try_for_each(|tick| writer.sample(tick))?;
     spans
         .chunk_by(|a, b| (threads[a.thread].tid, a.lane) == (threads[b.thread].tid, b.lane))
         .try_for_each(|lane| writer.lane(lane))?;

@@ -47,7 +47,7 @@ pub(super) struct Sample {
     pub(super) labels: Vec<Label>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Copy, Message)]
 pub(super) struct Label {
     #[prost(uint64, tag = "1")]
     pub(super) key: u64,

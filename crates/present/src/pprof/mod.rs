@@ -10,11 +10,13 @@ use flate2::write::GzEncoder;
 use prost::Message;
 use stallscope_analyze::Profile;
 use stallscope_analyze::lines::source_lines;
-use stallscope_recording::{FrameId, ModuleId};
+use stallscope_recording::{FrameId, ModuleId, ThreadId};
 use stallscope_types::CutReason;
 
 use crate::printable;
 use messages::{Function, Label, Line, Location, Mapping, Sample, ValueType};
+
+const BATCH: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place {
@@ -43,12 +45,13 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
     };
     builder.text("");
     let mut compressed = GzEncoder::new(out, Compression::fast());
-    compressed.write_all(&builder.build().encode_to_vec())?;
+    builder.write(&mut compressed)?;
     compressed.finish().map(drop)
 }
 
 impl Builder<'_> {
-    fn build(mut self) -> messages::Profile {
+    /// Messages that follow each other are read as one, so samples go out a batch at a time.
+    fn write(mut self, out: &mut impl Write) -> io::Result<()> {
         let profile = self.profile;
         let weight = |amount| profile.cpu_time(amount).map_or(amount.weight, |time| time.as_nanos() as u64);
         let unit = if profile.event.unit == stallscope_recording::Unit::Nanoseconds {
@@ -70,24 +73,33 @@ impl Builder<'_> {
             profile.recording.passes.first().and_then(|pass| pass.setup.start_unix_ns).unwrap_or(0);
         self.out.duration_nanos = profile.coverage.duration.as_nanos() as u64;
         self.out.comments = profile.warnings().iter().map(|warning| self.text(warning)).collect();
-        for &(thread, stack, amount) in profile.by_thread() {
-            let places = profile
-                .recording
-                .frames_of(stack)
-                .map(Place::Frame)
-                .chain(profile.cut(stack).filter(|_| profile.event.has_stacks).map(Place::Cut));
-            let (locations, thread) =
-                (places.map(|place| self.location(place)).collect(), &profile.recording.threads[thread]);
-            let labels = [
-                ("process", &thread.process_name),
-                ("thread", &thread.name),
-                ("pid", &thread.pid.to_string()),
-            ];
-            let labels =
-                labels.map(|(key, text)| Label { key: self.text(key), text: self.text(text) }).into();
-            self.out.samples.push(Sample { locations, values: vec![amount.samples, weight(amount)], labels });
+        // Readers take the first mapping for the program.
+        let mut modules = profile.recording.modules.iter();
+        let program =
+            modules.find(|(_, module)| module.path.starts_with('/') && !module.path.contains(".so"));
+        program.into_iter().for_each(|(id, _)| _ = self.mapping(id));
+        let (mut labels, mut batch) = (profile.recording.threads.map(|_| None), messages::Profile::default());
+        for same in profile.by_thread().chunk_by(|a, b| a.1 == b.1) {
+            let stack = same[0].1;
+            let cut = profile.cut(stack).filter(|_| profile.event.has_stacks).map(Place::Cut);
+            let places = profile.recording.frames_of(stack).map(Place::Frame).chain(cut);
+            let locations: Vec<u64> = places.map(|place| self.location(place)).collect();
+            for &(thread, _, amount) in same {
+                let labels = labels[thread].get_or_insert_with(|| self.labels(thread)).to_vec();
+                let values = vec![amount.samples, weight(amount)];
+                batch.samples.push(Sample { locations: locations.clone(), values, labels });
+            }
+            if batch.samples.len() >= BATCH {
+                out.write_all(&std::mem::take(&mut batch).encode_to_vec())?;
+            }
         }
-        self.out
+        out.write_all(&messages::Profile { samples: batch.samples, ..self.out }.encode_to_vec())
+    }
+
+    fn labels(&mut self, thread: ThreadId) -> [Label; 3] {
+        let thread = &self.profile.recording.threads[thread];
+        [("process", &thread.process_name), ("thread", &thread.name), ("pid", &thread.pid.to_string())]
+            .map(|(key, text)| Label { key: self.text(key), text: self.text(text) })
     }
 
     fn text(&mut self, text: &str) -> u64 {
@@ -132,10 +144,7 @@ impl Builder<'_> {
         let location = match place {
             Place::Cut(reason) => Location {
                 id,
-                lines: vec![Line {
-                    function: self.function(&format!("[incomplete: {}]", reason.code()), ""),
-                    line: 0,
-                }],
+                lines: vec![Line { function: self.function(&reason.label(), ""), line: 0 }],
                 ..Location::default()
             },
             Place::Frame(frame) => {

@@ -99,10 +99,7 @@ impl Page<'_> {
             )?;
             let names =
                 functions().filter(|function| !function.is_kernel).map(|function| function.name.clone());
-            for name in names
-                .chain(stack.cut.map(|reason| format!("[incomplete: {}]", reason.code())))
-                .take(most_frames)
-            {
+            for name in names.chain(stack.cut.map(|reason| reason.label())).take(most_frames) {
                 writeln!(
                     self.out,
                     "{:12}{}",

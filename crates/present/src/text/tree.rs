@@ -53,7 +53,7 @@ impl Page<'_> {
         for Row { guide, node, folded } in rows {
             let (style, name, module) = match node.label {
                 _ if folded > 0 => (DIM, format!("… {folded} frames").into(), ""),
-                Label::Incomplete(reason) => (DIM, format!("[incomplete: {}]", reason.code()).into(), ""),
+                Label::Incomplete(reason) => (DIM, reason.label().into(), ""),
                 Label::Function(level) => {
                     let function = &profile.functions[level.function];
                     let name = Cell {

@@ -69,18 +69,29 @@ impl SourceArgs {
             let found = self
                 .find(Path::new(path))
                 .and_then(|(file, is_given)| Some((!is_given && is_newer(&file), std::fs::read(file).ok()?)));
-            match found {
-Some((true, _)) => sources.notes.push(format!("{path} has changed since the program was built, so its text is left out. --source DIR shows it anyway.")),
-Some((false, bytes)) => {
-let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-sources.files.insert(path.to_owned(), text.lines().map(str::to_owned).collect());
-}
-None if index == 0 => sources.notes.push(format!("{path} cannot be read here; give its directory with --source DIR.")),
-None => {}
-}
+            let note = match found {
+                Some((true, _)) => {
+                    "has changed since the program was built, so its text is left out. --source DIR shows it anyway."
+                }
+                Some((false, bytes)) if bytes.is_empty() => {
+                    "is empty here; give its directory with --source DIR."
+                }
+                Some((false, bytes)) => {
+                    sources.files.insert(path.to_owned(), lines(&bytes));
+                    continue;
+                }
+                None if index == 0 => "cannot be read here; give its directory with --source DIR.",
+                None => continue,
+            };
+            sources.notes.push(format!("{path} {note}"));
         }
         Ok(sources)
     }
+}
+
+/// Compilers end a line at a carriage return too.
+fn lines(bytes: &[u8]) -> Vec<String> {
+    encoding_rs::UTF_8.decode(bytes).0.lines().flat_map(|line| line.split('\r')).map(str::to_owned).collect()
 }
 
 fn modified(file: &Path) -> Option<SystemTime> {
@@ -99,4 +110,14 @@ fn built_by(profile: &Profile<'_>, function: FunctionId) -> Option<SystemTime> {
         .iter()
         .filter(|module| module.name() == profile.functions[function].module);
     recorded.chain(files.filter_map(|module| modified(Path::new(&module.path)))).min()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_kind_of_line_end_gives_the_same_lines() {
+        for end in ["\n", "\r\n", "\r"] {
+            assert_eq!(super::lines(["a", "", "b"].join(end).as_bytes()), ["a", "", "b"], "{end:?}");
+        }
+    }
 }

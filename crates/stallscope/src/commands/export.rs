@@ -56,7 +56,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let filter = args.filter.filter()?;
     let recording = args.input.load(&args.symbols, Depth::Lines)?;
     let profile = Profile::new(&recording, &filter)?;
-    profile.warnings().iter().for_each(|warning| terminal::warning(warning));
+    let thinned = firefox::warning(&profile).filter(|_| matches!(args.format, Format::Firefox));
+    profile.warnings().iter().chain(&thinned).for_each(|warning| terminal::warning(warning));
     ensure!(
         profile.total.samples > 0 || !matches!(args.format, Format::Svg),
         "there are no samples to draw; record while the target is busy, or choose more with the filters"

@@ -145,8 +145,9 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (filter, view) = (args.filter.filter()?, &args.view);
     let page = view.html.as_deref().map(|path| Output::new(Some(path), "--html")).transpose()?;
     let mut recording = args.input.load(&args.symbols, view.depth())?;
-    let loader = Loader { finder: args.symbols.finder()?, depth: Depth::Lines };
-    if (page.is_some() || view.view == View::Asm) && loader.seeks_code(&recording) {
+    let finder = (page.is_some() || view.view == View::Asm).then(|| args.symbols.finder()).transpose()?;
+    let loader = finder.map(|finder| Loader { finder, depth: Depth::Lines });
+    if let Some(loader) = loader.filter(|loader| loader.seeks_code(&recording)) {
         let profile = Profile::new(&recording, &filter)?;
         let chosen =
             asm::choose(&profile, &view.functions, if page.is_some() { LISTINGS_IN_PAGE } else { 1 });

@@ -15,7 +15,7 @@ use stallscope_binaries::find::{Finder, Places};
 use stallscope_collect::gpu::Layer;
 use stallscope_collect::memory::{self, Choice, HotCode, check_same_target};
 use stallscope_collect::sampling::{
-    DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, SamplingError, Target,
+    DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, Target,
 };
 use stallscope_collect::sched::{self, Watcher};
 use stallscope_collect::{Depth, Loader};
@@ -161,6 +161,7 @@ impl Args {
             host,
             path,
             file,
+            begun: None,
             target,
             roots,
             duration: self.target.duration(),
@@ -286,7 +287,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         prepared.roots.first().copied().or(launched.as_ref().map(Launched::pid)).unwrap_or_default(),
     )?;
     let mut passes = args.passes(&prepared, launched, watch, created);
-    Writer::create(&passes.file).map_err(|error| passes.explain(SamplingError::Write(error), false))?;
+    passes.begin_file()?;
     let mut running = vec![passes.start(prepared, None)?];
     running.extend(beside.map(|prepared| passes.start(prepared, choice.as_ref())).transpose()?);
     if let Some(mut watcher) = watcher {

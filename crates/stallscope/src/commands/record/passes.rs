@@ -10,11 +10,12 @@ use stallscope_collect::memory::Choice;
 use stallscope_collect::sampling::{Prepared, SamplingError, Session};
 use stallscope_collect::trace::Trace;
 use stallscope_host::Host;
-use stallscope_recording::{Note, Writer};
+use stallscope_recording::{Note, Setup, Writer};
 use stallscope_types::Pid;
 
 use super::watch::{Ending, Watch};
 use crate::launched::Launched;
+use crate::stopwatch::{has_exited, is_dead};
 use crate::terminal;
 
 /// What all passes of one command have in common.
@@ -23,6 +24,8 @@ pub(super) struct Passes {
     pub(super) path: PathBuf,
     /// The file, open for appending.
     pub(super) file: File,
+    /// The first pass of a new file, until that starts.
+    pub(super) begun: Option<Writer<File>>,
     /// The target in words.
     pub(super) target: String,
     pub(super) roots: Vec<Pid>,
@@ -47,12 +50,24 @@ pub(super) struct Running {
 }
 
 impl Passes {
+    /// Makes an empty file a recording at once, so that it opens however soon we are killed.
+    pub(super) fn begin_file(&mut self) -> anyhow::Result<()> {
+        let setup = Setup { target: self.target.clone(), ..Setup::default() };
+        let begun = self
+            .file
+            .try_clone()
+            .and_then(Writer::create)
+            .and_then(|mut writer| writer.begin(&setup).map(|()| writer));
+        self.begun = Some(begun.map_err(|error| self.explain(SamplingError::Write(error), false))?);
+        Ok(())
+    }
+
     /// Starts a pass, and says what is sampled and where that falls short of what was asked.
-    pub(super) fn start(&self, prepared: Prepared, memory: Option<&Choice>) -> anyhow::Result<Running> {
+    pub(super) fn start(&mut self, prepared: Prepared, memory: Option<&Choice>) -> anyhow::Result<Running> {
         let (plan, notes) = (prepared.plan.clone(), prepared.notes.clone());
-        let session = prepared
-            .start(Writer::append(self.file.try_clone()?), self.target.clone())
-            .map_err(|error| self.explain(error, false))?;
+        let writer = self.begun.take().map_or_else(|| self.file.try_clone().map(Writer::append), Ok)?;
+        let session =
+            prepared.start(writer, self.target.clone()).map_err(|error| self.explain(error, false))?;
         let length = terminal::length(self.duration);
         let what = if memory.is_some() { "the memory accesses of " } else { "" };
         let rate = plan.rate().map(|hertz| format!(" at {hertz} Hz")).unwrap_or_default();
@@ -71,10 +86,7 @@ impl Passes {
         let Some(first) = passes.first().map(|pass| &pass.session) else { return Ok(Ending::TimeUp) };
         let mut was_gone = false;
         let ending = self.watch.sampling(first, self.duration, self.launched.is_none(), || {
-            let is_gone = |pid: &Pid| !self.is_alive(*pid);
-            let are_gone = !self.roots.is_empty()
-                && self.roots.iter().all(is_gone)
-                && first.processes().iter().all(is_gone);
+            let are_gone = has_exited(None, &self.roots) && first.processes().into_iter().all(is_dead);
             // A process that becomes a daemon may be gone a moment before its child is heard of.
             (std::mem::replace(&mut was_gone, are_gone) && are_gone)
                 || self.launched.as_ref().is_some_and(Launched::has_ended)
@@ -110,14 +122,9 @@ impl Passes {
         traced.transpose().map(|_| ending)
     }
 
-    fn is_alive(&self, pid: Pid) -> bool {
-        self.host.process(pid).status().is_ok_and(|status| status.alive)
-    }
-
     /// Whether the processes that were named, or the command that is the target, have all ended.
     pub(super) fn is_gone(&self) -> bool {
-        self.launched.as_ref().is_some_and(Launched::has_ended)
-            || (!self.roots.is_empty() && !self.roots.iter().any(|pid| self.is_alive(*pid)))
+        has_exited(self.launched.as_ref(), &self.roots)
     }
 
     fn close(&self, Running { session, memory, .. }: Running) -> Result<(), SamplingError> {

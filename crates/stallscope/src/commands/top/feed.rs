@@ -17,6 +17,7 @@ use stallscope_types::Pid;
 
 use super::Args;
 use crate::launched::Launched;
+use crate::stopwatch::has_exited;
 
 const KEPT: Duration = Duration::from_secs(30);
 const EVENTS_WITHOUT_PMU: &str = "page-faults";
@@ -89,15 +90,9 @@ impl Feed {
         self.live.is_ok()
     }
 
-    fn has_exited(&self) -> bool {
-        let is_gone = |pid: &Pid| !self.finder.host().process(*pid).status().is_ok_and(|status| status.alive);
-        self.launched.as_ref().is_some_and(Launched::has_ended)
-            || (!self.roots.is_empty() && self.roots.iter().all(is_gone))
-    }
-
     /// Takes in one interval.
     pub(super) fn update(&mut self) -> anyhow::Result<()> {
-        let has_exited = self.has_exited();
+        let has_exited = has_exited(self.launched.as_ref(), &self.roots);
         let Ok(live) = &mut self.live else { return Ok(()) };
         live.update();
         let (now, gpus) =
