@@ -6,7 +6,6 @@
 use crate::chunk::{self, Chunk};
 use crate::{Caller, Recording, StackId, Table};
 
-/// Recordings inflate to about five times their size.
 const MOST_INFLATION: u64 = 200;
 const FREE_INFLATION: u64 = 16 << 20;
 /// Finding that a place is damaged can take a checksum of the whole rest of the file.

@@ -275,7 +275,7 @@ fn slice(data: &[u8], segment: Segment) -> Option<&[u8]> {
     data.get(usize::try_from(segment.offset.0).ok()?..)?.get(..usize::try_from(segment.size).ok()?)
 }
 
-/// `size`, unless `packed` would be a compression bomb. Only small sections shrink by more than twenty times.
+/// `size`, unless `packed` would be a compression bomb.
 fn believable(size: u64, packed: &[u8]) -> Option<u64> {
     const FREE_INFLATION: u64 = 256 << 20;
     const MOST_INFLATION: u64 = 200;

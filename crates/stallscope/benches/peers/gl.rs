@@ -13,7 +13,7 @@ use super::{Bench, Target};
 const FRAMES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads/frames.c");
 const SCENES: &str = "-b build:nframes=40 -b texture:nframes=40 -b shading:nframes=40 -b bump:nframes=40";
 
-impl Bench<'_> {
+impl Bench {
     /// What `measure` makes of a command's output: without the layer, with it, and without it again. Each of the times
     /// that it gives is judged by itself, and those are then averaged.
     fn with_and_without(

@@ -76,7 +76,7 @@ fn usage(pid: u32) -> Result<[f64; 3]> {
     ])
 }
 
-impl Bench<'_> {
+impl Bench {
     pub(super) fn sched(&mut self) -> Result<()> {
         let mut slowdowns = [const { Vec::new() }; 3];
         for _ in 0..11 {

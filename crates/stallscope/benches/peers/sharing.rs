@@ -13,7 +13,7 @@ use super::{Bench, median, typical};
 const THREADS: u64 = 16;
 const BATCH: u64 = 25_000;
 
-impl Bench<'_> {
+impl Bench {
     pub(super) fn sharing(&mut self) -> Result<()> {
         const SECONDS: f64 = 2.0;
         let target = format!("./plain sharing {SECONDS}");

@@ -21,7 +21,7 @@ fn added_by_tracing(measure: impl Fn(&str) -> Result<f64>) -> Result<f64> {
     (0..ROUNDS).map(difference).collect::<Result<_>>().map(median)
 }
 
-impl Bench<'_> {
+impl Bench {
     pub(super) fn trace(&mut self) -> Result<()> {
         for method in ["uprobe_multi", "perf_uprobe"] {
             let taken = added_by_tracing(|window| {

@@ -18,7 +18,7 @@ const FUNCTIONS: u64 = 20_000;
 const STACKS: usize = 300_000;
 const BATCH: u64 = 16_000;
 
-impl Bench<'_> {
+impl Bench {
     /// Writes a recording of a large program: samples of cycles with uneven weights, in stacks about 40 deep.
     pub(super) fn generate(&self, name: &str, count: u64) -> Result<()> {
         let mut state = 1u64;

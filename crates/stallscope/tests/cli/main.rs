@@ -22,6 +22,7 @@ mod gpu_devices;
 mod html;
 mod jit;
 mod kernel;
+mod manual;
 mod memory;
 mod memory_hardware;
 mod packages;

@@ -30,17 +30,3 @@ fn both_packages_record_report_and_carry_the_gl_layer() {
             .contains("inferno")
     );
 }
-
-#[test]
-fn the_table_of_requirements_has_doctors_checks() {
-    needs!("sampling");
-    let lab = Lab::new();
-    let (page, checks) =
-        (lab.sh(r#"cat "$ROOT/docs/install.md""#), lab.json("stallscope doctor --json")["checks"].take());
-    let listed: Vec<&str> =
-        page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
-    assert_eq!(
-        listed,
-        checks.as_array().unwrap().iter().map(|check| check["name"].as_str().unwrap()).collect::<Vec<_>>()
-    );
-}

@@ -1,0 +1,3 @@
+//! Fuzzes [`stallscope_fuzz::rawdata`].
+#![no_main]
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = stallscope_fuzz::rawdata(input));

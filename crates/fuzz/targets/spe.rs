@@ -1,0 +1,3 @@
+//! Fuzzes [`stallscope_fuzz::spe`].
+#![no_main]
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = stallscope_fuzz::spe(input));

@@ -1,0 +1,3 @@
+//! Fuzzes [`stallscope_fuzz::tracepoint`].
+#![no_main]
+libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = stallscope_fuzz::tracepoint(input));
