@@ -148,7 +148,9 @@ pub fn paths(profile: &Profile<'_>) -> Paths {
 
 /// The tree from sampled functions out to their callers. With `patterns`, it starts instead from
 /// the functions that match one, wherever on the stack they are.
-pub fn callers(profile: &Profile<'_>, patterns: &[String], least_share: f64) -> Vec<Node> {
+///
+/// Paths from the leaves share little, so this tree can have a node for each frame of each stack. It is never held whole.
+pub fn callers(profile: &Profile<'_>, patterns: &[String], least_share: f64) -> impl Iterator<Item = Node> {
     let is_wanted = profile.functions.table().map(|function| function.matches(patterns));
     let is_start =
         |level: &Level| if patterns.is_empty() { !level.inlined } else { is_wanted[level.function] };
@@ -158,25 +160,45 @@ pub fn callers(profile: &Profile<'_>, patterns: &[String], least_share: f64) -> 
             Label::Function(level) if is_start(&level) => Some(Level { inlined: false, ..level }),
             _ => None,
         });
-        Some((None::<usize>, std::iter::once(Label::Function(first?)).chain(labels), amount))
+        Some((std::iter::once(Label::Function(first?)).chain(labels), amount))
     };
-    // Paths from the leaves share little, so the whole tree can have a node for each frame of each stack.
-    // It grows a level at a time, and a branch that is too small to be shown is not followed.
-    let (mut trie, mut walks) = (Trie::default(), Vec::from_iter(profile.stacks.iter().filter_map(start)));
-    while !walks.is_empty() {
-        walks.retain_mut(|(at, labels, amount)| match (*at, labels.next()) {
-            (Some(node), _) if profile.share(trie.nodes[node].total) < least_share => false,
-            (_, Some(label)) => {
-                let child = trie.child(*at, label);
-                trie.nodes[child].total += *amount;
-                *at = Some(child);
-                true
-            }
-            (end, None) => {
-                end.into_iter().for_each(|node| trie.nodes[node].own += *amount);
-                false
-            }
-        });
+    let walks = profile.stacks.iter().filter_map(start).collect();
+    let (mut pending, mut position) = (Vec::new(), 0);
+    let is_shown = move |node: &Node| node.total.samples > 0 && profile.share(node.total) >= least_share;
+    pending.extend(fork(walks, None, 0).1.filter(|(node, _)| is_shown(node)));
+    std::iter::from_fn(move || {
+        let (node, walks) = pending.pop()?;
+        let (own, branches) = fork(walks, Some(position), node.depth + 1);
+        pending.extend(branches.filter(|(node, _)| is_shown(node)));
+        position += 1;
+        Some(Node { own, ..node })
+    })
+}
+
+/// Stacks that lead through one node, each with the rest of its labels.
+type Walks<Labels> = Vec<(Labels, Amount)>;
+
+/// Takes each walk one step on. Gives the samples of those that end, and the branches of the others, lightest first.
+fn fork<Labels: Iterator<Item = Label>>(
+    walks: Walks<Labels>,
+    parent: Option<usize>,
+    depth: usize,
+) -> (Amount, impl Iterator<Item = (Node, Walks<Labels>)>) {
+    let (mut ended, mut branches, mut places) = (Amount::default(), Vec::new(), FxHashMap::default());
+    for (mut labels, amount) in walks {
+        let Some(label) = labels.next() else {
+            ended += amount;
+            continue;
+        };
+        let place = *places.entry(label).or_insert(branches.len());
+        if place == branches.len() {
+            let node = Node { label, parent, depth, own: Amount::default(), total: Amount::default() };
+            branches.push((node, Vec::with_capacity(1)));
+        }
+        let (node, walks) = &mut branches[place];
+        node.total += amount;
+        walks.push((labels, amount));
     }
-    trie.into_list(profile, least_share)
+    branches.sort_by_key(|(node, _)| node.total.descending());
+    (ended, branches.into_iter().rev())
 }

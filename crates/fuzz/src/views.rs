@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use stallscope_analyze::table::Column;
 use stallscope_analyze::{
-    Filter, Profile, asm, counters, diff, gpu, hot, lines, memory, quality, sched, summary, table, time, topdown,
-    trace, tree,
+    Filter, Profile, asm, counters, diff, gpu, hot, lines, memory, quality, sched, summary, table, time,
+    topdown, trace, tree,
 };
 use stallscope_present::text::Page;
 use stallscope_present::{self as present, Sources, csv, json};
@@ -46,7 +46,7 @@ fn of_samples(profile: &Profile<'_>, page: &mut Page<'_>) -> io::Result<()> {
     page.hot(profile, &rows, &columns)?;
     page.summary(profile, &summary::summary(profile, false), "")?;
     page.tree(profile, &tree::tree(profile, 0.0), false)?;
-    page.tree(profile, &tree::callers(profile, &[], 0.005), true)?;
+    page.tree(profile, &Vec::from_iter(tree::callers(profile, &[], 0.005)), true)?;
     page.lines(profile, &lines::lines(profile))?;
     page.quality(profile, &quality::quality(profile))?;
     let columns = Column::KEYS.map(|(_, column)| column);

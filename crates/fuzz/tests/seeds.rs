@@ -10,7 +10,8 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 fn inputs(folder: &str, target: &str) -> Vec<(PathBuf, Vec<u8>)> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).join(target);
-    let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> =
+        folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths.into_iter().map(|path| (path.clone(), std::fs::read(path).unwrap())).collect()
 }
@@ -26,7 +27,8 @@ fn check(target: &str, run: fn(&[u8]) -> usize, cases: u32) {
     }
     let bytes = prop_oneof![prop::collection::vec(any::<u8>(), 1..3), Just(vec![0xff; 8]), Just(vec![0; 8])];
     let mutation = (any::<Index>(), prop::collection::vec((any::<Index>(), bytes), 1..4));
-    let config = Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let config =
+        Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let outcome = TestRunner::new(config).run(&mutation, |(seed, changes)| {
         let mut input = seed.get(&seeds).1.clone();
         for (at, bytes) in changes {

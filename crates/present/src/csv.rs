@@ -147,19 +147,38 @@ fn rows(value: &Value, name: &str, outer: &Map<String, Value>, all: &mut Vec<Map
 
 /// Writes the list `name` of a view, with a column for each key. An empty list gives nothing.
 pub fn table(out: &mut dyn Write, view: &Value, name: &str) -> io::Result<()> {
-    let (mut all, mut table) = (Vec::new(), ::csv::Writer::from_writer(Vec::new()));
+    let mut all = Vec::new();
     rows(view, name, &Map::new(), &mut all);
-    let columns: Map<String, Value> =
-        all.iter().flat_map(Map::keys).map(|key| (key.clone(), Value::Null)).collect();
+    let columns = all.iter().flat_map(Map::keys).map(|key| (key.clone(), Value::Null)).collect();
+    write_rows(out, &columns, all.into_iter().map(Value::Object))
+}
+
+/// The same for the rows of a [`Long`](crate::json::Long) view.
+pub fn long_table(out: &mut dyn Write, rows: impl Iterator<Item = Value>) -> io::Result<()> {
+    let mut rows = rows.peekable();
+    let columns = rows.peek().and_then(Value::as_object).cloned().unwrap_or_default();
+    write_rows(out, &columns, rows)
+}
+
+fn write_rows(
+    out: &mut dyn Write,
+    columns: &Map<String, Value>,
+    rows: impl Iterator<Item = Value>,
+) -> io::Result<()> {
+    const HELD_BYTES: usize = 1 << 16;
+    let mut table = ::csv::Writer::from_writer(Vec::new());
     if !columns.is_empty() {
         table.write_record(columns.keys().map(|key| text(key)))?;
     }
-    for row in &all {
-        table.write_record(columns.keys().map(|key| match row.get(key) {
-            Some(Value::String(string)) => text(string),
-            None | Some(Value::Null) => String::new(),
-            Some(other) => other.to_string(),
+    for row in rows {
+        table.write_record(columns.keys().map(|key| match &row[key] {
+            Value::String(string) => text(string),
+            Value::Null => String::new(),
+            other => other.to_string(),
         }))?;
+        if table.get_ref().len() > HELD_BYTES {
+            finish(out, std::mem::replace(&mut table, ::csv::Writer::from_writer(Vec::new())))?;
+        }
     }
     finish(out, table)
 }

@@ -1,8 +1,6 @@
 //! Reading every GPU at intervals. That has a thread of its own, because a driver can take its time.
 
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use stallscope_host::Host;
@@ -11,6 +9,7 @@ use stallscope_recording::GpuUse;
 
 use super::drm::Drm;
 use super::nvml::Card;
+use crate::SidePass;
 
 /// How often to read for a person. NVML's own figures cover a sixth of a second or more.
 pub const READING_PERIOD: Duration = Duration::from_millis(250);
@@ -19,9 +18,8 @@ pub const NO_DEVICE: &str = "no GPU reports its use; install NVIDIA's libnvidia-
 
 /// Readings that are under way.
 pub struct DeviceWatch {
-    readings: Arc<Mutex<Vec<GpuUse>>>,
-    stop: Sender<()>,
-    thread: JoinHandle<()>,
+    readings: Receiver<GpuUse>,
+    reader: SidePass,
 }
 
 impl DeviceWatch {
@@ -40,38 +38,24 @@ impl DeviceWatch {
         };
         // The first reading only gives the totals to count from.
         read();
-        let (readings, (stop, stopped)) = (Arc::<Mutex<Vec<GpuUse>>>::default(), mpsc::channel());
-        let shared = Arc::clone(&readings);
-        let run = move || loop {
-            let is_last = stopped.recv_timeout(period) != Err(RecvTimeoutError::Timeout);
-            let new = read();
-            shared.lock().unwrap_or_else(PoisonError::into_inner).extend(new);
-            if is_last {
-                return;
-            }
+        let (sender, readings) = mpsc::channel();
+        let step = move |_| {
+            read().into_iter().for_each(|reading| _ = sender.send(reading));
+            Ok(())
         };
-        Some(Self {
-            readings,
-            stop,
-            thread: thread::Builder::new().name("gpu devices".into()).spawn(run).ok()?,
-        })
+        Some(Self { readings, reader: SidePass::start("gpu devices", period, step).ok()? })
     }
 
     /// The readings since the last call.
     pub fn take(&self) -> Vec<GpuUse> {
-        drain(&self.readings)
+        self.readings.try_iter().collect()
     }
 
     /// The same, up to this moment.
     pub fn finish(self) -> Vec<GpuUse> {
-        drop(self.stop);
-        let _ = self.thread.join();
-        drain(&self.readings)
+        let _ = self.reader.close();
+        self.readings.try_iter().collect()
     }
-}
-
-fn drain(readings: &Mutex<Vec<GpuUse>>) -> Vec<GpuUse> {
-    std::mem::take(&mut readings.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 /// Whether a reading is younger than `age`.

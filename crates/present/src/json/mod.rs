@@ -3,6 +3,7 @@
 mod asm;
 mod counters;
 mod gpu;
+mod long;
 mod memory;
 mod sched;
 mod time;
@@ -29,6 +30,7 @@ pub use asm::asm;
 pub use counters::{events, stat, topdown};
 pub(crate) use gpu::gpu_overview;
 pub use gpu::{gpu, gpu_counters};
+pub use long::Long;
 pub use memory::memory;
 pub use sched::{recorded_sched, sched, sched_key, sched_stretch};
 pub use time::time;
@@ -168,8 +170,8 @@ pub fn hot(profile: &Profile<'_>, rows: &[HotFunction], columns: &Columns) -> Va
 }
 
 /// `report -t tree` and `-t callers`. The list is flat, because parsers limit how deep JSON may nest.
-pub fn tree(profile: &Profile<'_>, nodes: &[Node]) -> Value {
-    let nodes = list(nodes, |node| {
+pub fn tree(profile: &Profile<'_>, nodes: impl Iterator<Item = Node>) -> Long<impl Iterator<Item = Value>> {
+    let rows = nodes.map(|node| {
         let (module, inlined) = match node.label {
             Label::Function(level) => (Some(&profile.functions[level.function].module), level.inlined),
             Label::Incomplete(_) => (None, false),
@@ -186,7 +188,7 @@ pub fn tree(profile: &Profile<'_>, nodes: &[Node]) -> Value {
             "total_weight": node.total.weight,
         })
     });
-    with_coverage(profile, json!({"nodes": nodes}))
+    Long { rest: with_coverage(profile, json!({"nodes": []})), key: "nodes", rows }
 }
 
 /// `report -t lines`

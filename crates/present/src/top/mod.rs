@@ -94,7 +94,6 @@ impl Screen {
         };
         self.rows = match &self.opened {
             Some(name) => callers(profile, std::slice::from_ref(name), LEAST_CALLER_SHARE)
-                .iter()
                 .map(|node| row(node.label, node.depth, node.own, node.total))
                 .collect(),
             None => {

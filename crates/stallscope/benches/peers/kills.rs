@@ -98,8 +98,12 @@ impl Bench {
             }
         }
         let report = self.report("-t memory ours.rawdata")?;
-        let is_whole = report["truncated_file"] == false && !report["warnings"].to_string().contains("damaged");
-        ensure!(passes >= 10 && report["passes"] == passes && is_whole, "{passes} passes ended, and gave {report}");
+        let is_whole =
+            report["truncated_file"] == false && !report["warnings"].to_string().contains("damaged");
+        ensure!(
+            passes >= 10 && report["passes"] == passes && is_whole,
+            "{passes} passes ended, and gave {report}"
+        );
         self.remark(&format!("Of 20 memory passes, two at a time, {passes} ran, and all of those are whole"))
     }
 }

@@ -96,7 +96,8 @@ impl Bench {
     pub(super) fn processes(&mut self) -> Result<()> {
         self.compile("crowd.c", "-o crowd")?;
         let run = self.watch("-f 4000 -a -- ./crowd processes 5000", |_| Ok(()))?;
-        self.judge("5,000 processes", &run, 4000.0 * run.command_seconds, MOST_MIB, "--process crowd ").map(drop)
+        self.judge("5,000 processes", &run, 4000.0 * run.command_seconds, MOST_MIB, "--process crowd ")
+            .map(drop)
     }
 
     /// Reading lines may take 512 MiB more, and the compiler's libraries are mapped.
@@ -116,9 +117,14 @@ impl Bench {
         self.judge("20,000 libraries", &run, 4000.0 * run.command_seconds, MOST_MIB, "")?;
         self.run("stallscope export --format folded ours.rawdata")?;
         let stacks = self.output()?;
-        let has = |caller: &str, callee: &str| stacks.lines().any(|line| line.contains(caller) && line.contains(callee));
+        let has = |caller: &str, callee: &str| {
+            stacks.lines().any(|line| line.contains(caller) && line.contains(callee))
+        };
         ensure!(has("call_left", "in_left") && has("call_right", "in_right"), "a library has no names");
-        ensure!(!has("call_left", "in_right") && !has("call_right", "in_left"), "one library got the other's names");
+        ensure!(
+            !has("call_left", "in_right") && !has("call_right", "in_left"),
+            "one library got the other's names"
+        );
         Ok(())
     }
 

@@ -181,7 +181,9 @@ fn main() -> Result<ExitCode> {
     bench.run("c++ -std=c++17 -pthread -O2 -g -fomit-frame-pointer WORKLOAD -o plain")?;
     bench.run("c++ -std=c++17 -pthread -O2 -g -fno-omit-frame-pointer WORKLOAD -o framed")?;
     writeln!(io::stdout(), "{:44} {:>9} {:>9} {:4} {:>8} {:>6}", "", "ours", "against", "", "ratio", "goal")?;
-    for (name, part) in parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.contains(&name.to_string())) {
+    for (name, part) in
+        parts.iter().filter(|(name, _)| chosen.is_empty() || chosen.contains(&name.to_string()))
+    {
         if let Err(error) = part(&mut bench) {
             bench.missed = true;
             writeln!(io::stdout(), "{name} FAILED: {error:#}")?;

@@ -37,8 +37,20 @@ impl Bench {
                 self.run_into(&line, "/dev/null")
             };
             let (small, large) = (cost("small.rawdata")?, cost("large.rawdata")?);
-            self.row(&format!("{command}: CPU"), "s", large.cpu_seconds, 10.0 * small.cpu_seconds, 1.0 / 1.2)?;
-            self.row(&format!("  memory; {:.0} MiB at a million", small.peak_mib), "MiB", large.peak_mib, 500.0, 1.0)?;
+            self.row(
+                &format!("{command}: CPU"),
+                "s",
+                large.cpu_seconds,
+                10.0 * small.cpu_seconds,
+                1.0 / 1.2,
+            )?;
+            self.row(
+                &format!("  memory; {:.0} MiB at a million", small.peak_mib),
+                "MiB",
+                large.peak_mib,
+                500.0,
+                1.0,
+            )?;
         }
         Ok(())
     }

@@ -33,6 +33,23 @@ impl DataArgs {
             terminal::note(reason);
             return Ok(());
         }
+        let table = self.choose_table(value, main)?;
+        terminal::print(false, |out| csv::table(out, value, table))
+    }
+
+    pub(crate) fn print_long(&self, view: json::Long<impl Iterator<Item = Value>>) -> anyhow::Result<()> {
+        if self.json {
+            terminal::print(false, |out| view.write(out))
+        } else if self.table.as_ref().is_some_and(|name| name != view.key) {
+            self.print(&view.rest, view.key)
+        } else {
+            self.choose_table(&view.rest, view.key)?;
+            terminal::print(false, |out| csv::long_table(out, view.rows))
+        }
+    }
+
+    /// Also shows the warnings, for which CSV has no place.
+    fn choose_table<'a>(&'a self, value: &Value, main: &'a str) -> anyhow::Result<&'a str> {
         if let Some(name) = self.table.as_ref().filter(|name| *name != main) {
             let known = csv::tables(value);
             ensure!(
@@ -47,6 +64,6 @@ impl DataArgs {
             .flatten()
             .filter_map(Value::as_str)
             .for_each(terminal::warning);
-        terminal::print(false, |out| csv::table(out, value, self.table.as_deref().unwrap_or(main)))
+        Ok(self.table.as_deref().unwrap_or(main))
     }
 }

@@ -221,6 +221,18 @@ impl ViewArgs {
         }
     }
 
+    fn emit_tree(
+        &self,
+        profile: &Profile<'_>,
+        nodes: impl Iterator<Item = tree::Node>,
+    ) -> anyhow::Result<()> {
+        if self.data.is_wanted() {
+            return self.data.print_long(json::tree(profile, nodes));
+        }
+        let (nodes, is_callers) = (Vec::from_iter(nodes), self.view == View::Callers);
+        self.layout.print(terminal::table_rows(), |page| page.tree(profile, &nodes, is_callers))
+    }
+
     fn unavailable(&self, profile: &Profile<'_>, reason: &str) -> anyhow::Result<()> {
         self.emit(None, || json::unavailable(profile, reason), |page| page.unavailable(profile, reason))
     }
@@ -262,19 +274,16 @@ impl ViewArgs {
                 profile,
                 "The recording has no stacks. Record with `stallscope record` or `perf record -g`.",
             ),
-            View::Tree => {
-                let nodes = tree::tree(profile, least_share);
-                self.emit(screen, || json::tree(profile, &nodes), |page| page.tree(profile, &nodes, false))
-            }
+            View::Tree => self.emit_tree(profile, tree::tree(profile, least_share).into_iter()),
             View::Callers => {
                 // A function that was asked for by name is shown however small it is.
                 let least_share =
                     if self.functions.is_empty() || self.min_percent.is_some() { least_share } else { 0.0 };
-                let nodes = tree::callers(profile, &self.functions, least_share);
-                if nodes.is_empty() && !self.functions.is_empty() {
+                let mut nodes = tree::callers(profile, &self.functions, least_share).peekable();
+                if nodes.peek().is_none() && !self.functions.is_empty() {
                     return self.unavailable(profile, "No sampled function has that name. `-t hot -n 0 --wide` lists the names, and `*` matches anything.");
                 }
-                self.emit(screen, || json::tree(profile, &nodes), |page| page.tree(profile, &nodes, true))
+                self.emit_tree(profile, nodes)
             }
             View::Lines => {
                 let rows = lines::lines(profile);

@@ -22,7 +22,8 @@ fn each_heading_of_troubleshooting_is_part_of_an_error() {
     let source = lab.sh(r#"find "$ROOT"/crates/*/src -name '*.rs' -exec cat {} +"#);
     let source: String = source.split("\\\n").map(str::trim_start).collect();
     let page = lab.sh(r#"cat "$ROOT/docs/troubleshooting.md""#);
-    let pieces = page.lines().filter_map(|line| line.strip_prefix("### ")).flat_map(|heading| heading.split('…'));
+    let pieces =
+        page.lines().filter_map(|line| line.strip_prefix("### ")).flat_map(|heading| heading.split('…'));
     let (found, missing): (Vec<_>, Vec<_>) = pieces.partition(|piece| source.contains(piece));
     assert!(missing.is_empty() && !found.is_empty(), "{missing:?}");
 }
@@ -41,8 +42,13 @@ fn each_link_leads_to_a_file_and_a_heading() {
         for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let has_heading =
-                || std::fs::read_to_string(&target).unwrap().lines().filter_map(anchor).any(|found| found == heading);
+            let has_heading = || {
+                std::fs::read_to_string(&target)
+                    .unwrap()
+                    .lines()
+                    .filter_map(anchor)
+                    .any(|found| found == heading)
+            };
             assert!(
                 link.starts_with("https:") || target.exists() && (heading.is_empty() || has_heading()),
                 "{}: {link}",
