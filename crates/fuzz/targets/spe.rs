@@ -1,3 +1,5 @@
 //! Fuzzes [`stallscope_fuzz::spe`].
 #![no_main]
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = stallscope_fuzz::spe(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    stallscope_fuzz::spe(input);
+});

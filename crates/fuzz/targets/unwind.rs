@@ -1,3 +1,5 @@
 //! Fuzzes [`stallscope_fuzz::unwind`].
 #![no_main]
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = stallscope_fuzz::unwind(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    stallscope_fuzz::unwind(input);
+});
