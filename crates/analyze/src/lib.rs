@@ -25,6 +25,7 @@ mod profile;
 pub mod quality;
 pub mod sched;
 pub mod site;
+mod stack_sums;
 pub mod stat;
 pub mod summary;
 pub mod table;

@@ -10,6 +10,7 @@ use stallscope_recording::{
 use stallscope_types::CutReason;
 
 use crate::filter::Selection;
+use crate::stack_sums::{StackSum, StackSums};
 use crate::tree::Label;
 use crate::{Amount, Filter, FilterError, Functions, Level, off_cpu};
 
@@ -56,7 +57,7 @@ pub struct Profile<'a> {
     pub total: Amount,
     /// What the profile covers and lacks.
     pub coverage: Coverage,
-    pub(crate) by_thread: Vec<(ThreadId, StackId, Amount)>,
+    pub(crate) by_thread: Vec<StackSum>,
     pub(crate) stacks: Vec<(StackId, Amount)>,
     /// The sum of the squared weights, from which their unevenness follows.
     pub(crate) squared_weights: f64,
@@ -68,7 +69,7 @@ pub struct Profile<'a> {
 
 #[derive(Default)]
 struct EventSums {
-    stacks: FxHashMap<(ThreadId, StackId), Amount>,
+    stacks: Vec<StackSum>,
     samples: u64,
     squared_weights: f64,
 }
@@ -78,18 +79,24 @@ impl<'a> Profile<'a> {
     pub fn new(recording: &'a Recording, filter: &Filter) -> Result<Self, FilterError> {
         let selection = Selection::new(filter, recording)?;
         let mut sums = recording.events.map(|_| EventSums::default());
-        let mut coverage = Coverage::default();
+        let (mut growing, mut coverage) =
+            (recording.events.map(|_| StackSums::default()), Coverage::default());
         for pass in &recording.passes {
             pass.for_each_sample(|sample| {
                 if selection.admits(pass, &sample) {
                     coverage.samples += 1;
                     let counted = sample.counters.iter().copied().filter(|(_, growth)| *growth > 0);
                     for (event, weight) in counted.chain([(sample.event, sample.weight)]) {
-                        sums[event].add(&sample, weight);
+                        growing[event].add(sample.thread, sample.stack, Amount { samples: 1, weight });
+                        sums[event].samples += 1;
+                        sums[event].squared_weights += (weight as f64).powi(2);
                     }
                 }
             });
             coverage.add_gaps(pass, &selection);
+        }
+        for (event, _) in recording.events.iter() {
+            sums[event].stacks = std::mem::take(&mut growing[event]).into_rows();
         }
         let sampled = sums.iter().map(|(id, sums)| (id, sums.samples));
         coverage.events = sampled.filter(|(id, samples)| *id != EventId::default() || *samples > 0).collect();
@@ -98,10 +105,10 @@ impl<'a> Profile<'a> {
         let event = selection.event.or(first_sampled.map(|(id, _)| *id)).unwrap_or_default();
 
         let (functions, mut parts) = (Functions::of(recording), vec![(event, 1.0)]);
-        let (event, EventSums { stacks, squared_weights, .. }) = match &recording.events[event] {
+        let (event, EventSums { stacks: by_thread, squared_weights, .. }) = match &recording.events[event] {
             _ if filter.wall => {
                 let (on_cpu, scale, wall) =
-                    off_cpu::wall(recording, |id| sums[id].stacks.values().copied().sum())?;
+                    off_cpu::wall(recording, |id| sums[id].stacks.iter().map(|row| row.2).sum())?;
                 let waits = recording
                     .events
                     .iter()
@@ -116,9 +123,6 @@ impl<'a> Profile<'a> {
             }
             other => (other.clone(), std::mem::take(&mut sums[event])),
         };
-        let mut by_thread: Vec<_> =
-            stacks.into_iter().map(|((thread, stack), amount)| (thread, stack, amount)).collect();
-        by_thread.sort_unstable_by_key(|(thread, stack, _)| (*stack, *thread));
         let same_stack = by_thread.chunk_by(|a, b| a.1 == b.1);
         let stacks: Vec<(StackId, Amount)> =
             same_stack.map(|same| (same[0].1, same.iter().map(|row| row.2).sum())).collect();
@@ -245,7 +249,7 @@ impl EventSums {
         let mut times: FxHashMap<(ThreadId, StackId), f64> = FxHashMap::default();
         for &(id, scale) in parts {
             let event = &recording.events[id];
-            for (&(thread, stack), amount) in &all[id].stacks {
+            for &(thread, stack, amount) in &all[id].stacks {
                 let stack = if off_cpu::is_off_cpu(event) {
                     off_cpu::trimmed(recording, functions, event, stack)
                 } else {
@@ -254,20 +258,17 @@ impl EventSums {
                 *times.entry((thread, stack)).or_default() += amount.weight as f64 * scale;
             }
         }
-        let stacks: FxHashMap<_, Amount> =
-            times.into_iter().map(|(key, time)| (key, off_cpu::as_samples(shown, time as u64))).collect();
-        let total: Amount = stacks.values().copied().sum();
+        let mut sums = StackSums::default();
+        for ((thread, stack), time) in times {
+            sums.add(thread, stack, off_cpu::as_samples(shown, time as u64));
+        }
+        let stacks = sums.into_rows();
+        let total: Amount = stacks.iter().map(|row| row.2).sum();
         Self {
             stacks,
             samples: total.samples,
             squared_weights: (total.weight as f64).powi(2) / total.samples.max(1) as f64,
         }
-    }
-
-    fn add(&mut self, sample: &Sample<'_>, weight: u64) {
-        *self.stacks.entry((sample.thread, sample.stack)).or_default() += Amount { samples: 1, weight };
-        self.samples += 1;
-        self.squared_weights += (weight as f64).powi(2);
     }
 }
 

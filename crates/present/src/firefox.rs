@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use fxprof_processed_profile::{
-    self as fx, CategoryColor, CategoryHandle, CpuDelta, FrameFlags, FrameInfo, MarkerFieldFlags,
-    MarkerFieldFormat, MarkerLocations, MarkerTiming, ProcessHandle, ReferenceTimestamp, SamplingInterval,
-    StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle, ThreadHandle,
+    self as fx, CategoryColor, CategoryHandle, CpuDelta, FrameFlags, FrameHandle, FrameInfo,
+    MarkerFieldFlags, MarkerFieldFormat, MarkerLocations, MarkerTiming, ProcessHandle, ReferenceTimestamp,
+    SamplingInterval, StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle, ThreadHandle,
 };
 use rustc_hash::FxHashMap;
 use stallscope_analyze::timeline::{self, Lane};
@@ -17,7 +17,7 @@ use stallscope_types::{Pid, Tid, Timestamp};
 use crate::text::{number, quantity};
 
 /// The format is one JSON document, which its writer and the browser each hold whole.
-const MOST_SAMPLES: u64 = 1_000_000;
+const MOST_SAMPLES: u64 = 500_000;
 
 struct Marker {
     name: StringHandle,
@@ -63,11 +63,16 @@ struct Builder<'p, 'a> {
     categories: [CategoryHandle; 2],
     processes: FxHashMap<Pid, ProcessHandle>,
     threads: FxHashMap<(Pid, Tid), ThreadHandle>,
+    named: FxHashMap<ThreadId, ThreadHandle>,
+    frames: FxHashMap<(ThreadId, Label), FrameHandle>,
     stacks: FxHashMap<(ThreadId, StackId), Option<StackHandle>>,
 }
 
 impl Builder<'_, '_> {
     fn thread(&mut self, id: ThreadId) -> ThreadHandle {
+        if let Some(handle) = self.named.get(&id) {
+            return *handle;
+        }
         let (thread, zero) =
             (&self.profile.recording.threads[id], fx::Timestamp::from_nanos_since_reference(0));
         let process = *self
@@ -81,19 +86,31 @@ impl Builder<'_, '_> {
             .or_insert_with(|| self.out.add_thread(process, thread.tid.0, zero, is_main));
         self.out.set_thread_name(handle, &thread.name);
         self.out.set_process_name(process, &thread.process_name);
+        self.named.insert(id, handle);
         handle
     }
 
-    fn stack(&mut self, id: ThreadId, thread: ThreadHandle, stack: StackId) -> Option<StackHandle> {
-        *self.stacks.entry((id, stack)).or_insert_with(|| {
-            let labels: Vec<Label> = self.profile.labels(stack).collect();
-            labels.into_iter().rfold(None, |caller, label| {
-                let is_kernel = matches!(label, Label::Function(level) if self.profile.functions[level.function].is_kernel);
-                let frame = fx::Frame::Label(self.out.intern_string(&label.name(self.profile)));
-                let frame = self.out.intern_frame(thread, FrameInfo { frame, category_pair: self.categories[usize::from(is_kernel)].into(), flags: FrameFlags::empty() });
-                Some(self.out.intern_stack(thread, caller, frame))
-            })
+    fn frame(&mut self, id: ThreadId, thread: ThreadHandle, label: Label) -> FrameHandle {
+        *self.frames.entry((id, label)).or_insert_with(|| {
+            let functions = &self.profile.functions;
+            let is_kernel = matches!(label, Label::Function(level) if functions[level.function].is_kernel);
+            let frame = fx::Frame::Label(self.out.intern_string(&label.name(self.profile)));
+            let category_pair = self.categories[usize::from(is_kernel)].into();
+            self.out.intern_frame(thread, FrameInfo { frame, category_pair, flags: FrameFlags::empty() })
         })
+    }
+
+    fn stack(&mut self, id: ThreadId, thread: ThreadHandle, stack: StackId) -> Option<StackHandle> {
+        if let Some(handle) = self.stacks.get(&(id, stack)) {
+            return *handle;
+        }
+        let labels: Vec<Label> = self.profile.labels(stack).collect();
+        let handle = labels.into_iter().rfold(None, |caller, label| {
+            let frame = self.frame(id, thread, label);
+            Some(self.out.intern_stack(thread, caller, frame))
+        });
+        self.stacks.insert((id, stack), handle);
+        handle
     }
 }
 
@@ -138,8 +155,16 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
         ("Off CPU", CategoryColor::Gray),
     ]
     .map(|(name, color)| built.add_category(name, color));
-    let (processes, threads, stacks) = Default::default();
-    let mut builder = Builder { profile, out: built, categories: [user, kernel], processes, threads, stacks };
+    let mut builder = Builder {
+        profile,
+        out: built,
+        categories: [user, kernel],
+        processes: FxHashMap::default(),
+        threads: FxHashMap::default(),
+        named: FxHashMap::default(),
+        frames: FxHashMap::default(),
+        stacks: FxHashMap::default(),
+    };
     let (step, mut seen) = (thinning(profile), profile.recording.threads.map(|_| 0u64));
     for tick in timeline::ticks(profile) {
         // Threads that run side by side take turns, so each is counted on its own, and from another start.

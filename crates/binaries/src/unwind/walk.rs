@@ -8,7 +8,7 @@ use stallscope_types::{Address, Arch, CutReason};
 
 use super::Conventions;
 use super::expression::{self, Failure};
-use super::rule::{FrameAddress, FrameRule, REGISTER_COUNT, Recovery, Registers, Rule, Step};
+use super::rule::{FrameAddress, FrameRule, Recovery, Registers, Rule, Step};
 
 /// More than the largest copy can hold, so that only a loop in the rules reaches it.
 const MOST_FRAMES: usize = 8200;
@@ -53,6 +53,7 @@ pub fn unwind<C: Code>(
     let mut walk = Walk {
         arch,
         registers,
+        recovered: Registers::NONE,
         stack: Stack { base, bytes: snapshot.stack },
         interrupted: true,
         stack_pointer_is_exact: true,
@@ -64,7 +65,6 @@ pub fn unwind<C: Code>(
         frames.push(frame);
         let is_trampoline = !walk.interrupted
             && (*step == Step::Planted || matches!(step, Step::Frame(rule) if rule.is_signal));
-        let keeps_frame_pointer = keeps_frame_pointer(step, arch);
         unmapped =
             if *step == Step::TryFramePointer { CutReason::NoUnwindInfo } else { CutReason::BadUnwindInfo };
         let next = match step {
@@ -74,6 +74,7 @@ pub fn unwind<C: Code>(
             Step::Frame(rule) => walk.apply(rule),
             Step::TryFramePointer => walk.follow_frame_pointer(),
         };
+        let may_follow_chain = matches!(next, Err(Failure::Memory)) && keeps_frame_pointer(step, arch);
         // Nothing called the trampoline, so the byte before it belongs to a stranger.
         if is_trampoline && let Some((frame, _)) = code.at(Address(address)) {
             frames.pop();
@@ -86,7 +87,7 @@ pub fn unwind<C: Code>(
             Err(Failure::Memory) => {
                 let first = registers.get(arch.frame_pointer);
                 let position =
-                    walk.position_in_chain(first).filter(|_| keeps_frame_pointer).ok_or(walk.beyond_copy)?;
+                    walk.position_in_chain(first).filter(|_| may_follow_chain).ok_or(walk.beyond_copy)?;
                 return follow_chain(snapshot.chain.skip(position), arch, code, frames)
                     .ok_or(walk.beyond_copy);
             }
@@ -149,6 +150,8 @@ impl Stack<'_> {
 struct Walk<'a> {
     arch: &'static Conventions,
     registers: Registers,
+    /// The caller's registers that the current rule names, until the step is sure.
+    recovered: Registers,
     stack: Stack<'a>,
     /// Whether the current frame was stopped at an instruction, rather than making a call.
     interrupted: bool,
@@ -204,15 +207,14 @@ impl Walk<'_> {
         let (frame, old_stack_pointer) = (self.frame_address(rule)?, self.register(self.arch.stack_pointer)?);
         let mut stack_pointer = frame;
         let mut address = self.register(rule.return_address).ok().filter(|_| self.interrupted);
-        let mut values = [None; REGISTER_COUNT];
-        for ((register, recovery), value) in rule.saved.iter().zip(&mut values) {
-            match self.recover(*register, recovery, frame) {
-                Ok(recovered) => *value = Some(recovered),
+        for (register, recovery) in &rule.saved {
+            let value = match self.recover(*register, recovery, frame) {
                 Err(failure) if *register == rule.return_address => return Err(failure),
-                Err(_) => {}
-            }
+                value => value.ok(),
+            };
+            self.recovered.set(*register, value);
             if *register == rule.return_address {
-                address = *value;
+                address = value;
             } else if *register == self.arch.stack_pointer {
                 stack_pointer = value.ok_or(Failure::Other)?;
             }
@@ -227,8 +229,8 @@ impl Walk<'_> {
         {
             return Err(Failure::Other);
         }
-        for ((register, _), value) in rule.saved.iter().zip(values) {
-            self.registers.set(*register, value);
+        for (register, _) in &rule.saved {
+            self.registers.set(*register, self.recovered.get(*register));
         }
         self.registers.set(self.arch.stack_pointer, Some(stack_pointer));
         self.registers.set(self.arch.instruction_pointer, Some(address));

@@ -1,5 +1,7 @@
 //! What lies at each address.
 
+use std::cell::Cell;
+
 use stallscope_types::Address;
 
 /// Ranges that do not overlap. A new one takes over whatever part of older ones it covers, as a
@@ -7,11 +9,13 @@ use stallscope_types::Address;
 #[derive(Clone, Debug)]
 pub(super) struct Ranges<T> {
     sorted: Vec<(Address, Address, T)>,
+    /// Where the last search ended. Most frames of a stack are in the same range as the one before.
+    last_found: Cell<usize>,
 }
 
 impl<T> Default for Ranges<T> {
     fn default() -> Self {
-        Self { sorted: Vec::new() }
+        Self { sorted: Vec::new(), last_found: Cell::new(0) }
     }
 }
 
@@ -33,9 +37,14 @@ impl<T: Clone> Ranges<T> {
     }
 
     pub(super) fn get(&self, address: Address) -> Option<&T> {
-        let (start, _, value) =
-            self.sorted.get(self.sorted.partition_point(|(_, end, _)| *end <= address))?;
-        (*start <= address).then_some(value)
+        let found = || {
+            let (start, end, value) = self.sorted.get(self.last_found.get())?;
+            (*start..*end).contains(&address).then_some(value)
+        };
+        found().or_else(|| {
+            self.last_found.set(self.sorted.partition_point(|(_, end, _)| *end <= address));
+            found()
+        })
     }
 
     /// The last range that starts at or before `address` and the first after it, each with its end.
