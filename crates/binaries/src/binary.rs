@@ -219,6 +219,12 @@ impl Binary {
         (elf.arch() != Arch::Other && !elf.changed()).then(|| (elf.arch(), bytes))
     }
 
+    /// Whether the file asks for the bytes at `address` to be loaded writable.
+    pub fn is_writable(&self, address: ElfAddress) -> bool {
+        let mut loads = self.program.found.iter().flat_map(|elf| &elf.loads);
+        loads.any(|load| load.writable && load.segment.offset_of(address).is_some())
+    }
+
     /// The segment that holds `address` once the file is loaded, be it code or data.
     pub fn segment_around(&self, address: ElfAddress) -> Option<Range<ElfAddress>> {
         let loads = self.program.found.iter().flat_map(|elf| &elf.loads);

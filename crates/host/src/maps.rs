@@ -28,6 +28,8 @@ pub struct MapsEntry {
     pub end: Address,
     /// Whether it holds code.
     pub executable: bool,
+    /// Whether it can be written.
+    pub writable: bool,
     /// Whether other processes that map the same thing see its writes.
     pub shared: bool,
     /// Where in the file it starts.
@@ -47,7 +49,8 @@ fn parse_line(line: &[u8]) -> Option<MapsEntry> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut next = || std::str::from_utf8(fields.next()?).ok();
     let (start, end) = next()?.split_once('-')?;
-    let (executable, shared) = next().map(|rights| (rights.contains('x'), rights.contains('s')))?;
+    let [executable, writable, shared] =
+        next().map(|rights| ['x', 'w', 's'].map(|right| rights.contains(right)))?;
     let offset = FileOffset(hex(next()?)?);
     let (major, minor) = next()?.split_once(':')?;
     let file = FileKey { major: hex(major)? as u32, minor: hex(minor)? as u32, inode: next()?.parse().ok()? };
@@ -56,6 +59,7 @@ fn parse_line(line: &[u8]) -> Option<MapsEntry> {
         start: Address(hex(start)?),
         end: Address(hex(end)?),
         executable,
+        writable,
         shared,
         offset,
         file,

@@ -374,6 +374,8 @@ mod tests {
         assert_eq!(on_x86("7401 f0ff07 c3"), Err(Unprobeable::Overlapping(ElfAddress(START + 3))));
         // nop of five bytes; ret
         assert_eq!(on_x86("0f1f440000 c3"), Ok(vec![(5, Entry), (5, Exit)]));
+        // xchg r8, rax; ret
+        assert_eq!(on_x86("4990 c3"), Ok(vec![(2, Entry), (2, Exit)]));
         // ldr x0, literal; ret
         assert_eq!(on_arm("58000040 d65f03c0"), Ok(vec![(4, Entry), (4, Exit)]));
         // bc.eq other; ret

@@ -54,10 +54,12 @@ pub(super) fn decode(code: &[u8], start: ElfAddress) -> Result<Vec<Instruction>,
 
 /// Linux refuses the prefixes, and has taken some VEX and EVEX instructions for jumps. From 6.18 it turns a
 /// probe on a `nop` of five bytes into a call, which overwrites the red zone below the stack pointer.
+/// It skips `xchg r8, rax`, which has the opcode of `nop`.
 fn is_probeable(raw: &iced_x86::Instruction) -> bool {
     raw.encoding() == EncodingKind::Legacy
         && !raw.has_lock_prefix()
         && (raw.mnemonic(), raw.len()) != (Mnemonic::Nop, 5)
+        && !(raw.mnemonic() == Mnemonic::Xchg && raw.op0_register().full_register() == Reg::R8)
         && matches!(raw.segment_prefix(), Reg::None | Reg::FS | Reg::GS)
         && !raw.is_string_instruction()
         && !matches!(flow(raw), Flow::Call | Flow::Stop)

@@ -37,6 +37,7 @@ pub(crate) struct Load {
     /// The part that comes from the file; empty in a debug file.
     pub(crate) segment: Segment,
     pub(crate) executable: bool,
+    pub(crate) writable: bool,
     pub(crate) alignment: u64,
     /// Its size in memory, which includes variables that start as zero.
     pub(crate) memory_size: u64,
@@ -102,6 +103,7 @@ impl Elf {
         let loads = of_kind(elf::PT_LOAD).map(|program| Load {
             segment: segment_of(program),
             executable: program.p_flags(endian).contains(elf::PF_X),
+            writable: program.p_flags(endian).contains(elf::PF_W),
             alignment: program.p_align(endian).into(),
             memory_size: program.p_memsz(endian).into(),
         });

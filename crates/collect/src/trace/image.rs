@@ -11,7 +11,7 @@ use stallscope_binaries::Binary;
 use stallscope_binaries::code::Probe;
 use stallscope_binaries::find::{Finder, LiveFile};
 use stallscope_host::{FileKey, Host, MapsEntry};
-use stallscope_types::{Address, Pid};
+use stallscope_types::{Address, ElfAddress, Pid};
 
 pub(super) struct Image {
     /// Its path, as its processes see it.
@@ -94,29 +94,48 @@ impl Image {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
+    /// Why `probes` would do harm or stay silent, if they would.
+    pub(super) fn obstacle(&self, host: &Host, probes: &[Probe]) -> Option<&'static str> {
+        if probes.iter().any(|probe| self.is_writable(probe.address)) {
+            Some("its code is writable, and there the kernel sets no probe")
+        } else if !self.runs_unchanged(host, probes) {
+            Some("its code in memory is not the file's, as under a debugger or another tracer")
+        } else {
+            None
+        }
+    }
+
+    fn is_writable(&self, address: ElfAddress) -> bool {
+        let is_writable_in =
+            |user: &Pid| self.locate(*user, address).is_some_and(|(entry, _)| entry.writable);
+        self.binary.is_writable(address) || self.users.iter().any(is_writable_in)
+    }
+
+    /// The mapping in which `user` has the code at `address`, and the place there.
+    fn locate(&self, user: Pid, address: ElfAddress) -> Option<(&MapsEntry, Address)> {
+        let offset = self.binary.offset_of(address)?;
+        self.mappings.iter().filter(|(pid, _)| *pid == user).find_map(|(_, entry)| {
+            let place = Address(entry.start.0 + offset.0.checked_sub(entry.offset.0)?);
+            (place < entry.end).then_some((entry, place))
+        })
+    }
+
     /// Whether every process runs the code around `probes` as the file has it. The kernel takes the
     /// instruction to run from the file, and puts that back afterwards, so it would undo any patch.
-    pub(super) fn runs_unchanged(&self, host: &Host, probes: &[Probe]) -> bool {
+    fn runs_unchanged(&self, host: &Host, probes: &[Probe]) -> bool {
         let mut parts: Vec<_> =
             probes.iter().filter_map(|probe| self.binary.function_around(probe.address).ok()).collect();
         parts.dedup();
         self.users.iter().all(|user| {
             parts.iter().all(|part| {
-                let Some((code, offset)) =
-                    self.binary.code(part.clone()).zip(self.binary.offset_of(part.start))
+                let Some((code, (_, address))) =
+                    self.binary.code(part.clone()).zip(self.locate(*user, part.start))
                 else {
                     return false;
                 };
-                let mappings = self.mappings.iter().filter(|(pid, _)| pid == user);
-                let mut places = mappings.filter_map(|(_, entry)| {
-                    Some(Address(entry.start.0 + offset.0.checked_sub(entry.offset.0)?))
-                        .filter(|address| *address < entry.end)
-                });
                 let mut running = vec![0; code.len()];
                 // A process that has ended, or whose memory is closed to us, gives no cause for doubt.
-                places.next().is_some_and(|address| {
-                    host.process(*user).read_memory(address, &mut running).is_err() || running == code
-                })
+                host.process(*user).read_memory(address, &mut running).is_err() || running == code
             })
         })
     }

@@ -93,13 +93,7 @@ impl Lineup {
         }
         let (image, name) = (&self.images[index], demangle(raw_name));
         let probes = image.binary.probes(start).map_err(|reason| reason.to_string()).and_then(|probes| {
-            match image.runs_unchanged(host, &probes) {
-                true => Ok(probes),
-                false => {
-                    Err("its code in memory is not the file's, as under a debugger or another tracer"
-                        .to_owned())
-                }
-            }
+            image.obstacle(host, &probes).map_or(Ok(probes), |reason| Err(reason.to_owned()))
         });
         let traced = Traced {
             name: name.name,

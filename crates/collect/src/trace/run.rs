@@ -98,12 +98,9 @@ impl Run {
                 self.give_up_offender(governor, time.since(since), &mut probes);
             }
             if let Some(ended) = self.probes_ended(&host, time) {
-                break (
-                    ended,
-                    Some(
-                        "the thread that held the probes ended, which only uprobe_multi survives".to_owned(),
-                    ),
-                );
+                let cause =
+                    "the thread that held the probes ended, which only uprobe_multi survives, until a fork";
+                break (ended, Some(cause.to_owned()));
             } else if is_stopped || time == deadline || probes.is_empty() {
                 break (time, None);
             } else if governor

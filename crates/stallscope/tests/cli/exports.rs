@@ -3,6 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use stallscope_recording::{
+    Caller, Event, Frame, Module, ModuleKind, Rate, Sample, Samples, Stack, Tables, Thread, Unit, Writer,
+};
+use stallscope_types::{Pid, Tid, Timestamp};
 
 use crate::support::Lab;
 
@@ -82,6 +86,42 @@ fn the_firefox_profiler_gets_the_samples_and_the_frames() {
         json!([markers["byType"][0]["markerName"], markers["byType"][0]["count"]]),
         json!(["GL frames", 30])
     );
+}
+
+#[test]
+fn thinning_for_firefox_keeps_the_weight_of_threads_that_take_turns() {
+    const EACH: u64 = 300_000;
+    let (lab, mut tables, mut samples) = (Lab::new(), Tables::default(), Samples::default());
+    let event = tables.events.push(Event {
+        name: "cycles".into(),
+        unit: Unit::Count,
+        rate: Rate::Frequency(1000),
+        user_only: false,
+        has_stacks: true,
+        stack_bytes: 0,
+    });
+    let threads = [1, 2].map(|tid| {
+        tables.threads.push(Thread { pid: Pid(1), tid: Tid(tid), name: "t".into(), process_name: "p".into() })
+    });
+    let module = tables.modules.push(Module { kind: ModuleKind::Unmapped, path: "p".into(), build_id: None });
+    let frame = tables.frames.push(Frame { module, offset: 0 });
+    let stack = tables.stacks.push(Stack { frame, caller: Caller::Root });
+    for (time, thread) in (0..2 * EACH).map(Timestamp).zip(threads.into_iter().cycle()) {
+        samples.push(Sample { time, thread, cpu: None, event, weight: 1, stack, counters: &[] });
+    }
+    let mut writer = Writer::create(std::fs::File::create(lab.path("r.rawdata")).unwrap()).unwrap();
+    writer.tables(&tables).and(writer.samples(&samples)).and(writer.end(Timestamp(2 * EACH))).unwrap();
+
+    let profile = lab.json("stallscope export --format firefox r.rawdata 2> warnings");
+    let kept = |thread: &Value| {
+        let weights = thread["samples"]["weight"].as_array().unwrap();
+        (weights.len() as u64, weights.iter().map(|weight| weight.as_u64().unwrap()).sum::<u64>())
+    };
+    assert_eq!(
+        profile["threads"].as_array().unwrap().iter().map(kept).collect::<Vec<_>>(),
+        [(EACH / 2, EACH); 2]
+    );
+    lab.sh("grep 'one in 2 is kept' warnings");
 }
 
 #[test]

@@ -288,6 +288,21 @@ fn when_the_main_thread_ends_the_trace_goes_on_or_says_that_it_does_not() {
     let [link, events] = METHODS.map(|method| trace(&lab, method, "--function nap", "./traced orphan").1);
     assert_calls(&link, &[("nap", 30, 0)]);
     assert!(link["stopped_early"] == false && events["stopped_early"] == true, "{link:#}{events:#}");
+    let forked = trace(&lab, "uprobe_multi", "--function nap", "./traced orphan forks").1;
+    assert_eq!(forked["stopped_early"], true, "{forked:#}");
+}
+
+#[test]
+fn writable_code_is_refused_instead_of_counted_as_never_called() {
+    needs!("root");
+    let lab = Lab::new();
+    lab.build("traced.c", "traced", "");
+    lab.build("traced.c", "unprotected", "-DUNPROTECTED");
+    let target = lab.start("./traced naps writable");
+    for target in [&format!("nap -p {}", target.pid()), "unprotected -- ./unprotected naps"] {
+        let (_, errors) = lab.expect(1, &format!("stallscope record -d 0.1 --function {target}"));
+        assert!(errors.contains("its code is writable"), "{errors}");
+    }
 }
 
 #[test]

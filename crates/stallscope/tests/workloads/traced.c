@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 
@@ -138,9 +139,17 @@ static void await_freedom(void) {
     puts(memcmp((void *)tiny, original, sizeof original) ? "trapped" : "freed");
 }
 
-static void *nap_often(void *unused) {
-    for (int i = 0; i < 30; i++) nap();
-    return unused;
+#ifdef UNPROTECTED
+asm(".pushsection .unprotected, \"awx\"; .type unprotected, %function; "
+    "unprotected: ret; .size unprotected, . - unprotected; .popsection");
+#endif
+
+static void *nap_often(void *forks) {
+    for (int i = 0; i < 30; i++) {
+        nap();
+        if (forks && i == 5 && !fork()) _exit(0);
+    }
+    return NULL;
 }
 
 int main(int argc, char **argv) {
@@ -169,7 +178,7 @@ int main(int argc, char **argv) {
     } else if (!strcmp(mode, "forks")) {
         if (fork()) tiny(wait(NULL)); else await_freedom();
     } else if (!strcmp(mode, "orphan")) {
-        pthread_create(&threads[0], NULL, nap_often, NULL);
+        pthread_create(&threads[0], NULL, nap_often, argv[2]);
         pthread_exit(NULL);
     } else if (!strcmp(mode, "serve")) {
         for (ready();;) request();
@@ -177,6 +186,7 @@ int main(int argc, char **argv) {
         for (ready(); !poll(&(struct pollfd){.events = POLLIN}, 1, 0);) bursty(5000000);
         for (;;) bursty(1);
     } else if (!strcmp(mode, "naps")) {
+        if (argc > 2) mprotect((void *)((long)nap & -getpagesize()), 1, PROT_READ | PROT_WRITE | PROT_EXEC);
         pthread_create(&threads[0], NULL, idle, NULL);
         for (ready();;) work(), nap();
     }

@@ -3,6 +3,7 @@
 //! A forked child has its parent's traps. Those of a perf event remove themselves there at the first
 //! hit. Those of a link stay, and slow the child unheard, until any link to the same places goes away.
 //! And a perf event stops for the whole process when the one thread that it was opened for ends.
+//! A link goes on then, but no longer claims its process: freeing a child takes the parent's traps too.
 
 use std::fs::File;
 use std::sync::{Arc, Weak};
@@ -37,7 +38,9 @@ pub(super) struct Lives {
     /// For each child that has the traps of a link, its parent and its birth.
     exposed: Vec<(Pid, Timestamp)>,
     pub(super) forks: Forks,
-    /// The first thread with perf events that ended.
+    /// Processes whose main thread has ended under a link.
+    unclaimed: Vec<Pid>,
+    /// The first thread whose end cost its process the probes, and when it did.
     pub(super) lost_holder: Option<(Task, Timestamp)>,
 }
 
@@ -64,13 +67,20 @@ impl Lives {
                     .placements()
                     .find(|placement| placement.task.pid == parent.pid && placement.since <= time);
                 self.forks.count += u64::from(inherited.is_some());
-                self.exposed
-                    .extend(inherited.filter(|placement| placement.is_link).map(|_| (parent.pid, time)));
+                if let Some(link) = inherited.filter(|placement| placement.is_link) {
+                    self.exposed.push((parent.pid, time));
+                    if self.unclaimed.contains(&parent.pid) {
+                        self.lost_holder.get_or_insert((link.task, time));
+                    }
+                }
             }
-            Record::Exit(task)
-                if self.placements().any(|placement| placement.task == task && !placement.is_link) =>
-            {
-                self.lost_holder.get_or_insert((task, time));
+            Record::Exit(task) => {
+                let held = self.placements().find(|placement| placement.task == task);
+                match held {
+                    Some(held) if held.is_link => self.unclaimed.push(task.pid),
+                    Some(_) => _ = self.lost_holder.get_or_insert((task, time)),
+                    None => {}
+                }
             }
             _ => {}
         }
