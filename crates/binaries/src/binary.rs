@@ -184,11 +184,16 @@ impl Binary {
         let symbol = symbols
             .find(address)
             .filter(|found| found.has_size || start().is_none_or(|at| at <= found.start));
-        let name = symbol
-            .map(|found| found.name)
-            .or_else(|| Some(GoTable::of(program?)?.find(address).filter(|_| !self.changed())?.name))
-            .or_else(|| program?.is_stub(address).then_some(&b"[lazy binding]@plt"[..]));
-        name.map(String::from_utf8_lossy).ok_or_else(|| Unnamed { miss, start: start() })
+        // Go's table lies in the mapped file, so the name is copied before the file is checked.
+        let from_go = || {
+            let name = String::from_utf8_lossy(GoTable::of(program?)?.find(address)?.name).into_owned();
+            (!self.changed()).then_some(name.into())
+        };
+        symbol
+            .map(|found| String::from_utf8_lossy(found.name))
+            .or_else(from_go)
+            .or_else(|| program?.is_stub(address).then_some("[lazy binding]@plt".into()))
+            .ok_or_else(|| Unnamed { miss, start: start() })
     }
 
     /// The bounds of the function around `address`.

@@ -29,7 +29,15 @@ struct LoadedObject {
     path: *const c_char,
 }
 
+/// `Dl_info`.
+#[repr(C)]
+struct Owner {
+    path: *const c_char,
+    rest: [usize; 3],
+}
+
 unsafe extern "C" {
+    fn dladdr(address: Pointer, owner: &mut Owner) -> c_int;
     fn dlopen(path: *const c_char, flags: c_int) -> Pointer;
     fn dlvsym(handle: Pointer, name: *const c_char, version: *const c_char) -> Pointer;
     // The loader only passes the list along.
@@ -100,6 +108,19 @@ pub(crate) fn after_us(name: &CStr) -> Option<Pointer> {
     unsafe { look_up(RTLD_NEXT, name) }
 }
 
+/// Like [`after_us`], for a result that is kept: its library stays loaded from then on.
+fn pinned_after_us(name: &CStr) -> Option<Pointer> {
+    after_us(name).inspect(|function| {
+        let mut owner = Owner { path: std::ptr::null(), rest: [0; 3] };
+        // SAFETY: dladdr accepts any address, and fills in a path that ends in a zero if it succeeds.
+        unsafe {
+            if dladdr(*function, &mut owner) != 0 && !owner.path.is_null() {
+                open(CStr::from_ptr(owner.path), RTLD_NOLOAD);
+            }
+        }
+    })
+}
+
 /// A library that was loaded for a plugin alone is hidden from `RTLD_NEXT`, yet the plugin's calls come to us.
 fn in_any_library(name: &CStr) -> Option<Pointer> {
     extern "C" fn note(object: &LoadedObject, _: usize, paths: &mut Vec<CString>) -> c_int {
@@ -152,14 +173,13 @@ impl Symbol {
             in_system(self.name)
                 .next()
                 .or_else(|| from_driver(self.name))
-                .or_else(|| after_us(self.name))
+                .or_else(|| pinned_after_us(self.name))
                 .or_else(|| in_any_library(self.name))
         })
     }
 
     pub(crate) fn next(&self) -> Option<Pointer> {
-        // Asking for the bottom one first keeps its library from being unloaded.
-        cached(&self.next, || self.bottom().map(|bottom| after_us(self.name).unwrap_or(bottom)))
+        cached(&self.next, || self.bottom().map(|bottom| pinned_after_us(self.name).unwrap_or(bottom)))
     }
 }
 

@@ -5,13 +5,14 @@
 //! may have a table of its own. So each holder is a thread with a private table, and when all are
 //! full another is started. Only plain numbers travel to and from a holder.
 //!
-//! A holder has copies of all descriptors that were open when it started, and so keeps sockets and pipes
-//! from closing. A library or a server therefore holds its events in the common table.
+//! The first holder has copies of all descriptors that were open when it started, and so keeps sockets and
+//! pipes from closing. A library or a server therefore holds its events in the common table. Each later holder
+//! is started by the one before it, so that it has no copy of what was opened since, such as a probe.
 
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -23,7 +24,7 @@ use stallscope_types::Cpu;
 
 use super::syscall::{self, Subject};
 
-/// One event to open. The descriptors in it must be older than the holders, which have copies.
+/// One event to open. The descriptors in it must be older than the first holder, which has copies.
 #[derive(Clone, Copy)]
 pub(super) struct Request<Tag> {
     /// What its owner knows it by.
@@ -58,13 +59,18 @@ pub(super) struct Holders<Tag> {
 }
 
 impl<Tag: Copy + Send + 'static> Holder<Tag> {
-    fn start() -> io::Result<Self> {
+    /// `callers` are the events of the calling thread. They stay open until the new holder has run a job.
+    fn start(callers: &Events<Tag>) -> io::Result<Self> {
+        let copies: Vec<_> = callers.iter().map(|held| held.event.as_raw_fd()).collect();
         let (jobs, queue) = channel::<Job<Tag>>();
         let thread = thread::Builder::new().name("events".into()).spawn(move || {
             // Where a sandbox forbids this, the holder shares the common table and its limit.
             // SAFETY: the only descriptors that this thread owns are in `events`, and the jobs
             // below neither bring one in nor send one out.
-            let _ = unsafe { syscall::use_private_descriptor_table() };
+            if unsafe { syscall::use_private_descriptor_table() }.is_ok() {
+                // SAFETY: in the new table these numbers are copies that nothing owns.
+                copies.into_iter().for_each(|copy| drop(unsafe { OwnedFd::from_raw_fd(copy) }));
+            }
             let mut events = Events::new();
             queue.into_iter().for_each(|job| job(&mut events));
         })?;
@@ -139,7 +145,10 @@ impl<Tag: Copy + Send + 'static> Holders<Tag> {
         {
             return result;
         }
-        let holder = Holder::start()?;
+        let holder = match self.all.last() {
+            Some(full) => full.run(|events| Holder::start(events))?,
+            None => Holder::start(&Events::new())?,
+        };
         let ids = holder.open(requests.to_vec())?;
         self.all.push(holder);
         Ok(ids)
@@ -192,5 +201,33 @@ impl<Tag: Copy + Send + 'static> Holders<Tag> {
                 Ok(())
             })
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{File, read_link};
+    use std::path::PathBuf;
+
+    use super::*;
+
+    fn file_at(holder: &Holder<()>, number: RawFd) -> Option<PathBuf> {
+        holder.run(move |_| Ok(read_link(format!("/proc/thread-self/fd/{number}")).ok())).unwrap()
+    }
+
+    #[test]
+    fn a_later_holder_keeps_neither_events_nor_newer_descriptors_open() {
+        let first = Holder::start(&Events::new()).unwrap();
+        let event = first
+            .run(|events| {
+                events.push(Held { tag: (), event: File::open("/dev/zero")?.into(), is_member: false });
+                Ok(events[0].event.as_raw_fd())
+            })
+            .unwrap();
+        let probe = File::open("/dev/full").unwrap();
+        let second = first.run(|events| Holder::start(events)).unwrap();
+        assert_eq!(file_at(&second, event), None);
+        assert_ne!(file_at(&second, probe.as_raw_fd()), Some("/dev/full".into()));
+        assert_eq!(file_at(&first, event), Some("/dev/zero".into()));
     }
 }

@@ -300,6 +300,26 @@ fn a_plugin_keeps_the_gl_that_it_brings() {
 }
 
 #[test]
+fn a_gl_that_is_unloaded_and_loaded_again_is_still_called() {
+    needs!("sampling", "/usr/bin/python3");
+    let lab = Lab::new();
+    lab.sh(r#"echo 'int puts(char *); void glGetString(int name) { puts("its own"); }' | cc -xc -shared -fPIC -o libown.so -"#);
+    lab.sh(r#"echo 'void glGetString(int); void run(void) { glGetString(0); }' | cc -xc -shared -fPIC -o plugin.so - -L. -lown"#);
+    // The mapping takes the place that the library has left.
+    let program = "import ctypes, _ctypes, mmap
+kept = []
+for turn in range(3):
+    plugin = ctypes.CDLL('./plugin.so', ctypes.RTLD_GLOBAL)
+    plugin.run()
+    _ctypes.dlclose(plugin._handle)
+    kept.append(mmap.mmap(-1, 20480))
+";
+    fs::write(lab.path("reload.py"), program).unwrap();
+    let (out, _) = record(&lab, "LD_LIBRARY_PATH=.", "-- /usr/bin/python3 reload.py");
+    assert_eq!(out, "its own\n".repeat(3));
+}
+
+#[test]
 fn the_hud_is_drawn_over_the_program_and_not_counted_by_it() {
     needs!("Xvfb", "glxgears", EGL);
     let lab = with_frames();
