@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use stallscope_events::{Count, Counters, Error, Target};
 use stallscope_host::Host;
 
@@ -30,8 +30,7 @@ pub struct CgroupCounts {
 impl CgroupCounts {
     /// Checks that the events in `list` can be counted.
     pub fn new(host: &Host, list: String) -> Result<Self, Error> {
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        crate::sampling::raise_descriptor_limit();
         let events = Counters::open(&list, &Target::Cgroup("/".into()))?.read()?.len();
         let descriptors =
             getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(SPARE_DESCRIPTORS);

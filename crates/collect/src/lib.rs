@@ -19,6 +19,7 @@ mod perf_data;
 mod pipeline;
 pub mod sampling;
 pub mod sched;
+mod setup;
 mod side_pass;
 mod time;
 pub mod trace;

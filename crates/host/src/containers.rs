@@ -40,7 +40,7 @@ impl Membership {
             else {
                 continue;
             };
-            let path = OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into();
+            let path = crate::without_deleted(OsStr::from_bytes(path)).into();
             match String::from_utf8_lossy(number).parse() {
                 Ok(0) => membership.unified = Some(path),
                 Ok(number) if lists(controllers, "cpu") => membership.cpu = Some((number, path)),

@@ -27,7 +27,7 @@ pub use containers::{Hierarchies, Membership};
 pub use cpus::CorePmu;
 pub use drm::{DRM_DIRECTORIES, DrmClient, DrmEngine};
 pub use kernel::LoadedModule;
-pub use maps::{FileKey, MapsEntry};
+pub use maps::{FileKey, MapsEntry, without_deleted};
 pub use permissions::{Permissions, Refusal};
 pub use pmus::{Pmu, Tracefs};
 pub use process::{Process, Status};

@@ -2,9 +2,15 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use stallscope_types::{Address, FileOffset};
+
+/// A path without the mark that the kernel appends once its file has been removed.
+pub fn without_deleted(path: &(impl AsRef<OsStr> + ?Sized)) -> &Path {
+    let path = path.as_ref().as_bytes();
+    OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).as_ref()
+}
 
 /// The device and inode of a mapped file, as the kernel reports them for mappings.
 ///

@@ -11,7 +11,8 @@ use stallscope_types::Timestamp;
 
 use super::{DeviceWatch, Layer, READING_PERIOD};
 use crate::SidePass;
-use crate::sampling::{SamplingError, setup};
+use crate::sampling::SamplingError;
+use crate::setup::setup;
 
 /// A lane holds over a thousand frames.
 const DRAIN_PERIOD: Duration = Duration::from_millis(10);

@@ -68,7 +68,12 @@ pub fn check_same_target(
             modules().find(|module| module.build_id.as_ref().is_some_and(|recorded| recorded.matches(id)))
         });
         by_id.map(|_| true).or_else(|| {
-            Some(modules().find(|module| module.path == path.trim_end_matches(" (deleted)"))?.build_id == id)
+            Some(
+                modules()
+                    .find(|module| Path::new(&module.path) == stallscope_host::without_deleted(&*path))?
+                    .build_id
+                    == id,
+            )
         })
     };
     let is_same_target = recording

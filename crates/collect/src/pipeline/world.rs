@@ -1,8 +1,6 @@
 //! What the pipeline needs from outside: the running machine, or what a file says about another.
 
-use std::ffi::OsStr;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -38,8 +36,7 @@ impl Mapped {
         identity: FileIdentity,
         path: &Path,
     ) -> Self {
-        let path = path.as_os_str().as_bytes();
-        let path = OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into();
+        let path = stallscope_host::without_deleted(path).into();
         // The kernel gives the vDSO's address as its offset.
         let offset = if path == Path::new("[vdso]") { FileOffset(0) } else { offset };
         Self { pid, start: range.start, end: range.end, offset, identity, path, shared: false, time: None }

@@ -16,6 +16,7 @@ mod drain;
 mod error;
 mod lines;
 mod plan;
+mod prepared;
 mod session;
 mod unwind;
 mod world;
@@ -30,8 +31,9 @@ use crate::memory::{Choice, HotCode};
 pub use error::SamplingError;
 pub(crate) use lines::cpu_time;
 pub use plan::Plan;
-pub(crate) use session::setup;
-pub use session::{Prepared, Progress, Session};
+pub use prepared::Prepared;
+pub(crate) use prepared::raise_descriptor_limit;
+pub use session::{Progress, Session};
 
 /// Samples for each second on a CPU, unless the user chooses.
 pub const DEFAULT_FREQUENCY: u64 = 1000;

@@ -1,34 +1,18 @@
-//! The life of one recording: prepared, running, stopped, closed.
+//! A recording that is under way, and how it is stopped and closed.
 
-use std::fs::File;
 use std::io::{self, PipeWriter, Write};
-use std::os::fd::OwnedFd;
-use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, SystemTime};
+use std::thread::JoinHandle;
 
 use rustc_hash::FxHashSet;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use stallscope_binaries::find::Finder;
-use stallscope_host::{Host, cgroup_members};
-use stallscope_perf::live::{self, Drain, Loss, Sampler, Scope};
-use stallscope_recording::{Machine, Note, Origin, Setup, Writer};
+use stallscope_perf::live::{self, Loss, Sampler};
+use stallscope_recording::Note;
 use stallscope_types::{Pid, Timestamp};
 
-use super::attach::{self, attach_processes};
-use super::unwind::Unwinder;
-use super::world::Live;
+use super::SamplingError;
 use super::write::Message;
-use super::{Events, Options, Plan, SamplingError, Target, blocked, drain, lines, write};
-use crate::events::Support;
-use crate::time::{Accountant, Members};
-
-/// A thread that ends up with two events has the samples of one of them dropped.
-const ATTACH_PASSES: usize = 4;
-const LONGEST_DRAIN_PERIOD: Duration = Duration::from_millis(100);
 
 /// What the threads of a session share.
 #[derive(Default)]
@@ -69,215 +53,22 @@ pub struct Progress {
     pub lost: u64,
 }
 
-/// A recording whose events are open, but which has sampled and written nothing yet.
-pub struct Prepared {
-    /// What it will sample.
-    pub plan: Plan,
-    /// The processes that were asked for by number.
-    pub roots: Vec<Pid>,
-    /// Where it falls short of what was asked.
-    pub notes: Vec<Note>,
-    sampler: Sampler,
-    drain: Drain,
-    world: Live,
-    finder: Arc<Finder>,
-    options: Options,
-    /// The processes that run already, and so must be looked at before the first sample.
-    running: Vec<Pid>,
-    descriptor_limit: Rlimit,
-    /// When a command was launched, and its process.
-    launched: Option<(Timestamp, Pid)>,
-    members: Members,
-    _cgroup: Option<OwnedFd>,
-}
-
-impl Prepared {
-    /// Opens the events. The calling thread must outlive the recording.
-    pub fn new(finder: Arc<Finder>, options: Options) -> Result<Self, SamplingError> {
-        let host = finder.host();
-        let descriptor_limit = getrlimit(Resource::Nofile);
-        raise_descriptor_limit(descriptor_limit);
-        let roots = attach::resolve(host, &options.target)?;
-        let cgroup_path = match &options.target {
-            Target::Cgroup(path) => Some(host.cgroup_directory(path)?),
-            _ => None,
-        };
-        let plan = Plan::new(host, Support::probe(host)?, &options)?;
-        let capabilities = plan.support.capabilities;
-        let is_wide = options.target.is_wide();
-        if is_wide && !capabilities.whole_machine {
-            return Err(SamplingError::WholeMachine);
-        }
-        let cgroup = cgroup_path.as_deref().map(attach::open_directory).transpose()?;
-        let mut sampler =
-            Sampler::new(capabilities, &plan.groups, plan.sampling, &plan.support.cpus, plan.ring_bytes)?;
-        plan.spe.iter().try_for_each(|event| sampler.add_spe(host, event))?;
-        let mut notes = shortfalls(&plan, &options, sampler.ring_bytes());
-        let members = match (&options.target, cgroup_path.clone()) {
-            (_, Some(path)) => Members::Cgroup(path),
-            (Target::Processes(_), _) => Members::Family(roots.iter().copied().collect()),
-            (Target::Launched, _) => Members::Launched(FxHashSet::default()),
-            _ => Members::Everything,
-        };
-        if options.off_cpu
-            && !capabilities.kernel
-            && roots.iter().any(|pid| blocked::is_forbidden(&host.process(*pid)))
-        {
-            notes.push(Note::Warning(blocked::FORBIDDEN.to_owned()));
-        }
-        let running = match (&options.target, cgroup.as_ref().zip(cgroup_path)) {
-            (Target::Processes(_), _) => {
-                let attached = attach_processes(host, &roots, ATTACH_PASSES, |_, tid| {
-                    sampler.attach(Scope::Thread(tid))
-                })?;
-                let refused = attached
-                    .refused
-                    .iter()
-                    .map(|pid| format!("Process {pid}, a descendant, is not recorded; that needs sudo."));
-                notes.extend(refused.map(Note::Warning));
-                attached.processes
-            }
-            (_, Some((directory, path))) => sampler
-                .attach(Scope::Cgroup(directory))
-                .map(|()| cgroup_members(&path))
-                .map_err(attach::explain)?,
-            (Target::Launched, _) => {
-                sampler.attach(Scope::Launched).map(|()| Vec::new()).map_err(attach::explain)?
-            }
-            _ => sampler
-                .attach(Scope::Everything)
-                .map_err(attach::explain)
-                .and_then(|()| Ok(host.processes()?))?,
-        };
-        if !is_wide && capabilities.whole_machine && plan.memory.is_none() {
-            sampler.watch_kernel_code().map_err(attach::explain)?;
-        }
-        let drain = sampler.drain();
-        let world = Live::new(Arc::clone(&finder), &plan, drain.decoder(), !is_wide);
-        Ok(Self {
-            plan,
-            roots,
-            notes,
-            sampler,
-            drain,
-            world,
-            finder,
-            options,
-            running,
-            descriptor_limit,
-            launched: None,
-            members,
-            _cgroup: cgroup,
-        })
-    }
-
-    /// Starts a program with the limits that we were given. Call it on the thread that prepared.
-    pub fn launch(&mut self, command: &mut Command) -> io::Result<Child> {
-        // Under a wider target the program must not run before sampling does.
-        if self.options.target != Target::Launched {
-            self.sampler.start_task_records()?;
-            self.sampler.start_samples()?;
-        }
-        let time = live::now();
-        setrlimit(Resource::Nofile, self.descriptor_limit)?;
-        let child = command.spawn();
-        raise_descriptor_limit(self.descriptor_limit);
-        self.launched = child.as_ref().ok().map(|child| (time, Pid(child.id())));
-        child
-    }
-
-    /// Starts sampling into `writer`. `target` says in words what is recorded.
-    pub fn start(self, mut writer: Writer<File>, target: String) -> Result<Session, SamplingError> {
-        let Self {
-            plan, sampler, drain, world, finder, options, running, notes, launched, mut members, ..
-        } = self;
-        plan.memory.iter().try_for_each(|setup| writer.memory(setup)).map_err(SamplingError::Write)?;
-        plan.cores.iter().try_for_each(|core| writer.core(core)).map_err(SamplingError::Write)?;
-        let (shared, (messages, inbox), (work, work_inbox)) =
-            (Arc::<Shared>::default(), mpsc::channel(), mpsc::channel());
-        let ((producer, consumer), (stop_reader, stop), (ready, await_ready)) =
-            (drain::queue(), io::pipe()?, mpsc::channel());
-        let drain_period = (options.interval / 4).clamp(Duration::from_millis(1), LONGEST_DRAIN_PERIOD);
-        let follows_threads = !options.target.is_wide();
-        let unwinder = Unwinder {
-            world,
-            decoder: drain.decoder(),
-            shared: Arc::clone(&shared),
-            writer: messages.clone(),
-            flush_period: options.interval.saturating_sub(drain_period).max(drain_period),
-            follows_threads,
-            must_follow: follows_threads && sampler.must_follow(),
-            memory: match options.events {
-                Events::Memory(_, hot_code) => plan.memory.map(|setup| (setup, hot_code)),
-                _ => None,
-            },
-            capabilities: plan.support.capabilities,
-            off_cpu: options.off_cpu.then(|| (plan.sampling, plan.switch_sampler())),
-        };
-        // A launched program switches its events on by itself, at exec.
-        let starts_itself = options.target == Target::Launched;
-        if !starts_itself {
-            sampler.start_task_records()?;
-        }
-        if let (Members::Launched(known), Some((_, pid))) = (&mut members, launched) {
-            known.insert(pid);
-            shared.processes().insert(pid);
-        }
-        *shared.sampler() = Some(sampler);
-        let (to_writer, ourselves) = (messages.clone(), finder.host().own_process());
-        if options.lines {
-            spawn("lines", move || lines::run(&work_inbox, &to_writer, &ourselves))?;
-        }
-        let writer = spawn("write", move || write::run(writer, &inbox, options.lines.then_some(work)))?;
-        let drainer = spawn("drain", move || drain::run(drain, &producer, &stop_reader, drain_period))?;
-        let unwinder = spawn("unwind", move || unwinder.run(&running, || _ = ready.send(()), &consumer))?;
-        await_ready.recv().map_err(io::Error::other)?;
-
-        let start = launched.map_or_else(live::now, |(time, _)| time);
-        shared.sampler().iter().filter(|_| !starts_itself).try_for_each(Sampler::start_samples)?;
-        for message in std::iter::once(Message::Begin(setup(finder.host(), target, start)))
-            .chain(notes.into_iter().map(Message::Note))
-        {
-            let _ = messages.send(message);
-        }
-
-        let (stop_accounts, is_stopped) = mpsc::channel();
-        let (to_writer, known, interval) = (messages.clone(), Arc::clone(&shared), options.interval);
-        let accountant = (plan.memory.is_none() && finder.host().proc_matches_our_pids())
-            .then(|| Accountant::new(finder.host().clone(), members, start));
-        let accountant = spawn("time", move || {
-            let write = |times| _ = to_writer.send(Message::Times(times));
-            accountant
-                .into_iter()
-                .for_each(|accountant| accountant.run(&is_stopped, interval, || known.process_list(), write));
-        })?;
-        Ok(Session {
-            start,
-            follows_threads: follows_threads && plan.memory.is_none(),
-            sampling: Some(Sampling { stop, drainer, unwinder, stop_accounts, accountant }),
-            shared,
-            messages,
-            writer,
-        })
-    }
-}
-
 /// A recording that is under way.
 pub struct Session {
-    sampling: Option<Sampling>,
-    start: Timestamp,
-    follows_threads: bool,
-    shared: Arc<Shared>,
-    messages: Sender<Message>,
-    writer: JoinHandle<io::Result<()>>,
+    pub(super) sampling: Option<Sampling>,
+    pub(super) start: Timestamp,
+    pub(super) follows_threads: bool,
+    pub(super) shared: Arc<Shared>,
+    pub(super) messages: Sender<Message>,
+    pub(super) writer: JoinHandle<io::Result<()>>,
 }
 
-struct Sampling {
-    stop: PipeWriter,
-    drainer: JoinHandle<io::Result<()>>,
-    unwinder: JoinHandle<()>,
-    stop_accounts: Sender<()>,
-    accountant: JoinHandle<()>,
+pub(super) struct Sampling {
+    pub(super) stop: PipeWriter,
+    pub(super) drainer: JoinHandle<io::Result<()>>,
+    pub(super) unwinder: JoinHandle<()>,
+    pub(super) stop_accounts: Sender<()>,
+    pub(super) accountant: JoinHandle<()>,
 }
 
 impl Session {
@@ -359,59 +150,6 @@ impl Session {
     }
 }
 
-fn spawn<T: Send + 'static>(
-    name: &str,
-    body: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
-    thread::Builder::new().name(name.to_owned()).spawn(body)
-}
-
 fn join<T>(thread: JoinHandle<T>) -> io::Result<T> {
     thread.join().map_err(|_| io::Error::other("a thread of the recorder failed"))
-}
-
-/// Failing to is no obstacle, since events can spill into further descriptor tables.
-fn raise_descriptor_limit(limit: Rlimit) {
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-}
-
-/// The circumstances of a pass that begins at `start`.
-pub(crate) fn setup(host: &Host, target: String, start: Timestamp) -> Setup {
-    let wall_time = SystemTime::now().checked_sub(live::now().since(start));
-    let since_1970 = wall_time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-    let (hostname, kernel_release) = (host.hostname(), host.kernel_release());
-    Setup {
-        origin: Origin::Stallscope,
-        version: env!("CARGO_PKG_VERSION").to_owned(),
-        target,
-        machine: Machine { hostname, kernel_release, arch: Some(std::env::consts::ARCH.to_owned()) },
-        start: Some(start),
-        start_unix_ns: since_1970.and_then(|time| time.as_nanos().try_into().ok()),
-    }
-}
-
-fn shortfalls(plan: &Plan, options: &Options, ring_bytes: usize) -> Vec<Note> {
-    let mut notes = Vec::new();
-    if plan.frequency < options.frequency {
-        notes.push(format!(
-            "The frequency was lowered from {} to {} Hz, which is this kernel's limit (kernel.perf_event_max_sample_rate).",
-            options.frequency, plan.frequency
-        ));
-    }
-    if !plan.support.capabilities.kernel && plan.memory.is_none() {
-        notes.push(
-            "Kernel frames are missing, and time in the kernel is not sampled. To include them, record with sudo, \
-             or set kernel.perf_event_paranoid=1."
-                .to_owned(),
-        );
-    }
-    if ring_bytes < plan.ring_bytes {
-        notes.push(format!(
-            "The sample buffers were shrunk from {} to {} KiB for each CPU, to fit the limit on locked memory. \
-             If samples get lost, raise `ulimit -l`.",
-            plan.ring_bytes >> 10,
-            ring_bytes >> 10
-        ));
-    }
-    notes.into_iter().map(Note::Remark).collect()
 }

@@ -9,7 +9,8 @@ use stallscope_recording::{Sched, Writer};
 
 use super::Watcher;
 use crate::SidePass;
-use crate::sampling::{SamplingError, setup};
+use crate::sampling::SamplingError;
+use crate::setup::setup;
 
 const LONGEST_STRETCH: Duration = Duration::from_secs(1);
 const SHORTEST_STRETCH: Duration = Duration::from_millis(100);

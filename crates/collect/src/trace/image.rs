@@ -25,7 +25,7 @@ pub(super) struct Image {
 
 impl Image {
     fn new(path: &Path, (binary, file): (Binary, File)) -> Self {
-        let path = path.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
+        let path = stallscope_host::without_deleted(path).to_string_lossy().into_owned();
         Self { path, binary: Arc::new(binary), file, users: Vec::new(), mappings: Vec::new() }
     }
 

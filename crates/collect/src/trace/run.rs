@@ -19,7 +19,7 @@ use stallscope_types::Timestamp;
 use super::census;
 use super::governor::Governor;
 use super::lineup::{Attached, Lineup};
-use crate::sampling::setup;
+use crate::setup::setup;
 
 /// A rate that jumps is noticed within this time.
 const TICK: Duration = Duration::from_millis(2);

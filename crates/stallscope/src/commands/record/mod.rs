@@ -1,6 +1,8 @@
+mod conclusion;
 mod earlier;
 mod gpu;
 mod passes;
+mod recorder;
 mod tracing;
 mod watch;
 
@@ -9,30 +11,21 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
-use stallscope_analyze::{Filter, Profile};
-use stallscope_binaries::find::{Finder, Places};
+use stallscope_binaries::find::Finder;
 use stallscope_collect::gpu::Layer;
-use stallscope_collect::memory::{self, Choice, HotCode, check_same_target};
-use stallscope_collect::sampling::{
-    DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, Target,
-};
-use stallscope_collect::sched::{self, Watcher};
-use stallscope_collect::{Depth, Loader};
+use stallscope_collect::memory::Choice;
+use stallscope_collect::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared};
 use stallscope_host::Host;
-use stallscope_recording::{Grain, MemorySource, Recording, Writer};
+use stallscope_recording::MemorySource;
 
-use super::report::{View, ViewArgs};
-use crate::args::sched::{SchedSourceArgs, explain_source};
-use crate::args::{TargetArgs, UsageError, as_words, values};
-use crate::destination::Destination;
-use crate::interrupts::Interrupts;
+use crate::args::sched::SchedSourceArgs;
+use crate::args::{TargetArgs, UsageError, values};
 use crate::launched::Launched;
-use crate::terminal;
 use gpu::GpuArgs;
-use passes::{Passes, Running};
+use passes::Passes;
+use recorder::Recorder;
 use tracing::{TraceArgs, Tracing};
-use watch::{Ending, Watch};
+use watch::Watch;
 
 /// Sample a running process, a cgroup, the whole machine or a command
 #[derive(clap::Args)]
@@ -204,179 +197,10 @@ impl Args {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (options, host) = (args.options()?, Host::system());
-    let finder = Finder::new(host.clone(), Places::default());
     let choice = args.memory.then(|| Choice::new(&host, args.memory_source.map(Into::into))).transpose()?;
-    let prepare_memory = |choice: &Choice, hot_code: HotCode| {
-        let (frequency, stack_bytes) = (
-            args.frequency.unwrap_or(memory::DEFAULT_FREQUENCY),
-            args.stack_bytes.unwrap_or(memory::STACK_BYTES),
-        );
-        Prepared::new(
-            Arc::clone(&finder),
-            Options {
-                events: Events::Memory(choice.clone(), hot_code),
-                frequency,
-                stack_bytes,
-                off_cpu: false,
-                ..options.clone()
-            },
-        )
-    };
-    let load = |path: &Path| {
-        Loader { finder: Arc::clone(&finder), depth: Depth::Functions }.load(&[path.to_owned()])
-    };
-
-    // Ends the passes that are running, and traces beside them or after them.
-    let finish = |passes: &mut Passes, running: Vec<Running>, mut tracing: Option<Tracing>| {
-        passes.trace = tracing
-            .take_if(|tracing| tracing.is_from_start)
-            .map(|tracing| passes.start_trace(tracing))
-            .transpose()?;
-        passes.keeps_command = tracing.is_some() && options.target == Target::Launched;
-        let ending = passes.finish(running)?;
-        let Some(mut tracing) = tracing else { return Ok(ending) };
-        if !tracing.is_named && ending != Ending::Interrupted {
-            tracing.tracer.choose_hot(&load(&passes.path)?);
-        }
-        let ending = passes.trace_afterwards(tracing, ending);
-        passes.launched = None;
-        ending
-    };
-
-    if let Some((path, choice)) = args.input.as_ref().zip(choice.as_ref()) {
-        let (file, recording) = earlier::open(path)?;
-        if !args.events.is_empty() || args.output != Path::new(".") {
-            terminal::note(
-                "With -i, only accesses are collected and no new file is made, so -e and -o do nothing.",
-            );
-        }
-        let mut prepared = prepare_memory(choice, HotCode::of(&recording))?;
-        let target = args.target.describe(&host, &prepared.roots);
-        let program = args.target.command.first().filter(|_| prepared.roots.is_empty()).map(Path::new);
-        check_same_target(&recording, &host, &target, &prepared.roots, program).map_err(|error| {
-            anyhow!("cannot add to {}: {error}; leave -i out to make a new file", path.display())
-        })?;
-        drop(recording);
-        let mut tracing = args.tracing(&finder, &mut prepared)?;
-        let launched = args.launch(&mut prepared, tracing.as_mut(), None)?;
-        let mut passes =
-            args.passes(&prepared, launched, Watch(Interrupts::catch(&host)?), (path.clone(), file));
-        let running = passes.start(prepared, Some(choice))?;
-        finish(&mut passes, vec![running], tracing)?;
-        return conclude(args, path, &load(path)?, true);
+    let recorder = Recorder::new(args, options, host);
+    match args.input.as_ref().zip(choice.as_ref()) {
+        Some((path, choice)) => recorder.add_to(path, choice),
+        None => recorder.record(choice),
     }
-
-    let mut prepared = Prepared::new(Arc::clone(&finder), options.clone())?;
-    // A command runs only once, so both passes must watch that one run.
-    let beside = choice
-        .as_ref()
-        .filter(|_| !args.target.command.is_empty())
-        .map(|choice| prepare_memory(choice, HotCode::default()))
-        .transpose()?;
-    let mut destination = Destination::prepare(&args.output)?;
-    let mut tracing = args.tracing(&finder, &mut prepared)?;
-    let source = args.sched_source.wanted();
-    let watcher = (args.sched || source.is_some())
-        .then(|| Watcher::start(&host, &options.target, &[], sched::Options::exact(Grain::Thread, source)))
-        .transpose()?;
-    let gpu = args.gpu.start(&host, !args.target.command.is_empty())?;
-    let launched =
-        args.launch(&mut prepared, tracing.as_mut(), gpu.as_ref().and_then(|gpu| gpu.layer.as_ref()))?;
-    let watch = Watch(Interrupts::catch(&host)?);
-    let created = destination.create(
-        prepared.roots.first().copied().or(launched.as_ref().map(Launched::pid)).unwrap_or_default(),
-    )?;
-    let mut passes = args.passes(&prepared, launched, watch, created);
-    passes.begin_file()?;
-    let mut running = vec![passes.start(prepared, None)?];
-    running.extend(beside.map(|prepared| passes.start(prepared, choice.as_ref())).transpose()?);
-    if let Some(mut watcher) = watcher {
-        explain_source(&watcher);
-        passes.launched.iter().for_each(|command| watcher.adopt(command.pid()));
-        let pass = watcher.record(
-            &host,
-            Writer::append(passes.file.try_clone()?),
-            passes.target.clone(),
-            args.interval,
-        );
-        passes.beside.push(pass.map_err(|error| passes.explain(error, false))?);
-    }
-    if let Some(gpu) = gpu {
-        let pass = gpu.record(
-            &host,
-            Writer::append(passes.file.try_clone()?),
-            passes.target.clone(),
-            args.interval,
-            terminal::warning,
-        );
-        passes.beside.push(pass.map_err(|error| passes.explain(error, false))?);
-    }
-    destination.keep();
-    let mut has_accesses = running.len() > 1;
-    let ending = finish(&mut passes, running, tracing)?;
-    terminal::print(false, |out| {
-        out.write_all(b"Saved the record data to ")?;
-        out.write_all(passes.path.as_os_str().as_encoded_bytes())?;
-        writeln!(out)
-    })?;
-    match choice.filter(|_| !has_accesses) {
-        Some(choice) if ending == Ending::TimeUp => {
-            let running =
-                passes.start(prepare_memory(&choice, HotCode::of(&load(&passes.path)?))?, Some(&choice))?;
-            has_accesses = passes.finish(vec![running]).map(|_| true)?;
-        }
-        Some(_) => terminal::warning(
-            "The recording ended before the memory pass, so there is no verdict on false sharing.",
-        ),
-        None => {}
-    }
-    if args.report || has_accesses {
-        conclude(args, &passes.path, &load(&passes.path)?, has_accesses)
-    } else {
-        Ok(ExitCode::SUCCESS)
-    }
-}
-
-/// Prints the verdict on false sharing, and the reports that were asked for.
-fn conclude(args: &Args, path: &Path, recording: &Recording, has_accesses: bool) -> anyhow::Result<ExitCode> {
-    let profile = Profile::new(recording, &Filter::default())?;
-    if has_accesses {
-        let view = stallscope_analyze::memory::memory(&profile).map_err(|reason| anyhow!(reason))?;
-        let verdict = if view.has_false_sharing() {
-            "Possible false sharing detected"
-        } else {
-            "No false sharing detected"
-        };
-        terminal::print(false, |out| writeln!(out, "{verdict}"))?;
-        if view.passes.len() > 1 {
-            terminal::note(&format!(
-                "That verdict rests on all {} memory passes in the file.",
-                view.passes.len()
-            ));
-        }
-        if !args.report {
-            view.warnings()
-                .into_iter()
-                .chain(profile.noted_warnings())
-                .for_each(|warning| terminal::warning(&warning));
-            view.lines.first().inspect(|_| {
-                terminal::note("`stallscope report -t memory` shows the contended lines, and what to change.")
-            });
-        }
-    }
-    let is_traced = !args.tracing.functions.is_empty() && stallscope_analyze::trace::passes(&profile).is_ok();
-    let views = [
-        args.input.is_none().then_some(View::Summary),
-        is_traced.then_some(View::Trace),
-        args.off_cpu.then_some(View::Time),
-        args.sched.then_some(View::Sched),
-        args.gpu.gpu.then_some(View::Gpu),
-        has_accesses.then_some(View::Memory),
-    ];
-    views
-        .into_iter()
-        .flatten()
-        .filter(|_| args.report)
-        .try_for_each(|view| ViewArgs::of(view).show(&profile, &as_words([path])))?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,62 @@
+//! What `record` prints once its passes have ended.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use stallscope_analyze::{Filter, Profile};
+use stallscope_recording::Recording;
+
+use super::Args;
+use crate::args::as_words;
+use crate::commands::report::{View, ViewArgs};
+use crate::terminal;
+
+/// Prints the verdict on false sharing, and the reports that were asked for.
+pub(super) fn conclude(
+    args: &Args,
+    path: &Path,
+    recording: &Recording,
+    has_accesses: bool,
+) -> anyhow::Result<ExitCode> {
+    let profile = Profile::new(recording, &Filter::default())?;
+    if has_accesses {
+        let view = stallscope_analyze::memory::memory(&profile).map_err(|reason| anyhow!(reason))?;
+        let verdict = if view.has_false_sharing() {
+            "Possible false sharing detected"
+        } else {
+            "No false sharing detected"
+        };
+        terminal::print(false, |out| writeln!(out, "{verdict}"))?;
+        if view.passes.len() > 1 {
+            terminal::note(&format!(
+                "That verdict rests on all {} memory passes in the file.",
+                view.passes.len()
+            ));
+        }
+        if !args.report {
+            view.warnings()
+                .into_iter()
+                .chain(profile.noted_warnings())
+                .for_each(|warning| terminal::warning(&warning));
+            view.lines.first().inspect(|_| {
+                terminal::note("`stallscope report -t memory` shows the contended lines, and what to change.")
+            });
+        }
+    }
+    let is_traced = !args.tracing.functions.is_empty() && stallscope_analyze::trace::passes(&profile).is_ok();
+    let views = [
+        args.input.is_none().then_some(View::Summary),
+        is_traced.then_some(View::Trace),
+        args.off_cpu.then_some(View::Time),
+        args.sched.then_some(View::Sched),
+        args.gpu.gpu.then_some(View::Gpu),
+        has_accesses.then_some(View::Memory),
+    ];
+    views
+        .into_iter()
+        .flatten()
+        .filter(|_| args.report)
+        .try_for_each(|view| ViewArgs::of(view).show(&profile, &as_words([path])))?;
+    Ok(ExitCode::SUCCESS)
+}
