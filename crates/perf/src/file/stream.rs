@@ -256,7 +256,8 @@ mod tests {
 
     /// How many of `records` come out, and whether they are taken for a bomb.
     fn inflate(records: impl Iterator<Item = Vec<u8>>) -> (usize, bool) {
-        let packed = zstd::bulk::compress(&records.flatten().collect::<Vec<u8>>(), 1).unwrap();
+        // The fastest level spends a byte on each record even where all are equal, and so makes no bomb.
+        let packed = zstd::bulk::compress(&records.flatten().collect::<Vec<u8>>(), 9).unwrap();
         let (mut inflater, mut count) = (Inflater::default(), 0);
         inflater.feed(&packed, ByteOrder::Little, |_| count += 1).unwrap();
         (count, inflater.is_bomb())
