@@ -36,6 +36,8 @@ enum Cause {
     Directory,
     #[error("it is empty; record again, and check that the disk has room")]
     Empty,
+    #[error("it is empty; pipe a recording in, or name a file in place of `-`")]
+    NothingPiped,
     #[error("it is compressed; unpack it with `{0}` first")]
     Compressed(&'static str),
     #[error("it is neither a stallscope recording nor a perf.data file; `stallscope record` makes one")]
@@ -81,7 +83,10 @@ impl Loader {
             let name = if is_stdin { "the standard input".to_owned() } else { path.display().to_string() };
             let file = if is_stdin { standard_input() } else { File::open(path) };
             let added = file.map_err(Cause::from).and_then(|file| self.add(&mut recording, &name, file));
-            added.map_err(|cause| LoadError { name, cause })?;
+            added.map_err(|cause| match cause {
+                Cause::Empty if is_stdin => LoadError { name, cause: Cause::NothingPiped },
+                cause => LoadError { name, cause },
+            })?;
         }
         Ok(recording)
     }

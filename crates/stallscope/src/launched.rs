@@ -25,6 +25,9 @@ impl Launched {
     ) -> anyhow::Result<Option<Self>> {
         let Some((program, arguments)) = command.split_first() else { return Ok(None) };
         let child = spawn(Command::new(program).args(arguments)).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound if program.to_string_lossy().parse::<u32>().is_ok() => {
+                anyhow!("cannot run {0}: there is no such program; attach with `-p {0}`", program.display())
+            }
             io::ErrorKind::NotFound => {
                 anyhow!("cannot run {}: there is no such program; check its name", program.display())
             }

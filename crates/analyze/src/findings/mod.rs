@@ -94,9 +94,13 @@ fn scaled(time: Duration, factor: f64) -> Duration {
 
 /// `view` for one function, as words of a shell command.
 fn for_function(view: &str, name: &str) -> String {
-    let start: String =
-        name.chars().take_while(|c| c.is_ascii_graphic() || *c == ' ').take(LONGEST_PATTERN).collect();
-    let pattern = if start == name { start } else { start + "*" };
+    let is_plain = |c: char| c.is_ascii_graphic() || c == ' ';
+    let pattern = match name.find(|c| !is_plain(c)) {
+        Some(odd) => format!("{}*", &name[..odd.min(LONGEST_PATTERN)]),
+        None if name.len() <= LONGEST_PATTERN => name.to_owned(),
+        // Instances of one template start alike, and differ towards their ends.
+        None => format!("{}*{}", &name[..LONGEST_PATTERN / 3], &name[name.len() - 2 * LONGEST_PATTERN / 3..]),
+    };
     let joint = if pattern.starts_with('-') { '=' } else { ' ' };
     format!("{view} --function{joint}{}", shlex::try_quote(&pattern).unwrap_or_default())
 }
@@ -134,5 +138,15 @@ mod tests {
     fn a_name_reaches_a_command_as_one_harmless_word() {
         assert_eq!(for_function("asm", "parse"), "asm --function parse");
         assert_eq!(for_function("asm", "-a; rm $x\x1b[2J"), "asm --function='-a; rm $x*'");
+    }
+
+    #[test]
+    fn a_long_name_keeps_the_end_that_tells_it_from_others() {
+        let name =
+            "std::thread::_State_impl<std::thread::_Invoker<std::tuple<main::{lambda()#2}> > >::_M_run";
+        assert_eq!(
+            for_function("asm", name),
+            "asm --function 'std::thread::_State_*d::tuple<main::{lambda()#2}> > >::_M_run'"
+        );
     }
 }

@@ -221,6 +221,15 @@ impl Traffic {
             .then(|| (verdict, pairs.iter().filter(|pair| pair.0 == verdict).map(|pair| pair.2).collect()))
     }
 
+    /// Whether its two busiest threads would share it falsely if they met.
+    pub(super) fn could_be_falsely_shared(&self) -> bool {
+        let mut busy: Vec<_> =
+            self.parties.iter().filter(|(_, party)| party.seen.0 >= FEWEST_MEETINGS).collect();
+        busy.sort_by_key(|(tid, party)| (Reverse(party.seen.0), **tid));
+        matches!(busy[..], [(_, one), (_, other), ..]
+            if one.shares_with(other, &Meetings::default()) == Some(Verdict::FalseSharing))
+    }
+
     /// Joins the threads that have at most one sample to the first of them on their CPU, and returns those.
     fn pool_the_fleeting(&mut self, samples_of_thread: &FxHashMap<Tid, u64>) -> Vec<Tid> {
         let (mut pool_of_cpu, mut pool_of_thread) = (FxHashMap::default(), FxHashMap::default());

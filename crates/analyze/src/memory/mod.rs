@@ -175,6 +175,8 @@ pub struct Memory<'a> {
     pub watched: u64,
     /// The contended lines, worst first.
     pub lines: Vec<Line<'a>>,
+    /// The samples spent on lines that would be falsely shared, if their threads met.
+    pub dormant: u64,
     /// The data, hottest first.
     pub data: Vec<HotData<'a>>,
 }
@@ -215,6 +217,13 @@ impl Memory<'_> {
                 resolved < FEW_ACCESSES,
                 format!(
                     "Too few samples gave an access ({resolved}) to rule out false sharing. Record while the target is busy, or for longer."
+                ),
+            ),
+            (
+                self.dormant > 0 && !self.has_false_sharing(),
+                format!(
+                    "{:.1}% of the samples are on lines in which threads use different bytes, but seldom at once on different CPUs. If they only lacked CPUs, record again when each has one.",
+                    100.0 * self.share(self.dormant)
                 ),
             ),
             (
@@ -298,11 +307,16 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
             }
         }
     }
-    let judged = traffic.into_values().filter_map(|mut traffic| {
-        let (verdict, pairs) = traffic.judge(period, &census.samples_of_thread)?;
-        answer::line(profile, &traffic, verdict, &pairs, line_size)
-    });
-    let mut lines: Vec<Line<'a>> = judged.collect();
+    let (mut lines, mut dormant) = (Vec::<Line<'a>>::new(), 0);
+    for mut traffic in traffic.into_values() {
+        match traffic.judge(period, &census.samples_of_thread) {
+            Some((verdict, pairs)) => {
+                lines.extend(answer::line(profile, &traffic, verdict, &pairs, line_size))
+            }
+            None if traffic.could_be_falsely_shared() => dormant += traffic.samples,
+            None => {}
+        }
+    }
     lines.sort_by_key(|line| (std::cmp::Reverse((line.samples, line.peer_loads)), line.address));
     Ok(Memory {
         source: last.source,
@@ -317,6 +331,7 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
         untimed: census.untimed,
         watched: census.watched,
         lines,
+        dormant,
         data: census.data(recording),
     })
 }

@@ -12,7 +12,7 @@ const TRUE: [Verdict; 1] = [Verdict::TrueSharing];
 
 /// Two threads on two CPUs store to neighbouring words in turn, except as `change` has it. It is
 /// given the thread's number and the access's. The third thread is another process's.
-fn verdicts(line_size: u32, change: impl Fn(u64, u64, &mut Access)) -> Vec<Verdict> {
+fn recorded(line_size: u32, change: impl Fn(u64, u64, &mut Access)) -> Recording {
     let (mut tables, mut data) = (Tables::default(), Data::default());
     let threads = [(1, 1), (1, 2), (3, 3)].map(|(pid, tid)| {
         tables.threads.push(Thread {
@@ -57,6 +57,11 @@ fn verdicts(line_size: u32, change: impl Fn(u64, u64, &mut Access)) -> Vec<Verdi
     writer.accesses(&Accesses { found: (0..4000).map(access).collect(), blanks: Vec::new() }).unwrap();
     let mut recording = Recording::default();
     recording.read("made up", &writer.into_inner()).unwrap();
+    recording
+}
+
+fn verdicts(line_size: u32, change: impl Fn(u64, u64, &mut Access)) -> Vec<Verdict> {
+    let recording = recorded(line_size, change);
     let mut all: Vec<Verdict> = memory(&Profile::new(&recording, &Filter::default()).unwrap())
         .unwrap()
         .lines
@@ -100,6 +105,21 @@ fn threads_on_one_cpu_or_in_turns_of_any_length_do_not_contend() {
             [],
             "{turn}"
         );
+    }
+}
+
+#[test]
+fn threads_on_one_cpu_get_a_warning_if_a_second_would_make_them_share_falsely() {
+    let warnings = |stride: u64, direction| {
+        let recording = recorded(64, |thread, _, access| {
+            (access.cpu, access.direction) = (Some(Cpu(0)), direction);
+            access.address = Address(0x1000 + stride * thread);
+        });
+        memory(&Profile::new(&recording, &Filter::default()).unwrap()).unwrap().warnings().concat()
+    };
+    assert!(warnings(8, Direction::Write).contains("100.0% of the samples are on lines in which"));
+    for (stride, direction) in [(0, Direction::Write), (64, Direction::Write), (8, Direction::Read)] {
+        assert!(!warnings(stride, direction).contains("on lines in which"));
     }
 }
 

@@ -50,9 +50,13 @@ impl Plan {
         !self.support.pmus.is_empty()
     }
 
-    /// The samples in each second on a CPU, unless the hardware samples by operations.
+    /// The samples in each second on a CPU, unless an event has a rate of its own.
     pub fn rate(&self) -> Option<u64> {
-        self.spe.is_none().then_some(self.frequency)
+        let has_its_own = |event: &Event| {
+            event.rate.is_some() || event.encodings.iter().any(|encoding| encoding.is_discrete())
+        };
+        let mut events = self.groups.iter().flatten().filter(|event| event.name != SWITCH_SAMPLER);
+        (self.spe.is_none() && !events.any(has_its_own)).then_some(self.frequency)
     }
 
     /// The index of the event that samples switches, if there is one.

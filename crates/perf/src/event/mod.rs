@@ -26,6 +26,13 @@ pub struct Encoding {
     pub cpus: Option<Vec<Cpu>>,
 }
 
+impl Encoding {
+    /// Whether every occurrence is sampled, unless a rate is given.
+    pub fn is_discrete(&self) -> bool {
+        matches!(self.kind, sys::PERF_TYPE_TRACEPOINT | sys::PERF_TYPE_BREAKPOINT)
+    }
+}
+
 /// What the letters after an event ask for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Modifiers {

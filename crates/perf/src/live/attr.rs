@@ -192,8 +192,7 @@ impl Capabilities {
             return attr;
         }
         let mut fields = sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_CPU | sys::PERF_SAMPLE_CALLCHAIN;
-        let is_discrete = matches!(encoding.kind, sys::PERF_TYPE_TRACEPOINT | sys::PERF_TYPE_BREAKPOINT);
-        match event.rate.unwrap_or(if is_discrete {
+        match event.rate.unwrap_or(if encoding.is_discrete() {
             Rate::Period(1)
         } else {
             Rate::Frequency(sampling.frequency)

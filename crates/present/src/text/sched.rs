@@ -116,6 +116,11 @@ impl Page<'_> {
                 "behind others",
                 "Raise its CPU weight, limit or move the neighbour, or give the two different CPUs.",
             ),
+            Verdict::OwnThreads if victim.party.process.is_none() => (
+                "Own threads: ",
+                "behind its own threads",
+                "Run fewer threads at once, or let it use more CPUs. They may be of several processes, which `--by process` tells apart.",
+            ),
             Verdict::OwnThreads => (
                 "Own threads: ",
                 "behind its own threads",

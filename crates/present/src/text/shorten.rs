@@ -69,13 +69,14 @@ fn without_inner_paths(name: &str) -> String {
 }
 
 /// Puts an ellipsis for whatever lies more than `limit` brackets deep. Rust's `<Type as Trait>::`
-/// is the function's own name, so it is allowed one more.
+/// is the function's own name, so it is allowed one more. A lambda's number stays, as all that tells it from the next.
 fn to_depth(name: &str, limit: usize) -> String {
-    let mut in_subject = name.starts_with('<');
+    let (mut in_subject, mut in_number) = (name.starts_with('<'), false);
     let mut short = String::new();
     for (c, depth) in depths(name) {
         in_subject &= !(c == '>' && depth == 0);
-        if depth <= limit + usize::from(in_subject) {
+        in_number = c == '#' || (in_number && c.is_ascii_digit());
+        if in_number || depth <= limit + usize::from(in_subject) {
             short.push(c);
         } else if !short.ends_with('…') {
             short.push('…');
@@ -125,6 +126,7 @@ mod tests {
             (cpp, 23, "…::Index<…>::operator<<"),
             (rust, 30, "<Vec<Row> as Drop>::drop"),
             (rust, 22, "<Vec<…> as Drop>::drop"),
+            ("Task<Call<main::{lambda()#12}> >::run", 16, "Task<…#12…>::run"),
             ("a_very_long_plain_c_function", 11, "a_ver…ction"),
             ("関数関数関数関数", 7, "関…数"),
         ] {

@@ -146,3 +146,13 @@ fn an_event_that_is_listed_twice_does_not_count_double_and_a_refusal_names_the_m
     assert!(refusal("{cpu-clock,software/config=999/}").contains("`software/config=999/`"));
     assert!(refusal("cpu-clock/freq=99999999/").contains("perf_event_max_sample_rate"));
 }
+
+#[test]
+fn a_frequency_is_announced_only_where_it_is_used() {
+    needs!("sampling");
+    let lab = Lab::new();
+    let status =
+        |event| lab.sh(&format!("stallscope record -o r.rawdata -e {event} -- true 2>&1; rm r.rawdata"));
+    assert!(status("cpu-clock").contains("cpu-clock at 1000 Hz"));
+    assert!(status("cpu-clock/period=100000/").contains("cpu-clock/period=100000/\n"));
+}

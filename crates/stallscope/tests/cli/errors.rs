@@ -17,6 +17,7 @@ fn a_target_that_is_not_there() {
     let lab = Lab::new();
     assert_refused(&lab, "stallscope record -o new/dir -p 2147483647", &["no process 2147483647", "pgrep"]);
     assert_refused(&lab, "stallscope record -o new/dir -- ./absent", &["./absent", "no such program"]);
+    assert_refused(&lab, "stallscope record -o new/dir 4242", &["no such program", "-p 4242"]);
     assert_refused(&lab, "stallscope record -o new/dir --cgroup /no/such/group", &["cgroup"]);
 }
 
@@ -101,6 +102,7 @@ fn a_file_that_is_not_a_recording() {
     ] {
         assert_refused(&lab, &format!("stallscope report {file}"), &[file, wanted]);
     }
+    assert_refused(&lab, "stallscope report - < /dev/null", &["standard input", "pipe a recording in"]);
     assert_refused(&lab, "stallscope report text --kallsyms text", &["not a list of kernel symbols"]);
     assert_refused(&lab, "stallscope report text --symbols absent", &["--symbols absent"]);
 }
@@ -130,4 +132,11 @@ fn perf_events_blocked_by_the_sysctl() {
 fn a_proc_from_another_pid_namespace() {
     needs!("namespaces");
     assert_refused(&Lab::new(), "unshare -pf stallscope record -p 1", &["another pid namespace"]);
+}
+
+#[test]
+fn a_cause_is_given_once() {
+    needs!("sampling");
+    let errors = Lab::new().sh("(ulimit -f 8; stallscope record --gpu -- true 2>&1) | cat");
+    assert_eq!(errors.to_lowercase().matches("file too large").count(), 1, "{errors}");
 }
