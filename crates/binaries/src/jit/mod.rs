@@ -19,10 +19,9 @@ use stallscope_types::{Address, Attempt, Miss, MissReason, Pid, Timestamp};
 
 use crate::find::{Finder, Root, describe};
 
-/// Functions are indexed by the blocks of this size that they touch.
-const BLOCK_BITS: u32 = 12;
-/// Bounds the index for a file that claims functions of absurd sizes: 32 GiB of code.
-const MOST_INDEX_ENTRIES: u64 = 8 << 20;
+/// The bits of each size of block. A function is indexed by the smallest blocks that it fits in, of which
+/// it touches two at most. One that fits in none is taken for damage.
+const BLOCK_BITS: [u32; 3] = [12, 22, 32];
 
 /// A function that a runtime announced.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,10 +68,9 @@ pub struct JitSymbols {
     last_read: Timestamp,
     /// Each function, and the earliest moment from which it may have existed.
     functions: Vec<(Function, Timestamp)>,
-    blocks: FxHashMap<u64, Vec<usize>>,
+    blocks: FxHashMap<(u32, u64), Vec<usize>>,
     /// The last function to start at each address.
     latest: FxHashMap<u64, usize>,
-    index_entries: u64,
 }
 
 impl JitSymbols {
@@ -125,33 +123,32 @@ impl JitSymbols {
                 let Some(earlier) = self.latest.get(&start) else { continue };
                 function.name = self.functions[*earlier].0.name.clone();
             }
-            let blocks =
-                function.start >> BLOCK_BITS..=function.start.saturating_add(function.size) >> BLOCK_BITS;
-            let entries = self.index_entries.saturating_add(blocks.end() - blocks.start() + 1);
-            if entries <= MOST_INDEX_ENTRIES {
-                self.index_entries = entries;
-                blocks.for_each(|block| self.blocks.entry(block).or_default().push(self.functions.len()));
-                self.latest.insert(function.start, self.functions.len());
-                let since = function.time.unwrap_or(self.last_read);
-                self.functions.push((function, since));
+            let Some(bits) = BLOCK_BITS.into_iter().find(|bits| function.size <= 1 << bits) else { continue };
+            for block in function.start >> bits..=function.start.saturating_add(function.size) >> bits {
+                self.blocks.entry((bits, block)).or_default().push(self.functions.len());
             }
+            self.latest.insert(function.start, self.functions.len());
+            let since = function.time.unwrap_or(self.last_read);
+            self.functions.push((function, since));
         }
         self.last_read = now;
     }
 
     /// The function that was at `address` at `time`: a number that tells it from others, and its name.
     pub fn find(&self, address: Address, time: Timestamp) -> Option<(usize, &str)> {
-        let candidates = self
-            .blocks
-            .get(&(address.0 >> BLOCK_BITS))?
-            .iter()
-            .map(|index| (*index, &self.functions[*index]));
-        let mut covering =
-            candidates.filter(|(_, (function, _))| address.0.wrapping_sub(function.start) < function.size);
-        let current =
-            covering.clone().filter(|(_, (_, since))| *since <= time).max_by_key(|(_, (_, since))| *since);
+        let blocks = BLOCK_BITS.iter().filter_map(|bits| self.blocks.get(&(*bits, address.0 >> bits)));
+        let covering = blocks
+            .flatten()
+            .map(|index| (*index, &self.functions[*index]))
+            .filter(|(_, (function, _))| address.0.wrapping_sub(function.start) < function.size);
+        let current = covering
+            .clone()
+            .filter(|(_, (_, since))| *since <= time)
+            .max_by_key(|(index, (_, since))| (*since, *index));
         // Some runtimes write their whole map only when they exit.
-        let found = current.or_else(|| covering.find(|(_, (function, _))| function.time.is_none()));
+        let found = current.or_else(|| {
+            covering.filter(|(_, (function, _))| function.time.is_none()).min_by_key(|(index, _)| *index)
+        });
         found.map(|(index, (function, _))| (index, function.name.as_str()))
     }
 
@@ -254,6 +251,20 @@ mod tests {
             [Some("old"), Some("new"), Some("late")]
         );
         assert_eq!(name(0x1010, 150), None);
+    }
+
+    #[test]
+    fn a_function_of_any_size_takes_two_places_in_the_index_at_most() {
+        let directory = tempfile::tempdir().unwrap();
+        let lines = "fff 100000000 vast\n5000 80000 large\n6000 8 small\n0 100000001 absurd\n";
+        std::fs::write(directory.path().join("perf-7.map"), lines).unwrap();
+        let places = Places { symbols: vec![directory.path().into()], ..Places::default() };
+        let mut symbols = JitSymbols::recorded(&Finder::new(Host::system(), places), Pid(7), None);
+        symbols.refresh(Timestamp(1));
+        let names = [0, 0x6000, 0x8_4fff, 0x1_0000_0ffe]
+            .map(|address| symbols.find(Address(address), Timestamp(2)).map(|(_, name)| name));
+        assert_eq!(names, [None, Some("small"), Some("large"), Some("vast")]);
+        assert_eq!(symbols.blocks.values().flatten().count(), 4);
     }
 
     #[test]
