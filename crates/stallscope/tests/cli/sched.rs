@@ -50,8 +50,9 @@ fn waited(member: &Running) -> f64 {
 /// Measures while the last member of `container`, a waiter, does its work. Returns the view, and its wait by schedstat.
 fn measure(lab: &Lab, command: &str, container: &mut Container) -> (Value, f64) {
     let waiter = container.members.last_mut().unwrap();
-    let before = waited(waiter);
     let mut watcher = lab.start_until(&format!("{command} --json -d 100"), "Measuring");
+    // Whatever schedstat gains until here, the watcher cannot have seen.
+    let before = waited(waiter);
     waiter.release();
     wait_until("the waiter has ended", || {
         fs::read_to_string(format!("/proc/{}/stat", waiter.pid())).unwrap().contains(") Z ")
@@ -81,7 +82,8 @@ fn a_neighbour_own_threads_and_a_quota_get_three_verdicts_and_the_kernels_totals
                 view["source"] == source && view["lost"] == 0 && cgroup["verdict"] == expected,
                 "{view:#}"
             );
-            assert_near(process["wait_ns"].as_f64().unwrap() / truth, 1.0, 0.01);
+            let ratio = process["wait_ns"].as_f64().unwrap() / truth;
+            assert!((ratio - 1.0).abs() <= 0.01, "{source}, {expected}: {truth} ns by schedstat, {process}");
             let shares = [
                 share_behind(cgroup, &other.path),
                 share_behind(cgroup, &own.path),
