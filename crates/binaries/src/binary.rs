@@ -94,11 +94,16 @@ impl Binary {
     /// Whether a file was overwritten in place since it was opened. What has been learned from it
     /// since the last check is then not to be trusted.
     pub fn changed(&self) -> bool {
-        self.program
-            .found
-            .iter()
-            .chain(self.debug.get().and_then(|search| search.found.as_ref()))
-            .any(Elf::changed)
+        self.open_files().any(Elf::changed)
+    }
+
+    /// Takes the pages of its files out of this process's memory, until they are next needed.
+    pub fn release_pages(&self) {
+        self.open_files().for_each(Elf::release_pages);
+    }
+
+    fn open_files(&self) -> impl Iterator<Item = &Elf> {
+        self.program.found.iter().chain(self.debug.get().and_then(|search| search.found.as_ref()))
     }
 
     /// Whether [`changed`](Self::changed) would notice a change. A small file is copied, and then forgotten.

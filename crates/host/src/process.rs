@@ -133,8 +133,17 @@ impl Process {
 
     /// The bytes of memory that it holds and that no file backs.
     pub fn anonymous_memory(&self) -> Option<u64> {
+        self.memory("RssAnon")
+    }
+
+    /// The bytes of mapped files that it has in memory.
+    pub fn file_memory(&self) -> Option<u64> {
+        self.memory("RssFile")
+    }
+
+    fn memory(&self, key: &str) -> Option<u64> {
         let status = std::fs::read(self.directory.join("status")).ok()?;
-        Some(fields(&String::from_utf8_lossy(&status), "RssAnon").next()?.parse::<u64>().ok()? * 1024)
+        Some(fields(&String::from_utf8_lossy(&status), key).next()?.parse::<u64>().ok()? * 1024)
     }
 }
 

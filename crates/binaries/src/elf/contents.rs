@@ -13,7 +13,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
 const LARGEST_COPY: u64 = 256 << 10;
 const COPY_BUDGET: usize = 16 << 20;
@@ -51,6 +51,14 @@ impl Contents {
         match self {
             Self::Copied(_) => false,
             Self::Mapped { file, stamp, .. } => Stamp::of(file).is_ok_and(|now| now != *stamp),
+        }
+    }
+
+    /// Leaves the pages that have been read to the kernel's cache. They come back when they are read again.
+    pub(crate) fn release_pages(&self) {
+        if let Self::Mapped { map, .. } = self {
+            // SAFETY: the mapping is shared and read-only, so its bytes are the file's before and after.
+            let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
         }
     }
 }
@@ -130,5 +138,23 @@ mod tests {
         assert_eq!((contents[900_000], contents.changed()), (7, false));
         file.set_len(0).unwrap();
         assert_eq!((std::hint::black_box(&contents)[900_000], contents.changed()), (0, true));
+    }
+
+    #[test]
+    fn released_pages_leave_our_memory_and_read_the_same() {
+        let mut file = tempfile::tempfile().unwrap();
+        file.write_all(&vec![7; 1 << 20]).unwrap();
+        let contents = Contents::of(file).unwrap();
+        let resident_kib = || {
+            let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+            let (_, own) = maps.split_once(&format!("\n{:x}-", contents.as_ptr().addr())).unwrap();
+            own.split_once("Rss:").unwrap().1.split_whitespace().next().unwrap().parse::<u32>().unwrap()
+        };
+        for _ in 0..2 {
+            assert!(std::hint::black_box(&contents).iter().all(|byte| *byte == 7));
+            assert_eq!(resident_kib(), 1024);
+            contents.release_pages();
+            assert_eq!(resident_kib(), 0);
+        }
     }
 }

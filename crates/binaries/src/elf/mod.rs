@@ -172,6 +172,10 @@ impl Elf {
         self.contents.changed()
     }
 
+    pub(crate) fn release_pages(&self) {
+        self.contents.release_pages();
+    }
+
     pub(crate) fn is_watched(&self) -> bool {
         matches!(self.contents, Contents::Mapped { .. })
     }

@@ -140,6 +140,14 @@ impl Namer {
         frames.filter_map(request).collect()
     }
 
+    pub(crate) fn release_pages(&self) {
+        for source in self.sources.values() {
+            if let Source::File(binary) = source {
+                binary.release_pages();
+            }
+        }
+    }
+
     /// What the user should know about the files that names came from.
     pub(crate) fn warnings(&self) -> Vec<Note> {
         let mut warnings: Vec<&str> = self.sources.values().flat_map(Source::warnings).collect();

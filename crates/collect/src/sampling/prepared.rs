@@ -188,7 +188,8 @@ impl Prepared {
         if options.lines {
             spawn("lines", move || lines::run(&work_inbox, &to_writer, &ourselves))?;
         }
-        let writer = spawn("write", move || write::run(writer, &inbox, options.lines.then_some(work)))?;
+        let (work, ourselves) = (options.lines.then_some(work), finder.host().own_process());
+        let writer = spawn("write", move || write::run(writer, &inbox, work, &ourselves))?;
         let drainer = spawn("drain", move || drain::run(drain, &producer, &stop_reader, drain_period))?;
         let unwinder = spawn("unwind", move || unwinder.run(&running, || _ = ready.send(()), &consumer))?;
         await_ready.recv().map_err(io::Error::other)?;

@@ -4,12 +4,16 @@ use std::fs::File;
 use std::io;
 use std::sync::mpsc::{Receiver, Sender};
 
+use stallscope_host::Process;
 use stallscope_recording::{Code, FrameId, Names, Note, Setup, Table, Thread, Times, Writer};
 use stallscope_types::Timestamp;
 
 use super::lines::Work;
 use crate::naming::{CodeKeeper, Namer};
 use crate::pipeline::Output;
+
+/// Most of a program's pages are read once, and a compiler's libraries have hundreds of megabytes.
+const MOST_FILE_MEMORY: u64 = 64 << 20;
 
 pub(super) enum Message {
     Begin(Setup),
@@ -30,6 +34,7 @@ pub(super) fn run(
     mut writer: Writer<File>,
     messages: &Receiver<Message>,
     mut lines: Option<Sender<Work>>,
+    ourselves: &Process,
 ) -> io::Result<()> {
     let (mut namer, mut keeper) = (Namer::default(), CodeKeeper::default());
     let (mut asked, mut answered) = (0, 0);
@@ -38,6 +43,11 @@ pub(super) fn run(
     while !(ended && closed)
         && let Ok(message) = messages.recv()
     {
+        if matches!(message, Message::Output(..) | Message::Lines(..))
+            && ourselves.file_memory() > Some(MOST_FILE_MEMORY)
+        {
+            namer.release_pages();
+        }
         match message {
             Message::Begin(setup) => writer.begin(&setup)?,
             Message::Note(note) => writer.note(&note)?,
