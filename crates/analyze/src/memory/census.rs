@@ -14,8 +14,8 @@ use crate::Profile;
 const SHARE: u64 = 200;
 const FEWEST_SAMPLES: u64 = 5;
 /// When so many lines have been seen, each loses a sample. That frees the cold ones, and costs no
-/// line more than one in as many samples.
-const MOST_LINES: usize = 50_000;
+/// line more than one in as many samples. So few keep the table in a core's own cache.
+const MOST_LINES: usize = 3_000;
 
 pub(super) struct Census {
     pub(super) samples_of_thread: FxHashMap<Tid, u64>,
@@ -24,6 +24,8 @@ pub(super) struct Census {
     pub(super) untimed: u64,
     pub(super) watched_slices: FxHashSet<u64>,
     lines: FxHashMap<LineKey, u64>,
+    /// The most samples that a line can have lost.
+    thinned: u64,
     regions: Table<RegionId, HotData<'static>>,
     blanks: FxHashMap<BlankReason, u64>,
 }
@@ -40,6 +42,7 @@ impl Census {
             untimed: 0,
             watched_slices: FxHashSet::default(),
             lines: FxHashMap::default(),
+            thinned: 0,
             regions,
             blanks: FxHashMap::default(),
         };
@@ -85,6 +88,7 @@ impl Census {
     fn count(&mut self, line: LineKey) {
         *self.lines.entry(line).or_default() += 1;
         if self.lines.len() >= MOST_LINES {
+            self.thinned += 1;
             self.lines.retain(|_, samples| {
                 *samples -= 1;
                 *samples > 0
@@ -100,7 +104,7 @@ impl Census {
         let least = FEWEST_SAMPLES.max(self.samples() / SHARE);
         self.lines
             .iter()
-            .map(|(line, samples)| (*line, *samples))
+            .map(|(line, samples)| (*line, samples + self.thinned))
             .filter(move |(_, samples)| *samples >= least)
     }
 

@@ -168,6 +168,14 @@ fn a_line_with_few_of_the_samples_is_left_out() {
 }
 
 #[test]
+fn a_line_with_just_enough_samples_is_found_among_thousands_of_cold_ones() {
+    let scattered = |thread: u64, round: u64, access: &mut Access| {
+        access.address.0 += if round % 400 < 2 { 0 } else { 64 * (2 * round + thread) }
+    };
+    assert_eq!(verdicts(64, scattered), FALSE);
+}
+
+#[test]
 fn tasks_that_move_between_threads_share_falsely_and_words_that_all_use_do_not() {
     let moving = |thread: u64, round: u64, access: &mut Access| {
         access.address.0 = 0x1000 + 8 * ((thread + round / 10) % 8)
