@@ -11,6 +11,7 @@ const PC: u8 = 32;
 pub(super) const CONVENTIONS: Conventions = Conventions {
     stack_pointer: SP,
     frame_pointer: FP,
+    link_register: Some(LR),
     instruction_pointer: PC,
     perf_numbers: &[
         0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27,

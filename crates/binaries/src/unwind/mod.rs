@@ -24,6 +24,8 @@ use rule::FrameRule;
 struct Conventions {
     stack_pointer: u8,
     frame_pointer: u8,
+    /// Where a call leaves its return address, if not on the stack.
+    link_register: Option<u8>,
     /// The number under which we keep the instruction pointer.
     instruction_pointer: u8,
     /// For each register, its number in the kernel's `perf_regs.h`.

@@ -67,14 +67,16 @@ pub fn unwind<C: Code>(
             && (*step == Step::Planted || matches!(step, Step::Frame(rule) if rule.is_signal));
         unmapped =
             if *step == Step::TryFramePointer { CutReason::NoUnwindInfo } else { CutReason::BadUnwindInfo };
+        let mut may_follow_chain = true;
         let next = match step {
             Step::Root => return Ok(()),
             Step::Planted => Ok(0),
             Step::Stop(reason) => return Err(*reason),
-            Step::Frame(rule) => walk.apply(rule),
-            Step::TryFramePointer => walk.follow_frame_pointer(),
+            Step::Frame(rule) => {
+                walk.apply(rule).inspect_err(|_| may_follow_chain = keeps_frame_pointer(step, arch))
+            }
+            Step::TryFramePointer => walk.follow_link(code).map_or_else(|| walk.follow_frame_pointer(), Ok),
         };
-        let may_follow_chain = matches!(next, Err(Failure::Memory)) && keeps_frame_pointer(step, arch);
         // Nothing called the trampoline, so the byte before it belongs to a stranger.
         if is_trampoline && let Some((frame, _)) = code.at(Address(address)) {
             frames.pop();
@@ -238,6 +240,22 @@ impl Walk<'_> {
         Ok(address)
     }
 
+    /// Leaves a function that has no tables and has not saved its return address, as in the aarch64 vDSO.
+    /// The frame pointer is then still its caller's, and following that would skip the caller.
+    fn follow_link(&mut self, code: &mut impl Code) -> Option<u64> {
+        let link = self.arch.link_register.filter(|_| self.interrupted)?;
+        let address = self.registers.get(link)? & self.arch.address_mask;
+        let saved = self.stack.read(self.registers.get(self.arch.frame_pointer)?.wrapping_add(8));
+        if saved.is_some_and(|saved| saved & self.arch.address_mask == address) {
+            return None;
+        }
+        // After a call of its own, the register points into the function itself, which has no tables.
+        let (_, Rule(Step::Frame(_))) = code.at(Address(address.checked_sub(1)?))? else { return None };
+        self.registers.set(self.arch.instruction_pointer, Some(address));
+        (self.interrupted, self.stack_pointer_is_exact) = (false, false);
+        Some(address)
+    }
+
     fn follow_frame_pointer(&mut self) -> Result<u64, Failure> {
         let record = self.register(self.arch.frame_pointer)?;
         if record % 8 != 0 || record.wrapping_sub(self.register(self.arch.stack_pointer)?) > LARGEST_FRAME {
@@ -364,6 +382,18 @@ mod tests {
         (stack[70], stack[71], stack[79]) = (BASE + 78 * 8, 0x300, 0x0023_0000_0000_0410);
         let frames = walk(Arch::Aarch64, &rules, &[(32, 0x110), (31, BASE), (30, 0x210)], &stack, &[]);
         assert_eq!(frames, (vec![0x110, 0x210, 0x300, 0x40f], Ok(())));
+    }
+
+    #[test]
+    fn an_aarch64_function_without_tables_has_its_caller_with_or_without_a_frame_record() {
+        let rules = [Rule::TRY_FRAME_POINTER, rule(31, 16, &[(29, -16), (30, -8)], 30), ROOT];
+        let stack = [BASE + 16, 0x210, 0, 0x310];
+        // A leaf; a function with a record; and the same after a call of its own.
+        for (frame_pointer, link) in [(BASE + 16, 0x210), (BASE, 0x210), (BASE, 0x108)] {
+            let registers = [(32, 0x110), (31, BASE), (29, frame_pointer), (30, link)];
+            let frames = walk(Arch::Aarch64, &rules, &registers, &stack, &[]);
+            assert_eq!(frames, (vec![0x110, 0x20f, 0x30f], Ok(())));
+        }
     }
 
     proptest! {

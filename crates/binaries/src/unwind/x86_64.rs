@@ -10,6 +10,7 @@ const RIP: u8 = 16;
 pub(super) const CONVENTIONS: Conventions = Conventions {
     stack_pointer: RSP,
     frame_pointer: RBP,
+    link_register: None,
     instruction_pointer: RIP,
     // rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15, rip
     perf_numbers: &[0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8],

@@ -59,6 +59,20 @@ fn signal_frames_and_odd_rules_unwind() {
 
 #[test]
 #[ignore = "scripts/test-arm64 runs it"]
+fn the_vdso_has_its_caller_though_it_has_no_tables() {
+    let lab = Lab::new();
+    build(&lab, "calls", r#""$W/library.c""#);
+    in_guest(&lab, "LAB_ICOUNT=1", "./stallscope record -o r.rawdata -- ./calls 300 vdso");
+    let report = lab.report("r.rawdata");
+    report.assert_mostly("main;read_clock");
+    report.assert_whole();
+    let inside = report.share_with("__kernel_clock_gettime");
+    assert!(inside > 0.3, "{}", report.folded);
+    assert_near(report.share_with("clock_gettime;__kernel_clock_gettime"), inside, 0.001);
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
 fn the_default_group_gives_ipc_and_no_shares_from_dead_counters() {
     let lab = Lab::new();
     build(&lab, "spin", "");
@@ -118,7 +132,8 @@ fn more_events_than_counters_are_multiplexed_and_scaled_and_too_large_a_group_is
 #[ignore = "scripts/test-arm64 runs it"]
 fn a_module_loaded_during_the_recording_is_named() {
     let lab = Lab::new();
-    build(&lab, "hash", "");
+    // Under emulation, the dynamic loader alone can take a tenth of the samples.
+    build(&lab, "hash", "-static");
     let load = "modprobe algif_hash; modprobe wp512; ./hash 1500";
     in_guest(&lab, "", &format!("./stallscope record --no-topdown -f 300 -o r.rawdata -- sh -c '{load}'"));
     let report = lab.report("r.rawdata --process hash");
