@@ -59,14 +59,18 @@ pub fn unwind<C: Code>(
         stack_pointer_is_exact: true,
         beyond_copy: if snapshot.filled { CutReason::StackTooDeep } else { CutReason::StackUnreadable },
     };
-    let mut unmapped = CutReason::NoMapping;
+    let (mut unmapped, mut chain) = (CutReason::NoMapping, snapshot.chain.peekable());
+    let first_record = registers.get(arch.frame_pointer);
     for _ in 0..MOST_FRAMES {
         let (frame, Rule(step)) = code.at(Address(address - u64::from(!walk.interrupted))).ok_or(unmapped)?;
         frames.push(frame);
         let is_trampoline = !walk.interrupted
             && (*step == Step::Planted || matches!(step, Step::Frame(rule) if rule.is_signal));
-        unmapped =
-            if *step == Step::TryFramePointer { CutReason::NoUnwindInfo } else { CutReason::BadUnwindInfo };
+        let is_guess = match step {
+            Step::Frame(_) => !walk.stack_pointer_is_exact,
+            _ => *step == Step::TryFramePointer,
+        };
+        unmapped = if is_guess { CutReason::NoUnwindInfo } else { CutReason::BadUnwindInfo };
         let mut may_follow_chain = true;
         let next = match step {
             Step::Root => return Ok(()),
@@ -75,7 +79,10 @@ pub fn unwind<C: Code>(
             Step::Frame(rule) => {
                 walk.apply(rule).inspect_err(|_| may_follow_chain = keeps_frame_pointer(step, arch))
             }
-            Step::TryFramePointer => walk.follow_link(code).map_or_else(|| walk.follow_frame_pointer(), Ok),
+            Step::TryFramePointer => {
+                let chained = chain.peek().filter(|_| walk.registers.get(arch.frame_pointer) == first_record);
+                walk.follow_link(code, chained.copied()).map_or_else(|| walk.follow_frame_pointer(), Ok)
+            }
         };
         // Nothing called the trampoline, so the byte before it belongs to a stranger.
         if is_trampoline && let Some((frame, _)) = code.at(Address(address)) {
@@ -83,15 +90,15 @@ pub fn unwind<C: Code>(
             frames.push(frame);
         }
         address = match next {
-            Ok(0) if unmapped == CutReason::BadUnwindInfo => return Ok(()),
+            Ok(0) if !is_guess => return Ok(()),
             Ok(0) | Err(Failure::Other) => return Err(unmapped),
             Ok(next) => next,
             Err(Failure::Memory) => {
-                let first = registers.get(arch.frame_pointer);
-                let position =
-                    walk.position_in_chain(first).filter(|_| may_follow_chain).ok_or(walk.beyond_copy)?;
-                return follow_chain(snapshot.chain.skip(position), arch, code, frames)
-                    .ok_or(walk.beyond_copy);
+                let position = walk
+                    .position_in_chain(first_record)
+                    .filter(|_| may_follow_chain)
+                    .ok_or(walk.beyond_copy)?;
+                return follow_chain(chain.skip(position), arch, code, frames).ok_or(walk.beyond_copy);
             }
         };
     }
@@ -241,18 +248,20 @@ impl Walk<'_> {
     }
 
     /// Leaves a function that has no tables and has not saved its return address, as in the aarch64 vDSO.
-    /// The frame pointer is then still its caller's, and following that would skip the caller.
-    fn follow_link(&mut self, code: &mut impl Code) -> Option<u64> {
+    /// The frame pointer is then still its caller's, and following that would skip the caller. `chained`
+    /// is the return address that the kernel found at the frame pointer, which may lie beyond the copy.
+    fn follow_link(&mut self, code: &mut impl Code, chained: Option<u64>) -> Option<u64> {
         let link = self.arch.link_register.filter(|_| self.interrupted)?;
         let address = self.registers.get(link)? & self.arch.address_mask;
         let saved = self.stack.read(self.registers.get(self.arch.frame_pointer)?.wrapping_add(8));
-        if saved.is_some_and(|saved| saved & self.arch.address_mask == address) {
+        if saved.or(chained).is_some_and(|saved| saved & self.arch.address_mask == address) {
             return None;
         }
         // After a call of its own, the register points into the function itself, which has no tables.
-        let (_, Rule(Step::Frame(_))) = code.at(Address(address.checked_sub(1)?))? else { return None };
+        let (_, Rule(Step::Frame(caller))) = code.at(Address(address.checked_sub(1)?))? else { return None };
         self.registers.set(self.arch.instruction_pointer, Some(address));
-        (self.interrupted, self.stack_pointer_is_exact) = (false, false);
+        // Only the stack pointer leads to a signal's frame.
+        (self.interrupted, self.stack_pointer_is_exact) = (false, caller.is_signal);
         Some(address)
     }
 
@@ -394,6 +403,25 @@ mod tests {
             let frames = walk(Arch::Aarch64, &rules, &registers, &stack, &[]);
             assert_eq!(frames, (vec![0x110, 0x20f, 0x30f], Ok(())));
         }
+    }
+
+    #[test]
+    fn the_link_register_neither_repeats_a_caller_nor_guesses_beyond_one() {
+        let registers = [(32, 0x110), (31, BASE), (29, BASE + 0x9000), (30, 0x210)];
+        let under = |caller: Rule, stack: &[u64], chain: &[u64]| {
+            walk(Arch::Aarch64, &[Rule::TRY_FRAME_POINTER, caller, ROOT], &registers, stack, chain)
+        };
+        for chain in [&[0x210, 0x310][..], &[0x310]] {
+            let frames = under(rule(31, 16, &[(29, -16), (30, -8)], 30), &[0], chain);
+            assert_eq!(frames, (vec![0x110, 0x20f, 0x30f], Ok(())));
+        }
+        let without_record = under(rule(31, 16, &[(30, -8)], 30), &[0, 0x310], &[]);
+        assert_eq!(without_record, (vec![0x110, 0x20f], Err(CutReason::NoUnwindInfo)));
+
+        let mut stack = [0; 80];
+        (stack[70], stack[71]) = (BASE + 78 * 8, 0x300);
+        let trampoline = shared((Conventions::of(Arch::Aarch64).unwrap().signal_rule)());
+        assert_eq!(under(trampoline, &stack, &[]), (vec![0x110, 0x210, 0x300], Ok(())));
     }
 
     proptest! {
