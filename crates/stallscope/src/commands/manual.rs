@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap_complete::{Generator, Shell};
 
-/// Write the man pages and the shell completions, laid out as under /usr/share
+/// Write the man pages and the shell completions, laid out as under /usr/local/share
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The directory, such as ~/.local/share
@@ -21,7 +21,7 @@ pub(crate) fn run(args: &Args, mut command: clap::Command) -> anyhow::Result<Exi
         clap_mangen::generate_to(command.clone(), create("man/man1")?)?;
         for (shell, path) in [
             (Shell::Bash, "bash-completion/completions"),
-            (Shell::Zsh, "zsh/vendor-completions"),
+            (Shell::Zsh, "zsh/site-functions"),
             (Shell::Fish, "fish/vendor_completions.d"),
         ] {
             let mut script = Vec::new();
