@@ -17,7 +17,7 @@ use super::scope::Scope;
 use super::spe::Spe;
 use super::syscall::{self, Subject};
 use crate::event::{Encoding, Event, Group};
-use crate::{ByteOrder, Decoder, EventFormat};
+use crate::{ByteOrder, Decoder, EventFormat, Rate};
 
 const TASK_RING_BYTES: usize = 256 << 10;
 /// What every user may lock for each CPU by default. A second ring would halve the first.
@@ -235,11 +235,26 @@ impl Sampler {
     /// Starts sampling a thread that was born without events, unless that has been done.
     pub fn follow(&mut self, tid: Tid) -> io::Result<()> {
         if !self.followed.contains(&tid) {
-            self.open(&self.sample_requests(Scope::Thread(tid), Some(tid)))?;
+            let open = |this: &mut Self| this.open(&this.sample_requests(Scope::Thread(tid), Some(tid)));
+            open(self).or_else(|_| {
+                self.lower_frequencies();
+                open(self)
+            })?;
             self.followed.insert(tid);
             self.holders.set_enabled(move |tag| tag.only == Some(tid), true)?;
         }
         Ok(())
+    }
+
+    /// The kernel lowers its limit when interrupts are slow, and then refuses what it allowed at the start.
+    fn lower_frequencies(&mut self) {
+        let limit = Host::system().permissions().max_sample_rate.unwrap_or(u64::MAX);
+        self.sampling.frequency = self.sampling.frequency.min(limit);
+        for event in self.groups.iter_mut().flatten() {
+            if let Some(Rate::Frequency(hertz)) = &mut event.rate {
+                *hertz = limit.min(*hertz);
+            }
+        }
     }
 
     /// Closes the events of a followed thread that has ended.

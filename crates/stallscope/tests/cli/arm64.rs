@@ -111,6 +111,17 @@ fn new_threads_get_a_group_on_a_kernel_that_does_not_hand_it_down() {
 
 #[test]
 #[ignore = "scripts/test-arm64 runs it"]
+fn new_threads_are_sampled_after_the_guests_kernel_has_lowered_its_limit() {
+    let lab = Lab::new();
+    build(&lab, "faults", "");
+    let target = "sleep 1; echo 200 > /proc/sys/kernel/perf_event_max_sample_rate; ./faults 1500";
+    in_guest(&lab, "LAB_ICOUNT=1", &format!("./stallscope record -f 500 -o r.rawdata -- sh -c '{target}'"));
+    let report = lab.report("r.rawdata");
+    assert!(report.samples_with("spinner") > 50.0, "{}\n{:#}", report.folded, report.quality);
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
 fn more_events_than_counters_are_multiplexed_and_scaled_and_too_large_a_group_is_refused() {
     let lab = Lab::new();
     build(&lab, "spin", "");
