@@ -35,10 +35,10 @@ fn assert_agrees_with_perf(lab: &Lab, pid: u32, known: &str) -> Report {
         let our_share = ours.share_where(|function| function["module"] == module);
         assert!((share - our_share).abs() < 0.05, "{module}: perf has {share}, we have {our_share}");
     }
-    // libc's functions have many aliases, and the two tools choose differently among them.
-    let comparable = functions
-        .iter()
-        .filter(|((module, name), _)| !name.starts_with("0x") && !module.starts_with("libc."));
+    // The functions of libc and the vDSO have aliases, and the two tools choose differently among them.
+    let has_aliases = |module: &str| module.starts_with("libc.") || module == "[vdso]";
+    let comparable =
+        functions.iter().filter(|((module, name), _)| !name.starts_with("0x") && !has_aliases(module));
     for ((_, name), share) in comparable.filter(|(_, share)| **share > 0.005) {
         assert!(
             (share - ours.share(name)).abs() < 0.03,
