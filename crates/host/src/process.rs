@@ -84,6 +84,12 @@ impl Process {
             .ok_or_else(|| ReadError { path, cause: io::Error::other("it lacks the usual fields") })
     }
 
+    /// Whether any of its threads has yet to exit.
+    pub fn is_alive(&self) -> bool {
+        // This is polled, and the link costs far less than the status. But a living process may lack or hide it.
+        self.directory.join("exe").read_link().is_ok() || self.status().is_ok_and(|status| status.alive)
+    }
+
     /// Its threads.
     pub fn threads(&self) -> Result<Vec<Tid>, ReadError> {
         Ok(numbered_entries(self.directory.join("task"))?.into_iter().map(Tid).collect())
@@ -190,6 +196,13 @@ mod tests {
         assert!(alive("S (sleeping)", 1));
         assert!(alive("Z (zombie)", 2));
         assert!(!alive("Z (zombie)", 1));
+    }
+
+    #[test]
+    fn a_process_without_a_program_is_alive_by_its_status() {
+        let (_root, host) =
+            fake(&[("proc/2/status", &status(2, 0, "S", 1)), ("proc/9/status", &status(9, 1, "Z", 1))]);
+        assert_eq!([2, 9, 10].map(|pid| host.process(Pid(pid)).is_alive()), [true, false, false]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use crate::launched::Launched;
 const TICK: Duration = Duration::from_millis(5);
 
 pub(crate) fn is_dead(pid: Pid) -> bool {
-    !Host::system().process(pid).status().is_ok_and(|status| status.alive)
+    !Host::system().process(pid).is_alive()
 }
 
 /// Whether the command has ended, or processes were named and all of them have.

@@ -65,8 +65,9 @@ impl SymbolList {
             text.push_str(piece);
             (text.len() - piece.len()) as u32..text.len() as u32
         };
-        for line in list.split(['\n', '\r']) {
-            let mut fields = line.split_ascii_whitespace();
+        let mut start = 0;
+        for end in memchr::memchr2_iter(b'\n', b'\r', list.as_bytes()).chain([list.len()]) {
+            let mut fields = list[std::mem::replace(&mut start, end + 1)..end].split_ascii_whitespace();
             let (Some(address), Some(kind), Some(name)) = (fields.next(), fields.next(), fields.next())
             else {
                 continue;

@@ -11,7 +11,9 @@ use anyhow::{Context, Result};
 use super::{Bench, Target};
 
 const FRAMES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads/frames.c");
-const SCENES: &str = "-b build:nframes=40 -b texture:nframes=40 -b shading:nframes=40 -b bump:nframes=40";
+/// Each scene has a new context, whose start costs about a millisecond more with the layer. Over a few dozen frames
+/// that alone would reach the goal.
+const SCENES: &str = "-b build:nframes=200 -b texture:nframes=200 -b shading:nframes=200 -b bump:nframes=200";
 
 impl Bench {
     /// What `measure` makes of a command's output: without the layer, with it, and without it again. Each of the times

@@ -13,7 +13,7 @@ impl Bench {
         let target = self.start("plain")?;
         let pid = target.0.id();
         let (mut ours, mut perfs) = (Vec::new(), Vec::new());
-        for _ in 0..3 {
+        for _ in 0..7 {
             ours.push(self.record(&format!("-t 0 -d 10 -p {pid}"))?);
             perfs.push(self.run(&format!("{PERF_DWARF} -o perf.data -p {pid} -- sleep 10"))?);
         }
