@@ -28,17 +28,18 @@ fn assert_agrees_with_perf(lab: &Lab, pid: u32, known: &str) -> Report {
     {
         let share = row[0].trim_end_matches('%').parse::<f64>().unwrap() / 100.0;
         *modules.entry(row[1]).or_default() += share;
-        *functions.entry((row[1], &row[2][4..])).or_default() += share;
+        // Of a vDSO function's two names, perf takes the longer.
+        *functions.entry((row[1], row[2][4..].trim_start_matches("__vdso_"))).or_default() += share;
     }
     let ours = lab.report("r.rawdata");
     for (module, share) in modules {
         let our_share = ours.share_where(|function| function["module"] == module);
         assert!((share - our_share).abs() < 0.05, "{module}: perf has {share}, we have {our_share}");
     }
-    // The functions of libc and the vDSO have aliases, and the two tools choose differently among them.
-    let has_aliases = |module: &str| module.starts_with("libc.") || module == "[vdso]";
-    let comparable =
-        functions.iter().filter(|((module, name), _)| !name.starts_with("0x") && !has_aliases(module));
+    // libc's functions have many aliases, and the two tools choose differently among them.
+    let comparable = functions
+        .iter()
+        .filter(|((module, name), _)| !name.starts_with("0x") && !module.starts_with("libc."));
     for ((_, name), share) in comparable.filter(|(_, share)| **share > 0.005) {
         assert!(
             (share - ours.share(name)).abs() < 0.03,
