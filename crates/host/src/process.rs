@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use stallscope_types::{Pid, Tid};
@@ -87,7 +87,7 @@ impl Process {
     /// Whether any of its threads has yet to exit.
     pub fn is_alive(&self) -> bool {
         // This is polled, and the link costs far less than the status. But a living process may lack or hide it.
-        self.directory.join("exe").read_link().is_ok() || self.status().is_ok_and(|status| status.alive)
+        has_memory(&self.directory) || self.status().is_ok_and(|status| status.alive)
     }
 
     /// Its threads.
@@ -106,12 +106,11 @@ impl Process {
     /// Those of the process go empty when its main thread exits, but each thread has a hidden
     /// directory of its own in `/proc`.
     pub fn live_directory(&self) -> Option<PathBuf> {
-        let has_memory = |directory: &PathBuf| directory.join("exe").read_link().is_ok();
         if has_memory(&self.directory) {
             return Some(self.directory.clone());
         }
         let threads = self.threads().ok()?.into_iter();
-        threads.map(|tid| self.directory.with_file_name(tid.to_string())).find(has_memory)
+        threads.map(|tid| self.directory.with_file_name(tid.to_string())).find(|thread| has_memory(thread))
     }
 
     /// A thread that still has its memory: the main one, unless that has exited.
@@ -156,6 +155,11 @@ impl Process {
 fn fields<'a>(status: &'a str, key: &str) -> std::str::SplitWhitespace<'a> {
     let value = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
     value.unwrap_or_default().split_whitespace()
+}
+
+/// Whether the thread with this `directory` still has its memory, and lets us see that.
+fn has_memory(directory: &Path) -> bool {
+    directory.join("exe").read_link().is_ok()
 }
 
 fn parse_status(status: &str) -> Option<Status> {

@@ -80,7 +80,7 @@ impl Drop for Launched {
         let asked = Instant::now();
         while !family.is_empty() && asked.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(10));
-            family.retain(|pid| host.process(*pid).status().is_ok_and(|status| status.alive));
+            family.retain(|pid| host.process(*pid).is_alive());
         }
         signal_all(&family, Signal::KILL);
         let _ = self.child.kill();
