@@ -20,12 +20,21 @@ impl SidePass {
         pause: Duration,
         mut step: impl FnMut(bool) -> Result<(), SamplingError> + Send + 'static,
     ) -> io::Result<Self> {
+        Self::paced(name, pause, move |is_last| step(is_last).map(|()| pause))
+    }
+
+    /// The same, where each step chooses the pause after it.
+    pub(crate) fn paced(
+        name: &str,
+        mut pause: Duration,
+        mut step: impl FnMut(bool) -> Result<Duration, SamplingError> + Send + 'static,
+    ) -> io::Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let run = move || {
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                step(false)?;
+                pause = step(false)?;
             }
-            step(true)
+            step(true).map(drop)
         };
         Ok(Self { stop, thread: thread::Builder::new().name(name.into()).spawn(run)? })
     }
