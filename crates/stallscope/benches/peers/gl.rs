@@ -1,59 +1,82 @@
-//! What the GL layer costs a program. Both sides are recorded at 1 Hz, so that only the layer differs.
-//!
-//! Other work on the machine only ever adds time, and far more of it than the layer does. So each side
-//! is the mean of its fastest third, and a second side without the layer shows how exact that is.
+//! What the GL layer costs a program. Every side is recorded at 1 Hz, so that only `--gpu` differs.
 
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{Bench, Target};
 
 const FRAMES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads/frames.c");
-/// Each scene has a new context, whose start costs about a millisecond more with the layer. Over a few dozen frames
-/// that alone would reach the goal.
-const SCENES: &str = "-b build:nframes=200 -b texture:nframes=200 -b shading:nframes=200 -b bump:nframes=200";
+/// Without the layer, with it, and without it again to show the noise.
+const SIDES: [&str; 3] = ["--", "--gpu --", "--"];
+/// The machine's speed drifts by far more than the layer costs, but little within a few turns.
+const TURN: Duration = Duration::from_millis(30);
 
-impl Bench {
-    /// What `measure` makes of a command's output: without the layer, with it, and without it again. Each of the times
-    /// that it gives is judged by itself, and those are then averaged.
-    fn with_and_without(
-        &self,
-        rounds: usize,
-        command: &str,
-        measure: impl Fn(&str) -> Vec<f64>,
-    ) -> Result<[f64; 3]> {
-        let mut sides = [const { Vec::<Vec<f64>>::new() }; 3];
-        for side in (0..3 * rounds).map(|run| (run + run / 3) % 3) {
-            let _ = std::fs::remove_file(self.directory.join("gl.rawdata"));
-            self.run(&format!(
-                "stallscope record -f 1 -o gl.rawdata {} {command}",
-                if side == 1 { "--gpu --" } else { "--" }
-            ))?;
-            sides[side].push(
-                Some(measure(&self.output()?))
-                    .filter(|times| !times.is_empty())
-                    .with_context(|| format!("`{command}` printed no time"))?,
-            );
-        }
-        Ok(sides.map(|runs| {
-            let fastest = |index: usize| {
-                let mut times: Vec<f64> = runs.iter().map(|run| run[index]).collect();
-                times.sort_by(f64::total_cmp);
-                times[..rounds / 3].iter().sum::<f64>() / (rounds / 3) as f64
-            };
-            (0..runs[0].len()).map(fastest).sum::<f64>() / runs[0].len() as f64
-        }))
+/// A glmark2 that runs only in its turns.
+struct Player {
+    recorder: Target,
+    out: String,
+    played: Duration,
+}
+
+impl Player {
+    fn signal(&self, signal: Signal) {
+        // It fails only once the group has ended.
+        let _ = kill_process_group(Pid::from_child(&self.recorder.0), signal);
     }
 
-    pub(super) fn gl(&mut self) -> Result<()> {
-        self.run(&format!("cc -O2 -D_GNU_SOURCE -pthread {FRAMES} -o frames -lEGL -lGL"))?;
-        let [without, with, _] = self.with_and_without(15, "env LP_NUM_THREADS=0 ./frames cost", |out| {
-            out.lines().filter_map(|line| line.parse().ok()).collect()
-        })?;
-        self.row("CPU of the GL layer a frame, against 50 µs", "µs", (with - without) / 1000.0, 50.0, 1.0)?;
+    /// Returns whether it wants another turn.
+    fn play(&mut self) -> Result<bool> {
+        let started = Instant::now();
+        self.signal(Signal::CONT);
+        std::thread::sleep(TURN);
+        self.signal(Signal::STOP);
+        self.played += started.elapsed();
+        let status = self.recorder.0.try_wait()?;
+        ensure!(status.is_none_or(|status| status.success()), "the recording of glmark2 failed");
+        Ok(status.is_none())
+    }
+}
 
+impl Drop for Player {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+    }
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+impl Bench {
+    fn gl_command(&self, name: &str, side: &str, program: &str) -> String {
+        let _ = fs::remove_file(self.directory.join(format!("{name}.rawdata")));
+        format!("stallscope record -f 1 -o {name}.rawdata {side} env {program}")
+    }
+
+    /// The nanoseconds that the layer adds to a small frame. Other work only ever adds time, so each side
+    /// is the mean of its fastest third.
+    fn cost_of_a_frame(&self) -> Result<f64> {
+        self.run(&format!("cc -O2 -D_GNU_SOURCE -pthread {FRAMES} -o frames -lEGL -lGL"))?;
+        let mut sides = [const { Vec::<f64>::new() }; 2];
+        for side in (0..30).map(|run| run % 2) {
+            self.run(&self.gl_command("gl", SIDES[side], "LP_NUM_THREADS=0 ./frames cost"))?;
+            let time = self.output()?.lines().find_map(|line| line.parse().ok());
+            sides[side].push(time.context("the frames printed no time")?);
+        }
+        let [without, with] = sides.map(|mut times| {
+            times.sort_by(f64::total_cmp);
+            mean(&times[..times.len() / 3])
+        });
+        Ok(with - without)
+    }
+
+    fn x_server(&self) -> Result<(Target, String)> {
         let server = self
             .command("Xvfb -displayfd 1 -nolisten tcp -noreset -screen 0 1024x768x24")
             .stdout(Stdio::piped())
@@ -61,21 +84,53 @@ impl Bench {
             .spawn();
         let (mut server, mut display) = (Target(server.context("cannot run Xvfb")?), String::new());
         BufReader::new(server.0.stdout.take().context("Xvfb has no output")?).read_line(&mut display)?;
-        let frame_times = |out: &str| {
-            out.split("FrameTime: ").skip(1).filter_map(|rest| rest.split(' ').next()?.parse().ok()).collect()
+        Ok((server, format!("DISPLAY=:{}", display.trim())))
+    }
+
+    /// The milliseconds of each side's mean frame, over all of glmark2's scenes. Each has a display to
+    /// itself, since a window that is covered costs less.
+    fn glmark2_in_turns(&self, displays: &[(Target, String)]) -> Result<Vec<f64>> {
+        let mut players = Vec::new();
+        for (index, (side, (_, display))) in SIDES.iter().zip(displays).enumerate() {
+            let out = format!("side{index}");
+            let mut command =
+                self.command(&self.gl_command(&out, side, &format!("{display} glmark2 -b :duration=4")));
+            command.stdout(File::create(self.directory.join(&out))?).stderr(Stdio::null());
+            let recorder = Target(command.process_group(0).spawn()?);
+            players.push(Player { recorder, out, played: Duration::ZERO });
+        }
+        players.iter().for_each(|player| player.signal(Signal::STOP));
+        while players.iter_mut().try_fold(false, |goes_on, player| anyhow::Ok(player.play()? || goes_on))? {}
+        let whole: Duration = players.iter().map(|player| player.played).sum();
+        let frame = |player: &Player| {
+            let out = fs::read_to_string(self.directory.join(&player.out))?;
+            let times =
+                out.split("FrameTime: ").skip(1).filter_map(|rest| rest.split(' ').next()?.parse().ok());
+            let rates: Vec<f64> = times.map(f64::recip).collect();
+            ensure!(!rates.is_empty(), "glmark2 printed no time");
+            // The scenes are equally long, and glmark2's clock runs on during the others' turns.
+            Ok(player.played.div_duration_f64(whole) / mean(&rates))
         };
-        let [without, with, again] = self.with_and_without(
-            60,
-            &format!("env DISPLAY=:{} glmark2 {SCENES}", display.trim()),
-            frame_times,
-        )?;
-        self.row(
-            "glmark2's frame time, against no layer",
-            "ms",
-            with,
-            f64::midpoint(without, again),
-            1.0 / 1.02,
-        )?;
-        self.remark(&format!("the two sides without it: {without:.3} and {again:.3} ms"))
+        players.iter().map(frame).collect()
+    }
+
+    pub(super) fn gl(&mut self) -> Result<()> {
+        let cost = self.cost_of_a_frame()?;
+        self.row("CPU of the GL layer a frame, against 50 µs", "µs", cost / 1000.0, 50.0, 1.0)?;
+
+        let mut displays = [self.x_server()?, self.x_server()?, self.x_server()?];
+        // This fills Mesa's cache of shaders.
+        for (side, (_, display)) in SIDES.iter().zip(&displays) {
+            self.run(&self.gl_command("gl", side, &format!("{display} glmark2 -b :nframes=3")))?;
+        }
+        let mut rounds = Vec::new();
+        for _ in SIDES {
+            rounds.push(self.glmark2_in_turns(&displays)?);
+            displays.rotate_left(1);
+        }
+        let [without, with, again] =
+            [0, 1, 2].map(|side| mean(&rounds.iter().map(|round| round[side]).collect::<Vec<_>>()));
+        self.row("glmark2's frame time, against no layer", "ms", with, without.midpoint(again), 1.0 / 1.02)?;
+        self.remark(&format!("without, with and without, in each round: {rounds:.3?}"))
     }
 }
