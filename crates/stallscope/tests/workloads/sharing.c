@@ -68,13 +68,10 @@ FN void *count_once(void *counter) {
     return NULL;
 }
 
-FN void spawn_fleeting(int id, int in_turn) {
-    for (pthread_t thread;;) {
-        if (in_turn) sem_wait(&turns[id]);
-        pthread_create(&thread, NULL, count_once, id ? &stats.misses : &stats.hits);
-        pthread_join(thread, NULL);
-        if (in_turn) sem_post(&turns[!id]);
-    }
+FN void spawn_fleeting(int id) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, count_once, id ? &stats.misses : &stats.hits);
+    pthread_join(thread, NULL);
 }
 
 FN void take_turns(int id) {
@@ -104,6 +101,12 @@ static void pin(int nth) {
     sched_setaffinity(0, sizeof one, &one);
 }
 
+// One thread starts them on each CPU in turn. Two would truly share glibc's list of stacks.
+static void relay(int id) {
+    while (id) pause();
+    for (;; id = !id) pin(id), spawn_fleeting(id);
+}
+
 static void *work(void *number) {
     int id = number != NULL;
     prctl(PR_SET_NAME, id ? "second" : "first");
@@ -125,7 +128,8 @@ static void *work(void *number) {
     if (is("either")) count_either(id);
     if (is("pool")) run_tasks();
     if (is("brief")) spawn_counters(id);
-    if (is("fleeting") || is("relay")) spawn_fleeting(id, is("relay"));
+    if (is("fleeting")) for (;;) spawn_fleeting(id);
+    if (is("relay")) relay(id);
     if (is("turns")) take_turns(id);
     if (is("queue")) hand_over(id);
     exit(2);
