@@ -11,7 +11,6 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::{Bench, Target};
 
-const FRAMES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads/frames.c");
 /// Without the layer, with it, and without it again to show the noise.
 const SIDES: [&str; 3] = ["--", "--gpu --", "--"];
 /// The machine's speed drifts by far more than the layer costs, but little within a few turns.
@@ -62,7 +61,7 @@ impl Bench {
     /// The nanoseconds that the layer adds to a small frame. Other work only ever adds time, so each side
     /// is the mean of its fastest third.
     fn cost_of_a_frame(&self) -> Result<f64> {
-        self.run(&format!("cc -O2 -D_GNU_SOURCE -pthread {FRAMES} -o frames -lEGL -lGL"))?;
+        self.compile("frames.c", "-o frames -lEGL -lGL")?;
         let mut sides = [const { Vec::<f64>::new() }; 2];
         for side in (0..30).map(|run| run % 2) {
             self.run(&self.gl_command("gl", SIDES[side], "LP_NUM_THREADS=0 ./frames cost"))?;
@@ -100,7 +99,12 @@ impl Bench {
             players.push(Player { recorder, out, played: Duration::ZERO });
         }
         players.iter().for_each(|player| player.signal(Signal::STOP));
-        while players.iter_mut().try_fold(false, |goes_on, player| anyhow::Ok(player.play()? || goes_on))? {}
+        let mut goes_on = true;
+        while std::mem::take(&mut goes_on) {
+            for player in &mut players {
+                goes_on |= player.play()?;
+            }
+        }
         let whole: Duration = players.iter().map(|player| player.played).sum();
         let frame = |player: &Player| {
             let out = fs::read_to_string(self.directory.join(&player.out))?;
