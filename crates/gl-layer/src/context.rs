@@ -41,6 +41,8 @@ pub(crate) struct Context {
     frame: Option<Frame>,
     /// The thread's CPU time when it was last added to the frame.
     cpu: u64,
+    /// The thread on which it is current.
+    tid: u64,
 }
 
 impl Context {
@@ -67,6 +69,7 @@ impl Context {
             rotation: Rotation::default(),
             frame: None,
             cpu: 0,
+            tid: 0,
         }
     }
 
@@ -145,7 +148,7 @@ impl Context {
         });
         self.add_cpu_time();
         let (now, ended) = (clock::now(), self.frame.take());
-        ended.inspect(|frame| self.outbox.frame(Frame { end: now, tid: clock::tid(), ..*frame }));
+        ended.inspect(|frame| self.outbox.frame(Frame { end: now, tid: self.tid, ..*frame }));
         self.harvest();
         let frame = self.frame.insert(Frame {
             number: ended.map_or(0, |frame| frame.number + 1),
@@ -177,7 +180,7 @@ impl Context {
 
     /// It has become current on the calling thread, or that thread goes on with it.
     pub(crate) fn enter(&mut self) {
-        self.cpu = clock::cpu();
+        (self.cpu, self.tid) = (clock::cpu(), clock::tid());
         if let Some(frame) = &mut self.frame {
             self.rings.iter_mut().for_each(|ring| ring.resume(self.driver, frame));
             self.rotation.resume(frame, &mut self.errors);

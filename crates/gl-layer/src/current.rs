@@ -29,9 +29,9 @@ pub(crate) fn with<T>(work: impl FnOnce(&mut Context) -> T) -> Option<T> {
 /// Asks the window system what is current.
 pub(crate) fn refresh() {
     let update = |current: &RefCell<Option<Entry>>| {
-        let handle = Handle::current();
-        if current.borrow().as_ref().map(|(known, _)| *known) != handle {
-            *current.borrow_mut() = handle.and_then(entry);
+        if !current.borrow().as_ref().is_some_and(|(known, _)| known.is_current()) {
+            let entry = Handle::current().and_then(entry);
+            current.replace(entry);
             with(Context::enter);
         }
     };

@@ -66,6 +66,14 @@ impl System {
     pub(crate) fn note_use(self) {
         IN_USE[self as usize].store(true, Relaxed);
     }
+
+    fn current_context(self) -> Opaque {
+        if self == Self::Glx { glXGetCurrentContext() } else { eglGetCurrentContext() }
+    }
+
+    fn current_display(self) -> Opaque {
+        if self == Self::Glx { glXGetCurrentDisplay() } else { eglGetCurrentDisplay() }
+    }
 }
 
 /// A context, by what its window system calls it.
@@ -82,12 +90,14 @@ impl Handle {
             .into_iter()
             .filter(|system| IN_USE[*system as usize].load(Relaxed))
             .find_map(|system| {
-                let (context, display) = match system {
-                    System::Glx => (glXGetCurrentContext(), glXGetCurrentDisplay()),
-                    System::Egl => (eglGetCurrentContext(), eglGetCurrentDisplay()),
-                };
-                (context != 0).then_some(Self { system, display, context })
+                let context = system.current_context();
+                (context != 0).then(|| Self { system, display: system.current_display(), context })
             })
+    }
+
+    /// Cheaper than [`Self::current`]: under libglvnd each question costs a system call.
+    pub(crate) fn is_current(self) -> bool {
+        self.system.current_context() == self.context
     }
 
     /// # Safety
