@@ -14,6 +14,8 @@ const QUERY_COUNTER_BITS: u32 = 0x8864;
 pub(crate) struct Driver {
     pub(crate) is_es: bool,
     pub(crate) has_timestamps: bool,
+    /// llvmpipe takes a timestamp once it has drawn all that is flushed with it, later commands too.
+    pub(crate) stamps_late: bool,
     pub(crate) has_query_buffers: bool,
     pub(crate) has_monitors: bool,
     /// How many extensions it lists by index, if it can.
@@ -54,14 +56,16 @@ impl Driver {
         } else if is_es && has("GL_EXT_disjoint_timer_query") {
             gl::glGetQueryivEXT(SPAN.target, QUERY_COUNTER_BITS, &mut timestamp_bits);
         }
+        let renderer = gl::string(gl::RENDERER, None);
         Self {
             is_es,
             has_timestamps: timestamp_bits > 0,
+            stamps_late: renderer.starts_with("llvmpipe"),
             has_query_buffers: desktop_has((4, 4), "GL_ARB_query_buffer_object")
                 || has("GL_AMD_query_buffer_object"),
             has_monitors: has(MONITOR_EXTENSION),
             extension_count,
-            patience: patience(&gl::string(gl::RENDERER, None)),
+            patience: patience(&renderer),
             version,
             has_statistics: desktop_has((4, 6), "GL_ARB_pipeline_statistics_query"),
         }

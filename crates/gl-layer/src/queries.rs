@@ -24,7 +24,7 @@ pub(crate) fn collide(one: u32, other: u32) -> bool {
 }
 
 /// One counter over one stretch of commands. A span is two timestamps: unlike a timer query, those
-/// can overlap the program's own.
+/// can overlap the program's own. Where the first would come late, the CPU's clock stands in for it.
 pub(crate) struct Query {
     pub(crate) target: u32,
     driver: Driver,
@@ -34,7 +34,7 @@ pub(crate) struct Query {
 
 impl Query {
     pub(crate) fn new(driver: Driver, target: u32) -> Self {
-        let mut names = vec![0; if target == SPAN.target { 2 } else { 1 }];
+        let mut names = vec![0; if target == SPAN.target && !driver.stamps_late { 2 } else { 1 }];
         // SAFETY: there is room for as many names as are asked for.
         unsafe {
             (if driver.is_es { gl::glGenQueriesEXT } else { gl::glGenQueries })(
@@ -51,21 +51,25 @@ impl Query {
         unsafe { delete(self.names.len() as i32, self.names.as_ptr()) };
     }
 
+    fn last_name(&self) -> u32 {
+        self.names[self.names.len() - 1]
+    }
+
     fn stamp(&self, name: u32) {
         (if self.driver.is_es { gl::glQueryCounterEXT } else { gl::glQueryCounter })(name, self.target);
     }
 
     pub(crate) fn begin(&mut self) {
         self.begun = clock::now();
-        if self.target == SPAN.target {
-            self.stamp(self.names[0])
-        } else {
+        if self.target != SPAN.target {
             gl::glBeginQuery(self.target, self.names[0])
+        } else if let [first, _] = self.names[..] {
+            self.stamp(first)
         }
     }
 
     pub(crate) fn end(&self) {
-        if self.target == SPAN.target { self.stamp(self.names[1]) } else { gl::glEndQuery(self.target) }
+        if self.target == SPAN.target { self.stamp(self.last_name()) } else { gl::glEndQuery(self.target) }
     }
 
     fn ask(&self, name: u32, what: u32) -> u64 {
@@ -86,9 +90,13 @@ impl Query {
     /// Waits unless it is ready. A span over which the GPU's clock jumped has no value. GLES has a flag
     /// for that, but reading the flag would clear it for the program.
     pub(crate) fn value(&self) -> Option<u64> {
-        let first = self.ask(self.names[0], gl::QUERY_RESULT);
-        let Some(second) = self.names.get(1) else { return Some(first) };
-        let span = self.ask(*second, gl::QUERY_RESULT).checked_sub(first)?;
+        let last = self.ask(self.last_name(), gl::QUERY_RESULT);
+        let start = match self.names[..] {
+            _ if self.target != SPAN.target => return Some(last),
+            [first, _] => self.ask(first, gl::QUERY_RESULT),
+            _ => self.begun,
+        };
+        let span = last.checked_sub(start)?;
         (span / 2 <= clock::now() - self.begun).then_some(span)
     }
 }
@@ -104,6 +112,19 @@ pub(crate) fn prepare_softpipe(driver: Driver) {
     query.delete();
 }
 
+/// The last frame whose span began on the CPU's clock, and when it was drawn.
+#[derive(Default)]
+struct LastDrawn(Option<(u64, u64)>);
+
+impl LastDrawn {
+    /// The next span without the time that went to the frame before, if that is known.
+    fn trim(&mut self, frame: u64, begun: u64, span: u64) -> Option<u64> {
+        let end = begun + span;
+        let Some((before, drawn)) = self.0.replace((frame, end)) else { return Some(span) };
+        (before + 1 == frame).then(|| span.min(end.saturating_sub(drawn)))
+    }
+}
+
 /// One counter over the frames.
 pub(crate) struct Ring {
     number: usize,
@@ -114,11 +135,20 @@ pub(crate) struct Ring {
     open: Option<Query>,
     /// The parts of each earlier frame, after its number unless it was cut short.
     pending: VecDeque<(Option<u64>, Vec<Query>)>,
+    last_drawn: LastDrawn,
 }
 
 impl Ring {
     pub(crate) fn new(number: usize, target: u32) -> Self {
-        Self { number, target, free: Vec::new(), parts: Vec::new(), open: None, pending: VecDeque::new() }
+        Self {
+            number,
+            target,
+            free: Vec::new(),
+            parts: Vec::new(),
+            open: None,
+            pending: VecDeque::new(),
+            last_drawn: LastDrawn::default(),
+        }
     }
 
     /// `taken` has the targets on which the program has a query open.
@@ -195,11 +225,35 @@ impl Ring {
                 self.pending.pop_front_if(|(_, parts)| parts.iter().all(Query::is_ready))
         {
             if let Some(frame) = frame
-                && let Some(sum) = parts.iter().map(|part| Some(part.value()? as f64)).sum()
+                && let Some(value) = self.value(frame, &parts)
             {
-                send(frame, self.number, sum);
+                send(frame, self.number, value);
             }
             self.free.extend(parts);
         }
+    }
+
+    fn value(&mut self, frame: u64, parts: &[Query]) -> Option<f64> {
+        match parts {
+            [span] if span.target == SPAN.target && span.driver.stamps_late => {
+                Some(self.last_drawn.trim(frame, span.begun, span.value()?)? as f64)
+            }
+            _ => parts.iter().map(|part| Some(part.value()? as f64)).sum(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_from_the_cpus_clock_starts_no_sooner_than_the_frame_before_is_drawn() {
+        let mut last = LastDrawn::default();
+        let spans = [(0, 100, 50), (1, 110, 70), (2, 200, 10), (5, 300, 40), (6, 310, 35)];
+        assert_eq!(
+            spans.map(|(frame, begun, span)| last.trim(frame, begun, span)),
+            [Some(50), Some(30), Some(10), None, Some(5)]
+        );
     }
 }

@@ -58,6 +58,16 @@ impl Frame {
     }
 }
 
+/// Whether the spans began at llvmpipe's own timestamps, as they do through zink and in older recordings.
+/// Many are then shorter than the time in which the program issued their commands.
+pub(super) fn are_stamped_late(renderer: &str, frames: &[Frame]) -> bool {
+    let is_short = |frame: &&Frame| {
+        let issuing = frame.timing.length.saturating_sub(frame.timing.in_swap);
+        frame.value(0).is_ok_and(|span| 2.0 * span < issuing as f64)
+    };
+    renderer.contains("llvmpipe") && 10 * frames.iter().filter(is_short).count() > frames.len()
+}
+
 /// The frames of each context of one pass, in order.
 #[derive(Default)]
 pub(super) struct Joined(pub(super) BTreeMap<u32, (GlContext, VecDeque<Frame>)>);
@@ -78,5 +88,23 @@ impl Joined {
                 frames[index].values.push((reading.counter, reading.value));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_llvmpipes_short_spans_are_doubted() {
+        let timing = GlFrame { length: 2_300_000, in_swap: 1_200_000, ..GlFrame::default() };
+        let cases = [("llvmpipe (LLVM 15)", 1e3), ("llvmpipe (LLVM 15)", 2e6), ("NVIDIA H100", 1e3)];
+        assert_eq!(
+            cases.map(|(renderer, span)| are_stamped_late(
+                renderer,
+                &[Frame { timing, values: vec![(0, span)] }]
+            )),
+            [true, false, false]
+        );
     }
 }

@@ -16,7 +16,7 @@ pub use devices::{Course, Device, devices};
 pub use frames::{Absence, Frame};
 
 use crate::{Distribution, FunctionId, Profile};
-use frames::Joined;
+use frames::{Joined, are_stamped_late};
 
 const WORST_FRAMES: usize = 10;
 
@@ -135,7 +135,9 @@ impl Gpu {
                 ),
             ),
             (
-                self.contexts.iter().any(|context| context.about.renderer.contains("llvmpipe")),
+                self.contexts
+                    .iter()
+                    .any(|context| are_stamped_late(&context.about.renderer, &context.frames)),
                 "llvmpipe's timestamps leave out most of its work, so its GPU spans are too short."
                     .to_owned(),
             ),

@@ -249,6 +249,14 @@ fn debians_programs_and_both_toolkits_have_frames() {
             "{command}: {frame}"
         );
         assert_eq!(frame["counters"]["vertices"], vertices, "{command}");
+        // The swap waits for llvmpipe, so a span ends within it.
+        let ends_in_the_swap = |frame: &&Value| {
+            let [span, whole, swap] =
+                ["gpu_ns", "frame_ns", "swap_ns"].map(|key| frame[key].as_u64().unwrap_or(0));
+            (whole - swap..whole).contains(&span)
+        };
+        assert!(2 * frames(&view).iter().filter(ends_in_the_swap).count() > frames(&view).len(), "{command}");
+        assert!(!view["warnings"].to_string().contains("too short"), "{command}");
     }
     lab.build("toolkit.c", "sdl", "-lSDL2");
     lab.build("toolkit.c", "glfw", "-DGLFW -lglfw");
