@@ -1,12 +1,45 @@
 //! What recording costs, beside `perf record`.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
-use super::{Bench, Cost, MIB, median, typical};
+use super::{Bench, MIB, Target, median, typical};
 
 const PERF_DWARF: &str = "perf record -q -F 4000 --call-graph dwarf -z";
+/// The cost of an interrupt drifts by half within seconds, but little within a few turns.
+const TURN_SECONDS: f64 = 0.02;
+
+/// The workload, which watches the clock when it is given a turn.
+struct Watcher {
+    recorder: Target,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
+
+impl Watcher {
+    fn start(mut command: Command) -> Result<Self> {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
+        Ok(Self { recorder: Target(child), input, output: BufReader::new(output) })
+    }
+
+    /// Returns the seconds that were taken from it.
+    fn turn(&mut self) -> Result<f64> {
+        let mut line = String::new();
+        self.input.write_all(b"x")?;
+        self.output.read_line(&mut line)?;
+        line.trim().parse().context("the workload printed no time")
+    }
+
+    fn finish(mut self) -> Result<()> {
+        drop(self.input);
+        ensure!(self.recorder.0.wait()?.success(), "the recording of the workload failed");
+        Ok(())
+    }
+}
 
 impl Bench {
     pub(super) fn recording(&mut self) -> Result<()> {
@@ -50,20 +83,58 @@ impl Bench {
         )
     }
 
-    pub(super) fn overhead(&mut self) -> Result<()> {
-        const SECONDS: f64 = 0.5;
-        let target = format!("./plain gaps {SECONDS}");
-        let taken =
-            |_: Cost| Ok::<f64, anyhow::Error>(self.output()?.lines().next().unwrap_or_default().parse()?);
-        let (mut alone, mut ours, mut perfs) = (Vec::new(), Vec::new(), Vec::new());
-        for _ in 0..31 {
-            alone.push(taken(self.run(&target)?)?);
-            ours.push(taken(self.record(&format!("-- {target}"))?)?);
-            perfs.push(taken(self.run(&format!("{PERF_DWARF} -o perf.data -- {target}"))?)?);
+    /// Side 0 runs alone, 1 under stallscope and 2 under perf.
+    fn watcher(&self, side: usize, turn_seconds: f64) -> Result<Watcher> {
+        let recorder = match side {
+            0 => String::new(),
+            1 => {
+                let _ = fs::remove_file(self.directory.join("ours.rawdata"));
+                "stallscope record -f 4000 -o ours.rawdata -- ".to_owned()
+            }
+            _ => format!("{PERF_DWARF} -o perf.data -- "),
+        };
+        Watcher::start(self.command(&format!("{recorder}./plain gaps {turn_seconds}")))
+    }
+
+    /// The share of its time that each side loses in recordings of ten seconds.
+    fn taken_in_turns(&self) -> Result<[f64; 3]> {
+        const ROUNDS: usize = 9;
+        const TURNS: usize = 500;
+        let mut taken = [0.0; 3];
+        for _ in 0..ROUNDS {
+            // One at a time, or a recorder's start would count against the other sides.
+            let mut watchers = Vec::new();
+            for (side, taken) in taken.iter_mut().enumerate() {
+                watchers.push(self.watcher(side, TURN_SECONDS)?);
+                *taken += watchers[side].turn()?;
+            }
+            // A recorder's work can run on into the next turn, so each side follows both of the others.
+            for side in [0, 2, 1, 0, 1, 2].into_iter().cycle().take(3 * (TURNS - 1)) {
+                taken[side] += watchers[side].turn()?;
+            }
+            watchers.into_iter().try_for_each(Watcher::finish)?;
         }
-        let alone = median(alone);
-        let percent = |taken: Vec<f64>| 100.0 * (median(taken) - alone) / SECONDS;
-        self.row("Time taken from the target", "%", percent(ours), percent(perfs), 1.0 / 1.15)
+        Ok(taken.map(|sum| sum / ((ROUNDS * TURNS) as f64 * TURN_SECONDS)))
+    }
+
+    /// The same in recordings so short that the recorder's start weighs, one after the other.
+    fn taken_at_the_start(&self) -> Result<[f64; 3]> {
+        const SECONDS: f64 = 0.5;
+        let mut taken = [const { Vec::new() }; 3];
+        for side in (0..3).cycle().take(3 * 31) {
+            let mut watcher = self.watcher(side, SECONDS)?;
+            taken[side].push(watcher.turn()? / SECONDS);
+            watcher.finish()?;
+        }
+        Ok(taken.map(median))
+    }
+
+    pub(super) fn overhead(&mut self) -> Result<()> {
+        let percents = |[alone, ours, perf]: [f64; 3]| [ours, perf].map(|side| 100.0 * (side - alone));
+        let [ours, perf] = percents(self.taken_in_turns()?);
+        self.row("Time taken from the target", "%", ours, perf, 1.0 / 1.15)?;
+        let [ours, perf] = percents(self.taken_at_the_start()?);
+        self.remark(&format!("from one that lives for half a second: {ours:.2}% and {perf:.2}%"))
     }
 
     pub(super) fn memory(&mut self) -> Result<()> {

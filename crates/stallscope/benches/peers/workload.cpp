@@ -1,8 +1,8 @@
 // The benchmark's target: 35 frames, each with inlined layers, over work in the standard library.
 // usage: workload work          runs until it is killed
 //        workload naps          the same, waking ten times a second
-//        workload gaps SECONDS  prints the seconds that were taken from it meanwhile
-//        workload sharing SECONDS  the same, for two threads that write to one cache line
+//        workload gaps SECONDS  for each byte of input, runs so long and prints the seconds taken from it
+//        workload sharing SECONDS  the same once, for two threads that write to one cache line
 //        workload calls SECONDS    the same, and its calls a second, for a tight loop of calls
 #include <algorithm>
 #include <atomic>
@@ -114,7 +114,10 @@ int main(int argc, char** argv) {
         std::printf("%.6f %.0f\n", state.taken, calls / state.gap_seconds);
         return 0;
     }
-    do bench::descend<29>(state);
-    while (state.gap_seconds == 0);
-    std::printf("%.6f\n", state.taken);
+    while (state.gap_seconds == 0) bench::descend<29>(state);
+    while (std::getchar() != EOF) {
+        bench::descend<29>(state);
+        std::printf("%.6f\n", std::exchange(state.taken, 0));
+        std::fflush(stdout);
+    }
 }
