@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr};
 use perf_event_open_sys::ioctls;
+use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stallscope_types::{Cpu, FileOffset, Tid};
 
@@ -25,6 +26,21 @@ fn check(result: i32) -> io::Result<i32> {
 }
 
 pub(super) fn open(
+    attr: perf_event_attr,
+    subject: Subject,
+    cpu: Option<Cpu>,
+    leader: Option<BorrowedFd<'_>>,
+) -> io::Result<OwnedFd> {
+    let is = |errno: Errno, error: &io::Error| Errno::from_io_error(error) == Some(errno);
+    open_once(attr, subject, cpu, leader).map_err(|error| {
+        // Newer kernels blame the device when the leader's thread has ended. Without a leader they name the cause.
+        let alone =
+            (leader.is_some() && is(Errno::NODEV, &error)).then(|| open_once(attr, subject, cpu, None));
+        alone.and_then(Result::err).filter(|cause| is(Errno::SRCH, cause)).unwrap_or(error)
+    })
+}
+
+fn open_once(
     mut attr: perf_event_attr,
     subject: Subject,
     cpu: Option<Cpu>,
@@ -133,4 +149,32 @@ pub fn with_unlimited_locked_memory<T>(create: impl FnOnce() -> T) -> T {
     let created = create();
     let _ = setrlimit(Resource::Memlock, limit);
     created
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsFd;
+
+    use perf_event_open_sys::bindings::PERF_TYPE_SOFTWARE;
+
+    use super::*;
+
+    #[test]
+    fn a_group_whose_thread_has_ended_says_so() {
+        let size = size_of::<perf_event_attr>() as u32;
+        let mut attr = perf_event_attr { size, type_: PERF_TYPE_SOFTWARE, ..perf_event_attr::default() };
+        attr.set_exclude_kernel(1);
+        let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let thread = Subject::Thread(Tid(child.id()));
+        let leader = open(attr, thread, None, None);
+        child.kill().and_then(|()| child.wait()).unwrap();
+        let Ok(leader) = leader else {
+            assert!(std::env::var_os("CI").is_none(), "this test may not be skipped in CI: {leader:?}");
+            return writeln!(io::stderr(), "skipped a group whose thread has ended: this user may not count")
+                .unwrap();
+        };
+        let error = open(attr, thread, None, Some(leader.as_fd())).unwrap_err();
+        assert_eq!(Errno::from_io_error(&error), Some(Errno::SRCH));
+    }
 }
