@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Bench, MIB, Target, median, typical};
 
@@ -14,7 +15,8 @@ const TURN_SECONDS: f64 = 0.02;
 
 /// The workload, which watches the clock when it is given a turn.
 struct Watcher {
-    recorder: Target,
+    /// The recorder, or the workload if it runs alone.
+    leader: Target,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
 }
@@ -23,20 +25,28 @@ impl Watcher {
     fn start(mut command: Command) -> Result<Self> {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
-        Ok(Self { recorder: Target(child), input, output: BufReader::new(output) })
+        Ok(Self { leader: Target(child), input, output: BufReader::new(output) })
     }
 
-    /// Returns the seconds that were taken from it.
+    fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.leader.0), signal)?)
+    }
+
+    /// Returns the seconds that were taken from it. The recorder is stopped between turns, so that all
+    /// of its work falls in its own.
     fn turn(&mut self) -> Result<f64> {
         let mut line = String::new();
+        self.signal(Signal::CONT)?;
         self.input.write_all(b"x")?;
         self.output.read_line(&mut line)?;
+        self.signal(Signal::STOP)?;
         line.trim().parse().context("the workload printed no time")
     }
 
     fn finish(mut self) -> Result<()> {
+        self.signal(Signal::CONT)?;
         drop(self.input);
-        ensure!(self.recorder.0.wait()?.success(), "the recording of the workload failed");
+        ensure!(self.leader.0.wait()?.success(), "the recording of the workload failed");
         Ok(())
     }
 }
@@ -102,14 +112,11 @@ impl Bench {
         const TURNS: usize = 500;
         let mut taken = [0.0; 3];
         for _ in 0..ROUNDS {
-            // One at a time, or a recorder's start would count against the other sides.
             let mut watchers = Vec::new();
-            for (side, taken) in taken.iter_mut().enumerate() {
-                watchers.push(self.watcher(side, TURN_SECONDS)?);
-                *taken += watchers[side].turn()?;
-            }
-            // A recorder's work can run on into the next turn, so each side follows both of the others.
-            for side in [0, 2, 1, 0, 1, 2].into_iter().cycle().take(3 * (TURNS - 1)) {
+            for side in (0..3).cycle().take(3 * TURNS) {
+                if watchers.len() == side {
+                    watchers.push(self.watcher(side, TURN_SECONDS)?);
+                }
                 taken[side] += watchers[side].turn()?;
             }
             watchers.into_iter().try_for_each(Watcher::finish)?;
