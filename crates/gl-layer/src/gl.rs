@@ -56,6 +56,7 @@ system! {
     unsafe fn: glDeleteQueriesEXT(count: i32, names: *const u32);
     fn: glBeginQuery(target: u32, name: u32);
     fn: glEndQuery(target: u32);
+    fn: glFlush();
     fn: glQueryCounter(name: u32, target: u32);
     fn: glQueryCounterEXT(name: u32, target: u32);
     fn: glGetQueryiv(target: u32, what: u32, value: &mut u32);

@@ -45,7 +45,6 @@ system! {
     unsafe fn: glTexImage2D(target: u32, level: i32, stored: u32, width: i32, height: i32, border: i32, format: u32, kind: u32, pixels: *const [u8; 4]);
     fn: glViewport(x: i32, y: i32, width: i32, height: i32);
     unsafe fn: glDrawArrays(mode: u32, first: i32, count: i32);
-    fn: glFlush();
 }
 
 #[derive(Default)]
@@ -137,7 +136,7 @@ impl Hud {
         glViewport(MARGIN, self.surface.1 - MARGIN - height, width, height);
         // SAFETY: the one array that is enabled has four corners.
         unsafe { glDrawArrays(TRIANGLE_STRIP, 0, 4) };
-        glFlush();
+        crate::gl::glFlush();
     }
 
     /// Call it while the program's context still exists, and so its display.

@@ -24,7 +24,7 @@ pub(crate) fn collide(one: u32, other: u32) -> bool {
 }
 
 /// One counter over one stretch of commands. A span is two timestamps: unlike a timer query, those
-/// can overlap the program's own. Where the first would come late, the CPU's clock stands in for it.
+/// can overlap the program's own.
 pub(crate) struct Query {
     pub(crate) target: u32,
     driver: Driver,
@@ -34,7 +34,17 @@ pub(crate) struct Query {
 
 impl Query {
     pub(crate) fn new(driver: Driver, target: u32) -> Self {
-        let mut names = vec![0; if target == SPAN.target && !driver.stamps_late { 2 } else { 1 }];
+        Self::with_names(driver, target, if target == SPAN.target { 2 } else { 1 })
+    }
+
+    /// A flush in every frame would cost too much, so the CPU's clock stands in for a first timestamp
+    /// that needs one.
+    fn for_frames(driver: Driver, target: u32) -> Self {
+        if driver.stamps_late { Self::with_names(driver, target, 1) } else { Self::new(driver, target) }
+    }
+
+    fn with_names(driver: Driver, target: u32, count: usize) -> Self {
+        let mut names = vec![0; count];
         // SAFETY: there is room for as many names as are asked for.
         unsafe {
             (if driver.is_es { gl::glGenQueriesEXT } else { gl::glGenQueries })(
@@ -57,6 +67,9 @@ impl Query {
 
     fn stamp(&self, name: u32) {
         (if self.driver.is_es { gl::glQueryCounterEXT } else { gl::glQueryCounter })(name, self.target);
+        if self.driver.stamps_late && self.names.len() == 2 {
+            gl::glFlush();
+        }
     }
 
     pub(crate) fn begin(&mut self) {
@@ -163,7 +176,7 @@ impl Ring {
     }
 
     fn begin(&mut self, driver: Driver) {
-        self.open.insert(self.free.pop().unwrap_or_else(|| Query::new(driver, self.target))).begin();
+        self.open.insert(self.free.pop().unwrap_or_else(|| Query::for_frames(driver, self.target))).begin();
     }
 
     fn end(&mut self) {
@@ -230,6 +243,10 @@ impl Ring {
                 send(frame, self.number, value);
             }
             self.free.extend(parts);
+        }
+        // The question flushes the newest timestamp, which would else be taken after the next frame's commands.
+        if driver.stamps_late && self.target == SPAN.target && self.pending.len() > 1 {
+            self.pending.back().into_iter().flat_map(|(_, parts)| parts).for_each(|span| _ = span.is_ready());
         }
     }
 

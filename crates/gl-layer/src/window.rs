@@ -197,7 +197,7 @@ impl Binding {
     /// Runs `draw` with `sibling` current, and then gives the program its context back.
     pub(crate) fn lend(&self, sibling: Handle, draw: impl FnOnce() -> Option<()>) -> Option<()> {
         // A program may have asked that releasing its context flush nothing, and would then draw over us.
-        crate::hud::glFlush();
+        crate::gl::glFlush();
         let drawn = self.bind(sibling.context).then(|| crate::current::contained(draw)).flatten();
         self.bind(self.handle.context);
         drawn

@@ -59,13 +59,16 @@ impl Frame {
 }
 
 /// Whether the spans began at llvmpipe's own timestamps, as they do through zink and in older recordings.
-/// Many are then shorter than the time in which the program issued their commands.
+/// Laid end to end, many are then over before the program has issued half of their commands.
 pub(super) fn are_stamped_late(renderer: &str, frames: &[Frame]) -> bool {
-    let is_short = |frame: &&Frame| {
-        let issuing = frame.timing.length.saturating_sub(frame.timing.in_swap);
-        frame.value(0).is_ok_and(|span| 2.0 * span < issuing as f64)
-    };
-    renderer.contains("llvmpipe") && 10 * frames.iter().filter(is_short).count() > frames.len()
+    let (mut behind, mut early, mut known) = (Duration::ZERO, 0, 0);
+    for (frame, span) in frames.iter().map_while(|frame| Some((frame, frame.span()?))) {
+        let issuing = frame.length().saturating_sub(Duration::from_nanos(frame.timing.in_swap));
+        let drawn = behind.saturating_add(span);
+        (early, known) = (early + usize::from(drawn < issuing / 2), known + 1);
+        behind = drawn.saturating_sub(frame.length());
+    }
+    renderer.contains("llvmpipe") && 10 * early > known
 }
 
 /// The frames of each context of one pass, in order.
@@ -98,13 +101,12 @@ mod tests {
     #[test]
     fn only_llvmpipes_short_spans_are_doubted() {
         let timing = GlFrame { length: 2_300_000, in_swap: 1_200_000, ..GlFrame::default() };
-        let cases = [("llvmpipe (LLVM 15)", 1e3), ("llvmpipe (LLVM 15)", 2e6), ("NVIDIA H100", 1e3)];
-        assert_eq!(
-            cases.map(|(renderer, span)| are_stamped_late(
-                renderer,
-                &[Frame { timing, values: vec![(0, span)] }]
-            )),
-            [true, false, false]
-        );
+        let is_doubted = |renderer: &str, spans: [f64; 3]| {
+            are_stamped_late(renderer, &spans.map(|span| Frame { timing, values: vec![(0, span)] }))
+        };
+        assert!(is_doubted("llvmpipe (LLVM 15)", [1e3; 3]));
+        assert!(!is_doubted("NVIDIA H100", [1e3; 3]));
+        assert!(!is_doubted("llvmpipe (LLVM 15)", [2e6; 3]));
+        assert!(!is_doubted("llvmpipe (LLVM 15)", [8e6, 1e3, 1e3]), "they waited for the first");
     }
 }

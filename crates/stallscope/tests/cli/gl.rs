@@ -122,6 +122,15 @@ fn llvmpipe_is_never_waited_for_and_a_full_ring_drops_frames() {
         (&view["dropped_frames"], &frames(&view)[11]["missing"]["samples_passed"]),
         (&json!(4), &json!("dropped"))
     );
+    assert!(!view["warnings"].to_string().contains("too short"), "{}", view["warnings"]);
+}
+
+#[test]
+fn on_llvmpipe_a_pause_is_not_in_the_span_of_the_frame_before() {
+    needs!("sampling", EGL);
+    let (_, view) = record(&with_frames(), &format!("{LLVMPIPE} LP_NUM_THREADS=2"), "-- ./frames paused");
+    let [empty, paused] = [1, 2].map(|number| frames(&view)[number]["gpu_ns"].as_u64().unwrap());
+    assert!(empty < paused, "{view}");
 }
 
 #[test]

@@ -108,6 +108,13 @@ int main(int argc, char **argv) {
         puts(glClientWaitSync(done, 0, 0) == GL_TIMEOUT_EXPIRED ? "ahead" : "waited");
         glFinish();
         close_gl();
+    } else if (is("paused")) {
+        /* The first frame is still being drawn when the second ends, and the third has a pause. */
+        open_gl(kind, 300);
+        squares(1), glFinish(), swap();
+        squares(4), swap(), swap();
+        usleep(500000), swap(), glFinish();
+        close_gl();
     } else if (is("overlaid")) {
         /* Swaps until the HUD has changed a pixel, with a query open all the while. */
         GLuint query, pixel = 0, samples;

@@ -97,6 +97,13 @@ int main(int argc, char **argv) {
                     found += index ? record->value == drawn * (int[]){0, 6, 2, 4096}[index] : record->value > 0;
         CHECK(found == chosen_count);
     }
+    /* The time between its two ends counts, and the time until it is read does not. */
+    struct record timed;
+    SelectPerfMonitorCounters(monitors[1], GL_TRUE, chosen[0].group, 1, &chosen[0].id);
+    BeginPerfMonitor(monitors[1]), usleep(300000), EndPerfMonitor(monitors[1]), usleep(400000);
+    GetPerfMonitorCounterData(monitors[1], GL_PERFMON_RESULT_AMD, sizeof timed, (GLuint *)&timed, &written);
+    CHECK(written == 16 && timed.value > 100000000 && timed.value < 700000000);
+
     SelectPerfMonitorCounters(monitor, GL_FALSE, chosen[0].group, 1, &chosen[0].id);
     CHECK(WORD(GL_PERFMON_RESULT_AVAILABLE_AMD) == 0 && WORD(GL_PERFMON_RESULT_SIZE_AMD) == 0);
     BeginPerfMonitor(monitor), EndPerfMonitor(monitor);
