@@ -10,8 +10,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{Bench, MIB, Target, median, typical};
 
 const PERF_DWARF: &str = "perf record -q -F 4000 --call-graph dwarf -z";
-/// The cost of an interrupt drifts by half within seconds, but little within a few turns.
-const TURN_SECONDS: f64 = 0.02;
+/// The cost of an interrupt drifts by half within seconds. In much shorter turns, the waking of a recorder's
+/// threads at the start of each would count against it.
+const TURN_SECONDS: f64 = 0.25;
 
 /// The workload, which watches the clock when it is given a turn.
 struct Watcher {
@@ -109,7 +110,7 @@ impl Bench {
     /// The share of its time that each side loses in recordings of ten seconds.
     fn taken_in_turns(&self) -> Result<[f64; 3]> {
         const ROUNDS: usize = 9;
-        const TURNS: usize = 500;
+        const TURNS: usize = 40;
         let mut taken = [0.0; 3];
         for _ in 0..ROUNDS {
             let mut watchers = Vec::new();
