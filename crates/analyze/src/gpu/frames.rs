@@ -61,6 +61,9 @@ impl Frame {
 /// Whether the spans began at llvmpipe's own timestamps, as they do through zink and in older recordings.
 /// Laid end to end, many are then over before the program has issued half of their commands.
 pub(super) fn are_stamped_late(renderer: &str, frames: &[Frame]) -> bool {
+    if !renderer.contains("llvmpipe") {
+        return false;
+    }
     let (mut behind, mut early, mut known) = (Duration::ZERO, 0, 0);
     for (frame, span) in frames.iter().map_while(|frame| Some((frame, frame.span()?))) {
         let issuing = frame.length().saturating_sub(Duration::from_nanos(frame.timing.in_swap));
@@ -68,7 +71,7 @@ pub(super) fn are_stamped_late(renderer: &str, frames: &[Frame]) -> bool {
         (early, known) = (early + usize::from(drawn < issuing / 2), known + 1);
         behind = drawn.saturating_sub(frame.length());
     }
-    renderer.contains("llvmpipe") && 10 * early > known
+    10 * early > known
 }
 
 /// The frames of each context of one pass, in order.

@@ -99,8 +99,13 @@ impl Bench {
     }
 
     fn record(&self, arguments: &str) -> Result<Cost> {
+        self.run(&self.record_command(arguments))
+    }
+
+    /// Also removes the last recording, which would be in its way.
+    fn record_command(&self, arguments: &str) -> String {
         let _ = fs::remove_file(self.directory.join("ours.rawdata"));
-        self.run(&format!("stallscope record -f 4000 -o ours.rawdata {arguments}"))
+        format!("stallscope record -f 4000 -o ours.rawdata {arguments}")
     }
 
     /// Compiles a C program of the tests.

@@ -98,10 +98,7 @@ impl Bench {
     fn watcher(&self, side: usize, turn_seconds: f64) -> Result<Watcher> {
         let recorder = match side {
             0 => String::new(),
-            1 => {
-                let _ = fs::remove_file(self.directory.join("ours.rawdata"));
-                "stallscope record -f 4000 -o ours.rawdata -- ".to_owned()
-            }
+            1 => self.record_command("-- "),
             _ => format!("{PERF_DWARF} -o perf.data -- "),
         };
         Watcher::start(self.command(&format!("{recorder}./plain gaps {turn_seconds}")))
