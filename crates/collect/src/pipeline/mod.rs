@@ -89,6 +89,8 @@ pub(crate) struct Pipeline {
     regions: Regions,
     occupants: Occupants,
     waits: Option<Waits>,
+    /// Whether the kernel's chain of user frames did help the last sample, or might have.
+    pub(crate) has_use_for_chain: Option<bool>,
     // Kept between samples for their memory.
     walked: Vec<FrameId>,
     counts: Vec<(EventId, u64)>,
@@ -223,6 +225,7 @@ impl Pipeline {
         let mut walked = std::mem::take(&mut self.walked);
         walked.clear();
         let end = self.walk(world, sample, &mut walked).map_or_else(Caller::Cut, |()| Caller::Root);
+        self.has_use_for_chain = Some(stack::has_use_for_chain(sample, walked.len(), end));
         if let Some(stack) = self.frames.stack(&walked, end) {
             self.frames.count_own(walked[0]);
             let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task);

@@ -12,6 +12,7 @@
 
 pub(crate) mod attach;
 mod blocked;
+mod chains;
 mod drain;
 mod error;
 mod lines;

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use stallscope_perf::live::{Batch, Capabilities, Loss, Sampler, Sampling, now};
-use stallscope_perf::{Decoder, Record};
+use stallscope_perf::{Decoder, Record, Sample};
 use stallscope_recording::{GapKind, MemorySetup, MemorySource, Note};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
 use super::blocked::{FORBIDDEN, Lookout};
+use super::chains::Chains;
 use super::drain::Consumer;
 use super::session::Shared;
 use super::world::Live;
@@ -32,6 +33,8 @@ pub(super) struct Unwinder {
     pub(super) follows_threads: bool,
     /// Whether new threads are born without events.
     pub(super) must_follow: bool,
+    /// Whether the kernel may be told to stop following the target's frame pointers.
+    pub(super) may_drop_chains: bool,
     /// For a pass that collects accesses.
     pub(super) memory: Option<(MemorySetup, HotCode)>,
     pub(super) capabilities: Capabilities,
@@ -42,12 +45,14 @@ pub(super) struct Unwinder {
 /// With the queue empty, every record that is older than this has been handled.
 const SETTLED_NANOSECONDS: u64 = 300_000_000;
 
-type Slot = (Option<Cpu>, usize);
+/// A CPU, an event, and whether that is its lean twin.
+type Slot = (Option<Cpu>, usize, bool);
 
 #[derive(Default)]
 struct Progress {
     pipeline: Pipeline,
-    /// For each thread, CPU and event, the one descriptor whose samples count.
+    chains: Chains,
+    /// For each thread and slot, the one descriptor whose samples count.
     chosen_events: FxHashMap<Tid, FxHashMap<Slot, Option<u64>>>,
     reported_loss: Loss,
     has_warned: bool,
@@ -57,7 +62,8 @@ struct Progress {
 impl Unwinder {
     /// Looks at `processes`, calls `ready`, and then handles batches until the queue closes.
     pub(super) fn run(mut self, processes: &[Pid], ready: impl FnOnce(), queue: &Consumer) {
-        let mut progress = Progress::default();
+        let chains = self.may_drop_chains.then(Chains::watched).unwrap_or_default();
+        let mut progress = Progress { chains, ..Progress::default() };
         let is_timer = self.memory.as_ref().is_some_and(|(setup, _)| setup.source == MemorySource::Timer);
         let mut bursts = is_timer.then(|| Bursts::new(self.capabilities));
         progress.pipeline.memory = self.memory.take().map(|(setup, hot_code)| Memory::new(setup, hot_code));
@@ -101,9 +107,7 @@ impl Unwinder {
                     self.warn(FORBIDDEN.to_owned());
                 }
             }
-            let threads_of = |world: &Live, pid| {
-                world.process(pid).and_then(|process| process.threads().ok()).unwrap_or_default()
-            };
+            let threads_of = |world: &Live, pid| world.threads(pid).unwrap_or_default();
             if let Some(Err(error)) = bursts
                 .as_mut()
                 .map(|bursts| bursts.advance(&mut progress.pipeline, &mut self.world, threads_of))
@@ -144,6 +148,15 @@ impl Unwinder {
         Some(lookout)
     }
 
+    /// Every recorded thread, unless there is doubt. A process that was born between the attach and the first
+    /// record has events, and shows only as a descendant or among the `sampled`.
+    fn threads<'a>(&self, mut sampled: impl Iterator<Item = &'a Tid>) -> Option<Vec<Tid>> {
+        let known = self.shared.process_list();
+        let lists: Option<Vec<_>> = known.iter().map(|pid| self.world.threads(*pid)).collect();
+        let (threads, family) = (lists?.concat(), self.world.host().with_descendants(&known).ok()?);
+        (family.len() == known.len() && sampled.all(|tid| threads.contains(tid))).then_some(threads)
+    }
+
     fn warn(&self, text: String) {
         let _ = self.writer.send(Message::Note(Note::Warning(text)));
     }
@@ -156,6 +169,7 @@ impl Unwinder {
     fn handle(&mut self, progress: &mut Progress, time: Timestamp, batch: &Batch) {
         progress.pipeline.begin_batch(time);
         let decoder = self.decoder.read().unwrap_or_else(PoisonError::into_inner);
+        let ourselves = Pid(std::process::id());
         let (mut lives, mut is_paused): (Vec<(Tid, bool)>, bool) = (Vec::new(), false);
         for (time, record) in batch.records(&decoder) {
             let record = record.unwrap_or(Record::Dropped(1));
@@ -169,9 +183,9 @@ impl Unwinder {
                 _ => {}
             }
             match &record {
+                // Events that were made for a launched program are on our own threads too.
                 Record::Sample(sample)
-                    if self.follows_threads
-                        && !progress.is_chosen(sample.task.tid, (sample.cpu, sample.event), sample.id) =>
+                    if self.follows_threads && (sample.task.pid == ourselves || !progress.counts(sample)) =>
                 {
                     continue;
                 }
@@ -198,10 +212,23 @@ impl Unwinder {
                 }
                 _ => {}
             }
+            progress.chains.see(&record);
             progress.pipeline.handle(&mut self.world, time, record);
+            if let Some(has_use) = progress.pipeline.has_use_for_chain.take() {
+                progress.chains.see_sample(has_use);
+            }
         }
         // Opening events teaches the decoder their ids, which needs it to be free.
         drop(decoder);
+        if progress.chains.is_due()
+            && let Some(sampler) = self.shared.sampler().as_mut()
+            && let Err(error) =
+                progress.chains.hand_over(sampler, || self.threads(progress.chosen_events.keys()))
+        {
+            self.warn(format!(
+                "The events could not be switched, so samples or deep stacks may be missing: {error}."
+            ));
+        }
         if is_paused && let Some(Err(error)) = self.shared.sampler().as_ref().map(Sampler::start_samples) {
             self.warn(format!(
                 "The trace stopped when its buffer was full, and could not be restarted: {error}."
@@ -227,7 +254,9 @@ impl Unwinder {
 }
 
 impl Progress {
-    fn is_chosen(&mut self, tid: Tid, slot: Slot, id: Option<u64>) -> bool {
-        *self.chosen_events.entry(tid).or_default().entry(slot).or_insert(id) == id
+    fn counts(&mut self, &Sample { task, cpu, event, id, time, .. }: &Sample<'_>) -> bool {
+        let slot = (cpu, event, self.chains.is_lean(id));
+        self.chains.counts(id, time)
+            && *self.chosen_events.entry(task.tid).or_default().entry(slot).or_insert(id) == id
     }
 }

@@ -11,7 +11,7 @@ use stallscope_binaries::kernel::Kernel;
 use stallscope_host::{FileKey, Host, LoadedModule, MapsEntry, Process};
 use stallscope_perf::{Decoder, FileIdentity, Task, live};
 use stallscope_recording::Event;
-use stallscope_types::{BuildId, KernelText, Pid, Timestamp};
+use stallscope_types::{BuildId, KernelText, Pid, Tid, Timestamp};
 
 use super::plan::{Plan, SWITCH_GUARD, SWITCH_SAMPLER};
 use crate::perf_data::describe_event;
@@ -73,12 +73,16 @@ impl Live {
         self.events.len()
     }
 
-    fn host(&self) -> &Host {
+    pub(super) fn host(&self) -> &Host {
         self.finder.host()
     }
 
     pub(super) fn process(&self, pid: Pid) -> Option<Process> {
         self.trusts_proc.then(|| self.host().process(pid))
+    }
+
+    pub(super) fn threads(&self, pid: Pid) -> Option<Vec<Tid>> {
+        self.process(pid)?.threads().ok()
     }
 
     /// Anonymous code that touches a file's mapping, and lies where that file's code belongs, is

@@ -22,6 +22,8 @@ use crate::{ByteOrder, Decoder, EventFormat, Rate};
 const TASK_RING_BYTES: usize = 256 << 10;
 /// What every user may lock for each CPU by default. A second ring would halve the first.
 const UNPRIVILEGED_RING_BYTES: usize = 512 << 10;
+/// More would take so long to open that the rings could fill meanwhile.
+const MOST_TWINS: usize = 2048;
 
 /// Totals of the records that did not fit in the rings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +61,8 @@ struct Tag {
     event: usize,
     /// The thread that it was opened for, if new threads do not inherit it.
     only: Option<Tid>,
+    /// Whether it is a twin that takes no chain of the user's frames.
+    is_lean: bool,
 }
 
 /// A set of open events. Dropping it closes them and leaves nothing in the kernel.
@@ -177,7 +181,7 @@ impl Sampler {
                 {
                     let attr = self.capabilities.member_attr(group, index, encoding, self.sampling);
                     requests.push(Request {
-                        tag: Tag { event: first_event + index, only },
+                        tag: Tag { event: first_event + index, only, is_lean: false },
                         attr: if only.is_some() { attr } else { scope.adapt(attr) },
                         subject: scope.subject(),
                         cpu: Some(lane.cpu),
@@ -196,7 +200,7 @@ impl Sampler {
         attr: perf_event_open_sys::bindings::perf_event_attr,
         subject: Subject,
     ) -> Vec<Request<Tag>> {
-        let tag = Tag { event: self.tasks, only: None };
+        let tag = Tag { event: self.tasks, only: None, is_lean: false };
         self.lanes
             .iter()
             .map(|lane| Request {
@@ -260,23 +264,61 @@ impl Sampler {
     /// Closes the events of a followed thread that has ended.
     pub fn forget(&mut self, tid: Tid) -> io::Result<()> {
         if self.followed.remove(&tid) {
-            self.lost_by_closed_events += self.lost(move |tag| tag.only == Some(tid))?;
-            self.holders.close(move |tag| tag.only == Some(tid))?;
+            self.close(move |tag| tag.only == Some(tid))?;
         }
         Ok(())
+    }
+
+    fn close(&mut self, chosen: impl Fn(Tag) -> bool + Copy + Send + 'static) -> io::Result<()> {
+        self.lost_by_closed_events += self.lost(chosen)?;
+        self.holders.close(chosen)
+    }
+
+    /// Starts a twin of each sampled event of `threads`, for which the kernel does not walk the user's frame
+    /// pointers, and returns their ids. After an error, some may be open.
+    pub fn start_lean(&mut self, threads: &[Tid]) -> io::Result<Vec<u64>> {
+        let mut ids = Vec::new();
+        for &tid in threads {
+            let mut requests = self.sample_requests(Scope::Thread(tid), None);
+            if requests.len() * threads.len() > MOST_TWINS {
+                return Err(Errno::TOOBIG.into());
+            }
+            for request in &mut requests {
+                request.tag.is_lean = true;
+                request.attr.set_exclude_callchain_user(1);
+            }
+            match self.open(&requests) {
+                // A main thread that has ended is still listed.
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
+                opened => ids.extend(opened?),
+            }
+        }
+        self.holders.set_enabled(|tag| tag.is_lean, true).map(|()| ids)
+    }
+
+    /// Stops the samples of all but the twins, until they are [started](Self::start_samples) again. For a
+    /// launched program, that also starts those of the thread that launched it, and of the threads which that made.
+    pub fn pause_chained(&self) -> io::Result<()> {
+        let tasks = self.tasks;
+        self.holders.set_enabled(move |tag| tag.event != tasks && !tag.is_lean, false)
+    }
+
+    /// Closes the twins.
+    pub fn close_lean(&mut self) -> io::Result<()> {
+        self.close(|tag| tag.is_lean)
     }
 
     /// Starts a record of each BPF program that anyone loads. The events of a thread hear only of
     /// its own, yet it runs those of others.
     pub fn watch_kernel_code(&mut self) -> io::Result<()> {
-        self.open(&self.task_requests(self.capabilities.kernel_code_attr(), Subject::Everything))
+        self.open(&self.task_requests(self.capabilities.kernel_code_attr(), Subject::Everything)).map(drop)
     }
 
-    fn open(&mut self, requests: &[Request<Tag>]) -> io::Result<()> {
+    fn open(&mut self, requests: &[Request<Tag>]) -> io::Result<Vec<u64>> {
         let ids = self.holders.open(requests)?;
         let mut decoder = self.decoder.write().unwrap_or_else(PoisonError::into_inner);
-        ids.into_iter().zip(requests).for_each(|(id, request)| decoder.add_id(id, request.tag.event));
-        Ok(())
+        ids.iter().zip(requests).for_each(|(id, request)| decoder.add_id(*id, request.tag.event));
+        Ok(ids)
     }
 
     /// Hands over the reading side. Call it once.

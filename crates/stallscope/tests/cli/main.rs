@@ -9,6 +9,7 @@ mod support;
 mod arm64;
 mod asm;
 mod board;
+mod chains;
 mod corpus;
 mod counters;
 mod debug_files;

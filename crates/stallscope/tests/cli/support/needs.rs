@@ -56,6 +56,10 @@ fn lack(what: &str) -> Option<String> {
             succeeds(concat!("'", env!("CARGO_BIN_EXE_stallscope"), "' doctor | grep -q uprobe_multi")),
             "it needs uprobe_multi, from Linux 6.6",
         ),
+        "inherited-groups" => (
+            succeeds("(echo 6.12; uname -r) | sort -CV"),
+            "it needs groups that are read with each sample to be inherited, from Linux 6.12",
+        ),
         "two-cpus" => (std::thread::available_parallelism().unwrap().get() > 1, "it needs two CPUs"),
         "bpf-jit" => {
             (succeeds("grep -qx 1 /proc/sys/net/core/bpf_jit_enable"), "the kernel does not compile BPF")
