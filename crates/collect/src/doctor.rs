@@ -156,6 +156,7 @@ fn buffers(host: &Host, support: Support) -> Check {
         lines: false,
         frequency: DEFAULT_FREQUENCY,
         stack_bytes: DEFAULT_STACK_BYTES,
+        frame_pointers: true,
         ring_bytes: None,
         interval: Duration::ZERO,
     };

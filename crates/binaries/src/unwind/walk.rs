@@ -134,6 +134,13 @@ fn follow_chain<C: Code>(
     None
 }
 
+impl Rule {
+    /// Whether a chain of frame pointers leads on from an instruction with this rule.
+    pub fn keeps_frame_pointer(&self, arch: Arch) -> bool {
+        Conventions::of(arch).is_some_and(|arch| keeps_frame_pointer(&self.0, arch))
+    }
+}
+
 impl FrameRule {
     fn slot_of(&self, register: u8) -> Option<i64> {
         self.saved.iter().find_map(|saved| match saved {

@@ -55,6 +55,14 @@ impl Frames {
         self.generated_site(module, offset, 0, |_, _| {})
     }
 
+    /// The rule that `frame` was unwound with. The kernel's frames have none.
+    pub(super) fn rule(&self, frame: FrameId) -> Option<&Rule> {
+        match self.sites.get(&SiteKey { frame: self.all[frame], function: 0 }) {
+            Some(site) => site.rule.as_ref(),
+            None => Some(&Rule::TRY_FRAME_POINTER),
+        }
+    }
+
     pub(super) fn count_own(&mut self, frame: FrameId) {
         *self.own.entry(frame).or_default() += 1;
     }

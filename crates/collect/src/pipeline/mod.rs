@@ -4,6 +4,7 @@
 //! once and its stack copy dropped. What comes out refers to code by module and offset. Naming
 //! those is left to a later stage, except in generated code, where a name depends on the moment.
 
+mod chain_use;
 mod counters;
 mod cpus;
 mod files;
@@ -28,6 +29,7 @@ use stallscope_recording::{
 };
 use stallscope_types::{MissReason, Pid, Timestamp};
 
+pub(crate) use chain_use::ChainUse;
 pub(crate) use counters::CounterRole;
 pub(crate) use memory::Memory;
 pub(crate) use world::{KernelSnapshot, Mapped, Snapshot, World};
@@ -89,8 +91,8 @@ pub(crate) struct Pipeline {
     regions: Regions,
     occupants: Occupants,
     waits: Option<Waits>,
-    /// Whether the kernel's chain of user frames did help the last sample, or might have.
-    pub(crate) has_use_for_chain: Option<bool>,
+    /// That of the last sample.
+    pub(crate) chain_use: Option<ChainUse>,
     // Kept between samples for their memory.
     walked: Vec<FrameId>,
     counts: Vec<(EventId, u64)>,
@@ -225,7 +227,7 @@ impl Pipeline {
         let mut walked = std::mem::take(&mut self.walked);
         walked.clear();
         let end = self.walk(world, sample, &mut walked).map_or_else(Caller::Cut, |()| Caller::Root);
-        self.has_use_for_chain = Some(stack::has_use_for_chain(sample, walked.len(), end));
+        self.chain_use = Some(ChainUse::of(sample, &self.frames, &walked, end));
         if let Some(stack) = self.frames.stack(&walked, end) {
             self.frames.count_own(walked[0]);
             let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task);

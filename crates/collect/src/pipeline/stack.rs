@@ -2,7 +2,7 @@
 
 use stallscope_binaries::unwind::{self, Code, Registers, Rule, Snapshot};
 use stallscope_perf::{Mode, Sample, UserRegisters, UserStack};
-use stallscope_recording::{Caller, FrameId, Module, ModuleKind};
+use stallscope_recording::{FrameId, Module, ModuleKind};
 use stallscope_types::{Address, Arch, CutReason, FileOffset, MissReason, Pid, Timestamp};
 
 use super::Pipeline;
@@ -109,17 +109,6 @@ impl<W: World> Code for UserCode<'_, W> {
         let site = self.site(address, true)?;
         Some((site.frame, site.rule.as_ref()?))
     }
-}
-
-/// Whether the code seems to keep frame pointers, or the stack of so many `frames` is cut where those would go on.
-pub(super) fn has_use_for_chain(sample: &Sample<'_>, frames: usize, end: Caller) -> bool {
-    use CutReason::{AlternateSignalStack, StackTooDeep, StackUnreadable, UnsupportedArchitecture};
-    matches!(
-        end,
-        Caller::Cut(StackTooDeep | StackUnreadable | AlternateSignalStack | UnsupportedArchitecture)
-    ) || sample
-        .chain
-        .is_none_or(|chain| chain.kernel().iter().len() + 2 * chain.user().iter().len() >= frames)
 }
 
 impl Pipeline {

@@ -5,12 +5,14 @@
 //! cannot be told to stop it. So after a long run of useless chains each thread gets a *lean* twin of its events,
 //! and the first ones pause. They take over again, for good, as soon as a chain might help.
 //!
-//! Both kinds run during a handover. At any moment the samples of only one count, so none is lost or doubled.
+//! Both kinds run during a handover, and at any moment the samples of only one count. What is lost is the part of a
+//! period that each paused event had run, so the more twins there would be, the longer the run must be.
 //!
 //! A target whose threads come and go keeps its chains: twins would make each birth dearer, and also each switch
 //! between threads, which is cheap only among those that inherited the same events.
 
 use std::io;
+use std::mem::replace;
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
@@ -18,13 +20,22 @@ use stallscope_perf::Record;
 use stallscope_perf::live::{Sampler, now};
 use stallscope_types::{Tid, Timestamp};
 
+use crate::pipeline::ChainUse;
+
 /// So many useless chains in a row cost the target about as much as a handover costs us.
-const LONG_RUN: u32 = 1000;
+const LONG_RUN: usize = 1000;
+/// Each twin loses less than one sample.
+const RUN_FOR_EACH_TWIN: usize = 200;
+/// More would take so long to open that the rings could fill meanwhile.
+const MOST_TWINS: usize = 2048;
+
+pub(super) const MISSED: &str = "Some stacks are cut because frame pointers, which had long been of no use, were not \
+    being followed at that moment. Record with --frame-pointers to follow them throughout.";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Stage {
     /// With the number of useless chains in a row.
-    Watching(u32),
+    Watching(usize),
     Lean,
     /// Lean, but not for long.
     Regretted,
@@ -54,6 +65,9 @@ impl Stage {
 #[derive(Default)]
 pub(super) struct Chains {
     stage: Stage,
+    /// The run that calls for a handover.
+    long_run: usize,
+    has_missed: bool,
     lean_ids: FxHashSet<u64>,
     /// When the samples of the twins count.
     lean_time: Range<Timestamp>,
@@ -62,7 +76,7 @@ pub(super) struct Chains {
 impl Chains {
     /// Chains that may be dropped. The default ones are kept.
     pub(super) fn watched() -> Self {
-        Self { stage: Stage::Watching(0), ..Self::default() }
+        Self { stage: Stage::Watching(0), long_run: LONG_RUN, ..Self::default() }
     }
 
     pub(super) fn is_lean(&self, id: Option<u64>) -> bool {
@@ -84,13 +98,15 @@ impl Chains {
         });
     }
 
-    /// Takes in a sample that counts, and whether a chain did or might help it.
-    pub(super) fn see_sample(&mut self, has_use: bool) {
-        self.stage = self.stage.after(if has_use { Sign::ChainMayHelp } else { Sign::UselessChain });
+    /// Takes in a sample that counts. Returns whether it is the first whose stack is cut for want of a chain.
+    pub(super) fn see_sample(&mut self, time: Timestamp, chain: ChainUse) -> bool {
+        let sign = if chain == ChainUse::Useless { Sign::UselessChain } else { Sign::ChainMayHelp };
+        self.stage = self.stage.after(sign);
+        chain == ChainUse::Needed && self.lean_time.contains(&time) && !replace(&mut self.has_missed, true)
     }
 
     pub(super) fn is_due(&self) -> bool {
-        matches!(self.stage, Stage::Watching(LONG_RUN..) | Stage::Regretted)
+        matches!(self.stage, Stage::Watching(run) if run >= self.long_run) || self.stage == Stage::Regretted
     }
 
     /// Makes the handover that is due. `threads` gives all that are recorded, if they can be known.
@@ -99,15 +115,22 @@ impl Chains {
         sampler: &mut Sampler,
         threads: impl FnOnce() -> Option<Vec<Tid>>,
     ) -> io::Result<()> {
-        if std::mem::replace(&mut self.stage, Stage::Kept) == Stage::Regretted {
+        let Stage::Watching(run) = replace(&mut self.stage, Stage::Kept) else {
             sampler.start_samples()?;
             self.lean_time.end = now();
             return sampler.close_lean();
-        }
-        // Without twins nothing is amiss: the target pays what it did.
-        let Some(Ok(ids)) = threads().map(|threads| sampler.start_lean(&threads)) else {
-            return sampler.close_lean();
         };
+        // Without twins nothing is amiss: the target pays what it did.
+        let Some(threads) = threads() else { return Ok(()) };
+        let twins = threads.len() * sampler.events_per_thread();
+        if twins > MOST_TWINS {
+            return Ok(());
+        }
+        if run < twins * RUN_FOR_EACH_TWIN {
+            (self.stage, self.long_run) = (Stage::Watching(run), twins * RUN_FOR_EACH_TWIN);
+            return Ok(());
+        }
+        let Ok(ids) = sampler.start_lean(&threads) else { return sampler.close_lean() };
         self.lean_ids.extend(ids);
         (self.stage, self.lean_time) = (Stage::Lean, now()..Timestamp(u64::MAX));
         sampler.pause_chained()
@@ -136,7 +159,7 @@ mod tests {
     fn at_each_moment_one_kind_of_event_counts() {
         let (chained, lean) = (Some(1), Some(2));
         let lean_time = Timestamp(10)..Timestamp(20);
-        let chains = Chains { stage: Stage::Kept, lean_ids: lean.into_iter().collect(), lean_time };
+        let chains = Chains { lean_ids: lean.into_iter().collect(), lean_time, ..Chains::default() };
         for (time, turn) in [(9, chained), (10, lean), (19, lean), (20, chained)] {
             let counted = [chained, lean].into_iter().filter(|id| chains.counts(*id, Timestamp(time)));
             assert_eq!(counted.collect::<Vec<_>>(), [turn]);

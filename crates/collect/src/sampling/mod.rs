@@ -89,6 +89,8 @@ pub struct Options {
     pub frequency: u64,
     /// How much of the stack each sample copies.
     pub stack_bytes: u32,
+    /// Whether the kernel follows frame pointers even while they lead nowhere.
+    pub frame_pointers: bool,
     /// The size of each CPU's ring, if the user chose one.
     pub ring_bytes: Option<usize>,
     /// The longest that a sample may wait to be written.

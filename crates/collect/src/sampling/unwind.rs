@@ -14,7 +14,7 @@ use stallscope_recording::{GapKind, MemorySetup, MemorySource, Note};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
 use super::blocked::{FORBIDDEN, Lookout};
-use super::chains::Chains;
+use super::chains::{Chains, MISSED};
 use super::drain::Consumer;
 use super::session::Shared;
 use super::world::Live;
@@ -214,8 +214,9 @@ impl Unwinder {
             }
             progress.chains.see(&record);
             progress.pipeline.handle(&mut self.world, time, record);
-            if let Some(has_use) = progress.pipeline.has_use_for_chain.take() {
-                progress.chains.see_sample(has_use);
+            if progress.pipeline.chain_use.take().is_some_and(|chain| progress.chains.see_sample(time, chain))
+            {
+                self.warn(MISSED.to_owned());
             }
         }
         // Opening events teaches the decoder their ids, which needs it to be free.

@@ -22,8 +22,6 @@ use crate::{ByteOrder, Decoder, EventFormat, Rate};
 const TASK_RING_BYTES: usize = 256 << 10;
 /// What every user may lock for each CPU by default. A second ring would halve the first.
 const UNPRIVILEGED_RING_BYTES: usize = 512 << 10;
-/// More would take so long to open that the rings could fill meanwhile.
-const MOST_TWINS: usize = 2048;
 
 /// Totals of the records that did not fit in the rings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -274,15 +272,17 @@ impl Sampler {
         self.holders.close(chosen)
     }
 
+    /// How many sampled events each thread has, over all CPUs.
+    pub fn events_per_thread(&self) -> usize {
+        self.sample_requests(Scope::Launched, None).len()
+    }
+
     /// Starts a twin of each sampled event of `threads`, for which the kernel does not walk the user's frame
     /// pointers, and returns their ids. After an error, some may be open.
     pub fn start_lean(&mut self, threads: &[Tid]) -> io::Result<Vec<u64>> {
         let mut ids = Vec::new();
         for &tid in threads {
             let mut requests = self.sample_requests(Scope::Thread(tid), None);
-            if requests.len() * threads.len() > MOST_TWINS {
-                return Err(Errno::TOOBIG.into());
-            }
             for request in &mut requests {
                 request.tag.is_lean = true;
                 request.attr.set_exclude_callchain_user(1);

@@ -55,7 +55,21 @@ fn a_stack_beyond_the_copy_brings_the_chains_back() {
         // The first of them show that the twins took no chains.
         assert!(cut > 0.0 && cut < whole, "{}", report.folded);
         assert_near(cut + whole, MILLISECONDS, MILLISECONDS / 5.0);
+        assert!(report.hot["warnings"].to_string().contains("--frame-pointers"), "{}", report.hot);
     }
+}
+
+#[track_caller]
+fn assert_deep_and_whole(report: &Report) {
+    assert!(report.samples_with("main;deep") > MILLISECONDS / 2.0, "{}", report.folded);
+    assert_eq!(report.samples_with("[incomplete: stack-too-deep]"), 0.0, "{}", report.folded);
+    assert!(!report.hot["warnings"].to_string().contains("--frame-pointers"), "{}", report.hot);
+}
+
+#[test]
+fn code_with_frame_pointers_brings_the_chains_back_before_it_needs_them() {
+    needs!("sampling");
+    assert_deep_and_whole(&record(&Lab::new(), "", "shallow-first", true));
 }
 
 #[test]
@@ -72,15 +86,24 @@ fn a_group_goes_on_counting_in_its_twin() {
 }
 
 #[test]
-fn code_with_frame_pointers_never_loses_its_chains() {
+fn chains_stay_with_frame_pointers_or_many_threads_or_on_request() {
     needs!("sampling");
     let lab = Lab::new();
-    lab.build("phases.c", "phases", "-fno-omit-frame-pointer '-Doptimize(what)=used'");
-    let report = lab.record_with("yes |", "-t 0 -f 4000 -- ./phases 600 deep");
-    assert!(
-        report.samples_with("before") > 1500.0 && report.samples_with("main;deep") > 1500.0,
-        "{}",
-        report.folded
-    );
-    assert_eq!(report.samples_with("[incomplete: stack-too-deep]"), 0.0, "{}", report.folded);
+    for (flags, idle_threads, options) in
+        [("'-Doptimize(what)=used'", 0, ""), ("", 50, ""), ("", 0, "--frame-pointers")]
+    {
+        lab.build("phases.c", "phases", &format!("-fno-omit-frame-pointer {flags}"));
+        lab.sh("rm -f r.rawdata");
+        let mut target = lab.start(&format!("./phases {MILLISECONDS} deep {idle_threads}"));
+        let mut recorder = lab.start_recorder(&format!(
+            "stallscope record -t 0 -o r.rawdata -f 4000 -d 100 {options} -p {}",
+            target.pid()
+        ));
+        target.release();
+        target.release();
+        assert_eq!(recorder.finish().0, Some(0));
+        let report = lab.report("r.rawdata");
+        assert!(report.samples_with("before") > 2000.0, "{}", report.folded);
+        assert_deep_and_whole(&report);
+    }
 }

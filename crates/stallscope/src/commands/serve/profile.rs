@@ -49,6 +49,7 @@ impl Profiler {
             lines: false,
             frequency: self.frequency,
             stack_bytes: DEFAULT_STACK_BYTES,
+            frame_pointers: true,
             ring_bytes: None,
             interval: Duration::from_secs(1),
         }

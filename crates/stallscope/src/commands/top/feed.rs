@@ -48,6 +48,7 @@ impl Feed {
             lines: false,
             frequency: args.frequency,
             stack_bytes: DEFAULT_STACK_BYTES,
+            frame_pointers: true,
             ring_bytes: None,
             interval,
         };
