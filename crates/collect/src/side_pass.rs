@@ -10,6 +10,7 @@ use crate::sampling::SamplingError;
 /// A pass that is under way.
 pub struct SidePass {
     stop: Sender<()>,
+    wake: Box<dyn FnOnce() + Send>,
     thread: JoinHandle<Result<(), SamplingError>>,
 }
 
@@ -20,28 +21,25 @@ impl SidePass {
         pause: Duration,
         mut step: impl FnMut(bool) -> Result<(), SamplingError> + Send + 'static,
     ) -> io::Result<Self> {
-        Self::paced(name, pause, move |is_last| step(is_last).map(|()| pause))
-    }
-
-    /// The same, where each step chooses the pause after it.
-    pub(crate) fn paced(
-        name: &str,
-        mut pause: Duration,
-        mut step: impl FnMut(bool) -> Result<Duration, SamplingError> + Send + 'static,
-    ) -> io::Result<Self> {
         let (stop, stopped) = mpsc::channel();
         let run = move || {
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                pause = step(false)?;
+                step(false)?;
             }
-            step(true).map(drop)
+            step(true)
         };
-        Ok(Self { stop, thread: thread::Builder::new().name(name.into()).spawn(run)? })
+        Ok(Self { stop, wake: Box::new(|| ()), thread: thread::Builder::new().name(name.into()).spawn(run)? })
+    }
+
+    /// For steps that sleep by themselves: `wake` ends that sleep when the pass is closed.
+    pub(crate) fn woken_by(self, wake: impl FnOnce() + Send + 'static) -> Self {
+        Self { wake: Box::new(wake), ..self }
     }
 
     /// Writes the last stretch, and ends the pass.
     pub fn close(self) -> Result<(), SamplingError> {
         drop(self.stop);
+        (self.wake)();
         self.thread.join().map_err(|_| io::Error::other("a thread of the recorder failed"))?
     }
 }

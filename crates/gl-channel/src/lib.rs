@@ -5,6 +5,7 @@
 //! and one reader, so a program that is stopped or killed at any moment holds up nobody else. A writer
 //! never waits. The reader trusts nothing that it reads, since the program can overwrite any of it.
 
+mod bell;
 mod counters;
 mod mapping;
 mod message;
@@ -13,6 +14,7 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
+use std::time::Duration;
 
 pub use counters::{MOST_COUNTERS, PORTABLE, Portable, SPAN, is_default_counter, names_counter};
 use mapping::Mapping;
@@ -26,6 +28,7 @@ pub const LIST_VARIABLE: &str = "STALLSCOPE_GL_LIST";
 const CONTEXTS: usize = 0;
 const LOST_FRAMES: usize = 1;
 const LANES_USED: usize = 2;
+const BELL: usize = 3;
 const SETTINGS: usize = 8;
 const PICTURE: usize = SETTINGS + 1024;
 /// The most pixels in a picture.
@@ -35,6 +38,8 @@ const LANES: usize = 256;
 /// A lane starts with its owner, its head and its tail.
 const LANE_HEADER: usize = 8;
 const LANE_WORDS: usize = 1 << 15;
+/// A lane that holds more wakes the reader. The rest is room for the time that the reader takes to come.
+const CALLING_WORDS: u64 = LANE_WORDS as u64 / 4;
 
 /// The size of the file. Only the pages that are used take memory.
 pub const BYTES: usize = 8 * (FIRST_LANE + LANES * (LANE_HEADER + LANE_WORDS));
@@ -122,7 +127,11 @@ impl Channel {
     pub fn send(&self, lane: &Lane, message: &Message) -> bool {
         let (([_, head, tail], data), words) = (self.lane(lane.0), message.encode());
         let start = head.load(Relaxed);
-        if start.wrapping_sub(tail.load(Acquire)).saturating_add(words.len() as u64) > LANE_WORDS as u64 {
+        let filled = start.wrapping_sub(tail.load(Acquire)).saturating_add(words.len() as u64);
+        if filled > CALLING_WORDS {
+            self.wake_reader();
+        }
+        if filled > LANE_WORDS as u64 {
             return false;
         }
         for (offset, word) in words.iter().enumerate() {
@@ -130,6 +139,16 @@ impl Channel {
         }
         head.store(start.wrapping_add(words.len() as u64), Release);
         true
+    }
+
+    /// Sleeps until a lane calls for [reading](Self::receive), and returns whether one did before the `timeout`.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        bell::wait(&self.words()[BELL], timeout)
+    }
+
+    /// Ends the present or the next [`wait`](Self::wait).
+    pub fn wake_reader(&self) {
+        bell::ring(&self.words()[BELL]);
     }
 
     /// Passes on each new message with the number of its lane. Returns whether all were intact.
@@ -210,6 +229,22 @@ mod tests {
             assert!(sent.len() > 1000);
             assert_eq!(received(&reader), (sent, true));
         }
+    }
+
+    #[test]
+    fn the_reader_sleeps_until_a_lane_is_a_quarter_full() {
+        let [writer, reader] = both_ends();
+        let (lane, message) = (writer.claim().unwrap(), Message::Frame(Frame::default()));
+        let send = |count| (0..count).for_each(|_| assert!(writer.send(&lane, &message)));
+        send(LANE_WORDS / 4 / message.encode().len());
+        assert!(!reader.wait(Duration::from_millis(1)));
+        std::thread::scope(|scope| {
+            let sleeper = scope.spawn(|| reader.wait(Duration::from_secs(3600)));
+            std::thread::sleep(Duration::from_millis(50));
+            send(1);
+            assert!(sleeper.join().unwrap());
+        });
+        assert!(!reader.wait(Duration::ZERO));
     }
 
     #[test]

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -50,7 +51,7 @@ pub struct Layer {
     memory: File,
     /// The directory in which a program finds both.
     directory: String,
-    channel: Channel,
+    pub(super) channel: Arc<Channel>,
     context_of_lane: FxHashMap<usize, u32>,
     contexts: u32,
     problems: Vec<String>,
@@ -78,7 +79,7 @@ impl Layer {
         }
         let library = create("stallscope-gl-layer", &|file| file.write_all(library))?;
         let memory = create("stallscope-gl-channel", &|file| file.set_len(BYTES as u64))?;
-        let channel = Channel::map(&memory)?;
+        let channel = Arc::new(Channel::map(&memory)?);
         if !channel.set_settings(settings) {
             return Err(LayerError::TooManyNames);
         }

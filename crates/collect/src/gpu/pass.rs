@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use stallscope_host::Host;
@@ -14,18 +15,7 @@ use crate::SidePass;
 use crate::sampling::SamplingError;
 use crate::setup::setup;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-/// A lane holds ten times as many.
-const FRAMES_OF_A_PAUSE: u32 = 120;
 const LONGEST_STRETCH: Duration = Duration::from_secs(1);
-
-/// Each drain interrupts a program that keeps every CPU busy, so slow frames are drained seldom. While
-/// there are none, nothing tells how fast they will come.
-fn next_pause(last: Duration, frames: usize) -> Duration {
-    let enough = (last * FRAMES_OF_A_PAUSE).checked_div(frames.try_into().unwrap_or(u32::MAX));
-    enough.unwrap_or_default().min(2 * last).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
-}
 
 /// Where the data about GPUs comes from.
 pub struct GpuSources {
@@ -63,43 +53,31 @@ impl GpuSources {
             .gpu(&empty)
             .and_then(|()| writer.begin(&setup(host, target, self.since)))
             .map_err(SamplingError::Write)?;
-        let (mut stretch, mut written, mut pause) = (empty.clone(), Instant::now(), SHORTEST_PAUSE);
-        let mut step = move |is_last: bool| -> io::Result<Duration> {
-            let before = stretch.frames.len();
+        let (length, channel) =
+            (interval.min(LONGEST_STRETCH), self.layer.as_ref().map(|layer| Arc::clone(&layer.channel)));
+        let (mut stretch, mut due) = (empty.clone(), Instant::now() + length);
+        let mut step = move |is_last: bool| -> io::Result<()> {
+            // Each waking interrupts a program that keeps every CPU busy, so the layer says when it is needed.
+            if let Some(layer) = self.layer.as_ref().filter(|_| !is_last) {
+                layer.channel.wait(due.saturating_duration_since(Instant::now()));
+            }
             for problem in self.drain(&mut stretch) {
                 warn(&problem);
                 writer.note(&Note::Warning(problem))?;
             }
-            pause = match self.layer {
-                Some(_) => next_pause(pause, stretch.frames.len() - before),
-                None => LONGEST_PAUSE,
-            };
             stretch
                 .devices
                 .extend(self.devices.take_if(|_| is_last).into_iter().flat_map(DeviceWatch::finish));
-            if stretch != empty && (is_last || written.elapsed() >= interval.min(LONGEST_STRETCH)) {
-                written = Instant::now();
-                writer.gpu(&std::mem::replace(&mut stretch, empty.clone()))?;
+            if is_last || Instant::now() >= due {
+                due = Instant::now() + length;
+                if stretch != empty {
+                    writer.gpu(&std::mem::replace(&mut stretch, empty.clone()))?;
+                }
             }
-            if is_last {
-                writer.end(now())?;
-            }
-            Ok(pause)
+            if is_last { writer.end(now()) } else { Ok(()) }
         };
-        Ok(SidePass::paced("gpu", SHORTEST_PAUSE, move |is_last| {
-            step(is_last).map_err(SamplingError::Write)
-        })?)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn drains_slow_down_for_slow_frames_and_hurry_for_fast_ones_or_none() {
-        let next = |last, frames| next_pause(Duration::from_millis(last), frames).as_millis();
-        assert_eq!([next(10, 1), next(80, 5), next(100, 120)], [20, 100, 100]);
-        assert_eq!([next(100, 400), next(100, 5000), next(100, 0)], [30, 10, 10]);
+        let pause = if channel.is_some() { Duration::ZERO } else { length };
+        let pass = SidePass::start("gpu", pause, move |is_last| step(is_last).map_err(SamplingError::Write))?;
+        Ok(pass.woken_by(move || channel.iter().for_each(|channel| channel.wake_reader())))
     }
 }

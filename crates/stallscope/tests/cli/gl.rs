@@ -70,6 +70,14 @@ fn known_draws_give_exact_counts() {
 }
 
 #[test]
+fn a_filling_lane_wakes_the_recorder() {
+    needs!("sampling", EGL);
+    let (_, view) = record(&with_frames(), LLVMPIPE, "-- ./frames cost");
+    // The lane holds 1,200 of these 5,100, and time alone has it emptied once a second.
+    assert!(frames(&view).len() > 4000, "{} frames, {} lost", frames(&view).len(), view["lost_frames"]);
+}
+
+#[test]
 fn each_context_has_its_own_frames() {
     needs!("sampling", EGL);
     let (_, view) = record(&with_frames(), LLVMPIPE, "-- ./frames two");
