@@ -15,6 +15,8 @@ use super::{Bench, Target};
 const SIDES: [&str; 3] = ["--", "--gpu --", "--"];
 /// The machine's speed drifts by far more than the layer costs, but little within a few turns.
 const TURN: Duration = Duration::from_millis(30);
+/// Each side has each display equally often. Two sides that are alike can differ by 2% in one round.
+const ROUNDS: usize = 3 * SIDES.len();
 
 /// A glmark2 that runs only in its turns.
 struct Player {
@@ -128,7 +130,7 @@ impl Bench {
             self.run(&self.gl_command("gl", side, &format!("{display} glmark2 -b :nframes=3")))?;
         }
         let mut rounds = Vec::new();
-        for _ in SIDES {
+        for _ in 0..ROUNDS {
             rounds.push(self.glmark2_in_turns(&displays)?);
             displays.rotate_left(1);
         }
