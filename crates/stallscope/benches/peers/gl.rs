@@ -113,7 +113,7 @@ impl Bench {
             let times =
                 out.split("FrameTime: ").skip(1).filter_map(|rest| rest.split(' ').next()?.parse().ok());
             let rates: Vec<f64> = times.map(f64::recip).collect();
-            ensure!(!rates.is_empty(), "glmark2 printed no time");
+            ensure!(out.contains("glmark2 Score") && !rates.is_empty(), "glmark2 did not finish:\n{out}");
             // The scenes are equally long, and glmark2's clock runs on during the others' turns.
             Ok(player.played.div_duration_f64(whole) / mean(&rates))
         };
