@@ -23,66 +23,95 @@ pub(crate) fn collide(one: u32, other: u32) -> bool {
     one != SPAN.target && (one == other || (occlusion.contains(&one) && occlusion.contains(&other)))
 }
 
-/// One counter over one stretch of commands. A span is two timestamps: unlike a timer query, those
-/// can overlap the program's own.
+/// The GL queries behind a [`Query`].
+#[derive(Clone, Copy)]
+enum Names {
+    Count(u32),
+    /// Two timestamps. Unlike a timer query, those can overlap the program's own.
+    Span([u32; 2]),
+    /// One timestamp, for a span that starts on the CPU's clock.
+    SpanEnd(u32),
+}
+
+impl Names {
+    fn all(&self) -> &[u32] {
+        match self {
+            Self::Count(name) | Self::SpanEnd(name) => std::slice::from_ref(name),
+            Self::Span(names) => names,
+        }
+    }
+}
+
+fn new_name(driver: Driver) -> u32 {
+    let mut name = 0;
+    // SAFETY: there is room for the one name that is asked for.
+    unsafe { (if driver.is_es { gl::glGenQueriesEXT } else { gl::glGenQueries })(1, &mut name) };
+    name
+}
+
+/// One counter over one stretch of commands.
 pub(crate) struct Query {
     pub(crate) target: u32,
     driver: Driver,
-    names: Vec<u32>,
+    names: Names,
+    /// When a span began, on the CPU's clock.
     begun: u64,
 }
 
 impl Query {
     pub(crate) fn new(driver: Driver, target: u32) -> Self {
-        Self::with_names(driver, target, if target == SPAN.target { 2 } else { 1 })
+        let name = new_name(driver);
+        let names =
+            if target == SPAN.target { Names::Span([name, new_name(driver)]) } else { Names::Count(name) };
+        Self { target, driver, names, begun: 0 }
     }
 
     /// A flush in every frame would cost too much, so the CPU's clock stands in for a first timestamp
     /// that needs one.
     fn for_frames(driver: Driver, target: u32) -> Self {
-        if driver.stamps_late { Self::with_names(driver, target, 1) } else { Self::new(driver, target) }
-    }
-
-    fn with_names(driver: Driver, target: u32, count: usize) -> Self {
-        let mut names = vec![0; count];
-        // SAFETY: there is room for as many names as are asked for.
-        unsafe {
-            (if driver.is_es { gl::glGenQueriesEXT } else { gl::glGenQueries })(
-                names.len() as i32,
-                names.as_mut_ptr(),
-            )
-        };
-        Self { target, driver, names, begun: 0 }
+        if driver.stamps_late && target == SPAN.target {
+            Self { target, driver, names: Names::SpanEnd(new_name(driver)), begun: 0 }
+        } else {
+            Self::new(driver, target)
+        }
     }
 
     pub(crate) fn delete(self) {
         let delete = if self.driver.is_es { gl::glDeleteQueriesEXT } else { gl::glDeleteQueries };
+        let names = self.names.all();
         // SAFETY: there are as many names as are stated.
-        unsafe { delete(self.names.len() as i32, self.names.as_ptr()) };
-    }
-
-    fn last_name(&self) -> u32 {
-        self.names[self.names.len() - 1]
+        unsafe { delete(names.len() as i32, names.as_ptr()) };
     }
 
     fn stamp(&self, name: u32) {
         (if self.driver.is_es { gl::glQueryCounterEXT } else { gl::glQueryCounter })(name, self.target);
-        if self.driver.stamps_late && self.names.len() == 2 {
+    }
+
+    /// A timestamp that later commands cannot delay.
+    fn stamp_now(&self, name: u32) {
+        self.stamp(name);
+        if self.driver.stamps_late {
             gl::glFlush();
         }
     }
 
     pub(crate) fn begin(&mut self) {
-        self.begun = clock::now();
-        if self.target != SPAN.target {
-            gl::glBeginQuery(self.target, self.names[0])
-        } else if let [first, _] = self.names[..] {
-            self.stamp(first)
+        match self.names {
+            Names::Count(name) => gl::glBeginQuery(self.target, name),
+            Names::SpanEnd(_) => self.begun = clock::now(),
+            Names::Span([first, _]) => {
+                self.begun = clock::now();
+                self.stamp_now(first);
+            }
         }
     }
 
     pub(crate) fn end(&self) {
-        if self.target == SPAN.target { self.stamp(self.last_name()) } else { gl::glEndQuery(self.target) }
+        match self.names {
+            Names::Count(_) => gl::glEndQuery(self.target),
+            Names::SpanEnd(last) => self.stamp(last),
+            Names::Span([_, last]) => self.stamp_now(last),
+        }
     }
 
     fn ask(&self, name: u32, what: u32) -> u64 {
@@ -97,19 +126,18 @@ impl Query {
     }
 
     pub(crate) fn is_ready(&self) -> bool {
-        self.names.iter().rev().all(|name| self.ask(*name, gl::QUERY_RESULT_AVAILABLE) != 0)
+        self.names.all().iter().rev().all(|name| self.ask(*name, gl::QUERY_RESULT_AVAILABLE) != 0)
     }
 
     /// Waits unless it is ready. A span over which the GPU's clock jumped has no value. GLES has a flag
     /// for that, but reading the flag would clear it for the program.
     pub(crate) fn value(&self) -> Option<u64> {
-        let last = self.ask(self.last_name(), gl::QUERY_RESULT);
-        let start = match self.names[..] {
-            _ if self.target != SPAN.target => return Some(last),
-            [first, _] => self.ask(first, gl::QUERY_RESULT),
-            _ => self.begun,
+        let result = |name: u32| self.ask(name, gl::QUERY_RESULT);
+        let span = match self.names {
+            Names::Count(name) => return Some(result(name)),
+            Names::SpanEnd(last) => result(last).checked_sub(self.begun)?,
+            Names::Span([first, last]) => result(last).checked_sub(result(first))?,
         };
-        let span = last.checked_sub(start)?;
         (span / 2 <= clock::now() - self.begun).then_some(span)
     }
 }
@@ -221,7 +249,7 @@ impl Ring {
 
     /// In a compatibility context a program may use a name that it never generated, and that we did.
     pub(crate) fn give_up_name(&mut self, name: u32, frame: &mut Frame) {
-        let has_it = |query: &Query| query.names.contains(&name);
+        let has_it = |query: &Query| query.names.all().contains(&name);
         if self.parts.iter().chain(&self.open).any(has_it) {
             self.give_way(frame);
         }
@@ -252,7 +280,7 @@ impl Ring {
 
     fn value(&mut self, frame: u64, parts: &[Query]) -> Option<f64> {
         match parts {
-            [span] if span.target == SPAN.target && span.driver.stamps_late => {
+            [span @ Query { names: Names::SpanEnd(_), .. }] => {
                 Some(self.last_drawn.trim(frame, span.begun, span.value()?)? as f64)
             }
             _ => parts.iter().map(|part| Some(part.value()? as f64)).sum(),
