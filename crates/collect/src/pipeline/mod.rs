@@ -91,6 +91,8 @@ pub(crate) struct Pipeline {
     regions: Regions,
     occupants: Occupants,
     waits: Option<Waits>,
+    /// Whether to work out `chain_use`.
+    pub(crate) judges_chains: bool,
     /// That of the last sample.
     pub(crate) chain_use: Option<ChainUse>,
     // Kept between samples for their memory.
@@ -227,7 +229,7 @@ impl Pipeline {
         let mut walked = std::mem::take(&mut self.walked);
         walked.clear();
         let end = self.walk(world, sample, &mut walked).map_or_else(Caller::Cut, |()| Caller::Root);
-        self.chain_use = Some(ChainUse::of(sample, &self.frames, &walked, end));
+        self.chain_use = self.judges_chains.then(|| ChainUse::of(sample, &self.frames, &walked, end));
         if let Some(stack) = self.frames.stack(&walked, end) {
             self.frames.count_own(walked[0]);
             let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task);

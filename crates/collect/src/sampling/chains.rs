@@ -79,6 +79,11 @@ impl Chains {
         Self { stage: Stage::Watching(0), long_run: LONG_RUN, ..Self::default() }
     }
 
+    /// Whether a sample can still bring a handover about, or be cut for want of a chain.
+    pub(super) fn heeds_samples(&self) -> bool {
+        self.stage != Stage::Kept || !self.lean_time.is_empty()
+    }
+
     pub(super) fn is_lean(&self, id: Option<u64>) -> bool {
         id.is_some_and(|id| self.lean_ids.contains(&id))
     }

@@ -167,9 +167,7 @@ impl Prepared {
             flush_period: options.interval.saturating_sub(drain_period).max(drain_period),
             follows_threads,
             must_follow: follows_threads && sampler.must_follow(),
-            may_drop_chains: follows_threads
-                && !(options.frame_pointers || options.off_cpu || sampler.must_follow())
-                && plan.allows_twins(),
+            may_drop_chains: plan.allows_twins(&options) && !sampler.must_follow(),
             memory: match options.events {
                 Events::Memory(_, hot_code) => plan.memory.map(|setup| (setup, hot_code)),
                 _ => None,

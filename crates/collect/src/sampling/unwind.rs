@@ -168,6 +168,7 @@ impl Unwinder {
 
     fn handle(&mut self, progress: &mut Progress, time: Timestamp, batch: &Batch) {
         progress.pipeline.begin_batch(time);
+        progress.pipeline.judges_chains = progress.chains.heeds_samples();
         let decoder = self.decoder.read().unwrap_or_else(PoisonError::into_inner);
         let ourselves = Pid(std::process::id());
         let (mut lives, mut is_paused): (Vec<(Tid, bool)>, bool) = (Vec::new(), false);
