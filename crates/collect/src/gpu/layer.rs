@@ -114,7 +114,7 @@ impl Layer {
         self.channel.show(picture);
     }
 
-    /// Adds what has arrived to `gpu`, and returns the new problems. Call it before a context has made a thousand frames.
+    /// Adds what has arrived to `gpu`, and returns the new problems. Call it often, or whenever the channel wakes its reader.
     pub fn drain(&mut self, gpu: &mut Gpu) -> Vec<String> {
         let mut problems = Vec::new();
         let is_intact =

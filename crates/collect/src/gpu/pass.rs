@@ -15,7 +15,10 @@ use crate::SidePass;
 use crate::sampling::SamplingError;
 use crate::setup::setup;
 
+const SHORTEST_STRETCH: Duration = Duration::from_millis(10);
 const LONGEST_STRETCH: Duration = Duration::from_secs(1);
+/// A stretch ends early with so many frames and readings. The lanes fill while it is written, which takes a millisecond.
+const FULL_STRETCH: usize = 10_000;
 
 /// Where the data about GPUs comes from.
 pub struct GpuSources {
@@ -53,8 +56,8 @@ impl GpuSources {
             .gpu(&empty)
             .and_then(|()| writer.begin(&setup(host, target, self.since)))
             .map_err(SamplingError::Write)?;
-        let (length, channel) =
-            (interval.min(LONGEST_STRETCH), self.layer.as_ref().map(|layer| Arc::clone(&layer.channel)));
+        let length = interval.clamp(SHORTEST_STRETCH, LONGEST_STRETCH);
+        let channel = self.layer.as_ref().map(|layer| Arc::clone(&layer.channel));
         let (mut stretch, mut due) = (empty.clone(), Instant::now() + length);
         let mut step = move |is_last: bool| -> io::Result<()> {
             // Each waking interrupts a program that keeps every CPU busy, so the layer says when it is needed.
@@ -68,7 +71,10 @@ impl GpuSources {
             stretch
                 .devices
                 .extend(self.devices.take_if(|_| is_last).into_iter().flat_map(DeviceWatch::finish));
-            if is_last || Instant::now() >= due {
+            if is_last
+                || Instant::now() >= due
+                || stretch.frames.len() + stretch.readings.len() >= FULL_STRETCH
+            {
                 due = Instant::now() + length;
                 if stretch != empty {
                     writer.gpu(&std::mem::replace(&mut stretch, empty.clone()))?;

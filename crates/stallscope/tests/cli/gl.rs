@@ -73,8 +73,19 @@ fn known_draws_give_exact_counts() {
 fn a_filling_lane_wakes_the_recorder() {
     needs!("sampling", EGL);
     let (_, view) = record(&with_frames(), LLVMPIPE, "-- ./frames cost");
-    // The lane holds 1,200 of these 5,100, and time alone has it emptied once a second.
+    // The lane holds 1,092 of these 5,100, and time alone has it emptied once a second.
     assert!(frames(&view).len() > 4000, "{} frames, {} lost", frames(&view).len(), view["lost_frames"]);
+}
+
+#[test]
+fn fast_frames_are_written_in_short_stretches() {
+    needs!("sampling", EGL);
+    let lab = with_frames();
+    let killer = "sh -c './frames cost; kill -9 $PPID'";
+    lab.expect(137, &format!("{LLVMPIPE} stallscope record -o r.rawdata --gpu -- {killer}; exit $?"));
+    // Time alone would have had nothing written within the first second.
+    let view = lab.json("stallscope report -t gpu --json r.rawdata");
+    assert!(frames(&view).len() > 1500, "{} frames", frames(&view).len());
 }
 
 #[test]
