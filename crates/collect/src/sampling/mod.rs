@@ -11,6 +11,7 @@
 //! `time`, follows the kernel's account of each thread, and hands that straight to `write`.
 
 pub(crate) mod attach;
+mod births;
 mod blocked;
 mod chains;
 mod drain;

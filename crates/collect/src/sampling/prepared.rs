@@ -12,11 +12,12 @@ use rustc_hash::FxHashSet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stallscope_binaries::find::Finder;
 use stallscope_host::cgroup_members;
-use stallscope_perf::live::{self, Drain, Sampler, Scope};
+use stallscope_perf::live::{self, Drain, Sampler, Scope, spawn_held};
 use stallscope_recording::{Note, Writer};
 use stallscope_types::{Pid, Timestamp};
 
 use super::attach::{self, attach_processes};
+use super::births::Births;
 use super::session::{Sampling, Session, Shared};
 use super::unwind::Unwinder;
 use super::world::Live;
@@ -139,8 +140,19 @@ impl Prepared {
             self.sampler.start_samples()?;
         }
         let time = live::now();
-        setrlimit(Resource::Nofile, self.descriptor_limit)?;
-        let child = command.spawn();
+        let spawn = |command: &mut Command| {
+            setrlimit(Resource::Nofile, self.descriptor_limit)?;
+            command.spawn()
+        };
+        let child = if self.options.target == Target::Launched && self.sampler.must_follow() {
+            spawn_held(command, spawn, |pid| {
+                raise_descriptor_limit();
+                // After a failure it is treated like any new thread, which tries again and warns.
+                let _ = self.sampler.follow_from_exec(pid);
+            })
+        } else {
+            spawn(command)
+        };
         raise_descriptor_limit();
         self.launched = child.as_ref().ok().map(|child| (time, Pid(child.id())));
         child
@@ -166,7 +178,7 @@ impl Prepared {
             writer: messages.clone(),
             flush_period: options.interval.saturating_sub(drain_period).max(drain_period),
             follows_threads,
-            must_follow: follows_threads && sampler.must_follow(),
+            births: (follows_threads && sampler.must_follow()).then(Births::default),
             may_drop_chains: plan.allows_twins(&options) && !sampler.must_follow(),
             memory: match options.events {
                 Events::Memory(_, hot_code) => plan.memory.map(|setup| (setup, hot_code)),
@@ -215,6 +227,7 @@ impl Prepared {
         })?;
         Ok(Session {
             start,
+            frequency: plan.frequency,
             follows_threads: follows_threads && plan.memory.is_none(),
             sampling: Some(Sampling { stop, drainer, unwinder, stop_accounts, accountant }),
             shared,

@@ -12,6 +12,7 @@ use stallscope_recording::Note;
 use stallscope_types::{Pid, Timestamp};
 
 use super::SamplingError;
+use super::births::ADVICE;
 use super::write::Message;
 
 /// What the threads of a session share.
@@ -23,6 +24,8 @@ pub(super) struct Shared {
     pub(super) exits: AtomicU64,
     /// The context switches that were sampled.
     pub(super) switches: AtomicU64,
+    /// How long new threads went without events.
+    pub(super) unsampled_nanoseconds: AtomicU64,
     /// When sampling stopped.
     pub(super) end: OnceLock<Timestamp>,
     processes: Mutex<FxHashSet<Pid>>,
@@ -57,6 +60,7 @@ pub struct Progress {
 pub struct Session {
     pub(super) sampling: Option<Sampling>,
     pub(super) start: Timestamp,
+    pub(super) frequency: u64,
     pub(super) follows_threads: bool,
     pub(super) shared: Arc<Shared>,
     pub(super) messages: Sender<Message>,
@@ -84,7 +88,18 @@ impl Session {
 
     /// What is amiss with the way of sampling, for this target.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.short_lives().into_iter().chain(self.frequent_switches())
+        [self.short_lives(), self.late_events(), self.frequent_switches()].into_iter().flatten()
+    }
+
+    fn late_events(&self) -> Option<String> {
+        const NOTABLE_MILLISECONDS: f64 = 10.0;
+        const NOTABLE_SHARE: f64 = 0.02;
+        let unsampled = self.shared.unsampled_nanoseconds.load(Relaxed) as f64 / 1e6;
+        let sampled = self.shared.samples.load(Relaxed) as f64 * 1e3 / self.frequency as f64;
+        (unsampled > NOTABLE_MILLISECONDS.max(NOTABLE_SHARE * sampled)).then(|| format!(
+            "New threads went unsampled for {unsampled:.0} ms in all, because before Linux 6.12 each has to be \
+             given its counters. {ADVICE}"
+        ))
     }
 
     fn frequent_switches(&self) -> Option<String> {

@@ -1,18 +1,17 @@
 //! The thread that runs the pipeline on live records.
 
-use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, Sender};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use rustix::io::Errno;
 use stallscope_perf::live::{Batch, Capabilities, Loss, Sampler, Sampling, now};
 use stallscope_perf::{Decoder, Record, Sample};
 use stallscope_recording::{GapKind, MemorySetup, MemorySource, Note};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
+use super::births::{self, Births};
 use super::blocked::{FORBIDDEN, Lookout};
 use super::chains::{Chains, MISSED};
 use super::drain::Consumer;
@@ -31,8 +30,8 @@ pub(super) struct Unwinder {
     pub(super) flush_period: Duration,
     /// Whether events are opened for threads, so that one may have an event twice.
     pub(super) follows_threads: bool,
-    /// Whether new threads are born without events.
-    pub(super) must_follow: bool,
+    /// Where new threads are born without events.
+    pub(super) births: Option<Births>,
     /// Whether the kernel may be told to stop following the target's frame pointers.
     pub(super) may_drop_chains: bool,
     /// For a pass that collects accesses.
@@ -55,7 +54,6 @@ struct Progress {
     /// For each thread and slot, the one descriptor whose samples count.
     chosen_events: FxHashMap<Tid, FxHashMap<Slot, Option<u64>>>,
     reported_loss: Loss,
-    has_warned: bool,
     was_forbidden: bool,
 }
 
@@ -166,23 +164,25 @@ impl Unwinder {
         let _ = self.writer.send(Message::Output(Box::new(output), pipeline.heat().clone()));
     }
 
+    fn follow_births(&mut self, batch: &Batch) {
+        let Some(births) = &mut self.births else { return };
+        // Opening events teaches the decoder their ids, which needs it to be free.
+        let lives = births::lives(batch, &self.decoder.read().unwrap_or_else(PoisonError::into_inner));
+        let warnings: Vec<_> =
+            lives.into_iter().filter_map(|life| births.see(self.world.host(), &self.shared, life)).collect();
+        warnings.into_iter().for_each(|warning| self.warn(warning));
+    }
+
     fn handle(&mut self, progress: &mut Progress, time: Timestamp, batch: &Batch) {
+        // New threads go first, since unwinding may have to read large files.
+        self.follow_births(batch);
         progress.pipeline.begin_batch(time);
         progress.pipeline.judges_chains = progress.chains.heeds_samples();
         let decoder = self.decoder.read().unwrap_or_else(PoisonError::into_inner);
         let ourselves = Pid(std::process::id());
-        let (mut lives, mut is_paused): (Vec<(Tid, bool)>, bool) = (Vec::new(), false);
+        let mut is_paused = false;
         for (time, record) in batch.records(&decoder) {
             let record = record.unwrap_or(Record::Dropped(1));
-            match &record {
-                Record::Fork { child: task, .. } | Record::Comm { task, exec: true, .. }
-                    if self.must_follow =>
-                {
-                    lives.push((task.tid, true))
-                }
-                Record::Exit(task) if self.must_follow => lives.push((task.tid, false)),
-                _ => {}
-            }
             match &record {
                 // Events that were made for a launched program are on our own threads too.
                 Record::Sample(sample)
@@ -220,7 +220,7 @@ impl Unwinder {
                 self.warn(MISSED.to_owned());
             }
         }
-        // Opening events teaches the decoder their ids, which needs it to be free.
+        // Twins, too, are opened only with the decoder free.
         drop(decoder);
         if progress.chains.is_due()
             && let Some(sampler) = self.shared.sampler().as_mut()
@@ -235,22 +235,6 @@ impl Unwinder {
             self.warn(format!(
                 "The trace stopped when its buffer was full, and could not be restarted: {error}."
             ));
-        }
-        for (tid, is_alive) in lives {
-            let outcome = self
-                .shared
-                .sampler()
-                .as_mut()
-                .map(|sampler| if is_alive { sampler.follow(tid) } else { sampler.forget(tid) });
-            let is_gone =
-                |error: &io::Error| matches!(Errno::from_io_error(error), Some(Errno::SRCH | Errno::NOENT));
-            if let Some(Err(error)) = outcome
-                && !is_gone(&error)
-                && !std::mem::replace(&mut progress.has_warned, true)
-            {
-                self.warn(format!(
-                    "Thread {tid}, and maybe later ones, could not be given counters and went unsampled: {error}. Record with --no-topdown and without :S, which new threads inherit."));
-            }
         }
     }
 }

@@ -25,7 +25,8 @@ use std::time::Duration;
 
 use stallscope_binaries::find::Finder;
 pub use stallscope_perf::live::probe::ProbeError;
-use stallscope_perf::live::probe::{Prober, spawn_held};
+use stallscope_perf::live::probe::Prober;
+use stallscope_perf::live::spawn_held;
 use stallscope_recording::{Recording, TraceSetup, Writer};
 use stallscope_types::{Pid, ProbeMethod};
 

@@ -9,6 +9,7 @@
 mod attr;
 mod counters;
 mod drain;
+mod gate;
 mod holder;
 pub mod probe;
 mod ring;
@@ -23,6 +24,7 @@ mod watch;
 pub use attr::{Capabilities, Sampling};
 pub use counters::{Counters, Reading};
 pub use drain::{Batch, Drain, now};
+pub use gate::spawn_held;
 pub use sampler::{Loss, RingError, Sampler};
 pub use scope::Scope;
 pub use syscall::with_unlimited_locked_memory;

@@ -7,7 +7,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use rustc_hash::FxHashSet;
 use rustix::io::Errno;
 use stallscope_host::Host;
-use stallscope_types::{Cpu, Tid};
+use stallscope_types::{Cpu, Pid, Tid};
 
 use super::attr::{Capabilities, Sampling, reader_of};
 use super::drain::Drain;
@@ -234,17 +234,33 @@ impl Sampler {
         Ok(())
     }
 
-    /// Starts sampling a thread that was born without events, unless that has been done.
-    pub fn follow(&mut self, tid: Tid) -> io::Result<()> {
-        if !self.followed.contains(&tid) {
-            let open = |this: &mut Self| this.open(&this.sample_requests(Scope::Thread(tid), Some(tid)));
-            open(self).or_else(|_| {
-                self.lower_frequencies();
-                open(self)
-            })?;
-            self.followed.insert(tid);
-            self.holders.set_enabled(move |tag| tag.only == Some(tid), true)?;
+    /// Starts sampling a thread that was born without events. Returns false if that had been done.
+    pub fn follow(&mut self, tid: Tid) -> io::Result<bool> {
+        if self.followed.contains(&tid) {
+            return Ok(false);
         }
+        self.open_alone(tid, false)?;
+        self.holders.set_enabled(move |tag| tag.only == Some(tid), true).map(|()| true)
+    }
+
+    /// Gives events to a process that is [held](super::spawn_held). It switches them on by itself, at exec.
+    pub fn follow_from_exec(&mut self, pid: Pid) -> io::Result<()> {
+        self.open_alone(pid.main_thread(), true)
+    }
+
+    fn open_alone(&mut self, tid: Tid, starts_at_exec: bool) -> io::Result<()> {
+        let open = |this: &mut Self| {
+            let mut requests = this.sample_requests(Scope::Thread(tid), Some(tid));
+            for leader in requests.iter_mut().filter(|request| !request.is_member) {
+                leader.attr.set_enable_on_exec(starts_at_exec.into());
+            }
+            this.open(&requests)
+        };
+        open(self).or_else(|_| {
+            self.lower_frequencies();
+            open(self)
+        })?;
+        self.followed.insert(tid);
         Ok(())
     }
 

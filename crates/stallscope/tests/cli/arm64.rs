@@ -111,6 +111,40 @@ fn new_threads_get_a_group_on_a_kernel_that_does_not_hand_it_down() {
 
 #[test]
 #[ignore = "scripts/test-arm64 runs it"]
+fn a_launched_command_has_its_group_from_its_first_instruction() {
+    let lab = Lab::new();
+    build(&lab, "spin", "");
+    let record = "./stallscope record -e '{page-faults,instructions}:S'";
+    let script =
+        format!("{record} -o r.rawdata -- ./spin 1; {record} --function hot -o traced.rawdata -- ./spin 1");
+    in_guest(&lab, "LAB_ICOUNT=1", &script);
+    for report in ["r.rawdata", "traced.rawdata"].map(|name| lab.report(name)) {
+        // The kernel takes this fault as it loads the program.
+        assert!(report.samples_with("load_elf_binary") > 0.0, "{}", report.folded);
+        assert_eq!(report.quality["warnings"], serde_json::json!([]));
+    }
+    assert_eq!(lab.json("stallscope report -t trace --json traced.rawdata")["functions"][0]["calls"], 1);
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn a_warning_gives_the_time_that_threads_went_without_their_group() {
+    let lab = Lab::new();
+    build(&lab, "spin", "-static");
+    // The recorder is stopped for the start of one thread's life, and then for the whole of another's.
+    let script = "./stallscope record -o late.rawdata -- sh -c 'kill -STOP $PPID; ./spin 900 & sleep 0.3; kill -CONT $PPID; wait'
+        ./stallscope record -o gone.rawdata -- sh -c 'kill -STOP $PPID; ./spin 900; kill -CONT $PPID'";
+    in_guest(&lab, "LAB_ICOUNT=1", script);
+    for report in ["late.rawdata", "gone.rawdata"].map(|name| lab.report(name)) {
+        let warnings = report.quality["warnings"].to_string();
+        let (_, figure) = warnings.split_once("New threads went unsampled for ").expect(&warnings);
+        let unsampled: f64 = figure.split(' ').next().unwrap().parse().unwrap();
+        assert_near(unsampled + report.samples_with("hot"), 900.0, 150.0);
+    }
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
 fn new_threads_are_sampled_after_the_guests_kernel_has_lowered_its_limit() {
     let lab = Lab::new();
     build(&lab, "faults", "");

@@ -6,7 +6,6 @@
 
 mod bpf;
 mod calibration;
-mod gate;
 mod lives;
 mod program;
 
@@ -23,7 +22,6 @@ use rustix::io::Errno;
 use stallscope_host::Host;
 use stallscope_types::{Cpu, FileOffset, ProbeMethod, Tid, Timestamp};
 
-pub use gate::spawn_held;
 pub use lives::Forks;
 
 use super::drain::{Batch, Drain, now};

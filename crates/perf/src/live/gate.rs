@@ -1,4 +1,4 @@
-//! Holding a new process back until its probes are set.
+//! Holding a new process back until its events and probes are set.
 #![allow(unsafe_code)]
 
 use std::io::{self, Read, Write};
@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use stallscope_types::Pid;
 
-/// Has `spawn` start `command`, and runs `meanwhile` after the fork and before the exec. A probe
-/// that is set then is in place from the program's first instruction.
+/// Has `spawn` start `command`, and runs `meanwhile` after the fork and before the exec. What is
+/// set then is in place from the program's first instruction.
 pub fn spawn_held(
     command: &mut Command,
     spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
