@@ -42,7 +42,7 @@ use frames::Frames;
 use jit::Jits;
 use kernel::KernelSpace;
 use regions::Regions;
-use tasks::{Mapping, Tasks};
+use tasks::{Mapping, Phase, Tasks};
 use waits::Waits;
 
 /// What the pipeline has produced since it was last asked.
@@ -184,6 +184,11 @@ impl Pipeline {
             let file = self.files.map(world, mapped);
             self.tasks.process(pid).map(start, end, Mapping::of(file, start, offset));
         }
+    }
+
+    /// For a process whose events switch on at exec. The kernel does that before it reports the exec.
+    pub(crate) fn expect_exec(&mut self, pid: Pid) {
+        self.tasks.process(pid).phase = Phase::Starting;
     }
 
     /// Replaces the picture of a process with what it is now, unless that would add nothing.

@@ -178,6 +178,7 @@ impl Prepared {
             writer: messages.clone(),
             flush_period: options.interval.saturating_sub(drain_period).max(drain_period),
             follows_threads,
+            launched: launched.map(|(_, pid)| pid),
             births: (follows_threads && sampler.must_follow()).then(Births::default),
             may_drop_chains: plan.allows_twins(&options) && !sampler.must_follow(),
             memory: match options.events {

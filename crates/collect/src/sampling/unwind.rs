@@ -30,6 +30,8 @@ pub(super) struct Unwinder {
     pub(super) flush_period: Duration,
     /// Whether events are opened for threads, so that one may have an event twice.
     pub(super) follows_threads: bool,
+    /// The command that we started.
+    pub(super) launched: Option<Pid>,
     /// Where new threads are born without events.
     pub(super) births: Option<Births>,
     /// Whether the kernel may be told to stop following the target's frame pointers.
@@ -68,6 +70,7 @@ impl Unwinder {
         for index in 0..self.world.event_count() {
             progress.pipeline.event(&self.world, index);
         }
+        self.launched.into_iter().for_each(|pid| progress.pipeline.expect_exec(pid));
         self.shared.processes().extend(processes);
         for pid in processes {
             progress.pipeline.look_at_process(&mut self.world, *pid);
