@@ -97,8 +97,8 @@ impl Session {
         let unsampled = self.shared.unsampled_nanoseconds.load(Relaxed) as f64 / 1e6;
         let sampled = self.shared.samples.load(Relaxed) as f64 * 1e3 / self.frequency as f64;
         (unsampled > NOTABLE_MILLISECONDS.max(NOTABLE_SHARE * sampled)).then(|| format!(
-            "New threads went unsampled for {unsampled:.0} ms in all, because before Linux 6.12 each has to be \
-             given its counters. {ADVICE}"
+            "New threads went unsampled for up to {unsampled:.0} ms in all, because before Linux 6.12 each has \
+             to be given its counters. {ADVICE}"
         ))
     }
 
