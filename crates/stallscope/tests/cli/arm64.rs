@@ -62,7 +62,7 @@ fn signal_frames_and_odd_rules_unwind() {
 fn the_vdso_has_its_caller_though_it_has_no_tables() {
     let lab = Lab::new();
     build(&lab, "calls", r#""$W/library.c""#);
-    in_guest(&lab, "LAB_ICOUNT=1", "./stallscope record -o r.rawdata -- ./calls 300 vdso");
+    in_guest(&lab, "LAB_ICOUNT=1", "./stallscope record -o r.rawdata -- ./calls 2000 vdso");
     let report = lab.report("r.rawdata");
     report.assert_mostly("main;read_clock");
     report.assert_whole();
@@ -88,7 +88,12 @@ fn the_default_group_gives_ipc_and_no_shares_from_dead_counters() {
         "{view:#}"
     );
     assert_near(hottest["ipc"].as_f64().unwrap(), 1.0, 0.01);
-    lab.report("r.rawdata").assert_mostly("main;outer;middle;hot");
+    let report = lab.report("r.rawdata");
+    report.assert_mostly("main;outer;middle;hot");
+    // The first periods are a few cycles long, and end before the kernel has reported the exec.
+    let is_excused = |stack: &str| stack.contains("[incomplete: exec-in-progress]");
+    let first: Vec<_> = report.folded.lines().filter(|stack| stack.contains(";perf_event_exec")).collect();
+    assert!(!first.is_empty() && first.into_iter().all(is_excused), "{}", report.folded);
 }
 
 /// Debian 12's kernel is older than 6.12, so here each new thread has to be given its group.
@@ -104,9 +109,9 @@ fn new_threads_get_a_group_on_a_kernel_that_does_not_hand_it_down() {
     );
     let (faulter, spinner) = fault_shares(&lab);
     assert!(faulter >= 0.9 && spinner < 0.001, "{faulter} and {spinner}");
-    // A whole run gives 450. While the emulated CPUs take turns, the group can come half a second late.
-    let samples = lab.report("r.rawdata").samples_with("spinner");
-    assert!((100.0..550.0).contains(&samples), "{samples}");
+    // The emulated core runs at 1 GHz.
+    let cycles = lab.report("r.rawdata").function("spinner").unwrap()["total_weight"].as_f64().unwrap();
+    assert_near(cycles / 1e6, 1500.0, 75.0);
 }
 
 #[test]
@@ -117,7 +122,7 @@ fn a_launched_command_has_its_group_from_its_first_instruction() {
     let record = "./stallscope record -e '{page-faults,instructions}:S'";
     let script =
         format!("{record} -o r.rawdata -- ./spin 1; {record} --function hot -o traced.rawdata -- ./spin 1");
-    in_guest(&lab, "LAB_ICOUNT=1", &script);
+    in_guest(&lab, "LAB_ICOUNT=1 LAB_SMP=2", &script);
     for report in ["r.rawdata", "traced.rawdata"].map(|name| lab.report(name)) {
         // The kernel takes this fault as it loads the program.
         assert!(report.samples_with("load_elf_binary") > 0.0, "{}", report.folded);
@@ -132,14 +137,16 @@ fn a_warning_gives_the_time_that_threads_went_without_their_group() {
     let lab = Lab::new();
     build(&lab, "spin", "-static");
     // The recorder is stopped for the start of one thread's life, and then for the whole of another's.
-    let script = "./stallscope record -o late.rawdata -- sh -c 'kill -STOP $PPID; ./spin 900 & sleep 0.3; kill -CONT $PPID; wait'
+    let script = "./stallscope record -o late.rawdata -- sh -c 'kill -STOP $PPID; ./spin 900; true' |
+            { read ready; sleep 0.3; killall -CONT stallscope; cat; }
         ./stallscope record -o gone.rawdata -- sh -c 'kill -STOP $PPID; ./spin 900; kill -CONT $PPID'";
     in_guest(&lab, "LAB_ICOUNT=1", script);
-    for report in ["late.rawdata", "gone.rawdata"].map(|name| lab.report(name)) {
+    for (report, stopped) in [(lab.report("late.rawdata"), 300.0), (lab.report("gone.rawdata"), 900.0)] {
         let warnings = report.quality["warnings"].to_string();
-        let (_, figure) = warnings.split_once("New threads went unsampled for ").expect(&warnings);
+        let (_, figure) = warnings.split_once("New threads went unsampled for up to ").expect(&warnings);
         let unsampled: f64 = figure.split(' ').next().unwrap().parse().unwrap();
-        assert_near(unsampled + report.samples_with("hot"), 900.0, 150.0);
+        assert_near(unsampled, stopped, 45.0);
+        assert_near(report.samples_with("hot"), 900.0 - stopped, 45.0);
     }
 }
 
