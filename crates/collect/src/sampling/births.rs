@@ -1,12 +1,11 @@
 //! Giving new threads their events, on a kernel that does not hand a group of counters down.
 
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
-use stallscope_host::Host;
+use stallscope_host::Process;
 use stallscope_perf::live::{Batch, now};
 use stallscope_perf::{Decoder, Record, Task};
 use stallscope_types::{Tid, Timestamp};
@@ -14,7 +13,8 @@ use stallscope_types::{Tid, Timestamp};
 use super::session::Shared;
 
 /// How to record so that no thread has to be given events.
-pub(super) const ADVICE: &str = "Record with --no-topdown and without :S, which new threads inherit.";
+pub(super) const ADVICE: &str =
+    "Record with --no-topdown and without :S, so that threads inherit their events.";
 
 /// A turn in the life of a thread.
 #[derive(Clone, Copy)]
@@ -39,25 +39,26 @@ pub(super) fn lives(batch: &Batch, decoder: &Decoder) -> Vec<(Timestamp, Task, L
 /// Opens and closes the events of threads, and adds up how long those went without.
 #[derive(Default)]
 pub(super) struct Births {
-    /// When each thread was born that was gone before it could be given events.
+    /// When each thread was born that could not be given events.
     missed: FxHashMap<Tid, Timestamp>,
     has_warned: bool,
 }
 
 impl Births {
-    /// Returns a warning, for the first thread that the kernel refuses events.
+    /// Returns a warning, for the first thread that the kernel refuses events. `process` is the thread's.
     pub(super) fn see(
         &mut self,
-        host: &Host,
+        process: Option<Process>,
         shared: &Shared,
-        (time, Task { pid, tid }, life): (Timestamp, Task, Life),
+        (time, Task { tid, .. }, life): (Timestamp, Task, Life),
     ) -> Option<String> {
         let opened = match (shared.sampler().as_mut(), life) {
             (None, _) => Err(Errno::SRCH.into()),
             (Some(sampler), Life::Born | Life::Execs) => sampler.follow(tid),
             (Some(sampler), Life::Ends) => sampler.forget(tid).map(|()| false),
         };
-        let on_cpu = || host.process(pid).schedule(tid).map(|schedule| schedule.on_cpu);
+        // The kernel's account of a thread that runs may be a tick behind.
+        let on_cpu = || Some(process?.clock(tid).filter(|clock| !clock.can_run)?.schedule?.on_cpu);
         let unsampled = match (life, &opened) {
             (Life::Execs, _) | (Life::Born, Ok(false)) => None,
             (Life::Born, Ok(true)) => Some(now().since(time).min(on_cpu().unwrap_or(Duration::MAX))),
@@ -67,8 +68,7 @@ impl Births {
             }
             (Life::Ends, _) => self.missed.remove(&tid).map(|birth| time.since(birth)),
         };
-        let nanoseconds = unsampled.and_then(|length| length.as_nanos().try_into().ok());
-        shared.unsampled_nanoseconds.fetch_add(nanoseconds.unwrap_or(0), Relaxed);
+        *shared.unsampled() += unsampled.unwrap_or_default();
 
         let is_gone =
             |error: &io::Error| matches!(Errno::from_io_error(error), Some(Errno::SRCH | Errno::NOENT));
@@ -76,5 +76,32 @@ impl Births {
         (!std::mem::replace(&mut self.has_warned, true)).then(|| format!(
             "Thread {tid}, and maybe later ones, could not be given counters and went unsampled: {error}. {ADVICE}"
         ))
+    }
+
+    /// Counts the threads that were still without events when sampling stopped.
+    pub(super) fn finish(self, shared: &Shared) {
+        let end = shared.end.get().copied().unwrap_or_else(now);
+        *shared.unsampled() += self.missed.into_values().map(|birth| end.since(birth)).sum();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stallscope_types::Pid;
+
+    use super::*;
+
+    #[test]
+    fn threads_that_are_heard_of_too_late_count_to_their_end_or_to_that_of_sampling() {
+        let (mut births, stopped) = (Births::default(), Shared::default());
+        stopped.end.set(Timestamp(1000)).unwrap();
+        for (time, tid, life) in
+            [(5, 1, Life::Execs), (100, 2, Life::Born), (130, 2, Life::Ends), (600, 3, Life::Born)]
+        {
+            let task = Task { pid: Pid(1), tid: Tid(tid) };
+            assert_eq!(births.see(None, &stopped, (Timestamp(time), task, life)), None);
+        }
+        births.finish(&stopped);
+        assert_eq!(*stopped.unsampled(), Duration::from_nanos(30 + 400));
     }
 }

@@ -17,7 +17,7 @@ use stallscope_recording::{Note, Writer};
 use stallscope_types::{Pid, Timestamp};
 
 use super::attach::{self, attach_processes};
-use super::births::Births;
+use super::births::{ADVICE, Births};
 use super::session::{Sampling, Session, Shared};
 use super::unwind::Unwinder;
 use super::world::Live;
@@ -147,8 +147,12 @@ impl Prepared {
         let child = if self.options.target == Target::Launched && self.sampler.must_follow() {
             spawn_held(command, spawn, |pid| {
                 raise_descriptor_limit();
-                // After a failure it is treated like any new thread, which tries again and warns.
-                let _ = self.sampler.follow_from_exec(pid);
+                // After a failure, the record of its exec leads to another try.
+                if let Err(error) = self.sampler.follow_from_exec(pid) {
+                    self.notes.push(Note::Warning(format!(
+                        "The command could not be given counters, so its start went unsampled: {error}. {ADVICE}"
+                    )));
+                }
             })
         } else {
             spawn(command)
@@ -228,7 +232,6 @@ impl Prepared {
         })?;
         Ok(Session {
             start,
-            frequency: plan.frequency,
             follows_threads: follows_threads && plan.memory.is_none(),
             sampling: Some(Sampling { stop, drainer, unwinder, stop_accounts, accountant }),
             shared,

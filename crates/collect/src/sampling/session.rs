@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use stallscope_perf::live::{self, Loss, Sampler};
@@ -24,12 +25,11 @@ pub(super) struct Shared {
     pub(super) exits: AtomicU64,
     /// The context switches that were sampled.
     pub(super) switches: AtomicU64,
-    /// How long new threads went without events.
-    pub(super) unsampled_nanoseconds: AtomicU64,
     /// When sampling stopped.
     pub(super) end: OnceLock<Timestamp>,
     processes: Mutex<FxHashSet<Pid>>,
     sampler: Mutex<Option<Sampler>>,
+    unsampled: Mutex<Duration>,
 }
 
 impl Shared {
@@ -40,6 +40,11 @@ impl Shared {
     /// The recorded processes that have not been seen to exit.
     pub(super) fn processes(&self) -> MutexGuard<'_, FxHashSet<Pid>> {
         self.processes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// How long new threads went without events, at most.
+    pub(super) fn unsampled(&self) -> MutexGuard<'_, Duration> {
+        self.unsampled.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn process_list(&self) -> Vec<Pid> {
@@ -60,7 +65,6 @@ pub struct Progress {
 pub struct Session {
     pub(super) sampling: Option<Sampling>,
     pub(super) start: Timestamp,
-    pub(super) frequency: u64,
     pub(super) follows_threads: bool,
     pub(super) shared: Arc<Shared>,
     pub(super) messages: Sender<Message>,
@@ -91,22 +95,25 @@ impl Session {
         [self.short_lives(), self.late_events(), self.frequent_switches()].into_iter().flatten()
     }
 
+    fn length(&self) -> Duration {
+        self.shared.end.get().copied().unwrap_or_else(live::now).since(self.start)
+    }
+
     fn late_events(&self) -> Option<String> {
-        const NOTABLE_MILLISECONDS: f64 = 10.0;
+        const NOTABLE_TIME: Duration = Duration::from_millis(10);
         const NOTABLE_SHARE: f64 = 0.02;
-        let unsampled = self.shared.unsampled_nanoseconds.load(Relaxed) as f64 / 1e6;
-        let sampled = self.shared.samples.load(Relaxed) as f64 * 1e3 / self.frequency as f64;
-        (unsampled > NOTABLE_MILLISECONDS.max(NOTABLE_SHARE * sampled)).then(|| format!(
-            "New threads went unsampled for up to {unsampled:.0} ms in all, because before Linux 6.12 each has \
-             to be given its counters. {ADVICE}"
+        let unsampled = *self.shared.unsampled();
+        (unsampled > NOTABLE_TIME.max(self.length().mul_f64(NOTABLE_SHARE))).then(|| format!(
+            "New threads went unsampled for up to {} ms in all, because before Linux 6.12 each has to be given \
+             its counters. {ADVICE}",
+            unsampled.as_millis()
         ))
     }
 
     fn frequent_switches(&self) -> Option<String> {
         /// At some microseconds for each, this many in a second take several percent of a CPU.
         const NOTABLE_RATE: f64 = 10_000.0;
-        let length = self.shared.end.get().copied().unwrap_or_else(live::now).since(self.start);
-        let rate = self.shared.switches.load(Relaxed) as f64 / length.as_secs_f64();
+        let rate = self.shared.switches.load(Relaxed) as f64 / self.length().as_secs_f64();
         (rate > NOTABLE_RATE).then(|| format!("--off-cpu copied a stack at each of {rate:.0} context switches a second, which slowed the target. A smaller --stack-bytes costs less, and `report -t time` has the durations without --off-cpu."))
     }
 

@@ -124,6 +124,7 @@ impl Unwinder {
             }
         }
         bursts.iter_mut().for_each(|bursts| bursts.finish(&mut progress.pipeline, &mut self.world));
+        self.births.take().into_iter().for_each(|births| births.finish(&self.shared));
         let Progress { mut pipeline, reported_loss: reported, .. } = progress;
         if let Some(total) = self.shared.total_loss.get() {
             // Where the two kinds share a ring, its reports mix them, and only their sum is certain.
@@ -171,8 +172,10 @@ impl Unwinder {
         let Some(births) = &mut self.births else { return };
         // Opening events teaches the decoder their ids, which needs it to be free.
         let lives = births::lives(batch, &self.decoder.read().unwrap_or_else(PoisonError::into_inner));
-        let warnings: Vec<_> =
-            lives.into_iter().filter_map(|life| births.see(self.world.host(), &self.shared, life)).collect();
+        let warnings: Vec<_> = lives
+            .into_iter()
+            .filter_map(|life| births.see(self.world.process(life.1.pid), &self.shared, life))
+            .collect();
         warnings.into_iter().for_each(|warning| self.warn(warning));
     }
 

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use stallscope_types::Pid;
 
 /// Has `spawn` start `command`, and runs `meanwhile` after the fork and before the exec. What is
-/// set then is in place from the program's first instruction.
+/// set then is in place from the program's first instruction. As with `execvp`, a file in no
+/// known format is then handed to `/bin/sh`.
 pub fn spawn_held(
     command: &mut Command,
     spawn: impl FnOnce(&mut Command) -> io::Result<Child>,

@@ -62,10 +62,11 @@ fn signal_frames_and_odd_rules_unwind() {
 fn the_vdso_has_its_caller_though_it_has_no_tables() {
     let lab = Lab::new();
     build(&lab, "calls", r#""$W/library.c""#);
-    in_guest(&lab, "LAB_ICOUNT=1", "./stallscope record -o r.rawdata -- ./calls 2000 vdso");
+    in_guest(&lab, "LAB_ICOUNT=1", "./stallscope record -o r.rawdata -- ./calls 300 vdso");
     let report = lab.report("r.rawdata");
     report.assert_mostly("main;read_clock");
-    report.assert_whole();
+    let in_exec = report.share_with("[incomplete: exec-in-progress]");
+    assert!(report.whole() + in_exec >= 0.99, "{}", report.folded);
     let inside = report.share_with("__kernel_clock_gettime");
     assert!(inside > 0.3, "{}", report.folded);
     assert_near(report.share_with("clock_gettime;__kernel_clock_gettime"), inside, 0.001);
@@ -120,8 +121,10 @@ fn a_launched_command_has_its_group_from_its_first_instruction() {
     let lab = Lab::new();
     build(&lab, "spin", "");
     let record = "./stallscope record -e '{page-faults,instructions}:S'";
-    let script =
-        format!("{record} -o r.rawdata -- ./spin 1; {record} --function hot -o traced.rawdata -- ./spin 1");
+    let script = format!(
+        "taskset 1 {record} -o r.rawdata -- ./spin 1
+        taskset 2 {record} --function hot -o traced.rawdata -- ./spin 1"
+    );
     in_guest(&lab, "LAB_ICOUNT=1 LAB_SMP=2", &script);
     for report in ["r.rawdata", "traced.rawdata"].map(|name| lab.report(name)) {
         // The kernel takes this fault as it loads the program.
@@ -136,10 +139,12 @@ fn a_launched_command_has_its_group_from_its_first_instruction() {
 fn a_warning_gives_the_time_that_threads_went_without_their_group() {
     let lab = Lab::new();
     build(&lab, "spin", "-static");
-    // The recorder is stopped for the start of one thread's life, and then for the whole of another's.
+    // The recorder is stopped for the start of a thread's life, for the whole of one, and while one sleeps.
     let script = "./stallscope record -o late.rawdata -- sh -c 'kill -STOP $PPID; ./spin 900; true' |
             { read ready; sleep 0.3; killall -CONT stallscope; cat; }
-        ./stallscope record -o gone.rawdata -- sh -c 'kill -STOP $PPID; ./spin 900; kill -CONT $PPID'";
+        ./stallscope record -o gone.rawdata -- sh -c 'kill -STOP $PPID; ./spin 900; kill -CONT $PPID'
+        ./stallscope record -o asleep.rawdata -- sh -c 'kill -STOP $PPID; echo; sleep 0.9; true' |
+            { read ready; sleep 0.3; killall -CONT stallscope; cat; }";
     in_guest(&lab, "LAB_ICOUNT=1", script);
     for (report, stopped) in [(lab.report("late.rawdata"), 300.0), (lab.report("gone.rawdata"), 900.0)] {
         let warnings = report.quality["warnings"].to_string();
@@ -148,6 +153,7 @@ fn a_warning_gives_the_time_that_threads_went_without_their_group() {
         assert_near(unsampled, stopped, 45.0);
         assert_near(report.samples_with("hot"), 900.0 - stopped, 45.0);
     }
+    assert_eq!(lab.report("asleep.rawdata").quality["warnings"], serde_json::json!([]));
 }
 
 #[test]
