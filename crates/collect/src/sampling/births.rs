@@ -16,6 +16,9 @@ use super::session::Shared;
 pub(super) const ADVICE: &str =
     "Record with --no-topdown and without :S, so that threads inherit their events.";
 
+/// How far the kernel's account of a running thread may be behind.
+const LONGEST_TICK: Duration = Duration::from_millis(10);
+
 /// A turn in the life of a thread.
 #[derive(Clone, Copy)]
 pub(super) enum Life {
@@ -57,8 +60,10 @@ impl Births {
             (Some(sampler), Life::Born | Life::Execs) => sampler.follow(tid),
             (Some(sampler), Life::Ends) => sampler.forget(tid).map(|()| false),
         };
-        // The kernel's account of a thread that runs may be a tick behind.
-        let on_cpu = || Some(process?.clock(tid).filter(|clock| !clock.can_run)?.schedule?.on_cpu);
+        let on_cpu = || {
+            let clock = process?.clock(tid)?;
+            Some(clock.schedule?.on_cpu + if clock.can_run { LONGEST_TICK } else { Duration::ZERO })
+        };
         let unsampled = match (life, &opened) {
             (Life::Execs, _) | (Life::Born, Ok(false)) => None,
             (Life::Born, Ok(true)) => Some(now().since(time).min(on_cpu().unwrap_or(Duration::MAX))),

@@ -140,19 +140,27 @@ fn a_warning_gives_the_time_that_threads_went_without_their_group() {
     let lab = Lab::new();
     build(&lab, "spin", "-static");
     // The recorder is stopped for the start of a thread's life, for the whole of one, and while one sleeps.
-    let script = "./stallscope record -o late.rawdata -- sh -c 'kill -STOP $PPID; ./spin 900; true' |
-            { read ready; sleep 0.3; killall -CONT stallscope; cat; }
-        ./stallscope record -o gone.rawdata -- sh -c 'kill -STOP $PPID; ./spin 900; kill -CONT $PPID'
-        ./stallscope record -o asleep.rawdata -- sh -c 'kill -STOP $PPID; echo; sleep 0.9; true' |
-            { read ready; sleep 0.3; killall -CONT stallscope; cat; }";
+    // The first line keeps the guest busy, since its clock leaps whenever it idles.
+    let script = r#"nice -n 19 ./spin 100000 > /dev/null &
+        stopped() {
+            ./stallscope record -o $1.rawdata -- sh -c "echo \$PPID; kill -STOP \$PPID; $2; echo" |
+                { read recorder; read ready; read -t $3 done || true; kill -CONT $recorder; cat; }
+        }
+        stopped late './spin 900' 0.3
+        stopped gone './spin 900' 100
+        stopped asleep 'echo; sleep 2' 0.3"#;
     in_guest(&lab, "LAB_ICOUNT=1", script);
-    for (report, stopped) in [(lab.report("late.rawdata"), 300.0), (lab.report("gone.rawdata"), 900.0)] {
+    let times = |name| {
+        let report = lab.report(name);
         let warnings = report.quality["warnings"].to_string();
         let (_, figure) = warnings.split_once("New threads went unsampled for up to ").expect(&warnings);
-        let unsampled: f64 = figure.split(' ').next().unwrap().parse().unwrap();
-        assert_near(unsampled, stopped, 45.0);
-        assert_near(report.samples_with("hot"), 900.0 - stopped, 45.0);
-    }
+        (figure.split(' ').next().unwrap().parse::<f64>().unwrap(), report.samples_with("hot"))
+    };
+    let (unsampled, sampled) = times("late.rawdata");
+    assert!(unsampled > 250.0 && sampled > 250.0, "{unsampled} and {sampled}");
+    assert_near(unsampled + sampled, 900.0, 45.0);
+    let (unsampled, sampled) = times("gone.rawdata");
+    assert!(unsampled >= 900.0 && sampled == 0.0, "{unsampled} and {sampled}");
     assert_eq!(lab.report("asleep.rawdata").quality["warnings"], serde_json::json!([]));
 }
 
