@@ -85,7 +85,7 @@ impl Births {
 
     /// Counts the threads that were still without events when sampling stopped.
     pub(super) fn finish(self, shared: &Shared) {
-        let end = shared.end.get().copied().unwrap_or_else(now);
+        let end = shared.sampled_until();
         *shared.unsampled() += self.missed.into_values().map(|birth| end.since(birth)).sum();
     }
 }

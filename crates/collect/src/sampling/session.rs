@@ -47,6 +47,11 @@ impl Shared {
         self.unsampled.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// When sampling stopped, or now if it goes on.
+    pub(super) fn sampled_until(&self) -> Timestamp {
+        self.end.get().copied().unwrap_or_else(live::now)
+    }
+
     pub(super) fn process_list(&self) -> Vec<Pid> {
         self.processes().iter().copied().collect()
     }
@@ -96,7 +101,7 @@ impl Session {
     }
 
     fn length(&self) -> Duration {
-        self.shared.end.get().copied().unwrap_or_else(live::now).since(self.start)
+        self.shared.sampled_until().since(self.start)
     }
 
     fn late_events(&self) -> Option<String> {
