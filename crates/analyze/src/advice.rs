@@ -3,8 +3,9 @@
 use stallscope_recording::{Module, ModuleKind, Origin};
 use stallscope_types::{CutReason, MissReason};
 
-use crate::Profile;
 use crate::summary::Finding;
+use crate::words::{brief, number, percent};
+use crate::{Profile, Unsampled, UnsampledCause};
 
 /// The largest stack copy that fits in a perf record.
 const LARGEST_COPY: u32 = 65_528;
@@ -62,7 +63,36 @@ pub(crate) fn gaps(profile: &Profile<'_>) -> Vec<Finding> {
             "Record again at a lower frequency.",
         );
     }
+    findings.extend(coverage.unsampled.iter().map(unsampled));
     findings
+}
+
+pub(crate) fn unsampled(Unsampled { cause, time, share }: &Unsampled) -> Finding {
+    let (why, evidence, advice) = match cause {
+        UnsampledCause::ShortLives(exits) => (
+            format!(
+                "because each of the {} threads that ended took part of a sampling period with it, so shares and CPU time are skewed",
+                number(*exits)
+            ),
+            "The kernel's account of the processes has that much more than their samples.",
+            "Raise -f, or record with -a or --cgroup, which do not have this fault.",
+        ),
+        UnsampledCause::SetId(programs) => (
+            format!(
+                "because the kernel ends the sampling of a process at the exec of a set-id program ({})",
+                programs.join(", ")
+            ),
+            "The kernel's account has that time for those processes and their children.",
+            "Record with sudo and -a or --cgroup, or attach to the program with sudo once it runs.",
+        ),
+    };
+    let title = format!(
+        "{} on a CPU ({} of all) has no samples ({}), {why}.",
+        brief(*time),
+        percent(*share),
+        cause.code()
+    );
+    Finding { kind: "unsampled-time", title, evidence: evidence.to_owned(), advice: advice.to_owned() }
 }
 
 /// Why stacks are cut, and the fix.
@@ -176,6 +206,10 @@ pub(crate) fn for_miss(module: &Module, reason: MissReason) -> (String, String) 
         MissReason::KernelSymbolsMissing => (
             "there are no symbols here for the recorded kernel".into(),
             format!("{copy_kallsyms} A kernel built without CONFIG_KALLSYMS has no such file; use --vmlinux FILE."),
+        ),
+        MissReason::KernelSymbolsPartial => (
+            "the list of kernel symbols has no local ones, so nothing shows where a function ends and a static one begins".into(),
+            format!("Give the whole list. {copy_kallsyms}"),
         ),
         MissReason::KernelSymbolsMismatch => ("the kernel symbols that were given are not those of the recorded kernel".into(), copy_kallsyms.into()),
         MissReason::KernelAddressInvalid => (

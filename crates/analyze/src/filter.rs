@@ -51,6 +51,8 @@ pub struct Filter {
     pub event: Option<String>,
     /// In place of one event, the time on and off a CPU together.
     pub wall: bool,
+    /// Only this pass, by its place among those that make up the profile.
+    pub pass: Option<usize>,
 }
 
 /// A filter that names something which the recording does not have.

@@ -10,6 +10,7 @@ mod advice;
 mod amount;
 pub mod asm;
 pub mod counters;
+mod cpu_time;
 pub mod diff;
 mod filter;
 pub mod findings;
@@ -38,6 +39,7 @@ pub mod tree;
 pub mod words;
 
 pub use amount::Amount;
+pub use cpu_time::{Unsampled, UnsampledCause};
 pub use filter::{Filter, FilterError, Selector};
 pub use functions::{Function, FunctionId, Functions, Level};
 pub use histogram::{Bucket, Distribution};

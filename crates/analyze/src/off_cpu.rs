@@ -3,9 +3,7 @@
 //! Such a sample stands for a whole wait, of any length. Views count samples, so a wait counts for as
 //! many as its thread would have given in that time on a CPU.
 
-use stallscope_recording::{
-    BLOCKED_EVENT, Caller, Event, EventId, PREEMPTED_EVENT, Rate, Recording, StackId, Unit,
-};
+use stallscope_recording::{BLOCKED_EVENT, Caller, Event, PREEMPTED_EVENT, Rate, Recording, StackId};
 
 use crate::{Amount, FilterError, Functions};
 
@@ -22,26 +20,11 @@ pub(crate) fn has_waits(event: &Event) -> bool {
     is_off_cpu(event) || event.name == WALL_EVENT
 }
 
-/// The event whose samples are time on a CPU, with the nanoseconds in each unit of its weights, and
-/// the event that stands for that and the waits together. `total` sums an event's samples.
-pub(crate) fn wall(
-    recording: &Recording,
-    total: impl Fn(EventId) -> Amount,
-) -> Result<(EventId, f64, Event), FilterError> {
+/// The event that stands for time on a CPU and the waits together.
+pub(crate) fn wall(recording: &Recording) -> Result<Event, FilterError> {
     let waits =
         recording.events.values().iter().find(|event| is_off_cpu(event)).ok_or(FilterError::NoWaits)?;
-    let on_cpu =
-        recording.events.iter().filter(|(_, event)| !is_off_cpu(event)).find_map(|(id, event)| {
-            match (event.unit, event.rate) {
-                (Unit::Nanoseconds, _) => Some((id, 1.0)),
-                (Unit::Count, Rate::Frequency(hertz)) if event.name.contains("cycles") => {
-                    Some((id, 1e9 / hertz as f64 * total(id).samples as f64 / total(id).weight.max(1) as f64))
-                }
-                (Unit::Count, _) => None,
-            }
-        });
-    let (id, scale) = on_cpu.ok_or(FilterError::NoClock)?;
-    Ok((id, scale, Event { name: WALL_EVENT.to_owned(), ..waits.clone() }))
+    Ok(Event { name: WALL_EVENT.to_owned(), ..waits.clone() })
 }
 
 /// `nanoseconds` with as many samples as they are worth at the rate of `event`.

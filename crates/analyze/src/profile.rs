@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{
-    Caller, Event, EventId, FrameId, GapKind, Note, Pass, Rate, Recording, Sample, StackId, Table, ThreadId,
-    Unit,
+    Caller, Event, EventId, FrameId, GapKind, Note, Pass, Recording, Sample, StackId, Table, ThreadId, Unit,
 };
 use stallscope_types::CutReason;
 
+use crate::cpu_time::{Accounts, Sampled, Unsampled};
 use crate::filter::Selection;
 use crate::stack_sums::{StackSum, StackSums};
 use crate::tree::Label;
@@ -27,7 +27,7 @@ const ROOT_FUNCTIONS: [&str; 8] = [
 ];
 
 /// How much of what happened the profile covers. Every view shows this.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Coverage {
     /// Sample records of all events.
     pub samples: u64,
@@ -39,6 +39,8 @@ pub struct Coverage {
     pub lost_task_records: u64,
     /// How often the kernel paused sampling.
     pub throttled: u64,
+    /// Time on a CPU that has no samples.
+    pub unsampled: Vec<Unsampled>,
     /// Whether a recorder ended without finishing its file.
     pub cut_short: bool,
     /// The time that is covered.
@@ -64,6 +66,9 @@ pub struct Profile<'a> {
     /// The events that it is made of, each with the factor for its weights.
     pub(crate) parts: Vec<(EventId, f64)>,
     cuts: Table<StackId, Option<CutReason>>,
+    /// The time on a CPU that `total` stands for.
+    cpu_time: Option<Duration>,
+    pub(crate) filter: Filter,
     pub(crate) selection: Selection,
 }
 
@@ -81,20 +86,38 @@ impl<'a> Profile<'a> {
         let mut sums = recording.events.map(|_| EventSums::default());
         let (mut growing, mut coverage) =
             (recording.events.map(|_| StackSums::default()), Coverage::default());
-        for pass in &recording.passes {
+        let is_clock =
+            |(_, event): &(EventId, &Event)| event.unit != Unit::Count && !off_cpu::is_off_cpu(event);
+        let clocks = || recording.events.iter().filter(is_clock);
+        let clock = clocks().find(|(id, _)| Some(*id) == selection.event).or(clocks().next());
+        let (mut accounts, mut by_clock) =
+            (Accounts::default(), recording.threads.map(|_| Sampled::default()));
+        for pass in chosen_passes(recording, filter) {
+            let mut threads = Vec::new();
             pass.for_each_sample(|sample| {
-                if selection.admits(pass, &sample) {
-                    coverage.samples += 1;
-                    let counted = sample.counters.iter().copied().filter(|(_, growth)| *growth > 0);
-                    for (event, weight) in counted.chain([(sample.event, sample.weight)]) {
-                        growing[event].add(sample.thread, sample.stack, Amount { samples: 1, weight });
+                let is_admitted = selection.admits(pass, &sample);
+                coverage.samples += u64::from(is_admitted);
+                let counted = sample.counters.iter().copied().filter(|(_, growth)| *growth > 0);
+                for (event, weight) in counted.chain([(sample.event, sample.weight)]) {
+                    let amount = Amount { samples: 1, weight };
+                    if clock.is_some_and(|(id, _)| id == event) {
+                        threads.extend((by_clock[sample.thread].all.samples == 0).then_some(sample.thread));
+                        by_clock[sample.thread].add(amount, is_admitted);
+                    }
+                    if is_admitted {
+                        growing[event].add(sample.thread, sample.stack, amount);
                         sums[event].samples += 1;
                         sums[event].squared_weights += (weight as f64).powi(2);
                     }
                 }
             });
             coverage.add_gaps(pass, &selection);
+            let sampled = threads.into_iter().map(|thread| (thread, std::mem::take(&mut by_clock[thread])));
+            let sampled: Vec<_> = sampled.collect();
+            clock.inspect(|(_, event)| accounts.add(recording, (pass, &selection), event, &sampled));
         }
+        let clock = clock.map(|(id, _)| (id, accounts.selected()));
+        coverage.unsampled = accounts.unsampled();
         for (event, _) in recording.events.iter() {
             sums[event].stacks = std::mem::take(&mut growing[event]).into_rows();
         }
@@ -105,10 +128,14 @@ impl<'a> Profile<'a> {
         let event = selection.event.or(first_sampled.map(|(id, _)| *id)).unwrap_or_default();
 
         let (functions, mut parts) = (Functions::of(recording), vec![(event, 1.0)]);
+        let accounted = clock.filter(|(id, _)| *id == event).and_then(|(_, time)| time);
         let (event, EventSums { stacks: by_thread, squared_weights, .. }) = match &recording.events[event] {
             _ if filter.wall => {
-                let (on_cpu, scale, wall) =
-                    off_cpu::wall(recording, |id| sums[id].stacks.iter().map(|row| row.2).sum())?;
+                let wall = off_cpu::wall(recording)?;
+                let (on_cpu, time) =
+                    clock.and_then(|(id, time)| Some((id, time?))).ok_or(FilterError::NoClock)?;
+                let weight: Amount = sums[on_cpu].stacks.iter().map(|row| row.2).sum();
+                let scale = time.as_nanos() as f64 / weight.weight.max(1) as f64;
                 let waits = recording
                     .events
                     .iter()
@@ -126,10 +153,19 @@ impl<'a> Profile<'a> {
         let same_stack = by_thread.chunk_by(|a, b| a.1 == b.1);
         let stacks: Vec<(StackId, Amount)> =
             same_stack.map(|same| (same[0].1, same.iter().map(|row| row.2).sum())).collect();
+        let total: Amount = stacks.iter().map(|(_, amount)| *amount).sum();
+        let cpu_time = match event.unit {
+            _ if off_cpu::has_waits(&event) => None,
+            Unit::Nanoseconds => Some(Duration::from_nanos(total.weight)),
+            Unit::Cycles => accounted,
+            Unit::Count => None,
+        };
         Ok(Self {
             recording,
             event,
-            total: stacks.iter().map(|(_, amount)| *amount).sum(),
+            total,
+            cpu_time,
+            filter: filter.clone(),
             cuts: cuts(recording, &functions),
             functions,
             coverage,
@@ -146,19 +182,24 @@ impl<'a> Profile<'a> {
         amount.share_of(self.total)
     }
 
-    /// The time on a CPU that `amount` stands for. For cycles this is an estimate from the
-    /// frequency; for other events there is none.
+    /// The passes that it is made of.
+    pub fn passes(&self) -> impl Iterator<Item = &'a Pass> + use<'a> {
+        chosen_passes(self.recording, &self.filter)
+    }
+
+    /// The same profile of one pass alone.
+    pub(crate) fn of_pass(&self, index: usize) -> Option<Self> {
+        let event = (!self.filter.wall).then(|| self.event.name.clone());
+        Self::new(self.recording, &Filter { pass: Some(index), event, ..self.filter.clone() }).ok()
+    }
+
+    /// The time on a CPU that `amount` stands for. Cycles have their share of the kernel's own account, if the
+    /// recording has that. Other events have none.
     pub fn cpu_time(&self, amount: Amount) -> Option<Duration> {
-        match (self.event.unit, self.event.rate) {
-            _ if off_cpu::has_waits(&self.event) => None,
-            (Unit::Nanoseconds, _) => Some(Duration::from_nanos(amount.weight)),
-            (Unit::Count, Rate::Frequency(hertz))
-                if self.event.name.contains("cycles") && !self.event.name.contains("stalled") =>
-            {
-                Duration::try_from_secs_f64(self.share(amount) * self.total.samples as f64 / hertz as f64)
-                    .ok()
-            }
-            (Unit::Count, _) => None,
+        let total = self.cpu_time?;
+        match self.event.unit {
+            Unit::Nanoseconds => Some(Duration::from_nanos(amount.weight)),
+            _ => Duration::try_from_secs_f64(self.share(amount) * total.as_secs_f64()).ok(),
         }
     }
 
@@ -199,7 +240,7 @@ impl<'a> Profile<'a> {
 
     /// Passes each selected sample to `visit`: those of every event, unless the filter named one.
     pub fn for_each_sample(&self, mut visit: impl FnMut(&Sample<'_>)) {
-        for pass in &self.recording.passes {
+        for pass in self.passes() {
             pass.for_each_sample(|sample| {
                 let counts = |event: EventId| {
                     sample.event == event || sample.counters.iter().any(|(counted, _)| *counted == event)
@@ -215,6 +256,15 @@ impl<'a> Profile<'a> {
     pub fn warnings(&self) -> Vec<String> {
         let gaps = crate::advice::gaps(self).into_iter();
         gaps.map(|gap| format!("{} {}", gap.title, gap.advice)).chain(self.noted_warnings()).collect()
+    }
+
+    /// Those of them that tell of time which has no samples.
+    pub fn unsampled_warnings(&self) -> impl Iterator<Item = String> {
+        self.coverage
+            .unsampled
+            .iter()
+            .map(crate::advice::unsampled)
+            .map(|gap| format!("{} {}", gap.title, gap.advice))
     }
 
     /// The warnings that arose while the recording was made or read.
@@ -235,6 +285,10 @@ impl<'a> Profile<'a> {
             _ => None,
         })
     }
+}
+
+fn chosen_passes<'a>(recording: &'a Recording, filter: &Filter) -> impl Iterator<Item = &'a Pass> + use<'a> {
+    recording.passes.iter().skip(filter.pass.unwrap_or(0)).take(filter.pass.map_or(usize::MAX, |_| 1))
 }
 
 impl EventSums {

@@ -147,7 +147,7 @@ fn section(counts: &Counts, place: Place, includes: &dyn Fn(&Place) -> bool) -> 
         .collect();
     // A counter and the cycles of its own group ran at the same moments and on the same kind of core.
     let raw = |index: usize| column(index).iter().map(|count| count.value as f64).sum::<f64>();
-    let analysis = Analysis::new(&counts.cores, &|name| {
+    let measure = |name: &str| {
         let named = counts
             .events
             .iter()
@@ -156,7 +156,8 @@ fn section(counts: &Counts, place: Place, includes: &dyn Fn(&Place) -> bool) -> 
         named
             .filter_map(|(index, event)| Some((raw(index), raw(event.cycles_at?))))
             .reduce(|a, b| (a.0 + b.0, a.1 + b.1))
-    });
+    };
+    let analysis = Analysis::new(&counts.cores, &measure, &measure);
     totals.retain(|total| total.event.cycles_at.is_none());
     Section {
         place,

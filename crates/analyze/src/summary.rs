@@ -11,7 +11,7 @@ use crate::{Amount, Profile, advice, words};
 /// A gap that affects more of the samples than this deserves a finding.
 const NOTABLE_SHARE: f64 = 0.05;
 /// With fewer samples a share can be off by ten points.
-const FEW_SAMPLES: u64 = 100;
+pub(crate) const FEW_SAMPLES: u64 = 100;
 
 /// Something that the reader should know.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,6 +51,7 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
         "unnamed-samples" | "kernel-address-invalid" => profile.share(quality.unnamed()),
         "incomplete-stacks" => (1.0 - profile.share(quality.complete)) / 2.0,
         "lost-samples" => profile.coverage.lost as f64 / profile.coverage.samples.max(1) as f64,
+        "unsampled-time" => profile.coverage.unsampled.iter().map(|gap| gap.share).sum(),
         "few-samples" => 1.0 / (profile.total.samples as f64).sqrt(),
         _ => 0.0,
     };

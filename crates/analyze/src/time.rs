@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{BLOCKED_EVENT, Spent, StackId, Thread, ThreadId};
+use stallscope_recording::{BLOCKED_EVENT, Pass, Spent, StackId, Thread, ThreadId, Times, Unit};
 use stallscope_types::{CutReason, Pid, Tid};
 
 use crate::{FunctionId, Profile, off_cpu};
@@ -57,6 +57,8 @@ pub struct Time<'a> {
     pub steal: Duration,
     /// The threads that were sampled, but ended before their account could be read.
     pub unaccounted: usize,
+    /// Whether the chosen time begins or ends between two readings of the accounts, so that samples divide them.
+    pub is_estimated: bool,
     /// The stacks, longest wait first; `None` if they were not recorded.
     pub blocking: Option<Vec<Blocking<'a>>>,
 }
@@ -66,12 +68,14 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
     let recording = profile.recording;
     recording.passes.iter().find(|pass| !pass.times.is_empty()).ok_or(NO_ACCOUNT)?;
     let mut sums: FxHashMap<(Pid, Tid), (&Thread, Spent, f64)> = FxHashMap::default();
-    let mut steal = 0.0;
+    let (mut steal, mut is_estimated) = (0.0, false);
     for (pass, stretch) in
         recording.passes.iter().flat_map(|pass| pass.times.iter().map(move |stretch| (pass, stretch)))
     {
         let part = profile.selection.part_of(pass, stretch.from, stretch.to);
-        let scale = |nanoseconds: u64| (nanoseconds as f64 * part) as u64;
+        let is_cut = part > 0.0 && part < 1.0;
+        let sampled = if is_cut { sampled_parts(profile, pass, stretch) } else { FxHashMap::default() };
+        is_estimated |= is_cut;
         steal += stretch.steal as f64 * part;
         // The machine's time is counted in ticks, which a thread that runs in short bursts can slip between.
         let busy = stretch
@@ -85,16 +89,11 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
         {
             let thread = &recording.threads[id];
             let sum = sums.entry((thread.pid, thread.tid)).or_insert((thread, Spent::default(), 0.0));
-            let Spent { wall, on_cpu, runnable, user, kernel } = spent;
+            let chosen =
+                portion(spent, part, sampled.get(&(thread.pid, thread.tid)).copied().unwrap_or(part));
             sum.0 = thread;
-            sum.1 += Spent {
-                wall: scale(wall),
-                on_cpu: scale(on_cpu),
-                runnable: runnable.map(scale),
-                user: scale(user),
-                kernel: scale(kernel),
-            };
-            sum.2 += scale(on_cpu) as f64 * stretch.steal as f64 / busy as f64;
+            sum.1 += chosen;
+            sum.2 += chosen.on_cpu as f64 * stretch.steal as f64 / busy as f64;
         }
     }
     let sampled: FxHashSet<(Pid, Tid)> = profile
@@ -106,7 +105,52 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
     let mut threads: Vec<_> =
         sums.into_values().map(|(thread, spent, stolen)| divide(thread, spent, stolen as u64)).collect();
     threads.sort_by_key(|row| (Reverse(row.on_cpu), row.thread.tid));
-    Ok(Time { threads, steal: Duration::from_nanos(steal as u64), unaccounted, blocking: blocking(profile) })
+    Ok(Time {
+        threads,
+        steal: Duration::from_nanos(steal as u64),
+        unaccounted,
+        is_estimated,
+        blocking: blocking(profile),
+    })
+}
+
+/// For each thread that was sampled in `stretch`, the part of its time on a CPU that lies in the chosen time.
+fn sampled_parts(
+    profile: &Profile<'_>,
+    pass: &Pass,
+    stretch: &Times<ThreadId>,
+) -> FxHashMap<(Pid, Tid), f64> {
+    let recording = profile.recording;
+    let clock =
+        recording.events.iter().find(|(_, event)| event.unit != Unit::Count && !off_cpu::is_off_cpu(event));
+    let mut weights: FxHashMap<(Pid, Tid), (f64, f64)> = FxHashMap::default();
+    pass.for_each_sample(|sample| {
+        if clock.is_some_and(|(id, _)| id == sample.event)
+            && (stretch.from..stretch.to).contains(&sample.time)
+        {
+            let thread = &recording.threads[sample.thread];
+            let (chosen, all) = weights.entry((thread.pid, thread.tid)).or_default();
+            *chosen += if profile.selection.covers(pass, sample.time) { sample.weight as f64 } else { 0.0 };
+            *all += sample.weight as f64;
+        }
+    });
+    weights
+        .into_iter()
+        .filter(|(_, (_, all))| *all > 0.0)
+        .map(|(task, (chosen, all))| (task, chosen / all))
+        .collect()
+}
+
+/// The `part` of `spent` that has the `running` part of its time on a CPU. What is left of that is divided between
+/// waiting for a CPU and being blocked as in the whole.
+fn portion(spent: Spent, part: f64, running: f64) -> Spent {
+    let scale = |nanoseconds: u64, factor: f64| (nanoseconds as f64 * factor) as u64;
+    let wall = scale(spent.wall, part);
+    let on_cpu = if part < 1.0 { scale(spent.on_cpu, running).min(wall) } else { spent.on_cpu };
+    let off_cpu = wall.saturating_sub(on_cpu) as f64 / spent.wall.saturating_sub(spent.on_cpu).max(1) as f64;
+    let runnable =
+        spent.runnable.map(|runnable| if part < 1.0 { scale(runnable, off_cpu) } else { runnable });
+    Spent { wall, on_cpu, runnable, user: scale(spent.user, running), kernel: scale(spent.kernel, running) }
 }
 
 fn divide(thread: &Thread, spent: Spent, stolen: u64) -> ThreadTime<'_> {

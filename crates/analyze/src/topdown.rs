@@ -46,6 +46,8 @@ pub struct Topdown {
     pub total: Analysis,
     /// The functions, hottest first.
     pub functions: Vec<Row>,
+    /// Why shares are missing, if counters stayed at zero.
+    pub dead_counters: Option<String>,
 }
 
 /// The names of the kinds of core.
@@ -56,12 +58,36 @@ pub(crate) fn model_name(cores: &[CoreCounters]) -> String {
     names.join(" and ")
 }
 
-impl Analysis {
-    /// `measure` gives the growth of the event of a name, and the cycles in which that was counted.
-    pub(crate) fn new(cores: &[CoreCounters], measure: &dyn Fn(&str) -> Option<(f64, f64)>) -> Self {
-        let on = |core: &CoreCounters, counter: Counter| {
-            measure(&core.events.iter().find(|(name, _)| name == counter.name)?.1)
+/// Gives the growth of the event of a name, and the cycles in which that was counted.
+pub(crate) type Measure<'a> = &'a dyn Fn(&str) -> Option<(f64, f64)>;
+
+fn event_of(core: &CoreCounters, counter: Counter) -> Option<&str> {
+    core.events.iter().find(|(name, _)| name == counter.name).map(|(_, event)| event.as_str())
+}
+
+/// Which counters stayed at zero though they cannot, as a warning, if any did.
+pub(crate) fn dead_counters(cores: &[CoreCounters], overall: Measure<'_>) -> Option<String> {
+    let dead_on = |core: &CoreCounters| -> Vec<&str> {
+        let counters =
+            by_id(&core.model).map(|model| Core { model, width: core.width }.counters()).unwrap_or_default();
+        let is_dead = |counter: &Counter| {
+            event_of(core, *counter)
+                .and_then(overall)
+                .is_some_and(|(growth, cycles)| cycles > 0.0 && counter.is_dead(growth))
         };
+        counters.into_iter().filter(is_dead).map(|counter| counter.name).collect()
+    };
+    let dead: Vec<&str> = cores.iter().flat_map(dead_on).collect();
+    (!dead.is_empty()).then(|| format!(
+        "These counters stayed at zero, as they do when a hypervisor filters them, so whatever needs them is missing: {}.",
+        dead.join(", ")
+    ))
+}
+
+impl Analysis {
+    /// `measure` is of the code in question, and `overall` of the whole measurement.
+    pub(crate) fn new(cores: &[CoreCounters], measure: Measure<'_>, overall: Measure<'_>) -> Self {
+        let on = |core: &CoreCounters, counter: Counter| measure(event_of(core, counter)?);
         let rate_of = |counter: Counter| {
             let mut names: Vec<&str> = cores
                 .iter()
@@ -70,6 +96,7 @@ impl Analysis {
                 .map(|(_, event)| event.as_str())
                 .collect();
             names.dedup();
+            names.retain(|name| !overall(name).is_some_and(|(growth, _)| counter.is_dead(growth)));
             let (growth, cycles) =
                 names.into_iter().filter_map(measure).reduce(|a, b| (a.0 + b.0, a.1 + b.1))?;
             Some(growth / cycles).filter(|rate| rate.is_finite())
@@ -83,7 +110,11 @@ impl Analysis {
             let rate = |counter| {
                 on(core, counter).map(|(growth, cycles)| growth / cycles).filter(|rate| rate.is_finite())
             };
-            Some((cycles, Core { model, width: core.width }.shares(&rate)))
+            Some((
+                cycles,
+                Core { model, width: core.width }
+                    .shares(&rate, &|counter| Some(overall(event_of(core, counter)?)?.0)),
+            ))
         });
         Self {
             ipc,
@@ -162,13 +193,12 @@ pub fn topdown(profile: &Profile<'_>, inlines: bool) -> Result<Topdown, &'static
     if recording.cores.is_empty() || total.is_empty() {
         return Err(why_not(profile));
     }
-    let analyse = |charges: &Charges| {
-        Analysis::new(&recording.cores, &|name| {
-            charges
-                .get(&event_named(recording, name)?)
-                .map(|charge| (charge.growth as f64, charge.cycles as f64))
-        })
+    let measure = |charges: &Charges, name: &str| {
+        charges.get(&event_named(recording, name)?).map(|charge| (charge.growth as f64, charge.cycles as f64))
     };
+    let overall = |name: &str| measure(&total, name);
+    let analyse =
+        |charges: &Charges| Analysis::new(&recording.cores, &|name| measure(charges, name), &overall);
     let row = |function: FunctionId, own: Amount| {
         let readings = |name: &String| {
             event_named(recording, name)
@@ -190,7 +220,12 @@ pub fn topdown(profile: &Profile<'_>, inlines: bool) -> Result<Topdown, &'static
         .filter(|hot| hot.own.samples > 0)
         .map(|hot| row(hot.function, hot.own))
         .collect();
-    Ok(Topdown { model: model_name(&recording.cores), total: analyse(&total), functions })
+    Ok(Topdown {
+        model: model_name(&recording.cores),
+        total: analyse(&total),
+        functions,
+        dead_counters: dead_counters(&recording.cores, &overall),
+    })
 }
 
 fn why_not(profile: &Profile<'_>) -> &'static str {
@@ -234,7 +269,7 @@ mod tests {
             0,
             &[("instructions", "i"), ("stall_frontend", "large fe"), ("stall_backend", "large be")],
         );
-        let analysis = Analysis::new(&[small, large], &|name| {
+        let measure = |name: &str| {
             let counts = [
                 ("i", 6000.0, 4000.0),
                 ("small fe", 800.0, 1000.0),
@@ -243,7 +278,8 @@ mod tests {
                 ("large be", 30.0, 300.0),
             ];
             counts.into_iter().find(|(known, ..)| *known == name).map(|(_, growth, cycles)| (growth, cycles))
-        });
+        };
+        let analysis = Analysis::new(&[small, large], &measure, &measure);
         assert_eq!((analysis.ipc, analysis.cache_mpki), (Some(1.5), None));
         assert_eq!(analysis.shares.level_1(), [Some(0.4), None, None, Some(0.2)]);
         assert!(analysis.advice().unwrap().contains("waits for instructions"));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use stallscope_types::{
-    Address, Arch, Attempt, BuildId, CutReason, ElfAddress, FileOffset, Miss, MissReason, Segment,
+    Address, Arch, Attempt, BuildId, CutReason, ElfAddress, FileOffset, Miss, MissReason, Owner, Segment,
 };
 
 use crate::code::{Body, CodeError};
@@ -79,6 +79,11 @@ impl Binary {
     /// Its build id, if it has one.
     pub fn build_id(&self) -> Option<&BuildId> {
         self.build_id.as_ref()
+    }
+
+    /// The user of the process that ran it, if that was there to be asked.
+    pub fn owner(&self) -> Option<Owner> {
+        self.root.owner
     }
 
     /// Its code segments; none if the file was not found.

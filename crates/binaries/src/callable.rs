@@ -5,8 +5,8 @@ use std::ops::Range;
 use stallscope_types::{Arch, ElfAddress, FileOffset};
 
 use crate::Binary;
-use crate::code::{self, Body, CodeError, Probe, Surroundings, Unprobeable};
-use crate::elf::go::GoTable;
+use crate::code::{self, Body, CodeError, Flow, Probe, Surroundings, Unprobeable};
+use crate::elf::go::{GoFrame, GoTable};
 use crate::elf::symbols;
 
 /// One name of a function.
@@ -63,7 +63,11 @@ impl Binary {
         let parts = parts
             .map(|(bounds, _)| self.decode(ElfAddress(bounds.start)..ElfAddress(bounds.end)))
             .collect::<Result<_, _>>()?;
-        code::plan(self.decode(bounds)?, parts, go.is_some(), self)
+        let body = self.decode(bounds)?;
+        if go.is_some() && !GoTable::of(elf).is_some_and(|table| agrees(&table, &body)) {
+            return Err(Unprobeable::Unconfirmed);
+        }
+        code::plan(body, parts, go.is_some(), self)
     }
 
     /// The place in the file of the code at `address`.
@@ -85,6 +89,15 @@ impl Binary {
         let elf = self.program.found.as_ref()?;
         elf.bytes_of(elf.section(".interp")?.segment)?.strip_suffix(b"\0")
     }
+}
+
+/// Whether the code of a Go function bears out the table, which may be the only source of its bounds: it returns only
+/// where the table has no frame on the stack.
+fn agrees(table: &GoTable<'_>, body: &Body) -> bool {
+    let mut returns = body.instructions.iter().filter(|instruction| instruction.flow == Flow::Return);
+    returns.all(|at| {
+        table.find(at.address).is_some_and(|function| !matches!(function.frame, GoFrame::Size(1..)))
+    })
 }
 
 /// The name of the function that `name` is a cold part of.

@@ -17,7 +17,7 @@ use crate::gpu::{DeviceWatch, Layer, NO_DEVICE, READING_PERIOD};
 use crate::memory::Choice;
 use crate::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Plan, Target};
 use crate::sched::{self, Watcher};
-use crate::trace::Tracer;
+use crate::trace::{Tracer, try_probes};
 
 fn works(name: &'static str, detail: impl Into<String>) -> Check {
     Check { name, works: true, detail: detail.into(), fix: None }
@@ -158,6 +158,7 @@ fn buffers(host: &Host, support: Support) -> Check {
         stack_bytes: DEFAULT_STACK_BYTES,
         frame_pointers: true,
         ring_bytes: None,
+        locked_part: 1.0,
         interval: Duration::ZERO,
     };
     let plan = match Plan::new(host, support, &options) {
@@ -170,6 +171,7 @@ fn buffers(host: &Host, support: Support) -> Check {
         plan.sampling,
         &plan.support.cpus,
         plan.ring_bytes,
+        usize::MAX,
     )
     .map(|sampler| sampler.ring_bytes())
     {
@@ -190,16 +192,17 @@ fn buffers(host: &Host, support: Support) -> Check {
 }
 
 fn tracing(finder: &Arc<Finder>) -> Check {
-    match Tracer::new(Arc::clone(finder), None) {
+    let cost = |hit: Duration| format!("at up to {:.1} µs a hit", hit.as_secs_f64() * 1e6);
+    let probes = match try_probes(finder.host()) {
+        Ok((method, hit)) => format!("named ones can also be traced with {}, {}", method.code(), cost(hit)),
+        Err(error) => format!("named ones must fit into those, because {error}"),
+    };
+    match Tracer::for_hot(Arc::clone(finder), None, &[]) {
         Ok(tracer) => works(
             "tracing",
-            format!(
-                "functions are traced with {}, at up to {:.1} µs a hit",
-                tracer.method().code(),
-                tracer.hit_cost().as_secs_f64() * 1e6
-            ),
+            format!("functions are traced with hardware breakpoints, {}; {probes}", cost(tracer.hit_cost())),
         ),
-        Err(error) => failed("tracing", &format!("functions are not traced, because {error}")),
+        Err(error) => failed("tracing", &format!("hot functions are not traced, because {error}; {probes}")),
     }
 }
 

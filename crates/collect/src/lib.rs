@@ -23,6 +23,7 @@ mod setup;
 mod side_pass;
 mod time;
 pub mod trace;
+mod usage;
 
 pub use load::{LoadError, Loader, is_recording};
 pub use naming::Depth;

@@ -14,7 +14,7 @@ use stallscope_host::FileKey;
 use stallscope_perf::file::{Description, OpenError, Outcome, PerfFile};
 use stallscope_perf::{EventFormat, FileIdentity, live};
 use stallscope_recording::{
-    Event, Machine, MemorySetup, MemorySource, Note, Origin, Rate, Setup, Unit, Writer,
+    Event, Extent, Machine, MemorySetup, MemorySource, Note, Origin, Rate, Run, Setup, Unit, Writer,
 };
 use stallscope_types::{BuildId, KernelText, Pid, Timestamp};
 
@@ -122,9 +122,10 @@ impl World for Recorded<'_> {
 }
 
 pub(crate) fn describe_event(name: String, format: &EventFormat) -> Event {
+    let counted = if format.is_cycles(&name) { Unit::Cycles } else { Unit::Count };
     Event {
         name,
-        unit: if format.is_clock() { Unit::Nanoseconds } else { Unit::Count },
+        unit: if format.is_clock() { Unit::Nanoseconds } else { counted },
         rate: match format.rate() {
             stallscope_perf::Rate::Frequency(hertz) => Rate::Frequency(hertz),
             stallscope_perf::Rate::Period(period) => Rate::Period(period),
@@ -203,6 +204,9 @@ pub(crate) fn convert(
     failure.map_or_else(|| sink.write(pipeline.finish()), Err)?;
     drop(pipeline);
     sink.writer.begin(&setup(&description))?;
+    if description.events().any(|(_, format)| format.starts_at_exec()) {
+        sink.writer.run(&Run { extent: Extent::Whole, ..Run::default() })?;
+    }
     let cores = recognise(
         description.cpu_id.as_deref().unwrap_or_default(),
         &description.events().collect::<Vec<_>>(),

@@ -13,6 +13,8 @@ use stallscope_perf::live::now;
 use stallscope_recording::{Spent, Thread, Times};
 use stallscope_types::{Pid, Tid, Timestamp};
 
+use crate::usage::Ledger;
+
 const LOOKS: u32 = 25;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -41,6 +43,7 @@ pub(crate) struct Accountant {
     /// When the stretch began, and the machine's totals then.
     from: (Timestamp, Option<MachineClock>),
     stretch: FxHashMap<Thread, Spent>,
+    ledger: Ledger,
 }
 
 impl Accountant {
@@ -53,26 +56,37 @@ impl Accountant {
             looked: None,
             clocks: FxHashMap::default(),
             stretch: FxHashMap::default(),
+            ledger: Ledger::default(),
         }
     }
 
-    /// Passes a stretch to `write` after each `interval`, and a last one once `stop` is closed.
+    /// Passes a stretch to `write` after each `interval`, and a last one once `stop` is closed. `processes` gives
+    /// those that are sampled, and those that have lost their events. Returns the totals of a family.
     pub(crate) fn run(
         mut self,
         stop: &Receiver<()>,
         interval: Duration,
-        processes: impl Fn() -> Vec<Pid>,
+        processes: impl Fn() -> (Vec<Pid>, Vec<Pid>),
         write: impl Fn(Times<Thread>),
-    ) {
-        let mut is_stopped = false;
+    ) -> Option<Ledger> {
+        let (mut is_stopped, mut known_detached) = (false, 0);
         loop {
             let (time, cpu_time) = (now(), crate::sampling::cpu_time());
-            self.look(time, processes());
+            let (mut heard_of, detached) = processes();
+            // No record tells of the children of these, and looking for them is dear.
+            let family =
+                (is_stopped && !detached.is_empty()).then(|| self.host.with_descendants(&detached).ok());
+            let new =
+                family.flatten().unwrap_or_else(|| detached[known_detached.min(detached.len())..].to_vec());
+            known_detached = detached.len();
+            heard_of.extend(new);
+            self.look(time, heard_of);
             if is_stopped || time.since(self.from.0) >= interval {
                 write(self.take(time));
             }
             if is_stopped {
-                return;
+                return matches!(self.members, Members::Family(_) | Members::Launched(_))
+                    .then_some(self.ledger);
             }
             let cost = crate::sampling::cpu_time().saturating_sub(cpu_time);
             let pause = (time.since(self.start) / LOOKS)
@@ -94,14 +108,18 @@ impl Accountant {
         };
         let (mut before, since_start) = (std::mem::take(&mut self.clocks), time.since(self.start));
         let since_look = time.since(self.looked.replace(time).unwrap_or(self.start));
+        let mut gone = Vec::new();
         for pid in processes {
             let process = self.host.process(pid);
             let Ok(threads) = process.threads() else {
-                if let Members::Family(known) | Members::Launched(known) = &mut self.members {
-                    known.remove(&pid);
-                }
+                gone.push(pid);
                 continue;
             };
+            if matches!(self.members, Members::Family(_) | Members::Launched(_))
+                && let Some(clock) = process.total_clock()
+            {
+                self.ledger.see(pid, clock, has_begun);
+            }
             let process_name = process.thread_name(pid.main_thread()).unwrap_or_default();
             for (tid, clock) in threads.into_iter().filter_map(|tid| Some((tid, process.clock(tid)?))) {
                 let mut advance = 0;
@@ -128,6 +146,10 @@ impl Accountant {
                 }
                 self.clocks.insert(tid, (clock, advance));
             }
+        }
+        self.ledger.bury(&gone);
+        if let Members::Family(known) | Members::Launched(known) = &mut self.members {
+            gone.iter().for_each(|pid| _ = known.remove(pid));
         }
     }
 

@@ -13,6 +13,7 @@ mod cpus;
 mod drm;
 mod kernel;
 mod maps;
+mod memory;
 mod permissions;
 mod pmus;
 mod process;
@@ -31,7 +32,7 @@ pub use maps::{FileKey, MapsEntry, without_deleted};
 pub use permissions::{Permissions, Refusal};
 pub use pmus::{Pmu, Tracefs};
 pub use process::{Process, Status};
-pub use time::{MachineClock, Schedule, ThreadClock};
+pub use time::{MachineClock, ProcessClock, Schedule, ThreadClock};
 
 /// A file under `/proc` or `/sys` that could not be read or understood.
 #[derive(Debug, thiserror::Error)]

@@ -29,10 +29,16 @@ pub struct Status {
     pub uid: u32,
     /// Whether any of its threads still runs.
     pub alive: bool,
-    /// Whether it ignores SIGHUP, as under nohup.
-    pub ignores_hangup: bool,
+    ignored_signals: u64,
     pub(crate) capabilities: u64,
     pub(crate) seccomp_filter: bool,
+}
+
+impl Status {
+    /// Whether it ignores `signal`, as it does SIGHUP under nohup.
+    pub fn ignores(&self, signal: i32) -> bool {
+        (1..=64).contains(&signal) && self.ignored_signals >> (signal - 1) & 1 != 0
+    }
 }
 
 impl Host {
@@ -128,12 +134,26 @@ impl Process {
     pub fn start_time(&self) -> Option<SystemTime> {
         // File times come from a coarser clock than the one that this is worked out from.
         const MARGIN: Duration = Duration::from_secs(1);
-        let stat = std::fs::read(self.directory.join("stat")).ok()?;
-        let after_name = String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next()?).into_owned();
-        let ticks: u64 = after_name.split_whitespace().nth(19)?.parse().ok()?;
+        let ticks: u64 = self.stat_fields()?.get(19)?.parse().ok()?;
         let since_boot = Duration::from_secs(ticks / rustix::param::clock_ticks_per_second());
         let uptime = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime)).ok()?;
         SystemTime::now().checked_sub(uptime.saturating_sub(since_boot) + MARGIN)
+    }
+
+    /// The status that `wait` will give, if it has ended and has yet to be collected.
+    pub fn wait_status(&self) -> Option<i32> {
+        self.stat_fields()
+            .filter(|fields| fields.first().is_some_and(|state| state == "Z"))?
+            .get(49)?
+            .parse()
+            .ok()
+    }
+
+    /// The fields of its `stat` that follow its name, the first of which is its state.
+    pub(crate) fn stat_fields(&self) -> Option<Vec<String>> {
+        let stat = std::fs::read(self.directory.join("stat")).ok()?;
+        let after_name = String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next()?).into_owned();
+        Some(after_name.split_whitespace().map(str::to_owned).collect())
     }
 
     /// The bytes of memory that it holds and that no file backs.
@@ -174,10 +194,10 @@ fn parse_status(status: &str) -> Option<Status> {
         uid: number("Uid", 1)?,
         alive: !main_thread_ended || number("Threads", 0)? > 1,
         capabilities: u64::from_str_radix(fields(status, "CapEff").next()?, 16).ok()?,
-        ignores_hangup: fields(status, "SigIgn")
+        ignored_signals: fields(status, "SigIgn")
             .next()
             .and_then(|mask| u64::from_str_radix(mask, 16).ok())
-            .is_some_and(|mask| mask & 1 != 0),
+            .unwrap_or(0),
         seccomp_filter: number("Seccomp", 0) == Some(2),
     })
 }

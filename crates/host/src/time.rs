@@ -4,7 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
-use stallscope_types::{Address, Tid};
+use stallscope_types::{Address, Pid, Tid};
 
 use crate::{Host, Process, ReadError, read};
 
@@ -26,6 +26,17 @@ pub struct ThreadClock {
     pub kernel: Duration,
     /// What the scheduler has counted, if the kernel was built to.
     pub schedule: Option<Schedule>,
+}
+
+/// A process's totals in whole ticks, with those of its dead threads and of the children that it has collected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProcessClock {
+    /// Its parent.
+    pub parent: Pid,
+    /// The time in user mode.
+    pub user: Duration,
+    /// The time in kernel mode.
+    pub kernel: Duration,
 }
 
 /// What `schedstat` says of a thread.
@@ -77,6 +88,13 @@ impl Process {
         let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
         let clock = parse_stat(&String::from_utf8_lossy(&self.thread_file(tid, "stat").ok()?), uptime)?;
         Some(ThreadClock { schedule: self.schedule(tid), ..clock })
+    }
+
+    /// Reads its own totals.
+    pub fn total_clock(&self) -> Option<ProcessClock> {
+        let fields = self.stat_fields()?;
+        let time = |own: usize| Some(ticks(fields.get(own)?)? + ticks(fields.get(own + 2)?)?);
+        Some(ProcessClock { parent: Pid(fields.get(1)?.parse().ok()?), user: time(11)?, kernel: time(12)? })
     }
 
     /// Reads what the scheduler has counted for one of its threads.

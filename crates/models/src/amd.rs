@@ -1,7 +1,7 @@
 //! AMD's cores from Zen 4 on. Slots that went to the core's other thread are a fifth share, which
 //! is taken as the rest. Cycles take one of the six counters.
 
-use crate::{Counter, Formulas, Model, Rates, fraction, raw};
+use crate::{Counter, Formulas, Model, Rates, fraction, rare, raw};
 
 const FRONTEND: Counter = raw("de_no_dispatch_per_slot.no_ops_from_frontend", 0x1_0000_01a0);
 const BACKEND: Counter = raw("de_no_dispatch_per_slot.backend_stalls", 0x1_0000_1ea0);
@@ -27,7 +27,7 @@ fn zen(rates: &Rates<'_>, empty_cycles: Counter, resyncs: Counter) -> Formulas {
 }
 
 const ZEN_4_EMPTY: Counter = raw("de_no_dispatch_per_slot.no_ops_from_frontend.c6", 0x1_0600_01a0);
-const ZEN_4_RESYNCS: Counter = raw("resyncs_or_nc_redirects", 0x96);
+const ZEN_4_RESYNCS: Counter = rare("resyncs_or_nc_redirects", 0x96);
 
 pub(crate) static ZEN_4: Model = Model {
     id: "zen4",
@@ -51,7 +51,7 @@ pub(crate) static ZEN_4: Model = Model {
 };
 
 const ZEN_5_EMPTY: Counter = raw("de_no_dispatch_per_slot.no_ops_from_frontend.c8", 0x1_0800_01a0);
-const ZEN_5_RESYNCS: Counter = raw("bp_redirects.resync", 0x019f);
+const ZEN_5_RESYNCS: Counter = rare("bp_redirects.resync", 0x019f);
 
 pub(crate) static ZEN_5: Model = Model {
     id: "zen5",

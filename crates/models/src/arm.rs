@@ -1,6 +1,6 @@
 //! Arm's Neoverse cores, any other from Armv8.4 on, and the Kunpeng 920.
 
-use crate::{Counter, Formulas, INSTRUCTIONS, Model, Rates, fraction, raw};
+use crate::{Counter, Formulas, INSTRUCTIONS, Model, Rates, fraction, rare, raw};
 
 const FRONTEND_SLOTS: Counter = raw("stall_slot_frontend", 0x3e);
 const BACKEND_SLOTS: Counter = raw("stall_slot_backend", 0x3d);
@@ -76,6 +76,23 @@ pub(crate) static EARLY_N2: Model = Model {
     ..N2
 };
 
+/// Its count of the front end's stalled slots is wrong (erratum AC03_CPU_29), so that share is the rest.
+pub(crate) static AMPERE_ONE: Model = Model {
+    id: "ampereone",
+    name: "AmpereOne",
+    width: 4,
+    counters: &[BACKEND_SLOTS, RETIRED, SPECULATED],
+    formulas: |rates| {
+        let [backend, retiring, issued] =
+            [BACKEND_SLOTS, RETIRED, SPECULATED].map(|slots| rates.per_slot(slots));
+        Formulas {
+            level_1: [1.0 - issued - backend, issued - retiring, retiring, backend],
+            level_2: Vec::new(),
+        }
+    },
+    ..ARMV8_4
+};
+
 const FLUSH_CYCLES: Counter = raw("stall_frontend_flush", 0x8162);
 const FRONTEND_MEMORY: Counter = raw("stall_frontend_membound", 0x8158);
 const FRONTEND_CORE: Counter = raw("stall_frontend_cpubound", 0x8160);
@@ -127,10 +144,10 @@ pub(crate) static V3: Model = Model { id: "neoverse-v3", name: "Arm Neoverse V3"
 const FETCH_BUBBLES: Counter = raw("fetch_bubble", 0x2014);
 const INSTRUCTIONS_SPECULATED: Counter = raw("inst_spec", 0x1b);
 const EMPTY_FETCH_CYCLES: Counter = raw("fetch_bubble_eq_max", 0x201d);
-const FLUSHES: Counter = raw("o3_flush", 0x2013);
+const FLUSHES: Counter = rare("o3_flush", 0x2013);
 const EXECUTION_STALLS: Counter = raw("exe_stall_cycle", 0x7001);
 const LOAD_STALLS: Counter = raw("mem_stall_anyload", 0x7004);
-const STORE_STALLS: Counter = raw("mem_stall_anystore", 0x7005);
+const STORE_STALLS: Counter = rare("mem_stall_anystore", 0x7005);
 
 /// Its memory and core bound are shares of cycles, and need not add up to the back end's.
 pub(crate) static KUNPENG_920: Model = Model {

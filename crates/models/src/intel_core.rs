@@ -3,13 +3,13 @@
 //! From Ice Lake on these also have a register that holds the shares ready-made. Guests often lack
 //! it and it cannot sample, so we record with ordinary counters, and read that only from perf.data.
 
-use crate::{Counter, Formulas, INSTRUCTIONS, Model, Rates, fraction, raw};
+use crate::{Counter, Formulas, INSTRUCTIONS, Model, Rates, fraction, rare, raw};
 
 const NOT_DELIVERED: Counter = raw("idq_uops_not_delivered.core", 0x019c);
 const ISSUED: Counter = raw("uops_issued.any", 0x010e);
 const RETIRED_SLOTS: Counter = raw("uops_retired.slots", 0x02c2);
 const MISPREDICTS: Counter = raw("br_misp_retired.all_branches", 0x00c5);
-const CLEARS: Counter = raw("machine_clears.count", 0x0104_01c3);
+const CLEARS: Counter = rare("machine_clears.count", 0x0104_01c3);
 const MEMORY_STALLS: Counter = raw("cycle_activity.stalls_mem_any", 0x1400_14a3);
 const ALL_STALLS: Counter = raw("cycle_activity.stalls_total", 0x0400_04a3);
 const ONE_PORT: Counter = raw("exe_activity.1_ports_util", 0x02a6);
@@ -28,8 +28,8 @@ fn mispredict_fraction(rates: &Rates<'_>) -> f64 {
 const RECOVERY: Counter = raw("int_misc.recovery_cycles", 0x010d);
 const NONE_OF_4_DELIVERED: Counter = raw("idq_uops_not_delivered.cycles_0_uops_deliv.core", 0x0400_019c);
 const FUSED: Counter = raw("uops_retired.macro_fused", 0x04c2);
-const SKYLAKE_STORE_STALLS: Counter = raw("exe_activity.bound_on_stores", 0x40a6);
-const ALONE: Counter = raw("cpu_clk_unhalted.one_thread_active", 0x023c);
+const SKYLAKE_STORE_STALLS: Counter = rare("exe_activity.bound_on_stores", 0x40a6);
+const ALONE: Counter = rare("cpu_clk_unhalted.one_thread_active", 0x023c);
 const REFERENCE: Counter = raw("cpu_clk_unhalted.ref_xclk", 0x013c);
 
 const SKYLAKE_COUNTERS: &[Counter] = &[
@@ -86,10 +86,10 @@ fn skylake(rates: &Rates<'_>, slots: f64) -> Formulas {
 const SLOTS: Counter = raw("topdown.slots_p", 0x01a4);
 const BACKEND_SLOTS: Counter = raw("topdown.backend_bound_slots", 0x02a4);
 
-const ICE_LAKE_DROPPED: Counter = raw("int_misc.uop_dropping", 0x100d);
+const ICE_LAKE_DROPPED: Counter = rare("int_misc.uop_dropping", 0x100d);
 const RECOVERIES: Counter = raw("int_misc.clears_count", 0x0104_010d);
 const NONE_OF_5_DELIVERED: Counter = raw("idq_uops_not_delivered.cycles_0_uops_deliv.core", 0x0500_019c);
-const ICE_LAKE_STORE_STALLS: Counter = raw("exe_activity.bound_on_stores", 0x0200_40a6);
+const ICE_LAKE_STORE_STALLS: Counter = rare("exe_activity.bound_on_stores", 0x0200_40a6);
 const FROM_MICROCODE: Counter = raw("idq.ms_uops", 0x3079);
 const FROM_DECODERS: Counter = raw("idq.mite_uops", 0x0479);
 const FIRST_DECODER: Counter = raw("uops_decoded.dec0", 0x0156);
@@ -141,7 +141,7 @@ pub(crate) static ICE_LAKE: Model = Model {
     },
 };
 
-const DROPPED: Counter = raw("int_misc.uop_dropping", 0x10ad);
+const DROPPED: Counter = rare("int_misc.uop_dropping", 0x10ad);
 const NONE_OF_6_DELIVERED: Counter = raw("idq_uops_not_delivered.cycles_0_uops_deliv.core", 0x0600_019c);
 const MISPREDICT_SLOTS: Counter = raw("topdown.br_mispredict_slots", 0x08a4);
 const HEAVY_SLOTS: Counter = raw("uops_retired.heavy", 0x01c2);

@@ -37,20 +37,38 @@ pub struct Counter {
     pub name: &'static str,
     /// How to ask for it.
     pub encoding: Encoding,
+    /// Whether a whole program can run without one such event.
+    may_stay_zero: bool,
+}
+
+impl Counter {
+    /// Whether it is of no use if it grew by `total` in a whole measurement. A hypervisor that filters events
+    /// accepts the others too, and leaves them at zero.
+    pub fn is_dead(self, total: f64) -> bool {
+        total == 0.0 && !self.may_stay_zero
+    }
+}
+
+const fn generic(name: &'static str, number: u64) -> Counter {
+    Counter { name, encoding: Encoding::Generic(number), may_stay_zero: false }
 }
 
 const fn raw(name: &'static str, config: u64) -> Counter {
-    Counter { name, encoding: Encoding::Raw(config) }
+    Counter { name, encoding: Encoding::Raw(config), may_stay_zero: false }
+}
+
+const fn rare(name: &'static str, config: u64) -> Counter {
+    Counter { may_stay_zero: true, ..raw(name, config) }
 }
 
 /// The event that every group has, and that the others are measured against.
-pub const CYCLES: Counter = Counter { name: "cycles", encoding: Encoding::Generic(0) };
+pub const CYCLES: Counter = generic("cycles", 0);
 /// Retired instructions.
-pub const INSTRUCTIONS: Counter = Counter { name: "instructions", encoding: Encoding::Generic(1) };
+pub const INSTRUCTIONS: Counter = generic("instructions", 1);
 /// Misses in the last level of cache, or on some cores in the first.
-pub const CACHE_MISSES: Counter = Counter { name: "cache-misses", encoding: Encoding::Generic(3) };
+pub const CACHE_MISSES: Counter = generic("cache-misses", 3);
 /// Mispredicted branches.
-pub const BRANCH_MISSES: Counter = Counter { name: "branch-misses", encoding: Encoding::Generic(5) };
+pub const BRANCH_MISSES: Counter = generic("branch-misses", 5);
 
 /// One kind of core.
 #[derive(Debug)]
@@ -156,13 +174,23 @@ impl Shares {
 }
 
 impl Core {
-    /// Applies the model's formulas. `rate` gives a counter's occurrences in each cycle.
-    pub fn shares(&self, rate: &dyn Fn(Counter) -> Option<f64>) -> Shares {
-        // A hypervisor may accept a counter and leave it at zero, which would read as "all back end".
-        if !self.model.counters.iter().any(|counter| rate(*counter).is_some_and(|rate| rate > 0.0)) {
+    /// Applies the model's formulas. `rate` gives a counter's occurrences in each cycle of some code, and `total` all
+    /// of them in the whole measurement.
+    pub fn shares(
+        &self,
+        rate: &dyn Fn(Counter) -> Option<f64>,
+        total: &dyn Fn(Counter) -> Option<f64>,
+    ) -> Shares {
+        let rate = &|counter: Counter| {
+            rate(counter).filter(|_| !total(counter).is_some_and(|total| counter.is_dead(total)))
+        };
+        let Formulas { level_1, level_2 } = (self.model.formulas)(&Rates { rate, width: self.width.into() });
+        // Retiring alone only restates the instructions in each cycle, and code that counted nothing has no shares.
+        let has_counted =
+            self.model.counters.iter().any(|counter| rate(*counter).is_some_and(|rate| rate > 0.0));
+        if !has_counted || [0, 1, 3].iter().all(|index| level_1[*index].is_nan()) {
             return Shares::default();
         }
-        let Formulas { level_1, level_2 } = (self.model.formulas)(&Rates { rate, width: self.width.into() });
         // Counters of different groups do not quite agree, so a result can stray outside its range.
         let share = |value: f64| value.is_finite().then(|| value.clamp(0.0, 1.0));
         let [frontend_bound, bad_speculation, retiring, backend_bound] = level_1.map(share);

@@ -2,7 +2,7 @@
 
 use crate::{GENERIC, Model, amd, arm, intel_atom as atom, intel_core as core};
 
-static ALL: [&Model; 22] = [
+pub(crate) static ALL: [&Model; 23] = [
     &GENERIC,
     &core::SKYLAKE,
     &core::SKYLAKE_SMT,
@@ -24,6 +24,7 @@ static ALL: [&Model; 22] = [
     &arm::EARLY_N2,
     &arm::N3,
     &arm::V3,
+    &arm::AMPERE_ONE,
     &arm::KUNPENG_920,
 ];
 
@@ -68,6 +69,7 @@ fn arm_model(midr: u64) -> Option<&'static Model> {
         (0x41, 0xd4f) => &arm::V2,
         (0x41, 0xd8e) => &arm::N3,
         (0x41, 0xd83 | 0xd84) => &arm::V3,
+        (0xc0, 0xac3 | 0xac4) => &arm::AMPERE_ONE,
         (0x48, 0xd01) => &arm::KUNPENG_920,
         _ => return None,
     })
@@ -113,8 +115,8 @@ mod tests {
     fn no_model_turns_zero_or_missing_counters_into_a_share() {
         for model in ALL {
             let core = Core { model, width: 4 };
-            assert_eq!(core.shares(&|_| None), crate::Shares::default(), "{}", model.id);
-            assert_eq!(core.shares(&|_| Some(0.0)), crate::Shares::default(), "{}", model.id);
+            assert_eq!(core.shares(&|_| None, &|_| None), crate::Shares::default(), "{}", model.id);
+            assert_eq!(core.shares(&|_| Some(0.0), &|_| Some(1.0)), crate::Shares::default(), "{}", model.id);
             for missing in model.counters {
                 // Unequal rates, so that no difference of two counters is zero.
                 let rate = |counter| {
@@ -123,9 +125,9 @@ mod tests {
                             as f64,
                     )
                 };
-                let shares = core.shares(&|counter| rate(counter).filter(|_| counter != *missing));
+                let shares = core.shares(&|counter| rate(counter).filter(|_| counter != *missing), &rate);
                 assert_ne!(
-                    shares == core.shares(&rate),
+                    shares == core.shares(&rate, &rate),
                     model.id != "generic",
                     "{} ignores {}",
                     model.id,

@@ -9,6 +9,7 @@ use crate::event::{HARDWARE, SOFTWARE};
 const INHERIT: u32 = 1;
 const EXCLUDE_KERNEL: u32 = 5;
 const FREQUENCY: u32 = 10;
+const ENABLE_ON_EXEC: u32 = 12;
 const SAMPLE_ID_ALL: u32 = 18;
 const USE_CLOCK_ID: u32 = 25;
 const BUILD_ID: u32 = 34;
@@ -145,6 +146,24 @@ impl EventFormat {
     /// Whether it counts nanoseconds on a CPU.
     pub fn is_clock(&self) -> bool {
         self.is_software(sys::PERF_COUNT_SW_CPU_CLOCK) || self.is_software(sys::PERF_COUNT_SW_TASK_CLOCK)
+    }
+
+    /// Whether it counts the cycles of a core that is running, at that core's rate or at a fixed one. `name` is
+    /// what it was opened as, since the number of a PMU's own event means something else on each kind of core.
+    pub fn is_cycles(&self, name: &str) -> bool {
+        // The upper half of a hardware event's number selects the PMU on a hybrid machine.
+        let generic = [sys::PERF_COUNT_HW_CPU_CYCLES, sys::PERF_COUNT_HW_REF_CPU_CYCLES]
+            .contains(&(self.config as u32));
+        let term = name.split(['/', ',']).nth(1).unwrap_or(name).split([':', '#']).next().unwrap_or_default();
+        match self.kind {
+            sys::PERF_TYPE_HARDWARE => generic,
+            _ => ["cycles", "cpu-cycles", "cpu_cycles", "ref-cycles"].contains(&term),
+        }
+    }
+
+    /// Whether it starts when its process execs, as for a command that perf launches.
+    pub fn starts_at_exec(&self) -> bool {
+        self.flag(ENABLE_ON_EXEC)
     }
 
     /// Whether it counts nothing, and exists to carry records of mappings and tasks.

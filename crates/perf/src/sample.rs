@@ -42,6 +42,8 @@ pub struct Sample<'a> {
     pub memory: Option<MemoryAccess>,
     /// What a BPF program or a tracepoint wrote.
     pub raw: &'a [u8],
+    /// The nanoseconds for which its event has been enabled, and those in which it was on the counters.
+    pub times: Option<(u64, u64)>,
     pub(crate) is_overlong: bool,
     counters: Words<'a>,
     counter_layout: CounterLayout,
@@ -135,6 +137,7 @@ impl<'a> Sample<'a> {
             address: None,
             memory: None,
             raw: &[],
+            times: None,
             is_overlong: false,
             counters,
             counter_layout,
@@ -185,7 +188,7 @@ impl<'a> Sample<'a> {
             (Some(period), _) | (None, Rate::Period(period)) => period,
             (None, Rate::Frequency(_)) => 1,
         };
-        let (counters, counter_layout) = read_counters(&mut body, format)?;
+        let Readings { counters, counter_layout, times } = read_counters(&mut body, format)?;
         let chain = match body.u64_if(format.has(sys::PERF_SAMPLE_CALLCHAIN))? {
             Some(length) => Some(CallChain(body.words(length)?)),
             None => None,
@@ -221,6 +224,7 @@ impl<'a> Sample<'a> {
             registers,
             stack,
             raw,
+            times,
             is_overlong,
             counters,
             counter_layout,
@@ -228,26 +232,36 @@ impl<'a> Sample<'a> {
     }
 }
 
+struct Readings<'a> {
+    counters: Words<'a>,
+    counter_layout: CounterLayout,
+    times: Option<(u64, u64)>,
+}
+
 /// A group has its times once, before its members. A lone counter has them between its value and id.
-fn read_counters<'a>(
-    body: &mut Cursor<'a>,
-    format: &EventFormat,
-) -> Result<(Words<'a>, CounterLayout), Malformed> {
+fn read_counters<'a>(body: &mut Cursor<'a>, format: &EventFormat) -> Result<Readings<'a>, Malformed> {
     if !format.has(sys::PERF_SAMPLE_READ) {
-        return Ok((Words::EMPTY, CounterLayout { stride: 1, id_at: 0 }));
+        return Ok(Readings {
+            counters: Words::EMPTY,
+            counter_layout: CounterLayout { stride: 1, id_at: 0 },
+            times: None,
+        });
     }
     let words = |field: u32| usize::from(format.reads(field));
     let times = words(sys::PERF_FORMAT_TOTAL_TIME_ENABLED) + words(sys::PERF_FORMAT_TOTAL_TIME_RUNNING);
     let member = 1 + words(sys::PERF_FORMAT_ID) + words(sys::PERF_FORMAT_LOST);
-    let (count, layout) = if format.reads(sys::PERF_FORMAT_GROUP) {
-        let count = body.u64()?;
-        body.words(times as u64)?;
-        (count, CounterLayout { stride: member, id_at: 1 })
+    let (count, counter_layout, group_times) = if format.reads(sys::PERF_FORMAT_GROUP) {
+        (body.u64()?, CounterLayout { stride: member, id_at: 1 }, Some(body.words(times as u64)?))
     } else {
-        (1, CounterLayout { stride: member + times, id_at: 1 + times })
+        (1, CounterLayout { stride: member + times, id_at: 1 + times }, None)
     };
-    let values = body.words(count.saturating_mul(layout.stride as u64))?;
-    Ok((if format.reads(sys::PERF_FORMAT_ID) { values } else { Words::EMPTY }, layout))
+    let values = body.words(count.saturating_mul(counter_layout.stride as u64))?;
+    let time = |index: usize| group_times.map_or(values.get(1 + index), |times| times.get(index));
+    Ok(Readings {
+        counters: if format.reads(sys::PERF_FORMAT_ID) { values } else { Words::EMPTY },
+        counter_layout,
+        times: time(0).zip(time(1)).filter(|_| times == 2),
+    })
 }
 
 fn skip_branches(body: &mut Cursor<'_>, format: &EventFormat) -> Result<(), Malformed> {

@@ -1,35 +1,48 @@
-// The page of two recordings. One side gives the widths, and the change in each share the colours.
+// The page of two recordings. One side gives the widths, and the time gained or lost the colours.
 
 import { button, element, meter, section, soft } from "page/dom.js";
 import { findings } from "page/findings.js";
 import { Flame } from "page/flame.js";
-import { counted, percent, time } from "page/format.js";
+import { counted, number, percent, time } from "page/format.js";
 import { numbers, table } from "page/table.js";
 import { Tree } from "page/tree.js";
 
-/** A change of so much of all samples gets the full colour. */
+/** A change of so much of the earlier total gets the full colour. */
 const FULL_CHANGE = 0.1;
 
-const points = (/** @type {number} */ growth) => `${growth < 0 ? "−" : "+"}${Math.abs(100 * growth).toFixed(1)}`;
+/** @typedef {import("page/data.js").Change} Change */
+/** @typedef {(cost: number) => string} Format */
 
-/** @param {import("page/data.js").Change[]} changes */
-function changeTable(changes) {
-  const growth = (/** @type {import("page/data.js").Change} */ it) => it.after - it.before;
-  const most = changes.reduce((largest, it) => Math.max(largest, Math.abs(growth(it))), FULL_CHANGE);
-  const bar = (/** @type {import("page/data.js").Change} */ it) =>
+const signed = (/** @type {number} */ change, /** @type {Format} */ format) => `${change < 0 ? "−" : "+"}${format(Math.abs(change))}`;
+const points = (/** @type {number} */ share) => (100 * share).toFixed(1);
+
+/** @param {Change[]} changes @param {?Format} cost How a cost is written, unless shares are compared. */
+function changeTable(changes, cost) {
+  const most = changes.reduce((largest, it) => Math.max(largest, Math.abs(it.growth)), FULL_CHANGE);
+  const bar = (/** @type {Change} */ it) =>
     element(
       it.significant ? "b" : "span",
       { class: "metered" },
-      meter([[Math.abs(growth(it)) / most, !it.significant ? "unknown" : growth(it) > 0 ? "more" : "less"]]),
-      points(growth(it)),
+      meter([[Math.abs(it.growth) / most, !it.significant ? "unknown" : it.growth > 0 ? "more" : "less"]]),
+      cost ? signed((it.after_cost ?? 0) - (it.before_cost ?? 0), cost) : signed(it.growth, points),
     );
-  /** @type {import("page/table.js").Column<import("page/data.js").Change>[]} */
+  /** @type {import("page/table.js").Column<Change>[]} */
+  const amounts = cost
+    ? [
+        numbers("Of total", (it) => it.growth, (growth) => signed(growth, percent)),
+        numbers("Before", (it) => it.before_cost, cost),
+        numbers("After", (it) => it.after_cost, cost),
+      ]
+    : [
+        numbers("Before", (it) => it.before, percent),
+        numbers("After", (it) => it.after, percent),
+        numbers("CPU before", (it) => it.before_cpu_ns, time),
+        numbers("CPU after", (it) => it.after_cpu_ns, time),
+      ];
+  /** @type {import("page/table.js").Column<Change>[]} */
   const columns = [
-    { title: "Change", kind: "number", value: growth, show: bar },
-    numbers("Before", (it) => it.before, percent),
-    numbers("After", (it) => it.after, percent),
-    numbers("CPU before", (it) => it.before_cpu_ns, time),
-    numbers("CPU after", (it) => it.after_cpu_ns, time),
+    { title: "Change", kind: "number", value: (it) => it.growth, show: bar },
+    ...amounts,
     { title: "Function", kind: "wide", value: (it) => it.name },
     { title: "Module", value: (it) => it.module, show: (it) => soft(it.module) },
   ];
@@ -39,25 +52,27 @@ function changeTable(changes) {
 /** @param {import("page/data.js").Comparison} comparison */
 export function comparisonPage({ paths, sides, diff }) {
   const tree = new Tree(paths);
+  const cost = diff.cost_unit === null ? null : diff.cost_unit === "ns" ? time : (/** @type {number} */ count) => number(Math.round(count));
+  const [wholes, earlierTotal] = cost ? [sides.map((side) => side.cost), diff.totals[0].before_cost] : [[1, 1], 1];
   let shown = 1;
-  const shares = (/** @type {import("page/tree.js").Amount} */ { weight, other }) => {
+  const amounts = (/** @type {import("page/tree.js").Amount} */ { weight, other }) => {
     const both = [other / tree.whole.other, weight / tree.whole.weight];
-    return shown ? both : both.reverse();
+    return (shown ? both : both.reverse()).map((share, side) => share * wholes[side]);
   };
   /** @type {import("page/flame.js").Style} */
   const style = {
     paint({ total }) {
-      const [before, after] = shares(total);
-      return [after > before ? "more" : "less", Math.min(1, Math.abs(after - before) / FULL_CHANGE)];
+      const [before, after] = amounts(total);
+      return [after > before ? "more" : "less", Math.min(1, Math.abs(after - before) / earlierTotal / FULL_CHANGE)];
     },
     describe(amount) {
-      const [before, after] = shares(amount);
-      return `${counted(amount.samples, "sample")}; ${percent(before)} before, ${percent(after)} after (${points(after - before)})`;
+      const [[before, after], format] = [amounts(amount), cost ?? percent];
+      return `${counted(amount.samples, "sample")}; ${format(before)} before, ${format(after)} after (${signed(after - before, cost ?? points)})`;
     },
-    legend: { "Share grew": "more", "Share shrank": "less" },
+    legend: cost ? { Slower: "more", Faster: "less" } : { "Share grew": "more", "Share shrank": "less" },
   };
   const switches = ["Before", "After"].map((name, side) => button(name, () => show(side), { title: `Widths from ${sides[side].title}` }));
-  const [flame, list] = [new Flame(tree, style, switches), changeTable(diff.functions)];
+  const [flame, list] = [new Flame(tree, style, switches), changeTable(diff.functions, cost)];
   flame.search.addEventListener("input", () => list.replace(diff.functions.filter(({ name }) => name.toLowerCase().includes(flame.search.value.toLowerCase()))));
 
   /** @param {number} side */
@@ -75,6 +90,12 @@ export function comparisonPage({ paths, sides, diff }) {
   const subtitle = sides.map(({ title, counts, cpu_ns }, side) =>
     element("p", {}, element("b", {}, side ? "After: " : "Before: ", cpu_ns !== null && `${time(cpu_ns)} on a CPU. `), soft(`${title}; ${counts}`)),
   );
-  const changes = section("Functions", [soft("Points of each function's own share. Bold changes are more than sampling noise.")], list.node);
+  for (const { name, growth, significant, before_cost, after_cost } of cost ? diff.totals : []) {
+    const title = `${{ cpu: "CPU time", wall: "Wall time" }[name] ?? "All"} in each ${diff.cost_per}: ${cost?.(before_cost)} → ${cost?.(after_cost)}`;
+    subtitle.push(element("p", {}, element(significant ? "b" : "span", {}, `${title} (${signed(growth, percent)})`)));
+  }
+  const what = cost ? `Each function's own ${diff.cost_unit === "ns" ? "time" : "count"} in a ${diff.cost_per}` : "Points of each function's own share";
+  const noise = diff.noise === "runs" ? "the spread between runs" : "sampling noise";
+  const changes = section("Functions", [soft(`${what}. Bold changes are more than ${noise}.`)], list.node);
   return { subtitle, sections: [diff.findings.length ? findings(diff.findings) : null, flame.node, changes], start: () => show(1) };
 }

@@ -23,8 +23,9 @@
  *   variable: ?string, file: ?string, line: ?number, samples: number}} Access
  * @typedef {{address: string, mapping: string, verdict: string, share: number, fix: string, accesses: Access[],
  *   map: [string, string][]}} CacheLine
- * @typedef {{source: string, samples: number, line_size: number, warnings: string[], lines: CacheLine[]}} Memory
- * @typedef {Spread & {name: string, calls: number, total_ns: number, self_ns: number}} Traced
+ * @typedef {{source: string, samples: number, line_size: number, unjudged: ?string, warnings: string[], lines: CacheLine[]}} Memory
+ * @typedef {Spread & {name: string, calls: number, total_ns: number, self_ns: number, interleaved: number,
+ *   watched_ns: number, threads: ?{name: string, tid: number}[]}} Traced
  * @typedef {Spread & {name: string, process?: string, pid?: number, waits: number, wait_ns: number, verdict: ?string,
  *   waited_behind: {name: string, process?: string, wait_ns: number}[]}} Victim
  * @typedef {{name: string, tid: number, wall_ns: number, on_cpu_ns: number, runnable_ns: ?number, blocked_ns: number,
@@ -47,10 +48,12 @@
  *   trace: ?{functions: Traced[], warnings: string[]}, sched: ?{processes: Victim[], warnings: string[]}, time: ?Time,
  *   gpu: ?Gpu, frames: Frames, quality: Quality}} Report
  * @typedef {{name: string, module: string, before: number, after: number, significant: boolean,
- *   before_cpu_ns: ?number, after_cpu_ns: ?number}} Change
- * @typedef {{title: string, counts: string, cpu_ns: ?number, samples: number[], weights: number[]}} Side Its own amounts for each node.
+ *   growth: number, before_cost: ?number, after_cost: ?number, before_cpu_ns: ?number, after_cpu_ns: ?number}} Change
+ * @typedef {{name: string, growth: number, significant: boolean, before_cost: number, after_cost: number}} Total
+ * @typedef {{title: string, counts: string, cpu_ns: ?number, cost: number, samples: number[], weights: number[]}} Side
+ *   Its own amounts for each node, and what all of them cost in a run or a second.
  * @typedef {{kind: "diff", title: string, paths: Paths, sides: [Side, Side],
- *   diff: {findings: Finding[], functions: Change[]}}} Comparison
+ *   diff: {cost_unit: ?string, cost_per: ?string, noise: string, findings: Finding[], totals: Total[], functions: Change[]}}} Comparison
  */
 
 /** @returns {Promise<Report | Comparison>} */

@@ -40,7 +40,9 @@ function withSpread(columns, rows) {
 export function calls(view) {
   /** @type {import("page/table.js").Column<import("page/data.js").Traced>[]} */
   const columns = [
-    { title: "Function", kind: "wide", value: (row) => row.name },
+    { title: "Function", kind: "wide", value: (row) => (row.interleaved ? `${row.name} (interleaved, as on coroutines)` : row.name) },
+    numbers("Watched", (row) => row.watched_ns, time),
+    { title: "In", value: ({ threads: all }) => (!all ? "all threads" : all.length > 1 ? `${all.length} threads` : `${all[0].name} (${all[0].tid})`) },
     numbers("Calls", (row) => row.calls, number),
     numbers("Total", (row) => row.total_ns, time),
     numbers("Self", (row) => row.self_ns, time),

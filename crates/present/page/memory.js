@@ -32,6 +32,6 @@ export function memory(view) {
     const title = `${verdict === "false-sharing" ? "False" : "True"} sharing: ${percent(share)} of the samples `;
     return [element("h3", {}, title, soft(`on line ${address} in ${mapping}`)), byteMap(map, view.line_size), table(columns, accesses).node, element("p", {}, soft("Fix: "), ...prose(fix))];
   });
-  const none = !lines.length && element("p", {}, `No line is contended in ${counted(view.samples, "sample")}.`);
+  const none = !lines.length && element("p", {}, view.unjudged ? "False sharing could not be judged." : `No line is contended in ${counted(view.samples, "sample")}.`);
   return section("Cache lines", [!none && legend({ "W writes": "more", "r reads": "library" })], ...warnings(view.warnings), none, ...lines);
 }

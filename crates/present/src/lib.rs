@@ -10,6 +10,7 @@ pub mod csv;
 mod escape;
 pub mod firefox;
 pub mod folded;
+mod format;
 pub mod html;
 pub mod hud;
 pub mod json;
@@ -25,4 +26,5 @@ pub mod top;
 pub mod trace;
 
 pub use escape::printable;
+pub use format::Format;
 pub use sources::Sources;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The version of the framing that this program writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 pub(crate) const MAGIC: &[u8; 12] = b"\x89stallscope\n";
 const MARKER: &[u8; 8] = b"\xf5\x9c\x1bCHUNK";
@@ -33,7 +33,11 @@ pub(crate) mod kind {
     pub(crate) const SCHED: u16 = 14;
     pub(crate) const GPU: u16 = 15;
     pub(crate) const CODE: u16 = 16;
-    pub(crate) const LAST: u16 = CODE;
+    pub(crate) const WATCHES: u16 = 17;
+    pub(crate) const RUN: u16 = 18;
+    pub(crate) const USAGE: u16 = 19;
+    pub(crate) const OWNERS: u16 = 20;
+    pub(crate) const LAST: u16 = OWNERS;
 }
 
 /// Whether a file that starts with `start` is a recording of any version.

@@ -13,11 +13,13 @@ mod counters;
 mod gpu;
 mod limits;
 mod memory;
+mod migration;
 mod model;
 mod names;
 mod pattern;
 mod reader;
 mod recording;
+mod run;
 mod samples;
 mod sched;
 mod table;
@@ -39,12 +41,13 @@ pub use names::{FunctionName, Location, Names, NamesBuilder, Symbol};
 pub use pattern::{Fit, FunctionPattern, plain_name};
 pub use reader::ReadError;
 pub use recording::{Batch, Pass, Recording};
+pub use run::{CpuTime, Exit, Extent, Run, Usage};
 pub use samples::{Gap, GapKind, Sample, Samples};
 pub use sched::{Grain, Party, Sched, SchedSource, Waits, bucket_of, bucket_start};
 pub use table::{
     Appended, EventId, FrameId, Id, MissId, ModuleId, RegionId, StackId, Table, TextId, ThreadId, TracedId,
 };
 pub use time::{BLOCKED_EVENT, PREEMPTED_EVENT, Spent, Times};
-pub use trace::{Hit, Hits, TraceSetup, Traced};
+pub use trace::{Hit, Hits, TraceSetup, Traced, Turn, Watches};
 pub use window::Window;
 pub use writer::Writer;

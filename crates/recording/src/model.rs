@@ -67,6 +67,8 @@ pub enum Unit {
     Count,
     /// Time on a CPU.
     Nanoseconds,
+    /// The cycles of a running core. They are in proportion to time on a CPU, but do not say how much.
+    Cycles,
 }
 
 /// How often an event was sampled.

@@ -1,14 +1,14 @@
 //! Reading `.rawdata` files into a [`Recording`].
 
 use rustc_hash::FxHashMap;
-use stallscope_types::Timestamp;
+use stallscope_types::{Owner, Timestamp};
 
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
 use crate::limits::{self, Excess, MOST_EVENTS};
 use crate::recording::{Batch, PassIds};
 use crate::{
-    Caller, Data, Frame, Gpu, Note, Origin, Pass, Recording, Samples, Setup, Stack, Tables, Thread, ThreadId,
-    Times,
+    Caller, Data, Exit, Frame, Gpu, ModuleId, Note, Origin, Pass, Recording, Samples, Setup, Stack, Tables,
+    Thread, ThreadId, Times, migration,
 };
 
 /// Why nothing can be read from a file.
@@ -36,6 +36,9 @@ pub enum ReadError {
 pub(crate) struct Progress {
     pub(crate) pass: Pass,
     ended: Option<Timestamp>,
+    is_version_1: bool,
+    /// The failure of a command, which version 1 has only in a note.
+    noted_exit: Option<Exit>,
     sampled: Option<(Timestamp, Timestamp)>,
     timed_threads: FxHashMap<Thread, ThreadId>,
 }
@@ -70,7 +73,10 @@ impl Recording {
                 damage[first..].iter_mut().for_each(|(_, pass)| *pass = None);
             }
             latest = Some(index);
-            passes.resize_with(passes.len().max(index + 1), Progress::default);
+            passes.resize_with(passes.len().max(index + 1), || Progress {
+                is_version_1: version == 1,
+                ..Progress::default()
+            });
             if self.add_chunk(&chunk, &mut passes[index]).is_none() {
                 damage.push((offset, None));
             }
@@ -103,7 +109,9 @@ impl Recording {
         let pass = &mut progress.pass;
         match chunk.kind {
             kind::BEGIN => pass.setup = chunk::unpack::<Setup>(chunk.payload)?,
-            kind::TABLES => self.add_tables(&chunk::unpack(chunk.payload)?, &mut pass.ids),
+            kind::TABLES => {
+                self.add_tables(&chunk::unpack(chunk.payload)?, &mut pass.ids, progress.is_version_1)
+            }
             kind::NAMES => {
                 self.add_names_of(&chunk::unpack(chunk.payload)?, |frame| pass.ids.frames.get(frame))
             }
@@ -145,7 +153,24 @@ impl Recording {
                 let threads = threads.into_iter().map(|(thread, spent)| (id(thread), spent)).collect();
                 pass.times.push(Times { from, to, busy, steal, threads });
             }
-            kind::NOTE => self.add_note(chunk::unpack(chunk.payload)?),
+            kind::WATCHES => {
+                pass.watches = chunk::unpack(chunk.payload)?;
+                pass.watches
+                    .turns
+                    .iter_mut()
+                    .for_each(|turn| turn.thread = pass.ids.threads.get(turn.thread));
+            }
+            kind::RUN => pass.run = Some(chunk::unpack(chunk.payload)?),
+            kind::USAGE => pass.usage = Some(chunk::unpack(chunk.payload)?),
+            kind::OWNERS => {
+                let owners: Vec<(ModuleId, Owner)> = chunk::unpack(chunk.payload)?;
+                self.owners.extend(owners.into_iter().map(|(id, owner)| (pass.ids.modules.get(id), owner)));
+            }
+            kind::NOTE => {
+                let note = chunk::unpack(chunk.payload)?;
+                progress.noted_exit = migration::exit(&note).or(progress.noted_exit);
+                self.add_note(note);
+            }
             _ => progress.ended = Some(chunk::unpack(chunk.payload)?),
         }
         Some(())
@@ -164,10 +189,11 @@ impl Recording {
         self.pointees.extend(pointees.filter(|(frame, _)| *frame != Default::default()));
     }
 
-    fn add_tables(&mut self, tables: &Tables, ids: &mut PassIds) {
+    fn add_tables(&mut self, tables: &Tables, ids: &mut PassIds, is_version_1: bool) {
         for (local, event) in tables.events.iter().take(MOST_EVENTS + 1) {
+            let event = if is_version_1 { migration::event(event) } else { event.clone() };
             let same = self.events.iter().find(|(_, known)| known.name == event.name).map(|(id, _)| id);
-            ids.events.define(local, same.unwrap_or_else(|| self.events.push(event.clone())));
+            ids.events.define(local, same.unwrap_or_else(|| self.events.push(event)));
         }
         for (local, thread) in tables.threads.iter() {
             ids.threads.define(local, self.threads.push(thread.clone()));
@@ -215,7 +241,9 @@ impl Progress {
             self.pass.times.last().filter(|_| self.ended.is_none()).map_or(last, |times| times.to.max(last));
         let start = self.pass.setup.start.unwrap_or(first);
         let end = self.ended.unwrap_or(last).max(last).max(start);
-        Pass { start, end, cut_short: self.ended.is_none(), ..self.pass }
+        let migrated = || migration::run(&self.pass.setup, self.noted_exit).filter(|_| self.is_version_1);
+        let run = self.pass.run.or_else(migrated);
+        Pass { start, end, run, cut_short: self.ended.is_none(), ..self.pass }
     }
 }
 

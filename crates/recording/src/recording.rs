@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_types::{Address, CutReason, Miss, MissReason, Pid, Tid, Timestamp};
+use stallscope_types::{Address, CutReason, Miss, MissReason, Owner, Pid, Tid, Timestamp};
 
 use crate::chunk;
 use crate::table::{IdMap, Interner};
 use crate::{
     Accesses, Caller, Code, CodeLines, CoreCounters, Entry, Event, EventId, Frame, FrameId, FunctionName,
     Gap, Gpu, Hit, Hits, Location, MachineCode, MemorySetup, MissId, Module, ModuleId, ModuleKind, Names,
-    Note, Rate, Region, RegionId, Sample, Samples, Sched, Setup, Stack, StackId, Symbol, Table, TextId,
-    Thread, ThreadId, Times, TraceSetup, Unit,
+    Note, Rate, Region, RegionId, Run, Sample, Samples, Sched, Setup, Stack, StackId, Symbol, Table, TextId,
+    Thread, ThreadId, Times, TraceSetup, Unit, Usage, Watches,
 };
 
 const UNKNOWN: &str = "[unknown]";
@@ -34,6 +34,12 @@ pub struct Pass {
     pub memory: Option<MemorySetup>,
     /// How it traced functions, if it did.
     pub trace: Option<TraceSetup>,
+    /// What its hardware breakpoints watched.
+    pub watches: Watches,
+    /// The run of the command that it sampled, if it launched one.
+    pub run: Option<Run>,
+    /// The CPU time of its processes, if it followed threads.
+    pub usage: Option<Usage>,
     /// Where the time of its threads went, a stretch at a time.
     pub times: Vec<Times<ThreadId>>,
     /// Its samples, in the order of recording.
@@ -137,6 +143,8 @@ pub struct Recording {
     pub threads: Table<ThreadId, Thread>,
     /// Its modules.
     pub modules: Table<ModuleId, Module>,
+    /// The user of the process that ran each module, where that is known.
+    pub owners: FxHashMap<ModuleId, Owner>,
     /// Its frames.
     pub frames: Table<FrameId, Frame>,
     /// Its stacks.
@@ -186,6 +194,7 @@ impl Default for Recording {
             events: Table::from_iter([event]),
             threads: Table::from_iter([thread]),
             modules: Table::from_iter([module]),
+            owners: FxHashMap::default(),
             frames: Table::default(),
             stacks: Table::from_iter([stack]),
             symbols: Table::default(),

@@ -48,6 +48,28 @@ pub struct Traced {
     pub rate: Option<u64>,
 }
 
+/// What hardware breakpoints saw of the target. A later statement replaces an earlier one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watches {
+    /// When and where each function was watched, unless all were watched throughout in every thread.
+    pub turns: Vec<Turn>,
+    /// How often a traced process started another program, and so lost its breakpoints.
+    pub execs: u64,
+}
+
+/// The time for which one function was watched in one thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Turn {
+    /// The function.
+    pub function: TracedId,
+    /// The thread.
+    pub thread: ThreadId,
+    /// When it began.
+    pub from: Timestamp,
+    /// When it ended.
+    pub to: Timestamp,
+}
+
 /// A thread that reached a probe. A probe with several roles gives a hit for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hit {
@@ -63,7 +85,7 @@ pub struct Hit {
     pub goroutine: u64,
     /// How far the stack had grown, from a point that is the same for all hits on that stack.
     pub depth: u64,
-    /// How many hits had been lost by then.
+    /// A number that differs between two hits if any may have been lost between them.
     pub losses: u64,
 }
 

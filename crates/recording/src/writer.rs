@@ -4,12 +4,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 
 use serde::Serialize;
-use stallscope_types::Timestamp;
+use stallscope_types::{Owner, Timestamp};
 
 use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
 use crate::{
-    Accesses, Code, CoreCounters, Data, Gpu, Hits, MemorySetup, Names, Note, Samples, Sched, Setup, Tables,
-    Thread, Times, TraceSetup,
+    Accesses, Code, CoreCounters, Data, Gpu, Hits, MemorySetup, ModuleId, Names, Note, Run, Samples, Sched,
+    Setup, Tables, Thread, Times, TraceSetup, Usage, Watches,
 };
 
 /// Appends chunks to a recording. Nothing is buffered: what a call has written survives a crash.
@@ -32,6 +32,11 @@ impl<W: Write> Writer<W> {
     /// Starts another pass at the end of a file.
     pub fn append(out: W) -> Self {
         Self { out, pass: RandomState::new().hash_one(()) }
+    }
+
+    /// Another writer of the same pass, for what is known only after this one has been handed over.
+    pub fn for_same_pass<Other>(&self, out: Other) -> Writer<Other> {
+        Writer { out, pass: self.pass }
     }
 
     fn write(&mut self, kind: u16, value: &impl Serialize) -> io::Result<()> {
@@ -93,6 +98,26 @@ impl<W: Write> Writer<W> {
     /// Adds hits of probes.
     pub fn hits(&mut self, hits: &Hits) -> io::Result<()> {
         if hits.count() == 0 { Ok(()) } else { self.write(kind::HITS, hits) }
+    }
+
+    /// States what the breakpoints of the pass have watched so far.
+    pub fn watches(&mut self, watches: &Watches) -> io::Result<()> {
+        self.write(kind::WATCHES, watches)
+    }
+
+    /// States that the pass samples a launched command, and what is known of its run.
+    pub fn run(&mut self, run: &Run) -> io::Result<()> {
+        self.write(kind::RUN, run)
+    }
+
+    /// States the CPU time of the pass's processes.
+    pub fn usage(&mut self, usage: &Usage) -> io::Result<()> {
+        self.write(kind::USAGE, usage)
+    }
+
+    /// Says whose process ran each of some modules that have been written.
+    pub fn owners(&mut self, owners: &[(ModuleId, Owner)]) -> io::Result<()> {
+        if owners.is_empty() { Ok(()) } else { self.write(kind::OWNERS, &owners) }
     }
 
     /// Adds the account of a stretch of time.

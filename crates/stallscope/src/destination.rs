@@ -109,7 +109,8 @@ fn prefix() -> &'static str {
     }
 }
 
-fn sudo_user() -> Option<(u32, u32)> {
+/// The user and group that ran us through sudo.
+pub(crate) fn sudo_user() -> Option<(u32, u32)> {
     let number = |name: &str| std::env::var(name).ok()?.parse().ok();
     number("SUDO_UID").zip(number("SUDO_GID")).filter(|_| rustix::process::geteuid().is_root())
 }

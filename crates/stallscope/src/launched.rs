@@ -1,29 +1,76 @@
-//! A command that we started, and so must see ended.
+//! A command that we started for the user, and that stays theirs.
+//!
+//! However a measurement ends, the command is left to finish and is waited for. The only signal that it gets
+//! from us is SIGTERM: when it is the target and the time is up, or when we get one ourselves.
 
 use std::ffi::OsString;
 use std::io;
-use std::process::{Child, Command};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitCode};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use rustix::process::{Signal, WaitId, WaitIdOptions, WaitIdStatus, kill_process, waitid};
+use rustix::io::retry_on_intr;
+use rustix::process::{Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use stallscope_host::Host;
+use stallscope_recording::Exit;
 use stallscope_types::Pid;
+use wait4::Wait4;
 
-/// How long a command may take to end when it is asked to.
-const GRACE: Duration = Duration::from_secs(2);
+use crate::interrupts::Interrupts;
+use crate::terminal;
+
+const TICK: Duration = Duration::from_millis(5);
+/// A command that takes longer than this to end is said to be waited for.
+const NOTABLE_WAIT: Duration = Duration::from_millis(500);
+/// What a shell gives for a command that was ended by Ctrl-C.
+const INTERRUPTED: u8 = 130;
 
 pub(crate) struct Launched {
     child: Child,
+    /// Whether it is what is measured, and does not only say for how long.
+    pub(crate) is_target: bool,
+    /// How long it ran, once it has ended. It stays a zombie, so that its account of time can still be read.
+    length: Arc<OnceLock<Duration>>,
+    was_timed_out: AtomicBool,
+    interrupts: &'static Interrupts,
+}
+
+/// What became of a command.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Finished {
+    /// How it ended, unless the user would not wait.
+    pub(crate) exit: Option<Exit>,
+    /// Whether it got SIGTERM because the time was up.
+    pub(crate) was_timed_out: bool,
+    pub(crate) wall: Option<Duration>,
+    pub(crate) cpu: Option<Duration>,
+}
+
+impl Finished {
+    /// How it failed, as a sentence.
+    pub(crate) fn failure(&self) -> Option<String> {
+        Some(format!("The command {}.", self.exit.filter(|_| !self.was_timed_out)?.failure()?))
+    }
+
+    /// Our own exit status.
+    pub(crate) fn status(&self) -> u8 {
+        self.exit.map_or(INTERRUPTED, |exit| if self.was_timed_out { 0 } else { exit.code() })
+    }
 }
 
 impl Launched {
-    /// Has `spawn` start `command`, unless that is empty.
+    /// Has `spawn` start `command`, unless that is empty. `limit` is how long it may run if it is the target.
     pub(crate) fn start(
         command: &[OsString],
+        is_target: bool,
+        limit: Option<Duration>,
         spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
     ) -> anyhow::Result<Option<Self>> {
         let Some((program, arguments)) = command.split_first() else { return Ok(None) };
+        let started = Instant::now();
         let child = spawn(Command::new(program).args(arguments)).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound if program.to_string_lossy().parse::<u32>().is_ok() => {
                 anyhow!("cannot run {0}: there is no such program; attach with `-p {0}`", program.display())
@@ -33,57 +80,87 @@ impl Launched {
             }
             _ => anyhow!("cannot run {}: {error}", program.display()),
         })?;
-        Ok(Some(Self { child }))
+        let (interrupts, length) = (Interrupts::catch()?, Arc::<OnceLock<Duration>>::default());
+        let (pid, ended) = (rustix::process::Pid::from_child(&child), Arc::clone(&length));
+        std::thread::Builder::new().name("command".into()).spawn(move || {
+            let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
+            ended.set(started.elapsed())
+        })?;
+        if let Some(limit) = limit.filter(|_| is_target) {
+            terminal::note(&format!(
+                "The command gets SIGTERM if it is still running after {} s.",
+                limit.as_secs_f64()
+            ));
+        }
+        Ok(Some(Self { child, is_target, length, was_timed_out: AtomicBool::new(false), interrupts }))
     }
 
     pub(crate) fn pid(&self) -> Pid {
         Pid(self.child.id())
     }
 
-    /// How it ended. It stays a zombie until it is dropped, so that its account of time can still be read.
-    fn status(&self) -> rustix::io::Result<Option<WaitIdStatus>> {
-        waitid(
-            WaitId::Pid(rustix::process::Pid::from_child(&self.child)),
-            WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT,
-        )
-    }
-
     pub(crate) fn has_ended(&self) -> bool {
-        !matches!(self.status(), Ok(None))
+        self.length.get().is_some()
     }
 
-    /// How it failed, if it has.
-    pub(crate) fn failure(&self) -> Option<String> {
-        let status = self.status().ok()?.filter(|status| status.exit_status() != Some(0))?;
-        Some(match status.terminating_signal() {
-            Some(signal) => format!("The command was killed by signal {signal}."),
-            None => format!("The command exited with status {}.", status.exit_status()?),
-        })
+    /// Says that the time is up, which ends a command that is the target.
+    pub(crate) fn time_out(&self) {
+        if self.is_target && !self.has_ended() && !self.was_timed_out.swap(true, Relaxed) {
+            self.terminate();
+        }
+    }
+
+    /// Passes on a SIGTERM that we have got.
+    pub(crate) fn forward_termination(&self) {
+        if self.interrupts.take_termination() && !self.has_ended() {
+            self.terminate();
+        }
+    }
+
+    fn terminate(&self) {
+        let host = Host::system();
+        let family = host.with_descendants(&[self.pid()]).ok().filter(|_| host.proc_matches_our_pids());
+        for pid in family.unwrap_or_else(|| vec![self.pid()]) {
+            // This fails if the process has ended meanwhile, or has become another user's.
+            let _ = rustix::process::Pid::from_raw(pid.0.cast_signed())
+                .map(|pid| kill_process(pid, Signal::TERM));
+        }
+    }
+
+    /// Waits for its end, or until Ctrl-C has been pressed twice, and tells of a failure.
+    pub(crate) fn finish(mut self) -> Finished {
+        let (started, mut has_said) = (Instant::now(), false);
+        while !self.has_ended() && self.interrupts.keystrokes() < 2 {
+            self.forward_termination();
+            if started.elapsed() > NOTABLE_WAIT && !std::mem::replace(&mut has_said, true) {
+                terminal::note(&format!(
+                    "The measurement is over. Waiting for the command (pid {}) to end; a second Ctrl-C leaves it running.",
+                    self.pid()
+                ));
+            }
+            std::thread::sleep(TICK);
+            self.interrupts.take();
+        }
+        let wall = self.length.get().copied();
+        let collected = wall.and_then(|_| self.child.wait4().ok());
+        let finished = Finished {
+            exit: collected.as_ref().map(|usage| Exit::from_wait_status(usage.status.into_raw())),
+            was_timed_out: self.was_timed_out.load(Relaxed),
+            wall,
+            cpu: collected.map(|usage| usage.rusage.utime + usage.rusage.stime),
+        };
+        finished.failure().inspect(|failure| terminal::warning(failure));
+        finished
     }
 }
 
-impl Drop for Launched {
-    fn drop(&mut self) {
-        if !matches!(self.child.try_wait(), Ok(None)) {
-            return;
-        }
-        let host = Host::system();
-        let family = host.with_descendants(&[self.pid()]).ok().filter(|_| host.proc_matches_our_pids());
-        let mut family = family.unwrap_or_else(|| vec![self.pid()]);
-        let signal_all = |family: &[Pid], signal| {
-            for pid in family.iter().filter_map(|pid| rustix::process::Pid::from_raw(pid.0.cast_signed())) {
-                // This fails only if the process has ended meanwhile.
-                let _ = kill_process(pid, signal);
-            }
-        };
-        signal_all(&family, Signal::TERM);
-        let asked = Instant::now();
-        while !family.is_empty() && asked.elapsed() < GRACE {
-            std::thread::sleep(Duration::from_millis(10));
-            family.retain(|pid| host.process(*pid).is_alive());
-        }
-        signal_all(&family, Signal::KILL);
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
+/// Reports the `outcome` of a measurement if that is an error, and only then waits for the command, if there is one.
+/// Gives the command's end, or else the status of the error.
+pub(crate) fn settle<T>(
+    launched: Option<Launched>,
+    outcome: anyhow::Result<T>,
+) -> Result<(T, Option<Finished>), ExitCode> {
+    let outcome = outcome.map_err(|error| crate::fail(&error));
+    let finished = launched.map(Launched::finish);
+    outcome.map(|value| (value, finished))
 }

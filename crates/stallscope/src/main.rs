@@ -59,13 +59,16 @@ fn main() -> ExitCode {
         Command::Manual(args) => manual::run(&args, Cli::command()),
         Command::Doctor(args) => doctor::run(&args),
     };
-    result.unwrap_or_else(|error| {
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
-        terminal::error(&with_causes(&error));
-        if error.is::<args::UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
-    })
+    result.unwrap_or_else(|error| fail(&error))
+}
+
+/// Reports `error`, and gives the exit status for it.
+fn fail(error: &anyhow::Error) -> ExitCode {
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    terminal::error(&with_causes(error));
+    if error.is::<args::UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
 }
 
 /// The error, and each cause that it does not already quote.

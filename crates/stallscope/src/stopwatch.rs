@@ -25,7 +25,7 @@ pub(crate) struct Stopwatch<'a> {
     pub(crate) duration: Option<Duration>,
     pub(crate) roots: Vec<Pid>,
     pub(crate) launched: Option<&'a Launched>,
-    pub(crate) interrupts: Interrupts,
+    pub(crate) interrupts: &'static Interrupts,
 }
 
 impl Stopwatch<'_> {
@@ -40,6 +40,13 @@ impl Stopwatch<'_> {
                 return false;
             }
             std::thread::sleep(TICK.min(left).min(pause));
+        }
+    }
+
+    /// Ends a command that is the target, if the time is up.
+    pub(crate) fn stop(self) {
+        if self.duration.is_some_and(|duration| self.started.elapsed() >= duration) {
+            self.launched.inspect(|command| command.time_out());
         }
     }
 }

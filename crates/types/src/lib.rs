@@ -18,5 +18,5 @@ pub use build_id::BuildId;
 pub use check::Check;
 pub use memory::{BlankReason, Direction, Supplier};
 pub use reason::{Attempt, CutReason, Miss, MissReason};
-pub use task::{Cpu, Pid, Tid, Timestamp};
+pub use task::{Cpu, Owner, Pid, Tid, Timestamp};
 pub use trace::{ProbeMethod, Role};

@@ -99,6 +99,8 @@ pub enum MissReason {
     OtherMachine,
     /// The process is outside the recorder's pid namespace.
     OtherNamespace,
+    /// The list of kernel symbols lacks the local ones, so the function around an address is not known.
+    KernelSymbolsPartial,
 }
 
 impl MissReason {
@@ -122,6 +124,7 @@ impl MissReason {
             Self::KernelModuleUnloaded => "kernel-module-unloaded",
             Self::OtherMachine => "other-machine",
             Self::OtherNamespace => "other-pid-namespace",
+            Self::KernelSymbolsPartial => "kernel-symbols-partial",
         }
     }
 }

@@ -2,13 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-/// How probes are put into a process.
+/// How the instructions at which calls begin and end are watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ProbeMethod {
     /// One BPF link for many probes, from Linux 6.6.
     Multi,
     /// One perf event for each probe.
     Perf,
+    /// Hardware breakpoints, which unlike the probes change no code.
+    Breakpoint,
 }
 
 impl ProbeMethod {
@@ -17,6 +19,7 @@ impl ProbeMethod {
         match self {
             Self::Multi => "uprobe_multi",
             Self::Perf => "perf_uprobe",
+            Self::Breakpoint => "breakpoint",
         }
     }
 }

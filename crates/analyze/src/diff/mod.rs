@@ -1,7 +1,11 @@
 //! What changed between two profiles.
 
+mod cost;
+mod gate;
 mod identity;
 mod noise;
+mod spread;
+mod time;
 
 use std::time::Duration;
 
@@ -9,12 +13,45 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::Table;
 use stallscope_types::{BuildId, MissReason};
 
+pub use cost::{Measure, Span};
+pub use gate::obstacle;
+
 use crate::filter::plain_event_name;
 use crate::functions::unknown_name;
 use crate::hot::hot;
 use crate::quality::quality;
 use crate::summary::{self, Finding};
 use crate::{Amount, FunctionId, Profile};
+use time::Costs;
+
+/// What the user wants compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum By {
+    /// What each function costs.
+    Time,
+    /// Each function's share of its side.
+    Share,
+}
+
+/// What both sides spent in all.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Total {
+    /// `cpu`, `wall`, or `event` for the weights of an event that has no CPU time.
+    pub name: &'static str,
+    /// The earlier cost, over the common span.
+    pub before: f64,
+    /// The later one.
+    pub after: f64,
+    /// Whether the change is more than noise.
+    pub significant: bool,
+}
+
+impl Total {
+    /// How much it grew, as a part of what it was.
+    pub fn growth(&self) -> f64 {
+        (self.after - self.before) / self.before
+    }
+}
 
 /// A function's part of one of the two profiles.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -25,6 +62,8 @@ pub struct Part {
     pub share: f64,
     /// Their time on a CPU, if the event tells that.
     pub cpu_time: Option<Duration>,
+    /// What it cost over the common span, unless shares are compared.
+    pub cost: f64,
 }
 
 /// One function in both profiles.
@@ -42,15 +81,10 @@ pub struct Change {
     pub before: Part,
     /// Its part after.
     pub after: Part,
-    /// Whether the change in its share is more than sampling noise.
+    /// How much it grew, as a part of the earlier side's total. For shares that is the change in its share.
+    pub growth: f64,
+    /// Whether that is more than noise.
     pub significant: bool,
-}
-
-impl Change {
-    /// How much its share grew, from -1 to 1.
-    pub fn growth(&self) -> f64 {
-        self.after.share - self.before.share
-    }
 }
 
 /// The comparison of two profiles.
@@ -58,6 +92,14 @@ impl Change {
 pub struct Diff {
     /// Reasons for caution, most important first.
     pub cautions: Vec<Finding>,
+    /// What is compared.
+    pub measure: Measure,
+    /// What costs are taken over.
+    pub span: Span,
+    /// Whether significance comes from the spread between runs.
+    pub has_spread: bool,
+    /// What the sides spent in all, unless shares are compared. The functions are parts of the first.
+    pub totals: Vec<Total>,
     /// Every function: the significant first, and of those the one that grew most.
     pub functions: Vec<Change>,
     /// If the change is mostly in unnamed samples, which pushes all other shares one way: the named
@@ -68,17 +110,31 @@ pub struct Diff {
 }
 
 impl Diff {
-    /// The functions whose share grew by more than `points` in a hundred, and by more than noise.
-    pub fn regressions(&self, points: f64) -> impl Iterator<Item = &Change> {
-        self.functions.iter().filter(move |change| change.significant && 100.0 * change.growth() > points)
+    /// The function that grew most, if it did by more than `percent` of the earlier total and by more than noise.
+    pub fn regression(&self, percent: f64) -> Option<&Change> {
+        self.functions.iter().find(|change| change.significant && 100.0 * change.growth > percent)
+    }
+
+    /// The first total that grew by more than `percent` and by more than noise.
+    pub fn total_regression(&self, percent: f64) -> Option<&Total> {
+        self.totals.iter().find(|total| total.significant && 100.0 * total.growth() > percent)
     }
 }
 
 /// Compares two profiles.
-pub fn diff(before: &Profile<'_>, after: &Profile<'_>) -> Diff {
-    let matched = match_functions([before, after]);
-    let functions = compare(matched.clone(), before, after);
+pub fn diff(before: &Profile<'_>, after: &Profile<'_>, by: By) -> Diff {
+    let (profiles, names) = ([before, after], common_names([before, after]));
+    let matched = match_functions(profiles, &names);
+    let mut functions = compare(matched.clone(), before, after);
     let mut cautions = Vec::from_iter(unnamed_change(&functions));
+    let (measure, span) =
+        (if by == By::Time { Measure::common(profiles) } else { Measure::Share }, Span::common(profiles));
+    let costs = (measure != Measure::Share).then(|| Costs::new(profiles, &names, measure, span));
+    let totals = costs.as_ref().map(Costs::totals).unwrap_or_default();
+    if let Some((costs, total)) = costs.as_ref().zip(totals.first()) {
+        costs.weigh(&mut functions, total.before);
+        order(&mut functions);
+    }
     let is_masked = !cautions.is_empty();
     let named = |is_kernel: bool| {
         let chosen = matched
@@ -92,7 +148,21 @@ pub fn diff(before: &Profile<'_>, after: &Profile<'_>) -> Diff {
         }
     }
     cautions.extend(unlike_events(before, after));
-    Diff { cautions, named_kernel: named(true), named_user: named(false), functions }
+    let faults = [("BEFORE", before), ("AFTER", after)].into_iter().filter_map(|(side, profile)| {
+        let fault = gate::fault(profile).filter(|_| !profile.coverage.cut_short)?;
+        let (what, advice) = fault.split_once("; ")?;
+        let (title, evidence) = (format!("{side} {what}."), "The recording says so.".to_owned());
+        Some(Finding {
+            kind: "failed-run",
+            title,
+            evidence,
+            advice: format!("Its times mean little; {advice}."),
+        })
+    });
+    cautions.splice(..0, faults);
+    let (named_kernel, named_user, has_spread) =
+        (named(true), named(false), costs.is_some_and(|costs| costs.has_spread()));
+    Diff { cautions, measure, span, has_spread, totals, named_kernel, named_user, functions }
 }
 
 /// For each side, the name by which each function is known on both. Modules are left out of it, since a new
@@ -138,8 +208,8 @@ pub fn common_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 
     })
 }
 
-fn match_functions(profiles: [&Profile<'_>; 2]) -> Vec<Change> {
-    let (mut changes, names) = (FxHashMap::<(String, bool), Change>::default(), common_names(profiles));
+fn match_functions(profiles: [&Profile<'_>; 2], names: &[Table<FunctionId, String>; 2]) -> Vec<Change> {
+    let mut changes = FxHashMap::<(String, bool), Change>::default();
     for (side, profile) in profiles.into_iter().enumerate() {
         for row in hot(profile, false).into_iter().filter(|row| row.own.samples > 0) {
             let (function, name) = (&profile.functions[row.function], names[side][row.function].clone());
@@ -150,6 +220,7 @@ fn match_functions(profiles: [&Profile<'_>; 2]) -> Vec<Change> {
                 miss: function.miss,
                 before: Part::default(),
                 after: Part::default(),
+                growth: 0.0,
                 significant: false,
             });
             let part = if side == 0 { &mut change.before } else { &mut change.after };
@@ -175,6 +246,7 @@ fn compare(mut changes: Vec<Change>, before: &Profile<'_>, after: &Profile<'_>) 
         {
             (part.share, part.cpu_time) = (part.own.share_of(total), profile.cpu_time(part.own));
         }
+        change.growth = change.after.share - change.before.share;
     }
     let shares: Vec<(f64, f64)> =
         changes.iter().map(|change| (change.before.share, change.after.share)).collect();
@@ -183,11 +255,15 @@ fn compare(mut changes: Vec<Change>, before: &Profile<'_>, after: &Profile<'_>) 
         .iter_mut()
         .zip(noise::significant(&shares, sizes))
         .for_each(|(change, marked)| change.significant = marked);
+    order(&mut changes);
+    changes
+}
+
+fn order(changes: &mut [Change]) {
     changes.sort_by(|a, b| {
-        let rank = |change: &Change| if change.significant { change.growth() } else { change.growth().abs() };
+        let rank = |change: &Change| if change.significant { change.growth } else { change.growth.abs() };
         b.significant.cmp(&a.significant).then(rank(b).total_cmp(&rank(a))).then_with(|| a.name.cmp(&b.name))
     });
-    changes
 }
 
 /// Samples of uneven weight tell as much as a smaller number of equal ones (Kish).
@@ -201,13 +277,13 @@ fn unnamed_change(functions: &[Change]) -> Option<Finding> {
     let significant = || functions.iter().filter(|change| change.significant);
     // Shares sum to one, so what some gain others lose. Either half may be the unnamed one.
     let is_mostly_unnamed = |direction: f64| {
-        let moved = |change: &Change| (direction * change.growth()).max(0.0);
+        let moved = |change: &Change| (direction * change.growth).max(0.0);
         let unnamed: f64 = significant().filter(|change| change.miss.is_some()).map(moved).sum();
         unnamed > 0.0 && 2.0 * unnamed > significant().map(moved).sum()
     };
     let direction = [1.0, -1.0].into_iter().find(|direction| is_mostly_unnamed(*direction))?;
     let unnamed = significant().filter(|change| change.miss.is_some());
-    let largest = unnamed.max_by(|a, b| (direction * a.growth()).total_cmp(&(direction * b.growth())))?;
+    let largest = unnamed.max_by(|a, b| (direction * a.growth).total_cmp(&(direction * b.growth)))?;
     let unnamed = |part: fn(&Change) -> &Part| -> f64 {
         100.0
             * functions
@@ -223,7 +299,7 @@ fn unnamed_change(functions: &[Change]) -> Option<Finding> {
             unnamed(|change| &change.before),
             unnamed(|change| &change.after)
         ),
-        evidence: format!("{} moved by {:+.1} points.", largest.name, 100.0 * largest.growth()),
+        evidence: format!("{} moved by {:+.1} points.", largest.name, 100.0 * largest.growth),
         advice: "Read the shares of named functions with that in mind.".to_owned(),
     })
 }

@@ -7,6 +7,7 @@
 mod answer;
 mod census;
 mod contention;
+mod evidence;
 mod fix;
 #[cfg(test)]
 mod tests;
@@ -177,6 +178,8 @@ pub struct Memory<'a> {
     pub lines: Vec<Line<'a>>,
     /// The samples spent on lines that would be falsely shared, if their threads met.
     pub dormant: u64,
+    /// Why it means nothing that no line is falsely shared, as sentences, if it does.
+    pub unjudged: Option<String>,
     /// The data, hottest first.
     pub data: Vec<HotData<'a>>,
 }
@@ -205,19 +208,11 @@ impl Memory<'_> {
 
     /// Reasons to doubt that every contended line was found.
     pub fn warnings(&self) -> Vec<String> {
-        const FEW_ACCESSES: u64 = 100;
-        let (truncated, collided, resolved) =
-            (self.gaps(GapKind::TraceTruncated), self.gaps(GapKind::TraceCollided), self.resolved());
+        let (truncated, collided) = (self.gaps(GapKind::TraceTruncated), self.gaps(GapKind::TraceCollided));
         let warnings = [
             (
                 self.passes.iter().any(|pass| pass.cut_short),
                 "A memory pass was cut short. What it had written is used.".to_owned(),
-            ),
-            (
-                resolved < FEW_ACCESSES,
-                format!(
-                    "Too few samples gave an access ({resolved}) to rule out false sharing. Record while the target is busy, or for longer."
-                ),
             ),
             (
                 self.dormant > 0 && !self.has_false_sharing(),
@@ -246,7 +241,8 @@ impl Memory<'_> {
                 ),
             ),
         ];
-        warnings.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect()
+        let warnings = warnings.into_iter().filter_map(|(applies, text)| applies.then_some(text));
+        self.unjudged.clone().into_iter().chain(warnings).collect()
     }
 }
 
@@ -318,7 +314,8 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
         }
     }
     lines.sort_by_key(|line| (std::cmp::Reverse((line.samples, line.peer_loads)), line.address));
-    Ok(Memory {
+    let memory = Memory {
+        unjudged: None,
         source: last.source,
         line_size,
         duration: passes
@@ -333,5 +330,7 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
         lines,
         dormant,
         data: census.data(recording),
-    })
+    };
+    let unjudged = (!memory.has_false_sharing()).then(|| evidence::lack(profile, &memory, period)).flatten();
+    Ok(Memory { unjudged, ..memory })
 }

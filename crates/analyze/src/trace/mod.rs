@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{FunctionPattern, Pass, Table, Thread, TraceSetup, Traced, TracedId};
+use stallscope_recording::{FunctionPattern, Pass, Table, Thread, TraceSetup, Traced, TracedId, Turn};
 use stallscope_types::Timestamp;
 
 pub use pairing::{Call, CallId, Calls};
@@ -14,7 +14,7 @@ pub use pairing::{Call, CallId, Calls};
 use crate::{Distribution, Profile};
 
 const SLOWEST_CALLS: usize = 10;
-const NO_TRACE: &str = "The recording has no trace of calls. Record one as root with `stallscope record -p PID`, \
+const NO_TRACE: &str = "The recording has no trace of calls. Record one with `stallscope record -p PID`, \
     or with `stallscope record --function NAME -- COMMAND`.";
 
 /// A number of calls, and their time.
@@ -24,6 +24,9 @@ pub struct Sums {
     pub calls: u64,
     /// Those that were not seen to end. They add no time.
     pub unfinished: u64,
+    /// Those that did not nest with others of their thread, as on coroutines. Their durations include the time for
+    /// which they were suspended.
+    pub interleaved: u64,
     /// The time within them, counted once however deeply they recurse.
     pub total: Duration,
     /// The part of that which was in no other traced call.
@@ -37,6 +40,10 @@ pub struct Function<'a> {
     pub traced: &'a Traced,
     /// Its calls.
     pub sums: Sums,
+    /// For how long it was watched, in the thread in which that was longest.
+    pub watched: Duration,
+    /// The threads in which it was watched and for how long, unless that was all of them throughout.
+    pub threads: Vec<(&'a Thread, Duration)>,
     /// The durations of those that ended.
     pub spread: Option<Distribution>,
     /// Whether, in most of them, the probes' own cost may be more than half of the duration.
@@ -81,7 +88,7 @@ pub struct TracedPass<'a> {
 pub struct Trace<'a> {
     /// The passes that it comes from. There is at least one.
     pub passes: Vec<TracedPass<'a>>,
-    /// The functions, by their total time.
+    /// The functions, by their total time in each second that they were watched.
     pub functions: Vec<Function<'a>>,
     /// The functions that were left out.
     pub skipped: Vec<&'a Traced>,
@@ -110,6 +117,22 @@ impl TracedPass<'_> {
         pairing::pair(hits, |thread| (threads[thread].pid, threads[thread].tid))
     }
 
+    /// For how much of the chosen time `function` was watched, and in which of the chosen threads if not in all.
+    fn watched<'a>(
+        &self,
+        profile: &Profile<'a>,
+        function: TracedId,
+    ) -> (Duration, Vec<(&'a Thread, Duration)>) {
+        let (selection, turns) = (&profile.selection, &self.pass.watches.turns);
+        let own = turns.iter().filter(|turn| turn.function == function && selection.has_thread(turn.thread));
+        let time = |turn: &Turn| {
+            turn.to.since(turn.from).mul_f64(selection.part_of(self.pass, turn.from, turn.to).min(1.0))
+        };
+        let threads: Vec<_> = own.map(|turn| (&profile.recording.threads[turn.thread], time(turn))).collect();
+        let longest = threads.iter().map(|(_, time)| *time).max().unwrap_or_default();
+        (if turns.is_empty() { selection.duration_in(self.pass) } else { longest }, threads)
+    }
+
     /// Whether the filter of `profile` selects `call`.
     pub fn admits(&self, profile: &Profile<'_>, call: &Call) -> bool {
         profile.selection.admits_at(self.pass, call.thread, call.start)
@@ -123,7 +146,7 @@ impl TracedPass<'_> {
     /// What is missing from it.
     pub fn warnings(&self) -> Vec<String> {
         let lost = (self.setup.lost > 0).then(|| format!(
-            "{} hits of probes were lost, so there were more calls than are counted, and those under way then count as unfinished. Trace fewer functions.", self.setup.lost));
+            "{} hits were lost, so there were more calls than are counted, and those under way then count as unfinished. Trace fewer functions.", self.setup.lost));
         let stopped =
             self.setup.stopped.as_ref().map(|cause| format!("The trace stopped early, because {cause}."));
         let cut = self
@@ -131,7 +154,8 @@ impl TracedPass<'_> {
             .cut_short
             .then(|| "The recorder ended before the trace did, so its last calls are missing.".to_owned());
         let forks = (self.setup.forks > 0).then(|| format!("Calls in the processes that the target forked meanwhile ({}) are not counted. Trace one that lasts with -p.", self.setup.forks));
-        [lost, stopped, cut, forks].into_iter().flatten().collect()
+        let execs = Some(self.pass.watches.execs).filter(|execs| *execs > 0).map(|execs| format!("Calls in the programs that the target started meanwhile ({execs}) are not counted. Trace one that lasts with -p."));
+        [stopped, lost, cut, forks, execs].into_iter().flatten().collect()
     }
 }
 
@@ -145,6 +169,7 @@ struct Tally {
 impl Tally {
     fn add(&mut self, call: &Call, own: Duration) {
         self.sums.calls += 1;
+        self.sums.interleaved += u64::from(call.is_interleaved);
         let Some(end) = call.end else { return self.sums.unfinished += 1 };
         let covered = self.covered.entry(call.track).or_default();
         self.sums.total = self.sums.total.saturating_add(end.since(call.start.max(*covered)));
@@ -158,6 +183,8 @@ struct Row<'a> {
     tally: Tally,
     durations: Vec<u64>,
     dominated: usize,
+    watched: Duration,
+    threads: Vec<(&'a Thread, Duration)>,
 }
 
 struct Branch {
@@ -194,11 +221,26 @@ pub fn trace<'a>(profile: &Profile<'a>, patterns: &[String]) -> Result<Trace<'a>
                 sum.saturating_add(Duration::from_nanos(duration - median))
             }),
         );
-        Function { traced: row.traced, sums: row.tally.sums, is_dominated, spread, tail }
+        Function {
+            traced: row.traced,
+            sums: row.tally.sums,
+            watched: row.watched,
+            threads: row.threads,
+            is_dominated,
+            spread,
+            tail,
+        }
     };
     let mut functions: Vec<_> =
         builder.rows.into_iter().filter(|row| is_wanted(row.traced)).map(function).collect();
-    functions.sort_by_key(|function| Reverse((function.sums.total, function.sums.calls)));
+    let rank = |function: &Function<'_>| {
+        (
+            function.sums.calls > 0,
+            (function.sums.total.as_nanos() << 32) / function.watched.as_nanos().max(1),
+            function.sums.calls,
+        )
+    };
+    functions.sort_by_key(|function| Reverse(rank(function)));
     let listed = passes.iter().flat_map(|pass| pass.setup.functions.values());
     let skipped: Vec<_> = listed.filter(|traced| traced.skipped.is_some() && is_wanted(traced)).collect();
     if functions.is_empty() && skipped.is_empty() {
@@ -207,21 +249,6 @@ pub fn trace<'a>(profile: &Profile<'a>, patterns: &[String]) -> Result<Trace<'a>
         );
     }
     Ok(Trace { passes, functions, skipped, tree, slowest: builder.slowest })
-}
-
-/// Each call's duration, less that of the calls that ended within it.
-fn own_times(calls: &Calls) -> Table<CallId, Duration> {
-    let mut own = calls.map(|call| call.duration().unwrap_or_default());
-    let mut holders: Table<CallId, Option<CallId>> = Table::default();
-    for call in calls.values() {
-        let holder =
-            call.parent.and_then(|parent| calls[parent].end.map_or(holders[parent], |_| Some(parent)));
-        holders.push(holder);
-        if let Some((holder, duration)) = holder.zip(call.duration()) {
-            own[holder] = own[holder].saturating_sub(duration);
-        }
-    }
-    own
 }
 
 impl<'a> Builder<'a> {
@@ -234,8 +261,13 @@ impl<'a> Builder<'a> {
             .map(|function| function.skipped.is_none().then(|| self.row(function)))
             .collect();
         let is_wanted = traced.setup.functions.map(is_wanted);
-        let calls = traced.calls(profile);
-        let (own, mut branches) = (own_times(&calls), calls.map(|_| None));
+        for (id, row) in rows.iter().filter_map(|(id, row)| Some((id, (*row)?))) {
+            let (time, threads) = traced.watched(profile, id);
+            self.rows[row].watched = self.rows[row].watched.saturating_add(time);
+            self.rows[row].threads.extend(threads);
+        }
+        let mut calls = traced.calls(profile);
+        let (own, mut branches) = (pairing::own_times(&mut calls), calls.map(|_| None));
         for (id, call) in calls.iter() {
             let Some(row) = rows[call.function].filter(|_| traced.admits(profile, call)) else { continue };
             let branch = self.branch(call.parent.and_then(|parent| branches[parent]), row);
@@ -269,7 +301,14 @@ impl<'a> Builder<'a> {
             .iter()
             .position(|row| (&row.traced.name, &row.traced.module) == (&traced.name, &traced.module))
             .unwrap_or_else(|| {
-                self.rows.push(Row { traced, tally: Tally::default(), durations: Vec::new(), dominated: 0 });
+                self.rows.push(Row {
+                    traced,
+                    tally: Tally::default(),
+                    durations: Vec::new(),
+                    dominated: 0,
+                    watched: Duration::ZERO,
+                    threads: Vec::new(),
+                });
                 self.rows.len() - 1
             })
     }

@@ -4,12 +4,16 @@
 //! no hit was lost between them. Nothing else is assumed, so a call may be left by an exception, or
 //! be suspended and go on in another thread. One that is never seen to end has no duration.
 //!
-//! Nesting is worked out apart from that, for each track: a thread, or in Go a goroutine.
+//! Code that takes its arguments off the stack, as V8's does, returns from a little higher up. A way out that has no
+//! entry at its own depth therefore ends the innermost call, if that is of its function and just below it.
+//!
+//! Nesting is worked out apart from that, for each track: a thread, or in Go a goroutine. Nothing says when a call
+//! was left unseen, so one that is known to have been left is nobody's caller.
 
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-use stallscope_recording::{Hit, ThreadId, TracedId};
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_recording::{Hit, Table, ThreadId, TracedId};
 use stallscope_types::{Pid, Role, Tid, Timestamp};
 
 stallscope_recording::id! {
@@ -17,8 +21,11 @@ stallscope_recording::id! {
     pub CallId
 }
 
+/// The most bytes of arguments that a function is taken to remove from the stack.
+const MOST_POPPED: u64 = 256;
+
 /// The calls of a pass, in the order of their entries.
-pub type Calls = stallscope_recording::Table<CallId, Call>;
+pub type Calls = Table<CallId, Call>;
 
 /// One call of a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +42,8 @@ pub struct Call {
     pub parent: Option<CallId>,
     /// The number of its track.
     pub track: u32,
+    /// Whether it and another call of its track each ran on while the other was open, as coroutines do.
+    pub(super) is_interleaved: bool,
     /// How many hits' worth of cost its duration includes.
     pub(super) hits: u32,
 }
@@ -69,6 +78,7 @@ pub(super) fn pair(hits: impl Iterator<Item = Hit>, task_of: impl Fn(ThreadId) -
     let mut calls = Calls::default();
     let mut tracks: FxHashMap<(Pid, Option<Tid>, u64), Track> = FxHashMap::default();
     let mut open: FxHashMap<(Pid, u64, u64, TracedId), Open> = FxHashMap::default();
+    let mut left = FxHashSet::default();
     for Hit { time, thread, function, role, goroutine, depth, losses } in hits {
         let ((pid, tid), number) = (task_of(thread), tracks.len() as u32);
         let track = tracks
@@ -78,15 +88,22 @@ pub(super) fn pair(hits: impl Iterator<Item = Hit>, task_of: impl Fn(ThreadId) -
         if std::mem::replace(&mut track.losses, losses) != losses {
             track.nest.clear();
         }
-        let key = (pid, goroutine, depth, function);
+        let mut key = (pid, goroutine, depth, function);
+        if let Some(&(innermost, call)) = track.nest.last().filter(|_| role == Role::Exit && goroutine == 0)
+            && (1..=MOST_POPPED).contains(&innermost.wrapping_sub(depth))
+            && calls[call].function == function
+            && !open.contains_key(&key)
+        {
+            key.2 = innermost;
+        }
         match (role, open.get_mut(&key)) {
             (Role::Entry, Some(known)) if known.may_loop && known.losses == losses => known.may_loop = false,
             (Role::Entry, _) => {
-                while track
-                    .nest
-                    .pop_if(|(outer, call)| *outer >= depth || calls[*call].end.is_some())
-                    .is_some()
-                {}
+                while let Some((_, call)) =
+                    track.nest.pop_if(|(outer, call)| *outer >= depth || calls[*call].end.is_some())
+                {
+                    left.extend(calls[call].end.is_none().then_some(call));
+                }
                 let parent = track.nest.last().map(|(_, call)| *call);
                 let call = calls.push(Call {
                     function,
@@ -95,6 +112,7 @@ pub(super) fn pair(hits: impl Iterator<Item = Hit>, task_of: impl Fn(ThreadId) -
                     end: None,
                     parent,
                     track: track.number,
+                    is_interleaved: false,
                     hits: 0,
                 });
                 track.nest.push((depth, call));
@@ -109,25 +127,63 @@ pub(super) fn pair(hits: impl Iterator<Item = Hit>, task_of: impl Fn(ThreadId) -
                     if call.track == track.number { track.hits.wrapping_sub(known.hits_before) } else { 1 };
                 known.may_loop = role == Role::MaybeLoop;
                 if role == Role::Exit {
+                    let above = track.nest.iter().rposition(|(_, call)| *call == known.call);
+                    left.extend(
+                        track.nest.drain(above.unwrap_or(track.nest.len())..).skip(1).map(|(_, call)| call),
+                    );
                     open.remove(&key);
                 }
             }
         }
     }
-    adopt_outlivers(&mut calls);
+    correct_parents(&mut calls, &left);
     calls
 }
 
-/// A call on a coroutine's stack may outlast the one that it began in, and is then no part of that.
-fn adopt_outlivers(calls: &mut Calls) {
+/// A call on a coroutine's stack may outlast the one that it began in, and is then no part of that. Nor may it be
+/// of one that was `left` without a way out.
+fn correct_parents(calls: &mut Calls, left: &FxHashSet<CallId>) {
     for id in (0..calls.values().len()).map(<CallId as stallscope_recording::Id>::at) {
-        while let Some(parent) = calls[id]
-            .parent
-            .filter(|parent| calls[*parent].end.zip(calls[id].end).is_some_and(|(outer, own)| own > outer))
-        {
+        let own_end = calls[id].end;
+        while let Some(parent) = calls[id].parent.filter(|parent| match calls[*parent].end {
+            Some(outer) => own_end.is_some_and(|own| own > outer),
+            None => left.contains(parent),
+        }) {
             calls[id].parent = calls[parent].parent;
         }
     }
+}
+
+/// For each call, the time in which it was the one of its track that had begun last and had yet to end. Each moment
+/// of a track so counts once. Marks the calls that do not nest.
+pub(super) fn own_times(calls: &mut Calls) -> Table<CallId, Duration> {
+    let mut own = calls.map(|_| Duration::ZERO);
+    // For each track, how far its time has been given out, and its open calls with their ends.
+    let mut tracks: FxHashMap<u32, (Timestamp, Vec<(CallId, Timestamp)>)> = FxHashMap::default();
+    let mut interleaved = Vec::new();
+    let mut advance = |(cursor, open): &mut (Timestamp, Vec<(CallId, Timestamp)>), to: Timestamp| {
+        while let Some(&(call, end)) = open.last() {
+            own[call] += end.min(to).since(*cursor);
+            *cursor = end.min(to).max(*cursor);
+            if end > to {
+                break;
+            }
+            open.pop();
+        }
+        *cursor = to;
+    };
+    for (id, call) in calls.iter() {
+        let Some(end) = call.end else { continue };
+        let track = tracks.entry(call.track).or_default();
+        advance(track, call.start);
+        interleaved.extend(
+            track.1.last().filter(|(_, outer)| *outer < end).into_iter().flat_map(|(outer, _)| [*outer, id]),
+        );
+        track.1.push((id, end));
+    }
+    tracks.values_mut().for_each(|track| advance(track, Timestamp::MAX));
+    interleaved.into_iter().for_each(|id| calls[id].is_interleaved = true);
+    own
 }
 
 #[cfg(test)]
@@ -139,6 +195,12 @@ mod tests {
     /// Each word is a hit, one nanosecond after the last: a role, a function, a depth, and then
     /// optionally a thread and a goroutine. `!` is a loss. Gives each call's duration and parent.
     fn paired(script: &str) -> Vec<(Option<u128>, Option<usize>)> {
+        let describe =
+            |call: &Call| (call.duration().map(|time| time.as_nanos()), call.parent.map(Id::index));
+        calls_of(script).values().iter().map(describe).collect()
+    }
+
+    fn calls_of(script: &str) -> Calls {
         let mut losses = 0;
         let hits = script.split(' ').zip(1..).filter_map(|(word, time)| {
             let digit = |at: usize| word.as_bytes().get(at).map_or(0, |digit| usize::from(digit - b'0'));
@@ -164,12 +226,28 @@ mod tests {
                 losses,
             })
         });
-        let calls = pair(hits, |thread| (Pid(1), Tid(thread.index() as u32)));
-        calls
-            .values()
-            .iter()
-            .map(|call| (call.duration().map(|time| time.as_nanos()), call.parent.map(Id::index)))
-            .collect()
+        pair(hits, |thread| (Pid(1), Tid(thread.index() as u32)))
+    }
+
+    #[test]
+    fn a_function_that_pops_its_arguments_is_paired() {
+        assert_eq!(paired(">04 >17 <15 <02"), [(Some(3), None), (Some(1), Some(0))]);
+    }
+
+    #[test]
+    fn a_call_that_was_left_is_nobodys_caller() {
+        assert_eq!(paired(">01 >12 >23 <23 <01 >25 <25")[2..], [(Some(1), Some(0)), (Some(1), None)]);
+    }
+
+    #[test]
+    fn each_moment_of_a_thread_is_one_calls_own_also_among_coroutines() {
+        let own = |script| {
+            let mut calls = calls_of(script);
+            let times: Vec<_> = own_times(&mut calls).values().iter().map(Duration::as_nanos).collect();
+            (times, calls.values().iter().filter(|call| call.is_interleaved).count())
+        };
+        assert_eq!(own(">01 >02 >13 <13 <02 <01"), (vec![2, 2, 1], 0));
+        assert_eq!(own(">01 >05 >09 <01 <05 <09"), (vec![1, 1, 3], 3));
     }
 
     #[test]

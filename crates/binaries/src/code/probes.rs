@@ -51,6 +51,9 @@ pub enum Unprobeable {
     /// There the register for the goroutine may hold anything.
     #[error("it is assembly in a Go program, where the goroutine is not known")]
     GoAssembly,
+    /// Its bounds may be wrong.
+    #[error("its code does not agree with Go's table of functions")]
+    Unconfirmed,
 }
 
 /// What a file says about the code around a function.

@@ -5,13 +5,15 @@
 use object::{Endian, Endianness};
 use stallscope_types::ElfAddress;
 
-use super::{Elf, c_string};
+use super::{Elf, c_string, go_text};
 
 const MAGIC_1_18: u32 = 0xffff_fff0;
 const MAGIC_1_20: u32 = 0xffff_fff1;
 const FLAG_TOP_FRAME: u8 = 1;
 const FLAG_WRITES_SP: u8 = 2;
 const FLAG_ASSEMBLY: u8 = 4;
+/// So many functions show whether the table fits the code.
+const SAMPLED_FUNCTIONS: usize = 256;
 
 pub(crate) struct GoTable<'a> {
     endian: Endianness,
@@ -56,20 +58,24 @@ impl<'a> GoTable<'a> {
             false => Some(endian.read_u32(*bytes.get(8 + 4 * index..)?.first_chunk()?).into()),
         };
         let part = |index| bytes.get(usize::try_from(field(index)?).ok()?..);
-        // In a position-independent program the loader fills this field in.
-        let text =
-            field(2).filter(|text| *text != 0).or_else(|| Some(elf.section(".text")?.segment.address.0))?;
         let (count, instruction_size) = (usize::try_from(field(0)?).ok()?, (*bytes.get(6)?).into());
-        Some(Self {
+        let table = Self {
             endian,
             instruction_size,
-            text,
+            text: 0,
             names: part(3)?,
             values: part(6)?,
             functions: part(7)?,
             count,
             flags_at,
-        })
+        };
+        let text = elf.go_text.get_or_init(|| {
+            let sample = (0..count).step_by(count / SAMPLED_FUNCTIONS + 1);
+            let starts: Vec<u64> =
+                sample.map_while(|position| Some(table.word(position.checked_mul(8)?)? as u64)).collect();
+            go_text::find(elf, section.segment.address, field(2)?, &starts)
+        });
+        Some(Self { text: (*text)?, ..table })
     }
 
     fn word(&self, at: usize) -> Option<usize> {

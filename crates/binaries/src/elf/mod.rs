@@ -5,6 +5,7 @@
 
 pub(crate) mod contents;
 pub(crate) mod go;
+mod go_text;
 pub(crate) mod memory;
 mod plt;
 pub(crate) mod symbols;
@@ -13,6 +14,7 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, elf};
@@ -69,6 +71,8 @@ pub(crate) struct Elf {
     pub(crate) damage: Option<ElfError>,
     /// For an image from memory, what the loader added to the addresses in it.
     pub(crate) load_bias: u64,
+    /// Where its Go code starts, if it has a function table that fits that.
+    go_text: OnceLock<Option<u64>>,
 }
 
 impl Elf {
@@ -151,6 +155,7 @@ impl Elf {
             eh_frame_header: of_kind(elf::PT_GNU_EH_FRAME).next().map(segment_of),
             damage,
             load_bias: 0,
+            go_text: OnceLock::new(),
             contents,
         })
     }

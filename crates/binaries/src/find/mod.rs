@@ -23,6 +23,7 @@ use stallscope_types::{BuildId, FileOffset, MissReason, Segment};
 pub use debuginfod::Debuginfod;
 pub use live::LiveFile;
 pub(crate) use root::Root;
+pub use root::open_as;
 pub(crate) use search::{Refusal, Search, describe, same_build};
 
 use crate::Binary;

@@ -16,15 +16,9 @@ use std::sync::Arc;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+use stallscope_types::Owner;
 
 const OVERRIDES: CapabilitySet = CapabilitySet::DAC_OVERRIDE.union(CapabilitySet::DAC_READ_SEARCH);
-
-/// The user and group of a process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Owner {
-    pub(crate) uid: u32,
-    pub(crate) gid: u32,
-}
 
 /// A view of the file system. The default is our own.
 #[derive(Clone, Debug, Default)]
@@ -102,7 +96,10 @@ impl Root {
                 || status.st_mode & (if status.st_gid == owner.gid { 0o040 } else { 0o004 }) != 0
         };
         if !other_user.is_none_or(may_read) {
-            return Err(io::Error::other("the profiled process's user may not read it"));
+            return Err(io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                "the profiled process's user may not read it",
+            ));
         }
         File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).or_else(|error| match error.kind() {
             io::ErrorKind::NotFound => {
@@ -126,6 +123,14 @@ impl Root {
             result => result,
         }
     }
+}
+
+/// Opens the regular file at `path` with the rights of `owner`, and gives its path without links. With a
+/// `directory`, that is entered with our own rights, and neither `path` nor a link can leave it.
+pub fn open_as(owner: Option<Owner>, directory: Option<&Path>, path: &Path) -> io::Result<(File, PathBuf)> {
+    let file = Root { owner, ..directory.map(Root::at).transpose()?.unwrap_or_default() }.open(path)?;
+    let resolved = Path::new("/proc/self/fd").join(file.as_raw_fd().to_string()).read_link()?;
+    Ok((file, resolved))
 }
 
 /// While it lives, the calling thread meets the file system as another user. If it may not become one, it is

@@ -45,6 +45,7 @@ pub struct SymbolList {
     text: String,
     entries: Vec<Entry>,
     has_modules: bool,
+    has_locals: bool,
 }
 
 impl SymbolList {
@@ -65,7 +66,7 @@ impl SymbolList {
             text.push_str(piece);
             (text.len() - piece.len()) as u32..text.len() as u32
         };
-        let mut start = 0;
+        let (mut start, mut has_locals) = (0, false);
         for end in memchr::memchr2_iter(b'\n', b'\r', list.as_bytes()).chain([list.len()]) {
             let mut fields = list[std::mem::replace(&mut start, end + 1)..end].split_ascii_whitespace();
             let (Some(address), Some(kind), Some(name)) = (fields.next(), fields.next(), fields.next())
@@ -79,6 +80,7 @@ impl SymbolList {
             }
             let module = fields.next().unwrap_or_default().trim_matches(['[', ']']);
             let is_code = b"tTwW".contains(kind) && !END_MARKERS.contains(&name);
+            has_locals |= *kind == b't';
             entries.push(Entry { address, name: add(name), module: add(module), is_code });
         }
         if entries.is_empty() {
@@ -99,7 +101,12 @@ impl SymbolList {
                 .cmp(&b.address)
                 .then_with(|| a.is_code.cmp(&b.is_code).then(underscores(b).cmp(&underscores(a))))
         });
-        Ok(Self { has_modules: entries.iter().any(|entry| !entry.module.is_empty()), text, entries })
+        Ok(Self {
+            has_modules: entries.iter().any(|entry| !entry.module.is_empty()),
+            has_locals,
+            text,
+            entries,
+        })
     }
 
     fn text(&self, range: &Range<u32>) -> &str {
@@ -117,6 +124,11 @@ impl SymbolList {
 
     pub(super) fn has_modules(&self) -> bool {
         self.has_modules
+    }
+
+    /// Whether it has static functions too. Without them nothing shows where a global one ends.
+    pub(super) fn has_locals(&self) -> bool {
+        self.has_locals
     }
 
     /// The address of the last symbol of the kernel's image.
@@ -140,7 +152,7 @@ impl SymbolList {
         /// The last function of a module has no neighbour to end it, and is taken to be at most this long.
         const LONGEST_LAST_FUNCTION: u64 = 16 << 10;
         let after = self.entries.partition_point(|entry| entry.address <= address.0);
-        let entry = self.entries[..after].last().filter(|entry| entry.is_code)?;
+        let entry = self.entries[..after].last().filter(|entry| entry.is_code && self.has_locals)?;
         let module = self.text(&entry.module);
         let is_enclosed =
             module != "bpf" && self.entries.get(after).is_some_and(|next| self.text(&next.module) == module);

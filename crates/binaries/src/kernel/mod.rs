@@ -230,6 +230,7 @@ impl Kernel {
                 Some(text) if address < text.start || text.end.is_some_and(|end| address >= end) => {
                     stray_reason(address, text.start, [])
                 }
+                _ if !list.has_locals() => MissReason::KernelSymbolsPartial,
                 _ => MissReason::NoSymbol,
             };
             Cow::Owned(reason.into())
@@ -246,7 +247,12 @@ impl Kernel {
             return Err(Cow::Owned(Miss { reason, searched: self.miss.searched.clone() }));
         };
         let found = list.find(address).filter(|(_, found)| *found == module);
-        found.map(|(name, _)| name).ok_or(Cow::Owned(MissReason::KernelModuleUnloaded.into()))
+        let reason = if list.has_locals() {
+            MissReason::KernelModuleUnloaded
+        } else {
+            MissReason::KernelSymbolsPartial
+        };
+        found.map(|(name, _)| name).ok_or(Cow::Owned(reason.into()))
     }
 }
 

@@ -47,8 +47,8 @@ pub struct Catalog {
 
 /// A layer that programs can be started with.
 pub struct Layer {
-    library: File,
-    memory: File,
+    library: Arc<File>,
+    memory: Arc<File>,
     /// The directory in which a program finds both.
     directory: String,
     pub(super) channel: Arc<Channel>,
@@ -86,8 +86,8 @@ impl Layer {
         let process = if is_open { std::fs::read_link("/proc/self")? } else { "self".into() };
         let directory = format!("/proc/{}/fd", process.display());
         Ok(Self {
-            library,
-            memory,
+            library: Arc::new(library),
+            memory: Arc::new(memory),
             directory,
             channel,
             context_of_lane: FxHashMap::default(),
@@ -107,6 +107,11 @@ impl Layer {
             command.env(name, all.join(":".as_ref()));
         }
         command.env(PATH_VARIABLE, path(&self.memory));
+    }
+
+    /// The files that a command finds the layer in. Keep them for as long as it may start other programs.
+    pub fn files(&self) -> [Arc<File>; 2] {
+        [Arc::clone(&self.library), Arc::clone(&self.memory)]
     }
 
     /// Replaces the HUD's picture.

@@ -10,7 +10,7 @@ use stallscope_types::{Cpu, Timestamp};
 const REMEMBERED: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Occupants(FxHashMap<Cpu, VecDeque<(Timestamp, Task)>>);
+pub(super) struct Occupants(FxHashMap<Cpu, VecDeque<(Timestamp, Option<Task>)>>);
 
 impl Occupants {
     pub(super) fn switch(&mut self, cpu: Cpu, time: Timestamp, task: Task) {
@@ -18,11 +18,22 @@ impl Occupants {
         if history.len() == REMEMBERED {
             history.pop_front();
         }
-        history.push_back((time, task));
+        history.push_back((time, Some(task)));
+    }
+
+    /// Switches may have been lost since the last that was heard of, until `time`.
+    pub(super) fn lose_track(&mut self, time: Timestamp) {
+        for history in self.0.values_mut() {
+            history
+                .back_mut()
+                .into_iter()
+                .filter(|(since, _)| *since <= time)
+                .for_each(|(_, task)| *task = None);
+        }
     }
 
     pub(super) fn at(&self, cpu: Cpu, time: Timestamp) -> Option<Task> {
         let history = self.0.get(&cpu)?;
-        Some(history[history.partition_point(|(since, _)| *since <= time).checked_sub(1)?].1)
+        history[history.partition_point(|(since, _)| *since <= time).checked_sub(1)?].1
     }
 }

@@ -12,6 +12,7 @@ mod frames;
 mod jit;
 mod kernel;
 mod memory;
+mod multiplexing;
 mod ranges;
 mod regions;
 mod stack;
@@ -41,6 +42,7 @@ use files::Files;
 use frames::Frames;
 use jit::Jits;
 use kernel::KernelSpace;
+use multiplexing::Multiplexing;
 use regions::Regions;
 use tasks::{Mapping, Phase, Tasks};
 use waits::Waits;
@@ -63,8 +65,14 @@ pub(crate) struct Output {
 impl Output {
     /// Writes all but the requests for variables, each part before those that refer to it.
     pub(crate) fn write(&mut self, writer: &mut Writer<impl io::Write>, namer: &mut Namer) -> io::Result<()> {
+        let owner = |(module, source): &(ModuleId, Source)| match source {
+            Source::File(binary) => Some((*module, binary.owner()?)),
+            _ => None,
+        };
+        let owners: Vec<_> = self.sources.iter().filter_map(owner).collect();
         namer.add_sources(self.sources.drain(..));
         writer.tables(&self.tables)?;
+        writer.owners(&owners)?;
         writer.names(&namer.symbols(self.tables.frames.iter()))?;
         writer.names(&self.names)?;
         writer.samples(&self.samples)?;
@@ -84,6 +92,7 @@ pub(crate) struct Pipeline {
     events: FxHashMap<usize, EventId>,
     events_by_name: FxHashMap<String, EventId>,
     totals: Totals,
+    multiplexing: Multiplexing,
     samples: Samples,
     latest: Timestamp,
     /// Set it before the first record to collect accesses.
@@ -154,10 +163,12 @@ impl Pipeline {
             Record::Exit(task) => {
                 self.tasks.exit(task, time, self.memory.as_ref().is_some_and(Memory::is_traced));
                 self.totals.forget(task.tid);
+                self.multiplexing.forget(task.tid);
             }
             Record::Lost { count, samples } => {
                 self.gap(if samples { GapKind::LostSamples } else { GapKind::LostTaskRecords }, count);
                 self.tasks.doubt_everything();
+                self.occupants.lose_track(time);
             }
             Record::Dropped(count) => self.gap(GapKind::LostSamples, count),
             Record::Throttle => self.gap(GapKind::Throttled, 1),
@@ -231,6 +242,12 @@ impl Pipeline {
             }
         }
         self.totals = totals;
+        let factor =
+            world.follows_threads().map_or(1.0, |follows| self.multiplexing.factor(sample, event, follows));
+        if factor > 1.0 {
+            let counts = self.counts.iter_mut().map(|(_, growth)| growth);
+            counts.chain([&mut weight]).for_each(|count| *count = (*count as f64 * factor) as u64);
+        }
         let mut walked = std::mem::take(&mut self.walked);
         walked.clear();
         let end = self.walk(world, sample, &mut walked).map_or_else(Caller::Cut, |()| Caller::Root);

@@ -80,6 +80,11 @@ pub(crate) trait World {
     /// The event that samples call `index`.
     fn event(&self, index: usize) -> Option<Event>;
 
+    /// Whether events are opened for threads and not for CPUs; `None` if weights are to stay as perf reports them.
+    fn follows_threads(&self) -> Option<bool> {
+        None
+    }
+
     /// Whether accesses to memory can be had from the samples of event `index`.
     fn gives_accesses(&self, index: usize) -> bool;
 

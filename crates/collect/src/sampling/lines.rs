@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
-use stallscope_host::Process;
+use stallscope_host::Host;
 use stallscope_recording::{Code, FrameId, Table};
 
 use super::write::Message;
@@ -12,7 +12,7 @@ use crate::naming::{CodeRequest, LineReader, LineRequest};
 
 /// It may use this much CPU time, and a tenth of the time that the recording has lasted.
 const CPU_ALLOWANCE: Duration = Duration::from_secs(5);
-/// It stops once the recorder holds this much memory.
+/// It stops once the recorder holds this much memory, or more than is left in a cgroup that the target may share.
 const MEMORY_LIMIT: u64 = 512 << 20;
 /// It yields to the target, but still gets on when every CPU is busy.
 const NICENESS: i32 = 5;
@@ -25,7 +25,7 @@ pub(super) struct Work {
     pub(super) heat: Table<FrameId, u32>,
 }
 
-pub(super) fn run(work: &Receiver<Work>, writer: &Sender<Message>, ourselves: &Process) {
+pub(super) fn run(work: &Receiver<Work>, writer: &Sender<Message>, host: &Host) {
     // On Linux this affects the calling thread alone, and failing costs only politeness.
     let _ = rustix::process::nice(NICENESS);
     let started = Instant::now();
@@ -45,6 +45,11 @@ pub(super) fn run(work: &Receiver<Work>, writer: &Sender<Message>, ourselves: &P
             None if must_wait => break,
             None => {}
         }
+        if host.own_process().anonymous_memory()
+            > Some(host.memory_headroom().map_or(MEMORY_LIMIT, |left| left.min(MEMORY_LIMIT)))
+        {
+            break;
+        }
         let (slice, before) = (Instant::now(), pending.len());
         while slice.elapsed() < SLICE
             && let Some(hottest) = pending.pop()
@@ -58,9 +63,7 @@ pub(super) fn run(work: &Receiver<Work>, writer: &Sender<Message>, ourselves: &P
             Message::Lines(names, before - pending.len()),
             Message::Code(Code { lines, ..Code::default() }),
         ]);
-        if messages.any(|message| writer.send(message).is_err())
-            || ourselves.anonymous_memory() > Some(MEMORY_LIMIT)
-        {
+        if messages.any(|message| writer.send(message).is_err()) {
             break;
         }
     }

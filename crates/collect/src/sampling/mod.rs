@@ -14,6 +14,7 @@ pub(crate) mod attach;
 mod births;
 mod blocked;
 mod chains;
+mod detune;
 mod drain;
 mod error;
 mod lines;
@@ -94,6 +95,8 @@ pub struct Options {
     pub frame_pointers: bool,
     /// The size of each CPU's ring, if the user chose one.
     pub ring_bytes: Option<usize>,
+    /// How much of the memory that this user may lock its rings may take, from 0 to 1.
+    pub locked_part: f64,
     /// The longest that a sample may wait to be written.
     pub interval: Duration,
 }

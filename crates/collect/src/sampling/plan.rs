@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 use stallscope_host::Host;
 use stallscope_perf::Rate;
-use stallscope_perf::event::{Catalog, Event, Group};
+use stallscope_perf::event::{Catalog, Encoding, Event, Group};
 use stallscope_perf::live::Sampling;
 use stallscope_recording::{CoreCounters, MemorySetup, MemorySource};
 
+use super::detune::detuned;
 use super::{Events, Options, SamplingError};
 use crate::events::Support;
 use crate::memory::USUAL_LINE_SIZE;
@@ -36,6 +37,9 @@ pub struct Plan {
     /// The events in words.
     pub description: String,
     pub(crate) groups: Vec<Group>,
+    /// For each event of those that samples by frequency, the one that was asked for.
+    pub(crate) frequencies: Vec<Option<u64>>,
+    has_one_rate: bool,
     pub(crate) cores: Vec<CoreCounters>,
     pub(crate) memory: Option<MemorySetup>,
     /// The event of Arm's statistical profiler, which is in no group.
@@ -52,11 +56,7 @@ impl Plan {
 
     /// The samples in each second on a CPU, unless an event has a rate of its own.
     pub fn rate(&self) -> Option<u64> {
-        let has_its_own = |event: &Event| {
-            event.rate.is_some() || event.encodings.iter().any(|encoding| encoding.is_discrete())
-        };
-        let mut events = self.groups.iter().flatten().filter(|event| event.name != SWITCH_SAMPLER);
-        (self.spe.is_none() && !events.any(has_its_own)).then_some(self.frequency)
+        self.has_one_rate.then_some(self.frequency)
     }
 
     /// Whether a second set of these events, without the user's chains, could take over from the first.
@@ -121,6 +121,9 @@ impl Plan {
         } else {
             1
         };
+        let has_own_rate =
+            |event: &Event| event.rate.is_some() || event.encodings.iter().any(Encoding::is_discrete);
+        let has_one_rate = spe.is_none() && !groups.iter().flatten().any(has_own_rate);
         let mut rate = frequency.saturating_mul(at_once);
         if options.off_cpu && support.capabilities.kernel {
             let mut event = Event {
@@ -136,8 +139,41 @@ impl Plan {
         let needed =
             if spe.is_some() { 0 } else { ring_bytes(rate, sampling.stack_bytes, support.cpus.len()) };
         let ring_bytes = options.ring_bytes.unwrap_or(needed).next_power_of_two();
-        Ok(Self { support, frequency, description, groups, cores, memory, spe, sampling, ring_bytes })
+        let frequencies =
+            detune(&mut groups, frequency, support.permissions.max_sample_rate.unwrap_or(u64::MAX));
+        Ok(Self {
+            support,
+            frequency,
+            description,
+            groups,
+            frequencies,
+            has_one_rate,
+            cores,
+            memory,
+            spe,
+            sampling,
+            ring_bytes,
+        })
     }
+}
+
+/// Moves each event that samples by frequency slightly off it, and returns the frequencies that were asked for.
+fn detune(groups: &mut [Group], frequency: u64, limit: u64) -> Vec<Option<u64>> {
+    let mut drawn: FxHashMap<u64, f64> = FxHashMap::default();
+    let mut detune = |event: &mut Event| {
+        let asked = match event.rate {
+            Some(Rate::Frequency(hertz)) => hertz,
+            None if !event.encodings.iter().any(Encoding::is_discrete) => frequency,
+            _ => return None,
+        };
+        let rate = *drawn.entry(asked).or_insert_with(|| detuned(asked, limit));
+        // A timer's period can be exact. Other events take whole frequencies, which below 100 Hz stay as they are.
+        let whole = asked.saturating_add_signed((rate - asked as f64) as i64);
+        event.rate =
+            Some(if event.is_clock() { Rate::Period((1e9 / rate) as u64) } else { Rate::Frequency(whole) });
+        Some(asked)
+    };
+    groups.iter_mut().flatten().map(&mut detune).collect()
 }
 
 /// Refuses what the kernel would, with the name of the event at fault, and settles each `P`.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::process::{Child, Command};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -30,6 +30,11 @@ use crate::time::{Accountant, Members};
 /// A thread that ends up with two events has the samples of one of them dropped.
 const ATTACH_PASSES: usize = 4;
 const LONGEST_DRAIN_PERIOD: Duration = Duration::from_millis(100);
+
+/// If memory runs out while we record, the kernel is to kill us and not the target.
+const FIRST_TO_BE_KILLED: i32 = 1000;
+/// The score that we were given, and that a command inherits.
+static OWN_OOM_SCORE: OnceLock<Option<i32>> = OnceLock::new();
 
 /// A recording whose events are open, but which has sampled and written nothing yet.
 pub struct Prepared {
@@ -70,8 +75,11 @@ impl Prepared {
             return Err(SamplingError::WholeMachine);
         }
         let cgroup = cgroup_path.as_deref().map(attach::open_directory).transpose()?;
+        let cpus = &plan.support.cpus;
+        let most_locked = (host.lockable_bytes(cpus.len()).filter(|_| options.locked_part < 1.0))
+            .map_or(usize::MAX, |bytes| (bytes as f64 * options.locked_part) as usize);
         let mut sampler =
-            Sampler::new(capabilities, &plan.groups, plan.sampling, &plan.support.cpus, plan.ring_bytes)?;
+            Sampler::new(capabilities, &plan.groups, plan.sampling, cpus, plan.ring_bytes, most_locked)?;
         plan.spe.iter().try_for_each(|event| sampler.add_spe(host, event))?;
         let mut notes = shortfalls(&plan, &options, sampler.ring_bytes());
         let members = match (&options.target, cgroup_path.clone()) {
@@ -142,13 +150,17 @@ impl Prepared {
         let time = live::now();
         let spawn = |command: &mut Command| {
             setrlimit(Resource::Nofile, self.descriptor_limit)?;
-            command.spawn()
+            let set_oom_score = |score| _ = self.finder.host().replace_oom_score(score);
+            let own_score = OWN_OOM_SCORE.get().copied().flatten().inspect(|score| set_oom_score(*score));
+            let child = command.spawn();
+            own_score.inspect(|_| set_oom_score(FIRST_TO_BE_KILLED));
+            child
         };
         let child = if self.options.target == Target::Launched && self.sampler.must_follow() {
-            spawn_held(command, spawn, |pid| {
+            spawn_held(command, spawn, |held| {
                 raise_descriptor_limit();
                 // After a failure, the record of its exec leads to another try.
-                if let Err(error) = self.sampler.follow_from_exec(pid) {
+                if let Err(error) = self.sampler.follow_from_exec(held.pid) {
                     self.notes.push(Note::Warning(format!(
                         "The command could not be given counters, so its start went unsampled: {error}. {ADVICE}"
                     )));
@@ -202,9 +214,10 @@ impl Prepared {
             shared.processes().insert(pid);
         }
         *shared.sampler() = Some(sampler);
-        let (to_writer, ourselves) = (messages.clone(), finder.host().own_process());
+        let (to_writer, host) = (messages.clone(), finder.host().clone());
+        OWN_OOM_SCORE.get_or_init(|| host.replace_oom_score(FIRST_TO_BE_KILLED));
         if options.lines {
-            spawn("lines", move || lines::run(&work_inbox, &to_writer, &ourselves))?;
+            spawn("lines", move || lines::run(&work_inbox, &to_writer, &host))?;
         }
         let (work, ourselves) = (options.lines.then_some(work), finder.host().own_process());
         let writer = spawn("write", move || write::run(writer, &inbox, work, &ourselves))?;
@@ -226,13 +239,15 @@ impl Prepared {
             .then(|| Accountant::new(finder.host().clone(), members, start));
         let accountant = spawn("time", move || {
             let write = |times| _ = to_writer.send(Message::Times(times));
-            accountant
-                .into_iter()
-                .for_each(|accountant| accountant.run(&is_stopped, interval, || known.process_list(), write));
+            accountant?.run(
+                &is_stopped,
+                interval,
+                || (known.process_list(), known.detached_processes()),
+                write,
+            )
         })?;
         Ok(Session {
             start,
-            follows_threads: follows_threads && plan.memory.is_none(),
             sampling: Some(Sampling { stop, drainer, unwinder, stop_accounts, accountant }),
             shared,
             messages,

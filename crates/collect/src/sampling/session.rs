@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use stallscope_perf::live::{self, Loss, Sampler};
-use stallscope_recording::Note;
+use stallscope_recording::{Note, Usage};
 use stallscope_types::{Pid, Timestamp};
 
 use super::SamplingError;
 use super::births::ADVICE;
 use super::write::Message;
+use crate::usage::Ledger;
 
 /// What the threads of a session share.
 #[derive(Default)]
@@ -28,6 +29,7 @@ pub(super) struct Shared {
     /// When sampling stopped.
     pub(super) end: OnceLock<Timestamp>,
     processes: Mutex<FxHashSet<Pid>>,
+    detached: Mutex<Vec<(Pid, String)>>,
     sampler: Mutex<Option<Sampler>>,
     unsampled: Mutex<Duration>,
 }
@@ -40,6 +42,23 @@ impl Shared {
     /// The recorded processes that have not been seen to exit.
     pub(super) fn processes(&self) -> MutexGuard<'_, FxHashSet<Pid>> {
         self.processes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The processes whose events the kernel took away at an exec, each with the name of its new program.
+    pub(super) fn detached(&self) -> MutexGuard<'_, Vec<(Pid, String)>> {
+        self.detached.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn detached_processes(&self) -> Vec<Pid> {
+        self.detached().iter().map(|(pid, _)| *pid).collect()
+    }
+
+    fn usage(&self, ledger: &Ledger) -> Usage {
+        let (detached, mut detached_programs): (Vec<_>, Vec<_>) = self.detached().iter().cloned().unzip();
+        detached_programs.sort_unstable();
+        detached_programs.dedup();
+        let (total, detached_time) = (ledger.total(), ledger.part(&detached));
+        Usage { total, exits: self.exits.load(Relaxed), detached_programs, detached, detached_time }
     }
 
     /// How long new threads went without events, at most.
@@ -70,7 +89,6 @@ pub struct Progress {
 pub struct Session {
     pub(super) sampling: Option<Sampling>,
     pub(super) start: Timestamp,
-    pub(super) follows_threads: bool,
     pub(super) shared: Arc<Shared>,
     pub(super) messages: Sender<Message>,
     pub(super) writer: JoinHandle<io::Result<()>>,
@@ -81,7 +99,7 @@ pub(super) struct Sampling {
     pub(super) drainer: JoinHandle<io::Result<()>>,
     pub(super) unwinder: JoinHandle<()>,
     pub(super) stop_accounts: Sender<()>,
-    pub(super) accountant: JoinHandle<()>,
+    pub(super) accountant: JoinHandle<Option<Ledger>>,
 }
 
 impl Session {
@@ -97,7 +115,7 @@ impl Session {
 
     /// What is amiss with the way of sampling, for this target.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        [self.short_lives(), self.late_events(), self.frequent_switches()].into_iter().flatten()
+        [self.late_events(), self.frequent_switches()].into_iter().flatten()
     }
 
     fn length(&self) -> Duration {
@@ -122,17 +140,12 @@ impl Session {
         (rate > NOTABLE_RATE).then(|| format!("--off-cpu copied a stack at each of {rate:.0} context switches a second, which slowed the target. A smaller --stack-bytes costs less, and `report -t time` has the durations without --off-cpu."))
     }
 
-    /// A warning, if threads ended so often that the profile is skewed. An event that follows a
-    /// thread dies with it, and so does the part of a period that it had counted.
-    fn short_lives(&self) -> Option<String> {
-        const FEWEST_EXITS: u64 = 20;
-        /// At fewer samples than this for each exit, shares were seen to be three points off.
-        const SAMPLES_PER_EXIT: u64 = 20;
+    /// Whether much time may have gone unsampled with threads that ended, or at an exec. A report says how much.
+    pub fn may_have_gaps(&self) -> bool {
+        /// Fewer cannot have taken a notable part of the time with them.
+        const EXITS_PER_SAMPLE: f64 = 0.01;
         let (exits, samples) = (self.shared.exits.load(Relaxed), self.shared.samples.load(Relaxed));
-        (self.follows_threads && exits >= FEWEST_EXITS && exits * SAMPLES_PER_EXIT > samples).then(|| format!(
-            "{exits} threads and processes ended, against {samples} samples. Each takes up to a sample's worth of time with it, so \
-             shares and CPU time are skewed. Raise -f, or record with -a or --cgroup, which do not have this fault."
-        ))
+        exits as f64 > 1.0 + EXITS_PER_SAMPLE * samples as f64 || !self.shared.detached().is_empty()
     }
 
     /// Whether nothing more will be written: because all is done, or because writing failed.
@@ -164,6 +177,9 @@ impl Session {
         drop(sampler);
         let drained = join(drainer);
         let unwound = join(unwinder).and(join(accountant));
+        if let Ok(Some(ledger)) = &unwound {
+            let _ = self.messages.send(Message::Usage(self.shared.usage(ledger)));
+        }
         self.warnings().for_each(|warning| self.note(Note::Warning(warning)));
         let _ = self.messages.send(Message::End(end));
         Ok(loss.and(unwound).and(drained)??)

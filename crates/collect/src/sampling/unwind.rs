@@ -55,6 +55,8 @@ struct Progress {
     chains: Chains,
     /// For each thread and slot, the one descriptor whose samples count.
     chosen_events: FxHashMap<Tid, FxHashMap<Slot, Option<u64>>>,
+    /// The processes that have begun an exec and have yet to map their program, each with its name.
+    execs: FxHashMap<Pid, String>,
     reported_loss: Loss,
     was_forbidden: bool,
 }
@@ -202,7 +204,13 @@ impl Unwinder {
                 Record::Fork { child, parent, .. } if child.pid != parent.pid => {
                     self.shared.processes().insert(child.pid);
                 }
+                Record::Comm { task, name, exec: true } if self.follows_threads => {
+                    progress.execs.insert(task.pid, String::from_utf8_lossy(name).into_owned());
+                }
+                Record::Mmap(mmap) => _ = progress.execs.remove(&mmap.pid),
                 Record::Exit(task) => {
+                    // The kernel takes the events from a process that gains privileges, and reports that as its exit.
+                    self.shared.detached().extend(progress.execs.remove_entry(&task.pid));
                     progress.chosen_events.remove(&task.tid);
                     self.shared.exits.fetch_add(1, Relaxed);
                     if task.tid == task.pid.main_thread() {
@@ -216,6 +224,7 @@ impl Unwinder {
                 Record::Lost { count, samples: false } => {
                     progress.reported_loss.task_records += count;
                     progress.chosen_events.clear();
+                    progress.execs.clear();
                 }
                 _ => {}
             }

@@ -10,7 +10,7 @@ use stallscope_binaries::jit::JitSymbols;
 use stallscope_binaries::kernel::Kernel;
 use stallscope_host::{FileKey, Host, LoadedModule, MapsEntry, Process};
 use stallscope_perf::{Decoder, FileIdentity, Task, live};
-use stallscope_recording::Event;
+use stallscope_recording::{Event, Rate};
 use stallscope_types::{BuildId, KernelText, Pid, Tid, Timestamp};
 
 use super::plan::{Plan, SWITCH_GUARD, SWITCH_SAMPLER};
@@ -42,11 +42,14 @@ impl Live {
     ) -> Self {
         let formats = decoder.read().unwrap_or_else(PoisonError::into_inner).events().to_vec();
         let collects_accesses = plan.memory.is_some();
-        let members = plan.groups.iter().flatten().zip(&formats).filter(|_| !collects_accesses);
+        let members =
+            plan.groups.iter().flatten().zip(&formats).zip(&plan.frequencies).filter(|_| !collects_accesses);
         let events = members
-            .map(|(event, format)| {
+            .map(|((event, format), frequency)| {
+                let described = describe_event(event.name.clone(), format);
+                let rate = frequency.map_or(described.rate, Rate::Frequency);
                 (![SWITCH_GUARD, SWITCH_SAMPLER].contains(&event.name.as_str()))
-                    .then(|| describe_event(event.name.clone(), format))
+                    .then_some(Event { rate, ..described })
             })
             .collect();
         let host = finder.host();
@@ -122,6 +125,10 @@ impl World for Live {
 
     fn event(&self, index: usize) -> Option<Event> {
         self.events.get(index)?.clone()
+    }
+
+    fn follows_threads(&self) -> Option<bool> {
+        Some(self.follows_threads)
     }
 
     fn gives_accesses(&self, _: usize) -> bool {

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::mpsc::{Receiver, Sender};
 
 use stallscope_host::Process;
-use stallscope_recording::{Code, FrameId, Names, Note, Setup, Table, Thread, Times, Writer};
+use stallscope_recording::{Code, FrameId, Names, Note, Setup, Table, Thread, Times, Usage, Writer};
 use stallscope_types::Timestamp;
 
 use super::lines::Work;
@@ -21,6 +21,7 @@ pub(super) enum Message {
     /// With the number of samples that each frame has been in so far.
     Output(Box<Output>, Table<FrameId, u32>),
     Times(Times<Thread>),
+    Usage(Usage),
     /// Sampling ended at this time, and no more output follows.
     End(Timestamp),
     /// Lines for so many frames.
@@ -62,6 +63,7 @@ pub(super) fn run(
                 namer.write_variables(output.variables, &mut writer)?;
             }
             Message::Times(times) => writer.times(&times)?,
+            Message::Usage(usage) => writer.usage(&usage)?,
             Message::End(time) => {
                 writer.end(time)?;
                 (lines, ended) = (None, true);

@@ -12,12 +12,12 @@ use stallscope_perf::live::probe::{Prober, Probes};
 use stallscope_recording::TracedId;
 use stallscope_types::{ProbeMethod, Role, Timestamp};
 
+use super::TOO_OFTEN;
 use super::governor::{Governor, Tally, Verdict};
 use super::lineup::Lineup;
 
 const TICK: Duration = Duration::from_micros(400);
 const NOTABLE_LINGERING: Duration = Duration::from_millis(3);
-const TOO_OFTEN: &str = "it is called too often to trace within the budget";
 
 struct Counted {
     id: TracedId,

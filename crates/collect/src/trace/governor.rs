@@ -38,7 +38,7 @@ pub(super) struct Limits {
 impl Limits {
     pub(super) fn of(method: ProbeMethod) -> Self {
         match method {
-            ProbeMethod::Multi => {
+            ProbeMethod::Multi | ProbeMethod::Breakpoint => {
                 Self { candidates: 32, named: 1000, functions: 20, probes: usize::MAX, lingering: 0.0 }
             }
             ProbeMethod::Perf => {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use stallscope_binaries::find::Finder;
 use stallscope_binaries::whole_of;
+use stallscope_perf::Task;
 use stallscope_recording::{
-    BLOCKED_EVENT, FrameId, Module, ModuleId, ModuleKind, PREEMPTED_EVENT, Recording, StackId, Symbol,
+    BLOCKED_EVENT, FrameId, Module, ModuleId, ModuleKind, PREEMPTED_EVENT, Recording, StackId, Symbol, Thread,
 };
-use stallscope_types::{ElfAddress, FileOffset, Pid, ProbeMethod, Tid};
+use stallscope_types::{ElfAddress, FileOffset, Pid};
 
 use super::MOST_PROCESSES;
-use super::governor::Limits;
 use super::image::Image;
 use super::lineup::Lineup;
 
@@ -20,6 +20,8 @@ use super::lineup::Lineup;
 const HOT_SHARE: f64 = 0.01;
 /// A caller counts with this share of the samples under it.
 const CALLER_SHARE: f64 = 0.05;
+/// A function is watched in so many of the threads that ran it.
+const MOST_THREADS: usize = 8;
 /// These are entered once in a thread's life.
 const ROOTS: [&str; 10] = [
     "main",
@@ -35,23 +37,28 @@ const ROOTS: [&str; 10] = [
 ];
 
 /// A function's part in the samples. Time in the kernel counts for the function that called it.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Heat {
     frame: FrameId,
-    /// The thread that was last sampled in its commonest stack, and that stack's samples.
-    witness: (u64, Tid),
+    /// The samples of each thread in or under it.
+    threads: FxHashMap<Task, u64>,
     own: f64,
     total: f64,
     /// Like `total`, but a sample counts for less the further below the function it was taken.
     nearness: f64,
-    last_counted: Option<StackId>,
+    last_counted: Option<(StackId, Task)>,
 }
 
-pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, method: ProbeMethod) -> Lineup {
+pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, candidates: usize) -> Lineup {
     let (heats, processes) = measure(recording);
     let mut lineup = Lineup::new(Image::of_processes(finder, &processes), false);
-    for Heat { frame, witness: (_, witness), .. } in rank(recording, heats, Limits::of(method).candidates) {
-        if !add(finder, &mut lineup, recording, frame, witness)
+    for Heat { frame, threads, .. } in rank(recording, heats, candidates) {
+        let mut threads: Vec<_> =
+            threads.into_iter().filter(|(task, _)| processes.contains(&task.pid)).collect();
+        threads.sort_unstable_by_key(|(task, samples)| (Reverse(*samples), task.tid));
+        let is_alive = |task: &Task| finder.host().process(task.pid).thread_name(task.tid).is_some();
+        let threads = threads.into_iter().map(|(task, _)| task).filter(is_alive).take(MOST_THREADS).collect();
+        if !add(finder, &mut lineup, recording, frame, threads)
             && let Symbol::Named(name) = recording.symbols[frame]
         {
             let module = &recording.modules[recording.frames[frame].module];
@@ -59,7 +66,7 @@ pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, method: ProbeM
                 ModuleKind::File { .. } if module.path.starts_with('/') => {
                     "its file is no longer mapped, or cannot be opened"
                 }
-                _ => "its code is in no file, and only a file can be probed",
+                _ => "its code is in no file, so its entry and its ways out are not known",
             };
             lineup.add_skipped(recording.text(name.name), module.name(), reason);
         }
@@ -76,20 +83,20 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
     let is_on_cpu =
         recording.events.map(|event| ![BLOCKED_EVENT, PREEMPTED_EVENT].contains(&event.name.as_str()));
     let (mut stacks, mut processes) =
-        (recording.stacks.map(|_| (0u64, Tid::default())), FxHashMap::<Pid, u64>::default());
+        (FxHashMap::<(StackId, Task), u64>::default(), FxHashMap::<Pid, u64>::default());
     for pass in &recording.passes {
         pass.for_each_sample(|sample| {
-            let pid = recording.threads[sample.thread].pid;
+            let Thread { pid, tid, .. } = recording.threads[sample.thread];
             if is_on_cpu[sample.event] && pid != Pid(std::process::id()) {
-                stacks[sample.stack] = (stacks[sample.stack].0 + 1, recording.threads[sample.thread].tid);
+                *stacks.entry((sample.stack, Task { pid, tid })).or_default() += 1;
                 *processes.entry(pid).or_default() += 1;
             }
         });
     }
-    let all = stacks.values().iter().map(|(samples, _)| samples).sum::<u64>() as f64;
+    let all = stacks.values().sum::<u64>() as f64;
     let mut heats: FxHashMap<(ModuleId, Symbol), Heat> = FxHashMap::default();
-    for (stack, &witness) in stacks.iter().filter(|(_, (samples, _))| *samples > 0) {
-        let share = witness.0 as f64 / all;
+    for ((stack, task), samples) in stacks {
+        let share = samples as f64 / all;
         let in_user_mode = recording
             .frames_of(stack)
             .filter(|frame| !recording.modules[recording.frames[*frame].module].is_kernel());
@@ -97,10 +104,10 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
             let heat = heats
                 .entry((recording.frames[frame].module, recording.symbols[frame]))
                 .or_insert(Heat { frame, ..Heat::default() });
-            if heat.last_counted.replace(stack) != Some(stack) {
+            if heat.last_counted.replace((stack, task)) != Some((stack, task)) {
                 heat.own += if distance == 0 { share } else { 0.0 };
                 heat.total += share;
-                heat.witness = heat.witness.max(witness);
+                *heat.threads.entry(task).or_default() += samples;
                 heat.nearness += share / (distance + 1) as f64;
             }
         }
@@ -123,11 +130,17 @@ fn rank(recording: &Recording, mut heats: Vec<Heat>, places: usize) -> Vec<Heat>
     let mut rest = heats.split_off(heats.partition_point(|heat| heat.own >= HOT_SHARE).min(places / 2));
     rest.retain(|heat| heat.total >= CALLER_SHARE || heat.own >= HOT_SHARE);
     rest.sort_by(|a, b| b.nearness.total_cmp(&a.nearness));
-    heats.iter().chain(&rest).take(places).copied().collect()
+    heats.into_iter().chain(rest).take(places).collect()
 }
 
 /// Adds the function that holds `frame`. Returns whether its code is still there.
-fn add(finder: &Finder, lineup: &mut Lineup, recording: &Recording, frame: FrameId, witness: Tid) -> bool {
+fn add(
+    finder: &Finder,
+    lineup: &mut Lineup,
+    recording: &Recording,
+    frame: FrameId,
+    threads: Vec<Task>,
+) -> bool {
     let frame = recording.frames[frame];
     let Module { path, build_id, .. } = &recording.modules[frame.module];
     let found = lineup
@@ -136,9 +149,7 @@ fn add(finder: &Finder, lineup: &mut Lineup, recording: &Recording, frame: Frame
         .position(|image| image.path == *path && image.binary.build_id() == build_id.as_ref());
     let found =
         found.and_then(|index| Some((index, function_at(&lineup.images[index], FileOffset(frame.offset))?)));
-    found
-        .map(|(index, (start, name))| lineup.add(finder.host(), index, start, &name, Some(witness)))
-        .is_some()
+    found.map(|(index, (start, name))| lineup.add(finder.host(), index, start, &name, threads)).is_some()
 }
 
 /// The start and the linker's name of the function that the code at `offset` is a part of.

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use stallscope_binaries::Binary;
 use stallscope_binaries::code::Probe;
 use stallscope_binaries::find::{Finder, LiveFile};
 use stallscope_host::{FileKey, Host, MapsEntry};
-use stallscope_types::{Address, ElfAddress, Pid};
+use stallscope_types::{Address, ElfAddress, FileOffset, Pid};
 
 pub(super) struct Image {
     /// Its path, as its processes see it.
@@ -94,35 +95,56 @@ impl Image {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
-    /// Why `probes` would do harm or stay silent, if they would.
-    pub(super) fn obstacle(&self, host: &Host, probes: &[Probe]) -> Option<&'static str> {
-        if probes.iter().any(|probe| self.is_writable(probe.address)) {
-            Some("its code is writable, and there the kernel sets no probe")
-        } else if !self.runs_unchanged(host, probes) {
-            Some("its code in memory is not the file's, as under a debugger or another tracer")
-        } else {
-            None
-        }
+    /// Whether running it gives a process privileges.
+    pub(super) fn is_set_id(&self) -> bool {
+        self.file.metadata().is_ok_and(|status| status.mode() & 0o6000 != 0)
+            || rustix::fs::fgetxattr(&self.file, "security.capability", &mut [0u8; 0][..]).is_ok()
     }
 
-    fn is_writable(&self, address: ElfAddress) -> bool {
+    /// Takes its users and their mappings afresh, from the `maps` of some processes.
+    pub(super) fn find_in(&mut self, maps: &[(Pid, Vec<MapsEntry>)]) {
+        // On an overlay file system the device of a mapping is not that of its file.
+        let inode = self.mappings.first().map(|(_, entry)| entry.file.inode);
+        let is_own = |entry: &&MapsEntry| {
+            entry.executable
+                && !entry.shared
+                && inode.is_none_or(|inode| inode == entry.file.inode)
+                && stallscope_host::without_deleted(&entry.path).to_string_lossy() == self.path
+        };
+        let own = maps
+            .iter()
+            .flat_map(|(pid, entries)| entries.iter().filter(is_own).map(|entry| (*pid, entry.clone())));
+        self.mappings = own.collect();
+        self.users = self.mappings.iter().map(|(pid, _)| *pid).collect();
+        self.users.dedup();
+    }
+
+    /// Whether the code at `address` can be written to. The kernel sets no probe there.
+    pub(super) fn is_writable(&self, address: ElfAddress) -> bool {
         let is_writable_in =
             |user: &Pid| self.locate(*user, address).is_some_and(|(entry, _)| entry.writable);
         self.binary.is_writable(address) || self.users.iter().any(is_writable_in)
     }
 
-    /// The mapping in which `user` has the code at `address`, and the place there.
-    fn locate(&self, user: Pid, address: ElfAddress) -> Option<(&MapsEntry, Address)> {
-        let offset = self.binary.offset_of(address)?;
-        self.mappings.iter().filter(|(pid, _)| *pid == user).find_map(|(_, entry)| {
+    /// Each mapping in which `user` has the code at `offset`, and the place there. V8 maps its built-in code twice.
+    pub(super) fn places(
+        &self,
+        user: Pid,
+        offset: FileOffset,
+    ) -> impl Iterator<Item = (&MapsEntry, Address)> {
+        self.mappings.iter().filter(move |(pid, _)| *pid == user).filter_map(move |(_, entry)| {
             let place = Address(entry.start.0 + offset.0.checked_sub(entry.offset.0)?);
             (place < entry.end).then_some((entry, place))
         })
     }
 
+    fn locate(&self, user: Pid, address: ElfAddress) -> Option<(&MapsEntry, Address)> {
+        self.places(user, self.binary.offset_of(address)?).next()
+    }
+
     /// Whether every process runs the code around `probes` as the file has it. The kernel takes the
     /// instruction to run from the file, and puts that back afterwards, so it would undo any patch.
-    fn runs_unchanged(&self, host: &Host, probes: &[Probe]) -> bool {
+    pub(super) fn runs_unchanged(&self, host: &Host, probes: &[Probe]) -> bool {
         let mut parts: Vec<_> =
             probes.iter().filter_map(|probe| self.binary.function_around(probe.address).ok()).collect();
         parts.dedup();

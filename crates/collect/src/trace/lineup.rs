@@ -9,17 +9,20 @@ use stallscope_binaries::code::Probe;
 use stallscope_binaries::demangle;
 use stallscope_host::Host;
 use stallscope_perf::Task;
+use stallscope_perf::live::breakpoint::{Breakpoint, DebugRegisters};
 use stallscope_perf::live::now;
 use stallscope_perf::live::probe::{Prober, Probes, Site};
 use stallscope_recording::{Table, Traced, TracedId};
-use stallscope_types::{ElfAddress, ProbeMethod, Role, Tid, Timestamp};
+use stallscope_types::{ElfAddress, Pid, ProbeMethod, Role, Timestamp};
 
 use super::image::Image;
+use super::{MOST_PROCESSES, Untraceable};
 
 pub(super) struct Function {
     pub(super) traced: Traced,
-    /// A thread that was sampled in it.
-    pub(super) witness: Option<Tid>,
+    /// The threads that were sampled in it most, busiest first.
+    pub(super) threads: Vec<Task>,
+    is_writable: bool,
     /// A C++ function's parameter list.
     parameters: String,
     /// The index of its image, and its start there.
@@ -30,6 +33,10 @@ pub(super) struct Function {
 impl Function {
     pub(super) fn probe_count(&self) -> usize {
         self.sites.len()
+    }
+
+    pub(super) fn is_go(&self) -> bool {
+        self.sites.iter().any(|(_, site)| site.is_go)
     }
 
     pub(super) fn can_return(&self) -> bool {
@@ -52,6 +59,8 @@ pub(super) struct Lineup {
     pub(super) functions: Table<TracedId, Function>,
     /// Whether the user chose them, so that their cost is not governed.
     pub(super) is_named: bool,
+    /// How many processes there were, if probes cannot be set in all of them.
+    pub(super) too_many_processes: Option<usize>,
     /// What a hit means, by the id of its site.
     meanings: Vec<Vec<(Role, TracedId)>>,
     site_ids: FxHashMap<(usize, ElfAddress), u32>,
@@ -72,7 +81,8 @@ impl Lineup {
         };
         self.functions.push(Function {
             traced,
-            witness: None,
+            threads: Vec::new(),
+            is_writable: false,
             parameters: String::new(),
             place: None,
             sites: Vec::new(),
@@ -86,14 +96,15 @@ impl Lineup {
         index: usize,
         start: ElfAddress,
         raw_name: &str,
-        witness: Option<Tid>,
+        threads: Vec<Task>,
     ) {
         if self.functions.values().iter().any(|function| function.place == Some((index, start))) {
             return;
         }
         let (image, name) = (&self.images[index], demangle(raw_name));
         let probes = image.binary.probes(start).map_err(|reason| reason.to_string()).and_then(|probes| {
-            image.obstacle(host, &probes).map_or(Ok(probes), |reason| Err(reason.to_owned()))
+            let changed = "its code in memory is not the file's, as under a debugger or another tracer";
+            if image.runs_unchanged(host, &probes) { Ok(probes) } else { Err(changed.to_owned()) }
         });
         let traced = Traced {
             name: name.name,
@@ -103,7 +114,8 @@ impl Lineup {
         };
         let id = self.functions.push(Function {
             traced,
-            witness,
+            threads,
+            is_writable: probes.iter().flatten().any(|probe| image.is_writable(probe.address)),
             parameters: name.parameters,
             place: Some((index, start)),
             sites: Vec::new(),
@@ -123,6 +135,69 @@ impl Lineup {
 
     pub(super) fn skip(&mut self, id: TracedId, reason: String) {
         self.functions[id].traced.skipped.get_or_insert(reason);
+    }
+
+    pub(super) fn skip_writable(&mut self) {
+        for id in self.active().into_iter().filter(|id| self.functions[*id].is_writable).collect::<Vec<_>>() {
+            self.skip(id, "its code is writable, and there the kernel sets no probe".to_owned());
+        }
+    }
+
+    /// The functions and processes that are left out, each with the reason.
+    pub(super) fn omissions(&self) -> Vec<String> {
+        let skipped = self.functions.values().iter().filter_map(|function| {
+            Some(format!("cannot trace `{}`: {}", function.traced.name, function.traced.skipped.as_ref()?))
+        });
+        let processes = self.too_many_processes.map(|count| {
+            format!("only the first {MOST_PROCESSES} of {count} processes are traced; name others with -p")
+        });
+        skipped.chain(processes).collect()
+    }
+
+    /// Looks afresh at where `processes` have the images.
+    pub(super) fn find_in(&mut self, host: &Host, processes: &[Pid]) {
+        let maps: Vec<_> =
+            processes.iter().map(|pid| (*pid, host.process(*pid).maps().unwrap_or_default())).collect();
+        self.images.iter_mut().for_each(|image| image.find_in(&maps));
+    }
+
+    /// The breakpoints in the process `pid` for those instructions of `functions` whose roles are `wanted`.
+    pub(super) fn breakpoints(
+        &self,
+        functions: &[TracedId],
+        pid: Pid,
+        wanted: impl Fn(Role) -> bool,
+    ) -> Vec<Breakpoint> {
+        let mut breakpoints = Vec::new();
+        for Function { place, sites, .. } in functions.iter().map(|id| &self.functions[*id]) {
+            let Some((image, _)) = place else { continue };
+            for (_, Site { offset, id, is_go }) in sites.iter().filter(|(role, _)| wanted(*role)) {
+                let places = self.images[*image].places(pid, *offset);
+                breakpoints.extend(places.map(|(_, address)| Breakpoint {
+                    address,
+                    site: *id,
+                    is_go: *is_go,
+                }));
+            }
+        }
+        breakpoints.sort_unstable_by_key(|breakpoint| breakpoint.address);
+        breakpoints.dedup();
+        breakpoints
+    }
+
+    /// The most breakpoints that `functions` need in any process, or in one that has yet to start.
+    pub(super) fn registers_for(&self, functions: &[TracedId]) -> usize {
+        let users: FxHashSet<Pid> =
+            self.images.iter().flat_map(|image| image.users.iter().copied()).collect();
+        let sites = functions.iter().flat_map(|id| &self.functions[*id].sites).map(|(_, site)| site.id);
+        let in_each = users.into_iter().map(|pid| self.breakpoints(functions, pid, |_| true).len());
+        in_each.max().unwrap_or_else(|| sites.collect::<FxHashSet<_>>().len())
+    }
+
+    /// Checks that a thread has a breakpoint for every entry and way out at once.
+    pub(super) fn check_fit(&self, DebugRegisters { count, .. }: DebugRegisters) -> Result<(), Untraceable> {
+        let needed = self.registers_for(&self.active());
+        if needed > count { Err(Untraceable::TooMany { needed, count }) } else { Ok(()) }
     }
 
     /// The functions that have not been skipped.
@@ -158,6 +233,13 @@ impl Lineup {
         })
     }
 
+    /// The same, with `waiting` as skipped for `reason`.
+    pub(super) fn listed_without(&self, waiting: &[TracedId], reason: &str) -> Table<TracedId, Traced> {
+        let mut listed = self.listed();
+        waiting.iter().for_each(|id| _ = listed[*id].skipped.get_or_insert_with(|| reason.to_owned()));
+        listed
+    }
+
     fn attach_sites(
         &self,
         host: &Host,
@@ -179,11 +261,11 @@ impl Lineup {
         tasks.map(|task| prober.attach(task, &image.file, &sites)).filter(|result| !is_gone(result)).collect()
     }
 
-    /// How often a function's witness calls it within `time`.
+    /// How often a function's busiest thread calls it within `time`.
     pub(super) fn glance(&self, prober: &Prober, id: TracedId, time: Duration) -> Option<u64> {
-        let Function { place, sites, witness, .. } = &self.functions[id];
+        let Function { place, sites, threads, .. } = &self.functions[id];
         let (_, entry) = sites.iter().find(|(role, _)| *role == Role::Entry)?;
-        prober.glance((*witness)?, &self.images[(*place)?.0].file, *entry, time).ok()
+        prober.glance(threads.first()?.tid, &self.images[(*place)?.0].file, *entry, time).ok()
     }
 
     /// Sets those probes of one function that are `wanted`. If the kernel refuses, the function is skipped.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
 use stallscope_binaries::find::Finder;
 use stallscope_binaries::{Variables, demangle, whole_of};
 use stallscope_recording::{Fit, FunctionPattern, plain_name};
@@ -11,7 +12,7 @@ use stallscope_types::{ElfAddress, ProbeMethod};
 use super::governor::Limits;
 use super::image::Image;
 use super::lineup::Lineup;
-use super::{MOST_PROCESSES, Subject};
+use super::{MOST_PROCESSES, Subject, family};
 use crate::memory::on_path;
 
 const NEAR_NAMES: usize = 5;
@@ -55,9 +56,7 @@ pub(super) fn choose(
     finder: &Arc<Finder>,
     patterns: &[String],
     subject: Subject<'_>,
-    method: ProbeMethod,
-) -> Result<(Lineup, Vec<String>), NameError> {
-    let mut warnings = Vec::new();
+) -> Result<Lineup, NameError> {
     let images = match subject {
         Subject::Program(name) => {
             let path = on_path(name)
@@ -66,23 +65,10 @@ pub(super) fn choose(
             Image::of_program(finder, &path)
                 .ok_or_else(|| NameError::NotAProgram(name.display().to_string()))?
         }
-        Subject::Processes(roots) => {
-            let mut family = finder.host().with_descendants(roots).unwrap_or_else(|_| roots.to_vec());
-            family.retain(|pid| pid.0 != std::process::id());
-            if family.len() > MOST_PROCESSES {
-                warnings.push(format!(
-                    "only the first {MOST_PROCESSES} of {} processes are traced; name others with -p",
-                    family.len()
-                ));
-            }
-            Image::of_processes(finder, &family[..family.len().min(MOST_PROCESSES)])
-        }
+        Subject::Processes(roots) => Image::of_processes(finder, &family(finder.host(), roots)),
     };
     let matches: Vec<Vec<Match>> = patterns.iter().map(|pattern| find(&images, pattern)).collect();
-    let (found, most) = (matches.iter().map(Vec::len).sum(), Limits::of(method).named);
-    if found > most {
-        return Err(NameError::TooMany { found, most });
-    }
+    check_count(matches.iter().map(Vec::len).sum(), ProbeMethod::Multi)?;
     let mut lineup = Lineup::new(images, true);
     let mut unmatched = Vec::new();
     for (pattern, matches) in patterns.iter().zip(matches) {
@@ -97,20 +83,37 @@ pub(super) fn choose(
                 let module = lineup.images[image].name().to_owned();
                 lineup.add_skipped(&raw_name, &module, &reason);
             } else {
-                lineup.add(finder.host(), image, start, &raw_name, None);
+                lineup.add(finder.host(), image, start, &raw_name, Vec::new());
             }
         }
     }
     unmatched.iter().for_each(|(pattern, reason)| lineup.add_skipped(pattern, "", reason));
-    let skipped = lineup.functions.values().iter().filter_map(|function| {
-        Some(format!("cannot trace `{}`: {}", function.traced.name, function.traced.skipped.as_ref()?))
-    });
-    let skipped: Vec<String> = skipped.collect();
-    if lineup.active().is_empty() {
-        return Err(NameError::Nothing(skipped[..skipped.len().min(NEAR_NAMES)].join(". Also, ")));
+    check_any(&lineup).map(|()| lineup)
+}
+
+/// Leaves out what probes cannot trace.
+pub(super) fn fit_to_probes(lineup: &mut Lineup, method: ProbeMethod) -> Result<(), NameError> {
+    check_count(lineup.active().len(), method)?;
+    let (mut users, mut seen) = (Vec::new(), FxHashSet::default());
+    users.extend(
+        lineup.images.iter().flat_map(|image| image.users.iter().copied()).filter(|pid| seen.insert(*pid)),
+    );
+    if let Some(kept) = users.get(..MOST_PROCESSES).filter(|kept| kept.len() < users.len()) {
+        lineup.images.iter_mut().for_each(|image| image.users.retain(|pid| kept.contains(pid)));
+        lineup.too_many_processes = Some(users.len());
     }
-    warnings.extend(skipped);
-    Ok((lineup, warnings))
+    lineup.skip_writable();
+    check_any(lineup)
+}
+
+fn check_count(found: usize, method: ProbeMethod) -> Result<(), NameError> {
+    let most = Limits::of(method).named;
+    if found > most { Err(NameError::TooMany { found, most }) } else { Ok(()) }
+}
+
+fn check_any(lineup: &Lineup) -> Result<(), NameError> {
+    let reasons = || lineup.omissions().into_iter().take(NEAR_NAMES).collect::<Vec<_>>().join(". Also, ");
+    if lineup.active().is_empty() { Err(NameError::Nothing(reasons())) } else { Ok(()) }
 }
 
 /// A name without its scope, type arguments and parameters.

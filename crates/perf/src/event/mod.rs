@@ -31,6 +31,11 @@ impl Encoding {
     pub fn is_discrete(&self) -> bool {
         matches!(self.kind, sys::PERF_TYPE_TRACEPOINT | sys::PERF_TYPE_BREAKPOINT)
     }
+
+    /// Whether it needs one of a PMU's few counters, and so may have to take turns with other events.
+    pub(crate) fn takes_turns(&self) -> bool {
+        !self.is_discrete() && self.kind != sys::PERF_TYPE_SOFTWARE
+    }
 }
 
 /// What the letters after an event ask for.

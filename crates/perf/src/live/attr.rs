@@ -69,7 +69,7 @@ impl Capabilities {
     }
 
     /// A disabled event that counts nothing. Events that share a ring must share its clock.
-    fn base_attr(&self) -> perf_event_attr {
+    pub(super) fn base_attr(&self) -> perf_event_attr {
         let mut attr = perf_event_attr {
             size: size_of::<perf_event_attr>() as u32,
             type_: sys::PERF_TYPE_SOFTWARE,
@@ -166,7 +166,9 @@ impl Capabilities {
             encoding,
             Sampling { frequency, stack_bytes: 0, memory: false },
         );
+        attr.read_format = self.base_attr().read_format;
         let unwanted = sys::PERF_SAMPLE_REGS_USER
+            | sys::PERF_SAMPLE_READ
             | sys::PERF_SAMPLE_STACK_USER
             | if call_chains { 0 } else { sys::PERF_SAMPLE_CALLCHAIN };
         attr.sample_type &= !u64::from(unwanted);
@@ -208,6 +210,12 @@ impl Capabilities {
         if reader.is_some() {
             fields |= sys::PERF_SAMPLE_READ;
             attr.read_format |= u64::from(sys::PERF_FORMAT_GROUP | sys::PERF_FORMAT_ID);
+        }
+        // Hardware events may have to take turns. Times with each sample say how much was missed.
+        if encoding.takes_turns() && !sampling.memory && (reader.is_some() || self.inherited_reads) {
+            fields |= sys::PERF_SAMPLE_READ;
+            attr.read_format |=
+                u64::from(sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING);
         }
         if sampling.memory && encoding.kind != sys::PERF_TYPE_SOFTWARE {
             fields |= sys::PERF_SAMPLE_ADDR | sys::PERF_SAMPLE_DATA_SRC | sys::PERF_SAMPLE_WEIGHT;

@@ -41,6 +41,7 @@ struct Held<Tag> {
     tag: Tag,
     event: OwnedFd,
     is_member: bool,
+    read_format: u64,
 }
 
 type Events<Tag> = Vec<Held<Tag>>;
@@ -102,7 +103,12 @@ impl<Tag: Copy + Send + 'static> Holder<Tag> {
                 let event = syscall::open(request.attr, request.subject, request.cpu, group)?;
                 request.ring.map_or(Ok(()), |ring| syscall::redirect(event.as_fd(), ring))?;
                 ids.push(syscall::id(event.as_fd())?);
-                opened.push(Held { tag: request.tag, event, is_member: request.is_member });
+                opened.push(Held {
+                    tag: request.tag,
+                    event,
+                    is_member: request.is_member,
+                    read_format: request.attr.read_format,
+                });
             }
             events.append(&mut opened);
             Ok(ids)
@@ -194,6 +200,15 @@ impl<Tag: Copy + Send + 'static> Holders<Tag> {
         Ok(self.all.iter().map(|holder| holder.run(read)).collect::<io::Result<Vec<_>>>()?.concat())
     }
 
+    /// The records that the chosen events have lost. Each must have been opened with `PERF_FORMAT_LOST`.
+    pub(super) fn lost(&self, chosen: impl Fn(Tag) -> bool + Copy + Send + 'static) -> io::Result<u64> {
+        let lost = move |events: &mut Events<Tag>| -> io::Result<u64> {
+            let chosen = events.iter().filter(|held| chosen(held.tag));
+            chosen.map(|held| syscall::lost(held.event.as_fd(), held.read_format)).sum()
+        };
+        self.all.iter().map(|holder| holder.run(lost)).sum()
+    }
+
     pub(super) fn close(&self, chosen: impl Fn(Tag) -> bool + Copy + Send + 'static) -> io::Result<()> {
         self.all.iter().try_for_each(|holder| {
             holder.run(move |events| {
@@ -220,7 +235,12 @@ mod tests {
         let first = Holder::start(&Events::new()).unwrap();
         let event = first
             .run(|events| {
-                events.push(Held { tag: (), event: File::open("/dev/zero")?.into(), is_member: false });
+                events.push(Held {
+                    tag: (),
+                    event: File::open("/dev/zero")?.into(),
+                    is_member: false,
+                    read_format: 0,
+                });
                 Ok(events[0].event.as_raw_fd())
             })
             .unwrap();

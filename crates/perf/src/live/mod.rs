@@ -7,6 +7,7 @@
 //! push out the records that give them their meaning.
 
 mod attr;
+pub mod breakpoint;
 mod counters;
 mod drain;
 mod gate;
@@ -24,7 +25,7 @@ mod watch;
 pub use attr::{Capabilities, Sampling};
 pub use counters::{Counters, Reading};
 pub use drain::{Batch, Drain, now};
-pub use gate::spawn_held;
+pub use gate::{Held, spawn_held};
 pub use sampler::{Loss, RingError, Sampler};
 pub use scope::Scope;
 pub use syscall::with_unlimited_locked_memory;

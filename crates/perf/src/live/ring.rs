@@ -74,6 +74,12 @@ impl Ring {
         self.control(std::mem::offset_of!(perf_event_mmap_page, data_tail))
     }
 
+    /// How many more bytes the kernel can write before any are read.
+    pub(super) fn room(&self) -> usize {
+        let waiting = self.head().load(Ordering::Acquire).wrapping_sub(self.tail().load(Ordering::Relaxed));
+        self.size.saturating_sub(waiting as usize)
+    }
+
     /// The unread bytes from `position`, up to `length` or the end of the data area.
     fn unread(&self, position: u64, length: usize) -> &[u8] {
         let start = (position % self.size as u64) as usize;

@@ -83,13 +83,14 @@ pub struct Sampler {
 
 impl Sampler {
     /// Prepares to sample `groups` on `cpus`. The rings get `ring_bytes` each, rounded up to a power
-    /// of two, or as much as the limit on locked memory allows.
+    /// of two, or as much as fits into `most_locked` bytes in all and into the limit on locked memory.
     pub fn new(
         capabilities: Capabilities,
         groups: &[Group],
         sampling: Sampling,
         cpus: &[Cpu],
         ring_bytes: usize,
+        most_locked: usize,
     ) -> Result<Self, RingError> {
         let members = groups.iter().flat_map(|group| (0..group.len()).map(move |index| (group, index)));
         let attrs = members.map(|(group, index)| {
@@ -111,11 +112,19 @@ impl Sampler {
             (2 * sampling.stack_bytes as usize).max(rustix::param::page_size()).next_power_of_two();
         let wanted = ring_bytes.next_power_of_two().max(smallest);
         let mut ring_bytes = wanted;
+        let map = |ring_bytes: usize, task_rings: bool| {
+            let page = rustix::param::page_size();
+            let each = ring_bytes + page + if task_rings { TASK_RING_BYTES + page } else { 0 };
+            if each * cpus.len() > most_locked && (task_rings || ring_bytes > smallest) {
+                return Err(Errno::PERM.into());
+            }
+            map_rings(capabilities, cpus, ring_bytes, task_rings)
+        };
         let (lanes, rings) = loop {
             let task_rings = ring_bytes == wanted || ring_bytes > UNPRIVILEGED_RING_BYTES;
-            let mapped = map_rings(capabilities, cpus, ring_bytes, task_rings).or_else(|error| {
+            let mapped = map(ring_bytes, task_rings).or_else(|error: io::Error| {
                 let worth_sharing = task_rings && ring_bytes <= UNPRIVILEGED_RING_BYTES;
-                if worth_sharing { map_rings(capabilities, cpus, ring_bytes, false) } else { Err(error) }
+                if worth_sharing { map(ring_bytes, false) } else { Err(error) }
             });
             match mapped {
                 Ok(mapped) => break mapped,
@@ -357,16 +366,7 @@ impl Sampler {
     }
 
     fn lost(&self, chosen: impl Fn(Tag) -> bool + Copy + Send + 'static) -> io::Result<u64> {
-        let lost = |(_, words): (Tag, Vec<u64>)| match &words[..] {
-            [_value, lost] => *lost,
-            // A group has its size, and then a value, an id and a loss for each member.
-            group => group.iter().skip(3).step_by(3).sum(),
-        };
-        Ok(if self.capabilities.lost_count {
-            self.holders.read(chosen)?.into_iter().map(lost).sum()
-        } else {
-            0
-        })
+        Ok(if self.capabilities.lost_count { self.holders.lost(chosen)? } else { 0 })
     }
 
     /// Stops everything, and gives the kernel's totals of lost records if it keeps them. A ring

@@ -6,7 +6,10 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr};
+use perf_event_open_sys::bindings::{
+    PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, PERF_FORMAT_GROUP, PERF_FORMAT_ID,
+    PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING, perf_event_attr,
+};
 use perf_event_open_sys::ioctls;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -108,6 +111,23 @@ pub(super) fn read(event: BorrowedFd<'_>) -> io::Result<Vec<u64>> {
     let mut words = [[0; 8]; 256];
     let length = rustix::io::read(event, words.as_flattened_mut())?;
     Ok(words[..length / 8].iter().copied().map(u64::from_ne_bytes).collect())
+}
+
+/// How many records an event has lost, or its whole group if its `read_format` is that of a group.
+///
+/// The kernel refuses to read a group of which a thread inherited only a part, by being born while it was opened.
+/// Its losses are then known only as far as its ring has reported them.
+pub(super) fn lost(event: BorrowedFd<'_>, read_format: u64) -> io::Result<u64> {
+    let has = |fields: u32| (read_format & u64::from(fields)).count_ones() as usize;
+    let words = match read(event) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::CHILD) => return Ok(0),
+        words => words?,
+    };
+    if has(PERF_FORMAT_GROUP) == 0 {
+        return Ok(words.last().copied().unwrap_or(0));
+    }
+    let members = words.get(1 + has(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)..);
+    Ok(members.unwrap_or_default().chunks(2 + has(PERF_FORMAT_ID)).filter_map(<[u64]>::last).sum())
 }
 
 /// Gives the calling thread its own copy of the descriptor table.

@@ -40,7 +40,7 @@ pub struct Burst {
 fn attr(capabilities: Capabilities, trap: Trap, address: Address) -> perf_event_attr {
     let (access, length) = match trap {
         Trap::Access => (sys::HW_BREAKPOINT_RW, Burst::WORD_BYTES),
-        Trap::Execution => (sys::HW_BREAKPOINT_X, if cfg!(target_arch = "x86_64") { 8 } else { 4 }),
+        Trap::Execution => (sys::HW_BREAKPOINT_X, super::breakpoint::LENGTH),
     };
     let encoding =
         Encoding { kind: sys::PERF_TYPE_BREAKPOINT, config: [0, address.0, length, 0], access, cpus: None };

@@ -32,7 +32,8 @@ pub fn comparison(out: &mut dyn Write, sides: [(&str, &Profile<'_>); 2], diff: &
             (samples[*place], weights[*place]) = (samples[*place] + node.own.samples, weights[*place].saturating_add(node.own.weight));
         }
         let cpu_ns = sides[side].1.cpu_time(sides[side].1.total).map(|time| time.as_secs_f64() * 1e9);
-        json!({"title": sides[side].0, "counts": counts(sides[side].1), "cpu_ns": cpu_ns, "samples": samples, "weights": weights})
+        let cost: f64 = diff.functions.iter().map(|change| [change.before, change.after][side].cost).sum();
+        json!({"title": sides[side].0, "counts": counts(sides[side].1), "cpu_ns": cpu_ns, "cost": cost, "samples": samples, "weights": weights})
     });
     let [(before_name, before), (after_name, after)] = sides;
     let title = format!("{before_name} → {after_name}");

@@ -41,7 +41,7 @@ pub fn topdown(profile: &Profile<'_>, topdown: &Topdown) -> Value {
     });
     with_coverage(
         profile,
-        json!({"model": topdown.model, "total": analysis(&topdown.total), "functions": functions}),
+        json!({"model": topdown.model, "total": analysis(&topdown.total), "functions": functions, "dead_counters": topdown.dead_counters}),
     )
 }
 

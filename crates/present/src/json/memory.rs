@@ -52,6 +52,7 @@ pub fn memory(profile: &Profile<'_>, memory: &Memory<'_>) -> Value {
         "truncated_file": memory.passes.iter().any(|pass| pass.cut_short),
         "duration_ns": nanoseconds(memory.duration),
         "warnings": memory.warnings().into_iter().chain(profile.noted_warnings()).collect::<Vec<_>>(),
+        "unjudged": memory.unjudged,
         "source": memory.source.code(),
         "passes": memory.passes.len(),
         "line_size": memory.line_size,

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use stallscope_analyze::counters::Columns;
-use stallscope_analyze::diff::{Change, Diff};
+use stallscope_analyze::diff::{Change, Diff, Measure, Part, Span, Total};
 use stallscope_analyze::findings::{MOST_FINDINGS, Nature};
 use stallscope_analyze::hot::HotFunction;
 use stallscope_analyze::lines::HotLine;
@@ -23,7 +23,7 @@ use stallscope_analyze::summary::{Finding, Summary};
 use stallscope_analyze::table::{Cell, Column};
 use stallscope_analyze::tree::{Label, Node};
 use stallscope_analyze::{Amount, Distribution, Profile};
-use stallscope_recording::Unit;
+use stallscope_recording::{Exit, Unit};
 use stallscope_types::{Check, MissReason};
 
 pub use asm::asm;
@@ -61,6 +61,7 @@ fn with_coverage(profile: &Profile<'_>, view: Value) -> Value {
         "lost": coverage.lost,
         "lost_task_records": coverage.lost_task_records,
         "throttled": coverage.throttled,
+        "unsampled": list(&coverage.unsampled, |gap| json!({"reason": gap.cause.code(), "cpu_ns": nanoseconds(gap.time), "share": gap.share})),
         "truncated_file": coverage.cut_short,
         "duration_ns": nanoseconds(coverage.duration),
         "events": list(&coverage.events, |(id, samples)| json!({"name": profile.recording.events[*id].name, "samples": samples})),
@@ -139,6 +140,9 @@ pub fn summary(profile: &Profile<'_>, summary: &Summary<'_>, files: &str) -> Val
             "kernel_release": machine.kernel_release,
             "arch": machine.arch,
             "start_unix_ns": setup.start_unix_ns,
+            "exit_status": pass.run.and_then(|run| run.exit).map(Exit::code),
+            "wall_ns": pass.run.and_then(|run| run.wall),
+            "cpu_ns": pass.run.and_then(|run| run.cpu),
         })
     });
     let view = json!({
@@ -257,13 +261,18 @@ pub fn quality(profile: &Profile<'_>, quality: &Quality<'_>) -> Value {
     with_coverage(profile, view)
 }
 
-fn change(change: &Change) -> Value {
+/// `has_costs` says whether more than shares were compared.
+fn change(change: &Change, has_costs: bool) -> Value {
+    let cost = |part: &Part| has_costs.then_some(part.cost.round() as u64);
     json!({
         "name": change.name,
         "module": change.module,
         "before": change.before.share,
         "after": change.after.share,
+        "growth": change.growth,
         "significant": change.significant,
+        "before_cost": cost(&change.before),
+        "after_cost": cost(&change.after),
         "before_samples": change.before.own.samples,
         "after_samples": change.after.own.samples,
         "before_cpu_ns": change.before.cpu_time.map(nanoseconds),
@@ -277,15 +286,28 @@ fn change(change: &Change) -> Value {
 pub fn diff(before: &Profile<'_>, after: &Profile<'_>, diff: &Diff) -> Value {
     let side = |profile: &Profile<'_>| {
         let cpu_ns = profile.cpu_time(profile.total).map(nanoseconds);
-        with_coverage(profile, json!({"cpu_ns": cpu_ns, "cpu_ns_estimated": profile.cpu_time_is_estimated()}))
+        with_coverage(
+            profile,
+            json!({"cpu_ns": cpu_ns, "cpu_ns_estimated": profile.cpu_time_is_estimated(), "runs": profile.passes().count()}),
+        )
+    };
+    let has_costs = diff.measure != Measure::Share;
+    let total = |total: &Total| {
+        let [before, after] = [total.before, total.after].map(|cost| cost.round() as u64);
+        json!({"name": total.name, "before_cost": before, "after_cost": after, "growth": total.growth(), "significant": total.significant})
     };
     json!({
+        "by": if has_costs { "time" } else { "share" },
+        "cost_unit": has_costs.then_some(if diff.measure.is_time() { "ns" } else { "count" }),
+        "cost_per": has_costs.then_some(if diff.span == Span::Run { "run" } else { "second" }),
+        "noise": if diff.has_spread { "runs" } else { "samples" },
+        "totals": list(&diff.totals, total),
         "findings": list(&diff.cautions, finding),
         "before": side(before),
         "after": side(after),
-        "functions": list(&diff.functions, change),
-        "named_kernel_functions": list(&diff.named_kernel, change),
-        "named_user_functions": list(&diff.named_user, change),
+        "functions": list(&diff.functions, |row| change(row, has_costs)),
+        "named_kernel_functions": list(&diff.named_kernel, |row| change(row, false)),
+        "named_user_functions": list(&diff.named_user, |row| change(row, false)),
     })
 }
 

@@ -37,6 +37,7 @@ pub fn time(profile: &Profile<'_>, time: &Time<'_>) -> Value {
         "threads": threads,
         "steal_ns": nanoseconds(time.steal),
         "unaccounted_threads": time.unaccounted,
+        "estimated": time.is_estimated,
         "blocking": blocking,
     });
     with_coverage(profile, view)

@@ -13,6 +13,7 @@ fn sums(traced: &Traced, sums: Sums) -> Value {
         "module": traced.module,
         "calls": sums.calls,
         "unfinished": sums.unfinished,
+        "interleaved": sums.interleaved,
         "total_ns": nanoseconds(sums.total),
         "self_ns": nanoseconds(sums.own),
     })
@@ -21,6 +22,10 @@ fn sums(traced: &Traced, sums: Sums) -> Value {
 fn function(function: &Function<'_>) -> Value {
     let spread = function.spread.as_ref();
     let durations = json!({
+        "watched_ns": nanoseconds(function.watched),
+        "threads": (!function.threads.is_empty()).then(|| {
+            list(&function.threads, |(thread, time)| json!({"tid": thread.tid.0, "name": thread.name, "watched_ns": nanoseconds(*time)}))
+        }),
         "p50_ns": spread.map(|spread| nanoseconds(spread.p50)),
         "p99_ns": spread.map(|spread| nanoseconds(spread.p99)),
         "max_ns": spread.map(|spread| nanoseconds(spread.max)),
@@ -51,7 +56,7 @@ pub fn trace(profile: &Profile<'_>, trace: &Trace<'_>) -> Value {
         "lost": sum(|pass| pass.setup.lost),
         "truncated_file": passes().any(|pass| pass.pass.cut_short),
         "duration_ns": sum(|pass| nanoseconds(pass.pass.duration())),
-        "warnings": passes().flat_map(TracedPass::warnings).chain(profile.noted_warnings()).collect::<Vec<_>>(),
+        "warnings": profile.noted_warnings().chain(passes().flat_map(TracedPass::warnings)).collect::<Vec<_>>(),
         "method": passes().next().map(|pass| pass.setup.method.code()),
         "hit_ns": passes().map(|pass| pass.setup.hit_ns).max(),
         "cost_ns": passes().try_fold(0, |sum: u64, pass| Some(sum.saturating_add(nanoseconds(pass.cost()?)))),

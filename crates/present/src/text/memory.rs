@@ -69,7 +69,9 @@ impl Page<'_> {
             .into_iter()
             .chain(profile.noted_warnings())
             .try_for_each(|warning| self.warning(&warning))?;
-        if !memory.has_false_sharing() {
+        if memory.unjudged.is_some() {
+            writeln!(self.out, "\n{BOLD}False sharing could not be judged.{BOLD:#}")?;
+        } else if !memory.has_false_sharing() {
             writeln!(self.out, "\n{GOOD}No false sharing detected.{GOOD:#}")?;
         }
         let shown = self.at_most(LINES, &memory.lines);

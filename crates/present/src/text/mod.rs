@@ -2,7 +2,7 @@
 //! are not wanted.
 
 mod asm;
-mod diff;
+pub mod diff;
 mod doctor;
 mod gpu;
 mod grid;

@@ -61,6 +61,9 @@ impl Page<'_> {
         if has_steal {
             self.paragraph("Steal: ", DIM, &format!("the hypervisor took {} from this machine's CPUs. Each thread's part is estimated from its time on one.", brief(time.steal)))?;
         }
+        if time.is_estimated {
+            self.paragraph("Estimate: ", DIM, "the kernel's accounts are coarser than this range, so at its ends the time on a CPU comes from the samples, and the rest is divided as around it.")?;
+        }
         if time.unaccounted > 0 {
             self.paragraph(
                 "Note: ",

@@ -33,6 +33,7 @@ impl Page<'_> {
     /// `report -t topdown`
     pub fn topdown(&mut self, profile: &Profile<'_>, topdown: &Topdown) -> io::Result<()> {
         self.header(profile)?;
+        topdown.dead_counters.iter().try_for_each(|warning| self.warning(warning))?;
         let has_shares = topdown.total.shares.level_1() != [None; 4];
         let titles: &[&str] = if has_shares {
             &["Front", "Spec", "Retire", "Back", "Slots"]

@@ -4,6 +4,7 @@ use std::io;
 
 use stallscope_analyze::Profile;
 use stallscope_analyze::trace::{Function, Sums, Trace, TracedPass};
+use stallscope_types::ProbeMethod;
 
 use super::grid::{Cell, Grid, Kind};
 use super::header::describe;
@@ -20,6 +21,22 @@ fn sum_cells(sums: Sums) -> [Cell; 4] {
     [number(sums.calls), number(sums.unfinished), time(sums.total), time(sums.own)].map(Cell::from)
 }
 
+/// The threads in which a function had its turn, by name if there is only one.
+fn threads(function: &Function<'_>) -> String {
+    match &function.threads[..] {
+        [] => "all threads".to_owned(),
+        [(thread, _)] => format!("{} ({})", thread.name, thread.tid),
+        several => counted(several.len() as u64, "thread"),
+    }
+}
+
+fn name_with_turn(function: &Function<'_>) -> String {
+    match function.threads.is_empty() {
+        true => function.traced.name.clone(),
+        false => format!("{} ({} in {})", function.traced.name, brief(function.watched), threads(function)),
+    }
+}
+
 fn numbers<const N: usize>(titles: [&'static str; N]) -> impl Iterator<Item = (&'static str, Kind)> {
     titles.into_iter().map(|title| (title, Kind::Number))
 }
@@ -27,8 +44,8 @@ fn numbers<const N: usize>(titles: [&'static str; N]) -> impl Iterator<Item = (&
 impl Page<'_> {
     /// `report -t trace`
     pub fn trace(&mut self, profile: &Profile<'_>, trace: &Trace<'_>) -> io::Result<()> {
-        trace.passes.iter().try_for_each(|pass| self.trace_header(pass))?;
         profile.noted_warnings().try_for_each(|warning| self.warning(&warning))?;
+        trace.passes.iter().try_for_each(|pass| self.trace_header(pass))?;
         let (called, quiet) =
             trace.functions.split_at(trace.functions.partition_point(|function| function.sums.calls > 0));
         if !called.is_empty() {
@@ -76,7 +93,7 @@ impl Page<'_> {
             self.paragraph(
                 "No call began: ",
                 BOLD,
-                &shown.iter().map(|function| function.traced.name.as_str()).collect::<Vec<_>>().join(", "),
+                &shown.iter().map(name_with_turn).collect::<Vec<_>>().join(", "),
             )?;
             self.omitted(rest.len(), "functions")?;
         }
@@ -92,10 +109,15 @@ impl Page<'_> {
         )?;
         let functions = setup.functions.values().iter().filter(|function| function.skipped.is_none()).count();
         self.sentence(&format!(
-            "{} traced for {} with {}, {} lost. A hit costs up to {}{}.",
+            "{} traced{} for {} with {}, {} lost. A hit costs up to {}{}.",
             counted(functions as u64, "function"),
+            if pass.watches.turns.is_empty() { "" } else { " in turns" },
             seconds(pass.duration()),
-            setup.method.code(),
+            if setup.method == ProbeMethod::Breakpoint {
+                "hardware breakpoints"
+            } else {
+                setup.method.code()
+            },
             counted(setup.lost, "hit"),
             brief(std::time::Duration::from_nanos(setup.hit_ns)),
             traced
@@ -110,9 +132,12 @@ impl Page<'_> {
         self.blank()?;
         let has_modules =
             functions.iter().any(|function| function.traced.module != functions[0].traced.module);
+        let has_turns = functions.iter().any(|function| !function.threads.is_empty());
         let mut grid = Grid::new(
             numbers(["Calls", "Unfinished", "Total", "Self", "p50", "p99", "Max"])
+                .chain(has_turns.then_some(("Watched", Kind::Number)))
                 .chain([("Function", Kind::Function)])
+                .chain(has_turns.then_some(("In", Kind::Name)))
                 .chain(has_modules.then_some(("Module", Kind::Name))),
         );
         let (shown, rest) = self.fitting(functions);
@@ -120,14 +145,21 @@ impl Page<'_> {
             let spread =
                 function.spread.as_ref().map(|spread| [spread.p50, spread.p99, spread.max].map(brief));
             let name = Cell {
-                suffix: if function.is_dominated { " *" } else { "" },
+                suffix: match (function.is_dominated, function.sums.interleaved > 0) {
+                    (true, true) => " *~",
+                    (true, false) => " *",
+                    (false, true) => " ~",
+                    (false, false) => "",
+                },
                 ..Cell::from(&function.traced.name)
             };
             grid.row(
                 sum_cells(function.sums)
                     .into_iter()
                     .chain(spread.unwrap_or(["-"; 3].map(String::from)).map(Cell::from))
+                    .chain(has_turns.then(|| Cell::from(brief(function.watched))))
                     .chain([name])
+                    .chain(has_turns.then(|| Cell::from(threads(function))))
                     .chain(has_modules.then(|| Cell::from(&function.traced.module))),
             );
         }
@@ -137,7 +169,14 @@ impl Page<'_> {
             self.paragraph(
                 "* ",
                 DIM,
-                "The probes' own cost may be most of these durations. The counts are not affected.",
+                "The cost of the hits themselves may be most of these durations. The counts are not affected.",
+            )?;
+        }
+        if shown.iter().any(|function| function.sums.interleaved > 0) {
+            self.paragraph(
+                "~ ",
+                DIM,
+                "These calls interleave in one thread, as on coroutines. A duration includes the time for which the call was suspended, and Self and the tree may give time to the wrong one.",
             )?;
         }
         Ok(())

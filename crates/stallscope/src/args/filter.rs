@@ -66,6 +66,7 @@ impl FilterArgs {
             to: *to,
             event: event.clone(),
             wall: *wall,
+            pass: None,
         })
     }
 }

@@ -1,5 +1,7 @@
 use std::ffi::OsString;
+use std::io;
 use std::path::PathBuf;
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use clap::ArgGroup;
@@ -8,6 +10,7 @@ use stallscope_host::Host;
 use stallscope_types::Pid;
 
 use super::{UsageError, values};
+use crate::launched::Launched;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 
@@ -26,7 +29,7 @@ pub(crate) struct TargetArgs {
     #[arg(long = "cgroup", value_name = "PATH")]
     pub(crate) cgroups: Vec<PathBuf>,
 
-    /// How long to measure [default: 10, or until COMMAND ends]
+    /// How long to measure; a COMMAND that is the target then gets SIGTERM [default: 10, or until COMMAND ends]
     #[arg(short, long, value_name = "SEC", value_parser = values::positive_seconds)]
     pub(crate) duration: Option<Duration>,
 
@@ -44,6 +47,16 @@ impl TargetArgs {
             None if !self.command.is_empty() => Target::Launched,
             None => return Err(UsageError("name a target: -p PID, -a, --cgroup PATH, or -- COMMAND")),
         })
+    }
+
+    /// Has `spawn` start the command, if there is one. It may run for `extra` longer than the duration.
+    pub(crate) fn launch(
+        &self,
+        extra: Duration,
+        spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
+    ) -> anyhow::Result<Option<Launched>> {
+        let is_target = self.target().is_ok_and(|target| target == Target::Launched);
+        Launched::start(&self.command, is_target, self.duration.map(|duration| duration + extra), spawn)
     }
 
     pub(crate) fn duration(&self) -> Option<Duration> {

@@ -2,10 +2,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use stallscope_analyze::diff::diff;
+use stallscope_analyze::diff::{self, Diff, Measure};
 use stallscope_analyze::{Filter, Profile};
 use stallscope_collect::{Depth, Loader};
-use stallscope_present::{html, json};
+use stallscope_present::text::diff::{cost, total_name};
+use stallscope_present::{Format, html, json};
 use stallscope_recording::Recording;
 
 use crate::args::{DataArgs, FilterArgs, LayoutArgs, SymbolArgs, newest_recording_in, values};
@@ -31,7 +32,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["json", "csv"])]
     html: Option<PathBuf>,
 
-    /// Exit with status 3 if a function's share grew by more than these points, and by more than noise
+    /// What to compare
+    #[arg(long, value_enum, default_value = "time")]
+    by: By,
+
+    /// Exit with status 3 if a function or the whole run grew by more than this much of the earlier total, and by more than noise
     #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
     fail_above: Option<f64>,
 
@@ -43,6 +48,14 @@ pub(crate) struct Args {
     symbols: SymbolArgs,
     #[command(flatten)]
     sides: SideArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum By {
+    /// The time of each function in a run of a command, or else in a second
+    Time,
+    /// Each function's share of its side; --fail-above is then in points
+    Share,
 }
 
 #[derive(clap::Args)]
@@ -104,7 +117,8 @@ fn profile<'a>(name: &str, recording: &'a Recording, filter: &Filter) -> anyhow:
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (filter, sides) = (args.filter.filter()?, &args.sides);
-    let page = args.html.as_deref().map(|path| Output::new(Some(path), "--html")).transpose()?;
+    let page =
+        args.html.as_deref().map(|path| Output::new(Some(path), Format::Page, "--html")).transpose()?;
     let before = merge(
         &args.symbols,
         &sides.before_symbols,
@@ -129,7 +143,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let names = [&args.before, &args.after].map(|path| path.display().to_string());
     let (before, after) = (profile(&names[0], &before, &filter)?, profile(&names[1], &after, &filter)?);
 
-    let diff = diff(&before, &after);
+    let by = match args.by {
+        By::Time => diff::By::Time,
+        By::Share => diff::By::Share,
+    };
+    let diff = diff::diff(&before, &after, by);
     let named = [(names[0].as_str(), &before), (names[1].as_str(), &after)];
     let printed = match page {
         Some(page) => page.write_page(|out| html::comparison(out, named, &diff)),
@@ -137,15 +155,26 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         None => args.layout.print(Some(ROWS), |page| page.diff(named, &diff)),
     };
     // The verdict stands even if nobody read the table.
-    if let Some((limit, worst)) =
-        args.fail_above.and_then(|limit| Some((limit, diff.regressions(limit).next()?)))
-    {
-        terminal::status(&format!(
-            "{} grew by {:.1} points, which is more than --fail-above {limit}.",
-            worst.name,
-            100.0 * worst.growth()
-        ));
-        return Ok(ExitCode::from(PAST_THRESHOLD));
+    if let Some(limit) = args.fail_above {
+        if let Some(obstacle) = diff::obstacle(named, &diff, by) {
+            bail!("--fail-above cannot judge: {obstacle}");
+        } else if let Some(growth) = regression(&diff, limit, &after.event.name) {
+            terminal::status(&format!("{growth}, which is more than --fail-above {limit}."));
+            return Ok(ExitCode::from(PAST_THRESHOLD));
+        }
     }
     printed.map(|()| ExitCode::SUCCESS)
+}
+
+/// What grew by more than `limit` percent, as a clause.
+fn regression(diff: &Diff, limit: f64, event: &str) -> Option<String> {
+    let function = diff.regression(limit).map(|worst| match diff.measure {
+        Measure::Share => format!("{} grew by {:.1} points", worst.name, 100.0 * worst.growth),
+        measure => {
+            let cost = cost(measure, worst.after.cost - worst.before.cost);
+            format!("{} grew by {cost}, or {:.1}% of the earlier total", worst.name, 100.0 * worst.growth)
+        }
+    });
+    let total = |total| format!("{} grew by {:.1}%", total_name(total, event), 100.0 * total.growth());
+    function.or_else(|| diff.total_regression(limit).map(total))
 }

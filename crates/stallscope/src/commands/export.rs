@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use stallscope_analyze::Profile;
 use stallscope_collect::Depth;
-use stallscope_present::{firefox, folded, perfetto, pprof, svg};
+use stallscope_present::{self as present, firefox, folded, perfetto, pprof, svg};
 
 use crate::args::{FilterArgs, InputArgs, SymbolArgs, UsageError};
 use crate::output::Output;
@@ -45,10 +45,19 @@ enum Format {
     Perfetto,
 }
 
+type Write = fn(&mut dyn io::Write, &Profile<'_>) -> io::Result<()>;
+
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let output = Output::new(args.output.as_deref(), "-o")?;
+    let (format, write): (_, Write) = match args.format {
+        Format::Folded => (present::Format::Folded, folded::write),
+        Format::Pprof => (present::Format::Pprof, pprof::write),
+        Format::Svg => (present::Format::Svg, svg::write),
+        Format::Firefox => (present::Format::Firefox, firefox::write),
+        Format::Perfetto => (present::Format::Perfetto, perfetto::write),
+    };
+    let output = Output::new(args.output.as_deref(), format, "-o")?;
     if matches!(args.format, Format::Pprof | Format::Perfetto)
-        && output.0.is_none()
+        && output.path.is_none()
         && io::stdout().is_terminal()
     {
         return Err(UsageError("that is a binary format; name a file with -o, or redirect the output").into());
@@ -62,12 +71,5 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         profile.total.samples > 0 || !matches!(args.format, Format::Svg),
         "there are no samples to draw; record while the target is busy, or choose more with the filters"
     );
-    let write = match args.format {
-        Format::Folded => folded::write,
-        Format::Pprof => pprof::write,
-        Format::Svg => svg::write,
-        Format::Firefox => firefox::write,
-        Format::Perfetto => perfetto::write,
-    };
     output.write(|out| write(out, &profile)).map(|()| ExitCode::SUCCESS)
 }

@@ -24,7 +24,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     counters: CounterArgs,
 
-    /// End the command after this long [default: when it ends]
+    /// Send the command SIGTERM after this long [default: when it ends]
     #[arg(short, long, value_name = "SEC", value_parser = values::positive_seconds)]
     duration: Option<Duration>,
 
@@ -36,11 +36,11 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (host, wanted) = (Host::system(), args.counters.names());
     let mut sources = GpuSources::start(&host, Some(args.counters.layer(None, true)?));
-    let launched = Launched::start(&args.command, |command| {
+    let launched = Launched::start(&args.command, true, args.duration, |command| {
         sources.layer.iter().for_each(|layer| layer.preload(command));
         command.spawn()
     })?;
-    let (started, interrupts) = (Instant::now(), Interrupts::catch(&host)?);
+    let (started, interrupts) = (Instant::now(), Interrupts::catch()?);
     let stopwatch = Stopwatch {
         started,
         duration: args.duration,
@@ -63,7 +63,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             layer.show(&hud::picture(&recent.graphs(is_wanted)));
         }
     }
-    launched.as_ref().and_then(Launched::failure).inspect(|failure| terminal::warning(failure));
+    stopwatch.stop();
+    launched.map(Launched::finish);
     if !recent.has_frames() {
         terminal::warning(
             "The command swapped no OpenGL buffers, so there was no HUD. Vulkan is not seen, nor are programs that are static, 32-bit or run as another user.",

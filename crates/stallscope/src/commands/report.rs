@@ -11,7 +11,7 @@ use stallscope_analyze::{
 };
 use stallscope_collect::{Depth, Loader};
 use stallscope_present::text::Page;
-use stallscope_present::{html, json};
+use stallscope_present::{Format, html, json};
 
 use crate::args::sched::{By, grains};
 use crate::args::{DataArgs, FilterArgs, InputArgs, LayoutArgs, SourceArgs, SymbolArgs, UsageError, values};
@@ -143,7 +143,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         .into());
     }
     let (filter, view) = (args.filter.filter()?, &args.view);
-    let page = view.html.as_deref().map(|path| Output::new(Some(path), "--html")).transpose()?;
+    let page =
+        view.html.as_deref().map(|path| Output::new(Some(path), Format::Page, "--html")).transpose()?;
     let mut recording = args.input.load(&args.symbols, view.depth())?;
     let finder = (page.is_some() || view.view == View::Asm).then(|| args.symbols.finder()).transpose()?;
     let loader = finder.map(|finder| Loader { finder, depth: Depth::Lines });

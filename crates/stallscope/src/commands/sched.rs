@@ -1,3 +1,4 @@
+use std::convert::identity;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use stallscope_recording::Grain;
 use crate::args::sched::{By, SchedSourceArgs, explain_source, grains};
 use crate::args::{DataArgs, LayoutArgs, TargetArgs, values};
 use crate::interrupts::Interrupts;
-use crate::launched::Launched;
+use crate::launched::settle;
 use crate::stopwatch::Stopwatch;
 use crate::terminal;
 
@@ -56,14 +57,14 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Options::exact(grain, args.source.wanted()),
     )?;
     let (title, started) = (args.target.describe(&host, &watcher.roots), Instant::now());
-    let launched = Launched::start(&args.target.command, Command::spawn)?;
+    let launched = args.target.launch(Duration::ZERO, Command::spawn)?;
     launched.iter().for_each(|command| watcher.adopt(command.pid()));
     let stopwatch = Stopwatch {
         started,
         duration: args.target.duration(),
         roots: watcher.roots.clone(),
         launched: launched.as_ref(),
-        interrupts: Interrupts::catch(&host)?,
+        interrupts: Interrupts::catch()?,
     };
     terminal::status(&format!(
         "Measuring the waits of {title} {}: {}",
@@ -71,7 +72,18 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         watcher.source().code()
     ));
     explain_source(&watcher);
+    let measured = measure(args, &title, stopwatch, watcher, grain);
+    Ok(settle(launched, measured).map_or_else(identity, |_| ExitCode::SUCCESS))
+}
 
+fn measure(
+    args: &Args,
+    title: &str,
+    stopwatch: Stopwatch<'_>,
+    mut watcher: Watcher,
+    grain: Grain,
+) -> anyhow::Result<()> {
+    let started = stopwatch.started;
     let empty = || grains(grain).map(Account::new).collect::<Vec<_>>();
     let (mut whole, mut interval, mut intervals) = (empty(), empty(), Vec::new());
     let (mut interval_end, mut is_over) = (args.interval.unwrap_or(Duration::MAX), false);
@@ -95,14 +107,14 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             interval_end += length;
         }
     }
-    launched.as_ref().and_then(Launched::failure).inspect(|failure| terminal::warning(failure));
+    stopwatch.stop();
     match args.data.is_wanted() {
         true => {
             let within = if args.interval.is_some() { "intervals." } else { "" };
             args.data
                 .print(&json::sched(&whole, intervals), &format!("{within}{}", json::sched_key(grain)))?;
         }
-        false => args.print(&title, &whole, true)?,
+        false => args.print(title, &whole, true)?,
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

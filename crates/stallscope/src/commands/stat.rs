@@ -1,3 +1,4 @@
+use std::convert::identity;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use stallscope_present::{csv, json};
 
 use crate::args::{LayoutArgs, TargetArgs, UsageError, values};
 use crate::interrupts::Interrupts;
-use crate::launched::Launched;
+use crate::launched::settle;
 use crate::stopwatch::Stopwatch;
 use crate::terminal;
 
@@ -78,20 +79,30 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (host, target) = (Host::system(), args.target.target()?);
     let breakdown = args.breakdown(&target)?;
     let list = Some(args.events.join(",")).filter(|_| !args.events.is_empty());
-    let mut devices =
-        (args.gpu || list.is_none()).then(|| DeviceWatch::start(&host, READING_PERIOD)).flatten();
+    let devices = (args.gpu || list.is_none()).then(|| DeviceWatch::start(&host, READING_PERIOD)).flatten();
     let counting =
         Counting::open(&host, &target, args.target.cgroups.get(1..).unwrap_or_default(), list.as_deref())?;
     let (title, started) = (args.target.describe(&host, &counting.roots), Instant::now());
-    let launched = Launched::start(&args.target.command, Command::spawn)?;
+    let launched = args.target.launch(Duration::ZERO, Command::spawn)?;
     let stopwatch = Stopwatch {
         started,
         duration: args.target.duration(),
         roots: counting.roots.clone(),
         launched: launched.as_ref(),
-        interrupts: Interrupts::catch(&host)?,
+        interrupts: Interrupts::catch()?,
     };
+    let counted = count(args, &title, stopwatch, (counting, devices), breakdown);
+    Ok(settle(launched, counted)
+        .map_or_else(identity, |((), finished)| finished.map_or(0, |end| end.status()).into()))
+}
 
+fn count(
+    args: &Args,
+    title: &str,
+    stopwatch: Stopwatch<'_>,
+    (counting, mut devices): (Counting, Option<DeviceWatch>),
+    breakdown: Breakdown,
+) -> anyhow::Result<()> {
     let (mut last, mut intervals, mut printed) = (Totals::default(), Vec::new(), 0u32);
     let mut gpus = Vec::new();
     let total = loop {
@@ -117,7 +128,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
         last = now;
     };
-    launched.as_ref().and_then(Launched::failure).inspect(|failure| terminal::warning(failure));
+    stopwatch.stop();
     if args.gpu && gpus.is_empty() {
         terminal::note(&format!("There is no GPU in the results, because {NO_DEVICE}."));
     }
@@ -125,7 +136,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         terminal::print(false, |out| json::write(out, &json::stat(&total, &intervals)))?;
     } else if !(args.csv && args.interval.is_some()) {
         // In CSV the total would be summed together with its own intervals.
-        args.print(&title, &total, true)?;
+        args.print(title, &total, true)?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

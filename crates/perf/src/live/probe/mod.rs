@@ -50,7 +50,7 @@ pub struct Site {
     pub is_go: bool,
 }
 
-/// A thread that reached a probe.
+/// A thread that reached a probe or a breakpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hit {
     /// When.
@@ -63,7 +63,7 @@ pub struct Hit {
     pub goroutine: u64,
     /// How far the stack has grown. Go moves stacks, so there it counts from the stack's own top.
     pub depth: u64,
-    /// How many hits have found their ring full so far.
+    /// A number that differs between two hits if any may have been lost between them.
     pub losses: u64,
 }
 
@@ -71,7 +71,7 @@ pub struct Hit {
 #[derive(Debug, thiserror::Error)]
 pub enum ProbeError {
     /// We lack the privilege.
-    #[error("it needs root; run with sudo")]
+    #[error("probes need root; run with sudo")]
     Forbidden,
     /// The kernel lacks them.
     #[error("this kernel has no uprobes; boot one that was built with CONFIG_UPROBE_EVENTS=y")]
@@ -208,9 +208,10 @@ impl Prober {
     /// waits some 50 ms, and makes perf events take turns at that.
     pub fn remove(&mut self, probes: Vec<Probes>) {
         let each = probes.into_iter().map(|probes| probes.descriptors);
-        match self.method {
-            ProbeMethod::Multi => each.for_each(|link| self.close(link)),
-            ProbeMethod::Perf => self.close(each.flatten().collect()),
+        if self.method == ProbeMethod::Multi {
+            each.for_each(|link| self.close(link));
+        } else {
+            self.close(each.flatten().collect());
         }
     }
 
@@ -274,8 +275,13 @@ fn path_of(file: &File) -> io::Result<CString> {
     Ok(CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?)
 }
 
+/// The size of a ring for hits, on each of `cpus`.
+pub(super) fn ring_bytes(cpus: &[Cpu]) -> usize {
+    (ALL_RINGS / cpus.len().next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING)
+}
+
 fn open_rings(cpus: &[Cpu]) -> io::Result<(Maps, Drain)> {
-    let size = (ALL_RINGS / cpus.len().next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
+    let size = ring_bytes(cpus);
     let mut attr = perf_event_attr {
         size: size_of::<perf_event_attr>() as u32,
         type_: sys::PERF_TYPE_SOFTWARE,

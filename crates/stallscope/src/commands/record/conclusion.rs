@@ -1,7 +1,6 @@
 //! What `record` prints once its passes have ended.
 
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::anyhow;
 use stallscope_analyze::{Filter, Profile};
@@ -12,22 +11,32 @@ use crate::args::as_words;
 use crate::commands::report::{View, ViewArgs};
 use crate::terminal;
 
-/// Prints the verdict on false sharing, and the reports that were asked for.
+/// What the passes have left to be said.
+pub(super) struct Conclusion {
+    pub(super) has_accesses: bool,
+    pub(super) may_have_gaps: bool,
+}
+
+/// Prints the time that went unsampled, the verdict on false sharing, and the reports that were asked for.
 pub(super) fn conclude(
     args: &Args,
     path: &Path,
     recording: &Recording,
-    has_accesses: bool,
-) -> anyhow::Result<ExitCode> {
+    Conclusion { has_accesses, may_have_gaps }: Conclusion,
+) -> anyhow::Result<()> {
     let profile = Profile::new(recording, &Filter::default())?;
+    if may_have_gaps && !args.report {
+        profile.unsampled_warnings().for_each(|warning| terminal::warning(&warning));
+    }
     if has_accesses {
         let view = stallscope_analyze::memory::memory(&profile).map_err(|reason| anyhow!(reason))?;
-        let verdict = if view.has_false_sharing() {
-            "Possible false sharing detected"
-        } else {
-            "No false sharing detected"
+        let verdict = match &view.unjudged {
+            _ if view.has_false_sharing() => "Possible false sharing detected",
+            Some(_) => "False sharing could not be judged",
+            None => "No false sharing detected",
         };
         terminal::print(false, |out| writeln!(out, "{verdict}"))?;
+        view.unjudged.iter().filter(|_| args.report).for_each(|reason| terminal::warning(reason));
         if view.passes.len() > 1 {
             terminal::note(&format!(
                 "That verdict rests on all {} memory passes in the file.",
@@ -57,6 +66,5 @@ pub(super) fn conclude(
         .into_iter()
         .flatten()
         .filter(|_| args.report)
-        .try_for_each(|view| ViewArgs::of(view).show(&profile, &as_words([path])))?;
-    Ok(ExitCode::SUCCESS)
+        .try_for_each(|view| ViewArgs::of(view).show(&profile, &as_words([path])))
 }

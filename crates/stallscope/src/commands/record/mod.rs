@@ -14,12 +14,15 @@ use std::time::Duration;
 use stallscope_binaries::find::Finder;
 use stallscope_collect::gpu::Layer;
 use stallscope_collect::memory::Choice;
-use stallscope_collect::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared};
+use stallscope_collect::sampling::{
+    DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, Target,
+};
 use stallscope_host::Host;
-use stallscope_recording::MemorySource;
+use stallscope_recording::{MemorySource, Writer};
 
 use crate::args::sched::SchedSourceArgs;
 use crate::args::{TargetArgs, UsageError, values};
+use crate::interrupts::Interrupts;
 use crate::launched::Launched;
 use gpu::GpuArgs;
 use passes::Passes;
@@ -77,6 +80,10 @@ pub(crate) struct Args {
     /// The size of each CPU's sample buffer [default: a tenth of a second's worth]
     #[arg(long, value_name = "BYTES", value_parser = values::buffer_size)]
     buffer_size: Option<usize>,
+
+    /// Run COMMAND this many times into one file, so that `diff` can tell a change from noise
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100), conflicts_with = "input")]
+    repeat: u32,
 
     /// Print the summary when done
     #[arg(long)]
@@ -139,6 +146,11 @@ impl Args {
             (self.frequency.unwrap_or(DEFAULT_FREQUENCY), self.stack_bytes.unwrap_or(DEFAULT_STACK_BYTES));
         let Self { buffer_size: ring_bytes, interval, off_cpu, frame_pointers, .. } = *self;
         let target = self.target.target()?;
+        if self.repeat > 1 && target != Target::Launched {
+            return Err(UsageError(
+                "--repeat runs a command several times; give one as the target, with `-- COMMAND`",
+            ));
+        }
         self.tracing.check(&target)?;
         self.gpu.check(!self.target.command.is_empty())?;
         Ok(Options {
@@ -150,34 +162,36 @@ impl Args {
             stack_bytes,
             frame_pointers,
             ring_bytes,
+            locked_part: 1.0,
             interval,
         })
     }
 
-    fn passes(
+    fn passes<'a>(
         &self,
         prepared: &Prepared,
-        launched: Option<Launched>,
-        watch: Watch,
+        launched: Option<&'a Launched>,
         (path, file): (PathBuf, std::fs::File),
-    ) -> Passes {
+    ) -> anyhow::Result<Passes<'a>> {
         let (host, roots) = (Host::system(), prepared.roots.clone());
         let target = self.target.describe(&host, &roots);
-        Passes {
+        Ok(Passes {
             host,
             path,
+            first: Writer::append(file.try_clone()?),
             file,
-            begun: None,
+            has_started: false,
             target,
             roots,
             duration: self.target.duration(),
             launched,
-            watch,
+            watch: Watch(Interrupts::catch()?),
             trace: None,
             beside: Vec::new(),
             keeps_command: false,
             is_reported: self.report,
-        }
+            may_have_gaps: false,
+        })
     }
 
     /// Prepares the trace that goes with `prepared`. One that was not asked for goes only with a new recording.
@@ -198,10 +212,12 @@ impl Args {
         tracing: Option<&mut Tracing>,
         layer: Option<&Layer>,
     ) -> anyhow::Result<Option<Launched>> {
-        Launched::start(&self.target.command, |command| {
+        let traced_afterwards =
+            tracing.as_ref().map_or(Duration::ZERO, |tracing| tracing.time_after_sampling());
+        self.target.launch(traced_afterwards, |command| {
             layer.inspect(|layer| layer.preload(command));
-            match tracing.filter(|tracing| tracing.is_from_start) {
-                Some(tracing) => tracing.tracer.launch(command, |command| prepared.launch(command)),
+            match tracing {
+                Some(tracing) => tracing.launch(command, |command| prepared.launch(command)),
                 None => prepared.launch(command),
             }
         })

@@ -1,7 +1,8 @@
 //! Running passes on a target, from the announcement to the last chunk.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
@@ -10,27 +11,28 @@ use stallscope_collect::memory::Choice;
 use stallscope_collect::sampling::{Prepared, SamplingError, Session};
 use stallscope_collect::trace::Trace;
 use stallscope_host::Host;
-use stallscope_recording::{Note, Setup, Writer};
+use stallscope_recording::{Extent, Note, Run, Setup, Writer};
 use stallscope_types::Pid;
 
 use super::watch::{Ending, Watch};
-use crate::launched::Launched;
+use crate::launched::{Finished, Launched};
 use crate::stopwatch::{has_exited, is_dead};
 use crate::terminal;
 
 /// What all passes of one command have in common.
-pub(super) struct Passes {
+pub(super) struct Passes<'a> {
     pub(super) host: Host,
     pub(super) path: PathBuf,
     /// The file, open for appending.
     pub(super) file: File,
-    /// The first pass of a new file, until that starts.
-    pub(super) begun: Option<Writer<File>>,
+    /// Writes to the first pass, also before and after that runs.
+    pub(super) first: Writer<File>,
+    pub(super) has_started: bool,
     /// The target in words.
     pub(super) target: String,
     pub(super) roots: Vec<Pid>,
     pub(super) duration: Option<Duration>,
-    pub(super) launched: Option<Launched>,
+    pub(super) launched: Option<&'a Launched>,
     pub(super) watch: Watch,
     /// A trace that runs beside the sampling.
     pub(super) trace: Option<Trace>,
@@ -40,6 +42,45 @@ pub(super) struct Passes {
     pub(super) keeps_command: bool,
     /// Whether a report follows, which has the warnings about the samples.
     pub(super) is_reported: bool,
+    pub(super) may_have_gaps: bool,
+}
+
+/// A run whose passes have all ended. Its command may still be running.
+pub(super) struct Sampled {
+    pub(super) path: PathBuf,
+    pub(super) file: File,
+    /// Why the last pass ended.
+    pub(super) ending: Ending,
+    /// Whether time may have gone unsampled.
+    pub(super) may_have_gaps: bool,
+    /// How much of the command's run was sampled, if that is the target.
+    extent: Option<Extent>,
+    first: Writer<File>,
+}
+
+impl Sampled {
+    /// Adds what became of the command to the recording, and gives our exit status.
+    pub(super) fn store(&mut self, finished: Option<Finished>) -> anyhow::Result<u8> {
+        let Some(finished @ Finished { exit, was_timed_out, wall, cpu }) = finished else { return Ok(0) };
+        let timed_out =
+            was_timed_out.then(|| "The command was sent SIGTERM when the time (-d) was up.".to_owned());
+        let [wall, cpu] = [wall, cpu].map(|time| time.map(|time| time.as_nanos() as u64));
+        (timed_out.or(finished.failure()).into_iter())
+            .try_for_each(|text| self.first.note(&Note::Remark(text)))
+            .and_then(|()| {
+                self.extent.map_or(Ok(()), |extent| self.first.run(&Run { extent, exit, wall, cpu }))
+            })
+            .map_err(|error| unwritable(&self.path, &error, true))?;
+        Ok(finished.status())
+    }
+}
+
+fn unwritable(path: &Path, cause: &io::Error, is_kept: bool) -> anyhow::Error {
+    let kept = if is_kept { " What was written before is kept, and can be read." } else { "" };
+    anyhow!(
+        "cannot write to {}: {cause}; make room, or choose another directory with -o.{kept}",
+        path.display()
+    )
 }
 
 /// A pass that is under way.
@@ -49,23 +90,46 @@ pub(super) struct Running {
     started: Instant,
 }
 
-impl Passes {
-    /// Makes an empty file a recording at once, so that it opens however soon we are killed.
-    pub(super) fn begin_file(&mut self) -> anyhow::Result<()> {
+impl Passes<'_> {
+    /// Begins the first pass at once, in a file that `is_new` or not, so that it opens however soon we are killed.
+    pub(super) fn begin(&mut self, is_new: bool) -> anyhow::Result<()> {
         let setup = Setup { target: self.target.clone(), ..Setup::default() };
-        let begun = self
-            .file
-            .try_clone()
-            .and_then(Writer::create)
-            .and_then(|mut writer| writer.begin(&setup).map(|()| writer));
-        self.begun = Some(begun.map_err(|error| self.explain(SamplingError::Write(error), false))?);
-        Ok(())
+        let has_run = self.command().is_some();
+        let header = if is_new { Writer::create(&self.file).map(drop) } else { Ok(()) };
+        header
+            .and_then(|()| self.first.begin(&setup))
+            .and_then(|()| if has_run { self.first.run(&Run::default()) } else { Ok(()) })
+            .map_err(|error| unwritable(&self.path, &error, !is_new))
+    }
+
+    /// The command, if it is the target.
+    pub(super) fn command(&self) -> Option<&Launched> {
+        self.launched.filter(|command| command.is_target)
+    }
+
+    /// Sends the command the SIGTERM that is due now that sampling has ended in `ending`, if any is.
+    pub(super) fn release_command(&self, ending: Ending) {
+        self.launched.inspect(|command| command.forward_termination());
+        self.launched.filter(|_| ending == Ending::TimeUp).inspect(|command| command.time_out());
+    }
+
+    /// `sampling` is why the sampling ended, and `ending` why the last pass did.
+    pub(super) fn into_sampled(self, sampling: Ending, ending: Ending) -> Sampled {
+        let extent = self.command().map(|_| match sampling {
+            Ending::TargetExited => Extent::Whole,
+            Ending::TimeUp => Extent::TimeLimit,
+            Ending::Interrupted | Ending::WriteFailed => Extent::Interrupted,
+        });
+        let Self { path, file, first, may_have_gaps, .. } = self;
+        Sampled { path, file, ending, may_have_gaps, extent, first }
     }
 
     /// Starts a pass, and says what is sampled and where that falls short of what was asked.
     pub(super) fn start(&mut self, prepared: Prepared, memory: Option<&Choice>) -> anyhow::Result<Running> {
         let (plan, notes) = (prepared.plan.clone(), prepared.notes.clone());
-        let writer = self.begun.take().map_or_else(|| self.file.try_clone().map(Writer::append), Ok)?;
+        let is_first = !std::mem::replace(&mut self.has_started, true);
+        let file = self.file.try_clone()?;
+        let writer = if is_first { self.first.for_same_pass(file) } else { Writer::append(file) };
         let session =
             prepared.start(writer, self.target.clone()).map_err(|error| self.explain(error, false))?;
         let length = terminal::length(self.duration);
@@ -89,14 +153,9 @@ impl Passes {
             let are_gone = has_exited(None, &self.roots) && first.processes().into_iter().all(is_dead);
             // A process that becomes a daemon may be gone a moment before its child is heard of.
             (std::mem::replace(&mut was_gone, are_gone) && are_gone)
-                || self.launched.as_ref().is_some_and(Launched::has_ended)
+                || self.launched.is_some_and(Launched::has_ended)
         });
-        if let Some(failure) =
-            self.launched.as_ref().and_then(Launched::failure).filter(|_| ending != Ending::Interrupted)
-        {
-            terminal::warning(&failure);
-            first.note(Note::Remark(failure));
-        } else if ending == Ending::TargetExited && self.launched.is_none() {
+        if ending == Ending::TargetExited && !self.launched.is_some_and(Launched::has_ended) {
             terminal::note("The target has exited.");
         }
         let stopped: Vec<_> = passes
@@ -111,7 +170,10 @@ impl Passes {
             .collect();
         let beside = self.beside.drain(..).map(SidePass::close).fold(Ok(()), Result::and);
         let traced = self.trace.take().map(|trace| self.close_trace(trace));
-        self.launched.take_if(|_| !self.keeps_command);
+        if !self.keeps_command {
+            self.release_command(ending);
+        }
+        self.may_have_gaps |= passes.iter().any(|pass| pass.memory.is_none() && pass.session.may_have_gaps());
         let closed: Vec<_> =
             passes.into_iter().zip(stopped).map(|(pass, stopped)| self.close(pass).and(stopped)).collect();
         closed
@@ -124,7 +186,7 @@ impl Passes {
 
     /// Whether the processes that were named, or the command that is the target, have all ended.
     pub(super) fn is_gone(&self) -> bool {
-        has_exited(self.launched.as_ref(), &self.roots)
+        has_exited(self.command(), &self.roots)
     }
 
     fn close(&self, Running { session, memory, .. }: Running) -> Result<(), SamplingError> {
@@ -146,11 +208,9 @@ impl Passes {
     }
 
     pub(super) fn explain(&self, error: SamplingError, is_kept: bool) -> anyhow::Error {
-        let SamplingError::Write(cause) = error else { return error.into() };
-        let kept = if is_kept { " What was written before is kept, and can be read." } else { "" };
-        anyhow!(
-            "cannot write to {}: {cause}; make room, or choose another directory with -o.{kept}",
-            self.path.display()
-        )
+        match error {
+            SamplingError::Write(cause) => unwritable(&self.path, &cause, is_kept),
+            other => other.into(),
+        }
     }
 }

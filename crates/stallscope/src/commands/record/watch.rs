@@ -21,7 +21,7 @@ pub(super) enum Ending {
     WriteFailed,
 }
 
-pub(super) struct Watch(pub(super) Interrupts);
+pub(super) struct Watch(pub(super) &'static Interrupts);
 
 impl Watch {
     /// Waits while `session` samples. A launched command shares our terminal, so it gets no `progress`.

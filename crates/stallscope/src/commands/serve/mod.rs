@@ -127,7 +127,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let options = Options { grain: Grain::Cgroup, source: args.source.wanted(), skips_light_culprits: true };
     let watcher = Watcher::start(&host, &Target::Everything, &[], options)?;
     let (interrupts, (scrapes, inbox), address) =
-        (Interrupts::catch(&host)?, mpsc::channel(), listener.local_addr()?);
+        (Interrupts::catch()?, mpsc::channel(), listener.local_addr()?);
     http::start(listener, scrapes, profiler)?;
     terminal::status(&format!(
         "Serving http://{address}/metrics, with waits from {}",

@@ -51,6 +51,7 @@ impl Profiler {
             stack_bytes: DEFAULT_STACK_BYTES,
             frame_pointers: true,
             ring_bytes: None,
+            locked_part: 1.0,
             interval: Duration::from_secs(1),
         }
     }

@@ -1,9 +1,11 @@
 //! The data behind the live view: samples, counters and GPUs.
 
+use std::io::{self, IsTerminal};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use stallscope_analyze::stat::{Breakdown, stat};
 use stallscope_analyze::top::History;
 use stallscope_binaries::find::{Finder, Places};
@@ -14,6 +16,7 @@ use stallscope_collect::sampling::{DEFAULT_STACK_BYTES, Events, Options, Prepare
 use stallscope_host::Host;
 use stallscope_recording::Window;
 use stallscope_types::Pid;
+use tempfile::NamedTempFile;
 
 use super::Args;
 use crate::launched::Launched;
@@ -27,6 +30,8 @@ pub(super) struct Feed {
     /// The processes that were named, or the command.
     pub(super) roots: Vec<Pid>,
     pub(super) launched: Option<Launched>,
+    /// What the command writes to the terminal, which the screen has taken over.
+    output: Option<NamedTempFile>,
     pub(super) history: History,
     /// The samples, or once sampling has stopped, their last window.
     live: Result<Live, Window>,
@@ -50,6 +55,7 @@ impl Feed {
             stack_bytes: DEFAULT_STACK_BYTES,
             frame_pointers: true,
             ring_bytes: None,
+            locked_part: 1.0,
             interval,
         };
         let devices = DeviceWatch::start(&host, interval);
@@ -61,8 +67,24 @@ impl Feed {
             (!prepared.plan.has_pmu()).then_some(EVENTS_WITHOUT_PMU),
         )?;
         let (title, mut roots) = (args.target.describe(&host, &prepared.roots), prepared.roots.clone());
-        let launched = Launched::start(&args.target.command, |command| {
-            prepared.launch(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()))
+        let output = (!args.target.command.is_empty())
+            .then(|| {
+                tempfile::Builder::new().prefix("stallscope-top-").suffix(".log").append(true).tempfile()
+            })
+            .transpose()
+            .context("cannot make a file for the command's output; set TMPDIR to a writable directory")?;
+        let launched = args.target.launch(Duration::ZERO, |command| {
+            let to_file = || {
+                output.as_ref().map_or(Ok(Stdio::null()), |file| file.as_file().try_clone().map(Stdio::from))
+            };
+            command
+                .stdin(if io::stdin().is_terminal() { Stdio::null() } else { Stdio::inherit() })
+                .stdout(to_file()?);
+            prepared.launch(command.stderr(if io::stderr().is_terminal() {
+                to_file()?
+            } else {
+                Stdio::inherit()
+            }))
         })?;
         if options.target == Target::Launched {
             roots.extend(launched.as_ref().map(Launched::pid));
@@ -73,6 +95,7 @@ impl Feed {
             title,
             roots,
             launched,
+            output,
             history: History::default(),
             live,
             finder,
@@ -81,6 +104,12 @@ impl Feed {
             counted,
             devices,
         })
+    }
+
+    /// Stops measuring, and gives the command with its output.
+    pub(super) fn into_command(self) -> (Option<Launched>, Option<NamedTempFile>) {
+        let _ = self.live.map(Live::finish);
+        (self.launched, self.output)
     }
 
     pub(super) fn window(&self) -> &Window {

@@ -1,6 +1,7 @@
 mod feed;
 mod terminal;
 
+use std::convert::identity;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -10,7 +11,6 @@ use ratatui::crossterm::event::{Event, KeyEventKind};
 use stallscope_analyze::top::History;
 use stallscope_analyze::{Filter, Profile};
 use stallscope_collect::sampling::DEFAULT_FREQUENCY;
-use stallscope_host::Host;
 use stallscope_present::top::{Request, Screen};
 use stallscope_recording::{Pass, Window};
 use stallscope_types::Pid;
@@ -18,7 +18,7 @@ use stallscope_types::Pid;
 use crate::args::{TargetArgs, UsageError, values};
 use crate::destination::Destination;
 use crate::interrupts::Interrupts;
-use crate::launched::Launched;
+use crate::launched::{Launched, settle};
 use feed::Feed;
 use terminal::FullScreen;
 
@@ -76,19 +76,28 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     FullScreen::check()?;
     let (mut feed, mut saved) = (Feed::start(args)?, Vec::new());
     let outcome = watch(args, &mut feed, &mut saved);
-    feed.launched.as_ref().and_then(Launched::failure).inspect(|failure| crate::terminal::warning(failure));
-    crate::terminal::print(false, |out| saved.iter().try_for_each(|line| writeln!(out, "{line}")))?;
-    outcome.map(|()| ExitCode::SUCCESS)
+    let printed =
+        crate::terminal::print(false, |out| saved.iter().try_for_each(|line| writeln!(out, "{line}")));
+    let (launched, output) = feed.into_command();
+    let status = settle(launched, outcome.and(printed)).map_or_else(identity, |_| ExitCode::SUCCESS);
+    if let Some(output) = output.filter(|file| file.as_file().metadata().is_ok_and(|status| status.len() > 0))
+    {
+        crate::terminal::note(&format!("The command's output is in {}", output.keep()?.1.display()));
+    }
+    Ok(status)
 }
 
 fn watch(args: &Args, feed: &mut Feed, saved: &mut Vec<String>) -> anyhow::Result<()> {
-    let (interrupts, mut terminal, started) =
-        (Interrupts::catch(&Host::system())?, FullScreen::enter()?, Instant::now());
+    let (interrupts, mut terminal, started) = (Interrupts::catch()?, FullScreen::enter()?, Instant::now());
     let (mut screen, mut paused) = (Screen::default(), None::<(Window, History)>);
     screen.title.clone_from(&feed.title);
     // A little later than the samples, so that each update has the newest.
     let (mut due, mut is_stale) = (started + args.interval + args.interval / 10, true);
-    while !interrupts.take() && args.target.duration.is_none_or(|duration| started.elapsed() < duration) {
+    while !interrupts.take() {
+        if args.target.duration.is_some_and(|duration| started.elapsed() >= duration) {
+            feed.launched.iter().for_each(Launched::time_out);
+            break;
+        }
         let mut request = None;
         if Instant::now() >= due {
             feed.update()?;

@@ -1,0 +1,134 @@
+//! Comparing what functions and whole runs cost.
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::{Pass, Run, Table};
+
+use super::cost::{Measure, Span};
+use super::{Change, Total, effective_size, noise, spread};
+use crate::hot::hot;
+use crate::{FunctionId, Profile};
+
+/// The chance that runs of one program differ in a total. A gate also has its threshold, and looks one way.
+const TOTAL_FALSE_ALARM_CHANCE: f64 = 0.02;
+/// The time of a run is measured exactly, but even a quiet machine varies by this part, or these nanoseconds.
+const LEAST_RUN_CHANGE: (f64, f64) = (0.02, 10e6);
+
+/// One pass of a side, with each cost over the common span.
+struct Observation {
+    functions: FxHashMap<(String, bool), f64>,
+    total: f64,
+    wall: Option<f64>,
+}
+
+pub(super) struct Costs {
+    measure: Measure,
+    span: Span,
+    sides: [Vec<Observation>; 2],
+    /// For each side, the cost that one independent sample stands for.
+    sample_costs: [f64; 2],
+    /// Whether the totals are the kernel's, and no sums of samples.
+    are_exact: bool,
+}
+
+impl Costs {
+    /// `names` are those by which each side's functions are known on both.
+    pub(super) fn new(
+        profiles: [&Profile<'_>; 2],
+        names: &[Table<FunctionId, String>; 2],
+        measure: Measure,
+        span: Span,
+    ) -> Self {
+        let all_have = |part: fn(Run) -> Option<u64>| {
+            let has = |profile: &&Profile<'_>| {
+                !profile.selection.chooses_threads
+                    && profile.passes().all(|pass| pass.run.and_then(part).is_some())
+            };
+            span == Span::Run && measure != Measure::Count && profiles.iter().all(has)
+        };
+        let are_exact = measure == Measure::CpuTime && all_have(|run| run.cpu);
+        let (is_timed, has_wall) = (all_have(|run| run.wall), all_have(|_| Some(0)));
+        let observe = |profile: &Profile<'_>, pass: &Pass, names: &Table<FunctionId, String>| {
+            let cost = |amount| measure.of(profile, amount) / span.count(profile);
+            let mut functions = FxHashMap::default();
+            for row in hot(profile, false).into_iter().filter(|row| row.own.samples > 0) {
+                let key = (names[row.function].clone(), profile.functions[row.function].is_kernel);
+                *functions.entry(key).or_default() += cost(row.own);
+            }
+            let run = pass.run.unwrap_or_default();
+            let wall =
+                run.wall.filter(|_| is_timed).map_or(pass.duration().as_nanos() as f64, |wall| wall as f64);
+            let total = run.cpu.filter(|_| are_exact).map_or(cost(profile.total), |cpu| cpu as f64);
+            Observation { functions, total, wall: has_wall.then_some(wall) }
+        };
+        let sides = [0, 1].map(|side| match &profiles[side].recording.passes[..] {
+            [only] => vec![observe(profiles[side], only, &names[side])],
+            passes => (passes.iter().enumerate())
+                .filter_map(|(index, pass)| {
+                    Some(observe(&profiles[side].of_pass(index)?, pass, &names[side]))
+                })
+                .collect(),
+        });
+        let sample_costs = profiles.map(|profile| {
+            measure.of(profile, profile.total) / span.count(profile) / effective_size(profile, profile.total)
+        });
+        Self { measure, span, sides, sample_costs, are_exact }
+    }
+
+    /// Whether significance comes from the spread between runs, and not from the number of samples.
+    pub(super) fn has_spread(&self) -> bool {
+        spread::is_known(self.sides.each_ref().map(Vec::len))
+    }
+
+    fn values(&self, pick: impl Fn(&Observation) -> Option<f64>) -> Option<[Vec<f64>; 2]> {
+        let [before, after] =
+            self.sides.each_ref().map(|side| side.iter().map(&pick).collect::<Option<Vec<_>>>());
+        Some([before?, after?])
+    }
+
+    fn chance(&self, values: &[Vec<f64>; 2], is_sampled: bool) -> f64 {
+        let means = values.each_ref().map(|values| spread::mean(values));
+        let of_one_run = self.sample_costs[0] * self.sides[0].len() as f64;
+        match (self.has_spread(), is_sampled) {
+            (true, _) => spread::chance([&values[0], &values[1]], if is_sampled { of_one_run } else { 1.0 }),
+            (false, true) => noise::rate_chance(means, self.sample_costs),
+            (false, false) => {
+                f64::from((means[1] - means[0]).abs() < LEAST_RUN_CHANGE.1.max(LEAST_RUN_CHANGE.0 * means[0]))
+            }
+        }
+    }
+
+    /// The totals, of which the first is what functions add up to.
+    pub(super) fn totals(&self) -> Vec<Total> {
+        let total = |name, values: [Vec<f64>; 2], is_sampled| {
+            let [before, after] = values.each_ref().map(|values| spread::mean(values));
+            Total {
+                name,
+                before,
+                after,
+                significant: self.chance(&values, is_sampled) < TOTAL_FALSE_ALARM_CHANCE,
+            }
+        };
+        let name = if self.measure == Measure::CpuTime { "cpu" } else { "event" };
+        let own = self.values(|run| Some(run.total)).map(|values| total(name, values, !self.are_exact));
+        let wall = self.values(|run| run.wall).filter(|_| self.span == Span::Run);
+        own.into_iter().chain(wall.map(|values| total("wall", values, false))).collect()
+    }
+
+    /// Gives each of `changes` its costs and its growth as a part of the earlier `total`, and marks the significant.
+    pub(super) fn weigh(&self, changes: &mut [Change], total: f64) {
+        let is_testable = |change: &Change| {
+            noise::is_testable((change.before.own.samples + change.after.own.samples) as f64)
+        };
+        let allowed = noise::allowed_chance(changes.iter().filter(|change| is_testable(change)).count());
+        for change in changes {
+            let key = (change.name.clone(), change.is_kernel);
+            let Some(values) = self.values(|run| Some(run.functions.get(&key).copied().unwrap_or(0.0)))
+            else {
+                continue;
+            };
+            [change.before.cost, change.after.cost] = values.each_ref().map(|values| spread::mean(values));
+            change.growth = (change.after.cost - change.before.cost) / total;
+            change.significant = is_testable(change) && self.chance(&values, true) < allowed;
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Whether the accesses are enough to say that there is no false sharing.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_recording::{Pass, Sighting};
+use stallscope_types::{BlankReason, Cpu, Tid, Timestamp};
+
+use super::Memory;
+use crate::Profile;
+use crate::words::percent;
+
+const FEWEST_ACCESSES: u64 = 100;
+/// With more of the samples in code that cannot be read, the cause may well be there.
+const MOST_UNREAD: f64 = 0.25;
+/// Threads must be seen to run at once so many times.
+const FEWEST_OVERLAPS: usize = 8;
+/// Where samples have no period, those of a running thread are taken to come within so many nanoseconds.
+const USUAL_GAP: u64 = 1_000_000;
+
+/// Why finding no false sharing in `memory` means nothing, as sentences with the fix. `period` is its timer's.
+pub(super) fn lack(profile: &Profile<'_>, memory: &Memory<'_>, period: Option<u64>) -> Option<String> {
+    let blanks =
+        |reason| memory.blanks.iter().find(|(other, _)| *other == reason).map_or(0, |(_, samples)| *samples);
+    let (samples, resolved) = (memory.samples, memory.resolved());
+    let share = |reason| percent(memory.share(blanks(reason)));
+    if samples < FEWEST_ACCESSES {
+        Some(format!(
+            "The target hardly ran in user mode, and gave only {samples} samples. Record while it is busy, or for longer."
+        ))
+    } else if memory.share(blanks(BlankReason::NoCode)) > MOST_UNREAD {
+        Some(format!(
+            "{} of the samples were in code that is in no file that could be read, such as a JIT's, so their accesses are not known.",
+            share(BlankReason::NoCode)
+        ))
+    } else if resolved < FEWEST_ACCESSES {
+        let cause = match memory.blanks.first().map(|(reason, _)| *reason) {
+            Some(reason @ BlankReason::NoAccess) => format!("{} were not at a load or store", share(reason)),
+            Some(reason @ BlankReason::InKernel) => format!("{} were in the kernel", share(reason)),
+            Some(reason) => {
+                format!("{} were at an access whose address is not known ({})", share(reason), reason.code())
+            }
+            None => String::new(),
+        };
+        Some(format!(
+            "Only {resolved} of {samples} samples gave an access, since {cause}. Record for longer."
+        ))
+    } else if 2 * memory.untimed > resolved {
+        Some("Most accesses have no time, so it is not known which were made at once.".to_owned())
+    } else {
+        lack_of_overlap(profile, &memory.passes, period.unwrap_or(USUAL_GAP))
+    }
+}
+
+fn lack_of_overlap(profile: &Profile<'_>, passes: &[&Pass], period: u64) -> Option<String> {
+    let threads = &profile.recording.threads;
+    let (mut overlaps, mut cpus, mut sampled) = (0, FxHashSet::default(), FxHashSet::default());
+    for (pass, batch) in passes.iter().flat_map(|pass| pass.accesses().map(move |batch| (pass, batch))) {
+        let found = batch.found.iter().filter(|access| access.sighting == Sighting::Sampled);
+        let mut samples: Vec<_> = (found.map(|access| (access.time, access.thread, access.cpu)))
+            .chain(batch.blanks.iter().map(|blank| (blank.time, blank.thread, None)))
+            .filter(|(time, thread, _)| profile.selection.admits_at(pass, *thread, *time))
+            .map(|(time, thread, cpu)| (time, threads[thread].tid, cpu))
+            .collect();
+        samples.sort_unstable();
+        overlaps += count_overlaps(&samples, period);
+        if overlaps >= FEWEST_OVERLAPS {
+            return None;
+        }
+        cpus.extend(samples.iter().filter_map(|(_, _, cpu)| *cpu));
+        sampled.extend(samples.iter().map(|(_, tid, _)| *tid));
+    }
+    let known: FxHashSet<Tid> = threads.values().iter().skip(1).map(|thread| thread.tid).collect();
+    let cause = match (sampled.len(), cpus.len()) {
+        // A program of one thread has nobody to share with.
+        _ if known.len() == 1 => return None,
+        (1, _) => "only one of them was busy. Record under a load that keeps several busy",
+        (_, 1) => "they all ran on one CPU. Record where each has its own",
+        _ => "they took turns. If they only lacked CPUs, record where each has its own",
+    };
+    Some(format!("The target's threads never ran at once: {cause}."))
+}
+
+/// How many of `samples`, which are in order of time, show two threads running at once: by one that follows its own
+/// last within a period with another's between them, or by following another's closely on another CPU.
+fn count_overlaps(samples: &[(Timestamp, Tid, Option<Cpu>)], period: u64) -> usize {
+    let mut last_times: FxHashMap<Tid, Timestamp> =
+        samples.first().map(|(time, tid, _)| (*tid, *time)).into_iter().collect();
+    let overlaps = |pair: &&[(Timestamp, Tid, Option<Cpu>)]| {
+        let ((other_time, other, other_cpu), (time, tid, cpu)) = (pair[0], pair[1]);
+        let ran_on = last_times.insert(tid, time).is_some_and(|last| time.0 - last.0 < period + period / 4);
+        let is_beside =
+            cpu.zip(other_cpu).is_some_and(|(cpu, other)| cpu != other) && time.0 - other_time.0 < period / 4;
+        tid != other && (ran_on || is_beside)
+    };
+    samples.windows(2).filter(overlaps).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_that_share_a_cpu_or_take_turns_do_not_overlap() {
+        let count = |samples: &[(u64, u32, u32)]| {
+            let samples: Vec<_> =
+                samples.iter().map(|&(time, tid, cpu)| (Timestamp(time), Tid(tid), Some(Cpu(cpu)))).collect();
+            count_overlaps(&samples, 100)
+        };
+        assert_eq!(count(&[(0, 1, 0), (50, 2, 1), (100, 1, 0), (150, 2, 1)]), 2);
+        assert_eq!(count(&[(0, 1, 0), (10, 2, 0), (200, 1, 0), (210, 2, 0)]), 0);
+        assert_eq!(count(&[(0, 1, 0), (100, 1, 0), (180, 2, 1), (280, 2, 1)]), 0);
+    }
+}

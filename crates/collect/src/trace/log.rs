@@ -1,0 +1,159 @@
+//! Writing the hits of a trace, whichever way they were heard.
+
+use std::fs::File;
+use std::io;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use stallscope_host::Host;
+use stallscope_perf::Task;
+use stallscope_perf::live::probe;
+use stallscope_recording::{
+    Hit, Hits, Note, Table, Tables, Thread, ThreadId, TraceSetup, Traced, TracedId, Watches, Writer,
+};
+use stallscope_types::{ProbeMethod, Timestamp};
+
+use super::goroutines::Goroutines;
+use super::lineup::Lineup;
+use crate::setup::setup;
+
+const FLUSH_PERIOD: Duration = Duration::from_millis(500);
+const HITS_IN_A_CHUNK: usize = 16_384;
+/// A report holds every call in memory.
+const MOST_HITS: u64 = 8_000_000;
+
+pub(super) struct Log {
+    /// How the trace has gone so far.
+    pub(super) state: TraceSetup,
+    pub(super) watches: Watches,
+    pub(super) hits_of: Table<TracedId, u64>,
+    /// When the first hit could be heard.
+    pub(super) since: Timestamp,
+    host: Host,
+    writer: Writer<File>,
+    target: String,
+    tables: Tables,
+    threads: FxHashMap<Task, ThreadId>,
+    goroutines: Goroutines,
+    batch: Hits,
+    flushed: Instant,
+}
+
+impl Log {
+    pub(super) fn new(
+        host: Host,
+        writer: Writer<File>,
+        target: String,
+        lineup: &Lineup,
+        (method, hit_cost): (ProbeMethod, Duration),
+    ) -> Self {
+        let state = TraceSetup {
+            method,
+            hit_ns: hit_cost.as_nanos() as u64,
+            functions: Table::default(),
+            hits: 0,
+            forks: 0,
+            inherited_ns: 0,
+            lost: 0,
+            stopped: None,
+        };
+        Self {
+            state,
+            watches: Watches::default(),
+            hits_of: lineup.functions.map(|_| 0),
+            since: Timestamp::default(),
+            host,
+            writer,
+            target,
+            tables: Tables::default(),
+            threads: FxHashMap::default(),
+            goroutines: Goroutines::default(),
+            batch: Hits::default(),
+            flushed: Instant::now(),
+        }
+    }
+
+    pub(super) fn begin(&mut self, functions: Table<TracedId, Traced>, since: Timestamp) -> io::Result<()> {
+        self.since = since;
+        self.restate(functions)?;
+        self.writer.begin(&setup(&self.host, self.target.clone(), since))
+    }
+
+    /// Writes the state, with `functions` as those that are traced.
+    pub(super) fn restate(&mut self, functions: Table<TracedId, Traced>) -> io::Result<()> {
+        self.state.functions = functions;
+        self.writer.trace(&self.state)
+    }
+
+    pub(super) fn thread(&mut self, task: Task) -> ThreadId {
+        *self.threads.entry(task).or_insert_with(|| {
+            let Task { pid, tid } = task;
+            let name_of = |tid| self.host.process(pid).thread_name(tid).unwrap_or_else(|| format!(":{tid}"));
+            self.tables.threads.push(Thread {
+                pid,
+                tid,
+                name: name_of(tid),
+                process_name: name_of(pid.main_thread()),
+            })
+        })
+    }
+
+    /// Keeps what `hit` means for each function that `is_watched`.
+    pub(super) fn add(&mut self, lineup: &Lineup, hit: probe::Hit, is_watched: impl Fn(TracedId) -> bool) {
+        let probe::Hit { time, task, site, goroutine, depth, losses } = hit;
+        for &(role, function) in lineup.meanings(site) {
+            if time < self.since
+                || lineup.functions[function].traced.skipped.is_some()
+                || !is_watched(function)
+            {
+                continue;
+            }
+            let depth = match self.state.method {
+                ProbeMethod::Breakpoint if goroutine != 0 => {
+                    self.goroutines.depth((task.pid, goroutine), function, role, depth)
+                }
+                _ => depth,
+            };
+            let thread = self.thread(task);
+            self.hits_of[function] += 1;
+            self.batch.push(Hit { time, thread, function, role, goroutine, depth, losses });
+        }
+    }
+
+    /// Why no more hits can be taken, if none can.
+    pub(super) fn overflow(&self) -> Option<String> {
+        (self.state.hits > MOST_HITS)
+            .then(|| format!("a trace holds at most {} million hits", MOST_HITS / 1_000_000))
+    }
+
+    /// Writes the hits if enough of them have gathered or enough time has passed, and otherwise sleeps for `pause`.
+    pub(super) fn flush_or_sleep(&mut self, pause: Duration) -> io::Result<()> {
+        if self.batch.count() >= HITS_IN_A_CHUNK || self.flushed.elapsed() >= FLUSH_PERIOD {
+            return self.flush();
+        }
+        std::thread::sleep(pause);
+        Ok(())
+    }
+
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.flushed = Instant::now();
+        self.writer.tables(&self.tables.take())?;
+        if self.watches != Watches::default() {
+            self.writer.watches(&self.watches)?;
+        }
+        self.writer.hits(&self.batch.take())
+    }
+
+    pub(super) fn finish(
+        mut self,
+        lineup: &Lineup,
+        end: Timestamp,
+        note: Option<&Note>,
+    ) -> io::Result<TraceSetup> {
+        self.flush()?;
+        self.restate(lineup.listed())?;
+        note.into_iter().try_for_each(|note| self.writer.note(note))?;
+        self.writer.end(end)?;
+        self.writer.into_inner().sync_data().map(|()| self.state)
+    }
+}

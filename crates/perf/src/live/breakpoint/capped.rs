@@ -1,0 +1,136 @@
+//! Breakpoints in one thread, each of which the kernel switches off when it has used up its credit of hits.
+//!
+//! Only a running reader renews the credit, so one that is stopped or starved costs the thread no more than
+//! what is outstanding. The ring holds all of that, so no hit is lost.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use stallscope_types::{Tid, Timestamp};
+
+use super::{Breakpoint, DebugRegisters, HIT_BYTES, attr, decoder};
+use crate::live::now;
+use crate::live::probe::Hit;
+use crate::live::ring::Ring;
+use crate::live::syscall::{self, Subject};
+use crate::{Decoder, Record};
+
+/// The hits that one breakpoint has had, and those that it was granted.
+#[derive(Default)]
+struct Account {
+    hits: u64,
+    granted: u64,
+    /// Each limit that has been raised since, and a moment by which it was.
+    raised: VecDeque<(u64, Timestamp)>,
+}
+
+impl Account {
+    fn grant(&mut self, hits: u64, time: Timestamp) {
+        self.raised.extend((self.granted > 0).then_some((self.granted, time)));
+        self.granted += hits;
+    }
+
+    /// Counts a hit, and returns whether the kernel may have switched the breakpoint off after it.
+    fn is_last(&mut self, time: Timestamp) -> bool {
+        self.hits += 1;
+        let limit = self.raised.pop_front_if(|(limit, _)| *limit == self.hits);
+        self.hits >= self.granted || limit.is_some_and(|(_, raised)| time <= raised)
+    }
+}
+
+struct Watched {
+    breakpoint: Breakpoint,
+    id: u64,
+    /// The first is the owner of the ring.
+    event: Option<OwnedFd>,
+    account: Account,
+}
+
+/// The breakpoints of one thread. Dropping this removes them.
+pub struct Capped {
+    ring: Ring,
+    watched: Vec<Watched>,
+    decoder: Decoder,
+    credit: u16,
+    ran_out: Option<Timestamp>,
+}
+
+impl Capped {
+    /// Sets `breakpoints` in `thread`. They stay off until they are given their `credit` by [`renew`](Self::renew).
+    pub fn open(
+        registers: &DebugRegisters,
+        thread: Tid,
+        breakpoints: &[Breakpoint],
+        credit: u16,
+    ) -> io::Result<Self> {
+        let open = |breakpoint: &Breakpoint| -> io::Result<Watched> {
+            let attr = attr(registers.capabilities, breakpoint.address);
+            let event = syscall::open(attr, Subject::Thread(thread), None, None)?;
+            let id = syscall::id(event.as_fd())?;
+            Ok(Watched { breakpoint: *breakpoint, id, event: Some(event), account: Account::default() })
+        };
+        let mut watched = breakpoints.iter().map(open).collect::<io::Result<Vec<_>>>()?;
+        let owner = watched.first_mut().and_then(|first| first.event.take());
+        let size = (breakpoints.len() * usize::from(credit) * HIT_BYTES).max(rustix::param::page_size());
+        let ring = Ring::map(owner.ok_or(io::ErrorKind::InvalidInput)?, size.next_power_of_two())?;
+        for event in watched.iter().filter_map(|watched| watched.event.as_ref()) {
+            syscall::redirect(event.as_fd(), ring.as_fd().as_raw_fd())?;
+        }
+        Ok(Self { ring, watched, decoder: decoder(registers.capabilities)?, credit, ran_out: None })
+    }
+
+    /// Restores the credit of each breakpoint that has used a quarter of it.
+    pub fn renew(&mut self) -> io::Result<()> {
+        for Watched { event, account, .. } in &mut self.watched {
+            let outstanding = account.granted.saturating_sub(account.hits) as u16;
+            let used = self.credit - outstanding;
+            if used >= self.credit.div_ceil(4) {
+                let event: BorrowedFd<'_> = event.as_ref().map_or(self.ring.as_fd(), AsFd::as_fd);
+                syscall::enable_for(event, used)?;
+                account.grant(used.into(), now());
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes the hits up to `until` to `visit`, oldest first.
+    pub fn read(&mut self, until: Timestamp, mut visit: impl FnMut(Hit)) {
+        self.ring.read(|record| {
+            let Ok(Record::Sample(sample)) = self.decoder.decode(record) else { return true };
+            if sample.time > until {
+                return false;
+            }
+            if let Some(watched) = self.watched.iter_mut().find(|watched| Some(watched.id) == sample.id) {
+                if watched.account.is_last(sample.time) {
+                    self.ran_out.get_or_insert(sample.time);
+                }
+                watched.breakpoint.hit(&sample, 0).into_iter().for_each(&mut visit);
+            }
+            true
+        });
+    }
+
+    /// When a breakpoint first ran out of credit, as far as has been read. Later hits lack their counterparts.
+    pub fn ran_out(&self) -> Option<Timestamp> {
+        self.ran_out
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credit_runs_out_unless_it_was_raised_before_the_hit_that_used_it_up() {
+        let last_hits = |second_hit| {
+            let mut account = Account::default();
+            account.grant(2, Timestamp(0));
+            let first = account.is_last(Timestamp(1));
+            account.grant(1, Timestamp(10));
+            [first, account.is_last(Timestamp(second_hit)), account.is_last(Timestamp(20))]
+        };
+        assert_eq!(last_hits(11), [false, false, true]);
+        assert_eq!(last_hits(9), [false, true, true]);
+    }
+}
