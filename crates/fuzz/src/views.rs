@@ -52,7 +52,9 @@ fn of_samples(profile: &Profile<'_>, page: &mut Page<'_>) -> io::Result<()> {
     let columns = Column::KEYS.map(|(_, column)| column);
     page.table(profile, &columns, &table::table(profile, &columns))?;
     if profile.total.samples > 0 {
-        page.diff([("before", profile), ("after", profile)], &diff::diff(profile, profile))?;
+        for by in [diff::By::Time, diff::By::Share] {
+            page.diff([("before", profile), ("after", profile)], &diff::diff(profile, profile, by))?;
+        }
     }
     Ok(())
 }

@@ -28,6 +28,10 @@ pub(crate) struct Context {
     pub(crate) extensions: Option<&'static CStr>,
     /// The targets on which the program has a query open.
     pub(crate) taken: Vec<u32>,
+    /// Those that a display list uses. Its execution cannot be seen, so they are the program's for good.
+    listed: Vec<u32>,
+    /// The targets and names of the queries in the display list that is being compiled.
+    compiling: Option<Vec<(u32, Option<u32>)>>,
     /// The driver's monitors that the program has open.
     pub(crate) open_monitors: Vec<u32>,
     pub(crate) outbox: Outbox,
@@ -59,6 +63,8 @@ impl Context {
             monitors: Monitors::new(driver).filter(|_| !driver.has_monitors),
             extensions: None,
             taken: Vec::new(),
+            listed: Vec::new(),
+            compiling: None,
             open_monitors: Vec::new(),
             outbox: Outbox::new(&session.channel),
             hud: None,
@@ -155,8 +161,13 @@ impl Context {
             start: now,
             ..Frame::default()
         });
-        let taken: Vec<u32> =
-            self.taken.iter().copied().chain(self.monitors.iter().flat_map(Monitors::targets)).collect();
+        let taken: Vec<u32> = self
+            .taken
+            .iter()
+            .chain(&self.listed)
+            .copied()
+            .chain(self.monitors.iter().flat_map(Monitors::targets))
+            .collect();
         self.rings.iter_mut().for_each(|ring| ring.open(self.driver, frame, &taken));
         if let Err(name) = self.rotation.open(frame, !self.open_monitors.is_empty(), &mut self.errors) {
             self.outbox.notify(Message::Problem(format!(
@@ -224,11 +235,28 @@ impl Context {
 
     /// Before the program begins the query `name` on `target`, or without a name ends one.
     pub(crate) fn before_query(&mut self, target: u32, name: Option<u32>) {
+        // Any call of ours would go into the list too.
+        if let Some(queries) = &mut self.compiling {
+            return queries.push((target, name));
+        }
         self.vacate(target);
         self.monitors.iter_mut().for_each(|monitors| monitors.give_way(target));
         self.taken.retain(|taken| *taken != target);
         self.taken.extend(name.map(|_| target));
         name.inspect(|name| self.give_up_name(*name));
+    }
+
+    /// Before the program begins to compile a display list, which may also be executed meanwhile.
+    pub(crate) fn before_list(&mut self, is_executed: bool) {
+        PORTABLE.iter().filter(|_| is_executed).for_each(|counter| self.vacate(counter.target));
+        self.compiling.get_or_insert_default();
+    }
+
+    pub(crate) fn after_list(&mut self) {
+        for (target, name) in self.compiling.take().unwrap_or_default() {
+            self.before_query(target, name);
+            self.listed.extend((!self.listed.contains(&target)).then_some(target));
+        }
     }
 
     /// Before the program begins one of the driver's monitors.

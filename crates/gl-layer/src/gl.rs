@@ -18,6 +18,7 @@ macro_rules! system {
 }
 pub(crate) use system;
 
+pub(crate) const COMPILE_AND_EXECUTE: u32 = 0x1301;
 pub(crate) const RENDERER: u32 = 0x1F01;
 pub(crate) const VERSION: u32 = 0x1F02;
 pub(crate) const EXTENSIONS: u32 = 0x1F03;

@@ -58,6 +58,12 @@ impl Frame {
     }
 }
 
+/// Whether `renderer` is an Adreno, which freedreno calls `FD630` and the like.
+pub(super) fn times_one_tile(renderer: &str) -> bool {
+    renderer.contains("Adreno")
+        || renderer.strip_prefix("FD").is_some_and(|model| model.parse::<u16>().is_ok())
+}
+
 /// Whether the spans began at llvmpipe's own timestamps, as they do through zink and in older recordings.
 /// Laid end to end, many are then over before the program has issued half of their commands.
 pub(super) fn are_stamped_late(renderer: &str, frames: &[Frame]) -> bool {

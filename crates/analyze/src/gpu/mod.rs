@@ -16,7 +16,7 @@ pub use devices::{Course, Device, devices};
 pub use frames::{Absence, Frame};
 
 use crate::{Distribution, FunctionId, Profile};
-use frames::{Joined, are_stamped_late};
+use frames::{Joined, are_stamped_late, times_one_tile};
 
 const WORST_FRAMES: usize = 10;
 
@@ -139,6 +139,11 @@ impl Gpu {
                     .iter()
                     .any(|context| are_stamped_late(&context.about.renderer, &context.frames)),
                 "llvmpipe's timestamps leave out most of its work, so its GPU spans are too short."
+                    .to_owned(),
+            ),
+            (
+                self.contexts.iter().any(|context| times_one_tile(&context.about.renderer)),
+                "This GPU draws in tiles, and its timestamps may cover only the last, so its GPU spans may be too short."
                     .to_owned(),
             ),
         ];

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString, c_char};
 
+use crate::context::Context;
 use crate::driver::MONITOR_EXTENSION;
 use crate::{current, gl};
 
@@ -38,6 +39,17 @@ hooks! { next;
     fn [glBeginQueryIndexed](target: u32, stream: u32, name: u32) -> () { query(target, stream, Some(name), next) }
     fn [glEndQuery, glEndQueryARB, glEndQueryEXT](target: u32) -> () { query(target, 0, None, next) }
     fn [glEndQueryIndexed](target: u32, stream: u32) -> () { query(target, stream, None, next) }
+    fn [glBeginOcclusionQueryNV](name: u32) -> () { query(gl::SAMPLES_PASSED, 0, Some(name), next) }
+    fn [glEndOcclusionQueryNV]() -> () { query(gl::SAMPLES_PASSED, 0, None, next) }
+
+    fn [glNewList](list: u32, mode: u32) -> () {
+        current::with(|context| context.before_list(mode == gl::COMPILE_AND_EXECUTE));
+        next();
+    }
+    fn [glEndList]() -> () {
+        next();
+        current::with(Context::after_list);
+    }
 
     fn [glQueryCounter, glQueryCounterEXT](name: u32, target: u32) -> () { with_names(&[name], next) }
     fn [glIsQuery, glIsQueryARB, glIsQueryEXT](name: u32) -> u8 { with_names(&[name], next) }

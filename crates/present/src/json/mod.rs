@@ -269,16 +269,16 @@ fn change(change: &Change, has_costs: bool) -> Value {
         "module": change.module,
         "before": change.before.share,
         "after": change.after.share,
-        "growth": change.growth,
         "significant": change.significant,
-        "before_cost": cost(&change.before),
-        "after_cost": cost(&change.after),
         "before_samples": change.before.own.samples,
         "after_samples": change.after.own.samples,
         "before_cpu_ns": change.before.cpu_time.map(nanoseconds),
         "after_cpu_ns": change.after.cpu_time.map(nanoseconds),
         "kernel": change.is_kernel,
         "unresolved": change.miss.map(MissReason::code),
+        "growth": change.growth,
+        "before_cost": cost(&change.before),
+        "after_cost": cost(&change.after),
     })
 }
 

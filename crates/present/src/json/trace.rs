@@ -13,7 +13,6 @@ fn sums(traced: &Traced, sums: Sums) -> Value {
         "module": traced.module,
         "calls": sums.calls,
         "unfinished": sums.unfinished,
-        "interleaved": sums.interleaved,
         "total_ns": nanoseconds(sums.total),
         "self_ns": nanoseconds(sums.own),
     })
@@ -22,15 +21,16 @@ fn sums(traced: &Traced, sums: Sums) -> Value {
 fn function(function: &Function<'_>) -> Value {
     let spread = function.spread.as_ref();
     let durations = json!({
-        "watched_ns": nanoseconds(function.watched),
-        "threads": (!function.threads.is_empty()).then(|| {
-            list(&function.threads, |(thread, time)| json!({"tid": thread.tid.0, "name": thread.name, "watched_ns": nanoseconds(*time)}))
-        }),
         "p50_ns": spread.map(|spread| nanoseconds(spread.p50)),
         "p99_ns": spread.map(|spread| nanoseconds(spread.p99)),
         "max_ns": spread.map(|spread| nanoseconds(spread.max)),
         "probe_dominated": function.is_dominated,
         "histogram": super::histogram(spread, "calls"),
+        "interleaved": function.sums.interleaved,
+        "watched_ns": nanoseconds(function.watched),
+        "threads": (!function.threads.is_empty()).then(|| {
+            list(&function.threads, |(thread, time)| json!({"tid": thread.tid.0, "name": thread.name, "watched_ns": nanoseconds(*time)}))
+        }),
     });
     merged(sums(function.traced, function.sums), durations)
 }
@@ -63,7 +63,7 @@ pub fn trace(profile: &Profile<'_>, trace: &Trace<'_>) -> Value {
         "stopped_early": passes().any(|pass| pass.setup.stopped.is_some()),
         "functions": list(&trace.functions, function),
         "skipped": skipped,
-        "tree": list(&trace.tree, |node| merged(sums(node.traced, node.sums), json!({"depth": node.depth}))),
+        "tree": list(&trace.tree, |node| merged(sums(node.traced, node.sums), json!({"depth": node.depth, "interleaved": node.sums.interleaved}))),
         "slowest": slowest,
     });
     with_coverage(profile, view)

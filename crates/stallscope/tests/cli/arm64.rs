@@ -3,8 +3,8 @@
 
 use crate::counters::fault_shares;
 use crate::stat::value;
-use crate::support::{Lab, assert_near};
-use crate::trace::{SURVIVORS, TAILS, assert_survivors, assert_tail_calls};
+use crate::support::{Lab, assert_near, tell};
+use crate::trace::{SURVIVORS, TAILS, assert_survivors, assert_tail_calls, named};
 
 fn build(lab: &Lab, name: &str, flags: &str) {
     lab.sh(&format!("aarch64-linux-gnu-gcc -O2 -g -fomit-frame-pointer -D_GNU_SOURCE -pthread \"$W/{name}.c\" -o {name} {flags}"));
@@ -274,4 +274,45 @@ fn both_sources_of_waits_tell_a_neighbour_from_a_quota_on_cgroup_v2() {
             assert_eq!(view["throttling_estimated"], !(has_clock && source == "bpf"));
         }
     }
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn code_stays_as_in_its_file_while_breakpoints_trace_it_as_root_and_not() {
+    let lab = Lab::new();
+    build(&lab, "introspects", "-static");
+    build(&lab, "as_nobody", "-static");
+    let script = "echo 2 > /proc/sys/kernel/perf_event_paranoid; cp stallscope introspects as_nobody /tmp; cd /tmp
+        for user in env ./as_nobody; do
+            mkfifo ready; $user ./introspects > ready &
+            { read line; $user ./stallscope record -o r.rawdata -f 300 -d 1 -p $! >&2; touch stop; cat; } < ready
+            mv r.rawdata /work/${user#./}.rawdata; rm stop ready
+        done";
+    let (out, errors) = in_guest(&lab, "LAB_THREAD=multi", script);
+    assert_eq!(out, "intact\nintact\n", "{errors}");
+    for user in ["env", "as_nobody"] {
+        let view = lab.json(&format!("stallscope report -t trace --json {user}.rawdata"));
+        assert_eq!(view["method"], "breakpoint", "{errors}");
+        let churn = named(&view, "functions", "churn");
+        assert!(churn["calls"].as_u64() > Some(3) && churn["unfinished"].as_u64() <= Some(1), "{view:#}");
+    }
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn a_thread_that_is_a_tenth_busy_gets_its_cpu_time_and_multiplexed_samples_their_weight() {
+    let lab = Lab::new();
+    ["periodic", "spin"].into_iter().for_each(|name| build(&lab, name, "-static"));
+    let twelve = ["cycles"; 12].join(",");
+    let script = format!(
+        "./stallscope record -o r.rawdata -- ./periodic 3000 100 sleeps
+        ./stallscope record -o shared.rawdata -f 200 --stack-bytes 1K -e {twelve} -- ./spin 600"
+    );
+    let (out, _) = in_guest(&lab, "LAB_ICOUNT=1", &script);
+    let truth: f64 = out.split_whitespace().nth(1).unwrap().parse().unwrap();
+    let side = lab.json("stallscope diff --json r.rawdata r.rawdata")["before"].take();
+    tell(&format!("CPU time from cycles: {} ns, from inside: {truth} ns", side["cpu_ns"]));
+    assert_near(side["cpu_ns"].as_f64().unwrap() / truth, 1.0, 0.1);
+    // The emulated core runs at 1 GHz.
+    assert_near(lab.report("shared.rawdata").hot["weight"].as_f64().unwrap() / 6e8, 1.0, 0.15);
 }

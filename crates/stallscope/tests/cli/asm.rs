@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::support::Lab;
+use crate::support::{AS_NOBODY, Lab};
 
 /// A lab with a recording of a program that was built from a copy of its source.
 fn recorded() -> Lab {
@@ -84,4 +84,21 @@ fn perf_data_and_older_recordings_get_their_code_from_the_binary() {
     assert_eq!(hottest_source(&lab, "perf.data"), HOT_LINE);
     let old = lab.json(r#"stallscope report -t asm --json "$W/../formats/v1.rawdata""#);
     assert!(old["reason"].as_str().unwrap().contains("--symbols DIR"), "{old}");
+}
+
+#[test]
+fn source_is_read_with_the_rights_of_the_recorded_user() {
+    needs!("root", "setpriv");
+    let lab = Lab::new();
+    lab.sh(r#"cp "$W/planted.c" "$W/spin.h" .; cc -O2 -g -D_GNU_SOURCE -pthread planted.c -o planted"#);
+    let is_quoted = |change: &str| {
+        lab.sh(&format!("{change}; touch -d yesterday planted.c"));
+        lab.record(&format!("-- {AS_NOBODY} ./planted function"));
+        let page = lab.json("stallscope report -t asm --json r.rawdata").to_string();
+        page.contains("the hot line")
+    };
+    assert!(is_quoted("chmod 644 planted.c"));
+    assert!(!is_quoted("chmod 600 planted.c"));
+    assert!(!is_quoted("mv planted.c secret.c; ln -s secret.c planted.c"));
+    assert!(!is_quoted("chmod 644 secret.c; mv secret.c passwords; ln -sf passwords planted.c"));
 }

@@ -90,7 +90,7 @@ fn no_file_is_overwritten() {
 fn a_file_that_is_not_a_recording() {
     let lab = Lab::new();
     assert_refused(&lab, "stallscope report", &["no recording", "stallscope record"]);
-    lab.sh("echo hello, this is some text > text; : > empty; gzip -k text; printf '\\211stallscope\\n\\2\\0\\0\\0' > newer");
+    lab.sh("echo hello, this is some text > text; : > empty; gzip -k text; printf '\\211stallscope\\n\\77\\0\\0\\0' > newer");
     for (file, wanted) in [
         ("text", "neither a stallscope recording nor a perf.data file"),
         ("empty", "it is empty"),

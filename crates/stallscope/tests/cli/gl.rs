@@ -22,7 +22,7 @@ fn record(lab: &Lab, environment: &str, arguments: &str) -> (String, Value) {
         0,
         &format!("rm -f r.rawdata; {environment} stallscope record -o r.rawdata --gpu {arguments}"),
     );
-    assert!(!errors.contains("The command "), "{out}{errors}");
+    assert!(!errors.contains("warning: The command "), "{out}{errors}");
     (
         out.split("Saved the record").next().unwrap().to_owned(),
         lab.json("stallscope report -t gpu --json r.rawdata"),

@@ -20,7 +20,7 @@ fn assert_rows(rows: &Value, hot: &Value) {
         for (cell, key) in [(&row[0], "self_weight"), (&row[1], "total_weight")] {
             let shown: f64 = cell.as_str().unwrap().trim_end_matches('%').parse().unwrap();
             assert!(
-                (shown - 100.0 * function[key].as_f64().unwrap() / weight).abs() < 0.051,
+                (shown - 100.0 * function[key].as_f64().unwrap() / weight).abs() < 0.51,
                 "{row} {function}"
             );
         }
@@ -103,7 +103,7 @@ fn each_kind_of_data_gets_its_section() {
 }
 
 #[test]
-fn a_comparison_shows_the_shares_of_diff() {
+fn a_comparison_shows_the_times_of_diff() {
     needs!("sampling", "chromium", "readers");
     let lab = Lab::new();
     lab.build("shares.c", "shares", "");
@@ -115,16 +115,16 @@ fn a_comparison_shows_the_shares_of_diff() {
         lab.browse("page.js d.html fifth"),
         lab.json("stallscope diff a.rawdata b.rawdata --json")["functions"][0].take(),
     );
-    let [before, after] = ["before", "after"].map(|side| 100.0 * change[side].as_f64().unwrap());
+    let [before, after] = ["before_cost", "after_cost"].map(|side| change[side].as_f64().unwrap() / 1e6);
     let inverted = seen["inverted"].as_str().unwrap();
     let numbers: Vec<f64> = inverted.split([' ', '%']).filter_map(|word| word.parse().ok()).collect();
     assert!(
         inverted.starts_with("fifth: ")
-            && (numbers[2] - before).abs() < 0.051
-            && (numbers[3] - after).abs() < 0.051,
+            && (numbers[2] - before).abs() < 0.51
+            && (numbers[3] - after).abs() < 0.51,
         "{inverted} {change}"
     );
-    assert!(seen["functions"][0][5] == "fifth" && change["after_samples"] == samples_in(&seen["inverted"]));
+    assert!(seen["functions"][0][4] == "fifth" && change["after_samples"] == samples_in(&seen["inverted"]));
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn each_link_leads_to_a_file_and_a_heading() {
         let title = line.strip_prefix('#')?.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-");
         Some(title.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), ""))
     };
-    for page in pages.chain(["README.md", "ARCHITECTURE.md"].map(|name| root.join(name))) {
+    for page in pages.chain(["README.md", "ARCHITECTURE.md", "CHANGELOG.md"].map(|name| root.join(name))) {
         let text = std::fs::read_to_string(&page).unwrap();
         for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));

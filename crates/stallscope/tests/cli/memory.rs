@@ -19,6 +19,7 @@ pub(crate) enum Truth {
     False([(&'static str, Data); 2]),
     True,
     Uncontended,
+    NeverAtOnce,
 }
 
 const fn at(offset: u64, size: u64, name: &'static str) -> Data {
@@ -92,10 +93,10 @@ pub(crate) const C: [(&str, Truth); 22] = [
     ("padded", Truth::Uncontended),
     ("spaced", Truth::Uncontended),
     ("readers", Truth::Uncontended),
-    ("one-cpu", Truth::Uncontended),
+    ("one-cpu", Truth::NeverAtOnce),
     ("forked", Truth::Uncontended),
-    ("turns", Truth::Uncontended),
-    ("relay", Truth::Uncontended),
+    ("turns", Truth::NeverAtOnce),
+    ("relay", Truth::NeverAtOnce),
 ];
 
 const CPP: [(&str, Truth); 4] = [
@@ -126,7 +127,7 @@ impl Truth {
         let lines = view["lines"].as_array().unwrap();
         let Self::False(sides) = self else {
             return lines.iter().all(|line| line["verdict"] == "true-sharing")
-                && lines.is_empty() == matches!(self, Self::Uncontended);
+                && lines.is_empty() == matches!(self, Self::Uncontended | Self::NeverAtOnce);
         };
         let Some(line) = lines.iter().find(|line| line["verdict"] == "false-sharing") else { return false };
         let [one, other] = sides.map(|(function, (offset, size, name))| {
@@ -169,10 +170,10 @@ fn judge(lab: Lab, programs: [&str; 2], modes: &[(&str, Truth)]) {
                 let verdict = lab.sh(&format!("rm -f r.rawdata; {record} -d 0.05 -o r.rawdata > /dev/null; {record} -d {seconds} -m -i r.rawdata"));
                 drop(target);
                 let view = lab.json("stallscope report -t memory --json r.rawdata");
-                let expected = if matches!(truth, Truth::False(_)) {
-                    "Possible false sharing detected\n"
-                } else {
-                    "No false sharing detected\n"
+                let expected = match truth {
+                    Truth::False(_) => "Possible false sharing detected\n",
+                    Truth::NeverAtOnce => "False sharing could not be judged\n",
+                    Truth::True | Truth::Uncontended => "No false sharing detected\n",
                 };
                 if verdict != expected || !truth.holds_in(&view) {
                     wrong.push(format!(
@@ -312,4 +313,21 @@ fn a_file_that_cannot_be_refined_is_refused_before_anything_is_collected() {
         );
     }
     assert_eq!(lab.sh("cksum *.rawdata text"), before);
+}
+
+#[test]
+fn an_idle_process_and_threads_on_one_cpu_are_not_judged_and_the_cause_is_given() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("sharing.c", "sharing", "");
+    for (command, cause) in
+        [("sh -c 'echo; exec sleep 60'", "hardly ran"), ("./sharing one-cpu", "on one CPU")]
+    {
+        let target = lab.start(command);
+        let (out, errors) = lab.expect(0, &format!("stallscope record -m -t 0 -d 1 -p {}", target.pid()));
+        assert!(
+            out.ends_with("False sharing could not be judged\n") && errors.contains(cause),
+            "{out}{errors}"
+        );
+    }
 }

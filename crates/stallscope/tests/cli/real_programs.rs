@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rustix::process::Signal;
 
-use crate::support::{FOREVER, Lab, Report, wait_until};
+use crate::support::{FOREVER, Lab, Report, free_port, wait_until};
 
 /// Records `pid` with both tools at once, and asserts that they agree on each hot function in user mode.
 fn assert_agrees_with_perf(lab: &Lab, pid: u32, known: &str) -> Report {
@@ -64,7 +64,7 @@ fn python_agrees_with_perf() {
 fn redis_under_load_agrees_with_perf() {
     needs!("root", "perf", "redis-server", "redis-benchmark");
     let lab = Lab::new();
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     let server = lab.start(&format!(
         "sh -c 'echo starting; exec redis-server --bind 127.0.0.1 --port {port} --save \"\" > log'"
     ));

@@ -49,7 +49,7 @@ fn a_failing_command_is_reported_and_still_recorded() {
     needs!("sampling");
     let lab = Lab::new();
     lab.build("spin.c", "spin", "");
-    let (out, errors) = lab.expect(0, "stallscope record -o r.rawdata --report -- ./spin 200 1");
+    let (out, errors) = lab.expect(1, "stallscope record -o r.rawdata --report -- ./spin 200 1");
     assert!(errors.contains("exited with status 1") && out.contains(" hot "), "{out}{errors}");
     assert_eq!(lab.report("r.rawdata").quality["truncated_file"], false);
 }

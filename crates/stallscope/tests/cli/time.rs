@@ -115,3 +115,48 @@ fn a_thread_that_stays_blocked_keeps_its_stack_when_records_are_lost() {
     let share = view["blocking"][0]["blocked_ns"].as_f64().unwrap() / view["duration_ns"].as_f64().unwrap();
     assert!(view["lost"].as_u64() > Some(0) && share > 0.9, "{view:#}");
 }
+
+#[test]
+fn a_range_around_a_short_spike_is_on_a_cpu_and_marked_as_an_estimate() {
+    needs!("sampling");
+    let lab = Lab::new().alone();
+    lab.build("uneven.c", "uneven", "");
+    lab.record("-- ./uneven spike");
+    let spike = view(&lab, "--from 1.33 --to 1.44");
+    assert!(shares(&spike, "uneven")[0] > 0.85 && spike["estimated"] == true, "{spike:#}");
+    assert!(shares(&view(&lab, "--from 1.05 --to 1.25"), "uneven")[0] < 0.05);
+    assert_eq!(view(&lab, "")["estimated"], false);
+}
+
+/// The CPU time of the one gap in the recording, which has `reason`, and that of the samples and of the whole run.
+fn gap_and_times(lab: &Lab, reason: &str) -> [f64; 3] {
+    let (summary, hot) = (lab.json("stallscope report --json r.rawdata"), lab.report("r.rawdata").hot);
+    let gaps = summary["unsampled"].as_array().unwrap();
+    assert!(gaps.len() == 1 && gaps[0]["reason"] == reason, "{summary:#}");
+    [&gaps[0]["cpu_ns"], &hot["weight"], &summary["recordings"][0]["cpu_ns"]]
+        .map(|time| time.as_f64().unwrap())
+}
+
+#[test]
+fn the_time_of_short_lived_threads_is_a_named_gap() {
+    needs!("root");
+    let lab = Lab::new();
+    lab.build("uneven.c", "uneven", "");
+    lab.record("-e cpu-clock -- ./uneven requests");
+    let [gap, sampled, whole] = gap_and_times(&lab, "short-lived-threads");
+    assert_near((gap + sampled) / whole, 1.0, 0.1);
+}
+
+#[test]
+fn the_time_after_the_exec_of_a_set_id_program_is_a_named_gap() {
+    needs!("root");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    lab.sh("cp spin privileged; chgrp 99 privileged; chmod g+s privileged");
+    let command = "sh -c './spin 200; ./privileged 600'";
+    lab.record(&format!("-e cpu-clock -- {command}"));
+    assert_near(gap_and_times(&lab, "set-id-program")[0], 6e8, 6e7);
+    assert!(lab.sh("stallscope report r.rawdata").contains("privileged"));
+    let (out, errors) = lab.expect(0, &format!("stallscope stat -- {command}"));
+    assert!(format!("{out}{errors}").contains("set-id"), "{out}{errors}");
+}

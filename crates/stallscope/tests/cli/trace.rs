@@ -1,4 +1,4 @@
-//! Tracing function calls, by both methods.
+//! Tracing function calls, by each method.
 
 use std::fs;
 
@@ -13,7 +13,7 @@ pub(crate) const SURVIVORS: &str =
 pub(crate) const TAILS: &str =
     "--function 'hands_on*' --function two_ms --function split --function count_down";
 
-fn view(lab: &Lab) -> Value {
+pub(crate) fn view(lab: &Lab) -> Value {
     lab.json("stallscope report -t trace --json r.rawdata")
 }
 
@@ -26,7 +26,7 @@ fn trace(lab: &Lab, method: &str, functions: &str, command: &str) -> (String, Va
 }
 
 #[track_caller]
-fn named<'a>(view: &'a Value, list: &str, name: &str) -> &'a Value {
+pub(crate) fn named<'a>(view: &'a Value, list: &str, name: &str) -> &'a Value {
     view[list]
         .as_array()
         .unwrap()
@@ -80,7 +80,7 @@ pub(crate) fn assert_survivors(view: &Value) {
 }
 
 /// The code of `pid`'s program, as it is in memory.
-fn code_of(pid: u32) -> Vec<u8> {
+pub(crate) fn code_of(pid: u32) -> Vec<u8> {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     let range = maps
         .lines()
@@ -101,7 +101,7 @@ fn code_of(pid: u32) -> Vec<u8> {
     code
 }
 
-fn await_calls(lab: &Lab) {
+pub(crate) fn await_calls(lab: &Lab) {
     lab.await_file();
     wait_until("calls are in the file", || view(lab)["functions"][0]["calls"].as_u64() > Some(0));
 }
@@ -224,7 +224,7 @@ fn by_default_the_callers_are_traced_and_a_function_that_is_called_too_often_is_
     let lab = Lab::new().alone();
     lab.build("traced.c", "traced", "");
     let target = lab.start("./traced serve");
-    for method in METHODS {
+    for method in METHODS.into_iter().chain(["breakpoint"]) {
         let profile = lab.record(&format!("-p {} -d 0.5 --trace-method {method}", target.pid()));
         let view = view(&lab);
         let (request, tiny) = (named(&view, "functions", "request"), named(&view, "skipped", "tiny"));
@@ -253,8 +253,10 @@ fn a_rate_that_jumps_ends_the_trace() {
     let lab = Lab::new();
     lab.build("traced.c", "traced", "");
     let mut target = lab.start("./traced burst");
-    let mut recorder =
-        lab.start_recorder(&format!("stallscope record -o r.rawdata -d 0.5 -t 20 -p {}", target.pid()));
+    let mut recorder = lab.start_recorder(&format!(
+        "stallscope record -o r.rawdata -d 0.5 -t 20 --trace-method perf -p {}",
+        target.pid()
+    ));
     await_calls(&lab);
     target.release();
     let (status, _, errors) = recorder.finish();
@@ -300,7 +302,8 @@ fn writable_code_is_refused_instead_of_counted_as_never_called() {
     lab.build("traced.c", "unprotected", "-DUNPROTECTED");
     let target = lab.start("./traced naps writable");
     for target in [&format!("nap -p {}", target.pid()), "unprotected -- ./unprotected naps"] {
-        let (_, errors) = lab.expect(1, &format!("stallscope record -d 0.1 --function {target}"));
+        let (_, errors) =
+            lab.expect(1, &format!("stallscope record -d 0.1 --trace-method perf --function {target}"));
         assert!(errors.contains("its code is writable"), "{errors}");
     }
 }
@@ -320,8 +323,10 @@ fn no_other_process_is_touched_and_a_killed_recorder_leaves_no_probe() {
         ));
         await_calls(&lab);
         assert!(code_of(target.pid()) != original && code_of(bystander.pid()) == original);
-        let (_, errors) =
-            lab.expect(1, &format!("stallscope record -d 0.1 --function nap -p {}", target.pid()));
+        let (_, errors) = lab.expect(
+            1,
+            &format!("stallscope record -d 0.1 --trace-method perf --function nap -p {}", target.pid()),
+        );
         assert!(errors.contains("another tracer"), "{errors}");
         recorder.signal(Signal::KILL);
         recorder.finish();
@@ -349,7 +354,7 @@ fn hits_that_are_lost_are_counted_and_make_no_duration() {
     wait_until("the trace has begun", || view(&lab)["available"] == true);
     recorder.signal(Signal::STOP);
     target.release();
-    wait_until("the calls are made", || lab.path("flooded").exists());
+    lab.await_path("flooded");
     recorder.signal(Signal::CONT);
     await_calls(&lab);
     target.release();
@@ -392,14 +397,44 @@ fn a_name_that_cannot_be_traced_is_explained_before_anything_is_recorded() {
 }
 
 #[test]
-fn without_root_there_is_one_note_and_the_samples() {
+fn named_functions_that_fit_get_breakpoints_in_every_thread_without_root() {
     needs!("paranoid=2", "setpriv");
-    let lab = Lab::for_any_user();
+    let lab = Lab::for_any_user().alone();
     lab.build("traced.c", "traced", "");
-    let target = lab.start(&format!("{AS_NOBODY} ./traced serve"));
-    let (_, errors) =
-        lab.expect(0, &format!("{AS_NOBODY} stallscope record -o r.rawdata -d 0.5 -p {}", target.pid()));
+    let record = format!("rm -f r.rawdata; {AS_NOBODY} stallscope record -o r.rawdata -f 99");
+    let (out, errors) = lab.expect(0, &format!("{record} --function two_ms -- ./traced threads"));
+    let threads = view(&lab);
+    assert!(threads["method"] == "breakpoint" && !errors.contains("target's code"), "{errors}{threads:#}");
+    assert_calls(&threads, &[("two_ms", 400, 0)]);
+    assert_median(&threads, "two_ms", out.lines().next().unwrap());
+
+    lab.sh(&format!("{record} --function usleep -- ./traced threads"));
+    assert_calls(&view(&lab), &[("usleep", 400, 0)]);
+
+    let (_, errors) = lab.expect(0, &format!("{record} {TAILS} -- ./traced tails"));
     assert_eq!(errors.matches("not traced").count(), 1, "{errors}");
-    assert!(errors.contains("note: Functions are not traced, because it needs root"), "{errors}");
-    lab.report("r.rawdata").assert_mostly("main;request");
+    assert!(errors.contains("hardware breakpoints") && errors.contains("root"), "{errors}");
+}
+
+#[test]
+fn named_functions_that_do_not_fit_get_probes_and_one_line_says_so() {
+    needs!("root");
+    let lab = Lab::new();
+    lab.build("traced.c", "traced", "");
+    let (_, errors) = lab.expect(0, &format!("stallscope record -o r.rawdata {TAILS} -- ./traced tails"));
+    assert_eq!(errors.matches("change the target's code").count(), 1, "{errors}");
+    assert_tail_calls(&view(&lab));
+}
+
+#[test]
+fn calls_that_interleave_on_coroutines_are_marked_and_counted_once() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("uneven.c", "uneven", "");
+    let target = lab.start("./uneven coroutines");
+    lab.record(&format!("-d 0.3 -p {}", target.pid()));
+    let view = view(&lab);
+    let count = |key: &str| named(&view, "functions", "handle")[key].as_u64().unwrap();
+    assert!(count("calls") > 10 && count("unfinished") <= 3 && count("interleaved") > 0, "{view:#}");
+    assert!(count("self_ns") <= count("total_ns") && count("total_ns") <= count("watched_ns"), "{view:#}");
 }

@@ -79,6 +79,20 @@ static void meddle(void) {
     glGetQueryObjectuiv(own, GL_QUERY_RESULT, &value);
     glEndQuery(GL_PRIMITIVES_SUBMITTED);
     printf("across %u, error %x\n", value, glGetError());
+    if (strcmp(kind, "core")) {
+        swap();
+        glNewList(1, GL_COMPILE);
+        glBeginQuery(GL_SAMPLES_PASSED, own);
+        squares(1);
+        glEndQuery(GL_SAMPLES_PASSED);
+        glEndList();
+        for (int frame = 0; frame < 2; frame++, swap()) {
+            squares(1);
+            glCallList(1);
+            glGetQueryObjectuiv(own, GL_QUERY_RESULT, &value);
+            printf("listed %u, error %x\n", value, glGetError());
+        }
+    }
     close_gl();
 }
 

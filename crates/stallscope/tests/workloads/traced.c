@@ -184,7 +184,12 @@ int main(int argc, char **argv) {
         for (ready();;) request();
     } else if (!strcmp(mode, "burst")) {
         for (ready(); !poll(&(struct pollfd){.events = POLLIN}, 1, 0);) bursty(5000000);
-        for (;;) bursty(1);
+        long start = cpu_ms();
+        for (long i = 0; argc < 3 || i < atol(argv[2]); i++) bursty(1);
+        FILE *file = fopen("flooded", "w");
+        fprintf(file, "%ld\n", cpu_ms() - start);
+        fclose(file);
+        pause();
     } else if (!strcmp(mode, "naps")) {
         if (argc > 2) mprotect((void *)((long)nap & -getpagesize()), 1, PROT_READ | PROT_WRITE | PROT_EXEC);
         pthread_create(&threads[0], NULL, idle, NULL);

@@ -8,8 +8,12 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, getpid, kill_process};
+use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcsetattr};
 
 use crate::args::UsageError;
+
+/// `_POSIX_VDISABLE` on Linux.
+const NO_KEY: u8 = 0;
 
 /// ratatui's own clean-up never runs: on a terminal that was closed, it panics.
 pub(super) struct FullScreen(pub(super) ManuallyDrop<DefaultTerminal>);
@@ -25,7 +29,14 @@ impl FullScreen {
     }
 
     pub(super) fn enter() -> io::Result<Self> {
-        ratatui::try_init().map(ManuallyDrop::new).map(Self).inspect_err(|_| _ = ratatui::try_restore())
+        let this = Self(ManuallyDrop::new(ratatui::try_init().inspect_err(|_| _ = ratatui::try_restore())?));
+        // Ctrl-C stays a signal from the terminal, so that a launched command gets it too.
+        let mut modes = tcgetattr(io::stdin())?;
+        modes.local_modes |= LocalModes::ISIG;
+        modes.special_codes[SpecialCodeIndex::VSUSP] = NO_KEY;
+        modes.special_codes[SpecialCodeIndex::VQUIT] = NO_KEY;
+        tcsetattr(io::stdin(), OptionalActions::Now, &modes)?;
+        Ok(this)
     }
 
     /// Waits for a key or a change of size. A terminal that was closed gives Ctrl-C: crossterm would spin on it for ever.

@@ -51,6 +51,10 @@ pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+pub(crate) fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 impl Lab {
     pub(crate) fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
@@ -194,6 +198,10 @@ impl Lab {
         self.report("r.rawdata")
     }
 
+    pub(crate) fn await_path(&self, name: &str) {
+        wait_until(&format!("{name} exists"), || self.path(name).exists());
+    }
+
     /// Waits until `r.rawdata` has its first chunk.
     pub(crate) fn await_file(&self) {
         wait_until("the file can be read", || self.output("stallscope report r.rawdata").status.success());
@@ -252,13 +260,19 @@ impl Running {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Signals it and all that it has started, as a terminal does.
+    pub(crate) fn signal_group(&self, signal: Signal) {
+        kill_process_group(Pid::from_child(&self.child), signal).unwrap();
+    }
+
     /// Lets a workload go on from `await_line`.
     pub(crate) fn release(&mut self) {
         writeln!(self.child.stdin.as_mut().unwrap()).unwrap();
     }
 
-    /// Waits for its end, and returns its status and the rest of its two streams.
+    /// Closes its input, waits for its end, and returns its status and the rest of its two streams.
     pub(crate) fn finish(&mut self) -> (Option<i32>, String, String) {
+        self.child.stdin.take();
         let out = std::io::read_to_string(self.child.stdout.take().unwrap()).unwrap();
         let errors = std::io::read_to_string(self.child.stderr.take().unwrap()).unwrap();
         (self.child.wait().unwrap().code(), out, errors)

@@ -9,7 +9,8 @@ mod report;
 pub(crate) mod spe_file;
 
 pub(crate) use container::Container;
-pub(crate) use lab::{AS_NOBODY, FOREVER, Lab, Running, wait_until};
+pub(crate) use lab::{AS_NOBODY, FOREVER, Lab, Running, free_port, wait_until};
+pub(crate) use needs::tell;
 pub(crate) use report::{Report, assert_near};
 
 /// The top of the repository.

@@ -20,12 +20,21 @@ pub(crate) fn corpus() -> PathBuf {
     std::env::var_os("STALLSCOPE_CORPUS").unwrap_or_default().into()
 }
 
-/// Where `scripts/drm-shim` leaves its libraries.
-pub(crate) fn drm_shim() -> PathBuf {
+/// Where the scripts leave what they fetch.
+pub(crate) fn cache() -> PathBuf {
     let cache = std::env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .or(std::env::home_dir().map(|home| home.join(".cache")));
-    cache.unwrap_or_default().join("stallscope/drm-shim")
+    cache.unwrap_or_default().join("stallscope")
+}
+
+pub(crate) fn drm_shim() -> PathBuf {
+    cache().join("drm-shim")
+}
+
+/// Prints a line that, unlike one of `eprintln!`, is not captured.
+pub(crate) fn tell(line: &str) {
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
 }
 
 fn succeeds(script: &str) -> bool {
@@ -65,6 +74,7 @@ fn lack(what: &str) -> Option<String> {
             (succeeds("grep -qx 1 /proc/sys/net/core/bpf_jit_enable"), "the kernel does not compile BPF")
         }
         "drm-shim" => (drm_shim().is_dir(), "Mesa's drm-shim is not unpacked; run scripts/drm-shim"),
+        "recent-go" => (cache().join("go-1.26").is_dir(), "Go 1.26 is not installed; run scripts/recent-go"),
         "readers" => (
             ["node_modules/installed.json", "target/python/installed.txt"]
                 .iter()
@@ -90,7 +100,6 @@ pub(crate) fn all_at_hand(wanted: &[&str]) -> bool {
         std::env::var_os("CI").is_none() || reason == NO_HARDWARE,
         "{test} may not be skipped in CI: {reason}"
     );
-    // Unlike `eprintln!`, this is not captured.
-    std::io::stderr().write_all(format!("skipped {test}: {reason}\n").as_bytes()).unwrap();
+    tell(&format!("skipped {test}: {reason}"));
     false
 }

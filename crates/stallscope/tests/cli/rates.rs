@@ -1,0 +1,51 @@
+//! Sampling a program that keeps to the clock.
+
+use crate::support::{Lab, assert_near};
+
+/// Records a loop of `hertz` for 2 s. Returns by how much the share of its step is off, and the mean rate.
+fn measure(lab: &Lab, flags: &str, hertz: u32) -> (f64, f64) {
+    let out = lab
+        .sh(&format!("rm -f r.rawdata; stallscope record -o r.rawdata {flags} -- ./periodic 2000 {hertz}"));
+    let truth: Vec<f64> = out.split_whitespace().take(2).map(|word| word.parse().unwrap()).collect();
+    let report = lab.report("r.rawdata");
+    (report.share_with("main;step") - truth[0] / truth[1], report.samples_with("main") / truth[1] * 1e9)
+}
+
+fn lab() -> Lab {
+    let lab = Lab::new().alone();
+    lab.build("periodic.c", "periodic", "");
+    lab
+}
+
+#[test]
+fn a_loop_at_the_sampling_rate_gets_its_share_and_the_mean_rate_is_the_one_asked_for() {
+    needs!("sampling");
+    let lab = lab();
+    for (flags, hertz) in [("", 1000), ("-f 4000", 4000)] {
+        let (error, rate) = measure(&lab, flags, hertz);
+        assert_near(error, 0.0, 0.04);
+        assert_near(rate / f64::from(hertz), 1.0, 0.02);
+    }
+}
+
+#[test]
+#[ignore = "scripts/matrices runs it"]
+fn common_loops_get_their_share_in_ten_of_ten_runs() {
+    needs!("sampling");
+    let lab = lab();
+    let cells = [("", 1000.0), ("-f 4000", 4000.0)].into_iter().flat_map(|(flags, asked)| {
+        [100, 250, 500, 1000, 2000, 4000].map(|hertz| {
+            let runs = [(); 10].map(|()| measure(&lab, flags, hertz));
+            let error = runs.iter().map(|(error, _)| error.abs()).fold(0.0, f64::max);
+            let drift = runs.iter().map(|(_, rate)| (rate / asked - 1.0).abs()).fold(0.0, f64::max);
+            let (points, percent) = (100.0 * error, 100.0 * drift);
+            (
+                error <= 0.04 && drift <= 0.02,
+                format!("{hertz} Hz at {asked}: {points:.1} points, rate {percent:.1}% off"),
+            )
+        })
+    });
+    let (passes, rows): (Vec<bool>, Vec<String>) = cells.unzip();
+    crate::support::tell(&rows.join("\n"));
+    assert!(!passes.contains(&false));
+}
