@@ -14,7 +14,11 @@ use stallscope_types::Pid;
 use crate::events::Support;
 use crate::sampling::attach::{self, attach_processes};
 use crate::sampling::{SamplingError, Target};
+use crate::usage::Ledger;
 
+/// The kernel gives the time of a process in ticks, so a smaller gap may be none.
+const SMALLEST_GAP: Duration = Duration::from_millis(30);
+const SMALLEST_GAP_SHARE: f64 = 0.05;
 const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,\
                               cycles,instructions,branches,branch-misses,cache-references,cache-misses";
 
@@ -28,6 +32,15 @@ pub struct Counting {
     /// For each opened event, its place among those of `blank`.
     columns: Vec<usize>,
     started: Instant,
+    ledger: Ledger,
+}
+
+/// CPU time of the target during which its counters were gone.
+pub struct Uncounted {
+    /// How much.
+    pub time: Duration,
+    /// Its part of all the target's CPU time, from 0 to 1.
+    pub share: f64,
 }
 
 /// The counters' totals at one moment.
@@ -84,7 +97,23 @@ impl Counting {
         if *target != Target::Launched {
             counters.set_enabled(true)?;
         }
-        Ok(Self { roots, counters, blank, columns, started: Instant::now() })
+        let (started, mut ledger) = (Instant::now(), Ledger::default());
+        ledger.see_family(host, &roots, false);
+        Ok(Self { roots, counters, blank, columns, started, ledger })
+    }
+
+    /// What the kernel's accounts have beyond the time for which the counters were on the target's threads, if
+    /// that is notable. `launched` is the command if it is the target, and must not have been collected.
+    pub fn uncounted(&mut self, host: &Host, launched: Option<Pid>) -> io::Result<Option<Uncounted>> {
+        self.ledger.see_family(host, &[&self.roots[..], launched.as_slice()].concat(), true);
+        let (used, counts) = (self.ledger.total(), self.between(&Totals::default(), &self.totals()?));
+        let used = Duration::from_nanos(used.user + used.kernel);
+        let enabled =
+            counts.places.iter().filter_map(|(_, counts)| counts.iter().map(|count| count.enabled).max());
+        let counted = Duration::from_nanos(enabled.sum());
+        let time = used.saturating_sub(counted);
+        let is_notable = !counted.is_zero() && time >= SMALLEST_GAP.max(used.mul_f64(SMALLEST_GAP_SHARE));
+        Ok(is_notable.then(|| Uncounted { time, share: time.div_duration_f64(used) }))
     }
 
     /// Reads the counters.

@@ -4,7 +4,7 @@
 //! that vanishes lives on in its parent, and needs keeping only if that is no member.
 
 use rustc_hash::FxHashMap;
-use stallscope_host::ProcessClock;
+use stallscope_host::{Host, ProcessClock};
 use stallscope_recording::CpuTime;
 use stallscope_types::Pid;
 
@@ -38,6 +38,15 @@ impl Ledger {
         let gone: Vec<(Pid, bool)> = gone.iter().filter_map(|pid| Some((*pid, is_collected(pid)?))).collect();
         for (pid, is_collected) in gone {
             self.gone.extend(self.living.remove(&pid).map(|member| (pid, member, is_collected)));
+        }
+    }
+
+    /// Looks at `roots` and their descendants, who are now all the members there are.
+    pub(crate) fn see_family(&mut self, host: &Host, roots: &[Pid], are_newborn: bool) {
+        let family = host.with_descendants(roots).unwrap_or_default();
+        self.bury(&self.living.keys().copied().filter(|pid| !family.contains(pid)).collect::<Vec<_>>());
+        for pid in family {
+            host.process(pid).total_clock().inspect(|clock| self.see(pid, *clock, are_newborn));
         }
     }
 

@@ -115,9 +115,10 @@ impl Diff {
         self.functions.iter().find(|change| change.significant && 100.0 * change.growth > percent)
     }
 
-    /// The first total that grew by more than `percent` and by more than noise.
+    /// The total that grew most, if it did by more than `percent` and by more than noise.
     pub fn total_regression(&self, percent: f64) -> Option<&Total> {
-        self.totals.iter().find(|total| total.significant && 100.0 * total.growth() > percent)
+        let grown = self.totals.iter().filter(|total| total.significant && 100.0 * total.growth() > percent);
+        grown.max_by(|a, b| a.growth().total_cmp(&b.growth()))
     }
 }
 

@@ -25,7 +25,7 @@ fn sum_cells(sums: Sums) -> [Cell; 4] {
 fn threads(function: &Function<'_>) -> String {
     match &function.threads[..] {
         [] => "all threads".to_owned(),
-        [(thread, _)] => format!("{} ({})", thread.name, thread.tid),
+        [(thread, _)] => format!("tid {}", thread.tid),
         several => counted(several.len() as u64, "thread"),
     }
 }
@@ -135,9 +135,8 @@ impl Page<'_> {
         let has_turns = functions.iter().any(|function| !function.threads.is_empty());
         let mut grid = Grid::new(
             numbers(["Calls", "Unfinished", "Total", "Self", "p50", "p99", "Max"])
-                .chain(has_turns.then_some(("Watched", Kind::Number)))
+                .chain(numbers(["Watched", "In"]).filter(|_| has_turns))
                 .chain([("Function", Kind::Function)])
-                .chain(has_turns.then_some(("In", Kind::Name)))
                 .chain(has_modules.then_some(("Module", Kind::Name))),
         );
         let (shown, rest) = self.fitting(functions);
@@ -158,8 +157,8 @@ impl Page<'_> {
                     .into_iter()
                     .chain(spread.unwrap_or(["-"; 3].map(String::from)).map(Cell::from))
                     .chain(has_turns.then(|| Cell::from(brief(function.watched))))
-                    .chain([name])
                     .chain(has_turns.then(|| Cell::from(threads(function))))
+                    .chain([name])
                     .chain(has_modules.then(|| Cell::from(&function.traced.module))),
             );
         }

@@ -3,15 +3,16 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use stallscope_analyze::stat::{Breakdown, Stat, stat};
-use stallscope_collect::counting::{Counting, Totals};
+use stallscope_collect::counting::{Counting, Totals, Uncounted};
 use stallscope_collect::gpu::{DeviceWatch, NO_DEVICE, READING_PERIOD};
 use stallscope_collect::sampling::Target;
 use stallscope_host::Host;
+use stallscope_present::text::brief;
 use stallscope_present::{csv, json};
 
 use crate::args::{LayoutArgs, TargetArgs, UsageError, values};
 use crate::interrupts::Interrupts;
-use crate::launched::settle;
+use crate::launched::{Launched, settle};
 use crate::stopwatch::Stopwatch;
 use crate::terminal;
 
@@ -100,7 +101,7 @@ fn count(
     args: &Args,
     title: &str,
     stopwatch: Stopwatch<'_>,
-    (counting, mut devices): (Counting, Option<DeviceWatch>),
+    (mut counting, mut devices): (Counting, Option<DeviceWatch>),
     breakdown: Breakdown,
 ) -> anyhow::Result<()> {
     let (mut last, mut intervals, mut printed) = (Totals::default(), Vec::new(), 0u32);
@@ -128,7 +129,17 @@ fn count(
         }
         last = now;
     };
+    let command = stopwatch.launched.filter(|command| command.is_target).map(Launched::pid);
+    let uncounted = counting.uncounted(&Host::system(), command)?;
     stopwatch.stop();
+    if let Some(Uncounted { time, share }) = uncounted {
+        terminal::warning(&format!(
+            "{} on a CPU, or {:.0}% of the target's, is not in the counts. The kernel takes the counters away at the exec \
+             of a set-id program, and while a process exits. -a and --cgroup count that time too.",
+            brief(time),
+            100.0 * share
+        ));
+    }
     if args.gpu && gpus.is_empty() {
         terminal::note(&format!("There is no GPU in the results, because {NO_DEVICE}."));
     }

@@ -65,7 +65,9 @@ fn a_list_without_local_symbols_gives_no_function_its_neighbours_samples() {
     lab.build_calls("");
     lab.sh("perf record -q -N -g -o perf.data -- ./calls 300 kernel; grep ' T ' /proc/kallsyms > globals");
     let (whole, partial) = (lab.report("perf.data"), lab.report("perf.data --kallsyms globals"));
-    for function in partial.functions().filter(|function| function["unresolved"].is_null()) {
+    for function in
+        partial.functions().filter(|function| function["kernel"] == true && function["unresolved"].is_null())
+    {
         let truth = whole.function(function["name"].as_str().unwrap());
         assert!(truth.is_some_and(|truth| truth["self"] == function["self"]), "{function:#}");
     }

@@ -24,6 +24,7 @@ fn software_events_agree_with_perf_within_two_percent() {
     target.finish();
     perf.release();
     perf.finish();
+    ours.release();
     let ours: Value = serde_json::from_str(&ours.finish().1).unwrap();
     let table = lab.sh("grep , perf.csv");
     assert_eq!(table.lines().count(), 3);
@@ -77,6 +78,8 @@ fn threads_are_counted_apart_and_their_names_stay_text() {
         target.pid()
     ));
     target.release();
+    target.finish();
+    counter.release();
     let csv = counter.finish().1;
     let clock = |place: &str| {
         csv.lines()

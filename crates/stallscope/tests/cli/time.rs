@@ -157,6 +157,8 @@ fn the_time_after_the_exec_of_a_set_id_program_is_a_named_gap() {
     lab.record(&format!("-e cpu-clock -- {command}"));
     assert_near(gap_and_times(&lab, "set-id-program")[0], 6e8, 6e7);
     assert!(lab.sh("stallscope report r.rawdata").contains("privileged"));
-    let (out, errors) = lab.expect(0, &format!("stallscope stat -- {command}"));
-    assert!(format!("{out}{errors}").contains("set-id"), "{out}{errors}");
+    let errors = lab.expect(0, &format!("stallscope stat -e page-faults -- {command}")).1;
+    assert!(errors.contains("set-id"), "{errors}");
+    assert_near(errors.split(' ').nth(1).unwrap().parse().unwrap(), 600.0, 60.0);
+    assert_eq!(lab.expect(0, "stallscope stat -- sh -c './spin 200; ./spin 200'").1, "");
 }

@@ -67,7 +67,7 @@ fn postgresql_keeps_its_books_balanced() {
 fn node_computes_rightly_and_the_calls_of_its_builtins_are_paired_or_skipped() {
     needs!("sampling", "node");
     let lab = Lab::new();
-    let (out, view) = record_and_stop(&lab, "", "", lab.start("node \"$W/joins.js\""));
+    let (out, view) = record_and_stop(&lab, "", "", lab.start("node \"$W/joins.cjs\""));
     assert_eq!(out, "0 wrong\n");
     assert!(view.to_string().contains("Builtins_ArrayPrototypeJoin"), "{view:#}");
     assert_sound(&lab, &view);

@@ -80,7 +80,7 @@ static void meddle(void) {
     glEndQuery(GL_PRIMITIVES_SUBMITTED);
     printf("across %u, error %x\n", value, glGetError());
     if (strcmp(kind, "core")) {
-        swap();
+        squares(2), swap();
         glNewList(1, GL_COMPILE);
         glBeginQuery(GL_SAMPLES_PASSED, own);
         squares(1);

@@ -28,7 +28,7 @@ func main() {
 	fmt.Println("ready")
 	wrong := int(C.zero())
 	for _, err := os.Stat("stop"); err != nil; _, err = os.Stat("stop") {
-		if !sortsRightly(5000) {
+		if !sortsRightly(50000) {
 			wrong++
 		}
 	}

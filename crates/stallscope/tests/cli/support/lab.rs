@@ -270,9 +270,8 @@ impl Running {
         writeln!(self.child.stdin.as_mut().unwrap()).unwrap();
     }
 
-    /// Closes its input, waits for its end, and returns its status and the rest of its two streams.
+    /// Waits for its end, and returns its status and the rest of its two streams.
     pub(crate) fn finish(&mut self) -> (Option<i32>, String, String) {
-        self.child.stdin.take();
         let out = std::io::read_to_string(self.child.stdout.take().unwrap()).unwrap();
         let errors = std::io::read_to_string(self.child.stderr.take().unwrap()).unwrap();
         (self.child.wait().unwrap().code(), out, errors)
