@@ -146,7 +146,9 @@ impl Accounts {
             pass.gaps.iter().filter(|gap| gap.kind == GapKind::LostSamples).map(|gap| gap.count as f64);
         let missing = total - long_sampled - short_samples.weight as f64 * unit - lost.sum::<f64>() * period;
         // A thread leaves part of a period on each CPU that it has run on, which is seldom more than a few.
-        let short_lives = (missing - detached).min(2.0 * usage.exits as f64 * period).max(0.0);
+        // Beside a set-id program, whose time is seen only in part, it is taken to leave the average.
+        let periods = if usage.detached.is_empty() { 2.0 } else { 0.5 };
+        let short_lives = (missing - detached).min(periods * usage.exits as f64 * period).max(0.0);
         self.short_lives = (self.short_lives.0 + short_lives, self.short_lives.1.saturating_add(usage.exits));
         if !usage.detached.is_empty() {
             self.set_id.0 += (missing - short_lives).max(0.0);

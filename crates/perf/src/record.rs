@@ -112,6 +112,10 @@ pub struct Mmap<'a> {
 
 /// One record of the perf ABI.
 #[derive(Clone, Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all are samples, and a box would cost each an allocation"
+)]
 pub enum Record<'a> {
     /// An event's counter overflowed.
     Sample(Sample<'a>),

@@ -53,7 +53,8 @@ impl Bench {
         let (file, random) = (self.directory.join("ours.rawdata"), RandomState::new());
         let cases = [
             ("sampling", "./traced serve", "-d 0.6 -t 0 -o", "summary"),
-            ("tracing", "./traced serve", "-d 0.1 -t 0.3 --trace-method uprobe_multi -o", "trace"),
+            ("tracing by breakpoints", "./traced serve", "-d 0.1 -t 0.6 -o", "trace"),
+            ("tracing by a link", "./traced serve", "-d 0.1 -t 0.3 --trace-method uprobe_multi -o", "trace"),
             ("tracing by events", "./traced serve", "-d 0.1 -t 0.3 --trace-method perf_uprobe -o", "trace"),
             ("the memory pass", "./sharing atomics", "-d 0.6 -m -i", "memory"),
         ];
@@ -79,7 +80,7 @@ impl Bench {
                     cut += u32::from(report["truncated_file"] == true);
                 }
             }
-            ensure!(cut > 0 && (probed > 0) == (view == "trace"), "the kills missed {what}");
+            ensure!(cut > 0 && (probed > 0) == arguments.contains("uprobe"), "the kills missed {what}");
             self.remark(&format!(
                 "{} kills in {what} did no harm; {cut} cut a pass short, {probed} met probes",
                 KILLS / cases.len()

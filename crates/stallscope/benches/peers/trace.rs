@@ -23,7 +23,7 @@ fn added_by_tracing(measure: impl Fn(&str) -> Result<f64>) -> Result<f64> {
 
 impl Bench {
     pub(super) fn trace(&mut self) -> Result<()> {
-        for method in ["uprobe_multi", "perf_uprobe"] {
+        for method in ["breakpoint", "uprobe_multi", "perf_uprobe"] {
             let taken = added_by_tracing(|window| {
                 self.beside_frequent_calls(&format!("{window} --trace-method {method}"))
             })?;

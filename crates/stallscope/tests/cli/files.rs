@@ -160,29 +160,3 @@ fn a_library_without_a_build_id_that_is_rewritten_and_loaded_again_gets_its_new_
     let report = lab.record("-- ./reload 300 'cat next.so > plugin.so'");
     assert!(report.share("first") > 0.35 && report.share("other") > 0.35, "{}", report.folded);
 }
-
-#[test]
-fn each_kind_of_pass_of_format_1_reads_as_when_it_was_written() {
-    let lab = Lab::new();
-    for (file, view, key, expected) in [
-        ("calls", "trace", "/functions/0/calls", 7),
-        ("calls", "trace", "/functions/0/total_ns", 184_707_944),
-        ("calls", "trace", "/hit_ns", 13_189),
-        ("calls", "time", "/threads/0/on_cpu_ns", 47_433_285),
-        ("calls", "time", "/blocking/0/blocked_ns", 304_963_847),
-        ("calls", "sched", "/cgroups/0/waits", 12),
-        ("calls", "sched", "/cgroups/0/wait_ns", 3_502_888),
-        ("gpu", "gpu", "/frames/2/counters/samples_passed", 12_288),
-        ("gpu", "gpu", "/devices/0/metrics/memory_bytes/max", 1 << 30),
-        ("gpu", "asm", "/functions/0/instructions/0/line", 16),
-        ("memory", "memory", "/samples", 374),
-        ("memory", "memory", "/lines/0/accesses/1/offset", 8),
-    ] {
-        let view =
-            lab.json(&format!("stallscope report -t {view} --json \"$W/../formats/v1-{file}.rawdata\""));
-        assert!(
-            view.pointer(key).is_some_and(|value| *value == expected) && view["truncated_file"] == false,
-            "{key} {view:#}"
-        );
-    }
-}

@@ -18,6 +18,7 @@ mod errors;
 mod exports;
 mod files;
 mod findings;
+mod formats;
 mod gl;
 mod gpu_devices;
 mod html;

@@ -1,0 +1,33 @@
+//! Recordings of every format version keep their contents.
+
+use crate::support::Lab;
+
+#[test]
+fn each_kind_of_pass_reads_as_when_it_was_written() {
+    let lab = Lab::new();
+    for (file, view, key, expected) in [
+        ("v1-calls", "trace", "/functions/0/calls", 7),
+        ("v1-calls", "trace", "/functions/0/total_ns", 184_707_944),
+        ("v1-calls", "trace", "/hit_ns", 13_189),
+        ("v1-calls", "time", "/threads/0/on_cpu_ns", 47_433_285),
+        ("v1-calls", "time", "/blocking/0/blocked_ns", 304_963_847),
+        ("v1-calls", "sched", "/cgroups/0/waits", 12),
+        ("v1-calls", "sched", "/cgroups/0/wait_ns", 3_502_888),
+        ("v1-gpu", "gpu", "/frames/2/counters/samples_passed", 12_288),
+        ("v1-gpu", "gpu", "/devices/0/metrics/memory_bytes/max", 1 << 30),
+        ("v1-gpu", "asm", "/functions/0/instructions/0/line", 16),
+        ("v1-memory", "memory", "/samples", 374),
+        ("v1-memory", "memory", "/lines/0/accesses/1/offset", 8),
+        ("v2-turns", "trace", "/functions/0/interleaved", 65),
+        ("v2-turns", "trace", "/functions/0/threads/0/watched_ns", 96_835_906),
+        ("v2-runs", "summary", "/recordings/0/wall_ns", 209_868_320),
+        ("v2-runs", "summary", "/recordings/1/exit_status", 1),
+        ("v2-runs", "summary", "/unsampled/0/cpu_ns", 185_201_834),
+    ] {
+        let view = lab.json(&format!("stallscope report -t {view} --json \"$W/../formats/{file}.rawdata\""));
+        assert!(
+            view.pointer(key).is_some_and(|value| *value == expected) && view["truncated_file"] == false,
+            "{key} {view:#}"
+        );
+    }
+}
