@@ -1,5 +1,6 @@
 //! The selected samples of a recording, summed by thread and stack.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -25,6 +26,8 @@ const ROOT_FUNCTIONS: [&str; 8] = [
     "ret_from_fork",
     "cpu_startup_entry",
 ];
+
+type Cuts = Table<StackId, Option<CutReason>>;
 
 /// How much of what happened the profile covers. Every view shows this.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -52,7 +55,7 @@ pub struct Profile<'a> {
     /// The recording.
     pub recording: &'a Recording,
     /// Its functions.
-    pub functions: Functions,
+    pub functions: Arc<Functions>,
     /// The event.
     pub event: Event,
     /// The sum of the samples.
@@ -65,7 +68,7 @@ pub struct Profile<'a> {
     pub(crate) squared_weights: f64,
     /// The events that it is made of, each with the factor for its weights.
     pub(crate) parts: Vec<(EventId, f64)>,
-    cuts: Table<StackId, Option<CutReason>>,
+    cuts: Arc<Cuts>,
     /// The time on a CPU that `total` stands for.
     cpu_time: Option<Duration>,
     pub(crate) filter: Filter,
@@ -82,6 +85,16 @@ struct EventSums {
 impl<'a> Profile<'a> {
     /// Sums what `filter` selects, in one pass over the samples.
     pub fn new(recording: &'a Recording, filter: &Filter) -> Result<Self, FilterError> {
+        let functions = Arc::new(Functions::of(recording));
+        Self::sum(recording, filter, Arc::new(cuts(recording, &functions)), functions)
+    }
+
+    fn sum(
+        recording: &'a Recording,
+        filter: &Filter,
+        cuts: Arc<Cuts>,
+        functions: Arc<Functions>,
+    ) -> Result<Self, FilterError> {
         let selection = Selection::new(filter, recording)?;
         let mut sums = recording.events.map(|_| EventSums::default());
         let (mut growing, mut coverage) =
@@ -127,7 +140,7 @@ impl<'a> Profile<'a> {
             coverage.events.iter().find(|(_, samples)| *samples > 0).or(coverage.events.first());
         let event = selection.event.or(first_sampled.map(|(id, _)| *id)).unwrap_or_default();
 
-        let (functions, mut parts) = (Functions::of(recording), vec![(event, 1.0)]);
+        let mut parts = vec![(event, 1.0)];
         let accounted = clock.filter(|(id, _)| *id == event).and_then(|(_, time)| time);
         let (event, EventSums { stacks: by_thread, squared_weights, .. }) = match &recording.events[event] {
             _ if filter.wall => {
@@ -166,7 +179,7 @@ impl<'a> Profile<'a> {
             total,
             cpu_time,
             filter: filter.clone(),
-            cuts: cuts(recording, &functions),
+            cuts,
             functions,
             coverage,
             by_thread,
@@ -190,7 +203,8 @@ impl<'a> Profile<'a> {
     /// The same profile of one pass alone.
     pub(crate) fn of_pass(&self, index: usize) -> Option<Self> {
         let event = (!self.filter.wall).then(|| self.event.name.clone());
-        Self::new(self.recording, &Filter { pass: Some(index), event, ..self.filter.clone() }).ok()
+        let filter = Filter { pass: Some(index), event, ..self.filter.clone() };
+        Self::sum(self.recording, &filter, Arc::clone(&self.cuts), Arc::clone(&self.functions)).ok()
     }
 
     /// The time on a CPU that `amount` stands for. Cycles have their share of the kernel's own account, if the
@@ -345,7 +359,7 @@ impl Coverage {
     }
 }
 
-fn cuts(recording: &Recording, functions: &Functions) -> Table<StackId, Option<CutReason>> {
+fn cuts(recording: &Recording, functions: &Functions) -> Cuts {
     let is_root = functions.table().map(|function| ROOT_FUNCTIONS.contains(&function.plain_name()));
     let mut cuts = Table::default();
     for stack in recording.stacks.values() {

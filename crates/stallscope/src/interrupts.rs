@@ -11,6 +11,7 @@ use stallscope_host::Host;
 #[derive(Default)]
 pub(crate) struct Interrupts {
     any: Arc<AtomicBool>,
+    ever: Arc<AtomicBool>,
     termination: Arc<AtomicBool>,
     keyboard: Arc<AtomicBool>,
     keystrokes: AtomicU32,
@@ -45,6 +46,7 @@ impl Interrupts {
             flag::register(SIGTERM, Arc::clone(&this.termination))?;
             for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
                 flag::register(signal, Arc::clone(&this.any))?;
+                flag::register(signal, Arc::clone(&this.ever))?;
             }
             survive_size_limit()
         })
@@ -54,6 +56,11 @@ impl Interrupts {
     pub(crate) fn take(&self) -> bool {
         self.keystrokes.fetch_add(self.keyboard.swap(false, Relaxed).into(), Relaxed);
         self.any.swap(false, Relaxed)
+    }
+
+    /// Whether one has come at all.
+    pub(crate) fn has_come(&self) -> bool {
+        self.ever.load(Relaxed)
     }
 
     /// Whether SIGTERM has come since the last call.

@@ -89,7 +89,10 @@ fn replace(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Resul
     if earlier.as_ref().is_some_and(|status| status.permissions().readonly()) {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is read-only"));
     }
-    let file = tempfile::Builder::new().prefix(".stallscope").tempfile_in(path.parent().unwrap_or(&path))?;
+    let file = tempfile::Builder::new().prefix(".stallscope").tempfile_in(path.parent().unwrap_or(&path));
+    let file = file.map_err(|error| {
+        io::Error::other(format!("no file can be made in its directory ({})", error.kind()))
+    })?;
     fill(file.as_file())?;
     earlier.as_ref().map_or(Ok(()), |status| file.as_file().set_permissions(status.permissions()))?;
     if let Some((uid, gid)) =

@@ -5,13 +5,21 @@ use stallscope_recording::{Pass, Run, Table};
 
 use super::cost::{Measure, Span};
 use super::{Change, Total, effective_size, noise, spread};
-use crate::hot::hot;
-use crate::{FunctionId, Profile};
+use crate::{Amount, FunctionId, Profile};
 
 /// The chance that runs of one program differ in a total. A gate also has its threshold, and looks one way.
 const TOTAL_FALSE_ALARM_CHANCE: f64 = 0.02;
 /// The time of a run is measured exactly, but even a quiet machine varies by this part, or these nanoseconds.
 const LEAST_RUN_CHANGE: (f64, f64) = (0.02, 10e6);
+/// Accounts that have less than this part of the sampled time have missed processes.
+const LEAST_ACCOUNTED: f64 = 0.8;
+
+/// The CPU time of a run. The command's own total lacks the descendants that it did not wait for.
+fn accounted(pass: &Pass) -> f64 {
+    let of_family =
+        pass.usage.as_ref().map_or(0, |usage| usage.total.user.saturating_add(usage.total.kernel));
+    pass.run.and_then(|run| run.cpu).unwrap_or(0).max(of_family) as f64
+}
 
 /// One pass of a side, with each cost over the common span.
 struct Observation {
@@ -50,14 +58,21 @@ impl Costs {
         let observe = |profile: &Profile<'_>, pass: &Pass, names: &Table<FunctionId, String>| {
             let cost = |amount| measure.of(profile, amount) / span.count(profile);
             let mut functions = FxHashMap::default();
-            for row in hot(profile, false).into_iter().filter(|row| row.own.samples > 0) {
-                let key = (names[row.function].clone(), profile.functions[row.function].is_kernel);
-                *functions.entry(key).or_default() += cost(row.own);
+            let mut own = FxHashMap::<FunctionId, Amount>::default();
+            for &(stack, amount) in &profile.stacks {
+                let innermost = profile.levels(stack).find(|level| !level.inlined);
+                innermost.inspect(|level| *own.entry(level.function).or_default() += amount);
+            }
+            for (function, amount) in own {
+                let key = (names[function].clone(), profile.functions[function].is_kernel);
+                *functions.entry(key).or_default() += cost(amount);
             }
             let run = pass.run.unwrap_or_default();
             let wall =
                 run.wall.filter(|_| is_timed).map_or(pass.duration().as_nanos() as f64, |wall| wall as f64);
-            let total = run.cpu.filter(|_| are_exact).map_or(cost(profile.total), |cpu| cpu as f64);
+            let sampled = cost(profile.total);
+            let total = Some(accounted(pass)).filter(|time| are_exact && *time >= LEAST_ACCOUNTED * sampled);
+            let total = total.unwrap_or(sampled);
             Observation { functions, total, wall: has_wall.then_some(wall) }
         };
         let sides = [0, 1].map(|side| match &profiles[side].recording.passes[..] {

@@ -52,26 +52,33 @@ pub(super) fn lack(profile: &Profile<'_>, memory: &Memory<'_>, period: Option<u6
 
 fn lack_of_overlap(profile: &Profile<'_>, passes: &[&Pass], period: u64) -> Option<String> {
     let threads = &profile.recording.threads;
-    let (mut overlaps, mut cpus, mut sampled) = (0, FxHashSet::default(), FxHashSet::default());
-    for (pass, batch) in passes.iter().flat_map(|pass| pass.accesses().map(move |batch| (pass, batch))) {
-        let found = batch.found.iter().filter(|access| access.sighting == Sighting::Sampled);
-        let mut samples: Vec<_> = (found.map(|access| (access.time, access.thread, access.cpu)))
-            .chain(batch.blanks.iter().map(|blank| (blank.time, blank.thread, None)))
-            .filter(|(time, thread, _)| profile.selection.admits_at(pass, *thread, *time))
-            .map(|(time, thread, cpu)| (time, threads[thread].tid, cpu))
-            .collect();
-        samples.sort_unstable();
-        overlaps += count_overlaps(&samples, period);
-        if overlaps >= FEWEST_OVERLAPS {
-            return None;
+    let (mut overlaps, mut cpus, mut processes, mut most_busy) =
+        (0, FxHashSet::default(), FxHashSet::default(), 0);
+    for pass in passes {
+        let mut busy = FxHashSet::default();
+        for batch in pass.accesses() {
+            let found = batch.found.iter().filter(|access| access.sighting == Sighting::Sampled);
+            let mut samples: Vec<_> = (found.map(|access| (access.time, access.thread, access.cpu)))
+                .chain(batch.blanks.iter().map(|blank| (blank.time, blank.thread, None)))
+                .filter(|(time, thread, _)| profile.selection.admits_at(pass, *thread, *time))
+                .inspect(|(_, thread, _)| _ = processes.insert(threads[*thread].pid))
+                .map(|(time, thread, cpu)| (time, threads[thread].tid, cpu))
+                .collect();
+            samples.sort_unstable();
+            overlaps += count_overlaps(&samples, period);
+            if overlaps >= FEWEST_OVERLAPS {
+                return None;
+            }
+            cpus.extend(samples.iter().filter_map(|(_, _, cpu)| *cpu));
+            busy.extend(samples.iter().map(|(_, tid, _)| *tid));
         }
-        cpus.extend(samples.iter().filter_map(|(_, _, cpu)| *cpu));
-        sampled.extend(samples.iter().map(|(_, tid, _)| *tid));
+        most_busy = most_busy.max(busy.len());
     }
-    let known: FxHashSet<Tid> = threads.values().iter().skip(1).map(|thread| thread.tid).collect();
-    let cause = match (sampled.len(), cpus.len()) {
+    let mut known = threads.values().iter().filter(|thread| processes.contains(&thread.pid));
+    let is_alone = most_busy == 1 && known.all(|thread| thread.tid == thread.pid.main_thread());
+    let cause = match (most_busy, cpus.len()) {
         // A program of one thread has nobody to share with.
-        _ if known.len() == 1 => return None,
+        _ if is_alone => return None,
         (1, _) => "only one of them was busy. Record under a load that keeps several busy",
         (_, 1) => "they all ran on one CPU. Record where each has its own",
         _ => "they took turns. If they only lacked CPUs, record where each has its own",

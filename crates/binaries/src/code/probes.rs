@@ -25,6 +25,14 @@ pub struct Probe {
     pub address: ElfAddress,
     /// What it means.
     pub role: Role,
+    /// Whether the kernel can put a probe there. A breakpoint can always go there.
+    pub is_probeable: bool,
+}
+
+impl Probe {
+    fn at(instruction: &Instruction, role: Role) -> Self {
+        Self { address: instruction.address, role, is_probeable: instruction.is_probeable }
+    }
 }
 
 /// Why a function cannot be traced.
@@ -83,13 +91,13 @@ pub(crate) fn plan(
     let has_switch =
         function.instructions().any(|at| at.flow == Flow::Indirect && reached.contains(&at.address));
 
-    let mut probes = vec![Probe { address: entry, role: Role::Entry }];
+    let mut probes = vec![entry];
     for body in &function.bodies {
         for (index, instruction) in body.instructions.iter().enumerate() {
             let role = match instruction.flow {
                 Flow::Return => Role::Exit,
                 Flow::Jump(to) | Flow::Branch(to)
-                    if (start..=entry).contains(&to) && !retries.contains(&instruction.address) =>
+                    if (start..=entry.address).contains(&to) && !retries.contains(&instruction.address) =>
                 {
                     Role::MaybeLoop
                 }
@@ -106,15 +114,15 @@ pub(crate) fn plan(
                 }
                 continue;
             }
-            if !instruction.is_probeable {
+            if !instruction.is_probeable && instruction.flow != Flow::Return {
                 return Err(Unprobeable::Instruction(instruction.address));
             }
-            probes.push(Probe { address: instruction.address, role });
+            probes.push(Probe::at(instruction, role));
             let next = body
                 .instructions
                 .get(index + 1)
                 .filter(|next| instruction.flow.falls_through() && next.is_probeable);
-            probes.extend(next.map(|next| Probe { address: next.address, role: Role::Stay }));
+            probes.extend(next.map(|next| Probe::at(next, Role::Stay)));
         }
     }
     probes.sort_unstable();
@@ -122,7 +130,8 @@ pub(crate) fn plan(
 }
 
 /// The first instruction from `first` on that can take a probe, and that every call reaches with the stack as it was.
-fn entry_point(body: &Body, first: usize) -> Result<ElfAddress, Unprobeable> {
+/// If a call comes first, it is that.
+fn entry_point(body: &Body, first: usize) -> Result<Probe, Unprobeable> {
     for (index, instruction) in body.instructions.iter().enumerate().skip(first) {
         let can_pass = instruction.flow == Flow::Next
             && !instruction.repeats
@@ -135,8 +144,9 @@ fn entry_point(body: &Body, first: usize) -> Result<ElfAddress, Unprobeable> {
             && body.ways_to(1).count() == 1;
         match instruction.is_probeable {
             true if !is_marker || !body.instructions.get(1).is_some_and(|next| next.is_probeable) => {
-                return Ok(instruction.address);
+                return Ok(Probe::at(instruction, Role::Entry));
             }
+            false if instruction.flow == Flow::Call => return Ok(Probe::at(instruction, Role::Entry)),
             false if !can_pass => break,
             _ => {}
         }
@@ -321,7 +331,22 @@ mod tests {
     fn planned(arch: Arch, code: &str, other: &str, is_go: bool) -> Result<Vec<(i64, Role)>, Unprobeable> {
         let probes =
             plan(body(arch, START, code), Vec::new(), is_go, &Beside(body(Arch::X86_64, COLD, other)))?;
-        Ok(probes.iter().map(|probe| (probe.address.0 as i64 - START as i64, probe.role)).collect())
+        let placed = |probe: &Probe| match probe.is_probeable {
+            true => Ok((probe.address.0 as i64 - START as i64, probe.role)),
+            false => Err(Unprobeable::Instruction(probe.address)),
+        };
+        probes.iter().map(placed).collect()
+    }
+
+    #[test]
+    fn a_breakpoint_can_go_on_a_call_or_an_authenticated_return() {
+        for (arch, code) in [(Arch::X86_64, "e800010000 c3"), (Arch::Aarch64, "8b010000 d65f0bff")] {
+            let probes =
+                plan(body(arch, START, code), Vec::new(), false, &Beside(body(Arch::X86_64, COLD, "c3")));
+            let roles: Vec<_> =
+                probes.unwrap().iter().map(|probe| (probe.role, probe.is_probeable)).collect();
+            assert_eq!(roles, [(Entry, arch == Arch::Aarch64), (Exit, arch == Arch::X86_64)]);
+        }
     }
 
     fn on_x86(code: &str) -> Result<Vec<(i64, Role)>, Unprobeable> {

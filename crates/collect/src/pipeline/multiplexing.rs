@@ -8,7 +8,7 @@
 use rustc_hash::FxHashMap;
 use stallscope_perf::Sample;
 use stallscope_recording::EventId;
-use stallscope_types::{Cpu, Tid};
+use stallscope_types::{Cpu, Tid, Timestamp};
 
 /// How much of the past counts at each sample. Groups are rotated every few samples, so this spans several rounds.
 const MEMORY: f64 = 63.0 / 64.0;
@@ -25,16 +25,19 @@ enum Sharer {
 #[derive(Default)]
 struct Times {
     enabled: u64,
+    last_sample: Option<Timestamp>,
     running: FxHashMap<Option<u64>, u64>,
     /// The recent growth of each.
     recent: (f64, f64),
 }
 
 impl Times {
-    fn factor(&mut self, descriptor: Option<u64>, (enabled, running): (u64, u64)) -> f64 {
+    fn factor(&mut self, descriptor: Option<u64>, (enabled, running): (u64, u64), time: Timestamp) -> f64 {
         let ran = running.saturating_sub(self.running.insert(descriptor, running).unwrap_or(0));
-        let waited = enabled.saturating_sub(self.enabled);
-        self.enabled += waited;
+        let passed = self.last_sample.replace(time).map_or(u64::MAX, |last| time.0.saturating_sub(last.0));
+        // The time jumps when sampling is handed over to another set of descriptors.
+        let waited =
+            enabled.checked_sub(std::mem::replace(&mut self.enabled, enabled)).unwrap_or(ran).min(passed);
         self.recent = (MEMORY * self.recent.0 + waited as f64, MEMORY * self.recent.1 + ran as f64);
         Some(self.recent.0 / self.recent.1)
             .filter(|factor| factor.is_finite() && *factor > NOTABLE_FACTOR)
@@ -50,7 +53,7 @@ impl Multiplexing {
     pub(super) fn factor(&mut self, sample: &Sample<'_>, event: EventId, follows_threads: bool) -> f64 {
         let Some(times) = sample.times else { return 1.0 };
         let sharer = if follows_threads { Sharer::Thread(sample.task.tid) } else { Sharer::Cpu(sample.cpu) };
-        self.0.entry(sharer).or_default().entry(event).or_default().factor(sample.id, times)
+        self.0.entry(sharer).or_default().entry(event).or_default().factor(sample.id, times, sample.time)
     }
 
     pub(super) fn forget(&mut self, tid: Tid) {
@@ -69,9 +72,19 @@ mod tests {
             (0..1000).filter_map(|period| Some((period as u64 + 1, turns[period / 4 % turns.len()]?)));
         let factor = |(enabled, id): (u64, u64)| {
             running[id as usize] += 1;
-            times.factor(Some(id), (enabled, running[id as usize]))
+            times.factor(Some(id), (enabled, running[id as usize]), Timestamp(enabled))
         };
         sampled.map(factor).sum()
+    }
+
+    #[test]
+    fn the_factor_holds_across_a_handover_to_descriptors_that_start_from_zero() {
+        let mut times = Times::default();
+        let factors = (1..=200u64).map(|sample| {
+            let ran = (sample - 1) % 100 + 1;
+            times.factor(Some((sample - 1) / 100), (2 * ran, ran), Timestamp(2 * sample))
+        });
+        assert!(factors.into_iter().all(|factor| (factor - 2.0).abs() < 0.05));
     }
 
     #[test]

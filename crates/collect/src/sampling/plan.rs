@@ -54,6 +54,19 @@ impl Plan {
         !self.support.pmus.is_empty()
     }
 
+    /// Whether each event that leads a group exists on every kind of core.
+    pub(super) fn covers_every_cpu(&self) -> bool {
+        let leaders = || self.groups.iter().filter_map(|group| group.first());
+        leaders().all(|leader| {
+            let encodings =
+                || leaders().filter(|other| other.name == leader.name).flat_map(|other| &other.encodings);
+            let is_covered = |cpu| {
+                encodings().any(|encoding| encoding.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu)))
+            };
+            self.support.cpus.iter().all(is_covered)
+        })
+    }
+
     /// The samples in each second on a CPU, unless an event has a rate of its own.
     pub fn rate(&self) -> Option<u64> {
         self.has_one_rate.then_some(self.frequency)

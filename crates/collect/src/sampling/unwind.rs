@@ -116,7 +116,13 @@ impl Unwinder {
                 .map(|bursts| bursts.advance(&mut progress.pipeline, &mut self.world, threads_of))
             {
                 bursts = None;
-                self.warn(format!("Watchpoints cannot be set here ({error}), so a thread that touches a line only seldom may be missed."));
+                let cause = match error.kind() {
+                    std::io::ErrorKind::StorageFull => {
+                        "--function or a debugger holds the debug registers".to_owned()
+                    }
+                    _ => error.to_string(),
+                };
+                self.warn(format!("Watchpoints cannot be set here ({cause}), so a thread that touches a line only seldom may be missed."));
             }
             if flushed.elapsed() >= self.flush_period || progress.pipeline.is_full() {
                 flushed = Instant::now();

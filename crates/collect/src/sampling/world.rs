@@ -26,6 +26,7 @@ pub(super) struct Live {
 
     decoder: Arc<RwLock<Decoder>>,
     follows_threads: bool,
+    covers_every_cpu: bool,
     kernel: Arc<Kernel>,
     modules: Vec<LoadedModule>,
     modules_checked: Option<Instant>,
@@ -64,6 +65,7 @@ impl Live {
             events,
             decoder,
             follows_threads,
+            covers_every_cpu: plan.covers_every_cpu(),
             kernel,
             modules,
             modules_checked: None,
@@ -128,7 +130,8 @@ impl World for Live {
     }
 
     fn follows_threads(&self) -> Option<bool> {
-        Some(self.follows_threads)
+        // A thread's event is also enabled on the cores that lack it, and that time is not to be made up for.
+        (self.covers_every_cpu || !self.follows_threads).then_some(self.follows_threads)
     }
 
     fn gives_accesses(&self, _: usize) -> bool {

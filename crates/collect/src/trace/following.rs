@@ -17,6 +17,8 @@ use crate::sampling::raise_descriptor_limit;
 const TICK: Duration = Duration::from_millis(2);
 /// An attempt fails if a thread is born in the microseconds in which its parent is given the breakpoints.
 const ATTEMPTS: usize = 10;
+/// Loading hundreds of libraries takes fewer stops. In musl nothing else shows the end, since the loader is libc.
+const MOST_STOPS: usize = 10_000;
 
 /// Breakpoints that are in place.
 pub(super) struct Following {
@@ -102,8 +104,12 @@ pub(super) fn launch(
     held: &mut Held,
     mut instead: impl FnMut(&mut Lineup, Untraceable),
 ) -> Option<Following> {
+    if !host.proc_matches_our_pids() {
+        instead(lineup, Untraceable::Unseen);
+        return None;
+    }
     let mut following = None::<Following>;
-    let (mut missing, mut loader) = (lineup.active(), None);
+    let (mut missing, mut loader, mut stops) = (lineup.active(), None, 0);
     let mut set_mapped = |lineup: &mut Lineup, pid: Pid| -> Result<bool, Untraceable> {
         let Following { breakpoints, .. } = match &mut following {
             Some(following) => following,
@@ -117,8 +123,12 @@ pub(super) fn launch(
         let mapped: Vec<_> =
             missing.extract_if(.., |id| !lineup.breakpoints(&[*id], pid, |_| true).is_empty()).collect();
         breakpoints.add(pid.main_thread(), &lineup.breakpoints(&mapped, pid, |_| true))?;
-        let mapping = mapping_at_instruction(host, pid);
-        Ok(missing.is_empty() || *loader.get_or_insert(mapping) != mapping)
+        if missing.is_empty() {
+            return Ok(true);
+        }
+        let mapping = mapping_at_instruction(host, pid).ok_or(Untraceable::Unseen)?;
+        stops += 1;
+        Ok(*loader.get_or_insert(mapping) != mapping || stops == MOST_STOPS)
     };
     let mut has_failed = false;
     let stepped = held.step_until(|pid| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
-use stallscope_binaries::code::Probe;
+use stallscope_binaries::code::{Probe, Unprobeable};
 use stallscope_binaries::demangle;
 use stallscope_host::Host;
 use stallscope_perf::Task;
@@ -22,7 +22,8 @@ pub(super) struct Function {
     pub(super) traced: Traced,
     /// The threads that were sampled in it most, busiest first.
     pub(super) threads: Vec<Task>,
-    is_writable: bool,
+    /// Why it can have breakpoints but no probes.
+    probe_obstacle: Option<String>,
     /// A C++ function's parameter list.
     parameters: String,
     /// The index of its image, and its start there.
@@ -82,7 +83,7 @@ impl Lineup {
         self.functions.push(Function {
             traced,
             threads: Vec::new(),
-            is_writable: false,
+            probe_obstacle: None,
             parameters: String::new(),
             place: None,
             sites: Vec::new(),
@@ -112,16 +113,21 @@ impl Lineup {
             skipped: probes.clone().err(),
             rate: None,
         };
+        let obstacle = |probe: &Probe| match probe.is_probeable {
+            false => Some(Unprobeable::Instruction(probe.address).to_string()),
+            true => (image.is_writable(probe.address))
+                .then(|| "its code is writable, and there the kernel sets no probe".to_owned()),
+        };
         let id = self.functions.push(Function {
             traced,
             threads,
-            is_writable: probes.iter().flatten().any(|probe| image.is_writable(probe.address)),
+            probe_obstacle: probes.iter().flatten().find_map(obstacle),
             parameters: name.parameters,
             place: Some((index, start)),
             sites: Vec::new(),
         });
         let is_go = image.binary.is_go(start);
-        for Probe { address, role } in probes.unwrap_or_default() {
+        for Probe { address, role, .. } in probes.unwrap_or_default() {
             let site = *self.site_ids.entry((index, address)).or_insert_with(|| {
                 self.meanings.push(Vec::new());
                 self.meanings.len() as u32 - 1
@@ -137,9 +143,9 @@ impl Lineup {
         self.functions[id].traced.skipped.get_or_insert(reason);
     }
 
-    pub(super) fn skip_writable(&mut self) {
-        for id in self.active().into_iter().filter(|id| self.functions[*id].is_writable).collect::<Vec<_>>() {
-            self.skip(id, "its code is writable, and there the kernel sets no probe".to_owned());
+    pub(super) fn skip_unprobeable(&mut self) {
+        for id in self.active() {
+            self.functions[id].traced.skipped = self.functions[id].probe_obstacle.take();
         }
     }
 

@@ -83,6 +83,9 @@ pub enum Untraceable {
     /// The command cannot be stopped after its exec.
     #[error("a command gets its breakpoints under ptrace, which is refused here: {0}")]
     Ptrace(io::Error),
+    /// Its mappings cannot be read.
+    #[error("/proc does not show where the command's code is")]
+    Unseen,
     /// That would change how the command runs.
     #[error("a set-id command would lose its privileges while it is given breakpoints")]
     SetId,
@@ -256,7 +259,7 @@ impl Tracer {
     pub fn choose_hot(&mut self, recording: &Recording) {
         self.lineup = hot::choose(&self.finder, recording, Limits::of(self.method()).candidates);
         if self.method() != ProbeMethod::Breakpoint {
-            self.lineup.skip_writable();
+            self.lineup.skip_unprobeable();
         }
     }
 

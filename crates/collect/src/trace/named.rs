@@ -102,7 +102,7 @@ pub(super) fn fit_to_probes(lineup: &mut Lineup, method: ProbeMethod) -> Result<
         lineup.images.iter_mut().for_each(|image| image.users.retain(|pid| kept.contains(pid)));
         lineup.too_many_processes = Some(users.len());
     }
-    lineup.skip_writable();
+    lineup.skip_unprobeable();
     check_any(lineup)
 }
 

@@ -111,3 +111,13 @@ fn a_stripped_build_is_compared_with_itself_function_by_function() {
     lab.sh("stallscope record -o a.rawdata -- ./app 500; stallscope record -o b.rawdata -- ./app 500 40");
     assert!(lab.expect(3, "stallscope diff a.rawdata b.rawdata --fail-above 20").1.starts_with("app+0x"));
 }
+
+#[test]
+fn the_total_of_a_run_has_the_children_that_were_not_waited_for() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    lab.sh("mkfifo done; stallscope record -o a.rawdata -- sh -c '(./spin 400 > done &); cat done'");
+    let diff = lab.json("stallscope diff --json a.rawdata a.rawdata");
+    assert_near(diff["totals"][0]["before_cost"].as_f64().unwrap(), 4e8, 9e7);
+}

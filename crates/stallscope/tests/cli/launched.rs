@@ -81,3 +81,32 @@ fn a_full_disk_ends_the_recording_and_not_the_command() {
         .expect(1, &format!("unshare -m sh -c 'mkdir disk; mount -t tmpfs -o size=8k none disk; {record}'"));
     assert!(out.ends_with("done\n") && errors.contains("No space left"), "{out}{errors}");
 }
+
+#[test]
+fn an_interrupt_during_the_trace_leaves_it_to_finish() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    let mut recorder = lab.start_until("stallscope record -d 0.3 -t 60 -- ./spin 2000 4", "Tracing");
+    recorder.signal(Signal::INT);
+    assert_eq!(recorder.finish().0, Some(4));
+}
+
+#[test]
+fn a_sigterm_between_two_runs_ends_the_repeats() {
+    needs!("sampling");
+    let lab = Lab::new();
+    let record = "stallscope record --repeat 3 -d 0.2 -- sh -c 'trap \"\" TERM; sleep 2'";
+    let mut recorder = lab.start_until(record, "note: The measurement is over");
+    recorder.signal(Signal::TERM);
+    assert!(recorder.finish().2.contains("Only 1 of the 3 runs"));
+}
+
+#[test]
+fn it_is_not_held_for_breakpoints_whose_place_proc_cannot_show() {
+    needs!("namespaces");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    let report = lab.record_with("unshare -pf", &format!("-d 0.5 --function middle -- ./spin {FOREVER}"));
+    assert!(report.hot["lost"] == 0 && report.samples() > 50, "{:#}", report.hot);
+}

@@ -22,6 +22,7 @@ use super::watch::Ending;
 use super::{Args, earlier};
 use crate::args::sched::explain_source;
 use crate::destination::Destination;
+use crate::interrupts::Interrupts;
 use crate::launched::{Launched, settle};
 use crate::terminal;
 
@@ -112,7 +113,7 @@ impl<'a> Recorder<'a> {
             (runs, may_have_gaps) = (runs + 1, may_have_gaps || sampled.may_have_gaps);
             if runs == self.args.repeat {
                 break (sampled, status);
-            } else if status != 0 || sampled.ending == Ending::Interrupted {
+            } else if status != 0 || Interrupts::catch()?.has_come() {
                 terminal::warning(&format!("Only {runs} of the {} runs were made.", self.args.repeat));
                 break (sampled, status);
             }
@@ -243,7 +244,7 @@ impl<'a> Recorder<'a> {
             tracing.tracer.choose_hot(&self.load(&passes.path)?);
         }
         let ending = passes.trace_afterwards(tracing, sampling)?;
-        passes.release_command(sampling);
+        passes.release_command(if ending == Ending::Interrupted { ending } else { sampling });
         Ok(passes.into_sampled(sampling, ending))
     }
 
