@@ -269,7 +269,8 @@ impl<'a> Profile<'a> {
     /// What is missing from the profile or doubtful in it, as sentences with their fixes.
     pub fn warnings(&self) -> Vec<String> {
         let gaps = crate::advice::gaps(self).into_iter();
-        gaps.map(|gap| format!("{} {}", gap.title, gap.advice)).chain(self.noted_warnings()).collect()
+        let gaps = gaps.map(|gap| format!("{} {}", gap.title, gap.advice));
+        self.deaths().chain(gaps).chain(self.other_warnings()).collect()
     }
 
     /// Those of them that tell of time which has no samples.
@@ -283,12 +284,23 @@ impl<'a> Profile<'a> {
 
     /// The warnings that arose while the recording was made or read.
     pub fn noted_warnings(&self) -> impl Iterator<Item = String> {
+        self.deaths().chain(self.other_warnings())
+    }
+
+    fn deaths(&self) -> impl Iterator<Item = String> {
+        self.recording
+            .notes
+            .iter()
+            .filter_map(|note| if let Note::Death(text) = note { Some(text.clone()) } else { None })
+    }
+
+    fn other_warnings(&self) -> impl Iterator<Item = String> {
         self.recording.notes.iter().filter_map(|note| match note {
             Note::Warning(text) => Some(text.clone()),
             Note::PartialLines { module, cause } => {
                 Some(format!("Some lines and inlined functions of {module} are missing: {cause}."))
             }
-            Note::Remark(_) => None,
+            Note::Remark(_) | Note::Death(_) => None,
         })
     }
 

@@ -192,6 +192,8 @@ pub enum Note {
         /// What was lacking, as a clause.
         cause: String,
     },
+    /// That the target died during a trace, which goes before all other warnings.
+    Death(String),
 }
 
 /// New entries of the tables that samples refer to.

@@ -52,7 +52,9 @@ pub(crate) struct Finished {
 impl Finished {
     /// How it failed, as a sentence.
     pub(crate) fn failure(&self) -> Option<String> {
-        Some(format!("The command {}.", self.exit.filter(|_| !self.was_timed_out)?.failure()?))
+        let is_asked_for =
+            |exit: &Exit| self.was_timed_out && i32::from(exit.code()) == 128 + Signal::TERM.as_raw();
+        Some(format!("The command {}.", self.exit.filter(|exit| !is_asked_for(exit))?.failure()?))
     }
 
     /// Our own exit status.

@@ -44,6 +44,9 @@ pub fn obstacle(sides: [(&str, &Profile<'_>); 2], diff: &Diff, by: By) -> Option
             "the two sides sampled different events; choose one that both have with -e, or use --by share"
                 .to_owned(),
         ),
+        _ if before.event.user_only != after.event.user_only => {
+            Some("only one side sampled the kernel; record both as the same user".to_owned())
+        }
         (true, false) | (false, true) => Some(format!(
             "only one of {before_name} and {after_name} is a whole run of a command; record both alike, or use --by share"
         )),

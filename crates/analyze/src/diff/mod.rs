@@ -115,6 +115,11 @@ impl Diff {
         self.functions.iter().find(|change| change.significant && 100.0 * change.growth > percent)
     }
 
+    /// A total that grew by more than `percent`, but not by more than noise.
+    pub fn doubtful_regression(&self, percent: f64) -> Option<&Total> {
+        self.totals.iter().find(|total| !total.significant && 100.0 * total.growth() > percent)
+    }
+
     /// The total that grew most, if it did by more than `percent` and by more than noise.
     pub fn total_regression(&self, percent: f64) -> Option<&Total> {
         let grown = self.totals.iter().filter(|total| total.significant && 100.0 * total.growth() > percent);

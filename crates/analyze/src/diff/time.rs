@@ -1,7 +1,7 @@
 //! Comparing what functions and whole runs cost.
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Pass, Run, Table};
+use stallscope_recording::{Pass, Run, Table, ThreadId, Times};
 
 use super::cost::{Measure, Span};
 use super::{Change, Total, effective_size, noise, spread};
@@ -14,11 +14,27 @@ const LEAST_RUN_CHANGE: (f64, f64) = (0.02, 10e6);
 /// Accounts that have less than this part of the sampled time have missed processes.
 const LEAST_ACCOUNTED: f64 = 0.8;
 
-/// The CPU time of a run. The command's own total lacks the descendants that it did not wait for.
-fn accounted(pass: &Pass) -> f64 {
-    let of_family =
-        pass.usage.as_ref().map_or(0, |usage| usage.total.user.saturating_add(usage.total.kernel));
-    pass.run.and_then(|run| run.cpu).unwrap_or(0).max(of_family) as f64
+/// The CPU time that `profile` selects of `pass` by the kernel's accounts, which unlike samples always have the
+/// time in the kernel. Each of them may lack some: that of threads those which have ended, and that of a command
+/// the descendants which it did not wait for.
+fn accounted(profile: &Profile<'_>, pass: &Pass, span: Span) -> f64 {
+    let selection = &profile.selection;
+    let of_stretch = |stretch: &Times<ThreadId>| {
+        let chosen = stretch.threads.iter().filter(|(id, _)| selection.has_thread(*id));
+        selection.part_of(pass, stretch.from, stretch.to)
+            * chosen.map(|(_, spent)| spent.on_cpu as f64).sum::<f64>()
+    };
+    let of_threads: f64 = pass.times.iter().map(of_stretch).sum();
+    if selection.chooses_threads || has_range(profile) {
+        return of_threads;
+    }
+    let of_family = pass.usage.as_ref().map(|usage| usage.total.user.saturating_add(usage.total.kernel));
+    let of_command = pass.run.and_then(|run| run.cpu).filter(|_| span == Span::Run);
+    of_threads.max(of_family.max(of_command).unwrap_or(0) as f64)
+}
+
+fn has_range(profile: &Profile<'_>) -> bool {
+    profile.filter.from.is_some() || profile.filter.to.is_some()
 }
 
 /// One pass of a side, with each cost over the common span.
@@ -30,11 +46,10 @@ struct Observation {
 
 pub(super) struct Costs {
     measure: Measure,
-    span: Span,
     sides: [Vec<Observation>; 2],
     /// For each side, the cost that one independent sample stands for.
     sample_costs: [f64; 2],
-    /// Whether the totals are the kernel's, and no sums of samples.
+    /// Whether the totals are the kernel's for whole runs, and so have none of the noise of a sample.
     are_exact: bool,
 }
 
@@ -46,15 +61,15 @@ impl Costs {
         measure: Measure,
         span: Span,
     ) -> Self {
+        let is_narrowed = profiles.iter().any(|profile| has_range(profile));
         let all_have = |part: fn(Run) -> Option<u64>| {
-            let has = |profile: &&Profile<'_>| {
-                !profile.selection.chooses_threads
-                    && profile.passes().all(|pass| pass.run.and_then(part).is_some())
-            };
-            span == Span::Run && measure != Measure::Count && profiles.iter().all(has)
+            let mut passes = profiles.iter().flat_map(|profile| profile.passes());
+            span == Span::Run && !is_narrowed && passes.all(|pass| pass.run.and_then(part).is_some())
         };
-        let are_exact = measure == Measure::CpuTime && all_have(|run| run.cpu);
-        let (is_timed, has_wall) = (all_have(|run| run.wall), all_have(|_| Some(0)));
+        let is_accounted = measure == Measure::CpuTime
+            && profiles.iter().all(|profile| profile.passes().all(|pass| pass.usage.is_some()));
+        let are_exact = is_accounted && all_have(|run| run.cpu) && !profiles[0].selection.chooses_threads;
+        let is_timed = all_have(|run| run.wall);
         let observe = |profile: &Profile<'_>, pass: &Pass, names: &Table<FunctionId, String>| {
             let cost = |amount| measure.of(profile, amount) / span.count(profile);
             let mut functions = FxHashMap::default();
@@ -67,13 +82,17 @@ impl Costs {
                 let key = (names[function].clone(), profile.functions[function].is_kernel);
                 *functions.entry(key).or_default() += cost(amount);
             }
-            let run = pass.run.unwrap_or_default();
-            let wall =
-                run.wall.filter(|_| is_timed).map_or(pass.duration().as_nanos() as f64, |wall| wall as f64);
-            let sampled = cost(profile.total);
-            let total = Some(accounted(pass)).filter(|time| are_exact && *time >= LEAST_ACCOUNTED * sampled);
-            let total = total.unwrap_or(sampled);
-            Observation { functions, total, wall: has_wall.then_some(wall) }
+            let wall = pass.run.and_then(|run| run.wall).filter(|_| is_timed);
+            let wall = wall.map_or(profile.coverage.duration.as_nanos() as f64, |wall| wall as f64);
+            let (sampled, accounted) =
+                (cost(profile.total), accounted(profile, pass, span) / span.count(profile));
+            let total =
+                if is_accounted && accounted >= LEAST_ACCOUNTED * sampled { accounted } else { sampled };
+            Observation {
+                functions,
+                total,
+                wall: (span == Span::Run && measure != Measure::Count).then_some(wall),
+            }
         };
         let sides = [0, 1].map(|side| match &profiles[side].recording.passes[..] {
             [only] => vec![observe(profiles[side], only, &names[side])],
@@ -86,7 +105,7 @@ impl Costs {
         let sample_costs = profiles.map(|profile| {
             measure.of(profile, profile.total) / span.count(profile) / effective_size(profile, profile.total)
         });
-        Self { measure, span, sides, sample_costs, are_exact }
+        Self { measure, sides, sample_costs, are_exact }
     }
 
     /// Whether significance comes from the spread between runs, and not from the number of samples.
@@ -125,7 +144,7 @@ impl Costs {
         };
         let name = if self.measure == Measure::CpuTime { "cpu" } else { "event" };
         let own = self.values(|run| Some(run.total)).map(|values| total(name, values, !self.are_exact));
-        let wall = self.values(|run| run.wall).filter(|_| self.span == Span::Run);
+        let wall = self.values(|run| run.wall);
         own.into_iter().chain(wall.map(|values| total("wall", values, false))).collect()
     }
 

@@ -17,6 +17,8 @@ const CENSUS_PART: f64 = 0.3;
 const MOST_CREDIT: u64 = 256;
 /// With less, a breakpoint would run out at its first hit.
 const LEAST_CREDIT: u64 = 2;
+/// Functions share a turn only if their rates differ by no more than this factor.
+const LIKE_RATES: f64 = 8.0;
 
 #[derive(Clone, Copy)]
 pub(super) struct Budget {
@@ -63,17 +65,20 @@ pub(super) struct Candidate {
 /// of like rates go together, and the frequent ones go first and leave their time to the others.
 pub(super) fn turns(mut candidates: Vec<Candidate>, registers: usize) -> Vec<Vec<TracedId>> {
     candidates.sort_by(|a, b| b.rate.total_cmp(&a.rate));
-    let mut turns: Vec<(usize, Vec<TracedId>)> = Vec::new();
+    let mut turns: Vec<(usize, f64, Vec<TracedId>)> = Vec::new();
     for candidate in candidates {
-        match turns.last_mut().filter(|(used, _)| used + candidate.registers <= registers) {
-            Some((used, functions)) => {
+        let fits = |used: usize, rate: f64| {
+            used + candidate.registers <= registers && rate <= LIKE_RATES * candidate.rate
+        };
+        match turns.last_mut().filter(|(used, rate, _)| fits(*used, *rate)) {
+            Some((used, _, functions)) => {
                 *used += candidate.registers;
                 functions.push(candidate.id);
             }
-            None => turns.push((candidate.registers, vec![candidate.id])),
+            None => turns.push((candidate.registers, candidate.rate, vec![candidate.id])),
         }
     }
-    turns.into_iter().map(|(_, functions)| functions).collect()
+    turns.into_iter().map(|(_, _, functions)| functions).collect()
 }
 
 #[cfg(test)]
@@ -99,13 +104,14 @@ mod tests {
 
     #[test]
     fn functions_of_like_rates_share_the_registers() {
-        let needs = [(2, 5.0), (3, 900.0), (2, 7000.0), (2, 1.0), (2, 5000.0)].into_iter().enumerate();
+        let needs =
+            [(2, 5.0), (3, 900.0), (2, 7000.0), (2, 1.0), (2, 5000.0), (2, 400.0)].into_iter().enumerate();
         let candidates =
             needs.map(|(index, (registers, rate))| Candidate { id: TracedId::at(index), registers, rate });
         let turns: Vec<Vec<usize>> = turns(candidates.collect(), 4)
             .into_iter()
             .map(|turn| turn.into_iter().map(Id::index).collect())
             .collect();
-        assert_eq!(turns, [vec![2, 4], vec![1], vec![0, 3]]);
+        assert_eq!(turns, [vec![2, 4], vec![1], vec![5], vec![0, 3]]);
     }
 }

@@ -82,19 +82,16 @@ impl Trace {
             // On Linux this affects the calling thread alone, and those that it starts.
             let _ = rustix::process::setpriority_process(None, NICENESS);
             let end = trace(&mut run)?;
-            let note =
+            let death =
                 living.iter().find_map(|pid| death(&run, *pid, matches!(subjects, Subjects::Launched(_))));
             let Run { lineup, mut log, .. } = run;
-            if note.is_some() {
+            if death.is_some() {
                 log.state.stopped = Some("the target ended".to_owned());
             } else if is_suspending() {
                 log.state.stopped = Some("the recorder was suspended".to_owned());
             }
             let (length, execs) = (end.since(log.since), log.watches.execs);
-            let state = log.finish(&lineup, end, note.as_ref())?;
-            let death = note.map(
-                |(Note::Warning(text) | Note::Remark(text) | Note::PartialLines { cause: text, .. })| text,
-            );
+            let state = log.finish(&lineup, end, death.clone().map(Note::Death).as_ref())?;
             Ok(Outcome { state, length, death, execs })
         })?;
         Ok(Self { stop, thread })
@@ -116,17 +113,12 @@ impl Trace {
 }
 
 /// What to say if the process `pid` has ended. How it did is known only until its parent collects it.
-fn death(run: &Run, pid: Pid, is_launched: bool) -> Option<Note> {
+fn death(run: &Run, pid: Pid, is_launched: bool) -> Option<String> {
     let process = Some(run.host.process(pid)).filter(|process| !process.is_alive())?;
     let exit = process.wait_status().map(Exit::from_wait_status);
     let is_killed = matches!(exit, Some(Exit::Signal(_)));
     let how = exit.and_then(Exit::failure).unwrap_or_else(|| "ended".to_owned());
-    let text = format!("The target (pid {pid}) {how} during the trace.");
-    match run.log.state.method {
-        _ if is_launched && !is_killed => None,
-        ProbeMethod::Breakpoint if is_killed => Some(Note::Warning(text)),
-        _ if exit == Some(Exit::Status(0)) => Some(Note::Remark(text)),
-        ProbeMethod::Breakpoint => Some(Note::Remark(text)),
-        _ => Some(Note::Warning(format!("{text} Probes had changed its code, and may be the cause."))),
-    }
+    let may_be_our_fault = run.log.state.method != ProbeMethod::Breakpoint && exit != Some(Exit::Status(0));
+    let blame = if may_be_our_fault { " Probes had changed its code, and may be the cause." } else { "" };
+    (is_killed || !is_launched).then(|| format!("The target (pid {pid}) {how} during the trace.{blame}"))
 }

@@ -19,11 +19,15 @@ use super::{Run, TOO_OFTEN};
 
 /// More would leave each too short a turn to see a slow call end.
 const MOST_FUNCTIONS: usize = 10;
+/// Each function that is called more often than this in a second soon spends its hits. So that the callers, whose
+/// calls are long enough to time, get turns too, only so many of those are taken.
+const FREQUENT: (f64, usize) = (5000.0, 5);
 const TICK: Duration = Duration::from_millis(1);
 const CENSUS_HITS: u16 = 24;
 /// A function is called too often if its entry alone is hit within so many hits' cost of the last time. With its
 /// way out watched too, its thread would run at less than half its speed.
 const SHORTEST_GAP: u32 = 3;
+const TURNS_TAKEN: &str = "hotter functions have taken the turns";
 const NO_TURN: &str = "the trace ended before its turn";
 const NO_BUDGET: &str = "the budget of this short a trace does not cover all of its threads; raise -t";
 
@@ -69,13 +73,17 @@ fn census(run: &mut Run, registers: &DebugRegisters, budget: Budget) -> Vec<Cand
                 registers.count
             ))
         } else if candidates.len() == MOST_FUNCTIONS {
-            Err("hotter functions have taken the turns".to_owned())
+            Err(TURNS_TAKEN.to_owned())
         } else if budget.is_census_spent(run.log.state.hits) || (run.is_stopped)() {
             Err("the census had to end before its turn".to_owned())
         } else {
             count_entries(run, registers, budget, id)
         };
+        let frequent = candidates.iter().filter(|other: &&Candidate| other.rate > FREQUENT.0).count();
         match rate {
+            Ok(rate) if rate > FREQUENT.0 && frequent == FREQUENT.1 => {
+                run.lineup.skip(id, TURNS_TAKEN.to_owned())
+            }
             Ok(rate) => candidates.push(Candidate { id, registers: needed, rate }),
             Err(reason) => run.lineup.skip(id, reason),
         }

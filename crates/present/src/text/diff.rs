@@ -89,14 +89,22 @@ impl Page<'_> {
                 self.sentence(&format!("No {what} changed by more than {noise}, among {functions}."))?
             }
         }
-        if diff.measure != Measure::Share && diff.span == Span::Run && !diff.has_spread {
-            self.paragraph(
-                "Note: ",
-                DIM,
+        let notes = [
+            (
+                diff.span == Span::Run && !diff.has_spread,
                 "single runs do not show how noisy the machine is; `record --repeat 5` does.",
-            )?;
-        }
-        Ok(())
+            ),
+            (
+                diff.span == Span::Second,
+                "these are not two whole runs of a command, so a program that is always busy has the same total however slow it is.",
+            ),
+            (
+                diff.measure == Measure::CpuTime && sides[1].1.event.user_only,
+                "the kernel was not sampled, so time in it is in the total and in no function.",
+            ),
+        ];
+        let mut due = notes.into_iter().filter(|(applies, _)| *applies && diff.measure != Measure::Share);
+        due.try_for_each(|(_, note)| self.paragraph("Note: ", DIM, note))
     }
 
     fn totals(&mut self, diff: &Diff, event: &str) -> io::Result<()> {

@@ -22,6 +22,9 @@ fn sum_cells(sums: Sums) -> [Cell; 4] {
 }
 
 /// The threads in which a function had its turn, by name if there is only one.
+/// On a narrower page, modules beside the turns would leave little of the names.
+const ROOM_FOR_MODULES: usize = 130;
+
 fn threads(function: &Function<'_>) -> String {
     match &function.threads[..] {
         [] => "all threads".to_owned(),
@@ -130,9 +133,10 @@ impl Page<'_> {
 
     fn traced_functions(&mut self, functions: &[Function<'_>]) -> io::Result<()> {
         self.blank()?;
-        let has_modules =
-            functions.iter().any(|function| function.traced.module != functions[0].traced.module);
         let has_turns = functions.iter().any(|function| !function.threads.is_empty());
+        let has_room = !has_turns || self.width.is_none_or(|width| width >= ROOM_FOR_MODULES);
+        let has_modules =
+            has_room && functions.iter().any(|function| function.traced.module != functions[0].traced.module);
         let mut grid = Grid::new(
             numbers(["Calls", "Unfinished", "Total", "Self", "p50", "p99", "Max"])
                 .chain(numbers(["Watched", "In"]).filter(|_| has_turns))

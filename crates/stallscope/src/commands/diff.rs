@@ -161,6 +161,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         } else if let Some(growth) = regression(&diff, limit, &after.event.name) {
             terminal::status(&format!("{growth}, which is more than --fail-above {limit}."));
             return Ok(ExitCode::from(PAST_THRESHOLD));
+        } else if let Some(total) = diff.doubtful_regression(limit) {
+            terminal::warning(&format!(
+                "{} grew by {:.1}%, but that passes as noise. To know, record for longer or with a higher --repeat.",
+                total_name(total, &after.event.name),
+                100.0 * total.growth()
+            ));
         }
     }
     printed.map(|()| ExitCode::SUCCESS)

@@ -1,6 +1,6 @@
 //! Comparing real runs.
 
-use crate::support::{Lab, assert_near, tell};
+use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near, tell};
 
 fn significant(diff: &serde_json::Value) -> Vec<&serde_json::Value> {
     diff["functions"].as_array().unwrap().iter().filter(|function| function["significant"] == true).collect()
@@ -63,6 +63,7 @@ fn the_gate_passes_a_gain_fails_a_loss_of_cpu_or_wall_time_and_cannot_judge_a_cr
         lab.sh(&format!("rm -f b.rawdata; stallscope record -o b.rawdata -- ./stages {later} || true"));
         let (table, verdict) = lab.expect(status, "stallscope diff a.rawdata b.rawdata --fail-above 25");
         assert!(verdict.contains(message), "{table}{verdict}");
+        lab.expect(status, "stallscope diff a.rawdata b.rawdata --fail-above 25 -p stages --to 100");
     }
 }
 
@@ -80,7 +81,11 @@ fn repeats_go_into_one_file_and_the_function_that_lost_time_comes_first() {
     assert!(first["name"] == "encode" && last["name"] == "decode", "{diff:#}");
     assert_near(first["growth"].as_f64().unwrap(), 80.0 / 170.0, 0.15);
     lab.expect(3, "stallscope diff a.rawdata b.rawdata --fail-above 5");
+    lab.expect(3, "stallscope diff a.rawdata b.rawdata --fail-above 5 --from 0.01");
     lab.expect(2, "stallscope record --repeat 2 -a");
+    assert!(
+        lab.sh("echo word > input; stallscope record --repeat 2 -- cat < input").starts_with("word\nword\n")
+    );
 }
 
 #[test]
@@ -120,4 +125,20 @@ fn the_total_of_a_run_has_the_children_that_were_not_waited_for() {
     lab.sh("mkfifo done; stallscope record -o a.rawdata -- sh -c '(./spin 400 > done &); cat done'");
     let diff = lab.json("stallscope diff --json a.rawdata a.rawdata");
     assert_near(diff["totals"][0]["before_cost"].as_f64().unwrap(), 4e8, 9e7);
+}
+
+#[test]
+fn without_root_the_total_has_the_time_in_the_kernel_and_root_is_no_match() {
+    needs!("paranoid=2", "setpriv");
+    let lab = Lab::for_any_user().alone();
+    lab.build_calls("");
+    let target = lab.start(&format!("{AS_NOBODY} ./calls {FOREVER} kernel"));
+    let record = format!("stallscope record -t 0 -d 1 -f 4000 -p {}", target.pid());
+    lab.sh(&format!("{AS_NOBODY} {record} -o user.rawdata; {record} -o root.rawdata"));
+    let diff = lab.json("stallscope diff --json user.rawdata user.rawdata");
+    assert!(
+        diff["totals"][0]["before_cost"].as_f64() > Some(6e8) && diff["cost_per"] == "second",
+        "{diff:#}"
+    );
+    lab.expect(1, "stallscope diff root.rawdata user.rawdata --fail-above 5");
 }

@@ -65,7 +65,7 @@ impl Sampled {
         let timed_out =
             was_timed_out.then(|| "The command was sent SIGTERM when the time (-d) was up.".to_owned());
         let [wall, cpu] = [wall, cpu].map(|time| time.map(|time| time.as_nanos() as u64));
-        (timed_out.or(finished.failure()).into_iter())
+        (timed_out.into_iter().chain(finished.failure()))
             .try_for_each(|text| self.first.note(&Note::Remark(text)))
             .and_then(|()| {
                 self.extent.map_or(Ok(()), |extent| self.first.run(&Run { extent, exit, wall, cpu }))
@@ -139,7 +139,9 @@ impl Passes<'_> {
         for note in notes {
             match note {
                 Note::Remark(text) => terminal::note(&text),
-                Note::Warning(text) | Note::PartialLines { cause: text, .. } => terminal::warning(&text),
+                Note::Warning(text) | Note::Death(text) | Note::PartialLines { cause: text, .. } => {
+                    terminal::warning(&text)
+                }
             }
         }
         Ok(Running { session, memory: memory.cloned(), started: Instant::now() })

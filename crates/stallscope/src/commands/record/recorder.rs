@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use rustix::fs::SeekFrom;
 use stallscope_binaries::find::{Finder, Places};
 use stallscope_collect::gpu::GpuSources;
 use stallscope_collect::memory::{self, Choice, HotCode, check_same_target};
@@ -93,7 +94,14 @@ impl<'a> Recorder<'a> {
     /// Makes a new recording, with accesses if there is a choice of their source.
     pub(super) fn record(&self, choice: Option<Choice>) -> anyhow::Result<ExitCode> {
         let (mut earlier, mut runs, mut may_have_gaps) = (None::<Sampled>, 0, false);
+        let input_start = rustix::fs::tell(std::io::stdin()).ok().filter(|_| self.args.repeat > 1);
         let (sampled, status) = loop {
+            if self.args.repeat > 1 {
+                terminal::status(&format!("Run {} of {}", runs + 1, self.args.repeat));
+            }
+            input_start
+                .map(|start| rustix::fs::seek(std::io::stdin(), SeekFrom::Start(start)))
+                .transpose()?;
             let (profile, memory) = self.prepare(choice.as_ref())?;
             let sink = match earlier {
                 Some(Sampled { path, file, .. }) => Sink::Open(path, file),
