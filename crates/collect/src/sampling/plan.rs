@@ -87,7 +87,9 @@ impl Plan {
         self.groups.iter().flatten().position(|event| event.name == SWITCH_SAMPLER)
     }
 
-    pub(crate) fn new(host: &Host, support: Support, options: &Options) -> Result<Self, SamplingError> {
+    pub(crate) fn new(host: &Host, mut support: Support, options: &Options) -> Result<Self, SamplingError> {
+        // Nothing inherits the events of a CPU, so every kernel can read those with each sample.
+        support.capabilities.inherited_reads |= options.target.is_wide();
         let frequency = options.frequency.min(support.permissions.max_sample_rate.unwrap_or(u64::MAX));
         let source = if let Events::Memory(choice, _) = &options.events { Some(choice.source) } else { None };
         let sampling = Sampling {
@@ -103,7 +105,11 @@ impl Plan {
         let catalog = Catalog::new(host);
         let (mut groups, cores, description) = match &options.events {
             Events::Listed(list) => {
-                (checked(&support, catalog.parse(list)?, sampling)?, Vec::new(), list.clone())
+                let mut groups = checked(&support, catalog.parse(list)?, sampling)?;
+                if !support.capabilities.inherited_reads {
+                    read_if_multiplexed(&support, &mut groups);
+                }
+                (groups, Vec::new(), list.clone())
             }
             Events::Memory(choice, _) => {
                 (choice.groups.clone(), Vec::new(), choice.source.title().to_owned())
@@ -233,6 +239,16 @@ fn checked(
     }
     number_namesakes(&mut groups);
     Ok(groups)
+}
+
+/// Only an event that is read with each sample tells how long it was off the counters. Where new threads cannot
+/// inherit such an event, that is worth its cost only if the events do not all fit at once.
+fn read_if_multiplexed(support: &Support, groups: &mut [Group]) {
+    let takes_turns = |event: &Event| event.encodings.iter().any(Encoding::takes_turns);
+    if support.check_group(&groups.concat().into_iter().filter(takes_turns).collect()).is_err() {
+        let single = groups.iter_mut().filter(|group| group.len() == 1).flatten();
+        single.filter(|event| takes_turns(event)).for_each(|event| event.modifiers.read = true);
+    }
 }
 
 fn too_frequent(support: &Support, event: &Event) -> Option<String> {

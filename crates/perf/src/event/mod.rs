@@ -33,7 +33,7 @@ impl Encoding {
     }
 
     /// Whether it needs one of a PMU's few counters, and so may have to take turns with other events.
-    pub(crate) fn takes_turns(&self) -> bool {
+    pub fn takes_turns(&self) -> bool {
         !self.is_discrete() && self.kind != sys::PERF_TYPE_SOFTWARE
     }
 }

@@ -304,9 +304,10 @@ fn a_thread_that_is_a_tenth_busy_gets_its_cpu_time_and_multiplexed_samples_their
     let lab = Lab::new();
     ["periodic", "spin"].into_iter().for_each(|name| build(&lab, name, "-static"));
     let twelve = ["cycles"; 12].join(",");
+    let record = format!("./stallscope record -f 200 --stack-bytes 1K -e {twelve}");
     let script = format!(
         "./stallscope record -o r.rawdata -- ./periodic 3000 100 sleeps
-        ./stallscope record -o shared.rawdata -f 200 --stack-bytes 1K -e {twelve} -- ./spin 600"
+        {record} -o launched.rawdata -- ./spin 600; {record} -o all.rawdata -a -- ./spin 600"
     );
     let (out, _) = in_guest(&lab, "LAB_ICOUNT=1", &script);
     let truth: f64 = out.split_whitespace().nth(1).unwrap().parse().unwrap();
@@ -314,5 +315,11 @@ fn a_thread_that_is_a_tenth_busy_gets_its_cpu_time_and_multiplexed_samples_their
     tell(&format!("CPU time from cycles: {} ns, from inside: {truth} ns", side["cpu_ns"]));
     assert_near(side["cpu_ns"].as_f64().unwrap() / truth, 1.0, 0.1);
     // The emulated core runs at 1 GHz.
-    assert_near(lab.report("shared.rawdata").hot["weight"].as_f64().unwrap() / 6e8, 1.0, 0.15);
+    for name in ["launched", "all"] {
+        assert_near(
+            lab.report(&format!("{name}.rawdata -p spin")).hot["weight"].as_f64().unwrap() / 6e8,
+            1.0,
+            0.15,
+        );
+    }
 }

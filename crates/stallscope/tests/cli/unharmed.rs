@@ -59,12 +59,13 @@ fn probes_say_that_they_change_the_code_and_a_death_comes_first() {
 fn a_debugger_that_comes_during_the_trace_and_leaves_after_it_does_no_harm() {
     needs!("root", "gdb");
     let lab = Lab::new();
-    lab.build("introspects.c", "introspects", "");
-    let mut target = lab.start("./introspects copy");
+    lab.build("traced.c", "traced", "");
+    let target = lab.start("./traced serve");
+    let original = code_of(target.pid());
     let mut recorder =
         lab.start_recorder(&format!("stallscope record -o r.rawdata -d 0.3 -t 60 -p {}", target.pid()));
     await_calls(&lab);
-    let commands = "-ex 'break churn' -ex continue -ex 'shell touch hit; read line' -ex detach";
+    let commands = "-ex 'break request' -ex continue -ex 'shell touch hit; read line' -ex detach";
     let mut debugger = lab.spawn(&format!(
         "gdb -q -nx -batch -iex 'set breakpoint always-inserted on' -p {} {commands}",
         target.pid()
@@ -74,8 +75,7 @@ fn a_debugger_that_comes_during_the_trace_and_leaves_after_it_does_no_harm() {
     assert_eq!(recorder.finish().0, Some(0));
     debugger.release();
     assert!(debugger.finish().1.contains("Breakpoint 1, "));
-    lab.sh("sleep 0.2; touch stop");
-    assert_eq!(target.finish().1, "intact\n");
+    assert!(code_of(target.pid()) == original && state_of(target.pid()) == 'R');
 }
 
 #[test]
