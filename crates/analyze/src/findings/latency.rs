@@ -24,16 +24,19 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, own: &[HotLine<'a>]) -> Vec<Ra
 
 fn slow_calls<'a>(profile: &Profile<'a>, own: &[HotLine<'a>]) -> Option<Ranked<'a>> {
     let view = trace(profile, &[]).ok()?;
+    let lengths = view.passes.iter().map(|pass| profile.selection.duration_in(pass.pass));
+    let traced = lengths.fold(Duration::ZERO, Duration::saturating_add);
     let worst = view
         .functions
         .iter()
+        .filter(|function| !function.is_dominated)
         .filter(|function| {
             function.sums.calls >= FEWEST && function.tail.0 > 1 && function.tail.1 >= function.sums.total / 4
         })
-        .max_by_key(|function| (function.tail.1.as_nanos() << 32) / function.watched.as_nanos().max(1))?;
+        .max_by_key(|function| function.tail.1)?;
     let ((count, excess), spread, name) = (worst.tail, worst.spread.as_ref()?, &worst.traced.name);
-    let watched = worst.watched;
-    let share = Some(excess.div_duration_f64(watched)).filter(|share| *share >= TAIL_SHARE)?;
+    // A turn can be so short that one preemption fills it, so the excess is not scaled up from that.
+    let share = Some(excess.div_duration_f64(traced)).filter(|share| *share >= TAIL_SHARE)?;
     let title = format!(
         "{} of {} calls of {name} took over ten times the median.",
         number(count),
@@ -45,7 +48,7 @@ fn slow_calls<'a>(profile: &Profile<'a>, own: &[HotLine<'a>]) -> Option<Ranked<'
         brief(spread.p99),
         brief(spread.max),
         brief(excess),
-        brief(watched)
+        brief(worst.watched)
     );
     let found = finding(
         "slow-calls",
