@@ -34,6 +34,7 @@ impl Bench {
     }
 
     /// redis's CPU time varies from run to run by several times what tracing adds, so perf looks for that in its samples.
+    /// A breakpoint's handler runs with interrupts off, where a timer cannot sample.
     pub(super) fn redis(&mut self) -> Result<()> {
         let server = Target(
             self.command("redis-server --port 0 --unixsocket redis --appendonly no")
@@ -43,8 +44,14 @@ impl Bench {
                 .context("cannot run redis-server")?,
         );
         sleep(START);
-        let taken = added_by_tracing(|window| self.under_load(&server, window))?;
-        self.row("redis under load", "ms", 1e3 * taken, BUDGET_MS, 1.0)?;
+        let taken = added_by_tracing(|window| {
+            self.under_load(&server, &format!("{window} --trace-method uprobe_multi"))
+        })?;
+        self.row("redis under load, uprobe_multi", "ms", 1e3 * taken, BUDGET_MS, 1.0)?;
+        self.describe_trace()?;
+        self.under_load(&server, "-t 1")?;
+        let cost = self.trace_view()?["cost_ns"].as_f64().context("the trace has no cost")?;
+        self.row("The same by breakpoints, own count", "ms", cost / 1e6, BUDGET_MS, 1.0)?;
         self.describe_trace()
     }
 
