@@ -29,7 +29,6 @@ fn slow_calls<'a>(profile: &Profile<'a>, own: &[HotLine<'a>]) -> Option<Ranked<'
     let worst = view
         .functions
         .iter()
-        .filter(|function| !function.is_dominated)
         .filter(|function| {
             function.sums.calls >= FEWEST && function.tail.0 > 1 && function.tail.1 >= function.sums.total / 4
         })
