@@ -213,7 +213,7 @@ fn a_module_loaded_during_the_recording_is_named() {
 #[test]
 #[ignore = "scripts/test-arm64 runs it"]
 fn the_timer_finds_false_sharing_and_its_bytes() {
-    let lab = Lab::new();
+    let lab = Lab::new().alone();
     // QEMU interrupts only after a jump, and so never right after an atomic in a helper function.
     build(&lab, "sharing", "-march=armv8.1-a");
     let modes = ["atomics", "array", "bytes", "counter", "padded"];
@@ -253,7 +253,7 @@ fn calls_are_traced_by_both_methods_and_blocked_stacks_are_whole() {
 #[test]
 #[ignore = "scripts/test-arm64 runs it"]
 fn both_sources_of_waits_tell_a_neighbour_from_a_quota_on_cgroup_v2() {
-    let lab = Lab::new();
+    let lab = Lab::new().alone();
     build(&lab, "spin", "-static");
     let script = "mount -t cgroup2 none /sys/fs/cgroup; cd /sys/fs/cgroup; echo +cpu > cgroup.subtree_control
         mkdir victim hog pod pod/limited; echo 20000 > pod/cpu.max
@@ -279,7 +279,7 @@ fn both_sources_of_waits_tell_a_neighbour_from_a_quota_on_cgroup_v2() {
 #[test]
 #[ignore = "scripts/test-arm64 runs it"]
 fn code_stays_as_in_its_file_while_breakpoints_trace_it_as_root_and_not() {
-    let lab = Lab::new();
+    let lab = Lab::new().alone();
     build(&lab, "introspects", "-static");
     build(&lab, "as_nobody", "-static");
     let script = "echo 2 > /proc/sys/kernel/perf_event_paranoid; cp stallscope introspects as_nobody /tmp; cd /tmp
