@@ -1,11 +1,12 @@
 //! What each kind of gap means, and what to do about it.
 
+use rustc_hash::FxHashMap;
 use stallscope_recording::{Module, ModuleKind, Origin};
-use stallscope_types::{CutReason, MissReason};
+use stallscope_types::{CutReason, MissReason, Runtime};
 
 use crate::summary::Finding;
 use crate::words::{brief, number, percent};
-use crate::{Profile, Unsampled, UnsampledCause};
+use crate::{Amount, FunctionId, Profile, Unsampled, UnsampledCause};
 
 /// The largest stack copy that fits in a perf record.
 const LARGEST_COPY: u32 = 65_528;
@@ -95,6 +96,31 @@ pub(crate) fn unsampled(Unsampled { cause, time, share }: &Unsampled) -> Finding
     Finding { kind: "unsampled-time", title, evidence: evidence.to_owned(), advice: advice.to_owned() }
 }
 
+/// A remark on each of the hottest functions whose code is also another's.
+pub(crate) fn folded_code(profile: &Profile<'_>) -> Vec<String> {
+    const MOST_REMARKS: usize = 3;
+    const LEAST_SHARE: f64 = 0.01;
+    let mut sums: FxHashMap<FunctionId, Amount> = FxHashMap::default();
+    for (frame, amount) in profile.own_frames() {
+        *sums.entry(profile.functions.holding(frame)).or_default() += amount;
+    }
+    sums.retain(|id, amount| {
+        !profile.functions[*id].folded.is_empty() && profile.share(*amount) >= LEAST_SHARE
+    });
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by_key(|(id, amount)| (amount.descending(), *id));
+    let remark = |(id, _): &(FunctionId, Amount)| {
+        let function = &profile.functions[*id];
+        let others = if function.folded.len() > 1 { " and others" } else { "" };
+        format!(
+            "{} shares its code with {}{others}, as when the linker has folded identical functions, so its samples may be of \
+             any of them. Its callers show which.",
+            function.name, function.folded[0]
+        )
+    };
+    sums.iter().take(MOST_REMARKS).map(remark).collect()
+}
+
 /// Why stacks are cut, and the fix.
 pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, String) {
     let copied = profile.event.stack_bytes;
@@ -122,7 +148,7 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
             "The interrupted function is shown; its callers need frame pointers.",
         ),
         CutReason::NoUserStack => (
-            "the kernel gave no user stack, as it does for a thread that is starting or exiting",
+            "the kernel gave no user stack, as it does for a thread that is starting, exiting or growing its stack",
             "None is needed.",
         ),
         CutReason::RegistersUnknown => (
@@ -136,7 +162,23 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
         ),
         CutReason::NoUnwindInfo => (
             "the code has neither unwind tables nor a frame pointer",
-            "Build with -fasynchronous-unwind-tables; give assembly .cfi directives; run Java with -XX:+PreserveFramePointer.",
+            match profile.recording.runtimes.values().any(|runtime| *runtime == Runtime::HotSpot) {
+                true => {
+                    "Start Java with -XX:+PreserveFramePointer; a JVM that is running cannot change that."
+                }
+                false => "Build with -fasynchronous-unwind-tables, and give assembly .cfi directives.",
+            },
+        ),
+        CutReason::StackSwitch => (
+            "Go's runtime had moved to another stack, and the frame pointers did not lead back to the goroutine's",
+            match is_from_perf(profile) && copied > 0 {
+                true => {
+                    "Record with `stallscope record` or `perf record -g`; `--call-graph dwarf` leaves them out."
+                }
+                false => {
+                    "For cgo, build with CGO_CFLAGS='-O2 -g -fno-omit-frame-pointer'. Under runtime.morestack, and on aarch64, Go itself clears them."
+                }
+            },
         ),
         CutReason::BadUnwindInfo => (
             "the unwind tables lead to something that cannot be a caller",
@@ -161,7 +203,7 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
 }
 
 /// Why the addresses of `module` have no name, and the fix.
-pub(crate) fn for_miss(module: &Module, reason: MissReason) -> (String, String) {
+pub(crate) fn for_miss(module: &Module, runtime: Option<Runtime>, reason: MissReason) -> (String, String) {
     let name = module.name();
     let build = module.build_id.as_ref().map(|id| format!(" (build id {id})")).unwrap_or_default();
     let give = |what: &str| format!("Run `stallscope report --symbols DIR` with {what}{build} in DIR.");
@@ -189,16 +231,10 @@ pub(crate) fn for_miss(module: &Module, reason: MissReason) -> (String, String) 
             "the addresses lie in no mapping that the recording knows of".into(),
             "Record again; if records were lost, with larger buffers, and with perf, as root.".into(),
         ),
-        MissReason::JitWithoutMap => {
-            let map = if let ModuleKind::Jit { pid } = module.kind { format!("perf-{pid}.map") } else { "its map".into() };
-            (
-                "the code was generated at run time, and its runtime published no names for it".into(),
-                format!(
-                    "Run node with --perf-basic-prof, Java with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, \
-                     .NET with DOTNET_PerfMapEnabled=1 or Python with -X perf. `--symbols DIR` finds a copied {map}."
-                ),
-            )
-        }
+        MissReason::JitWithoutMap => (
+            "the code was generated at run time, and its runtime published no names for it".into(),
+            for_generated_code(module, runtime),
+        ),
         MissReason::KernelSymbolsHidden => (
             "the kernel hid its addresses from the recorder (kernel.kptr_restrict)".into(),
             format!("Record as root with `sysctl kernel.kptr_restrict=1`. Or: {copy_kallsyms}"),
@@ -226,4 +262,37 @@ pub(crate) fn for_miss(module: &Module, reason: MissReason) -> (String, String) 
         MissReason::OtherNamespace => ("the processes are outside the pid namespace of the recorder, which cannot see their files".into(), "Record from the host, or start the container with --pid=host.".into()),
  MissReason::OtherMachine => ("the samples were taken in a virtual machine or a hypervisor".into(), "Record inside the guest.".into()),
     }
+}
+
+/// How to have `runtime` publish the names of its code, without a restart if it can.
+fn for_generated_code(module: &Module, runtime: Option<Runtime>) -> String {
+    let pid = if let ModuleKind::Jit { pid } = module.kind { pid.to_string() } else { "PID".to_owned() };
+    let how = match runtime {
+        Some(Runtime::HotSpot) => &format!(
+            "While this JVM runs, `jcmd {pid} Compiler.perfmap` writes them (JDK 17 on); then record again. For one that \
+             exits, start it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit."
+        ),
+        Some(Runtime::Node) => {
+            "Start node with --perf-basic-prof, also in NODE_OPTIONS; one that is running cannot turn that on."
+        }
+        Some(Runtime::DotNet) => {
+            "Start it with DOTNET_PerfMapEnabled=1. From .NET 8, DiagnosticsClient.EnablePerfMap turns that on while it runs."
+        }
+        Some(Runtime::Python) => {
+            "Start Python with -X perf, or have it call sys.activate_stack_trampoline(\"perf\") while it runs (3.12 on). With \
+             -X perf_jit it holds the names back until it exits."
+        }
+        Some(Runtime::Erlang) => "Start Erlang with +JPperf true.",
+        Some(Runtime::Julia) => "Start Julia with ENABLE_JITPROFILING=1.",
+        Some(Runtime::Ruby) => "Start Ruby with --yjit-perf (3.3 on).",
+        Some(Runtime::Php) => "Start PHP with -d opcache.jit_debug=0x10.",
+        Some(Runtime::Postgres) => {
+            "Set jit_profiling_support = on and reload; new connections then publish them."
+        }
+        Some(Runtime::Pcre) => {
+            return "It is probably regular expressions that PCRE compiled, which have no names.".to_owned();
+        }
+        None => "Look in its runtime's manual for a perf map or a jitdump.",
+    };
+    format!("{how} `report --symbols DIR` finds a later or copied perf-{pid}.map in DIR.")
 }

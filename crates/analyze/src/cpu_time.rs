@@ -10,8 +10,7 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{CpuTime, Event, GapKind, Pass, Rate, Recording, ThreadId, Unit};
-use stallscope_types::{Pid, Tid};
+use stallscope_recording::{CpuTime, Event, GapKind, Pass, Rate, Recording, ThreadId, ThreadKey, Unit};
 
 use crate::Amount;
 use crate::filter::Selection;
@@ -97,8 +96,9 @@ impl Accounts {
         let in_sampled_modes =
             |time: CpuTime| time.user as f64 + if event.user_only { 0.0 } else { time.kernel as f64 };
         let usage = pass.usage.clone().unwrap_or_default();
-        let is_long_lived = |(pid, _): &(Pid, Tid), thread: &Thread| {
-            u128::from(thread.wall) * 2 >= pass.duration().as_nanos().max(1) && !usage.detached.contains(pid)
+        let is_long_lived = |task: &ThreadKey, thread: &Thread| {
+            u128::from(thread.wall) * 2 >= pass.duration().as_nanos().max(1)
+                && !usage.detached.contains(&task.process.pid)
         };
         let (long, short): (Vec<_>, Vec<_>) =
             threads.iter().partition(|(task, thread)| is_long_lived(task, thread));
@@ -188,8 +188,8 @@ fn threads(
     (pass, selection): (&Pass, &Selection),
     event: &Event,
     samples: &[(ThreadId, Sampled)],
-) -> FxHashMap<(Pid, Tid), Thread> {
-    let task = |id: ThreadId| (recording.threads[id].pid, recording.threads[id].tid);
+) -> FxHashMap<ThreadKey, Thread> {
+    let task = |id: ThreadId| recording.threads[id].key();
     let mut threads: FxHashMap<_, Thread> = FxHashMap::default();
     for (id, sampled) in samples {
         let sums = &mut threads.entry(task(*id)).or_default().samples;

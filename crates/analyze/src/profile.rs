@@ -16,13 +16,19 @@ use crate::tree::Label;
 use crate::{Amount, Filter, FilterError, Functions, Level, off_cpu};
 
 /// Beyond these there is only the runtime's start-up code, so a stack that reaches one is whole.
-const ROOT_FUNCTIONS: [&str; 8] = [
+const ROOT_FUNCTIONS: [&str; 14] = [
     "main",
     "_start",
     "__libc_start_main",
     "__libc_start_call_main",
     "start_thread",
     "runtime.goexit",
+    "runtime.goexit.abi0",
+    "runtime.mstart",
+    "runtime.mstart.abi0",
+    "runtime.rt0_go",
+    "runtime.rt0_go.abi0",
+    "runtime.mcall",
     "ret_from_fork",
     "cpu_startup_entry",
 ];
@@ -304,12 +310,13 @@ impl<'a> Profile<'a> {
         })
     }
 
-    /// The circumstances that the recorder noted.
-    pub fn remarks(&self) -> impl Iterator<Item = &str> {
-        self.recording.notes.iter().filter_map(|note| match note {
-            Note::Remark(text) => Some(text.as_str()),
+    /// The circumstances that the recorder noted, and what else a reader of the names should know.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        let noted = self.recording.notes.iter().filter_map(|note| match note {
+            Note::Remark(text) => Some(text.clone()),
             _ => None,
-        })
+        });
+        noted.chain(crate::advice::folded_code(self))
     }
 }
 

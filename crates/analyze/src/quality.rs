@@ -108,8 +108,9 @@ fn causes<'a>(profile: &Profile<'a>) -> (Vec<Cause<'a>>, Table<FrameId, Option<u
     let cause_of = recording.frames.iter().map(|(id, frame)| {
         let Symbol::Unnamed { miss, .. } = recording.symbols[id] else { return None };
         let (miss, module) = (recording.miss(miss), &recording.modules[frame.module]);
-        Some(*indexes.entry((&module.path, &module.build_id, miss.reason)).or_insert_with(|| {
-            let (cause, fix) = advice::for_miss(module, miss.reason);
+        let runtime = recording.runtimes.get(&frame.module).copied();
+        Some(*indexes.entry((&module.path, &module.build_id, runtime, miss.reason)).or_insert_with(|| {
+            let (cause, fix) = advice::for_miss(module, runtime, miss.reason);
             let (amount, span) = (Amount::default(), (u64::MAX, 0));
             let own = Unresolved {
                 reason: miss.reason,

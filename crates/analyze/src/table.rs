@@ -45,8 +45,8 @@ impl Column {
 pub enum Cell<'a> {
     /// A thread's or a module's name.
     Name(&'a str),
-    /// The number and name of a process or a thread.
-    Task(u32, &'a str),
+    /// The number and name of a process or a thread, and how many had that number before it.
+    Task(u32, &'a str, u32),
     /// A function.
     Function(FunctionId),
     /// A line, if it is known.
@@ -58,8 +58,8 @@ pub fn table<'a>(profile: &Profile<'a>, columns: &[Column]) -> Vec<(Vec<Cell<'a>
     let recording = profile.recording;
     let cell = |column: Column, thread: &'a Thread, frame: FrameId| match column {
         Column::Command => Cell::Name(&thread.name),
-        Column::Process => Cell::Task(thread.pid.0, &thread.process_name),
-        Column::Thread => Cell::Task(thread.tid.0, &thread.name),
+        Column::Process => Cell::Task(thread.pid.0, &thread.process_name, thread.key().process.generation),
+        Column::Thread => Cell::Task(thread.tid.0, &thread.name, thread.key().generation),
         Column::Module => Cell::Name(recording.modules[recording.frames[frame].module].name()),
         Column::Function => Cell::Function(profile.functions.holding(frame)),
         Column::Line => Cell::Line(source_lines(profile, frame).next().flatten()),

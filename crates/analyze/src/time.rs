@@ -8,8 +8,8 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{BLOCKED_EVENT, Pass, Spent, StackId, Thread, ThreadId, Times, Unit};
-use stallscope_types::{CutReason, Pid, Tid};
+use stallscope_recording::{BLOCKED_EVENT, Pass, Spent, StackId, Thread, ThreadId, ThreadKey, Times, Unit};
+use stallscope_types::CutReason;
 
 use crate::{FunctionId, Profile, off_cpu};
 
@@ -67,7 +67,7 @@ pub struct Time<'a> {
 pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
     let recording = profile.recording;
     recording.passes.iter().find(|pass| !pass.times.is_empty()).ok_or(NO_ACCOUNT)?;
-    let mut sums: FxHashMap<(Pid, Tid), (&Thread, Spent, f64)> = FxHashMap::default();
+    let mut sums: FxHashMap<ThreadKey, (&Thread, Spent, f64)> = FxHashMap::default();
     let (mut steal, mut is_estimated) = (0.0, false);
     for (pass, stretch) in
         recording.passes.iter().flat_map(|pass| pass.times.iter().map(move |stretch| (pass, stretch)))
@@ -88,23 +88,19 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
             stretch.threads.iter().filter(|(id, _)| part > 0.0 && profile.selection.has_thread(*id))
         {
             let thread = &recording.threads[id];
-            let sum = sums.entry((thread.pid, thread.tid)).or_insert((thread, Spent::default(), 0.0));
-            let chosen =
-                portion(spent, part, sampled.get(&(thread.pid, thread.tid)).copied().unwrap_or(part));
+            let sum = sums.entry(thread.key()).or_insert((thread, Spent::default(), 0.0));
+            let chosen = portion(spent, part, sampled.get(&thread.key()).copied().unwrap_or(part));
             sum.0 = thread;
             sum.1 += chosen;
             sum.2 += chosen.on_cpu as f64 * stretch.steal as f64 / busy as f64;
         }
     }
-    let sampled: FxHashSet<(Pid, Tid)> = profile
-        .by_thread
-        .iter()
-        .map(|(id, ..)| (recording.threads[*id].pid, recording.threads[*id].tid))
-        .collect();
+    let sampled: FxHashSet<ThreadKey> =
+        profile.by_thread.iter().map(|(id, ..)| recording.threads[*id].key()).collect();
     let unaccounted = sampled.iter().filter(|task| !sums.contains_key(task)).count();
     let mut threads: Vec<_> =
         sums.into_values().map(|(thread, spent, stolen)| divide(thread, spent, stolen as u64)).collect();
-    threads.sort_by_key(|row| (Reverse(row.on_cpu), row.thread.tid));
+    threads.sort_by_key(|row| (Reverse(row.on_cpu), row.thread.key()));
     Ok(Time {
         threads,
         steal: Duration::from_nanos(steal as u64),
@@ -115,21 +111,17 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
 }
 
 /// For each thread that was sampled in `stretch`, the part of its time on a CPU that lies in the chosen time.
-fn sampled_parts(
-    profile: &Profile<'_>,
-    pass: &Pass,
-    stretch: &Times<ThreadId>,
-) -> FxHashMap<(Pid, Tid), f64> {
+fn sampled_parts(profile: &Profile<'_>, pass: &Pass, stretch: &Times<ThreadId>) -> FxHashMap<ThreadKey, f64> {
     let recording = profile.recording;
     let clock =
         recording.events.iter().find(|(_, event)| event.unit != Unit::Count && !off_cpu::is_off_cpu(event));
-    let mut weights: FxHashMap<(Pid, Tid), (f64, f64)> = FxHashMap::default();
+    let mut weights: FxHashMap<ThreadKey, (f64, f64)> = FxHashMap::default();
     pass.for_each_sample(|sample| {
         if clock.is_some_and(|(id, _)| id == sample.event)
             && (stretch.from..stretch.to).contains(&sample.time)
         {
             let thread = &recording.threads[sample.thread];
-            let (chosen, all) = weights.entry((thread.pid, thread.tid)).or_default();
+            let (chosen, all) = weights.entry(thread.key()).or_default();
             *chosen += if profile.selection.covers(pass, sample.time) { sample.weight as f64 } else { 0.0 };
             *all += sample.weight as f64;
         }
@@ -209,7 +201,7 @@ mod tests {
 
     #[test]
     fn steal_comes_out_of_blocked_time_and_never_out_of_more() {
-        let thread = Thread { pid: Pid(1), tid: Tid(1), name: String::new(), process_name: String::new() };
+        let thread = Thread::default();
         let spent = Spent { wall: 1000, on_cpu: 600, runnable: Some(100), user: 20, kernel: 10 };
         let parts = |stolen| {
             let row = divide(&thread, spent, stolen);

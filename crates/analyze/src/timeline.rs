@@ -194,7 +194,8 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
             });
         }
     }
-    spans.sort_by_key(|span| (recording.threads[span.thread].tid, span.lane, span.start, Reverse(span.end)));
+    spans
+        .sort_by_key(|span| (recording.threads[span.thread].key(), span.lane, span.start, Reverse(span.end)));
     spans
 }
 
@@ -212,7 +213,16 @@ mod tests {
         for times in batches {
             let (mut samples, (event, thread, stack)) = (Samples::default(), Default::default());
             for time in times.iter().copied().map(Timestamp) {
-                samples.push(Sample { time, thread, cpu: None, event, weight: 1, stack, counters: &[] });
+                samples.push(Sample {
+                    time,
+                    thread,
+                    cpu: None,
+                    event,
+                    weight: 1,
+                    stack,
+                    counters: &[],
+                    fields: "",
+                });
             }
             writer.samples(&samples).unwrap();
         }

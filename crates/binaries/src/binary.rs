@@ -9,14 +9,17 @@ use stallscope_types::{
     Address, Arch, Attempt, BuildId, CutReason, ElfAddress, FileOffset, Miss, MissReason, Owner, Segment,
 };
 
+use crate::FunctionSymbol;
 use crate::code::{Body, CodeError};
 use crate::elf::Elf;
-use crate::elf::go::GoTable;
 use crate::elf::symbols::SymbolTable;
 use crate::find::{Finder, Root, Search};
-use crate::unwind::{Rule, Tables};
+use crate::go::GoTable;
+use crate::unwind::{self, CallPath, Rule, Tables};
 
 pub(crate) const VDSO: &str = "[vdso]";
+/// Between the path of an archive and the name of a library in it, as Android writes that.
+pub(crate) const MEMBER_SEPARATOR: &str = "!/";
 
 /// An address without a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,9 +71,10 @@ impl Binary {
         }
     }
 
-    /// Adds what a recording says about the layout, for when only a debug file can be found.
+    /// Adds what a recording says about the layout, for when only a debug file can be found, or a copy
+    /// of what ran from an archive.
     pub(crate) fn laid_out(mut self, segments: &[Segment], mapped_from: FileOffset) -> Self {
-        if self.segments.is_empty() {
+        if !segments.is_empty() {
             self.segments = segments.to_vec();
         }
         Self { mapped_from, ..self }
@@ -79,6 +83,11 @@ impl Binary {
     /// Its build id, if it has one.
     pub fn build_id(&self) -> Option<&BuildId> {
         self.build_id.as_ref()
+    }
+
+    /// What to add to the path of an archive to name it, if it is part of one.
+    pub fn in_archive(&self) -> Option<String> {
+        Some(format!("{MEMBER_SEPARATOR}{}", self.program.found.as_ref()?.member.as_ref()?))
     }
 
     /// The user of the process that ran it, if that was there to be asked.
@@ -184,8 +193,18 @@ impl Binary {
         if elf.changed() { Rule::stop(CutReason::FileMissing) } else { rule }
     }
 
+    /// How the call whose last byte is at `call` leads to the Go function around `callee`, if the code shows that.
+    pub fn call_path(&self, call: FileOffset, callee: FileOffset) -> Option<CallPath> {
+        unwind::call_path(self.program.found.as_ref()?, self.address_of(call)?, self.address_of(callee)?)
+    }
+
     /// The linker's name for the function at `address`.
     pub fn name(&self, address: Option<ElfAddress>) -> Result<Cow<'_, str>, Unnamed<'_>> {
+        self.function(address).map(|function| function.name)
+    }
+
+    /// The function at `address`.
+    pub fn function(&self, address: Option<ElfAddress>) -> Result<FunctionSymbol<'_>, Unnamed<'_>> {
         let (symbols, miss) = self.symbols.get_or_init(|| self.load_symbols());
         let address = address.ok_or(Unnamed { miss, start: None })?;
         let program = self.program.found.as_ref();
@@ -196,13 +215,14 @@ impl Binary {
             .filter(|found| found.has_size || start().is_none_or(|at| at <= found.start));
         // Go's table lies in the mapped file, so the name is copied before the file is checked.
         let from_go = || {
-            let name = String::from_utf8_lossy(GoTable::of(program?)?.find(address)?.name).into_owned();
-            (!self.changed()).then_some(name.into())
+            let function = GoTable::of(program?)?.find(address)?;
+            let name = String::from_utf8_lossy(function.name).into_owned();
+            (!self.changed()).then(|| FunctionSymbol::new(name, Some(function.bounds.start)))
         };
         symbol
-            .map(|found| String::from_utf8_lossy(found.name))
+            .map(FunctionSymbol::from)
             .or_else(from_go)
-            .or_else(|| program?.is_stub(address).then_some("[lazy binding]@plt".into()))
+            .or_else(|| program?.is_stub(address).then(|| FunctionSymbol::new("[lazy binding]@plt", None)))
             .ok_or_else(|| Unnamed { miss, start: start() })
     }
 

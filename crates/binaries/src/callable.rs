@@ -6,8 +6,8 @@ use stallscope_types::{Arch, ElfAddress, FileOffset};
 
 use crate::Binary;
 use crate::code::{self, Body, CodeError, Flow, Probe, Surroundings, Unprobeable};
-use crate::elf::go::{GoFrame, GoTable};
-use crate::elf::symbols;
+use crate::elf::raw_symbols;
+use crate::go::GoTable;
 
 /// One name of a function.
 #[derive(Clone, Copy, Debug)]
@@ -30,12 +30,18 @@ impl Binary {
             visit(Callable { name: &String::from_utf8_lossy(name), start, is_resolver })
         };
         for elf in [Some(program), debug, packed.as_ref()].into_iter().flatten() {
-            symbols::for_each_function(elf, &mut pass_on);
+            raw_symbols::for_each_function(elf, &mut pass_on);
         }
         for function in
             GoTable::of(program).iter().filter(|_| !program.has_symbol_table()).flat_map(GoTable::functions)
         {
             pass_on(function.name, ElfAddress(function.bounds.start), false);
+        }
+    }
+
+    pub(crate) fn for_each_exported_function(&self, visit: impl FnMut(&[u8])) {
+        if let Some(program) = &self.program.found {
+            raw_symbols::for_each_export(program, visit);
         }
     }
 
@@ -49,7 +55,7 @@ impl Binary {
         let elf = self.program.found.as_ref().ok_or(CodeError::NoCode)?;
         let name = self.name(Some(start)).unwrap_or_default();
         let go = GoTable::of(elf).and_then(|table| table.find(start));
-        if go.as_ref().is_some_and(|function| function.is_assembly || name.ends_with(".abi0")) {
+        if go.as_ref().is_some_and(|function| function.is_assembly() || name.ends_with(".abi0")) {
             return Err(Unprobeable::GoAssembly);
         }
         let bounds = self.function_around(start)?;
@@ -95,9 +101,8 @@ impl Binary {
 /// where the table has no frame on the stack.
 fn agrees(table: &GoTable<'_>, body: &Body) -> bool {
     let mut returns = body.instructions.iter().filter(|instruction| instruction.flow == Flow::Return);
-    returns.all(|at| {
-        table.find(at.address).is_some_and(|function| !matches!(function.frame, GoFrame::Size(1..)))
-    })
+    returns
+        .all(|at| table.find(at.address).is_some_and(|function| function.frame_size(at.address) <= Some(0)))
 }
 
 /// The name of the function that `name` is a cold part of.

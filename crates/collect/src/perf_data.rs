@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use stallscope_binaries::Binary;
 use stallscope_binaries::find::{Finder, RecordedFile};
 use stallscope_binaries::jit::JitSymbols;
-use stallscope_binaries::kernel::{Kernel, RecordedKernel};
+use stallscope_binaries::kernel::{Kernel, ModuleFile, RecordedKernel};
 use stallscope_host::FileKey;
 use stallscope_perf::file::{Description, OpenError, Outcome, PerfFile};
 use stallscope_perf::{EventFormat, FileIdentity, live};
@@ -118,6 +118,10 @@ impl World for Recorded<'_> {
             hostname: hostname.as_deref(),
         };
         (Arc::new(Kernel::recorded(self.finder, recorded)), build_id.cloned())
+    }
+
+    fn kernel_module(&mut self, name: &str, path: &Path, build_id: Option<&BuildId>) -> Option<ModuleFile> {
+        Some(ModuleFile::find(self.finder, name, path, build_id.or_else(|| self.description.build_id(path))))
     }
 }
 

@@ -33,13 +33,20 @@ pub(crate) enum Members {
     Everything,
 }
 
+struct Watched {
+    clock: ThreadClock,
+    /// When it was first read.
+    seen: Timestamp,
+    /// The nanoseconds of a wait that is not over, and that have been counted already.
+    advance: u64,
+}
+
 pub(crate) struct Accountant {
     host: Host,
     members: Members,
     start: Timestamp,
     looked: Option<Timestamp>,
-    /// Each with the nanoseconds of a wait that is not over, and that have been counted already.
-    clocks: FxHashMap<Tid, (ThreadClock, u64)>,
+    clocks: FxHashMap<Tid, Watched>,
     /// When the stretch began, and the machine's totals then.
     from: (Timestamp, Option<MachineClock>),
     stretch: FxHashMap<Thread, Spent>,
@@ -122,12 +129,11 @@ impl Accountant {
             }
             let process_name = process.thread_name(pid.main_thread()).unwrap_or_default();
             for (tid, clock) in threads.into_iter().filter_map(|tid| Some((tid, process.clock(tid)?))) {
-                let mut advance = 0;
-                let spent = match before.remove(&tid).filter(|(before, _)| clock.age > before.age) {
-                    Some((before, counted)) => {
-                        advance = counted;
-                        Some(with_open_wait(&before, &clock, since_look, &mut advance))
-                    }
+                let before = before.remove(&tid).filter(|before| before.clock.started == clock.started);
+                let (seen, mut advance) =
+                    before.as_ref().map_or_else(|| (now(), 0), |it| (it.seen, it.advance));
+                let spent = match before {
+                    Some(before) => Some(with_open_wait(&before.clock, &clock, since_look, &mut advance)),
                     None if has_begun && clock.age <= since_start + 2 * TICK => {
                         Some(growth(&ThreadClock::default(), &clock, clock.age.min(since_start)))
                     }
@@ -141,10 +147,12 @@ impl Accountant {
                             tid,
                             name: clock.name.clone(),
                             process_name: process_name.clone(),
+                            seen,
+                            ..Thread::default()
                         })
                         .or_default() += spent;
                 }
-                self.clocks.insert(tid, (clock, advance));
+                self.clocks.insert(tid, Watched { clock, seen, advance });
             }
         }
         self.ledger.bury(&gone);

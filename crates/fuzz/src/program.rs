@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use stallscope_binaries::code::{Moment, Window};
 use stallscope_binaries::find::RecordedFile;
-use stallscope_binaries::unwind::{self, Code, Registers, Rule, Snapshot};
+use stallscope_binaries::unwind::{self, CallPath, Code, Registers, Rule, Snapshot};
 use stallscope_binaries::{Binary, Lines, Variables, demangle};
 use stallscope_types::{Address, Arch, ElfAddress, FileOffset};
 
@@ -28,6 +28,12 @@ impl Code for Mapped<'_> {
 
     fn at(&mut self, address: Address) -> Option<((), &Rule)> {
         Some(((), self.rule.insert(self.binary.rule(FileOffset(address.0 % self.size)))))
+    }
+
+    fn missing(&mut self) {}
+
+    fn call_path(&mut self, call: Address, callee: Address) -> Option<CallPath> {
+        self.binary.call_path(FileOffset(call.0 % self.size), FileOffset(callee.0 % self.size))
     }
 }
 

@@ -13,6 +13,8 @@ use crate::{Host, Process, ReadError, read};
 pub struct ThreadClock {
     /// Its name.
     pub name: String,
+    /// When it began, in whole ticks since the machine did. A later thread with its number has another.
+    pub started: Duration,
     /// How long ago it began, which may be up to a tick too much.
     pub age: Duration,
     /// Whether it has ended, and only waits to be collected.
@@ -134,6 +136,7 @@ fn parse_stat(stat: &str, uptime: Duration) -> Option<ThreadClock> {
     let fields: Vec<&str> = rest.split_whitespace().collect();
     Some(ThreadClock {
         name: name.to_owned(),
+        started: ticks(fields.get(19)?)?,
         age: uptime.saturating_sub(ticks(fields.get(19)?)?),
         has_ended: matches!(fields[0], "Z" | "X"),
 

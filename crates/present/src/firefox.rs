@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 use stallscope_analyze::timeline::{self, Lane};
 use stallscope_analyze::tree::Label;
 use stallscope_analyze::{Amount, Profile, gpu};
-use stallscope_recording::{Id, Rate, StackId, ThreadId};
-use stallscope_types::{Pid, Tid, Timestamp};
+use stallscope_recording::{Id, ProcessKey, Rate, StackId, ThreadId, ThreadKey};
+use stallscope_types::Timestamp;
 
 use crate::text::{number, quantity};
 
@@ -61,8 +61,8 @@ struct Builder<'p, 'a> {
     out: fx::Profile,
     /// For user and for kernel code.
     categories: [CategoryHandle; 2],
-    processes: FxHashMap<Pid, ProcessHandle>,
-    threads: FxHashMap<(Pid, Tid), ThreadHandle>,
+    processes: FxHashMap<ProcessKey, ProcessHandle>,
+    threads: FxHashMap<ThreadKey, ThreadHandle>,
     named: FxHashMap<ThreadId, ThreadHandle>,
     frames: FxHashMap<(ThreadId, Label), FrameHandle>,
     stacks: FxHashMap<(ThreadId, StackId), Option<StackHandle>>,
@@ -77,12 +77,12 @@ impl Builder<'_, '_> {
             (&self.profile.recording.threads[id], fx::Timestamp::from_nanos_since_reference(0));
         let process = *self
             .processes
-            .entry(thread.pid)
+            .entry(thread.key().process)
             .or_insert_with(|| self.out.add_process(&thread.process_name, thread.pid.0, zero));
         let is_main = thread.tid == thread.pid.main_thread();
         let handle = *self
             .threads
-            .entry((thread.pid, thread.tid))
+            .entry(thread.key())
             .or_insert_with(|| self.out.add_thread(process, thread.tid.0, zero, is_main));
         self.out.set_thread_name(handle, &thread.name);
         self.out.set_process_name(process, &thread.process_name);

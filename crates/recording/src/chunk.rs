@@ -6,12 +6,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The version of the framing that this program writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 pub(crate) const MAGIC: &[u8; 12] = b"\x89stallscope\n";
 const MARKER: &[u8; 8] = b"\xf5\x9c\x1bCHUNK";
-/// The version of every kind of chunk so far.
-pub(crate) const CHUNK_VERSION: u16 = 1;
 /// The most that a payload may inflate to.
 const LARGEST_PAYLOAD: u64 = 256 << 20;
 const COMPRESSION_LEVEL: i32 = 1;
@@ -38,6 +36,11 @@ pub(crate) mod kind {
     pub(crate) const USAGE: u16 = 19;
     pub(crate) const OWNERS: u16 = 20;
     pub(crate) const LAST: u16 = OWNERS;
+
+    /// The version of a kind that is written: the format in which its payload last changed, or 1.
+    pub(crate) fn version(kind: u16) -> u16 {
+        if matches!(kind, TABLES | NAMES | SAMPLES | TIMES) { 3 } else { 1 }
+    }
 }
 
 /// Whether a file that starts with `start` is a recording of any version.
@@ -114,5 +117,12 @@ pub(crate) fn inflated_size(payload: &[u8]) -> Option<u64> {
 }
 
 pub(crate) fn unpack<T: DeserializeOwned>(payload: &[u8]) -> Option<T> {
-    postcard::from_bytes(&zstd::bulk::decompress(payload, inflated_size(payload)? as usize).ok()?).ok()
+    unpack_extended(payload, 0)
+}
+
+/// For a payload from before so many `lists` were added at the end of `T`, which are then empty.
+pub(crate) fn unpack_extended<T: DeserializeOwned>(payload: &[u8], lists: usize) -> Option<T> {
+    let mut bytes = zstd::bulk::decompress(payload, inflated_size(payload)? as usize).ok()?;
+    bytes.resize(bytes.len() + lists, 0);
+    postcard::from_bytes(&bytes).ok()
 }

@@ -23,6 +23,7 @@ mod run;
 mod samples;
 mod sched;
 mod table;
+mod task;
 mod time;
 mod trace;
 mod window;
@@ -35,9 +36,9 @@ pub use gpu::{GlContext, GlFrame, GlReading, Gpu, GpuMetric, GpuUse, GpuUser};
 pub use limits::Excess;
 pub use memory::{Access, Accesses, Blank, Data, MemorySetup, MemorySource, Region, SharedMemory, Sighting};
 pub use model::{
-    Caller, Event, Frame, Machine, Module, ModuleKind, Note, Origin, Rate, Setup, Stack, Tables, Thread, Unit,
+    Caller, Event, Frame, Machine, Module, ModuleKind, Note, Origin, Rate, Setup, Stack, Tables, Unit,
 };
-pub use names::{FunctionName, Location, Names, NamesBuilder, Symbol};
+pub use names::{Declaration, Definition, FunctionName, Location, Names, NamesBuilder, Symbol};
 pub use pattern::{Fit, FunctionPattern, plain_name};
 pub use reader::ReadError;
 pub use recording::{Batch, Pass, Recording};
@@ -47,6 +48,7 @@ pub use sched::{Grain, Party, Sched, SchedSource, Waits, bucket_of, bucket_start
 pub use table::{
     Appended, EventId, FrameId, Id, MissId, ModuleId, RegionId, StackId, Table, TextId, ThreadId, TracedId,
 };
+pub use task::{ProcessKey, Reuses, Thread, ThreadKey};
 pub use time::{BLOCKED_EVENT, PREEMPTED_EVENT, Spent, Times};
 pub use trace::{Hit, Hits, TraceSetup, Traced, Turn, Watches};
 pub use window::Window;

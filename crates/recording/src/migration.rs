@@ -1,6 +1,63 @@
-//! Stating what files of format version 1 left to be guessed.
+//! Reading the chunks of earlier formats, and stating what format 1 left to be guessed.
 
-use crate::{Event, Exit, Extent, Note, Origin, Run, Setup, Unit};
+use serde::Deserialize;
+use stallscope_types::{Pid, Tid};
+
+use crate::chunk::{self, Chunk};
+use crate::table::Appended;
+use crate::{
+    Event, EventId, Exit, Extent, Frame, FrameId, Module, ModuleId, Names, Note, Origin, Run, Samples, Setup,
+    Stack, StackId, Tables, Thread, ThreadId, Times, Unit,
+};
+
+/// A thread before format 3.
+#[derive(Deserialize)]
+struct OldThread(Pid, Tid, String, String);
+
+#[derive(Deserialize)]
+struct OldTables {
+    events: Appended<EventId, Event>,
+    threads: Appended<ThreadId, OldThread>,
+    modules: Appended<ModuleId, Module>,
+    frames: Appended<FrameId, Frame>,
+    stacks: Appended<StackId, Stack>,
+}
+
+fn thread(OldThread(pid, tid, name, process_name): OldThread) -> Thread {
+    Thread { pid, tid, name, process_name, ..Thread::default() }
+}
+
+pub(crate) fn tables(chunk: &Chunk<'_>) -> Option<Tables> {
+    if chunk.version > 1 {
+        return chunk::unpack(chunk.payload);
+    }
+    let OldTables { events, threads, modules, frames, stacks } = chunk::unpack(chunk.payload)?;
+    Some(Tables { events, threads: threads.map(thread), modules, frames, stacks, ..Tables::default() })
+}
+
+pub(crate) fn times(chunk: &Chunk<'_>) -> Option<Times<Thread>> {
+    if chunk.version > 1 {
+        return chunk::unpack(chunk.payload);
+    }
+    let Times { from, to, busy, steal, threads } = chunk::unpack(chunk.payload)?;
+    Some(Times {
+        from,
+        to,
+        busy,
+        steal,
+        threads: threads.into_iter().map(|(old, spent)| (thread(old), spent)).collect(),
+    })
+}
+
+/// Format 3 added definitions and declarations.
+pub(crate) fn names(payload: &[u8]) -> Option<Names> {
+    chunk::unpack_extended(payload, 2)
+}
+
+/// Format 3 added the fields of tracepoints.
+pub(crate) fn samples(payload: &[u8]) -> Option<Samples> {
+    chunk::unpack_extended(payload, 1)
+}
 
 /// Version 1 had no unit for cycles.
 pub(crate) fn event(event: &Event) -> Event {

@@ -1,8 +1,9 @@
 //! What samples refer to: events, threads, modules, frames and stacks.
 
 use serde::{Deserialize, Serialize};
-use stallscope_types::{BuildId, CutReason, FileOffset, KernelText, Pid, Segment, Tid, Timestamp};
+use stallscope_types::{BuildId, CutReason, FileOffset, KernelText, Pid, Runtime, Segment, Tid, Timestamp};
 
+use crate::Thread;
 use crate::table::{Appended, EventId, FrameId, ModuleId, StackId, ThreadId};
 
 /// The circumstances of one pass of recording.
@@ -78,19 +79,6 @@ pub enum Rate {
     Frequency(u64),
     /// Once in so many occurrences.
     Period(u64),
-}
-
-/// A thread under one name. A thread that is renamed gets another entry.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Thread {
-    /// Its process.
-    pub pid: Pid,
-    /// Its number.
-    pub tid: Tid,
-    /// Its name.
-    pub name: String,
-    /// The name of its process's main thread.
-    pub process_name: String,
 }
 
 /// A body of code.
@@ -209,6 +197,10 @@ pub struct Tables {
     pub frames: Appended<FrameId, Frame>,
     /// Stacks.
     pub stacks: Appended<StackId, Stack>,
+    /// Numbers of tasks that had ended, with when they were given to new ones.
+    pub reuses: Vec<(Tid, Timestamp)>,
+    /// What generated the code of each `Jit` module, if that is known.
+    pub runtimes: Vec<(ModuleId, Runtime)>,
 }
 
 impl Tables {
@@ -220,15 +212,19 @@ impl Tables {
             modules: self.modules.take(),
             frames: self.frames.take(),
             stacks: self.stacks.take(),
+            reuses: std::mem::take(&mut self.reuses),
+            runtimes: std::mem::take(&mut self.runtimes),
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        let Self { events, threads, modules, frames, stacks } = self;
+        let Self { events, threads, modules, frames, stacks, reuses, runtimes } = self;
         events.is_empty()
             && threads.is_empty()
             && modules.is_empty()
             && frames.is_empty()
             && stacks.is_empty()
+            && reuses.is_empty()
+            && runtimes.is_empty()
     }
 }

@@ -44,6 +44,30 @@ pub struct Location {
     pub line: u32,
 }
 
+/// Which function of its name a named frame lies in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Definition {
+    /// Where it starts: the linker's address, or in the kernel that of the symbol list.
+    pub start: u64,
+    /// The CRC-32 of the linker's name. That differs between instances of a generic function, and seldom between builds.
+    pub linker_name: u32,
+    /// The name of a static function's source file; empty if unknown.
+    pub unit: TextId,
+    /// Other functions that have the same code, as when the linker has folded them.
+    pub folded: Vec<TextId>,
+}
+
+/// Where the function of a [`Location`] is declared.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Declaration {
+    /// The source file; empty if unknown.
+    pub file: TextId,
+    /// The line; zero if unknown.
+    pub line: u32,
+    /// Where there is no line, the offsets of its compilation unit and of its entry in that.
+    pub entry: Option<(u64, u64)>,
+}
+
 /// A batch of statements about frames.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Names {
@@ -51,6 +75,9 @@ pub struct Names {
     pub(crate) misses: Table<MissId, Miss>,
     pub(crate) symbols: Vec<(FrameId, Symbol)>,
     pub(crate) lines: Vec<(FrameId, Vec<Location>)>,
+    pub(crate) definitions: Vec<(FrameId, Definition)>,
+    /// One for each location.
+    pub(crate) declarations: Vec<(FrameId, Vec<Declaration>)>,
 }
 
 impl Names {
@@ -67,6 +94,8 @@ pub struct NamesBuilder {
     misses: Interner<MissId, Miss>,
     symbols: Vec<(FrameId, Symbol)>,
     lines: Vec<(FrameId, Vec<Location>)>,
+    definitions: Vec<(FrameId, Definition)>,
+    declarations: Vec<(FrameId, Vec<Declaration>)>,
 }
 
 impl NamesBuilder {
@@ -95,9 +124,19 @@ impl NamesBuilder {
         self.lines.push((frame, locations));
     }
 
+    /// States which function of its name `frame` lies in.
+    pub fn defined(&mut self, frame: FrameId, definition: Definition) {
+        self.definitions.push((frame, definition));
+    }
+
+    /// States where the function of each of the locations of `frame` is declared.
+    pub fn declared(&mut self, frame: FrameId, declarations: Vec<Declaration>) {
+        self.declarations.push((frame, declarations));
+    }
+
     /// Removes the batch, and starts an empty one.
     pub fn take(&mut self) -> Names {
-        let Self { texts, misses, symbols, lines } = std::mem::take(self);
-        Names { texts: texts.table, misses: misses.table, symbols, lines }
+        let Self { texts, misses, symbols, lines, definitions, declarations } = std::mem::take(self);
+        Names { texts: texts.table, misses: misses.table, symbols, lines, definitions, declarations }
     }
 }

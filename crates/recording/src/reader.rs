@@ -3,12 +3,12 @@
 use rustc_hash::FxHashMap;
 use stallscope_types::{Owner, Timestamp};
 
-use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
+use crate::chunk::{self, Chunk, FORMAT_VERSION, MAGIC, kind};
 use crate::limits::{self, Excess, MOST_EVENTS};
 use crate::recording::{Batch, PassIds};
 use crate::{
-    Caller, Data, Exit, Frame, Gpu, ModuleId, Note, Origin, Pass, Recording, Samples, Setup, Stack, Tables,
-    Thread, ThreadId, Times, migration,
+    Caller, Data, Exit, Frame, Gpu, ModuleId, Note, Origin, Pass, Recording, Setup, Stack, Tables, Thread,
+    ThreadId, Times, migration,
 };
 
 /// Why nothing can be read from a file.
@@ -65,7 +65,7 @@ impl Recording {
             if !(kind::BEGIN..=kind::LAST).contains(&chunk.kind) {
                 continue;
             }
-            if chunk.version > CHUNK_VERSION {
+            if chunk.version > kind::version(chunk.kind) {
                 return Err(ReadError::Newer(chunk.version.into()));
             }
             let index = *index_of_pass.entry(chunk.pass).or_insert(passes.len());
@@ -83,6 +83,7 @@ impl Recording {
             limits::check_counts(self, passes.len())?;
         }
         limits::check_depth(self)?;
+        self.reuses.number(self.threads.values_mut());
         passes.last().ok_or(ReadError::Empty)?;
         // A torn last chunk is how a pass that was cut short usually ends, and needs no second warning.
         damage.retain(|(_, pass)| pass.is_none_or(|pass| passes[pass].ended.is_some()));
@@ -109,14 +110,12 @@ impl Recording {
         let pass = &mut progress.pass;
         match chunk.kind {
             kind::BEGIN => pass.setup = chunk::unpack::<Setup>(chunk.payload)?,
-            kind::TABLES => {
-                self.add_tables(&chunk::unpack(chunk.payload)?, &mut pass.ids, progress.is_version_1)
-            }
+            kind::TABLES => self.add_tables(&migration::tables(chunk)?, &mut pass.ids, progress.is_version_1),
             kind::NAMES => {
-                self.add_names_of(&chunk::unpack(chunk.payload)?, |frame| pass.ids.frames.get(frame))
+                self.add_names_of(&migration::names(chunk.payload)?, |frame| pass.ids.frames.get(frame))
             }
             kind::SAMPLES => {
-                let batch: Samples = chunk::unpack(chunk.payload)?;
+                let batch = migration::samples(chunk.payload)?;
                 let mut earliest = Timestamp::MAX;
                 for time in batch.iter().map(|sample| sample.time) {
                     let (first, last) = progress.sampled.unwrap_or((time, time));
@@ -143,7 +142,7 @@ impl Recording {
                 self.add_code_of(chunk::unpack(chunk.payload)?, |module| pass.ids.modules.get(module))
             }
             kind::TIMES => {
-                let Times::<Thread> { from, to, busy, steal, threads } = chunk::unpack(chunk.payload)?;
+                let Times { from, to, busy, steal, threads } = migration::times(chunk)?;
                 let mut id = |thread| {
                     *progress
                         .timed_threads
@@ -201,6 +200,9 @@ impl Recording {
         for (local, module) in tables.modules.iter() {
             ids.modules.define(local, self.modules.push(module.clone()));
         }
+        self.runtimes
+            .extend(tables.runtimes.iter().map(|(module, runtime)| (ids.modules.get(*module), *runtime)));
+        tables.reuses.iter().for_each(|(tid, time)| self.reuses.add(*tid, *time));
         for (local, frame) in tables.frames.iter() {
             ids.frames
                 .define(local, self.add_frame(Frame { module: ids.modules.get(frame.module), ..*frame }));
@@ -253,12 +255,18 @@ mod tests {
     use stallscope_types::{Pid, Tid};
 
     use super::*;
-    use crate::{Id, Module, ModuleKind, NamesBuilder, Sample, Symbol, Thread, Writer};
+    use crate::{Id, Module, ModuleKind, NamesBuilder, Sample, Samples, Symbol, Thread, Writer};
 
     /// Writes one interval for each of `functions`, with one sample in that function.
     fn write_pass(mut writer: Writer<Vec<u8>>, functions: &[&str]) -> Vec<u8> {
         let mut tables = Tables::default();
-        let thread = Thread { pid: Pid(1), tid: Tid(1), name: "t".into(), process_name: "p".into() };
+        let thread = Thread {
+            pid: Pid(1),
+            tid: Tid(1),
+            name: "t".into(),
+            process_name: "p".into(),
+            ..Thread::default()
+        };
         let thread = tables.threads.push(thread);
         let module =
             tables.modules.push(Module { kind: ModuleKind::Unmapped, path: "m".into(), build_id: None });
@@ -270,7 +278,16 @@ mod tests {
             let function = names.function(function, "");
             names.named(frame, function);
             let (time, event) = (Timestamp(offset), Id::at(0));
-            samples.push(Sample { time, thread, cpu: None, event, weight: 1, stack, counters: &[] });
+            samples.push(Sample {
+                time,
+                thread,
+                cpu: None,
+                event,
+                weight: 1,
+                stack,
+                counters: &[],
+                fields: "",
+            });
             writer.tables(&tables.take()).unwrap();
             writer.names(&names.take()).unwrap();
             writer.samples(&samples).unwrap();
@@ -327,7 +344,7 @@ mod tests {
             read(&bytes).map(|(recording, sampled)| (recording.notes, recording.passes.len(), sampled))
         };
         assert_eq!(with_chunk(900, 7), Ok((vec![], 1, vec!["a".to_owned()])));
-        assert_eq!(with_chunk(kind::SAMPLES, 2), Err(ReadError::Newer(2)));
+        assert_eq!(with_chunk(kind::SAMPLES, 4), Err(ReadError::Newer(4)));
     }
 
     proptest! {

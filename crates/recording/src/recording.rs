@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_types::{Address, CutReason, Miss, MissReason, Owner, Pid, Tid, Timestamp};
+use stallscope_types::{Address, CutReason, Miss, MissReason, Owner, Runtime, Timestamp};
 
-use crate::chunk;
-use crate::table::{IdMap, Interner};
+use crate::table::{Id, IdMap, Interner};
 use crate::{
-    Accesses, Caller, Code, CodeLines, CoreCounters, Entry, Event, EventId, Frame, FrameId, FunctionName,
-    Gap, Gpu, Hit, Hits, Location, MachineCode, MemorySetup, MissId, Module, ModuleId, ModuleKind, Names,
-    Note, Rate, Region, RegionId, Run, Sample, Samples, Sched, Setup, Stack, StackId, Symbol, Table, TextId,
-    Thread, ThreadId, Times, TraceSetup, Unit, Usage, Watches,
+    Accesses, Caller, Code, CodeLines, CoreCounters, Declaration, Definition, Entry, Event, EventId, Frame,
+    FrameId, FunctionName, Gap, Gpu, Hit, Hits, Location, MachineCode, MemorySetup, MissId, Module, ModuleId,
+    ModuleKind, Names, Note, Rate, Region, RegionId, Reuses, Run, Sample, Sched, Setup, Stack, StackId,
+    Symbol, Table, TextId, Thread, ThreadId, Times, TraceSetup, Unit, Usage, Watches,
 };
+use crate::{chunk, migration};
 
 const UNKNOWN: &str = "[unknown]";
 
@@ -117,7 +117,7 @@ impl Pass {
 
     /// The same for one of its batches.
     pub fn for_each_sample_in(&self, batch: &Batch, mut visit: impl FnMut(Sample<'_>)) {
-        let mut samples: Samples = chunk::unpack(&batch.payload).unwrap_or_default();
+        let mut samples = migration::samples(&batch.payload).unwrap_or_default();
         samples.counters.iter_mut().for_each(|(event, _)| *event = self.ids.events.get(*event));
         for sample in samples.iter() {
             visit(Sample {
@@ -141,10 +141,14 @@ pub struct Recording {
     pub events: Table<EventId, Event>,
     /// Its threads.
     pub threads: Table<ThreadId, Thread>,
+    /// When their numbers were given out again.
+    pub reuses: Reuses,
     /// Its modules.
     pub modules: Table<ModuleId, Module>,
     /// The user of the process that ran each module, where that is known.
     pub owners: FxHashMap<ModuleId, Owner>,
+    /// What generated the code of each `Jit` module, where that is known.
+    pub runtimes: FxHashMap<ModuleId, Runtime>,
     /// Its frames.
     pub frames: Table<FrameId, Frame>,
     /// Its stacks.
@@ -153,6 +157,10 @@ pub struct Recording {
     pub symbols: Table<FrameId, Symbol>,
     /// The source locations of each frame; none if they are unknown.
     pub lines: Table<FrameId, Box<[Location]>>,
+    /// Which function of its name each frame is in, if that is known.
+    pub definitions: Table<FrameId, Option<Definition>>,
+    /// Where the function of each of those locations is declared; none if that is unknown.
+    pub declarations: Table<FrameId, Box<[Declaration]>>,
     /// What its accesses touched.
     pub regions: Table<RegionId, Region>,
     /// The variable and member at an address.
@@ -182,7 +190,7 @@ impl Default for Recording {
             has_stacks: true,
             stack_bytes: 0,
         };
-        let thread = Thread { pid: Pid(0), tid: Tid(0), name: UNKNOWN.into(), process_name: UNKNOWN.into() };
+        let thread = Thread { name: UNKNOWN.into(), process_name: UNKNOWN.into(), ..Thread::default() };
         let module = Module { kind: ModuleKind::Unmapped, path: UNKNOWN.into(), build_id: None };
         let stack = Stack { frame: FrameId::default(), caller: Caller::Cut(CutReason::Damaged) };
         let mut empty = Self {
@@ -199,6 +207,10 @@ impl Default for Recording {
             stacks: Table::from_iter([stack]),
             symbols: Table::default(),
             lines: Table::default(),
+            definitions: Table::default(),
+            declarations: Table::default(),
+            reuses: Reuses::default(),
+            runtimes: FxHashMap::default(),
             code: BTreeMap::new(),
             code_lines: BTreeMap::new(),
             cores: Vec::new(),
@@ -269,6 +281,8 @@ impl Recording {
     pub(crate) fn add_frame(&mut self, frame: Frame) -> FrameId {
         self.symbols.push(Symbol::Unnamed { miss: MissId::default(), start: None });
         self.lines.push(Box::default());
+        self.definitions.push(None);
+        self.declarations.push(Box::default());
         self.frames.push(frame)
     }
 
@@ -277,25 +291,37 @@ impl Recording {
         let misses = names.misses.map(|miss| self.misses.intern(miss));
         let text = |id: TextId| texts.get(id).copied().unwrap_or_default();
         let function = |f: FunctionName| FunctionName { name: text(f.name), parameters: text(f.parameters) };
-        let known = |frame: FrameId| {
-            Some(merged(frame)).filter(|id| *id != FrameId::default() && self.frames.get(*id).is_some())
-        };
-        for (frame, symbol) in
-            names.symbols.iter().filter_map(|(frame, symbol)| Some((known(*frame)?, *symbol)))
-        {
-            self.symbols[frame] = match symbol {
+        let last = FrameId::at(self.frames.values().len() - 1);
+        let known =
+            |frame: FrameId| Some(merged(frame)).filter(|id| *id != FrameId::default() && *id <= last);
+        for (frame, symbol) in about(&names.symbols, known) {
+            self.symbols[frame] = match *symbol {
                 Symbol::Named(name) => Symbol::Named(function(name)),
                 Symbol::Unnamed { miss, start } => {
                     Symbol::Unnamed { miss: misses.get(miss).copied().unwrap_or_default(), start }
                 }
             };
         }
-        for (frame, locations) in
-            names.lines.iter().filter_map(|(frame, lines)| Some((known(*frame)?, lines)))
-        {
+        for (frame, locations) in about(&names.lines, known) {
             let translate =
                 |at: &Location| Location { inlined: at.inlined.map(function), file: text(at.file), ..*at };
             self.lines[frame] = locations.iter().map(translate).collect();
         }
+        for (frame, definition) in about(&names.definitions, known) {
+            let folded = definition.folded.iter().copied().map(text).collect();
+            self.definitions[frame] = Some(Definition { unit: text(definition.unit), folded, ..*definition });
+        }
+        for (frame, declarations) in about(&names.declarations, known) {
+            self.declarations[frame] =
+                declarations.iter().map(|at| Declaration { file: text(at.file), ..*at }).collect();
+        }
     }
+}
+
+/// The `statements` whose frames are `known`, under the ids that gives.
+fn about<T>(
+    statements: &[(FrameId, T)],
+    known: impl Fn(FrameId) -> Option<FrameId>,
+) -> impl Iterator<Item = (FrameId, &T)> {
+    statements.iter().filter_map(move |(frame, statement)| Some((known(*frame)?, statement)))
 }

@@ -22,6 +22,8 @@ pub struct Sample<'a> {
     pub stack: StackId,
     /// How much the other counters of the event's group grew since the last sample.
     pub counters: &'a [(EventId, u64)],
+    /// The fields of a tracepoint, as `name=value` with spaces between; empty for other events.
+    pub fields: &'a str,
 }
 
 /// Data that should be in the recording and is not.
@@ -63,6 +65,8 @@ pub struct Samples {
     counter_counts: Vec<u16>,
     pub(crate) counters: Vec<(EventId, u64)>,
     pub(crate) gaps: Vec<Gap>,
+    /// For the rows that have any.
+    fields: Vec<(usize, String)>,
     #[serde(skip)]
     last_time: Timestamp,
 }
@@ -70,6 +74,9 @@ pub struct Samples {
 impl Samples {
     /// Adds a sample.
     pub fn push(&mut self, sample: Sample<'_>) {
+        if !sample.fields.is_empty() {
+            self.fields.push((self.count(), sample.fields.to_owned()));
+        }
         self.time_steps.push(sample.time.0.wrapping_sub(self.last_time.0).cast_signed());
         self.last_time = sample.time;
         self.threads.push(sample.thread);
@@ -99,6 +106,7 @@ impl Samples {
     /// The samples, as far as every column has a value for them.
     pub(crate) fn iter(&self) -> impl Iterator<Item = Sample<'_>> {
         let (mut time, mut counters) = (0u64, self.counters.as_slice());
+        let mut fields = self.fields.iter().peekable();
         self.time_steps.iter().enumerate().map_while(move |(row, step)| {
             time = time.wrapping_add_signed(*step);
             Some(Sample {
@@ -109,6 +117,7 @@ impl Samples {
                 weight: *self.weights.get(row)?,
                 stack: *self.stacks.get(row)?,
                 counters: counters.split_off(..usize::from(*self.counter_counts.get(row)?))?,
+                fields: fields.next_if(|(own, _)| *own == row).map_or("", |(_, text)| text),
             })
         })
     }

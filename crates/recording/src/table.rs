@@ -176,6 +176,10 @@ impl<I: Id, T> Appended<I, T> {
         self.entries.is_empty()
     }
 
+    pub(crate) fn map<U>(self, convert: impl FnMut(T) -> U) -> Appended<I, U> {
+        Appended { first: self.first, entries: self.entries.into_iter().map(convert).collect() }
+    }
+
     /// Removes the entries. Later ones are numbered on from them.
     pub(crate) fn take(&mut self) -> Self {
         let next = Self { first: I::at(self.first.index() + self.entries.len()), entries: Vec::new() };

@@ -114,6 +114,7 @@ mod tests {
                 weight: second,
                 stack,
                 counters: &[],
+                fields: "",
             });
             writer.samples(&samples).unwrap();
             for piece in std::mem::take(&mut writer.out).chunks(7) {

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 use stallscope_types::{Owner, Timestamp};
 
-use crate::chunk::{self, CHUNK_VERSION, Chunk, FORMAT_VERSION, MAGIC, kind};
+use crate::chunk::{self, Chunk, FORMAT_VERSION, MAGIC, kind};
 use crate::{
     Accesses, Code, CoreCounters, Data, Gpu, Hits, MemorySetup, ModuleId, Names, Note, Run, Samples, Sched,
     Setup, Tables, Thread, Times, TraceSetup, Usage, Watches,
@@ -41,7 +41,7 @@ impl<W: Write> Writer<W> {
 
     fn write(&mut self, kind: u16, value: &impl Serialize) -> io::Result<()> {
         let mut bytes = Vec::new();
-        Chunk { kind, version: CHUNK_VERSION, pass: self.pass, payload: &chunk::pack(value)? }
+        Chunk { kind, version: kind::version(kind), pass: self.pass, payload: &chunk::pack(value)? }
             .write(&mut bytes)?;
         self.out.write_all(&bytes)
     }

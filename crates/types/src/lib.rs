@@ -10,6 +10,7 @@ mod build_id;
 mod check;
 mod memory;
 mod reason;
+mod runtime;
 mod task;
 mod trace;
 
@@ -18,5 +19,6 @@ pub use build_id::BuildId;
 pub use check::Check;
 pub use memory::{BlankReason, Direction, Supplier};
 pub use reason::{Attempt, CutReason, Miss, MissReason};
+pub use runtime::Runtime;
 pub use task::{Cpu, Owner, Pid, Tid, Timestamp};
 pub use trace::{ProbeMethod, Role};

@@ -33,6 +33,8 @@ pub enum CutReason {
     NotRecorded,
     /// The next step needs a register that `/proc` lacks, or that had moved on since a precise event.
     RegistersUnknown,
+    /// Go's runtime switched stacks, and no frame pointer leads back to the goroutine's.
+    StackSwitch,
 }
 
 impl CutReason {
@@ -53,6 +55,7 @@ impl CutReason {
             Self::FramePointerChain => "frame-pointer-chain",
             Self::NotRecorded => "not-recorded",
             Self::RegistersUnknown => "registers-unknown",
+            Self::StackSwitch => "stack-switch",
         }
     }
 

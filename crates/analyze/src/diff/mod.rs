@@ -3,21 +3,22 @@
 mod cost;
 mod gate;
 mod identity;
+mod names;
 mod noise;
 mod spread;
 mod time;
 
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use stallscope_recording::Table;
-use stallscope_types::{BuildId, MissReason};
+use stallscope_types::MissReason;
 
 pub use cost::{Measure, Span};
 pub use gate::obstacle;
+pub use names::common_names;
 
 use crate::filter::plain_event_name;
-use crate::functions::unknown_name;
 use crate::hot::hot;
 use crate::quality::quality;
 use crate::summary::{self, Finding};
@@ -169,49 +170,6 @@ pub fn diff(before: &Profile<'_>, after: &Profile<'_>, by: By) -> Diff {
     let (named_kernel, named_user, has_spread) =
         (named(true), named(false), costs.is_some_and(|costs| costs.has_spread()));
     Diff { cautions, measure, span, has_spread, totals, named_kernel, named_user, functions }
-}
-
-/// For each side, the name by which each function is known on both. Modules are left out of it, since a new
-/// build often has a new file name. Addresses in one build mean nothing in another, so the unnamed code of a
-/// module that was rebuilt is taken as one.
-pub fn common_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 2] {
-    let builds = |profile: &Profile<'_>, name: &str| -> FxHashSet<Option<BuildId>> {
-        profile
-            .recording
-            .modules
-            .values()
-            .iter()
-            .filter(|module| module.name() == name)
-            .map(|module| module.build_id.clone())
-            .collect()
-    };
-    let is_same_build = |name: &str| {
-        let known = builds(profiles[0], name);
-        !known.contains(&None) && known == builds(profiles[1], name)
-    };
-    let mut same_builds: FxHashMap<&str, bool> = FxHashMap::default();
-    profiles.map(|profile| {
-        // In Go a dot is part of the name, and `main.cold` is a function of its own.
-        let all = profile.functions.table().values();
-        let in_go: FxHashSet<&str> = all
-            .iter()
-            .filter(|function| function.name.starts_with("runtime."))
-            .map(|f| f.module.as_str())
-            .collect();
-        let names = all.iter().map(|function| match function.miss {
-            Some(_)
-                if *same_builds
-                    .entry(&function.module)
-                    .or_insert_with(|| is_same_build(&function.module)) =>
-            {
-                function.name.clone()
-            }
-            Some(reason) => unknown_name(&function.module, reason),
-            None if in_go.contains(function.module.as_str()) => function.name.clone(),
-            None => identity::stable_name(function.plain_name()).to_owned(),
-        });
-        names.collect()
-    })
 }
 
 fn match_functions(profiles: [&Profile<'_>; 2], names: &[Table<FunctionId, String>; 2]) -> Vec<Change> {

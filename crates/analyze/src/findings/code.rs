@@ -180,14 +180,15 @@ fn hot_function<'a>(
         number(profile.total.samples),
         function.module
     );
+    let pattern =
+        if function.name.len() <= super::LONGEST_PATTERN { &function.name } else { function.plain_name() };
     let (advice, view) = match (function.is_kernel, profile.event.has_stacks) {
         (false, has_stacks) if line.is_some() || !has_stacks => {
-            ("Make it do less, or call it less often.", for_function("asm", function.plain_name()))
+            ("Make it do less, or call it less often.", for_function("asm", pattern))
         }
-        (_, true) => (
-            "See who calls it, and whether they need to so often.",
-            for_function("callers", function.plain_name()),
-        ),
+        (_, true) => {
+            ("See who calls it, and whether they need to so often.", for_function("callers", pattern))
+        }
         (_, false) => ("Record with stacks, to see who calls it.", "hot".to_owned()),
     };
     let found = finding(

@@ -47,7 +47,7 @@ pub(super) fn line<'a>(
             samples: 0,
             watched: 0,
         };
-        let used = merged.entry((offset, thread.tid, size, direction, site)).or_insert(first);
+        let used = merged.entry((offset, thread.key(), size, direction, site)).or_insert(first);
         (used.samples, used.watched) = (used.samples + tally.samples, used.watched + tally.watched);
         used.variable =
             used.variable.take().or_else(|| variable(recording, manner, tally, own_frame, has_namesakes));

@@ -20,6 +20,7 @@ fn recorded(line_size: u32, change: impl Fn(u64, u64, &mut Access)) -> Recording
             tid: Tid(tid),
             name: String::new(),
             process_name: String::new(),
+            ..Thread::default()
         })
     });
     let region = data.regions.push(Region::default());

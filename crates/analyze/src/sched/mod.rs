@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{Grain, Party, Sched, SchedSource, Waits};
-use stallscope_types::{Pid, Tid};
+use stallscope_recording::{Grain, Party, Reuses, Sched, SchedSource, Waits};
+use stallscope_types::Tid;
 
 use crate::{Distribution, Profile};
 use spread::Spread;
@@ -73,7 +73,8 @@ pub struct Victim {
     pub verdict: Option<(Verdict, Duration)>,
 }
 
-type Key = (Vec<u8>, Option<Pid>, Option<Tid>);
+/// A cgroup, and the number and generation of a process and of a thread.
+type Key = (Vec<u8>, Option<(Tid, u32)>, Option<(Tid, u32)>);
 
 #[derive(Default)]
 struct Sum {
@@ -128,14 +129,16 @@ impl Account {
 
     /// Adds a stretch.
     pub fn add(&mut self, stretch: &Sched) {
-        self.add_some(stretch, |_| true);
+        self.add_some(stretch, &Reuses::default(), |_| true);
     }
 
-    fn add_some(&mut self, stretch: &Sched, is_wanted: impl Fn(&Party) -> bool) {
+    fn add_some(&mut self, stretch: &Sched, reuses: &Reuses, is_wanted: impl Fn(&Party) -> bool) {
         self.source = Some(stretch.source);
         self.duration = self.duration.saturating_add(stretch.to.since(stretch.from));
         grow(&mut self.lost, stretch.lost);
-        let indices: Vec<usize> = stretch.parties.iter().map(|(party, _)| self.index_of(party)).collect();
+        let task = |tid| (tid, reuses.generation(tid, stretch.to));
+        let indices: Vec<usize> =
+            stretch.parties.iter().map(|(party, _)| self.index_of(party, task)).collect();
         for ((party, waits), index) in stretch.parties.iter().zip(&indices) {
             let Some(waits) = waits.as_ref().filter(|_| is_wanted(party)) else { continue };
             let (&Waits { count, total, throttled, idle, extrapolated, .. }, sum) =
@@ -161,7 +164,7 @@ impl Account {
         }
     }
 
-    fn index_of(&mut self, party: &Party) -> usize {
+    fn index_of(&mut self, party: &Party, task: impl Fn(Tid) -> (Tid, u32)) -> usize {
         let party = Party {
             cgroup: party.cgroup.clone(),
             process: party.process.clone().filter(|_| self.grain >= Grain::Process),
@@ -169,8 +172,8 @@ impl Account {
         };
         let key = (
             party.cgroup.clone(),
-            party.process.as_ref().map(|(pid, _)| *pid),
-            party.thread.as_ref().map(|(tid, _)| *tid),
+            party.process.as_ref().map(|(pid, _)| task(pid.main_thread())),
+            party.thread.as_ref().map(|(tid, _)| task(*tid)),
         );
         let index = *self.indices.entry(key).or_insert(self.sums.len());
         self.sums.resize_with(self.sums.len().max(index + 1), Default::default);
@@ -263,7 +266,7 @@ pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static 
         let part = selection.part_of(pass, stretch.from, stretch.to);
         account.is_rounded |= (0.05..0.95).contains(&part);
         if part >= 0.5 {
-            account.add_some(&stretch, is_wanted);
+            account.add_some(&stretch, &recording.reuses, is_wanted);
         }
     }
     account.source.map(|_| account).ok_or(NO_WAITS)
@@ -271,6 +274,8 @@ pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static 
 
 #[cfg(test)]
 mod tests {
+    use stallscope_types::Pid;
+
     use stallscope_types::Timestamp;
 
     use super::*;

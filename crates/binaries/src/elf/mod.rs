@@ -3,11 +3,11 @@
 //! Program headers and section headers are read apart, because either may be all there is: an
 //! image from a process's memory has no sections, and a file that was cut off has lost them.
 
+mod archive;
 pub(crate) mod contents;
-pub(crate) mod go;
-mod go_text;
 pub(crate) mod memory;
 mod plt;
+pub(crate) mod raw_symbols;
 pub(crate) mod symbols;
 
 use std::borrow::Cow;
@@ -51,6 +51,7 @@ pub(crate) struct Section {
     pub(crate) segment: Segment,
     pub(crate) executable: bool,
     pub(crate) link: usize,
+    pub(crate) alignment: u64,
     compressed: bool,
 }
 
@@ -58,6 +59,8 @@ pub(crate) struct Elf {
     contents: Contents,
     /// Where it was found.
     pub(crate) path: PathBuf,
+    /// Its name in the archive that it is part of. Its offsets then count from the start of that.
+    pub(crate) member: Option<String>,
     pub(crate) endian: Endianness,
     pub(crate) is_64: bool,
     pub(crate) machine: elf::Machine,
@@ -71,8 +74,8 @@ pub(crate) struct Elf {
     pub(crate) damage: Option<ElfError>,
     /// For an image from memory, what the loader added to the addresses in it.
     pub(crate) load_bias: u64,
-    /// Where its Go code starts, if it has a function table that fits that.
-    go_text: OnceLock<Option<u64>>,
+    /// Set if it has a table of Go functions that fits its code.
+    pub(crate) go_layout: OnceLock<Option<crate::go::Layout>>,
 }
 
 impl Elf {
@@ -80,26 +83,50 @@ impl Elf {
         Self::parse(Contents::of(file)?, path)
     }
 
+    /// Opens `file`, or if that is an archive, the member whose code is mapped from `offset`.
+    pub(crate) fn open_mapped(file: File, path: PathBuf, offset: FileOffset) -> Result<Self, ElfError> {
+        const MOST_MEMBERS_TRIED: usize = 8;
+        match Self::open(file.try_clone()?, path.clone()) {
+            Err(ElfError::NotElf) if !path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") => {}
+            opened => return opened,
+        }
+        let has_code_there = |elf: &Self| {
+            let mut code = elf.loads.iter().filter(|load| load.executable).map(|load| load.segment);
+            code.any(|code| offset.0 < code.offset.0.saturating_add(code.size))
+        };
+        let member = |start: u64| {
+            Self::parse_from(Contents::of(file.try_clone().ok()?).ok()?, start, path.clone()).ok()
+        };
+        let starts = archive::starts_before(&file, offset).take(MOST_MEMBERS_TRIED);
+        starts.filter_map(member).find(has_code_there).ok_or(ElfError::NotElf)
+    }
+
     pub(crate) fn parse(contents: Contents, path: PathBuf) -> Result<Self, ElfError> {
-        match contents.first_chunk() {
-            Some(b"\x7fELF\x01") => Self::parse_as::<elf::FileHeader32<Endianness>>(contents, path),
-            Some(b"\x7fELF\x02") => Self::parse_as::<elf::FileHeader64<Endianness>>(contents, path),
+        Self::parse_from(contents, 0, path)
+    }
+
+    fn parse_from(contents: Contents, start: u64, path: PathBuf) -> Result<Self, ElfError> {
+        match contents.get(start as usize..).and_then(<[u8]>::first_chunk) {
+            Some(b"\x7fELF\x01") => Self::parse_as::<elf::FileHeader32<Endianness>>(contents, start, path),
+            Some(b"\x7fELF\x02") => Self::parse_as::<elf::FileHeader64<Endianness>>(contents, start, path),
             _ => Err(ElfError::NotElf),
         }
     }
 
     fn parse_as<Header: FileHeader<Endian = Endianness>>(
         contents: Contents,
+        start: u64,
         path: PathBuf,
     ) -> Result<Self, ElfError> {
-        let data: &[u8] = &contents;
+        let (before, data) = contents.split_at(start as usize);
+        let place = |offset: u64| FileOffset(offset.saturating_add(start));
         let header = Header::parse(data).map_err(|_| ElfError::Damaged("header", 0))?;
         let endian = header.endian().map_err(|_| ElfError::Damaged("header", 0))?;
         let programs = header
             .program_headers(endian, data)
             .map_err(|_| ElfError::Damaged("table of segments", header.e_phoff(endian).into()))?;
         let segment_of = |program: &Header::ProgramHeader| Segment {
-            offset: FileOffset(program.p_offset(endian).into()),
+            offset: place(program.p_offset(endian).into()),
             address: ElfAddress(program.p_vaddr(endian).into()),
             size: program.p_filesz(endian).into(),
         };
@@ -123,16 +150,18 @@ impl Elf {
                     .into_owned(),
                 kind: section.sh_type(endian),
                 segment: Segment {
-                    offset: FileOffset(section.sh_offset(endian).into()),
+                    offset: place(section.sh_offset(endian).into()),
                     address: ElfAddress(section.sh_addr(endian).into()),
                     size: section.sh_size(endian).into(),
                 },
                 executable: section.sh_flags(endian).contains(elf::SHF_EXECINSTR),
                 link: section.sh_link(endian) as usize,
+                alignment: section.sh_addralign(endian).into(),
                 compressed: section.sh_flags(endian).contains(elf::SHF_COMPRESSED),
             })
             .collect();
-        let outside = sections.iter().find(|s| s.kind != elf::SHT_NOBITS && slice(data, s.segment).is_none());
+        let outside =
+            sections.iter().find(|s| s.kind != elf::SHT_NOBITS && slice(&contents, s.segment).is_none());
         damage = damage.or(outside.map(|section| ElfError::Damaged("section", section.segment.offset.0)));
 
         let in_sections = table.iter().filter_map(|section| section.notes(endian, data).ok()?);
@@ -144,6 +173,7 @@ impl Elf {
             .and_then(|note| BuildId::new(note.desc()));
         Ok(Self {
             path,
+            member: (start > 0).then(|| archive::member_name(before)),
             endian,
             is_64: header.is_type_64(),
             machine: header.e_machine(endian),
@@ -155,7 +185,7 @@ impl Elf {
             eh_frame_header: of_kind(elf::PT_GNU_EH_FRAME).next().map(segment_of),
             damage,
             load_bias: 0,
-            go_text: OnceLock::new(),
+            go_layout: OnceLock::new(),
             contents,
         })
     }
@@ -294,14 +324,14 @@ fn believable(size: u64, packed: &[u8]) -> Option<u64> {
 }
 
 /// Memory grows with what really comes out, whatever size the file claims.
-fn read_up_to(reader: impl Read, limit: u64) -> Option<Vec<u8>> {
+pub(crate) fn read_up_to(reader: impl Read, limit: u64) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.take(limit).read_to_end(&mut bytes).ok()?;
     Some(bytes)
 }
 
 /// The bytes from `start` up to the next zero.
-fn c_string(table: &[u8], start: usize) -> Option<&[u8]> {
+pub(crate) fn c_string(table: &[u8], start: usize) -> Option<&[u8]> {
     let rest = table.get(start..)?;
     Some(&rest[..memchr::memchr(0, rest)?])
 }

@@ -9,7 +9,7 @@ use object::{Endianness, elf};
 use rustc_hash::FxHashMap;
 use stallscope_types::{Arch, ElfAddress};
 
-use super::symbols::RawTable;
+use super::raw_symbols::RawTable;
 use super::{Elf, Section};
 
 fn sections(elf: &Elf) -> impl Iterator<Item = &Section> {

@@ -5,117 +5,22 @@
 
 use std::ops::Range;
 
-use object::read::elf::{Dyn, Sym};
-use object::{Endianness, elf};
+use object::elf;
+use rustc_hash::FxHashMap;
 use stallscope_types::ElfAddress;
 
-use super::{Elf, c_string, plt};
-
-/// An entry of a symbol table.
-pub(super) struct RawSymbol<'a> {
-    pub(super) name: &'a [u8],
-    address: u64,
-    size: u64,
-    kind: elf::SymbolType,
-    binding: elf::SymbolBind,
-    section: elf::SymbolSection,
-}
-
-/// A symbol table with its strings.
-#[derive(Clone, Copy)]
-pub(super) struct RawTable<'a> {
-    elf: &'a Elf,
-    entries: &'a [u8],
-    strings: &'a [u8],
-}
-
-impl<'a> RawTable<'a> {
-    pub(super) fn in_section(elf: &'a Elf, index: usize) -> Option<Self> {
-        let section = elf.sections.get(index)?;
-        let strings = elf.bytes_of(elf.sections.get(section.link)?.segment)?;
-        Some(Self { elf, entries: elf.bytes_of(section.segment)?, strings })
-    }
-
-    fn of_kind(elf: &'a Elf, kind: elf::SectionType) -> Option<Self> {
-        Self::in_section(elf, elf.sections.iter().position(|section| section.kind == kind)?)
-    }
-
-    /// The dynamic symbols, found as the loader finds them.
-    fn loaded<Entry: Dyn<Endian = Endianness>>(elf: &'a Elf) -> Option<Self> {
-        let bytes = elf.bytes_of(elf.dynamic?)?;
-        let (entries, _) =
-            object::pod::slice_from_bytes::<Entry>(bytes, bytes.len() / size_of::<Entry>()).ok()?;
-        // glibc relocates these pointers in memory, and musl does not.
-        let pointer = |tag| {
-            let value = entries.iter().find(|entry| entry.tag(elf.endian) == tag)?.val(elf.endian);
-            Some(value.checked_sub(elf.load_bias).unwrap_or(value))
-        };
-        let (symbols, strings) = (pointer(elf::DT_SYMTAB)?, pointer(elf::DT_STRTAB)?);
-        // The table has no stated length, but it ends where the next of these begins.
-        let others = [elf::DT_STRTAB, elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_VERSYM, elf::DT_VERNEED];
-        let end = others.into_iter().filter_map(pointer).filter(|other| *other > symbols).min()?;
-        let entries = elf.bytes_at(ElfAddress(symbols))?.get(..usize::try_from(end - symbols).ok()?)?;
-        Some(Self { elf, entries, strings: elf.bytes_at(ElfAddress(strings))? })
-    }
-
-    fn dynamic(elf: &'a Elf) -> Option<Self> {
-        Self::of_kind(elf, elf::SHT_DYNSYM).or_else(|| match elf.is_64 {
-            true => Self::loaded::<elf::Dyn64<Endianness>>(elf),
-            false => Self::loaded::<elf::Dyn32<Endianness>>(elf),
-        })
-    }
-
-    pub(super) fn get(self, index: usize) -> Option<RawSymbol<'a>> {
-        match self.elf.is_64 {
-            true => self.get_as::<elf::Sym64<Endianness>>(index),
-            false => self.get_as::<elf::Sym32<Endianness>>(index),
-        }
-    }
-
-    fn get_as<Entry: Sym<Endian = Endianness>>(self, index: usize) -> Option<RawSymbol<'a>> {
-        let (entry, _) =
-            object::pod::from_bytes::<Entry>(self.entries.get(index * size_of::<Entry>()..)?).ok()?;
-        let endian = self.elf.endian;
-        Some(RawSymbol {
-            name: c_string(self.strings, entry.st_name(endian) as usize).unwrap_or_default(),
-            address: entry.st_value(endian).into(),
-            size: entry.st_size(endian).into(),
-            kind: entry.st_type(),
-            binding: entry.st_bind(),
-            section: entry.st_shndx(endian),
-        })
-    }
-
-    fn iter(self) -> impl Iterator<Item = RawSymbol<'a>> {
-        (0..).map_while(move |index| self.get(index))
-    }
-}
-
-/// The address of the symbol called `name` in the full symbol table.
-pub(crate) fn address_of(elf: &Elf, name: &str) -> Option<ElfAddress> {
-    let table = RawTable::of_kind(elf, elf::SHT_SYMTAB)?;
-    table.iter().find(|symbol| symbol.name == name.as_bytes()).map(|symbol| ElfAddress(symbol.address))
-}
-
-/// Passes on the name and address of each function that `elf` defines, and whether it is a resolver.
-pub(crate) fn for_each_function(elf: &Elf, mut visit: impl FnMut(&[u8], ElfAddress, bool)) {
-    let tables = [RawTable::of_kind(elf, elf::SHT_SYMTAB), RawTable::dynamic(elf)];
-    for symbol in tables.into_iter().flatten().flat_map(RawTable::iter) {
-        if matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC)
-            && symbol.section != elf::SHN_UNDEF
-            && !plt::holds(elf, symbol.address)
-        {
-            let name = symbol.name.split(|byte| *byte == b'@').next().unwrap_or_default();
-            visit(name, ElfAddress(symbol.address), symbol.kind == elf::STT_GNU_IFUNC);
-        }
-    }
-}
+use super::raw_symbols::{RawSymbol, RawTable};
+use super::{Elf, plt};
 
 struct Entry {
     range: Range<u64>,
     name: Range<usize>,
     /// Among aliases the lowest wins.
     rank: u32,
+    /// For a static function, one more than the index of its source file.
+    unit: u32,
+    /// Whether its name is unlike those that libraries give a function besides its own.
+    is_own_name: bool,
 }
 
 /// A function that covers an address.
@@ -125,6 +30,10 @@ pub(crate) struct Found<'a> {
     pub(crate) end: ElfAddress,
     /// False for a label from assembly, which is taken to reach as far as the next symbol.
     pub(crate) has_size: bool,
+    /// The name of a static function's source file.
+    pub(crate) unit: Option<&'a [u8]>,
+    /// The other functions that have this code.
+    pub(crate) folded: Vec<&'a [u8]>,
 }
 
 /// Owns its names, so that it stays right whatever becomes of the files.
@@ -133,6 +42,8 @@ pub(crate) struct SymbolTable {
     names: Vec<u8>,
     functions: Vec<Entry>,
     labels: Vec<Entry>,
+    units: Vec<Range<usize>>,
+    folded: FxHashMap<u64, Vec<Range<usize>>>,
 }
 
 impl SymbolTable {
@@ -143,6 +54,7 @@ impl SymbolTable {
             for symbol in RawTable::of_kind(elf, elf::SHT_SYMTAB).into_iter().flat_map(RawTable::iter) {
                 table.add_symbol(elf, &symbol, true);
             }
+            table.units.push(0..0);
         }
         if let Some(elf) = program {
             for symbol in RawTable::dynamic(elf).into_iter().flat_map(RawTable::iter) {
@@ -152,6 +64,21 @@ impl SymbolTable {
             let stubs = plt::stubs(elf, |address| table.find(address).map(|found| found.name.to_vec()));
             for (range, name) in stubs {
                 table.add_function(range, &name);
+            }
+        }
+        table.sort();
+        table
+    }
+
+    /// Gathers the functions of a file that is not linked yet. `starts` are where each of its sections will lie.
+    pub(crate) fn of_relocatable(elf: &Elf, starts: &[Option<u64>]) -> Self {
+        let mut table = Self::default();
+        for symbol in RawTable::of_kind(elf, elf::SHT_SYMTAB).into_iter().flat_map(RawTable::iter) {
+            let start = symbol.section.index().and_then(|index| *starts.get(usize::from(index))?);
+            let address =
+                start.and_then(|start| start.checked_add(symbol.address)).filter(|_| symbol.size > 0);
+            if address.is_some() || symbol.kind == elf::STT_FILE {
+                table.add_symbol(elf, &RawSymbol { address: address.unwrap_or(0), ..symbol }, true);
             }
         }
         table.sort();
@@ -173,7 +100,12 @@ impl SymbolTable {
         table
     }
 
-    fn add_symbol(&mut self, elf: &Elf, symbol: &RawSymbol<'_>, with_labels: bool) {
+    fn add_symbol(&mut self, elf: &Elf, symbol: &RawSymbol<'_>, is_in_full_table: bool) {
+        // The static functions of a source file follow its name.
+        if symbol.kind == elf::STT_FILE {
+            let name = self.add_name(symbol.name);
+            return self.units.push(name);
+        }
         let section = symbol.section.index().and_then(|index| elf.sections.get(usize::from(index)));
         let is_function = matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
         let is_label = symbol.kind == elf::STT_NOTYPE && section.is_some_and(|section| section.executable);
@@ -193,13 +125,18 @@ impl SymbolTable {
             | underscores << 20
             | u32::from(symbol.binding == elf::STB_LOCAL) << 16
             | name.len().min(0xffff) as u32;
+        let is_static = symbol.binding == elf::STB_LOCAL && !symbol.is_hidden;
+        let unit = if is_static { self.units.len() as u32 } else { 0 };
+        let is_plain = is_in_full_table && underscores == 0 && symbol.binding != elf::STB_WEAK;
+        let is_own_name =
+            version.is_empty() && (is_plain || name.starts_with(b"_Z") || name.starts_with(b"_R"));
         if symbol.size > 0 {
-            let name = self.add_name(name);
-            self.functions.push(Entry { range: start..start.saturating_add(symbol.size), name, rank });
-        } else if let Some(section) = section.filter(|_| with_labels) {
+            let (range, name) = (start..start.saturating_add(symbol.size), self.add_name(name));
+            self.functions.push(Entry { range, name, rank, unit, is_own_name });
+        } else if let Some(section) = section.filter(|_| is_in_full_table) {
             let (name, end) =
                 (self.add_name(name), section.segment.address.0.saturating_add(section.segment.size));
-            self.labels.push(Entry { range: start..end, name, rank });
+            self.labels.push(Entry { range: start..end, name, rank, unit, is_own_name: false });
         }
     }
 
@@ -211,7 +148,7 @@ impl SymbolTable {
     /// Adds a function that no symbol describes. Call [`sort`](Self::sort) afterwards.
     pub(crate) fn add_function(&mut self, range: Range<u64>, name: &[u8]) {
         let name = self.add_name(name);
-        self.functions.push(Entry { range, name, rank: u32::MAX });
+        self.functions.push(Entry { range, name, rank: u32::MAX, unit: 0, is_own_name: false });
     }
 
     pub(crate) fn sort(&mut self) {
@@ -220,6 +157,13 @@ impl SymbolTable {
             entries.dedup_by(|alias, kept| {
                 let same = alias.range.start == kept.range.start;
                 kept.range.end = kept.range.end.max(if same { alias.range.end } else { 0 });
+                if same
+                    && alias.is_own_name
+                    && kept.is_own_name
+                    && self.names[alias.name.clone()] != self.names[kept.name.clone()]
+                {
+                    self.folded.entry(kept.range.start).or_default().push(alias.name.clone());
+                }
                 same
             });
         }
@@ -238,6 +182,14 @@ impl SymbolTable {
             start: ElfAddress(entry.range.start),
             end: ElfAddress(entry.range.end),
             has_size,
+            unit: self.units.get((entry.unit as usize).wrapping_sub(1)).map(|name| &self.names[name.clone()]),
+            folded: self
+                .folded
+                .get(&entry.range.start)
+                .into_iter()
+                .flatten()
+                .map(|name| &self.names[name.clone()])
+                .collect(),
         };
         let functions = &self.functions[..before(&self.functions)];
         if let Some(function) = functions.iter().rev().take(NESTING).find(|entry| address.0 < entry.range.end)

@@ -8,12 +8,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use stallscope_types::BuildId;
-use ureq::tls::{TlsConfig, TlsProvider};
+use ureq::tls::{Certificate, TlsConfig, TlsProvider};
 
 use super::{Refusal, Root, Search};
 use crate::elf::{Elf, ElfError};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// As in elfutils. A server may need this long to unpack a large package.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
+const DEFAULT_RETRIES: u8 = 2;
 /// A whole download may take this many times as long as the server may take to answer.
 const DOWNLOAD_FACTOR: u32 = 60;
 
@@ -22,7 +24,8 @@ const DOWNLOAD_FACTOR: u32 = 60;
 pub struct Debuginfod {
     servers: Vec<Server>,
     cache: PathBuf,
-    timeout: Duration,
+    timeout: Option<Duration>,
+    retries: u8,
     agent: OnceLock<ureq::Agent>,
     announce: fn(&str),
 }
@@ -30,7 +33,7 @@ pub struct Debuginfod {
 #[derive(Debug)]
 struct Server {
     url: String,
-    /// A server that did not answer once is not waited for again.
+    /// A server that did not answer however often it was asked is not waited for again.
     unreachable: AtomicBool,
 }
 
@@ -45,10 +48,19 @@ impl Debuginfod {
         let directory = |name: &str| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let caches = directory("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         let cache = directory("DEBUGINFOD_CACHE_PATH").or_else(|| Some(caches?.join("debuginfod_client")))?;
-        let seconds = env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|seconds| seconds.parse::<u16>().ok());
-        let timeout =
-            seconds.filter(|seconds| *seconds > 0).map_or(DEFAULT_TIMEOUT, |s| Duration::from_secs(s.into()));
-        (!servers.is_empty()).then_some(Self { servers, cache, timeout, agent: OnceLock::new(), announce })
+        let number = |name: &str| env::var(name).ok().and_then(|text| text.trim().parse::<i32>().ok());
+        let limit = |seconds: i32| (seconds > 0).then(|| Duration::from_secs(seconds.unsigned_abs().into()));
+        let timeout = number("DEBUGINFOD_TIMEOUT").map_or(Some(DEFAULT_TIMEOUT), limit);
+        let retries =
+            number("DEBUGINFOD_RETRY_LIMIT").map_or(DEFAULT_RETRIES, |count| count.clamp(0, 255) as u8);
+        (!servers.is_empty()).then_some(Self {
+            servers,
+            cache,
+            timeout,
+            retries,
+            agent: OnceLock::new(),
+            announce,
+        })
     }
 
     pub(super) fn fetch(
@@ -79,16 +91,16 @@ impl Debuginfod {
         if server.unreachable.load(Relaxed) {
             return Err(Refusal::lacking("not asked, because the server failed earlier"));
         }
-        let failed = |error: &dyn std::fmt::Display| {
-            server.unreachable.store(true, Relaxed);
-            Refusal::lacking(&error.to_string())
-        };
-        let response =
-            self.agent.get_or_init(|| self.agent()).get(url).call().map_err(|error| match error {
+        let ask = || self.agent.get_or_init(|| self.agent()).get(url).call();
+        let is_final = |answer: &Result<_, _>| matches!(answer, Ok(_) | Err(ureq::Error::StatusCode(..500)));
+        let answer = std::iter::repeat_with(ask).take(self.retries.into()).find(is_final).unwrap_or_else(ask);
+        let response = answer.map_err(|error| {
+            server.unreachable.store(!matches!(error, ureq::Error::StatusCode(_)), Relaxed);
+            match error {
                 ureq::Error::StatusCode(404) => Refusal::lacking("not found"),
-                ureq::Error::StatusCode(_) => Refusal::lacking(&error.to_string()),
-                _ => failed(&error),
-            })?;
+                _ => Refusal::lacking(&error.to_string()),
+            }
+        })?;
         (self.announce)(&without_password(url));
         let unwritable = |error: io::Error| {
             Refusal::lacking(&format!("cannot write to {}: {error}", self.cache.display()))
@@ -97,7 +109,7 @@ impl Debuginfod {
         let mut file = std::fs::create_dir_all(&directory)
             .and_then(|()| tempfile::NamedTempFile::new_in(&directory))
             .map_err(unwritable)?;
-        io::copy(&mut response.into_body().into_reader(), &mut file).map_err(|error| failed(&error))?;
+        io::copy(&mut response.into_body().into_reader(), &mut file).map_err(ElfError::Io)?;
         let elf = Elf::open(file.reopen().map_err(ElfError::Io)?, cached.to_owned())?;
         check(&elf)?;
         file.persist(cached).map_err(|error| unwritable(error.error))?;
@@ -110,15 +122,19 @@ impl Debuginfod {
             reason = "the other provider takes minutes to compile, and the files are public"
         )]
         let crypto = Arc::new(rustls::crypto::ring::default_provider());
-        let tls =
-            TlsConfig::builder().provider(TlsProvider::Rustls).unversioned_rustls_crypto_provider(crypto);
+        let trusted = rustls_native_certs::load_native_certs().certs;
+        let trusted = trusted.iter().map(|der| Certificate::from_der(der).to_owned());
+        let tls = TlsConfig::builder()
+            .root_certs(trusted.into())
+            .provider(TlsProvider::Rustls)
+            .unversioned_rustls_crypto_provider(crypto);
         let config = ureq::Agent::config_builder()
             .tls_config(tls.build())
             .user_agent(concat!("stallscope/", env!("CARGO_PKG_VERSION")))
-            .timeout_resolve(Some(self.timeout))
-            .timeout_connect(Some(self.timeout))
-            .timeout_recv_response(Some(self.timeout))
-            .timeout_recv_body(Some(self.timeout * DOWNLOAD_FACTOR));
+            .timeout_resolve(self.timeout)
+            .timeout_connect(self.timeout)
+            .timeout_recv_response(self.timeout)
+            .timeout_recv_body(self.timeout.map(|timeout| timeout * DOWNLOAD_FACTOR));
         config.build().into()
     }
 }

@@ -110,7 +110,7 @@ impl Finder {
             }
         }
         keep(&opened);
-        let elf = Elf::open(opened, file.path.to_owned())?;
+        let elf = Elf::open_mapped(opened, file.path.to_owned(), file.offset)?;
         file.build_id.map_or(Ok(()), |id| same_build(&elf, id)).map(|()| elf)
     }
 

@@ -27,7 +27,7 @@ pub use root::open_as;
 pub(crate) use search::{Refusal, Search, describe, same_build};
 
 use crate::Binary;
-use crate::binary::VDSO;
+use crate::binary::{MEMBER_SEPARATOR, VDSO};
 use crate::elf::Elf;
 
 const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
@@ -108,7 +108,7 @@ impl Finder {
     /// Looks for a file that a recording names.
     pub fn recorded(self: &Arc<Self>, file: RecordedFile<'_>) -> Binary {
         let sysroot = self.sysroot();
-        let mut search = Search::default();
+        let mut search = Search { mapped_from: file.mapped_from, ..Search::default() };
         match file.build_id {
             Some(id) => self.program_by_build_id(&mut search, file.path, id),
             None => self.program_by_path(&mut search, file),
@@ -117,7 +117,7 @@ impl Finder {
             .laid_out(file.segments, file.mapped_from)
     }
 
-    fn sysroot(&self) -> Option<Root> {
+    pub(crate) fn sysroot(&self) -> Option<Root> {
         Root::at(self.places.sysroot.as_deref()?).ok()
     }
 
@@ -133,8 +133,10 @@ impl Finder {
             });
         }
         if path.is_absolute() {
-            self.sysroot().inspect(|sysroot| search.try_path(sysroot, path, check));
-            search.try_path(&ours, path, check);
+            let archive = path.to_str().and_then(|path| path.split_once(MEMBER_SEPARATOR));
+            let file = archive.map_or(path, |(archive, _)| Path::new(archive));
+            self.sysroot().inspect(|sysroot| search.try_path(sysroot, file, check));
+            search.try_path(&ours, file, check);
         }
         if let Some(cached) = self.in_perf_cache(id) {
             search.try_path(&ours, &cached.join(if path == Path::new(VDSO) { "vdso" } else { "elf" }), check);
@@ -186,7 +188,7 @@ impl Finder {
                         "nothing shows that it is the file that ran",
                     ));
                 }
-                Ok(Elf::open(opened, file.path.to_owned())?)
+                Ok(Elf::open_mapped(opened, file.path.to_owned(), file.mapped_from)?)
             });
         }
     }

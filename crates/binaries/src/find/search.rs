@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use stallscope_types::{Attempt, BuildId, MissReason};
+use stallscope_types::{Attempt, BuildId, FileOffset, MissReason};
 
 use super::Root;
 use crate::elf::{Elf, ElfError};
@@ -59,6 +59,8 @@ pub(crate) struct Search {
     pub(crate) warning: Option<String>,
     /// Whether the file was rebuilt from a process's memory, and so has no symbol table.
     pub(crate) from_memory: bool,
+    /// Where the mapping of its code began, which chooses the member of an archive.
+    pub(crate) mapped_from: FileOffset,
 }
 
 impl Search {
@@ -69,9 +71,9 @@ impl Search {
         path: &Path,
         check: impl FnOnce(&Elf) -> Result<(), Refusal>,
     ) {
-        let place = root.show(path);
+        let (place, offset) = (root.show(path), self.mapped_from);
         self.try_with(&place.to_string_lossy(), || {
-            let elf = Elf::open(root.open(path).map_err(ElfError::Io)?, path.to_owned())?;
+            let elf = Elf::open_mapped(root.open(path).map_err(ElfError::Io)?, path.to_owned(), offset)?;
             check(&elf).map(|()| elf)
         });
     }

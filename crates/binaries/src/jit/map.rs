@@ -36,6 +36,7 @@ fn parse_line(line: &str) -> Option<Function> {
         name: name.trim_start().to_owned(),
         time: None,
         moved_from: None,
+        eh_frame: None,
     })
 }
 

@@ -6,18 +6,22 @@
 
 mod dump;
 mod map;
+mod runtime;
+mod source;
 
-use std::fs::File;
-use std::io::{self, BufReader, Seek, SeekFrom};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustc_hash::FxHashMap;
 use stallscope_host::Process;
-use stallscope_types::{Address, Attempt, Miss, MissReason, Pid, Timestamp};
+use stallscope_types::{Address, Arch, Miss, MissReason, Pid, Timestamp};
 
-use crate::find::{Finder, Root, describe};
+pub use runtime::runtime_of;
+use source::{Format, Lifetime, Source};
+
+use crate::find::{Finder, Root};
+use crate::unwind::{Rule, generated_rule};
 
 /// The bits of each size of block. A function is indexed by the smallest blocks that it fits in, of which
 /// it touches two at most. One that fits in none is taken for damage.
@@ -33,30 +37,8 @@ struct Function {
     time: Option<Timestamp>,
     /// Where it started before, if it was moved and so has the name of what was there.
     moved_from: Option<u64>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Format {
-    Map,
-    Dump { has_our_clock: bool },
-}
-
-/// One file that may have names, in the places where it may be.
-struct Source {
-    format: Format,
-    /// A place without a root is a file that the user gave, which is taken on trust.
-    places: Vec<(Option<Root>, PathBuf)>,
-    file: Option<File>,
-    /// How much of it has been understood.
-    consumed: u64,
-    attempts: Vec<Attempt>,
-}
-
-/// A file from outside these times belongs to another process with the same number.
-#[derive(Clone, Copy, Default)]
-struct Lifetime {
-    started: Option<SystemTime>,
-    ended: Option<SystemTime>,
+    /// Its unwind table.
+    eh_frame: Option<Arc<[u8]>>,
 }
 
 /// The generated code of one process.
@@ -108,7 +90,7 @@ impl JitSymbols {
             finder.into_iter().flat_map(|finder| finder.given_files(path.file_name().unwrap_or_default()));
         let given = given.map(|path| (None, path.clone()));
         let places = given.chain(self.root.clone().map(|root| (Some(root), path.to_owned()))).collect();
-        self.sources.push(Source { format, places, file: None, consumed: 0, attempts: Vec::new() });
+        self.sources.push(Source::new(format, places));
     }
 
     /// Reads what the files have gained. `now` is the present on the clock of the samples.
@@ -121,7 +103,11 @@ impl JitSymbols {
         for mut function in found {
             if let Some(start) = function.moved_from {
                 let Some(earlier) = self.latest.get(&start) else { continue };
-                function.name = self.functions[*earlier].0.name.clone();
+                let Function { name, eh_frame, .. } = self.functions[*earlier].0.clone();
+                function = Function { name, eh_frame, ..function };
+            }
+            if self.is_current(&function) {
+                continue;
             }
             let Some(bits) = BLOCK_BITS.into_iter().find(|bits| function.size <= 1 << bits) else { continue };
             for block in function.start >> bits..=function.start.saturating_add(function.size) >> bits {
@@ -132,6 +118,24 @@ impl JitSymbols {
             self.functions.push((function, since));
         }
         self.last_read = now;
+    }
+
+    /// Whether a line of a map only repeats what holds already.
+    fn is_current(&self, function: &Function) -> bool {
+        let is_same = |index: &usize| self.functions[*index].0 == *function;
+        let Some(&index) = self.latest.get(&function.start).filter(|index| is_same(index)) else {
+            return false;
+        };
+        let (first, last) = (function.start, function.start.saturating_add(function.size.saturating_sub(1)));
+        [first, last]
+            .into_iter()
+            .all(|at| self.find(Address(at), Timestamp::MAX).is_some_and(|found| found.0 == index))
+    }
+
+    /// The rule at `address` in the `function` that [`find`](Self::find) gave, if its runtime published a table.
+    pub fn rule(&self, arch: Arch, function: usize, address: Address) -> Option<Rule> {
+        let (function, _) = self.functions.get(function)?;
+        generated_rule(arch, function.eh_frame.as_ref()?, address.0.checked_sub(function.start)?)
     }
 
     /// The function that was at `address` at `time`: a number that tells it from others, and its name.
@@ -170,62 +174,11 @@ fn map_path(pid: Pid) -> PathBuf {
     format!("/tmp/perf-{pid}.map").into()
 }
 
-impl Source {
-    fn read(&mut self, lifetime: Lifetime, found: &mut Vec<Function>) -> io::Result<()> {
-        if self.file.is_none() {
-            self.attempts.clear();
-            self.file = self.places.iter().find_map(|(root, path)| {
-                let file = root
-                    .as_ref()
-                    .map_or_else(|| Root::default().open(path), |root| open(root, path, lifetime));
-                let outcome =
-                    file.as_ref().map_or_else(describe, |_| "it does not cover these addresses".to_owned());
-                self.attempts.push(Attempt {
-                    place: root.clone().unwrap_or_default().show(path).display().to_string(),
-                    outcome,
-                });
-                file.ok()
-            });
-        }
-        let Some(file) = &self.file else { return Ok(()) };
-        let length = file.metadata()?.len();
-        if length == self.consumed {
-            return Ok(());
-        }
-        // A map that has shrunk was written anew.
-        self.consumed = if length < self.consumed { 0 } else { self.consumed };
-        let mut reader = BufReader::new(file);
-        match self.format {
-            Format::Map => {
-                reader.seek(SeekFrom::Start(self.consumed))?;
-                map::read(reader, &mut self.consumed, lifetime.started.is_some(), found)
-            }
-            Format::Dump { has_our_clock } => {
-                dump::read(reader, length, &mut self.consumed, has_our_clock, found)
-            }
-        }
-    }
-}
-
-/// Anyone can put a file in `/tmp`, so it must be the process's own.
-fn open(root: &Root, path: &Path, Lifetime { started, ended }: Lifetime) -> io::Result<File> {
-    let file = root.open_unlinked(path)?;
-    let status = file.metadata()?;
-    if root.owner.is_some_and(|owner| ![owner.uid, 0].contains(&status.uid())) {
-        return Err(io::Error::other("it belongs to another user than the process"));
-    }
-    if started.is_some_and(|started| status.modified().is_ok_and(|modified| modified < started)) {
-        return Err(io::Error::other("it is older than the process"));
-    }
-    if ended.is_some_and(|ended| status.created().is_ok_and(|created| created > ended)) {
-        return Err(io::Error::other("it was made after the recording"));
-    }
-    Ok(file)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
     use std::io::Write;
+    use std::time::Duration;
 
     use stallscope_host::Host;
 
@@ -251,6 +204,28 @@ mod tests {
             [Some("old"), Some("new"), Some("late")]
         );
         assert_eq!(name(0x1010, 150), None);
+    }
+
+    #[test]
+    fn a_map_that_is_written_anew_is_read_anew_whatever_its_length() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("perf-7.map");
+        std::fs::write(&path, "").unwrap();
+        let places = Places { symbols: vec![directory.path().into()], ..Places::default() };
+        let mut symbols = JitSymbols::recorded(&Finder::new(Host::system(), places), Pid(7), None);
+        for (time, name) in (1..).zip(["first", "a longer one", "the same one", "short", "replaced"]) {
+            if name == "replaced" {
+                std::fs::remove_file(&path).unwrap();
+            }
+            std::fs::write(&path, format!("10 8 {name}\n20 8 kept\n")).unwrap();
+            File::open(&path)
+                .unwrap()
+                .set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(time))
+                .unwrap();
+            symbols.refresh(Timestamp(time));
+            assert_eq!(symbols.find(Address(0x10), Timestamp(time)).map(|(_, name)| name), Some(name));
+        }
+        assert_eq!(symbols.functions.len(), 6);
     }
 
     #[test]

@@ -147,6 +147,11 @@ impl SymbolList {
         })
     }
 
+    /// The address of the last symbol at or before `address`.
+    pub(super) fn start_of(&self, address: Address) -> Option<u64> {
+        Some(self.entries[..self.entries.partition_point(|entry| entry.address <= address.0)].last()?.address)
+    }
+
     /// The function at `address`, and its module, which is empty for the kernel's image.
     pub fn find(&self, address: Address) -> Option<(&str, &str)> {
         /// The last function of a module has no neighbour to end it, and is taken to be at most this long.

@@ -5,6 +5,7 @@
 
 mod layout;
 mod list;
+mod module;
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -15,10 +16,11 @@ use stallscope_types::{Address, Attempt, BuildId, ElfAddress, KernelText, Miss, 
 
 pub use layout::{is_kernel_address, stray_reason};
 pub use list::{ListError, SymbolList};
+pub use module::ModuleFile;
 
-use crate::Binary;
-use crate::elf::{Elf, symbols};
+use crate::elf::{Elf, raw_symbols};
 use crate::find::{Finder, Refusal, Root, Search, same_build};
+use crate::{Binary, FunctionSymbol};
 
 /// The symbols by which the various versions of perf, and we, measure the end of a kernel.
 const ENDS: [&str; 3] = ["_etext", "_edata", "_end"];
@@ -207,8 +209,9 @@ impl Kernel {
     }
 
     /// The function at an address that the recording puts in the kernel's image.
-    pub fn name_in_image(&self, address: Address) -> Result<Cow<'_, str>, Cow<'_, Miss>> {
-        if let Some(name) = self.in_image(address).and_then(|(image, address)| image.name(Some(address)).ok())
+    pub fn name_in_image(&self, address: Address) -> Result<FunctionSymbol<'_>, Cow<'_, Miss>> {
+        if let Some(name) =
+            self.in_image(address).and_then(|(image, address)| image.function(Some(address)).ok())
         {
             return Ok(name);
         }
@@ -221,7 +224,7 @@ impl Kernel {
         };
         let address = Address(address.0.wrapping_sub(*slide));
         let found = list.find(address).filter(|(_, module)| module.is_empty() || *slide == 0);
-        found.map(|(name, _)| name.into()).ok_or_else(|| {
+        found.map(|(name, _)| FunctionSymbol::new(name, list.start_of(address))).ok_or_else(|| {
             let reason = match list.kernel_text() {
                 // The list was cut off.
                 _ if list.address_of("_etext").is_none() && list.last_address() < Some(address) => {
@@ -239,7 +242,11 @@ impl Kernel {
 
     /// The function at an address that the recording puts in `module`. Modules land somewhere else
     /// at each boot, so only a list from the same boot can say.
-    pub fn name_in_module(&self, address: Address, module: &str) -> Result<&str, Cow<'_, Miss>> {
+    pub fn name_in_module(
+        &self,
+        address: Address,
+        module: &str,
+    ) -> Result<FunctionSymbol<'_>, Cow<'_, Miss>> {
         // A System.map has no modules at all.
         let Some(list) = self.list().filter(|list| list.has_modules()) else {
             let has_other_symbols = self.list.is_some() || self.image.is_some();
@@ -252,7 +259,9 @@ impl Kernel {
         } else {
             MissReason::KernelSymbolsPartial
         };
-        found.map(|(name, _)| name).ok_or(Cow::Owned(reason.into()))
+        found
+            .map(|(name, _)| FunctionSymbol::new(name, list.start_of(address)))
+            .ok_or(Cow::Owned(reason.into()))
     }
 }
 
@@ -271,7 +280,7 @@ fn list_slide(list: &SymbolList, text: &KernelText, same_build: bool) -> Result<
 }
 
 fn image_slide(elf: &Elf, text: &KernelText, same_build: bool) -> Result<u64, Refusal> {
-    let address_of = |name: &str| symbols::address_of(elf, name).map(|address| Address(address.0));
+    let address_of = |name: &str| raw_symbols::address_of(elf, name).map(|address| Address(address.0));
     let anchor = address_of(&text.anchor).ok_or(Refusal::lacking("it has no kernel symbols"))?;
     let ends: Vec<Address> = ENDS.into_iter().filter_map(address_of).collect();
     layout::slide(text, anchor, &ends, same_build)

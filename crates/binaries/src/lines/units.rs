@@ -36,11 +36,11 @@ impl<'a> Units<'a> {
         (Self { dwarf, index, single: RefCell::default(), whole: OnceCell::new() }, damage)
     }
 
-    /// A context that knows `address`, if any unit covers that.
-    pub(super) fn context(&self, address: u64) -> Option<Shared<'a>> {
+    /// The unit that covers `address`, and a context that knows it.
+    pub(super) fn context(&self, address: u64) -> Option<(DebugInfoOffset, Shared<'a>)> {
         let before = &self.index[..self.index.partition_point(|(range, _)| range.start <= address)];
         let (_, offset) = before.iter().rev().take(8).find(|(range, _)| range.contains(&address))?;
-        Some(self.single.borrow_mut().entry(*offset).or_insert_with(|| self.open(*offset)).clone())
+        Some((*offset, self.single.borrow_mut().entry(*offset).or_insert_with(|| self.open(*offset)).clone()))
     }
 
     fn open(&self, offset: DebugInfoOffset) -> Shared<'a> {
@@ -56,7 +56,7 @@ impl<'a> Units<'a> {
         Context::from_dwarf(view).map(Rc::new)
     }
 
-    fn view(&self) -> Dwarf<Slice<'a>> {
+    pub(super) fn view(&self) -> Dwarf<Slice<'a>> {
         Dwarf {
             sup: self.dwarf.sup.clone(),
             abbreviations_cache: gimli::AbbreviationsCache::new(),

@@ -26,11 +26,15 @@ pub(super) const CONVENTIONS: Conventions = Conventions {
     signal_rule,
     entry_rule: || go_rule(0),
     // `bti c` or `paciasp` at a function's start.
-    has_no_frame_yet: |code| {
-        matches!(code, [_, _, 0x5f, 0x24, 0x03, 0xd5, ..] | [_, _, 0x3f, 0x23, 0x03, 0xd5, ..])
-    },
+    has_no_frame_yet: |code| matches!(code, [0x5f, 0x24, 0x03, 0xd5, ..] | [0x3f, 0x23, 0x03, 0xd5, ..]),
     is_padding: |code| matches!(code, [_, 0x1f, 0x20, 0x03, 0xd5, ..]),
     go_rule,
+    go_injected_rule,
+    system_call: &[0x01, 0x00, 0x00, 0xd4],
+    // mov x8, #220 or mov x8, #435
+    clone_numbers: &[&[0x88, 0x1b, 0x80, 0xd2], &[0x68, 0x36, 0x80, 0xd2]],
+    clone_registers: [0, 1],
+    clone_return_bytes: 20,
 };
 
 /// The stack pointer is at a `siginfo` of 128 bytes and a `ucontext`. That has a `sigcontext` at
@@ -43,6 +47,7 @@ fn signal_rule() -> FrameRule {
             .collect(),
         return_address: PC,
         is_signal: true,
+        is_go: false,
     }
 }
 
@@ -55,5 +60,18 @@ fn go_rule(size: i32) -> FrameRule {
         saved: saved.into_iter().filter(|_| size > 0).collect(),
         return_address: LR,
         is_signal: false,
+        is_go: false,
+    }
+}
+
+/// The signal's handler has pushed the link register and the frame pointer, and put the interrupted address in the first.
+fn go_injected_rule(size: i32) -> FrameRule {
+    let bottom = -i64::from(size) - 16;
+    FrameRule {
+        frame: FrameAddress::Register(SP, -bottom),
+        saved: [(PC, Recovery::At(bottom)), (FP, Recovery::At(bottom - 8)), (LR, Recovery::At(-16))].into(),
+        return_address: PC,
+        is_signal: true,
+        is_go: true,
     }
 }

@@ -11,10 +11,10 @@ use gimli::{
 use rustc_hash::FxHashSet;
 use stallscope_types::{Arch, CutReason, ElfAddress};
 
-use super::Conventions;
 use super::rule::{FrameAddress, FrameRule, REGISTER_COUNT, Recovery, Rule, Step};
+use super::{Conventions, go};
 use crate::elf::Elf;
-use crate::elf::go::{GoFrame, GoTable};
+use crate::go::GoTable;
 
 type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
@@ -47,13 +47,28 @@ impl Tables {
         if arch.is_signal_return(address, |start| elf.bytes_at(start)) {
             return self.share((arch.signal_rule)());
         }
-        if let Some(function) = GoTable::of(elf).and_then(|table| table.find(address)) {
-            return match function.frame {
-                GoFrame::Root => Rule(Step::Root),
-                GoFrame::Size(size) => self.share((arch.go_rule)(size)),
-                GoFrame::Unknown => Rule::TRY_FRAME_POINTER,
-            };
+        let rule = match GoTable::of(elf).and_then(|table| table.find(address)) {
+            Some(function) => match go::step(elf, arch, &function, address) {
+                Step::Frame(rule) => self.share(Arc::unwrap_or_clone(rule)),
+                step => Rule(step),
+            },
+            None => self.rule_outside_go(elf, arch, debug_file, address),
+        };
+        match rule {
+            _ if rule.is_root() || !arch.follows_clone(address, |start| elf.bytes_at(start)) => rule,
+            // glibc leaves these instructions out of its tables.
+            Rule(Step::TryFramePointer) => Rule(Step::AfterClone(self.share((arch.entry_rule)()).into())),
+            parent => Rule(Step::AfterClone(parent.into())),
         }
+    }
+
+    fn rule_outside_go<'a>(
+        &self,
+        elf: &'a Elf,
+        arch: &Conventions,
+        debug_file: impl FnOnce() -> Option<&'a Elf>,
+        address: ElfAddress,
+    ) -> Rule {
         if let Some((section, bases, entry)) = self.eh_frame_entry(elf, address) {
             return self.rule_in(&section, &bases, &entry, address);
         }
@@ -87,7 +102,7 @@ impl Tables {
         let is_near_entry = elf.entry.0 != 0 && address.0.wrapping_sub(elf.entry.0) < STARTUP_CODE_BYTES;
         if is_near_entry && self.function_at(elf, elf.entry).is_none() {
             Rule(Step::Root)
-        } else if starts_section || (arch.has_no_frame_yet)(code_at(-2)) {
+        } else if starts_section || (arch.has_no_frame_yet)(code_at(0)) {
             self.share((arch.entry_rule)())
         } else if self.function_at(elf, next).is_some_and(|function| function.start == next.0)
             && (arch.is_padding)(code_at(-4))
@@ -124,7 +139,7 @@ impl Tables {
         };
         let mut section = EhFrame::new(bytes, elf.gimli_endian());
         section.set_address_size(word_size);
-        section.set_vendor(vendor(elf));
+        section.set_vendor(vendor(elf.arch()));
         let bases = header.as_ref().map(|(_, bases)| bases.clone()).unwrap_or_default().set_eh_frame(start.0);
         let entry = match header.as_ref().and_then(|(header, _)| header.table()) {
             Some(table) => {
@@ -161,14 +176,14 @@ impl Tables {
     }
 }
 
-fn vendor(elf: &Elf) -> Vendor {
-    if elf.arch() == Arch::Aarch64 { Vendor::AArch64 } else { Vendor::Default }
+pub(super) fn vendor(arch: Arch) -> Vendor {
+    if arch == Arch::Aarch64 { Vendor::AArch64 } else { Vendor::Default }
 }
 
 fn debug_frame<'a>(elf: &Elf, bytes: &'a [u8]) -> DebugFrame<Slice<'a>> {
     let mut section = DebugFrame::new(bytes, elf.gimli_endian());
     section.set_address_size(8);
-    section.set_vendor(vendor(elf));
+    section.set_vendor(vendor(elf.arch()));
     section
 }
 
@@ -207,7 +222,7 @@ fn entry_at<'a, Section: UnwindSection<Slice<'a>>>(
     entry.contains(address.0).then_some(entry)
 }
 
-fn read_row<'a>(
+pub(super) fn read_row<'a>(
     section: &impl UnwindSection<Slice<'a>>,
     bases: &BaseAddresses,
     entry: &Entry<'a>,
@@ -241,5 +256,11 @@ fn read_row<'a>(
         saved.push((register, recovery));
     }
     let return_address = number(entry.cie().return_address_register())?;
-    Some(FrameRule { frame, saved: saved.into(), return_address, is_signal: entry.is_signal_trampoline() })
+    Some(FrameRule {
+        frame,
+        saved: saved.into(),
+        return_address,
+        is_signal: entry.is_signal_trampoline(),
+        is_go: false,
+    })
 }

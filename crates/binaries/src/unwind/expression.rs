@@ -7,6 +7,7 @@ use super::rule::Registers;
 const MOST_STEPS: u32 = 200;
 
 /// Why an expression has no value.
+#[derive(PartialEq, Eq)]
 pub(super) enum Failure {
     /// It reads memory that was not copied.
     Memory,

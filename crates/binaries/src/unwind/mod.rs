@@ -7,14 +7,23 @@
 
 mod aarch64;
 mod cfi;
+mod chain;
 mod expression;
+mod frame;
+mod generated;
+mod go;
 mod rule;
+#[cfg(test)]
+mod tests;
 mod walk;
 mod x86_64;
 
 use stallscope_types::{Arch, ElfAddress};
 
 pub(crate) use cfi::Tables;
+pub use generated::{Trampoline, generated_rule};
+pub use go::CallPath;
+pub(crate) use go::call_path;
 pub use rule::{Registers, Rule};
 pub use walk::{Code, Snapshot, unwind};
 
@@ -41,12 +50,21 @@ struct Conventions {
     signal_rule: fn() -> FrameRule,
     /// The rule on entry to a function, which holds throughout a PLT stub.
     entry_rule: fn() -> FrameRule,
-    /// Whether the instruction two bytes into this code runs with the stack as it was on entry.
+    /// Whether the first instruction of this code runs with the stack as it was on entry.
     has_no_frame_yet: fn(&[u8]) -> bool,
     /// Whether the fifth byte of this code is filler between functions, and not the end of a call.
     is_padding: fn(&[u8]) -> bool,
     /// The rule in a Go function whose frame has grown by so many bytes.
     go_rule: fn(i32) -> FrameRule,
+    /// The same in one that Go's signal handler has made the thread enter.
+    go_injected_rule: fn(i32) -> FrameRule,
+    system_call: &'static [u8],
+    /// The instructions that choose `clone` or `clone3` as the next system call.
+    clone_numbers: &'static [&'static [u8]],
+    /// The registers of its result, and of its second argument, which is zero if the child gets no stack.
+    clone_registers: [u8; 2],
+    /// So many bytes from the start of the system call, the parent has returned.
+    clone_return_bytes: usize,
 }
 
 impl Conventions {
@@ -56,6 +74,27 @@ impl Conventions {
             Arch::Aarch64 => Some(&aarch64::CONVENTIONS),
             Arch::Other => None,
         }
+    }
+
+    /// Whether `address` is among the few instructions after a `clone` that tell the child from the parent.
+    fn follows_clone<'a>(
+        &self,
+        address: ElfAddress,
+        code_at: impl Fn(ElfAddress) -> Option<&'a [u8]>,
+    ) -> bool {
+        const LONGEST_SETUP: usize = 48;
+        let length = LONGEST_SETUP + self.clone_return_bytes;
+        let before = || code_at(ElfAddress(address.0.checked_sub(length as u64)?))?.get(..length);
+        before().is_some_and(|code| {
+            let mut calls = memchr::memmem::find_iter(code, self.system_call);
+            let last = calls.next().map(|first| (0, first));
+            let last = calls.fold(last, |last, call| Some((last?.1, call)));
+            last.is_some_and(|(earlier, call)| {
+                let chooses_clone =
+                    |number: &&[u8]| memchr::memmem::find(&code[earlier..call], number).is_some();
+                call > LONGEST_SETUP && self.clone_numbers.iter().any(chooses_clone)
+            })
+        })
     }
 
     /// Whether `address` is in the signal trampoline, or is the byte before it that stands for a

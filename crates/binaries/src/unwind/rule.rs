@@ -17,13 +17,48 @@ pub struct Rule(pub(super) Step);
 pub(super) enum Step {
     /// The thread began here.
     Root,
+    /// The same for a goroutine, or a thread of Go's runtime.
+    GoRoot,
     /// No call returns to just after here, which is a function's start. Someone wrote that address
     /// at the bottom of a new stack, as `makecontext` does.
     Planted,
     Frame(Arc<FrameRule>),
     /// Nothing describes this code, but it may keep a frame pointer.
     TryFramePointer,
+    /// Go's runtime may have moved to another stack here.
+    Switch(StackSwitch),
+    /// Both sides of a `clone` run this. The rule is the parent's.
+    AfterClone(Arc<Rule>),
     Stop(CutReason),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct StackSwitch {
+    /// Before Go 1.21 most of these functions have none.
+    pub(super) has_frame_record: bool,
+    /// Whether the thread is done with the goroutine, so that its own stack is whole without that.
+    pub(super) leaves_goroutine: bool,
+    /// For a callback from C, the rule that leads to the goroutine's earlier frames.
+    pub(super) goroutine: Option<Arc<FrameRule>>,
+}
+
+impl Step {
+    /// Whether the frame pointer, at an instruction with this step, points at that function's own
+    /// record of its caller's frame pointer and return address.
+    pub(super) fn has_record(&self, arch: &Conventions) -> bool {
+        let rule = match self {
+            Self::Frame(rule) => rule,
+            Self::Switch(switch) => return switch.has_frame_record,
+            _ => return *self == Self::TryFramePointer,
+        };
+        let (Some(record), Some(caller)) =
+            (rule.slot_of(arch.frame_pointer), rule.slot_of(rule.return_address))
+        else {
+            return false;
+        };
+        let anchored = matches!(rule.frame, FrameAddress::Register(base, _) if base == arch.frame_pointer);
+        caller.wrapping_sub(record) == 8 && (anchored || rule.is_go || !arch.frame_record_on_top)
+    }
 }
 
 impl Rule {
@@ -35,6 +70,20 @@ impl Rule {
         Self(Step::Stop(reason))
     }
 
+    /// Whether a chain of frame pointers leads on from an instruction with this rule.
+    pub fn keeps_frame_pointer(&self, arch: Arch) -> bool {
+        Conventions::of(arch).is_some_and(|arch| self.0.has_record(arch))
+    }
+
+    pub(super) fn is_root(&self) -> bool {
+        matches!(self.0, Step::Root | Step::GoRoot)
+    }
+
+    /// Whether it is that of a Go function.
+    pub fn is_go(&self) -> bool {
+        matches!(&self.0, Step::Frame(rule) if rule.is_go) || matches!(self.0, Step::Switch(_) | Step::GoRoot)
+    }
+
     /// The register that the frame's address is counted from, and the distance.
     pub(crate) fn frame_address(&self) -> Option<(u8, i64)> {
         match &self.0 {
@@ -42,6 +91,7 @@ impl Rule {
                 FrameAddress::Register(register, offset) => Some((register, offset)),
                 FrameAddress::Expression(_) => None,
             },
+            Step::AfterClone(parent) => parent.frame_address(),
             _ => None,
         }
     }
@@ -57,6 +107,21 @@ pub(super) struct FrameRule {
     pub(super) return_address: u8,
     /// Whether the "caller" was interrupted by a signal, and so made no call.
     pub(super) is_signal: bool,
+    /// Whether it is from Go's table. Every Go function with a frame has a frame record.
+    pub(super) is_go: bool,
+}
+
+impl FrameRule {
+    pub(super) fn slot_of(&self, register: u8) -> Option<i64> {
+        self.saved.iter().find_map(|saved| match saved {
+            (saved, Recovery::At(offset)) if *saved == register => Some(*offset),
+            _ => None,
+        })
+    }
+
+    pub(super) fn saves_return_address(&self) -> bool {
+        self.saved.iter().any(|(register, _)| *register == self.return_address)
+    }
 }
 
 /// The address from which a frame's slots are counted; DWARF calls it the CFA.

@@ -3,6 +3,8 @@
 use super::Conventions;
 use super::rule::{FrameAddress, FrameRule, Recovery};
 
+const RAX: u8 = 0;
+const RSI: u8 = 4;
 const RBP: u8 = 6;
 const RSP: u8 = 7;
 const RIP: u8 = 16;
@@ -21,12 +23,18 @@ pub(super) const CONVENTIONS: Conventions = Conventions {
     signal_call_at: 7,
     signal_rule,
     entry_rule: || go_rule(0),
-    // `endbr64` at a function's start, or glibc's `syscall; test %rax,%rax` in `clone`.
+    // `endbr64` at a function's start, or glibc's `syscall` in `clone`.
     has_no_frame_yet: |code| {
-        matches!(code, [_, _, 0xf3, 0x0f, 0x1e, 0xfa, ..] | [0x0f, 0x05, 0x48, 0x85, 0xc0, ..])
+        matches!(code, [0xf3, 0x0f, 0x1e, 0xfa, ..] | [0x0f, 0x05, 0x48, 0x85, 0xc0, ..])
     },
     is_padding: |code| matches!(code, [first, _, _, _, 0x00 | 0x90 | 0xcc, ..] if *first != 0xe8),
     go_rule,
+    go_injected_rule: |size| FrameRule { is_signal: true, is_go: true, ..go_rule(size) },
+    system_call: &[0x0f, 0x05],
+    // mov $56,%eax or mov $435,%eax; musl has mov $56,%al
+    clone_numbers: &[&[0xb8, 56, 0, 0, 0], &[0xb8, 0xb3, 1, 0, 0], &[0x31, 0xc0, 0xb0, 56]],
+    clone_registers: [RAX, RSI],
+    clone_return_bytes: 14,
 };
 
 /// The stack pointer is at a `ucontext`, whose registers start at byte 40.
@@ -41,6 +49,7 @@ fn signal_rule() -> FrameRule {
             .collect(),
         return_address: RIP,
         is_signal: true,
+        is_go: false,
     }
 }
 
@@ -51,5 +60,6 @@ fn go_rule(size: i32) -> FrameRule {
         saved: frame_pointer.into_iter().chain([(RIP, Recovery::At(-8))]).collect(),
         return_address: RIP,
         is_signal: false,
+        is_go: false,
     }
 }

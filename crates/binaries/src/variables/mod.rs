@@ -1,6 +1,5 @@
 //! The variable and member at an address, or behind a pointer, from DWARF.
 
-mod entry;
 mod path;
 
 use std::cell::RefCell;
@@ -14,8 +13,8 @@ use stallscope_types::ElfAddress;
 
 use crate::Binary;
 use crate::code::{Flow, Holder, Origin};
+use crate::dwarf::entry::{Entry, File, Unit};
 use crate::dwarf::{Package, Storage};
-use entry::{Entry, File, Unit};
 
 struct Parsed<'a> {
     file: Option<Rc<File<'a>>>,

@@ -2,7 +2,7 @@
 
 use gimli::constants as dw;
 
-use super::entry::Entry;
+use crate::dwarf::entry::Entry;
 
 /// Deeper than any real type. Damaged DWARF can make a type contain itself.
 const DEPTH: usize = 48;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_binaries::{Binary, Lines};
-use stallscope_recording::{FrameId, Location, ModuleId, Names, Note};
+use stallscope_binaries::{Binary, FunctionSymbol, Lines, demangle};
+use stallscope_recording::{Declaration, FrameId, Location, ModuleId, Names, Note};
 use stallscope_types::ElfAddress;
 
 use super::Batch;
@@ -36,7 +36,17 @@ impl LineReader {
         if levels.is_empty() || request.binary.changed() {
             return;
         }
-        let mut locations = Vec::new();
+        // Folded code has the DWARF of one of its functions, and must have the name of that one.
+        if let Some(symbol) =
+            request.binary.function(Some(request.address)).ok().filter(|it| !it.folded.is_empty())
+            && let Some(described) = levels.last().and_then(|level| level.function.as_deref())
+        {
+            match renamed(symbol, described) {
+                Some(symbol) => self.batch.name(request.frame, &symbol),
+                None => return,
+            }
+        }
+        let (mut locations, mut declarations) = (Vec::new(), Vec::new());
         for (depth, level) in levels.iter().enumerate() {
             let is_inlined = depth + 1 < levels.len();
             locations.push(Location {
@@ -45,8 +55,15 @@ impl LineReader {
                 file: self.batch.names.text(level.file.as_deref().unwrap_or_default()),
                 line: level.line.unwrap_or(0),
             });
+            let declared = &level.declaration;
+            declarations.push(Declaration {
+                file: self.batch.names.text(declared.file.as_deref().unwrap_or_default()),
+                line: declared.line.unwrap_or(0),
+                entry: declared.entry.filter(|_| declared.line.is_none()),
+            });
         }
         self.batch.names.lines(request.frame, locations);
+        self.batch.names.declared(request.frame, declarations);
     }
 
     /// Removes what has been read, with the warnings that arose.
@@ -58,6 +75,25 @@ impl LineReader {
         });
         (self.batch.take(), notes.collect())
     }
+}
+
+/// `symbol` under that one of its names which DWARF gives as `described`: a linker's name, or one without its scope.
+fn renamed<'a>(mut symbol: FunctionSymbol<'a>, described: &str) -> Option<FunctionSymbol<'a>> {
+    let without_suffix = |name: &str| name.split('.').next().unwrap_or_default().to_owned();
+    let wanted = demangle(described).name;
+    let stem = wanted.split('<').next().unwrap_or_default();
+    let is_it = |name: &str| {
+        let name = without_suffix(&demangle(name).name);
+        [&*wanted, stem]
+            .iter()
+            .any(|end| name.strip_suffix(end).is_some_and(|scope| scope.is_empty() || scope.ends_with("::")))
+    };
+    let exact = symbol.folded.iter().position(|name| name == described);
+    if exact.is_some() || !is_it(&symbol.name) {
+        let index = exact.or_else(|| symbol.folded.iter().position(|name| is_it(name)))?;
+        std::mem::swap(&mut symbol.name, &mut symbol.folded[index]);
+    }
+    Some(symbol)
 }
 
 /// Answers every request, one module at a time so that only one module's DWARF is in memory.

@@ -12,10 +12,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use stallscope_binaries::kernel::Kernel;
-use stallscope_binaries::{Binary, demangle};
-use stallscope_recording::{Frame, FrameId, FunctionName, ModuleId, Names, NamesBuilder, Note};
-use stallscope_types::{Address, ElfAddress, FileOffset, Miss};
+use stallscope_binaries::kernel::{Kernel, ModuleFile};
+use stallscope_binaries::{Binary, FunctionSymbol, demangle};
+use stallscope_recording::{Definition, Frame, FrameId, FunctionName, ModuleId, Names, NamesBuilder, Note};
+use stallscope_types::{Address, ElfAddress, FileOffset, Miss, MissReason};
 
 pub(crate) use code::{CodeKeeper, CodeRequest, add_code};
 pub(crate) use lines::{LineReader, LineRequest, all_lines};
@@ -37,6 +37,8 @@ pub(crate) enum Source {
     File(Arc<Binary>),
     KernelImage(Arc<Kernel>),
     KernelModule(Arc<Kernel>, String),
+    /// A module that the kernel's symbols lack, with the address at which it was loaded, and why they do.
+    ModuleFile(Arc<ModuleFile>, Address, Miss),
     Missing(Miss),
     /// The pipeline has named them already.
     Pipeline,
@@ -46,14 +48,23 @@ pub(crate) enum Source {
 type Unnamed<'a> = (Cow<'a, Miss>, Option<u64>);
 
 impl Source {
-    fn symbol(&self, offset: u64) -> Option<Result<Cow<'_, str>, Unnamed<'_>>> {
+    fn symbol(&self, offset: u64) -> Option<Result<FunctionSymbol<'_>, Unnamed<'_>>> {
         Some(match self {
             Self::File(binary) => binary
-                .name(binary.address_of(FileOffset(offset)))
+                .function(binary.address_of(FileOffset(offset)))
                 .map_err(|unnamed| (Cow::Borrowed(unnamed.miss), unnamed.start.map(|start| start.0))),
             Self::KernelImage(kernel) => kernel.name_in_image(Address(offset)).map_err(|miss| (miss, None)),
             Self::KernelModule(kernel, module) => {
-                kernel.name_in_module(Address(offset), module).map(Cow::from).map_err(|miss| (miss, None))
+                kernel.name_in_module(Address(offset), module).map_err(|miss| (miss, None))
+            }
+            Self::ModuleFile(file, start, miss) => {
+                file.function(offset.wrapping_sub(start.0)).ok_or_else(|| {
+                    let reason = if file.is_found() { MissReason::NoSymbol } else { miss.reason };
+                    (
+                        Cow::Owned(Miss { reason, searched: [&miss.searched[..], &file.searched].concat() }),
+                        None,
+                    )
+                })
             }
             Self::Missing(miss) => Err((Cow::Borrowed(miss), None)),
             Self::Pipeline => return None,
@@ -75,6 +86,7 @@ impl Source {
             Self::KernelImage(kernel) | Self::KernelModule(kernel, _) => {
                 kernel.warning().into_iter().collect()
             }
+            Self::ModuleFile(file, ..) => file.warning.as_deref().into_iter().collect(),
             Self::Missing(_) | Self::Pipeline => Vec::new(),
         }
     }
@@ -94,6 +106,29 @@ impl Batch {
             let function = self.names.function(&demangled.name, &demangled.parameters);
             *self.functions.entry(raw.to_owned()).or_insert(function)
         })
+    }
+
+    fn name(&mut self, frame: FrameId, symbol: &FunctionSymbol<'_>) {
+        const MOST_FOLDED: usize = 8;
+        let function = self.function(&symbol.name);
+        self.names.named(frame, function);
+        let Some(start) = symbol.start else { return };
+        // Constructors have several symbols, and so have functions for large files and for calls from nearby.
+        let is_variant = |other: &str| {
+            let (short, long) =
+                if other.len() < symbol.name.len() { (other, &*symbol.name) } else { (&*symbol.name, other) };
+            long.strip_prefix(short).is_some_and(|end| end == "64" || end.starts_with('.'))
+        };
+        let others = symbol.folded.iter().filter(|other| !is_variant(other)).take(MOST_FOLDED);
+        let mut folded: Vec<_> =
+            others.map(|other| self.function(other).name).filter(|other| *other != function.name).collect();
+        folded.sort_unstable();
+        folded.dedup();
+        let unit = self.names.text(symbol.unit.as_deref().unwrap_or_default());
+        self.names.defined(
+            frame,
+            Definition { start, linker_name: crc32fast::hash(symbol.name.as_bytes()), unit, folded },
+        );
     }
 
     pub(crate) fn take(&mut self) -> Names {
@@ -117,10 +152,7 @@ impl Namer {
         let mut batch = Batch::default();
         for (id, frame) in frames {
             match self.sources.get(&frame.module).and_then(|source| source.symbol(frame.offset)) {
-                Some(Ok(raw)) => {
-                    let function = batch.function(&raw);
-                    batch.names.named(id, function);
-                }
+                Some(Ok(symbol)) => batch.name(id, &symbol),
                 Some(Err((miss, start))) => batch.names.unnamed(id, &miss, start),
                 None => {}
             }

@@ -118,10 +118,7 @@ fn find_kernel(finder: &Arc<Finder>, image: Option<&Module>, machine: &Machine) 
 fn rename(recording: &Recording, frame: FrameId, source: &Source, batch: &mut Batch) {
     let Symbol::Unnamed { miss: earlier, start: earlier_start } = recording.symbols[frame] else { return };
     match source.symbol(recording.frames[frame].offset) {
-        Some(Ok(raw)) => {
-            let function = batch.function(&raw);
-            batch.names.named(frame, function);
-        }
+        Some(Ok(symbol)) => batch.name(frame, &symbol),
         Some(Err((miss, start))) => {
             batch.names.unnamed(frame, &combine(recording.miss(earlier), &miss), start.or(earlier_start))
         }

@@ -2,6 +2,7 @@
 //!
 //! This is read from the unwind rules, since the chain itself may be absent, or be long and lead through junk.
 
+use stallscope_binaries::unwind::Rule;
 use stallscope_perf::Sample;
 use stallscope_recording::{Caller, FrameId};
 use stallscope_types::CutReason;
@@ -31,13 +32,16 @@ impl ChainUse {
         };
         let keeps = |frame: &FrameId| Some(frames.rule(*frame)?.keeps_frame_pointer(arch));
         match end {
-            Caller::Cut(UnsupportedArchitecture) => return Self::Needed,
+            Caller::Cut(UnsupportedArchitecture | CutReason::StackSwitch) => return Self::Needed,
             Caller::Cut(StackTooDeep | StackUnreadable | AlternateSignalStack)
                 if walked.last().and_then(keeps) == Some(true) =>
             {
                 return Self::Needed;
             }
             Caller::Root if sample.stack.is_some_and(|stack| stack.filled) => return Self::Likely,
+            _ if walked.last().and_then(|root| frames.rule(*root)).is_some_and(Rule::is_go) => {
+                return Self::Likely;
+            }
             _ => {}
         }
         // A leaf often has no frame, however it is built.

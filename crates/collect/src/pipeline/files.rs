@@ -4,7 +4,7 @@
 //! open for good, only once a sample lands in it.
 
 use std::cell::OnceCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use stallscope_binaries::Binary;
 use stallscope_perf::FileIdentity;
 use stallscope_recording::{Module, ModuleId, ModuleKind};
-use stallscope_types::{BuildId, Timestamp};
+use stallscope_types::{BuildId, FileOffset, Timestamp};
 
 use super::frames::Frames;
 use super::world::{Mapped, World};
@@ -26,7 +26,8 @@ pub(super) struct MappedFile {
 
 #[derive(Default)]
 pub(super) struct Files {
-    mapped: FxHashMap<(PathBuf, FileIdentity), Weak<MappedFile>>,
+    /// An archive has an entry for each offset at which it is mapped.
+    mapped: FxHashMap<(PathBuf, FileIdentity, Option<FileOffset>), Weak<MappedFile>>,
     sampled: FxHashMap<(PathBuf, BuildId), (ModuleId, Arc<Binary>)>,
 }
 
@@ -34,8 +35,8 @@ impl Files {
     pub(super) fn map<W: World>(&mut self, world: &mut W, mapped: Mapped) -> Rc<MappedFile> {
         // The vDSO of a 32-bit process is another file under the same name.
         let is_narrow_vdso = mapped.is_vdso() && mapped.end.0 <= 1 << 32;
-        let key =
-            (if is_narrow_vdso { "[vdso32]".into() } else { mapped.path.clone() }, mapped.identity.clone());
+        let path = if is_narrow_vdso { "[vdso32]".into() } else { mapped.path.clone() };
+        let mut key = (path, mapped.identity.clone(), None);
         // If a process was gone before its file could be opened, the next may have better luck.
         // And a library known only by its inode may have been unloaded, rewritten and loaded again.
         let may_be_rewritten = mapped.time.is_some() && matches!(mapped.identity, FileIdentity::Inode { .. });
@@ -43,8 +44,11 @@ impl Files {
             binary.is_found() && (!may_be_rewritten || binary.is_watched() && !binary.changed())
         };
         let usable = |file: &Rc<MappedFile>| !W::IS_LIVE || file.binary.get().is_some_and(is_current);
-        if let Some(file) = self.mapped.get(&key).and_then(Weak::upgrade).filter(usable) {
-            return file;
+        for offset in [None, Some(mapped.offset)] {
+            key.2 = offset;
+            if let Some(file) = self.mapped.get(&key).and_then(Weak::upgrade).filter(usable) {
+                return file;
+            }
         }
         let time = mapped.time.unwrap_or_default();
         let first = Mapped { path: key.0.clone(), ..mapped };
@@ -55,6 +59,7 @@ impl Files {
         if self.mapped.len() == self.mapped.capacity() {
             self.mapped.retain(|_, file| file.strong_count() > 0);
         }
+        key.2.take_if(|_| !file.is_in_archive());
         self.mapped.insert(key, Rc::downgrade(&file));
         file
     }
@@ -109,8 +114,24 @@ impl Files {
 }
 
 impl MappedFile {
+    /// Its path as the process saw it.
+    pub(super) fn mapped_path(&self) -> &Path {
+        &self.first.path
+    }
+
+    /// The same, with its own name after that if it is part of an archive.
     pub(super) fn path(&self) -> String {
-        self.first.path.to_string_lossy().into_owned()
+        let member = self.binary.get().and_then(|binary| binary.in_archive());
+        self.first.path.to_string_lossy().into_owned() + &member.unwrap_or_default()
+    }
+
+    /// A file of perf.data is opened only once it is sampled, so until then its name must tell.
+    fn is_in_archive(&self) -> bool {
+        let has_extension = |extension| self.first.path.extension().is_some_and(|own| own == extension);
+        match self.binary.get() {
+            Some(binary) => binary.in_archive().is_some(),
+            None => ["apk", "zip", "jar", "apex", "par", "pyz", "whl", "tar"].into_iter().any(has_extension),
+        }
     }
 
     /// Whether it is a file only in name: memory that a JIT maps twice, to write and to run.

@@ -5,9 +5,10 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 use stallscope_binaries::unwind::Rule;
 use stallscope_recording::{
-    Caller, Frame, FrameId, Module, ModuleId, NamesBuilder, Stack, StackId, Table, Tables,
+    Caller, Frame, FrameId, Module, ModuleId, ModuleKind, NamesBuilder, Stack, StackId, Table, Tables,
 };
 
+use super::jit::name_frame;
 use crate::naming::Source;
 
 /// Past this many stacks the index starts afresh, so that memory stays flat. A stack that is seen
@@ -38,6 +39,7 @@ pub(super) struct Frames {
     /// The samples that each frame was the innermost of, since they were last taken.
     own: FxHashMap<FrameId, u64>,
     all: Table<FrameId, Frame>,
+    missing: Option<FrameId>,
     sites: FxHashMap<SiteKey, Site>,
     stacks: FxHashMap<Stack, StackId>,
     /// The last stack, from its root. The next one usually shares most of it.
@@ -53,6 +55,18 @@ impl Frames {
 
     pub(super) fn site(&mut self, module: ModuleId, offset: u64) -> &mut Site {
         self.generated_site(module, offset, 0, |_, _| {})
+    }
+
+    /// The frame that stands for callers in the middle of a stack which are not known.
+    pub(super) fn missing(&mut self) -> FrameId {
+        self.missing.unwrap_or_else(|| {
+            let module = Module { kind: ModuleKind::Unmapped, path: "[unknown]".to_owned(), build_id: None };
+            let module = self.add_module(module, Source::Pipeline);
+            let site = self
+                .generated_site(module, 0, 0, |frame, names| name_frame(names, frame, "[missing frames]"));
+            let frame = site.frame;
+            *self.missing.insert(frame)
+        })
     }
 
     /// The rule that `frame` was unwound with. The kernel's frames have none.

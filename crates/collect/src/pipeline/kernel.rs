@@ -1,6 +1,8 @@
 //! Which part of the kernel an address belongs to.
 
 use std::cell::OnceCell;
+use std::ops::Range;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -31,6 +33,9 @@ enum Part {
 
 struct LoadedModule {
     name: String,
+    start: Address,
+    /// What perf's record says of its file.
+    file: Option<(PathBuf, Option<BuildId>)>,
     id: OnceCell<ModuleId>,
 }
 
@@ -50,6 +55,7 @@ impl KernelSpace {
     /// Takes in one of the mappings by which perf describes the kernel.
     pub(super) fn map(&mut self, mmap: &Mmap<'_>) {
         let path = mmap.path.to_string_lossy();
+        let build_id = if let FileIdentity::Build(id) = &mmap.identity { Some(id.clone()) } else { None };
         if let Some(anchor) = path.strip_prefix(IMAGE_NAME) {
             // The offset is the anchor's address. Under kptr_restrict it is zero, as is the start.
             let start = Address(if mmap.offset.0 == 0 { mmap.start.0 } else { mmap.offset.0 });
@@ -59,21 +65,25 @@ impl KernelSpace {
             let anchor = if anchor.is_empty() { "_text" } else { anchor }.to_owned();
             self.text =
                 (start.0 != 0).then_some(KernelText { anchor, start, end: is_measured.then_some(mmap.end) });
-            if let FileIdentity::Build(id) = &mmap.identity {
-                self.build_id = Some(id.clone());
-            }
+            self.build_id = build_id.or(self.build_id.take());
         } else if mmap.start.0 != 0 {
             let file = path.rsplit('/').next().unwrap_or_default();
             let name =
                 file.split(".ko").next().unwrap_or_default().trim_matches(['[', ']']).replace('-', "_");
             // Old versions of perf stretch the last module too.
             let end = mmap.end.min(Address(mmap.start.0.saturating_add(LARGEST_IMAGE)));
-            self.add_module(name, mmap.start, end);
+            self.add_module(name, mmap.start..end, Some((mmap.path.to_owned(), build_id)));
         }
     }
 
-    fn add_module(&mut self, name: String, start: Address, end: Address) {
-        self.parts.set(start, end, Some(Part::Module(Rc::new(LoadedModule { name, id: OnceCell::new() }))));
+    fn add_module(
+        &mut self,
+        name: String,
+        Range { start, end }: Range<Address>,
+        file: Option<(PathBuf, Option<BuildId>)>,
+    ) {
+        let module = LoadedModule { name, start, file, id: OnceCell::new() };
+        self.parts.set(start, end, Some(Part::Module(Rc::new(module))));
     }
 
     pub(super) fn generate(&mut self, start: Address, size: u32, name: &[u8], bpf: bool, removed: bool) {
@@ -123,8 +133,8 @@ impl KernelSpace {
             for module in now.modules {
                 self.add_module(
                     module.name,
-                    module.start,
-                    Address(module.start.0.saturating_add(module.size)),
+                    module.start..Address(module.start.0.saturating_add(module.size)),
+                    None,
                 );
             }
         }
@@ -148,7 +158,7 @@ impl KernelSpace {
                         path: format!("[{}]", module.name),
                         build_id: None,
                     };
-                    frames.add_module(entry, Source::KernelModule(symbols, module.name.clone()))
+                    frames.add_module(entry, module.source(world, symbols, address))
                 })
             }
             _ => match self.why_outside_image(world.machine(), address).filter(|_| listed.is_none()) {
@@ -203,6 +213,18 @@ impl KernelSpace {
                 Module { kind: ModuleKind::KernelUnmapped, path: "[unknown]".to_owned(), build_id: None };
             frames.add_module(entry, Source::Missing(reason.into()))
         })
+    }
+}
+
+impl LoadedModule {
+    /// The kernel's own symbols if they name `address`, and otherwise the module's file.
+    fn source(&self, world: &mut impl World, symbols: Arc<Kernel>, address: Address) -> Source {
+        let from_file = symbols.name_in_module(address, &self.name).err().and_then(|miss| {
+            let (path, build_id) = self.file.as_ref()?;
+            let file = world.kernel_module(&self.name, path, build_id.as_ref())?;
+            Some(Source::ModuleFile(Arc::new(file), self.start, miss.into_owned()))
+        });
+        from_file.unwrap_or_else(|| Source::KernelModule(symbols, self.name.clone()))
     }
 }
 

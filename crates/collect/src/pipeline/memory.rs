@@ -201,7 +201,7 @@ impl Pipeline {
             }
         };
         let is_spent = self.add_accesses(world, sample, &drafts);
-        let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task);
+        let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task, sample.time);
         if let Some(memory) = &mut self.memory {
             memory.suspects.count_sample();
             // An address where nothing is mapped shows that the thread came another way.
@@ -296,7 +296,7 @@ impl Pipeline {
         }
         let mut frames: Vec<FrameId> = Vec::new();
         let end = self.walk(world, sample, &mut frames).map_or_else(Caller::Cut, |()| Caller::Root);
-        let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task);
+        let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task, sample.time);
         let mut is_spent = false;
         for &Draft {
             ip,

@@ -159,7 +159,12 @@ impl Pipeline {
                     .process(task.pid)
                     .name_thread(task.tid, String::from_utf8_lossy(name).into_owned());
             }
-            Record::Fork { child, parent, synthetic } => self.tasks.fork(child, parent, synthetic),
+            Record::Fork { child, parent, synthetic } => {
+                if !synthetic && self.tasks.is_reuse(child.tid) {
+                    self.frames.tables.reuses.push((child.tid, time));
+                }
+                self.tasks.fork(child, parent, synthetic);
+            }
             Record::Exit(task) => {
                 self.tasks.exit(task, time, self.memory.as_ref().is_some_and(Memory::is_traced));
                 self.totals.forget(task.tid);
@@ -254,9 +259,9 @@ impl Pipeline {
         self.chain_use = self.judges_chains.then(|| ChainUse::of(sample, &self.frames, &walked, end));
         if let Some(stack) = self.frames.stack(&walked, end) {
             self.frames.count_own(walked[0]);
-            let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task);
+            let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task, sample.time);
             let (time, cpu, counters) = (sample.time, sample.cpu, &self.counts);
-            self.samples.push(Sample { time, thread, cpu, event, weight, stack, counters });
+            self.samples.push(Sample { time, thread, cpu, event, weight, stack, counters, fields: "" });
         }
         self.walked = walked;
     }

@@ -53,6 +53,10 @@ impl<T: Clone> Ranges<T> {
         self.sorted[after.saturating_sub(1)..].iter().take(2).map(|(_, end, value)| (*end, value))
     }
 
+    pub(super) fn values(&self) -> impl Iterator<Item = &T> {
+        self.sorted.iter().map(|(_, _, value)| value)
+    }
+
     pub(super) fn starts(&self) -> impl Iterator<Item = Address> {
         self.sorted.iter().map(|(start, _, _)| *start)
     }

@@ -1,6 +1,6 @@
 //! From a sample to its frames: the kernel's part, then the user's.
 
-use stallscope_binaries::unwind::{self, Code, Registers, Rule, Snapshot};
+use stallscope_binaries::unwind::{self, CallPath, Code, Registers, Rule, Snapshot};
 use stallscope_perf::{Mode, Sample, UserRegisters, UserStack};
 use stallscope_recording::{FrameId, Module, ModuleKind};
 use stallscope_types::{Address, Arch, CutReason, FileOffset, MissReason, Pid, Timestamp};
@@ -49,12 +49,13 @@ impl<W: World> UserCode<'_, W> {
                 }
                 Some(site)
             }
-            None => {
-                let site =
-                    self.jits.site(self.world, self.frames, (self.pid, self.process), address, self.time);
-                site.rule = Some(Rule::TRY_FRAME_POINTER);
-                Some(site)
-            }
+            None => Some(self.jits.site(
+                self.world,
+                (self.frames, self.files),
+                (self.pid, self.process),
+                address,
+                self.time,
+            )),
         }
     }
 
@@ -108,6 +109,16 @@ impl<W: World> Code for UserCode<'_, W> {
     fn at(&mut self, address: Address) -> Option<(FrameId, &Rule)> {
         let site = self.site(address, true)?;
         Some((site.frame, site.rule.as_ref()?))
+    }
+
+    fn missing(&mut self) -> FrameId {
+        self.frames.missing()
+    }
+
+    fn call_path(&mut self, call: Address, callee: Address) -> Option<CallPath> {
+        let Mapping::File(file, base) = self.process.mappings.get(call)? else { return None };
+        let [call, callee] = [call, callee].map(|address| FileOffset(address.0.wrapping_sub(base.0)));
+        self.files.binary(self.world, file, self.time).call_path(call, callee)
     }
 }
 
@@ -217,6 +228,11 @@ impl Pipeline {
         match (end, code.process.phase) {
             (Err(_), Phase::Starting) if out.len() == start => Err(CutReason::ExecInProgress),
             (Err(CutReason::NoMapping), Phase::Exited) => Err(CutReason::NoUserStack),
+            (Err(_), _)
+                if sample.stack.is_some_and(|stack| stack.bytes.is_empty()) && out.len() <= start + 1 =>
+            {
+                Err(CutReason::NoUserStack)
+            }
             _ => end,
         }
     }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_perf::Task;
 use stallscope_recording::{Tables, Thread, ThreadId};
 use stallscope_types::{Address, FileOffset, Pid, Tid, Timestamp};
@@ -32,6 +32,10 @@ pub(super) enum Mapping {
 impl Mapping {
     pub(super) fn of(file: Rc<MappedFile>, start: Address, offset: FileOffset) -> Self {
         Self::File(file, Address(start.0.wrapping_sub(offset.0)))
+    }
+
+    pub(super) fn file(&self) -> Option<&MappedFile> {
+        if let Self::File(file, _) = self { Some(file) } else { None }
     }
 }
 
@@ -71,6 +75,8 @@ pub(super) struct Tasks {
     processes: FxHashMap<Pid, Process>,
     /// Where `find` last found each thread.
     owners: FxHashMap<Tid, Pid>,
+    /// The numbers of the threads that were seen to end.
+    vacated: FxHashSet<Tid>,
 }
 
 impl Process {
@@ -133,12 +139,18 @@ impl Tasks {
         }
     }
 
+    /// Whether a thread that is born with the number `tid` is not the first to have it.
+    pub(super) fn is_reuse(&mut self, tid: Tid) -> bool {
+        self.vacated.remove(&tid)
+    }
+
     pub(super) fn exec(&mut self, pid: Pid) {
         self.processes.insert(pid, Process { phase: Phase::Starting, is_known: true, ..Process::default() });
     }
 
     /// With `is_trace_due`, the process keeps its mappings for the operations that a CPU has yet to hand over.
     pub(super) fn exit(&mut self, task: Task, time: Timestamp, is_trace_due: bool) {
+        self.vacated.extend(Some(task.tid).filter(|tid| *tid != Tid(0)));
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         process.threads.entry(task.tid).or_default().exited = Some(time);
         let leader_ended =
@@ -168,8 +180,14 @@ impl Tasks {
         });
     }
 
-    /// The recording's entry for a thread under its present name.
-    pub(super) fn thread(&mut self, world: &mut impl World, tables: &mut Tables, task: Task) -> ThreadId {
+    /// The recording's entry for a thread under the name that it has at the time `seen`.
+    pub(super) fn thread(
+        &mut self,
+        world: &mut impl World,
+        tables: &mut Tables,
+        task: Task,
+        seen: Timestamp,
+    ) -> ThreadId {
         let process = self.process(task.pid);
         if let Some(id) = process.threads.get(&task.tid).and_then(|thread| thread.id) {
             return id;
@@ -181,7 +199,14 @@ impl Tasks {
             Tid(tid) => format!(":{}", tid.cast_signed()),
         });
         let process_name = name_of(task.pid.main_thread()).unwrap_or_else(|| name.clone());
-        let id = tables.threads.push(Thread { pid: task.pid, tid: task.tid, name, process_name });
+        let id = tables.threads.push(Thread {
+            pid: task.pid,
+            tid: task.tid,
+            name,
+            process_name,
+            seen,
+            ..Thread::default()
+        });
         process.threads.entry(task.tid).or_default().id = Some(id);
         id
     }

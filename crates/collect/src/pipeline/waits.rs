@@ -27,7 +27,16 @@ impl Wait {
     fn advance(&mut self, until: Timestamp, samples: &mut Samples) {
         let Self { since: time, thread, cpu, stack, event, is_in_doubt } = *self;
         if until > time && !is_in_doubt {
-            samples.push(Sample { time, thread, cpu, event, weight: until.0 - time.0, stack, counters: &[] });
+            samples.push(Sample {
+                time,
+                thread,
+                cpu,
+                event,
+                weight: until.0 - time.0,
+                stack,
+                counters: &[],
+                fields: "",
+            });
             self.since = until;
         }
     }
@@ -105,7 +114,7 @@ impl Pipeline {
             Err(reason) => Caller::Cut(reason),
         };
         if let Some((stack, waits)) = self.frames.stack(&frames, end).zip(self.waits.as_mut()) {
-            let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task);
+            let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task, sample.time);
             waits.open.insert(
                 sample.task.tid,
                 Wait {

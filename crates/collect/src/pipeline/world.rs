@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use stallscope_binaries::Binary;
 use stallscope_binaries::jit::JitSymbols;
-use stallscope_binaries::kernel::Kernel;
+use stallscope_binaries::kernel::{Kernel, ModuleFile};
 use stallscope_host::LoadedModule;
 use stallscope_perf::{FileIdentity, Task};
 use stallscope_recording::Event;
@@ -106,6 +106,21 @@ pub(crate) trait World {
         text: Option<&KernelText>,
         build_id: Option<&BuildId>,
     ) -> (Arc<Kernel>, Option<BuildId>);
+
+    /// Looks for the file of the kernel module `name`, whose record gave `path` and perhaps `build_id`.
+    fn kernel_module(
+        &mut self,
+        _name: &str,
+        _path: &Path,
+        _build_id: Option<&BuildId>,
+    ) -> Option<ModuleFile> {
+        None
+    }
+
+    /// Fills `bytes` with the code at `address` in a process, if that can still be read.
+    fn read_code(&mut self, _pid: Pid, _address: Address, _bytes: &mut [u8]) -> Option<()> {
+        None
+    }
 
     /// The kernel's modules and symbols, if they have changed since the last call.
     fn kernel_changes(&mut self) -> Option<KernelSnapshot> {

@@ -1,5 +1,7 @@
 //! The running machine, as the pipeline sees it.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant, SystemTime};
@@ -11,7 +13,7 @@ use stallscope_binaries::kernel::Kernel;
 use stallscope_host::{FileKey, Host, LoadedModule, MapsEntry, Process};
 use stallscope_perf::{Decoder, FileIdentity, Task, live};
 use stallscope_recording::{Event, Rate};
-use stallscope_types::{BuildId, KernelText, Pid, Tid, Timestamp};
+use stallscope_types::{Address, BuildId, KernelText, Pid, Tid, Timestamp};
 
 use super::plan::{Plan, SWITCH_GUARD, SWITCH_SAMPLER};
 use crate::perf_data::describe_event;
@@ -182,6 +184,13 @@ impl World for Live {
 
     fn kernel(&mut self, _: Option<&KernelText>, _: Option<&BuildId>) -> (Arc<Kernel>, Option<BuildId>) {
         (Arc::clone(&self.kernel), self.host().kernel_build_id())
+    }
+
+    fn read_code(&mut self, pid: Pid, address: Address, bytes: &mut [u8]) -> Option<()> {
+        File::open(self.process(pid)?.live_directory()?.join("mem"))
+            .ok()?
+            .read_exact_at(bytes, address.0)
+            .ok()
     }
 
     fn kernel_changes(&mut self) -> Option<KernelSnapshot> {

@@ -94,15 +94,16 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
         });
     }
     let all = stacks.values().sum::<u64>() as f64;
-    let mut heats: FxHashMap<(ModuleId, Symbol), Heat> = FxHashMap::default();
+    let mut heats: FxHashMap<(ModuleId, Symbol, Option<u64>), Heat> = FxHashMap::default();
     for ((stack, task), samples) in stacks {
         let share = samples as f64 / all;
         let in_user_mode = recording
             .frames_of(stack)
             .filter(|frame| !recording.modules[recording.frames[*frame].module].is_kernel());
         for (distance, frame) in in_user_mode.enumerate() {
+            let start = recording.definitions[frame].as_ref().map(|definition| definition.start);
             let heat = heats
-                .entry((recording.frames[frame].module, recording.symbols[frame]))
+                .entry((recording.frames[frame].module, recording.symbols[frame], start))
                 .or_insert(Heat { frame, ..Heat::default() });
             if heat.last_counted.replace((stack, task)) != Some((stack, task)) {
                 heat.own += if distance == 0 { share } else { 0.0 };

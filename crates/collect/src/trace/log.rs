@@ -94,6 +94,8 @@ impl Log {
                 tid,
                 name: name_of(tid),
                 process_name: name_of(pid.main_thread()),
+                seen: stallscope_perf::live::now(),
+                ..Thread::default()
             })
         })
     }

@@ -152,7 +152,7 @@ impl Capabilities {
         attr
     }
 
-    /// Like [`member_attr`](Self::member_attr), with a tracepoint's fields and no copy of the stack.
+    /// Like [`member_attr`](Self::member_attr), with no copy of the stack.
     pub(super) fn tap_attr(
         &self,
         event: &Event,
@@ -172,8 +172,6 @@ impl Capabilities {
             | sys::PERF_SAMPLE_STACK_USER
             | if call_chains { 0 } else { sys::PERF_SAMPLE_CALLCHAIN };
         attr.sample_type &= !u64::from(unwanted);
-        attr.sample_type |=
-            if encoding.kind == sys::PERF_TYPE_TRACEPOINT { sys::PERF_SAMPLE_RAW.into() } else { 0 };
         attr.sample_regs_user = 0;
         attr
     }
@@ -219,6 +217,9 @@ impl Capabilities {
         }
         if sampling.memory && encoding.kind != sys::PERF_TYPE_SOFTWARE {
             fields |= sys::PERF_SAMPLE_ADDR | sys::PERF_SAMPLE_DATA_SRC | sys::PERF_SAMPLE_WEIGHT;
+        }
+        if encoding.kind == sys::PERF_TYPE_TRACEPOINT {
+            fields |= sys::PERF_SAMPLE_RAW;
         }
         if USER_REGISTERS != 0 {
             fields |= sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;

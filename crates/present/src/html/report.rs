@@ -58,7 +58,7 @@ fn threads<'a>(profile: &Profile<'a>, paths: &mut Paths) -> (Vec<Thread<'a>>, i6
     for tick in timeline::ticks(profile) {
         let Some(end) = ends.get(&tick.stack) else { continue };
         let known = &profile.recording.threads[tick.thread];
-        let thread = by_task.entry((known.pid, known.tid)).or_default();
+        let thread = by_task.entry(known.key()).or_default();
         (thread.name, thread.process, thread.tid, last) =
             (&known.name, &known.process_name, known.tid.0, microseconds(tick.at));
         thread.count += 1;

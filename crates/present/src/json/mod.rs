@@ -165,9 +165,10 @@ pub fn hot(profile: &Profile<'_>, rows: &[HotFunction], columns: &Columns) -> Va
             .iter()
             .map(|(id, _)| (profile.recording.events[*id].name.clone(), growth(id).into()))
             .collect();
+        let counted = if counters.is_empty() { Value::Null } else { json!({"counters": counters}) };
         merged(
-            hot_function(profile, row),
-            if counters.is_empty() { Value::Null } else { json!({"counters": counters}) },
+            merged(hot_function(profile, row), counted),
+            json!({"folded_with": profile.functions[row.function].folded}),
         )
     });
     with_coverage(profile, json!({"functions": functions}))
@@ -218,7 +219,7 @@ pub fn table(profile: &Profile<'_>, columns: &[Column], rows: &[(Vec<Cell<'_>>, 
         for (column, cell) in columns.iter().zip(cells) {
             let value = match *cell {
                 Cell::Name(name) => name.into(),
-                Cell::Task(number, _) => number.cast_signed().into(),
+                Cell::Task(number, ..) => number.cast_signed().into(),
                 Cell::Function(function) => profile.functions[function].name.as_str().into(),
                 Cell::Line(place) => place.map(|place| format!("{}:{}", place.file, place.line)).into(),
             };

@@ -29,6 +29,14 @@ struct Writer<'w, 'a> {
     totals: FxHashMap<Option<Cpu>, u64>,
 }
 
+/// Perfetto knows a task by its number alone, so a later one with the same gets a number that the kernel never gives.
+fn numbers(thread: &Thread) -> (Pid, Tid) {
+    const PID_LIMIT: u32 = 1 << 22;
+    let (key, unique) =
+        (thread.key(), |number: u32, generation: u32| number.wrapping_add(generation % 512 * PID_LIMIT));
+    (Pid(unique(thread.pid.0, key.process.generation)), Tid(unique(thread.tid.0, key.generation)))
+}
+
 impl Writer<'_, '_> {
     /// A trace is a list of packets, so traces of one packet each can follow one another.
     fn packet(&mut self, packet: TracePacket) -> io::Result<()> {
@@ -51,19 +59,19 @@ impl Writer<'_, '_> {
 
     /// Describes a thread and its process, unless that has been done.
     fn task(&mut self, thread: &Thread) -> io::Result<()> {
-        let pid = Some(thread.pid.0.cast_signed());
+        let (pid, tid) = numbers(thread);
+        let (key, pid) = (pid, Some(pid.0.cast_signed()));
         let process = TrackDescriptor {
             process: Some(ProcessDescriptor { pid, process_name: Some(thread.process_name.clone()) }),
             ..Default::default()
         };
-        let own =
-            ThreadDescriptor { pid, tid: Some(thread.tid.0.into()), thread_name: Some(thread.name.clone()) };
+        let own = ThreadDescriptor { pid, tid: Some(tid.0.into()), thread_name: Some(thread.name.clone()) };
         for (tid, track) in
-            [(None, process), (Some(thread.tid), TrackDescriptor { thread: Some(own), ..Default::default() })]
+            [(None, process), (Some(tid), TrackDescriptor { thread: Some(own), ..Default::default() })]
         {
-            if !self.tasks.contains_key(&(thread.pid, tid)) {
+            if !self.tasks.contains_key(&(key, tid)) {
                 let uuid = self.track(track)?;
-                self.tasks.insert((thread.pid, tid), uuid);
+                self.tasks.insert((key, tid), uuid);
             }
         }
         Ok(())
@@ -110,8 +118,8 @@ impl Writer<'_, '_> {
         *total = total.saturating_add(tick.weight);
         let sample = PerfSample {
             cpu: tick.cpu.map(|cpu| cpu.0),
-            pid: Some(thread.pid.0),
-            tid: Some(thread.tid.0),
+            pid: Some(numbers(thread).0.0),
+            tid: Some(numbers(thread).1.0),
             callstack_iid: Some(tick.stack.index() as u64 + 1),
             cpu_mode: Some(if functions[functions.holding(recording.stacks[tick.stack].frame)].is_kernel {
                 MODE_KERNEL
@@ -135,7 +143,7 @@ impl Writer<'_, '_> {
         let thread = &self.profile.recording.threads[spans[0].thread];
         let (name, parent_uuid) = (
             format!("{}: {} {}", spans[0].lane.title(), thread.name, thread.tid),
-            self.tasks.get(&(thread.pid, None)).copied(),
+            self.tasks.get(&(numbers(thread).0, None)).copied(),
         );
         let track = self.track(TrackDescriptor { name: Some(name), parent_uuid, ..Default::default() })?;
         let mut open: Vec<Timestamp> = Vec::new();
@@ -191,7 +199,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
     used.into_iter().rev().try_for_each(|id| writer.task(&threads[id]))?;
     timeline::ticks(profile).try_for_each(|tick| writer.sample(tick))?;
     spans
-        .chunk_by(|a, b| (threads[a.thread].tid, a.lane) == (threads[b.thread].tid, b.lane))
+        .chunk_by(|a, b| (threads[a.thread].key(), a.lane) == (threads[b.thread].key(), b.lane))
         .try_for_each(|lane| writer.lane(lane))?;
     gpu.iter().flat_map(|gpu| &gpu.devices).try_for_each(|device| writer.device(device))
 }

@@ -97,7 +97,7 @@ impl Page<'_> {
         for (cells, amount) in shown {
             let cells = cells.iter().map(|cell| match *cell {
                 table::Cell::Name(name) => name.into(),
-                table::Cell::Task(number, name) => format!("{}:{name}", number.cast_signed()).into(),
+                table::Cell::Task(number, name, _) => format!("{}:{name}", number.cast_signed()).into(),
                 table::Cell::Line(line) => place(line),
                 table::Cell::Function(id) => {
                     let function = &profile.functions[id];

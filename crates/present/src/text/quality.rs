@@ -42,7 +42,7 @@ impl Page<'_> {
                 self.paragraph("        Fix: ", DIM, &cut.fix)?;
             }
         }
-        profile.remarks().try_for_each(|remark| self.paragraph("Note: ", DIM, remark))
+        profile.remarks().try_for_each(|remark| self.paragraph("Note: ", DIM, &remark))
     }
 
     /// Returns whether the cause matters enough to be shown in full.

@@ -20,7 +20,7 @@ impl Page<'_> {
             self.sentence(&totals(profile, summary))?;
         }
         profile.noted_warnings().try_for_each(|warning| self.warning(&warning))?;
-        profile.remarks().try_for_each(|remark| self.paragraph("Note: ", DIM, remark))?;
+        profile.remarks().try_for_each(|remark| self.paragraph("Note: ", DIM, &remark))?;
         self.findings(profile, &summary.findings, files)?;
         if profile.total.samples == 0 {
             return Ok(());

@@ -53,6 +53,7 @@ impl Bench {
             tid: Tid(tid),
             name: String::new(),
             process_name: String::new(),
+            ..Thread::default()
         };
         let threads: Vec<_> = (1..=THREADS as u32).map(|tid| tables.threads.push(thread(tid))).collect();
         let region = data.regions.push(Region::default());

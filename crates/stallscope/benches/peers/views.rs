@@ -44,6 +44,7 @@ impl Bench {
             tid: Tid(tid),
             name: format!("worker-{tid}"),
             process_name: "server".into(),
+            ..Thread::default()
         };
         let threads: Vec<_> = (1..=THREADS as u32).map(|tid| tables.threads.push(thread(tid))).collect();
         let module =
@@ -86,6 +87,7 @@ impl Bench {
                     weight: 2_900_000 + random(200_000),
                     stack,
                     counters: &[],
+                    fields: "",
                 });
             }
             writer.samples(&samples)?;

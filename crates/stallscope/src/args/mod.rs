@@ -1,5 +1,6 @@
 //! Arguments that several commands share.
 
+mod call_graph;
 mod data;
 mod filter;
 pub(crate) mod gl;
@@ -11,6 +12,7 @@ mod symbols;
 mod target;
 pub(crate) mod values;
 
+pub(crate) use call_graph::CallGraphArgs;
 pub(crate) use data::DataArgs;
 pub(crate) use filter::FilterArgs;
 pub(crate) use input::{InputArgs, as_words, newest_recording_in};

@@ -14,7 +14,9 @@ use stallscope_present::text::Page;
 use stallscope_present::{Format, html, json};
 
 use crate::args::sched::{By, grains};
-use crate::args::{DataArgs, FilterArgs, InputArgs, LayoutArgs, SourceArgs, SymbolArgs, UsageError, values};
+use crate::args::{
+    CallGraphArgs, DataArgs, FilterArgs, InputArgs, LayoutArgs, SourceArgs, SymbolArgs, UsageError, values,
+};
 use crate::output::Output;
 use crate::terminal;
 
@@ -35,6 +37,9 @@ pub(crate) struct Args {
     filter: FilterArgs,
     #[command(flatten)]
     symbols: SymbolArgs,
+
+    #[command(flatten)]
+    call_graph: CallGraphArgs,
 }
 
 #[derive(clap::Args, Default)]
@@ -130,6 +135,7 @@ impl Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    args.call_graph.answer();
     if !args.view.functions.is_empty() && !matches!(args.view.view, View::Callers | View::Asm | View::Trace) {
         return Err(UsageError(
             "--function belongs to the callers view, the asm view and the trace view; add `-t callers`, `-t asm` or `-t trace`",

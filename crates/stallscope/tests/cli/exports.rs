@@ -101,13 +101,19 @@ fn thinning_for_firefox_keeps_the_weight_of_threads_that_take_turns() {
         stack_bytes: 0,
     });
     let threads = [1, 2].map(|tid| {
-        tables.threads.push(Thread { pid: Pid(1), tid: Tid(tid), name: "t".into(), process_name: "p".into() })
+        tables.threads.push(Thread {
+            pid: Pid(1),
+            tid: Tid(tid),
+            name: "t".into(),
+            process_name: "p".into(),
+            ..Thread::default()
+        })
     });
     let module = tables.modules.push(Module { kind: ModuleKind::Unmapped, path: "p".into(), build_id: None });
     let frame = tables.frames.push(Frame { module, offset: 0 });
     let stack = tables.stacks.push(Stack { frame, caller: Caller::Root });
     for (time, thread) in (0..2 * EACH).map(Timestamp).zip(threads.into_iter().cycle()) {
-        samples.push(Sample { time, thread, cpu: None, event, weight: 1, stack, counters: &[] });
+        samples.push(Sample { time, thread, cpu: None, event, weight: 1, stack, counters: &[], fields: "" });
     }
     let mut writer = Writer::create(std::fs::File::create(lab.path("r.rawdata")).unwrap()).unwrap();
     writer.tables(&tables).and(writer.samples(&samples)).and(writer.end(Timestamp(2 * EACH))).unwrap();

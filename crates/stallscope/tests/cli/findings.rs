@@ -187,6 +187,7 @@ fn a_stall_is_named_with_its_class_and_gets_a_bar_on_the_page() {
                 weight: 1000,
                 stack,
                 counters,
+                fields: "",
             })
         });
     }

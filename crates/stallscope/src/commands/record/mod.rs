@@ -21,7 +21,7 @@ use stallscope_host::Host;
 use stallscope_recording::{MemorySource, Writer};
 
 use crate::args::sched::SchedSourceArgs;
-use crate::args::{TargetArgs, UsageError, values};
+use crate::args::{CallGraphArgs, TargetArgs, UsageError, values};
 use crate::interrupts::Interrupts;
 use crate::launched::Launched;
 use gpu::GpuArgs;
@@ -36,6 +36,9 @@ pub(crate) struct Args {
     #[command(flatten)]
     target: TargetArgs,
 
+    #[command(flatten)]
+    call_graph: CallGraphArgs,
+
     /// The events to sample, in perf's syntax (repeatable) [default: cycles, else cpu-clock]
     #[arg(short, long = "event", value_name = "LIST")]
     events: Vec<String>,
@@ -45,7 +48,7 @@ pub(crate) struct Args {
     no_topdown: bool,
 
     /// Samples for each second on a CPU [default: 1000, and 2000 in the memory pass]
-    #[arg(short, long, value_name = "HZ", value_parser = values::frequency)]
+    #[arg(short, long, short_alias = 'F', value_name = "HZ", value_parser = values::frequency)]
     frequency: Option<u64>,
 
     /// The longest time between taking a sample and writing it out
@@ -225,6 +228,7 @@ impl Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    args.call_graph.answer();
     let (options, host) = (args.options()?, Host::system());
     let choice = args.memory.then(|| Choice::new(&host, args.memory_source.map(Into::into))).transpose()?;
     let recorder = Recorder::new(args, options, host);

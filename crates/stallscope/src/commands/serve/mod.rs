@@ -45,7 +45,7 @@ pub(crate) struct Args {
     #[arg(long)]
     profiles: bool,
     /// The samples that a profile takes for each second on a CPU
-    #[arg(short, long, value_name = "HZ", value_parser = values::frequency, default_value_t = 99, requires = "profiles")]
+    #[arg(short, long, short_alias = 'F', value_name = "HZ", value_parser = values::frequency, default_value_t = 99, requires = "profiles")]
     frequency: u64,
     /// The most cgroups with series of their own; the rest count as `other`
     #[arg(long, value_name = "N", default_value_t = 1000)]

@@ -15,7 +15,7 @@ use stallscope_present::top::{Request, Screen};
 use stallscope_recording::{Pass, Window};
 use stallscope_types::Pid;
 
-use crate::args::{TargetArgs, UsageError, values};
+use crate::args::{CallGraphArgs, TargetArgs, UsageError, values};
 use crate::destination::Destination;
 use crate::interrupts::Interrupts;
 use crate::launched::{Launched, settle};
@@ -32,7 +32,7 @@ const INTERVALS_SHOWN: u32 = 5;
 #[command(mut_arg("duration", |arg| arg.help("End after this long [default: at the key q]")))]
 pub(crate) struct Args {
     /// Samples for each second on a CPU
-    #[arg(short, long, value_name = "HZ", value_parser = values::frequency, default_value_t = DEFAULT_FREQUENCY)]
+    #[arg(short, long, short_alias = 'F', value_name = "HZ", value_parser = values::frequency, default_value_t = DEFAULT_FREQUENCY)]
     frequency: u64,
 
     /// The time between updates, from 100 to 5000
@@ -45,6 +45,9 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     target: TargetArgs,
+
+    #[command(flatten)]
+    call_graph: CallGraphArgs,
 }
 
 impl Args {
@@ -68,6 +71,7 @@ impl Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    args.call_graph.answer();
     if args.target.cgroups.len() > 1 {
         return Err(UsageError("top takes one --cgroup; name their common parent, or use -a").into());
     } else if !(Duration::from_millis(100)..=Duration::from_secs(5)).contains(&args.interval) {

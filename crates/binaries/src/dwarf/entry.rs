@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use crate::dwarf::{Package, Slice, Storage};
 
 /// One file's DWARF.
-pub(super) struct File<'a> {
+pub(crate) struct File<'a> {
     dwarf: Arc<Dwarf<Slice<'a>>>,
     headers: Vec<UnitHeader<Slice<'a>>>,
     parsed: RefCell<FxHashMap<usize, Option<Rc<gimli::Unit<Slice<'a>>>>>>,
@@ -22,30 +22,30 @@ pub(super) struct File<'a> {
 
 /// A compilation unit.
 #[derive(Clone)]
-pub(super) struct Unit<'a> {
+pub(crate) struct Unit<'a> {
     file: Rc<File<'a>>,
     raw: Rc<gimli::Unit<Slice<'a>>>,
 }
 
 /// A type, a variable, a scope or a part of one.
 #[derive(Clone)]
-pub(super) struct Entry<'a> {
-    pub(super) unit: Unit<'a>,
-    pub(super) raw: DebuggingInformationEntry<Slice<'a>>,
+pub(crate) struct Entry<'a> {
+    pub(crate) unit: Unit<'a>,
+    pub(crate) raw: DebuggingInformationEntry<Slice<'a>>,
 }
 
 impl<'a> File<'a> {
-    pub(super) fn new(dwarf: Arc<Dwarf<Slice<'a>>>) -> Rc<Self> {
+    pub(crate) fn new(dwarf: Arc<Dwarf<Slice<'a>>>) -> Rc<Self> {
         let mut units = dwarf.units();
         let headers = std::iter::from_fn(|| units.next().ok()?).collect();
         Rc::new(Self { dwarf, headers, parsed: RefCell::default(), supplement: OnceCell::new() })
     }
 
-    pub(super) fn unit_count(&self) -> usize {
+    pub(crate) fn unit_count(&self) -> usize {
         self.headers.len()
     }
 
-    pub(super) fn unit(self: &Rc<Self>, index: usize) -> Option<Unit<'a>> {
+    pub(crate) fn unit(self: &Rc<Self>, index: usize) -> Option<Unit<'a>> {
         let parse = || self.dwarf.unit(*self.headers.get(index)?).ok().map(Rc::new);
         Some(Unit {
             file: Rc::clone(self),
@@ -53,36 +53,41 @@ impl<'a> File<'a> {
         })
     }
 
+    pub(crate) fn unit_around(self: &Rc<Self>, offset: DebugInfoOffset) -> Option<Unit<'a>> {
+        self.unit(
+            self.headers
+                .partition_point(|header| header.debug_info_offset() <= Some(offset))
+                .checked_sub(1)?,
+        )
+    }
+
     fn entry(self: &Rc<Self>, offset: DebugInfoOffset) -> Option<Entry<'a>> {
-        let index = self
-            .headers
-            .partition_point(|header| header.debug_info_offset() <= Some(offset))
-            .checked_sub(1)?;
-        self.unit(index)?.entry(offset.to_unit_offset(&self.headers[index])?)
+        let unit = self.unit_around(offset)?;
+        unit.entry(offset.to_unit_offset(&unit.raw.header)?)
     }
 }
 
 impl<'a> Unit<'a> {
-    pub(super) fn reader(&self) -> UnitRef<'_, Slice<'a>> {
+    pub(crate) fn reader(&self) -> UnitRef<'_, Slice<'a>> {
         self.raw.unit_ref(&self.file.dwarf)
     }
 
-    pub(super) fn entry(&self, offset: gimli::UnitOffset) -> Option<Entry<'a>> {
+    pub(crate) fn entry(&self, offset: gimli::UnitOffset) -> Option<Entry<'a>> {
         Some(Entry { unit: self.clone(), raw: self.raw.entry(offset).ok()? })
     }
 
     /// Its entries from the top down.
-    pub(super) fn entries(&self) -> impl Iterator<Item = Entry<'a>> {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'a>> {
         let mut cursor = self.raw.entries();
         std::iter::from_fn(move || Some(Entry { unit: self.clone(), raw: cursor.next_dfs().ok()??.clone() }))
     }
 
-    pub(super) fn covers(&self, address: u64) -> bool {
+    pub(crate) fn covers(&self, address: u64) -> bool {
         self.reader().unit_ranges().is_ok_and(|ranges| covers(ranges, address))
     }
 
     /// The unit with its entries, which `-gsplit-dwarf` puts in another file.
-    pub(super) fn whole(self, storage: &'a Storage, package: &Package<'a>) -> Option<Self> {
+    pub(crate) fn whole(self, storage: &'a Storage, package: &Package<'a>) -> Option<Self> {
         let Some(dwo_id) = self.raw.dwo_id else { return Some(self) };
         let path = self.raw.dwo_name().ok()?.and_then(|name| self.reader().attr_string(name).ok());
         let load = SplitDwarfLoad {
@@ -105,15 +110,15 @@ fn covers(mut ranges: gimli::RangeIter<Slice<'_>>, address: u64) -> bool {
 }
 
 impl<'a> Entry<'a> {
-    pub(super) fn tag(&self) -> DwTag {
+    pub(crate) fn tag(&self) -> DwTag {
         self.raw.tag()
     }
 
-    pub(super) fn number(&self, name: DwAt) -> Option<u64> {
+    pub(crate) fn number(&self, name: DwAt) -> Option<u64> {
         self.raw.attr(name)?.udata_value()
     }
 
-    pub(super) fn follow(&self, name: DwAt) -> Option<Self> {
+    pub(crate) fn follow(&self, name: DwAt) -> Option<Self> {
         let file = &self.unit.file;
         match self.raw.attr_value(name)? {
             AttributeValue::UnitRef(offset) => self.unit.entry(offset),
@@ -126,24 +131,24 @@ impl<'a> Entry<'a> {
     }
 
     /// Itself, and then the declarations that it completes.
-    fn declarations(&self) -> impl Iterator<Item = Self> {
+    pub(crate) fn declarations(&self) -> impl Iterator<Item = Self> + use<'a> {
         let earlier = |entry: &Self| {
             entry.follow(gimli::DW_AT_abstract_origin).or_else(|| entry.follow(gimli::DW_AT_specification))
         };
         std::iter::successors(Some(self.clone()), earlier).take(4)
     }
 
-    pub(super) fn name(&self) -> Option<String> {
+    pub(crate) fn name(&self) -> Option<String> {
         let own =
             |entry: Self| entry.unit.reader().attr_string(entry.raw.attr_value(gimli::DW_AT_name)?).ok();
         Some(self.declarations().find_map(own)?.to_string_lossy().into_owned())
     }
 
-    pub(super) fn type_(&self) -> Option<Self> {
+    pub(crate) fn type_(&self) -> Option<Self> {
         self.declarations().find_map(|entry| entry.follow(gimli::DW_AT_type))
     }
 
-    pub(super) fn children(&self) -> Vec<Self> {
+    pub(crate) fn children(&self) -> Vec<Self> {
         let mut children = Vec::new();
         if let Ok(mut tree) = self.unit.raw.entries_tree(Some(self.raw.offset()))
             && let Ok(root) = tree.root()
@@ -156,16 +161,16 @@ impl<'a> Entry<'a> {
         children
     }
 
-    pub(super) fn covers(&self, address: u64) -> bool {
+    pub(crate) fn covers(&self, address: u64) -> bool {
         self.unit.reader().die_ranges(&self.raw).is_ok_and(|ranges| covers(ranges, address))
     }
 
-    pub(super) fn first_address(&self) -> Option<u64> {
+    pub(crate) fn first_address(&self) -> Option<u64> {
         Some(self.unit.reader().die_ranges(&self.raw).ok()?.next().ok()??.begin)
     }
 
     /// The operations of the location `name` while the instruction at `address` is next.
-    pub(super) fn location(&self, name: DwAt, address: u64) -> Option<Vec<gimli::Operation<Slice<'a>>>> {
+    pub(crate) fn location(&self, name: DwAt, address: u64) -> Option<Vec<gimli::Operation<Slice<'a>>>> {
         let value = self.raw.attr_value(name)?;
         let expression = value.exprloc_value().or_else(|| {
             let mut list = self.unit.reader().attr_locations(value).ok()??;
@@ -178,7 +183,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Where a static variable lies.
-    pub(super) fn static_address(&self) -> Option<u64> {
+    pub(crate) fn static_address(&self) -> Option<u64> {
         match self.location(gimli::DW_AT_location, 0)?[..] {
             [gimli::Operation::Address { address }] => Some(address),
             [gimli::Operation::AddressIndex { index }] => self.unit.reader().address(index).ok(),

@@ -1,5 +1,7 @@
 //! Loading a program's DWARF, from whichever files it is spread over.
 
+pub(crate) mod entry;
+
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::ffi::OsStr;

@@ -1,0 +1,42 @@
+//! Which runtime generated a process's code.
+
+use std::path::Path;
+
+use stallscope_types::Runtime;
+
+use crate::Binary;
+
+/// Each with the starts of its files' names, and a function that it exports. An earlier one wins: a JVM may also have
+/// loaded a library that compiles regular expressions.
+const SIGNS: [(Runtime, &[&str], &str); 10] = [
+    (Runtime::HotSpot, &["libjvm.so"], "JNI_CreateJavaVM"),
+    (Runtime::Node, &["node", "libnode.so"], "node_module_register"),
+    (Runtime::DotNet, &["libcoreclr.so"], "coreclr_initialize"),
+    (Runtime::Erlang, &["beam.smp"], "erts_alloc_init"),
+    (Runtime::Julia, &["libjulia.so"], "jl_init"),
+    (Runtime::Ruby, &["ruby", "libruby"], "ruby_init"),
+    (Runtime::Php, &["php", "libphp"], "php_module_startup"),
+    (Runtime::Postgres, &["postgres"], "PostmasterMain"),
+    (Runtime::Python, &["python", "libpython"], "Py_Initialize"),
+    (Runtime::Pcre, &["libpcre"], "pcre2_jit_compile_8"),
+];
+
+/// The runtime of a process with these `libraries`. Its `program` is judged by its name only if it was not found.
+pub fn runtime_of<'a>(
+    program: Option<(&Path, &Binary)>,
+    libraries: impl Iterator<Item = &'a Path>,
+) -> Option<Runtime> {
+    let by_name = |path: &Path| {
+        let name = path.file_name()?.to_str()?;
+        SIGNS.iter().position(|(_, names, _)| names.iter().any(|start| name.starts_with(start)))
+    };
+    let mut found = Vec::from_iter(libraries.filter_map(by_name));
+    match program {
+        Some((_, binary)) if binary.is_found() => binary.for_each_exported_function(|name| {
+            found.extend(SIGNS.iter().position(|(_, _, function)| function.as_bytes() == name));
+        }),
+        Some((path, _)) => found.extend(by_name(path)),
+        None => {}
+    }
+    found.into_iter().min().map(|index| SIGNS[index].0)
+}

@@ -1,0 +1,158 @@
+//! Walks over stacks and rules that are made up.
+
+use std::sync::Arc;
+
+use proptest::prelude::*;
+
+use stallscope_types::{Address, CutReason};
+
+use super::rule::{FrameAddress, Recovery, Step};
+use super::walk::MOST_FRAMES;
+use super::*;
+
+/// Functions of 0x100 bytes each, from address 0x100.
+struct Functions(Vec<Rule>);
+
+impl Code for Functions {
+    type Frame = u64;
+
+    fn at(&mut self, address: Address) -> Option<(u64, &Rule)> {
+        Some((address.0, self.0.get(((address.0 >> 8) as usize).checked_sub(1)?)?))
+    }
+
+    fn missing(&mut self) -> u64 {
+        MISSING
+    }
+
+    fn call_path(&mut self, _: Address, _: Address) -> Option<CallPath> {
+        None
+    }
+}
+
+const MISSING: u64 = 0;
+const BASE: u64 = 0x7000;
+const ROOT: Rule = Rule(Step::Root);
+
+fn shared(rule: FrameRule) -> Rule {
+    Rule(Step::Frame(Arc::new(rule)))
+}
+
+fn rule(base: u8, offset: i64, saved: &[(u8, i64)], return_address: u8) -> Rule {
+    let saved = saved.iter().map(|(register, at)| (*register, Recovery::At(*at))).collect();
+    shared(FrameRule {
+        frame: FrameAddress::Register(base, offset),
+        saved,
+        return_address,
+        is_signal: false,
+        is_go: false,
+    })
+}
+
+fn plain() -> Rule {
+    rule(7, 8, &[(16, -8)], 16)
+}
+
+fn with_frame_pointer() -> Rule {
+    rule(6, 16, &[(6, -16), (16, -8)], 16)
+}
+
+fn walk(
+    arch: Arch,
+    rules: &[Rule],
+    known: &[(u8, u64)],
+    stack: &[u64],
+    chain: &[u64],
+) -> (Vec<u64>, Result<(), CutReason>) {
+    let mut registers = Registers::NONE;
+    known.iter().for_each(|(register, value)| registers.set(*register, Some(*value)));
+    let bytes: Vec<u8> = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
+    let snapshot = Snapshot { arch, registers, stack: &bytes, filled: true, chain: chain.iter().copied() };
+    let mut frames = Vec::new();
+    let end = unwind(snapshot, &mut Functions(rules.to_vec()), &mut frames);
+    (frames, end)
+}
+
+fn walk_x86(rules: &[Rule], rbp: u64, stack: &[u64], chain: &[u64]) -> (Vec<u64>, Result<(), CutReason>) {
+    walk(Arch::X86_64, rules, &[(16, 0x110), (7, BASE), (6, rbp)], stack, chain)
+}
+
+#[test]
+fn a_call_at_the_very_end_of_a_function_belongs_to_that_function() {
+    let rules = [plain(), plain(), Rule::stop(CutReason::FileMissing), ROOT];
+    assert_eq!(walk_x86(&rules, 0, &[0x300, 0x410], &[]), (vec![0x110, 0x2ff, 0x40f], Ok(())));
+}
+
+#[test]
+fn a_copy_that_runs_out_and_a_wild_return_address_have_their_reasons() {
+    assert_eq!(walk_x86(&[plain()], 0, &[0x120], &[]), (vec![0x110, 0x11f], Err(CutReason::StackTooDeep)));
+    assert_eq!(walk_x86(&[plain()], 0, &[0x9999], &[]), (vec![0x110], Err(CutReason::BadUnwindInfo)));
+    assert_eq!(
+        walk_x86(&[Rule::TRY_FRAME_POINTER], 5, &[0], &[]),
+        (vec![0x110], Err(CutReason::NoUnwindInfo))
+    );
+}
+
+#[test]
+fn the_kernels_chain_continues_a_stack_only_while_frame_pointers_are_kept() {
+    let (stack, chain) = ([BASE + 0x9000, 0x120], [0x120, 0x210, 0x310]);
+    let whole = walk_x86(&[with_frame_pointer(), with_frame_pointer(), ROOT], BASE, &stack, &chain);
+    assert_eq!(whole, (vec![0x110, 0x11f, 0x20f, 0x30f], Ok(())));
+    let cut = walk_x86(&[with_frame_pointer(), plain(), ROOT], BASE, &stack, &chain);
+    assert_eq!(cut, (vec![0x110, 0x11f, 0x20f], Err(CutReason::StackTooDeep)));
+}
+
+#[test]
+fn an_aarch64_handler_returns_through_the_kernels_frame_to_a_signed_address() {
+    let arch = Conventions::of(Arch::Aarch64).unwrap();
+    let rules =
+        [shared((arch.entry_rule)()), shared((arch.signal_rule)()), rule(31, 16, &[(30, -8)], 30), ROOT];
+    let mut stack = [0; 80];
+    // x0 is at byte 312, so sp and pc are words 70 and 71.
+    (stack[70], stack[71], stack[79]) = (BASE + 78 * 8, 0x300, 0x0023_0000_0000_0410);
+    let frames = walk(Arch::Aarch64, &rules, &[(32, 0x110), (31, BASE), (30, 0x210)], &stack, &[]);
+    assert_eq!(frames, (vec![0x110, 0x210, 0x300, 0x40f], Ok(())));
+}
+
+#[test]
+fn an_aarch64_function_without_tables_has_its_caller_with_or_without_a_frame_record() {
+    let rules = [Rule::TRY_FRAME_POINTER, rule(31, 16, &[(29, -16), (30, -8)], 30), ROOT];
+    let stack = [BASE + 16, 0x210, 0, 0x310];
+    // A leaf; a function with a record; and the same after a call of its own.
+    for (frame_pointer, link) in [(BASE + 16, 0x210), (BASE, 0x210), (BASE, 0x108)] {
+        let registers = [(32, 0x110), (31, BASE), (29, frame_pointer), (30, link)];
+        let frames = walk(Arch::Aarch64, &rules, &registers, &stack, &[]);
+        assert_eq!(frames, (vec![0x110, 0x20f, 0x30f], Ok(())));
+    }
+}
+
+#[test]
+fn the_link_register_neither_repeats_a_caller_nor_guesses_beyond_one() {
+    let registers = [(32, 0x110), (31, BASE), (29, BASE + 0x9000), (30, 0x210)];
+    let under = |caller: Rule, stack: &[u64], chain: &[u64]| {
+        walk(Arch::Aarch64, &[Rule::TRY_FRAME_POINTER, caller, ROOT], &registers, stack, chain)
+    };
+    for chain in [&[0x210, 0x310][..], &[0x310]] {
+        let frames = under(rule(31, 16, &[(29, -16), (30, -8)], 30), &[0], chain);
+        assert_eq!(frames, (vec![0x110, 0x20f, 0x30f], Ok(())));
+    }
+    let without_record = under(rule(31, 16, &[(30, -8)], 30), &[0, 0x310], &[]);
+    assert_eq!(without_record, (vec![0x110, 0x20f], Err(CutReason::NoUnwindInfo)));
+
+    let mut stack = [0; 80];
+    (stack[70], stack[71]) = (BASE + 78 * 8, 0x300);
+    let trampoline = shared((Conventions::of(Arch::Aarch64).unwrap().signal_rule)());
+    assert_eq!(under(trampoline, &stack, &[]), (vec![0x110, 0x210, 0x300], Ok(())));
+}
+
+proptest! {
+    #[test]
+    fn any_stack_ends(
+        rbp in prop_oneof![BASE..BASE + 256, any::<u64>()],
+        stack in prop::collection::vec(prop_oneof![0u64..0x600, BASE..BASE + 256, any::<u64>()], 0..40),
+    ) {
+        let signal = shared((Conventions::of(Arch::X86_64).unwrap().signal_rule)());
+        let rules = [with_frame_pointer(), plain(), Rule::TRY_FRAME_POINTER, signal];
+        let (frames, _) = walk_x86(&rules, rbp, &stack, &stack);
+        prop_assert!(!frames.is_empty() && frames.len() <= 2 * MOST_FRAMES);
+    }
+}

@@ -1,0 +1,78 @@
+//! Threads and processes, whose numbers the kernel gives out again.
+//!
+//! A pass notes when a number that it saw end was given to a new task, and each entry for a thread has a moment at
+//! which that lived. The reader counts the first before the second.
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use stallscope_types::{Pid, Tid, Timestamp};
+
+/// A thread under one name. A thread that is renamed gets another entry.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Thread {
+    /// Its process.
+    pub pid: Pid,
+    /// Its number.
+    pub tid: Tid,
+    /// Its name.
+    pub name: String,
+    /// The name of its process's main thread.
+    pub process_name: String,
+    /// A moment at which it lived; zero in files from before format 3.
+    pub seen: Timestamp,
+    /// How many others in the recording had its `pid`, and its `tid`, before it. The reader works that out.
+    #[serde(skip)]
+    pub generations: (u32, u32),
+}
+
+/// One process among all that had its number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProcessKey {
+    /// Its number.
+    pub pid: Pid,
+    /// How many had that before it.
+    pub generation: u32,
+}
+
+/// One thread among all that had its number, under any name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadKey {
+    /// Its number.
+    pub tid: Tid,
+    /// How many had that before it.
+    pub generation: u32,
+    /// Its process.
+    pub process: ProcessKey,
+}
+
+impl Thread {
+    /// Which thread it is.
+    pub fn key(&self) -> ThreadKey {
+        let process = ProcessKey { pid: self.pid, generation: self.generations.0 };
+        ThreadKey { tid: self.tid, generation: self.generations.1, process }
+    }
+}
+
+/// The moments at which each number was given out again.
+#[derive(Clone, Debug, Default)]
+pub struct Reuses(FxHashMap<Tid, Vec<Timestamp>>);
+
+impl Reuses {
+    pub(crate) fn add(&mut self, tid: Tid, time: Timestamp) {
+        self.0.entry(tid).or_default().push(time);
+    }
+
+    /// Sets the generations of `threads`.
+    pub(crate) fn number(&mut self, threads: &mut [Thread]) {
+        self.0.values_mut().for_each(|times| times.sort_unstable());
+        for thread in threads {
+            let generation = |tid| self.generation(tid, thread.seen);
+            thread.generations = (generation(thread.pid.main_thread()), generation(thread.tid));
+        }
+    }
+
+    /// How many had the number `tid` before the task that had it at `time`.
+    pub fn generation(&self, tid: Tid, time: Timestamp) -> u32 {
+        self.0.get(&tid).map_or(0, |times| times.partition_point(|reused| *reused <= time) as u32)
+    }
+}
