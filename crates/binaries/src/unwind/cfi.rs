@@ -102,6 +102,9 @@ impl Tables {
         let is_near_entry = elf.entry.0 != 0 && address.0.wrapping_sub(elf.entry.0) < STARTUP_CODE_BYTES;
         if is_near_entry && self.function_at(elf, elf.entry).is_none() {
             Rule(Step::Root)
+        } else if code_at(-(arch.signal_return.len() as i64)).starts_with(arch.signal_return) {
+            // The kernel is still restoring the interrupted registers.
+            self.share((arch.signal_rule)())
         } else if starts_section || (arch.has_no_frame_yet)(code_at(0)) {
             self.share((arch.entry_rule)())
         } else if self.function_at(elf, next).is_some_and(|function| function.start == next.0)

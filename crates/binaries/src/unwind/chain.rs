@@ -7,6 +7,7 @@
 
 use stallscope_types::Address;
 
+use super::rule::Step;
 use super::{CallPath, Code, Conventions};
 
 /// How a chain ended.
@@ -25,6 +26,9 @@ pub(super) struct Callee {
     pub(super) address: Address,
     /// Whether the frame pointer points at its own record.
     pub(super) has_record: bool,
+    /// Whether its thread has left the goroutine that called it. That may since have run elsewhere and written over
+    /// its records, so they count only if the code bears them out. The thread's own stack is whole without them.
+    pub(super) leaves_goroutine: bool,
 }
 
 /// Appends the callers of `callee`, given the `returns` in the records from its frame pointer on.
@@ -35,30 +39,35 @@ pub(super) fn follow<C: Code>(
     code: &mut C,
     frames: &mut Vec<C::Frame>,
 ) -> End {
-    let mut certain = None;
+    // How many frames there were at the first doubtful step, and at the end of the thread's own stack.
+    let (mut certain, mut own) = (None, callee.leaves_goroutine.then_some(frames.len()));
     for call in returns.map_while(|address| (address & arch.address_mask).checked_sub(1)).map(Address) {
         let Some((frame, rule)) = code.at(call) else { break };
         let (is_root, is_go, has_record) = (rule.is_root(), rule.is_go(), rule.0.has_record(arch));
-        if !callee.has_record {
-            if !is_go {
-                break;
-            }
+        let leaves_goroutine = matches!(&rule.0, Step::Switch(switch) if switch.leaves_goroutine);
+        if !callee.has_record || callee.leaves_goroutine {
+            let path = is_go.then(|| code.call_path(call, callee.address));
+            let Some(path) = path.filter(|path| path.is_some() || !callee.leaves_goroutine) else { break };
             certain.get_or_insert(frames.len());
-            let between = match code.call_path(call, callee.address) {
+            frames.extend(match path {
                 Some(CallPath::Direct) => None,
                 Some(CallPath::Through(distance)) => {
                     code.at(Address(call.0.wrapping_add_signed(distance))).map(|(frame, _)| frame)
                 }
                 None => Some(code.missing()),
-            };
-            frames.extend(between);
+            });
         }
         frames.push(frame);
         if is_root {
             return End::Root;
         }
-        callee = Callee { address: call, has_record };
+        own = own.or(leaves_goroutine.then_some(frames.len()));
+        callee = Callee { address: call, has_record, leaves_goroutine };
     }
-    frames.truncate(certain.unwrap_or(frames.len()));
-    if certain.is_some() || !callee.has_record { End::Broken } else { End::Exhausted }
+    frames.truncate(own.or(certain).unwrap_or(frames.len()));
+    match own {
+        Some(_) => End::Root,
+        None if certain.is_some() || !callee.has_record => End::Broken,
+        None => End::Exhausted,
+    }
 }

@@ -72,7 +72,8 @@ pub fn unwind<C: Code>(
             _ => *step == Step::TryFramePointer,
         };
         unmapped = if is_guess { CutReason::NoUnwindInfo } else { CutReason::BadUnwindInfo };
-        let mut callee = Callee { address: here, has_record: true };
+        let has_no_rule = *step == Step::TryFramePointer;
+        let mut callee = Callee { address: here, has_record: true, leaves_goroutine: false };
         let next = match step {
             Step::Root | Step::GoRoot => return Ok(()),
             Step::Planted => Ok(0),
@@ -97,6 +98,12 @@ pub fn unwind<C: Code>(
         }
         address = match next {
             Ok(0) if !is_guess => return Ok(()),
+            // Go's own linker drops the tables of C code, whose frame pointer may still be the goroutine's.
+            Err(Failure::Other) if has_no_rule => {
+                let callee = Callee { has_record: false, ..callee };
+                let end = chain::follow(callee, cursor.returns(chain), arch, code, frames);
+                return if end == End::Root { Ok(()) } else { Err(unmapped) };
+            }
             Ok(0) | Err(Failure::Other) => return Err(unmapped),
             Ok(next) => next,
             Err(Failure::Memory) => {
@@ -119,20 +126,11 @@ fn cross<C: Code>(
     frames: &mut Vec<C::Frame>,
 ) -> Result<Option<u64>, CutReason> {
     let (arch, known) = (cursor.arch, frames.len());
-    let mut returns = cursor.returns(chain).peekable();
-    let call = returns.peek().map(|first| Address((first & arch.address_mask).wrapping_sub(1)));
-    // A goroutine that has been left may since have run elsewhere, and written over these records.
-    if switch.leaves_goroutine && call.and_then(|call| code.call_path(call, address)).is_none() {
-        return Ok(None);
-    }
     // A sample may fall before the function has made its record.
-    let callee = Callee { address, has_record: switch.has_frame_record && !cursor.interrupted };
-    let end = chain::follow(callee, returns, arch, code, frames);
+    let has_record = switch.has_frame_record && !cursor.interrupted;
+    let callee = Callee { address, has_record, leaves_goroutine: switch.leaves_goroutine };
+    let end = chain::follow(callee, cursor.returns(chain), arch, code, frames);
     if end == End::Root {
-        return Ok(None);
-    }
-    if switch.leaves_goroutine {
-        frames.truncate(known);
         return Ok(None);
     }
     // Under a callback from C lie the goroutine's frames from before it called C, unless C started the thread.
