@@ -98,6 +98,8 @@ pub(super) enum Node<'a> {
     Derived(&'static str, Id),
 
     Qualified(Id, Qualifiers),
+    /// A type with a qualifier such as an address space or a calling convention.
+    VendorQualified(Id, Id),
     Pointer(Id),
     Reference {
         target: Id,

@@ -20,7 +20,8 @@ fn function_or_variable(p: &mut Parser) -> Option<Id> {
     if p.eat("Ua9enable_if") {
         arguments(p)?;
     }
-    let result = if name.arguments.is_some() && !name.omits_result { Some(type_(p)?) } else { None };
+    let has_result = p.eat("J") || name.arguments.is_some() && !name.omits_result;
+    let result = if has_result { Some(type_(p)?) } else { None };
     let mut parameters = parameters(p)?;
     if name.has_explicit_object {
         let mut items = p.tree.items(parameters).to_vec();
@@ -54,8 +55,8 @@ fn special_name(p: &mut Parser) -> Option<Id> {
         "GV" => p.parse_form("guard variable for %", &[plain_name]),
         "GI" => p.parse_form("initializer for module %", &[|p| module(p, None)?]),
         "GA" => derived(p, "hidden alias for "),
-        "GT" if p.eat("t") => derived(p, "transaction clone for "),
         "GT" if p.eat("n") => derived(p, "non-transaction clone for "),
+        "GT" => derived(p.skip(1), "transaction clone for "),
         "Th" => skip_offsets(p, 1).and_then(|()| derived(p, "non-virtual thunk to ")),
         "Tv" => skip_offsets(p, 2).and_then(|()| derived(p, "virtual thunk to ")),
         "Tc" => {

@@ -257,10 +257,9 @@ pub(super) fn literal(p: &mut Parser) -> Option<Id> {
 fn value(p: &mut Parser) -> Option<Id> {
     let code = p.peek_two();
     let kind = type_(p)?;
-    let is_negative = p.eat("n");
-    let digits = p.take_while(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'_'))?;
-    let text = p.text(digits);
-    let number = if is_negative { p.form("-%", &[text]) } else { text };
+    let digits = p.take_while(|byte| byte != b'E')?;
+    let text = p.text(digits.strip_prefix('n').unwrap_or(digits));
+    let number = if digits.starts_with('n') { p.form("-%", &[text]) } else { text };
     Some(match (&code, digits) {
         (b"Dn", "") => kind,
         ([b'A', _], "") => p.form("\"<%>\"", &[kind]),

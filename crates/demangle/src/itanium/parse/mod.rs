@@ -27,9 +27,11 @@ impl Reading {
     const VARIABLE_IS_NO_CANDIDATE: Self = Self(2);
     /// The template arguments after the base class of an inheriting constructor are the constructor's.
     const BASE_IS_NO_TEMPLATE: Self = Self(4);
+    /// A conversion operator converts to `T<...>`, so the first of two lists of arguments is that of `T`.
+    const CONVERSION_TO_TEMPLATE: Self = Self(8);
 
     pub(super) fn all() -> impl Iterator<Item = Self> {
-        (0..8).map(Self)
+        (0..16).map(Self)
     }
 
     pub(super) fn includes(self, other: Self) -> bool {
@@ -153,6 +155,11 @@ impl<'a> Parser<'a> {
     fn departs(&mut self, departure: Reading) -> bool {
         self.ambiguities.0 |= departure.0;
         self.reading.includes(departure)
+    }
+
+    /// Whether template arguments that follow a template parameter are its own.
+    fn parameter_takes_arguments(&mut self) -> bool {
+        !self.in_conversion || self.departs(Reading::CONVERSION_TO_TEMPLATE)
     }
 
     /// Every cycle in the grammar passes through here.

@@ -45,7 +45,7 @@ pub(super) fn unscoped_name(p: &mut Parser) -> Option<(Name, bool)> {
     let scope = p.eat("St").then(|| p.add(Node::Name("std")));
     let (name, is_new) = component(p, scope)?;
     let is_parameter = matches!(p.tree.node(name.id), Node::Parameter(_));
-    if p.peek() != b'I' || p.in_conversion && is_parameter {
+    if p.peek() != b'I' || is_parameter && !p.parameter_takes_arguments() {
         return Some((name, is_new));
     }
     if is_new {
@@ -79,6 +79,9 @@ fn nested_name(p: &mut Parser) -> Option<Name> {
 }
 
 fn with_arguments(p: &mut Parser, name: Name) -> Option<Name> {
+    if name.is_conversion && name.arguments.is_some() {
+        return None;
+    }
     let arguments = arguments(p)?;
     let template = if name.is_conversion { p.add(Node::Conversion(name.id, arguments)) } else { name.id };
     Some(Name { id: p.add(Node::Template(template, arguments)), arguments: Some(arguments), ..name })

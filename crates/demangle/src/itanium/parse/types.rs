@@ -93,7 +93,7 @@ fn compound(p: &mut Parser) -> Option<Id> {
         b"Ts" | b"Tu" | b"Te" => return plain_name(p.skip(2)),
         [b'T', _] => {
             let parameter = parameter(p)?;
-            if p.peek() != b'I' || p.in_conversion {
+            if p.peek() != b'I' || !p.parameter_takes_arguments() {
                 return Some(parameter);
             }
             p.candidate(parameter);
@@ -134,7 +134,7 @@ fn extension(p: &mut Parser) -> Option<Id> {
             let qualifier = source_name(p.skip(1))?;
             let qualifier = with_any_arguments(p, qualifier)?;
             let qualified = type_(p)?;
-            Some(p.form("% %", &[qualified, qualifier]))
+            Some(p.add(Node::VendorQualified(qualified, qualifier)))
         }
         _ => None,
     }

@@ -19,7 +19,7 @@ pub(super) fn left(out: &mut Output, id: Id, scope: &Scope) -> Printed {
 
 /// `written` are the qualifiers that the caller adds, so that `T const` with a constant `T` says it once.
 fn qualified_left(out: &mut Output, id: Id, scope: &Scope, written: Qualifiers) -> Printed {
-    let (id, scope) = scope.resolve(out.tree, id)?;
+    let (id, scope) = scope.resolve(out, id)?;
     out.descend(|out| match *out.tree.node(id) {
         Node::Qualified(inner, qualifiers) => {
             qualified_left(out, inner, scope, written.with(qualifiers))?;
@@ -27,6 +27,11 @@ fn qualified_left(out: &mut Output, id: Id, scope: &Scope, written: Qualifiers) 
                 return Ok(());
             }
             qualifiers.without(written).words().try_for_each(|word| out.write(word))
+        }
+        Node::VendorQualified(inner, qualifier) => {
+            left(out, inner, scope)?;
+            out.write(if out.last_byte() == b' ' { "" } else { " " })?;
+            node(out, qualifier, scope)
         }
         Node::Pointer(target) => open(out, target, scope).and_then(|()| out.write("*")),
         Node::Reference { .. } => {
@@ -49,28 +54,24 @@ fn qualified_left(out: &mut Output, id: Id, scope: &Scope, written: Qualifiers) 
 }
 
 pub(super) fn right(out: &mut Output, id: Id, scope: &Scope) -> Printed {
-    let (id, scope) = scope.resolve(out.tree, id)?;
+    let (id, scope) = scope.resolve(out, id)?;
     out.descend(|out| match *out.tree.node(id) {
-        Node::Qualified(inner, _) => right(out, inner, scope),
+        Node::Qualified(inner, _) | Node::VendorQualified(inner, _) => right(out, inner, scope),
         Node::Pointer(target) | Node::MemberPointer { member: target, .. } => close(out, target, scope),
         Node::Reference { .. } => {
             let (target, scope, _) = collapse(out, id, scope)?;
             close(out, target, scope)
         }
         Node::Array { element, length } => {
-            out.write(if out.last_byte() == b']' && !ends_in_tag(&out.text) { "[" } else { " [" })?;
+            out.write(if out.array_end == Some(out.text.len()) { "[" } else { " [" })?;
             node(out, length, scope)?;
             out.write("]")?;
+            out.array_end = Some(out.text.len());
             right(out, element, scope)
         }
         Node::FunctionType(signature) => after_name(out, &signature, scope),
         _ => Ok(()),
     })
-}
-
-/// Whether the bracket at the end closes an ABI tag and not an array's length.
-fn ends_in_tag(text: &str) -> bool {
-    text.rsplit_once('[').is_some_and(|(_, last)| last.starts_with("abi:"))
 }
 
 /// The left part of a function's return type.
@@ -109,9 +110,9 @@ fn close(out: &mut Output, target: Id, scope: &Scope) -> Printed {
 fn shape<'s>(out: &mut Output, mut id: Id, mut scope: &'s Scope<'s>) -> Result<Shape, Unprintable> {
     loop {
         out.step()?;
-        (id, scope) = scope.resolve(out.tree, id)?;
+        (id, scope) = scope.resolve(out, id)?;
         match out.tree.node(id) {
-            Node::Qualified(inner, _) => id = *inner,
+            Node::Qualified(inner, _) | Node::VendorQualified(inner, _) => id = *inner,
             Node::Array { .. } => return Ok(Shape::Array),
             Node::FunctionType(_) => return Ok(Shape::Function),
             _ => return Ok(Shape::Plain),
@@ -122,9 +123,10 @@ fn shape<'s>(out: &mut Output, mut id: Id, mut scope: &'s Scope<'s>) -> Result<S
 fn has_right_part<'s>(out: &mut Output, mut id: Id, mut scope: &'s Scope<'s>) -> Result<bool, Unprintable> {
     loop {
         out.step()?;
-        (id, scope) = scope.resolve(out.tree, id)?;
+        (id, scope) = scope.resolve(out, id)?;
         match out.tree.node(id) {
             Node::Qualified(inner, _)
+            | Node::VendorQualified(inner, _)
             | Node::Pointer(inner)
             | Node::Reference { target: inner, .. }
             | Node::MemberPointer { member: inner, .. } => id = *inner,
@@ -143,10 +145,10 @@ fn collapse<'s>(
     while let Node::Reference { target, rvalue } = *out.tree.node(id) {
         out.step()?;
         all_rvalue &= rvalue;
-        (id, scope) = scope.resolve(out.tree, target)?;
+        (id, scope) = scope.resolve(out, target)?;
         // A qualifier on a reference, as in `T const&` where `T` is `int&`, has no effect.
         if let Node::Qualified(inner, _) = *out.tree.node(id) {
-            let (inner, inner_scope) = scope.resolve(out.tree, inner)?;
+            let (inner, inner_scope) = scope.resolve(out, inner)?;
             if matches!(out.tree.node(inner), Node::Reference { .. }) {
                 (id, scope) = (inner, inner_scope);
             }

@@ -47,7 +47,7 @@ fn name_and_parameters(mut out: Output, mut id: Id) -> Result<Demangled, Unprint
 }
 
 fn node(out: &mut Output, id: Id, scope: &Scope) -> Printed {
-    let (id, scope) = scope.resolve(out.tree, id)?;
+    let (id, scope) = scope.resolve(out, id)?;
     out.descend(|out| match *out.tree.node(id) {
         Node::Name(text) | Node::Text(text) | Node::Abbreviation { text, .. } => out.write(text),
         Node::Number(number) => out.write_number(number as usize),
@@ -75,6 +75,7 @@ fn node(out: &mut Output, id: Id, scope: &Scope) -> Printed {
         Node::Expansion(pattern) => expand(out, pattern, scope).map(drop),
         Node::PackLength(items) => pack_length(out, items, scope),
         Node::Qualified(..)
+        | Node::VendorQualified(..)
         | Node::Pointer(_)
         | Node::Reference { .. }
         | Node::MemberPointer { .. }

@@ -8,6 +8,8 @@ use crate::itanium::tree::Tree;
 const DEEPEST: u32 = 1024;
 /// Empty packs print nothing, so the limit on length does not bound the time.
 const MOST_STEPS: u32 = 4 * LONGEST_NAME as u32;
+/// Text that is written and then taken back costs time too.
+const BYTES_PER_STEP: usize = 64;
 
 pub(super) type Printed = Result<(), Unprintable>;
 
@@ -16,19 +18,22 @@ pub(super) struct Output<'t> {
     pub(super) text: String,
     /// How many more lists of template arguments may be open before one is shortened to `<...>`.
     pub(super) template_levels: u32,
+    /// Where the last length of an array ended, since the next of the same array follows without a space.
+    pub(super) array_end: Option<usize>,
     depth: u32,
     steps: u32,
 }
 
 impl<'t> Output<'t> {
     pub(super) fn new(tree: &'t Tree<'t>, template_levels: u32) -> Self {
-        Self { tree, text: String::with_capacity(256), template_levels, depth: 0, steps: 0 }
+        Self { tree, text: String::with_capacity(256), template_levels, array_end: None, depth: 0, steps: 0 }
     }
 
     pub(super) fn write(&mut self, text: &str) -> Printed {
         if self.text.len() + text.len() > LONGEST_NAME {
             return Err(Unprintable::TooLarge);
         }
+        self.steps += (text.len() / BYTES_PER_STEP) as u32;
         self.text.push_str(text);
         Ok(())
     }

@@ -7,7 +7,8 @@
 use std::cell::Cell;
 
 use super::Unprintable;
-use crate::itanium::tree::{Id, List, Node, Tree};
+use super::output::Output;
+use crate::itanium::tree::{Id, List, Node};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Scope<'s> {
@@ -43,9 +44,10 @@ impl<'s> Scope<'s> {
     }
 
     /// The argument that `id` stands for and the scope to print it in, or `id` itself if it is no parameter.
-    pub(super) fn resolve(&'s self, tree: &Tree, mut id: Id) -> Result<(Id, &'s Self), Unprintable> {
-        let mut scope = self;
+    pub(super) fn resolve(&'s self, out: &mut Output, mut id: Id) -> Result<(Id, &'s Self), Unprintable> {
+        let (tree, mut scope) = (out.tree, self);
         while let Node::Parameter(index) = tree.node(id) {
+            out.step()?;
             let (arguments, outer) = match scope.binding {
                 Binding::None => return Err(Unprintable::UnboundParameter),
                 Binding::Lambda(_) => break,
