@@ -6,7 +6,6 @@
 mod binary;
 mod callable;
 pub mod code;
-mod demangle;
 mod dwarf;
 mod elf;
 pub mod find;
@@ -20,7 +19,7 @@ mod variables;
 
 pub use binary::{Binary, Unnamed};
 pub use callable::{Callable, whole_of};
-pub use demangle::{Demangled, demangle};
 pub use function::FunctionSymbol;
 pub use lines::{Declaration, Lines, SourceLine};
+pub use stallscope_demangle::{Demangled, demangle};
 pub use variables::Variables;

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 #![allow(clippy::unwrap_used, reason = "a harness that cannot set itself up should stop the fuzzer")]
 
+mod names;
 mod program;
 mod recordings;
 mod symbols;
@@ -20,6 +21,7 @@ use stallscope_binaries::find::{Finder, Places};
 use stallscope_host::Host;
 use tempfile::TempDir;
 
+pub use names::demangle;
 pub use program::unwind;
 pub use recordings::{perf_data, rawdata, spe, unframe};
 pub use symbols::{jitdump, kallsyms, perf_map};
