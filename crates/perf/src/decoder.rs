@@ -13,7 +13,7 @@ use stallscope_types::{Address, BuildId, Cpu, FileOffset, Pid, Tid, Timestamp};
 
 use crate::cursor::{ByteOrder, Cursor, Malformed};
 use crate::format::EventFormat;
-use crate::record::{FileIdentity, Mmap, Record, RecordHeader, Task};
+use crate::record::{FileIdentity, Mmap, Record, RecordHeader, Switch, Task};
 use crate::sample::Sample;
 use crate::spe;
 
@@ -22,6 +22,7 @@ const BEFORE_ID: u32 = BEFORE_TIME | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_AD
 // Other records end in a stamp, whose fields are therefore found from the end.
 const AFTER_ID: u32 = sys::PERF_SAMPLE_STREAM_ID | sys::PERF_SAMPLE_CPU | sys::PERF_SAMPLE_IDENTIFIER;
 const AFTER_TIME: u32 = AFTER_ID | sys::PERF_SAMPLE_ID;
+const STAMP: u32 = AFTER_TIME | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_TID;
 
 /// Reads the records of a set of events.
 #[derive(Clone, Debug)]
@@ -104,15 +105,22 @@ impl Decoder {
         time.map(Timestamp)
     }
 
-    /// The thread and CPU in the stamp that ends a record.
-    fn stamp(&self, kind: u32, body: &[u8]) -> Option<(Task, Cpu)> {
-        let (_, format) = self.format_of(kind, body).filter(|(_, f)| {
-            f.stamps_all_records() && f.count(sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_CPU) == 2
-        })?;
-        let before =
-            |words: usize| Some(Cursor::new(&body[body.len().checked_sub(8 * (words + 1))?..], self.order));
-        let task = Task::read(&mut before(format.count(AFTER_TIME | sys::PERF_SAMPLE_TIME))?).ok()?;
-        Some((task, Cpu(before(format.count(sys::PERF_SAMPLE_IDENTIFIER))?.u32().ok()?)))
+    /// The thread and CPU in the stamp that ends a record, as far as it has them.
+    fn stamp(&self, kind: u32, body: &[u8]) -> (Option<Task>, Option<Cpu>) {
+        let format = self.format_of(kind, body);
+        let field = |field: u32, following: u32| {
+            let (_, format) = format.filter(|(_, f)| f.stamps_all_records() && f.has(field))?;
+            Some(Cursor::new(
+                &body[body.len().checked_sub(8 * format.count(field | following))?..],
+                self.order,
+            ))
+        };
+        (
+            field(sys::PERF_SAMPLE_TID, STAMP).and_then(|mut task| Task::read(&mut task).ok()),
+            field(sys::PERF_SAMPLE_CPU, sys::PERF_SAMPLE_IDENTIFIER)
+                .and_then(|mut cpu| cpu.u32().ok())
+                .map(Cpu),
+        )
     }
 
     /// Whether `record` is a sample with more bytes than its fields can account for.
@@ -153,20 +161,19 @@ impl Decoder {
             sys::PERF_RECORD_LOST_SAMPLES if self.time(record) != Some(Timestamp(0)) => {
                 Record::Dropped(body.u64()?)
             }
-            sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE
-                if !header.has(sys::PERF_RECORD_MISC_SWITCH_OUT) =>
-            {
-                self.stamp(header.kind, body.rest())
-                    .map_or(Record::Other, |(task, cpu)| Record::Runs(task, cpu))
-            }
-            sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE
-                if header.has(sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) =>
-            {
-                self.stamp(header.kind, body.rest())
-                    .map_or(Record::Other, |(task, _)| Record::Preempted(task))
+            sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
+                let (task, cpu) = self.stamp(header.kind, body.rest());
+                let direction = if !header.has(sys::PERF_RECORD_MISC_SWITCH_OUT) {
+                    Switch::In
+                } else if header.has(sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) {
+                    Switch::Preempted
+                } else {
+                    Switch::Blocked
+                };
+                Record::Switch { task: task.unwrap_or(Task::UNKNOWN), cpu, direction }
             }
             sys::PERF_RECORD_ITRACE_START => {
-                let cpu = self.stamp(header.kind, body.rest()).map(|(_, cpu)| cpu);
+                let (_, cpu) = self.stamp(header.kind, body.rest());
                 let task = Task::read(&mut body)?;
                 cpu.map_or(Record::Other, |cpu| Record::Runs(task, cpu))
             }

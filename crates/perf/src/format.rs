@@ -12,6 +12,7 @@ const FREQUENCY: u32 = 10;
 const ENABLE_ON_EXEC: u32 = 12;
 const SAMPLE_ID_ALL: u32 = 18;
 const USE_CLOCK_ID: u32 = 25;
+const CONTEXT_SWITCH: u32 = 26;
 const BUILD_ID: u32 = 34;
 
 /// How often an event is sampled.
@@ -93,6 +94,11 @@ impl EventFormat {
     /// Whether its times are on the clock that programs can read too.
     pub fn uses_monotonic_clock(&self) -> bool {
         self.flag(USE_CLOCK_ID) && self.clock.cast_signed() == libc::CLOCK_MONOTONIC
+    }
+
+    /// Whether it writes a record at each context switch, as with `perf record --switch-events`.
+    pub fn has_switch_events(&self) -> bool {
+        self.flag(CONTEXT_SWITCH)
     }
 
     /// Whether new threads get a counter of their own.

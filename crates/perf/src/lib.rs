@@ -23,5 +23,5 @@ pub use cursor::{ByteOrder, Malformed, Words};
 pub use decoder::Decoder;
 pub use format::{EventFormat, Rate};
 pub use memory::MemoryAccess;
-pub use record::{FileIdentity, Mmap, Mode, Record, Task};
+pub use record::{FileIdentity, Mmap, Mode, Record, Switch, Task};
 pub use sample::{CallChain, Counter, Sample, UserRegisters, UserStack};

@@ -110,6 +110,17 @@ pub struct Mmap<'a> {
     pub path: &'a Path,
 }
 
+/// What a context switch does to a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Switch {
+    /// It gets a CPU.
+    In,
+    /// It leaves its CPU to wait. Kernels before 4.17 report a preemption like this too.
+    Blocked,
+    /// It leaves its CPU although it could run on.
+    Preempted,
+}
+
 /// One record of the perf ABI.
 #[derive(Clone, Debug)]
 #[expect(
@@ -165,10 +176,17 @@ pub enum Record<'a> {
         /// Whether it was removed.
         removed: bool,
     },
-    /// From now on this thread is on this CPU.
+    /// A hardware trace starts, with this thread on this CPU.
     Runs(Task, Cpu),
-    /// This thread is leaving its CPU although it could run on.
-    Preempted(Task),
+    /// A thread got or left a CPU.
+    Switch {
+        /// The thread, or [`Task::UNKNOWN`] if the event records none.
+        task: Task,
+        /// The CPU, if the event records it.
+        cpu: Option<Cpu>,
+        /// What happened to the thread.
+        direction: Switch,
+    },
     /// Arm's statistical profiler sampled an operation.
     Operation(Operation),
     /// The hardware has written to the trace buffer, and may have dropped some.
