@@ -74,6 +74,10 @@ impl EventFormat {
         self.read_format & field.into() != 0
     }
 
+    pub(crate) fn samples_branches(&self, option: impl Into<u64>) -> bool {
+        self.branch_sample_type & option.into() != 0
+    }
+
     /// How many of `fields` its samples have.
     pub(crate) fn count(&self, fields: impl Into<u64>) -> usize {
         (self.sample_type & fields.into()).count_ones() as usize
@@ -136,9 +140,14 @@ impl EventFormat {
         self.has(sys::PERF_SAMPLE_ADDR) && self.has(sys::PERF_SAMPLE_DATA_SRC) && !self.is_dummy()
     }
 
-    /// Whether its samples carry a call chain or a stack copy.
+    /// Whether its samples carry a call chain, a stack copy or an LBR call stack.
     pub fn has_stacks(&self) -> bool {
-        self.has(sys::PERF_SAMPLE_CALLCHAIN | sys::PERF_SAMPLE_STACK_USER)
+        self.has(sys::PERF_SAMPLE_CALLCHAIN | sys::PERF_SAMPLE_STACK_USER) || self.has_branch_calls()
+    }
+
+    /// Whether its branch stack holds the calls that have not returned, as with `--call-graph lbr`.
+    pub fn has_branch_calls(&self) -> bool {
+        self.has(sys::PERF_SAMPLE_BRANCH_STACK) && self.samples_branches(sys::PERF_SAMPLE_BRANCH_CALL_STACK)
     }
 
     pub(crate) fn is_tracepoint(&self) -> bool {

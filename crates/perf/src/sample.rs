@@ -11,6 +11,9 @@ use crate::record::{Mode, RecordHeader, Task};
 /// A record holds under 64 KiB, so the kernel shortens the largest copies to leave room for the rest.
 const LARGEST_CERTAIN_COPY: usize = 62 * 1024;
 
+/// A branch is its source, its target and a word of flags.
+const BRANCH_WORDS: usize = 3;
+
 /// A snapshot of a running thread.
 #[derive(Clone, Debug)]
 pub struct Sample<'a> {
@@ -45,6 +48,7 @@ pub struct Sample<'a> {
     /// The nanoseconds for which its event has been enabled, and those in which it was on the counters.
     pub times: Option<(u64, u64)>,
     pub(crate) is_overlong: bool,
+    calls: Option<Words<'a>>,
     counters: Words<'a>,
     counter_layout: CounterLayout,
 }
@@ -139,6 +143,7 @@ impl<'a> Sample<'a> {
             raw: &[],
             times: None,
             is_overlong: false,
+            calls: None,
             counters,
             counter_layout,
         }
@@ -169,6 +174,17 @@ impl<'a> Sample<'a> {
             .filter_map(move |at| Some(Counter { value: words.get(at)?, id: words.get(at + layout.id_at)? }))
     }
 
+    /// The LBR call stack, if the event records one: for each call in user code that has not returned, the
+    /// address of the call instruction and that of its target, innermost first. The hardware keeps only the
+    /// innermost 8 to 32.
+    pub fn branch_calls(
+        &self,
+    ) -> Option<impl ExactSizeIterator<Item = (Address, Address)> + Clone + use<'a>> {
+        let calls = self.calls?;
+        let field = |index: usize| calls.iter().skip(index).step_by(BRANCH_WORDS).map(Address);
+        Some(field(0).zip(field(1)))
+    }
+
     pub(crate) fn parse(
         header: RecordHeader,
         mut body: Cursor<'a>,
@@ -195,7 +211,7 @@ impl<'a> Sample<'a> {
         };
         let raw_length = if format.has(sys::PERF_SAMPLE_RAW) { body.u32()? } else { 0 };
         let raw = body.bytes(raw_length.into())?;
-        skip_branches(&mut body, format)?;
+        let calls = read_branches(&mut body, format)?.filter(|_| format.has_branch_calls());
         let registers = read_registers(&mut body, format)?;
         let stack = read_stack(&mut body, format)?;
         let mode = header.mode();
@@ -226,6 +242,7 @@ impl<'a> Sample<'a> {
             raw,
             times,
             is_overlong,
+            calls,
             counters,
             counter_layout,
         })
@@ -264,13 +281,14 @@ fn read_counters<'a>(body: &mut Cursor<'a>, format: &EventFormat) -> Result<Read
     })
 }
 
-fn skip_branches(body: &mut Cursor<'_>, format: &EventFormat) -> Result<(), Malformed> {
-    if let Some(count) = body.u64_if(format.has(sys::PERF_SAMPLE_BRANCH_STACK))? {
-        let has = |field: u32| format.branch_sample_type & u64::from(field) != 0;
-        body.u64_if(has(sys::PERF_SAMPLE_BRANCH_HW_INDEX))?;
-        body.words(count.saturating_mul(3 + u64::from(has(sys::PERF_SAMPLE_BRANCH_COUNTERS))))?;
+fn read_branches<'a>(body: &mut Cursor<'a>, format: &EventFormat) -> Result<Option<Words<'a>>, Malformed> {
+    let Some(count) = body.u64_if(format.has(sys::PERF_SAMPLE_BRANCH_STACK))? else { return Ok(None) };
+    body.u64_if(format.samples_branches(sys::PERF_SAMPLE_BRANCH_HW_INDEX))?;
+    let branches = body.words(count.saturating_mul(BRANCH_WORDS as u64))?;
+    if format.samples_branches(sys::PERF_SAMPLE_BRANCH_COUNTERS) {
+        body.words(count)?;
     }
-    Ok(())
+    Ok(Some(branches))
 }
 
 fn read_registers<'a>(
