@@ -99,7 +99,7 @@ impl Decoder {
         let (_, format) = self.format_of(header.kind, body).filter(|(_, f)| f.has(sys::PERF_SAMPLE_TIME))?;
         let time = match header.kind {
             sys::PERF_RECORD_SAMPLE => self.word_from_start(body, format.count(BEFORE_TIME)),
-            _ if format.stamps_all_records() => self.word_from_end(body, format.count(AFTER_TIME)),
+            kind if has_stamp(format, kind, body) => self.word_from_end(body, format.count(AFTER_TIME)),
             _ => None,
         };
         time.map(Timestamp)
@@ -144,10 +144,11 @@ impl Decoder {
             },
             sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT => {
                 let (pid, parent_pid) = (Pid(body.u32()?), Pid(body.u32()?));
-                let child = Task { pid, tid: Tid(body.u32()?) };
-                let parent = Task { pid: parent_pid, tid: Tid(body.u32()?) };
-                // Before perf had a flag for it, a made-up fork was known by having no time.
-                let synthetic = header.has(sys::PERF_RECORD_MISC_FORK_EXEC) || body.u64()? == 0;
+                // The first kernels with perf events wrote no time here, and before that no threads.
+                let child = Task { pid, tid: Tid(body.u32().unwrap_or(pid.0)) };
+                let parent = Task { pid: parent_pid, tid: Tid(body.u32().unwrap_or(parent_pid.0)) };
+                // Before perf had a flag for it, a made-up fork was known by having a time of zero.
+                let synthetic = header.has(sys::PERF_RECORD_MISC_FORK_EXEC) || body.u64() == Ok(0);
                 match header.kind {
                     sys::PERF_RECORD_FORK => Record::Fork { child, parent, synthetic },
                     _ => Record::Exit(child),
@@ -204,8 +205,11 @@ impl Decoder {
         let (mut identity, mut shared) = (FileIdentity::Unknown, false);
         if header.kind == sys::PERF_RECORD_MMAP2 {
             identity = self.file_identity(header, body.bytes(24)?)?;
-            let (_protection, flags) = (body.u32()?, body.u32()?);
-            shared = flags.cast_signed() & libc::MAP_SHARED != 0;
+            // Before Linux 3.16 the path comes next. No protection has a printable first byte, in either order.
+            if !body.rest().first().is_some_and(u8::is_ascii_graphic) {
+                let (_protection, flags) = (body.u32()?, body.u32()?);
+                shared = flags.cast_signed() & libc::MAP_SHARED != 0;
+            }
         }
         Ok(Mmap {
             pid,
@@ -234,6 +238,21 @@ impl Decoder {
             (major, minor, inode) => FileIdentity::Inode { major, minor, inode },
         })
     }
+}
+
+/// Whether a record other than a sample ends in a stamp. A record that a tool made up may lack the one that its
+/// event promises, and the end of its name must not be taken for a time.
+fn has_stamp(format: &EventFormat, kind: u32, body: &[u8]) -> bool {
+    let own = &body[..body.len().saturating_sub(8 * format.count(STAMP))];
+    let has_name_from = |start: usize| own.get(start..).is_some_and(|name| name.contains(&0));
+    format.stamps_all_records()
+        && match kind {
+            sys::PERF_RECORD_COMM => has_name_from(8),
+            sys::PERF_RECORD_MMAP => has_name_from(32),
+            sys::PERF_RECORD_MMAP2 => has_name_from(56),
+            sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT => own.len() >= 16,
+            _ => true,
+        }
 }
 
 #[cfg(test)]
