@@ -13,6 +13,15 @@ impl ByteOrder {
     /// That of this machine.
     pub const NATIVE: Self = if cfg!(target_endian = "big") { Self::Big } else { Self::Little };
 
+    /// The number in up to eight `bytes`.
+    pub(crate) fn number(self, bytes: &[u8]) -> u64 {
+        let append = |number: u64, byte: &u8| number << 8 | u64::from(*byte);
+        match self {
+            Self::Little => bytes.iter().rev().fold(0, append),
+            Self::Big => bytes.iter().fold(0, append),
+        }
+    }
+
     fn u64(self, bytes: [u8; 8]) -> u64 {
         match self {
             Self::Little => u64::from_le_bytes(bytes),
@@ -117,6 +126,12 @@ impl<'a> Cursor<'a> {
     /// What is left, up to its first zero byte.
     pub(crate) fn c_string(&self) -> &'a [u8] {
         self.rest.split(|byte| *byte == 0).next().unwrap_or_default()
+    }
+
+    /// A string and the zero byte that ends it.
+    pub(crate) fn terminated_string(&mut self) -> Result<&'a [u8], Malformed> {
+        let text = self.c_string();
+        self.bytes(text.len() as u64 + 1).map(|_| text)
     }
 
     /// A string as perf.data headers hold it: a length, then zero-padded text.

@@ -150,7 +150,8 @@ impl EventFormat {
         self.has(sys::PERF_SAMPLE_BRANCH_STACK) && self.samples_branches(sys::PERF_SAMPLE_BRANCH_CALL_STACK)
     }
 
-    pub(crate) fn is_tracepoint(&self) -> bool {
+    /// Whether it is a tracepoint, whose samples carry its fields in [`Sample::raw`](crate::Sample::raw).
+    pub fn is_tracepoint(&self) -> bool {
         self.kind == sys::PERF_TYPE_TRACEPOINT
     }
 

@@ -1,4 +1,23 @@
-//! Where the fields of a tracepoint lie. That differs between kernels, so it is read from tracefs.
+//! Where the fields of a tracepoint lie. That differs between kernels, so it is read from the tracepoint's
+//! `format` file, in tracefs or as a copy in perf.data.
+
+mod text;
+
+use rustc_hash::FxHashSet;
+
+pub use text::render;
+
+use crate::ByteOrder;
+
+/// Several times what the kernel's largest tracepoint has.
+const MOST_FIELDS: usize = 512;
+
+/// How the kernel that wrote a record lays out numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Abi {
+    pub(crate) order: ByteOrder,
+    pub(crate) long_bytes: u8,
+}
 
 /// One field.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,6 +30,10 @@ pub struct Field {
     pub shape: Shape,
     offset: usize,
     size: usize,
+    is_signed: bool,
+    /// Whether it is an address, a mask or an argument of a system call.
+    is_hex: bool,
+    abi: Abi,
 }
 
 /// What a field holds.
@@ -30,26 +53,60 @@ pub enum Shape {
     },
 }
 
-/// The fields in a `format` file. Lines that are not understood are left out.
+/// The fields in a `format` file of this machine. Lines that are not understood are left out.
 pub fn fields(format: &str) -> Vec<Field> {
-    format.lines().filter_map(Field::parse).collect()
+    fields_of(format, Abi { order: ByteOrder::NATIVE, long_bytes: size_of::<usize>() as u8 })
+}
+
+pub(crate) fn fields_of(format: &str, abi: Abi) -> Vec<Field> {
+    let enters_syscall = heading(format, "name:").is_some_and(|name| name.starts_with("sys_enter"));
+    let printed_in_hex = printed_in_hex(heading(format, "print fmt:").unwrap_or_default());
+    let fields = format.lines().filter_map(|line| Field::parse(line, abi)).take(MOST_FIELDS);
+    fields
+        .map(|field| {
+            let name = field.name.as_str();
+            let is_hex = field.declaration.contains('*')
+                || name.starts_with("__probe_")
+                || printed_in_hex.contains(name)
+                || (enters_syscall && !matches!(name, "__syscall_nr" | "nr" | "id"));
+            Field { is_hex, ..field }
+        })
+        .collect()
+}
+
+/// What follows `key` on its line of a `format` file.
+pub(crate) fn heading<'a>(format: &'a str, key: &str) -> Option<&'a str> {
+    format.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
+}
+
+/// The names that a `printf` format shows as `name=%p`, `name=%lx` or the like. Many addresses are declared as
+/// `unsigned long`, and only this tells them from counts.
+fn printed_in_hex(print_format: &str) -> FxHashSet<&str> {
+    let pairs = print_format.split([' ', '"', ',']).filter_map(|word| word.split_once('='));
+    pairs
+        .filter_map(|(name, value)| {
+            let conversion = value.trim_start_matches("0x").strip_prefix('%')?;
+            let conversion =
+                conversion.trim_start_matches(|c: char| c.is_ascii_digit() || "#hlLz".contains(c));
+            conversion.starts_with(['p', 'x', 'X']).then_some(name)
+        })
+        .collect()
 }
 
 impl Field {
     /// Reads a line such as `field:char comm[16]; offset:8; size:16; signed:0;`.
-    fn parse(line: &str) -> Option<Self> {
+    fn parse(line: &str, abi: Abi) -> Option<Self> {
         let part = |key: &str| line.split(';').find_map(|part| part.trim().strip_prefix(key));
         let (whole, size) = (part("field:")?, part("size:")?.parse().ok()?);
         // A length may be an expression with spaces in it.
         let (head, lengths) =
             whole.split_at(whole.find('[').filter(|_| whole.ends_with(']')).unwrap_or(whole.len()));
         let (kind, name) = head.split_at(head.rfind([' ', '*'])? + 1);
+        let is_signed = part("signed:") == Some("1");
         let shape = match kind.split(' ').next()? {
             "__data_loc" => Shape::Elsewhere { is_relative: false },
             "__rel_loc" => Shape::Elsewhere { is_relative: true },
-            _ if lengths.is_empty() && matches!(size, 1 | 2 | 4 | 8) => {
-                Shape::Number { is_signed: part("signed:") == Some("1") }
-            }
+            _ if lengths.is_empty() && matches!(size, 1 | 2 | 4 | 8) => Shape::Number { is_signed },
             _ => Shape::Array,
         };
         Some(Self {
@@ -58,6 +115,9 @@ impl Field {
             shape,
             offset: part("offset:")?.parse().ok()?,
             size,
+            is_signed,
+            is_hex: false,
+            abi,
         })
     }
 
@@ -65,24 +125,23 @@ impl Field {
     pub fn bytes<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
         let own = raw.get(self.offset..)?.get(..self.size)?;
         let Shape::Elsewhere { is_relative } = self.shape else { return Some(own) };
-        let place = u32::from_ne_bytes(own.try_into().ok()?) as usize;
+        let place = self.abi.order.number(<&[u8; 4]>::try_from(own).ok()?) as usize;
         let start = (place & 0xffff) + if is_relative { self.offset + self.size } else { 0 };
         raw.get(start..)?.get(..place >> 16)
     }
 
     /// Its value in the record `raw`, if it is a number.
     pub fn number(&self, raw: &[u8]) -> Option<i128> {
-        let Shape::Number { is_signed } = self.shape else { return None };
-        let (mut wide, bytes) = ([0; 16], self.bytes(raw)?);
+        let Shape::Number { .. } = self.shape else { return None };
+        Some(self.integer(self.bytes(raw)?))
+    }
+
+    /// The value of the field, or of one of its elements, from its one to eight `bytes`.
+    fn integer(&self, bytes: &[u8]) -> i128 {
+        let value = i128::from(self.abi.order.number(bytes));
         // At the top of a wider number, a shift brings it down with its sign.
-        let top = if cfg!(target_endian = "little") { wide.len() - bytes.len() } else { 0 };
-        wide[top..][..bytes.len()].copy_from_slice(bytes);
-        let unused = 8 * (wide.len() - bytes.len());
-        Some(if is_signed {
-            i128::from_ne_bytes(wide) >> unused
-        } else {
-            (u128::from_ne_bytes(wide) >> unused).cast_signed()
-        })
+        let unused = 128 - 8 * bytes.len().clamp(1, 8);
+        if self.is_signed { value << unused >> unused } else { value }
     }
 }
 
