@@ -20,10 +20,15 @@ pub(crate) struct RecordHeader {
 }
 
 impl RecordHeader {
+    /// Reads a header, whatever size it gives.
+    pub(crate) fn read(bytes: &mut Cursor<'_>) -> Result<Self, Malformed> {
+        Ok(Self { kind: bytes.u32()?, misc: bytes.u16()?, size: bytes.u16()?.into() })
+    }
+
     /// Splits `record` into its header and a cursor over the rest.
     pub(crate) fn split(record: &[u8], order: ByteOrder) -> Result<(Self, Cursor<'_>), Malformed> {
         let mut body = Cursor::new(record, order);
-        let header = Self { kind: body.u32()?, misc: body.u16()?, size: body.u16()?.into() };
+        let header = Self::read(&mut body)?;
         if header.size < HEADER_BYTES { Err(Malformed) } else { Ok((header, body)) }
     }
 

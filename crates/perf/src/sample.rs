@@ -70,7 +70,7 @@ struct CounterLayout {
 
 /// Addresses from the kernel's walk of the stack, innermost first, in one run for each mode.
 #[derive(Clone, Copy, Debug)]
-pub struct CallChain<'a>(Words<'a>);
+pub struct CallChain<'a>(pub(crate) Words<'a>);
 
 /// Register values, numbered as in the kernel's `perf_regs.h`.
 #[derive(Clone, Copy, Debug)]
@@ -101,6 +101,17 @@ impl<'a> CallChain<'a> {
     /// The user's part. Only its first address is certain; the rest assumes frame pointers.
     pub fn user(self) -> Words<'a> {
         self.0.run_after(sys::PERF_CONTEXT_USER, |word| word >= sys::PERF_CONTEXT_MAX)
+    }
+
+    /// What identifies the user's part, if the kernel deferred it to a later record.
+    pub(crate) fn cookie(self) -> Option<u64> {
+        let marker = self.0.len().checked_sub(2)?;
+        self.0.get(marker + 1).filter(|_| self.0.get(marker) == Some(sys::PERF_CONTEXT_USER_DEFERRED))
+    }
+
+    /// The addresses and the markers between them, without a cookie and its marker.
+    pub(crate) fn words(self) -> impl Iterator<Item = u64> {
+        self.0.iter().take_while(|word| *word != sys::PERF_CONTEXT_USER_DEFERRED)
     }
 }
 

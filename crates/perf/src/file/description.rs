@@ -4,15 +4,22 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use rustc_hash::FxHashMap;
 use stallscope_types::BuildId;
 
+use super::simpleperf;
 use super::trace::Trace;
+use super::tracing_data::{Tracepoint, Tracepoints};
 use crate::cursor::{ByteOrder, Cursor, Malformed};
 use crate::record::{HEADER_BYTES, Mode, RecordHeader};
+use crate::tracepoint::Field;
 use crate::{Decoder, EventFormat};
 
 pub(super) mod feature {
+    use super::simpleperf::{INIT_MAP, META_INFO};
+
+    pub(in crate::file) const TRACING_DATA: u64 = 1;
     pub(in crate::file) const BUILD_ID: u64 = 2;
     pub(in crate::file) const HOSTNAME: u64 = 3;
     pub(in crate::file) const OS_RELEASE: u64 = 4;
@@ -22,13 +29,25 @@ pub(super) mod feature {
     pub(in crate::file) const EVENT_NAMES: u64 = 12;
     pub(in crate::file) const CACHES: u64 = 20;
     pub(in crate::file) const DIR_FORMAT: u64 = 24;
-    pub(in crate::file) const WANTED: [u64; 8] =
-        [BUILD_ID, HOSTNAME, OS_RELEASE, ARCH, CPU_ID, COMMAND_LINE, EVENT_NAMES, CACHES];
+    pub(in crate::file) const WANTED: [u64; 11] = [
+        TRACING_DATA,
+        BUILD_ID,
+        HOSTNAME,
+        OS_RELEASE,
+        ARCH,
+        CPU_ID,
+        COMMAND_LINE,
+        EVENT_NAMES,
+        CACHES,
+        META_INFO,
+        INIT_MAP,
+    ];
 }
 
 // Records by which a stream describes itself.
 const RECORD_ATTR: u32 = 64;
 const RECORD_EVENT_TYPE: u32 = 65;
+pub(super) const RECORD_TRACING_DATA: u32 = 66;
 const RECORD_BUILD_ID: u32 = 67;
 const RECORD_TRACE_INFO: u32 = 70;
 const RECORD_EVENT_UPDATE: u32 = 78;
@@ -40,9 +59,25 @@ const MOST_EVENTS: usize = 10_000;
 const UPDATE_NAME: u64 = 2;
 const BUILD_ID_HAS_SIZE: u32 = 1 << 15;
 
+/// The size of the first `perf_event_attr`, for which a size of zero stands.
+const FIRST_ATTR_BYTES: u32 = 64;
+/// An entry of the table of event types is a `config` and a name.
+const EVENT_TYPE_BYTES: usize = 8 + 64;
+
+/// The tool that wrote a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recorder {
+    /// Linux's perf, or a tool that does not name itself.
+    Perf,
+    /// Android's simpleperf.
+    Simpleperf,
+}
+
 /// The facts about a recording that are not records of the kernel.
 #[derive(Clone, Debug)]
 pub struct Description {
+    /// The tool that wrote the file.
+    pub recorder: Recorder,
     /// The recorded machine's name.
     pub hostname: Option<String>,
     /// Its kernel's version.
@@ -58,6 +93,9 @@ pub struct Description {
     pub(super) trace: Trace,
     decoder: Decoder,
     event_names: FxHashMap<usize, String>,
+    /// Names for the events with a given `type` and `config`, where they have none of their own.
+    code_names: FxHashMap<(u32, u64), String>,
+    tracepoints: Tracepoints,
     /// `None` where two builds had one path, as in two containers.
     build_ids: FxHashMap<PathBuf, Option<BuildId>>,
 }
@@ -65,6 +103,7 @@ pub struct Description {
 impl Description {
     pub(super) fn new(order: ByteOrder) -> Self {
         Self {
+            recorder: Recorder::Perf,
             hostname: None,
             kernel_release: None,
             machine: None,
@@ -74,6 +113,8 @@ impl Description {
             trace: Trace::default(),
             decoder: Decoder::new(order),
             event_names: FxHashMap::default(),
+            code_names: FxHashMap::default(),
+            tracepoints: Tracepoints::default(),
             build_ids: FxHashMap::default(),
         }
     }
@@ -96,7 +137,29 @@ impl Description {
     /// One of those.
     pub fn event(&self, index: usize) -> Option<(String, &EventFormat)> {
         let format = self.decoder.events().get(index)?;
-        Some((self.event_names.get(&index).cloned().unwrap_or_else(|| format.generic_name()), format))
+        let name = (self.event_names.get(&index))
+            .or_else(|| self.code_names.get(&format.code()))
+            .or_else(|| Some(&self.tracepoint(index)?.name));
+        Some((name.cloned().unwrap_or_else(|| format.generic_name()), format))
+    }
+
+    /// The fields of that event's samples, if it is a tracepoint whose format the file has.
+    pub fn tracepoint_fields(&self, index: usize) -> &[Field] {
+        self.tracepoint(index).map_or(&[], |tracepoint| &tracepoint.fields)
+    }
+
+    fn tracepoint(&self, index: usize) -> Option<&Tracepoint> {
+        let format = self.decoder.events().get(index).filter(|format| format.is_tracepoint())?;
+        self.tracepoints.get(format.config)
+    }
+
+    /// Whether the user's call chains come from the recorder's own unwinding of stack copies, and so do not
+    /// depend on frame pointers.
+    pub fn has_unwound_chains(&self) -> bool {
+        // Old versions of simpleperf leave the size of the copies in the event after they have removed them.
+        let copied_stacks = || self.decoder.events().iter().any(|format| format.stack_bytes() > 0);
+        self.recorder == Recorder::Simpleperf
+            && simpleperf::unwinds(&self.command_line).unwrap_or_else(copied_stacks)
     }
 
     /// The build id that perf noted for `path`. The kernel's is under `[kernel.kallsyms]`.
@@ -115,9 +178,39 @@ impl Description {
         Ok(())
     }
 
+    /// Takes in the table by which perf named tracepoints before 3.12.
+    pub(super) fn add_event_types(&mut self, table: &[u8]) {
+        for entry in table.chunks(EVENT_TYPE_BYTES).take(MOST_EVENTS) {
+            let mut entry = Cursor::new(entry, self.decoder.order());
+            if let Ok(config) = entry.u64()
+                && !entry.c_string().is_empty()
+                && self.code_names.len() < MOST_EVENTS
+            {
+                let name = String::from_utf8_lossy(entry.c_string()).into_owned();
+                self.code_names.insert((PERF_TYPE_TRACEPOINT, config), name);
+            }
+        }
+    }
+
+    /// Takes in the `type`, `config` and name of each event. A hardware trace is listed without the options in its
+    /// `config`, so it is found by its place in the list.
+    fn add_code_names(&mut self, mut names: Vec<simpleperf::EventName>) {
+        names.truncate(MOST_EVENTS);
+        self.code_names = names.iter().cloned().collect();
+        for (format, ((kind, _), name)) in self.decoder.events().iter().zip(names) {
+            if format.kind == kind {
+                self.code_names.entry(format.code()).or_insert(name);
+            }
+        }
+    }
+
     pub(super) fn add_feature(&mut self, number: u64, content: &[u8]) -> Result<(), Malformed> {
         let mut content = Cursor::new(content, self.decoder.order());
         match number {
+            // perf announces this feature in a pipe too, but sends the data in a record of its own.
+            feature::TRACING_DATA if content.rest().is_empty() => {}
+            feature::TRACING_DATA => self.tracepoints.add(content.rest())?,
+            simpleperf::META_INFO => self.add_code_names(simpleperf::event_names(content)?),
             feature::HOSTNAME => self.hostname = Some(content.counted_string()?),
             feature::OS_RELEASE => self.kernel_release = Some(content.counted_string()?),
             feature::CPU_ID => self.cpu_id = Some(content.counted_string()?),
@@ -125,6 +218,10 @@ impl Description {
             feature::COMMAND_LINE => {
                 self.command_line =
                     (0..content.u32()?).map(|_| content.counted_string()).collect::<Result<_, _>>()?;
+                let program = self.command_line.first().and_then(|program| program.rsplit('/').next());
+                if program.is_some_and(|program| program.starts_with("simpleperf")) {
+                    self.recorder = Recorder::Simpleperf;
+                }
             }
             feature::EVENT_NAMES => {
                 let (count, attr_size) = (content.u32()?, content.u32()?);
@@ -158,21 +255,28 @@ impl Description {
         Ok(())
     }
 
-    /// Takes in one of perf's own records, if it is of a kind that describes the file.
-    pub(super) fn add_record(&mut self, record: &[u8]) -> Result<(), Malformed> {
-        let (header, mut body) = RecordHeader::split(record, self.decoder.order())?;
+    /// Takes in one of the recorder's own records, if it is of a kind that describes the file.
+    pub(super) fn add_record(&mut self, header: RecordHeader, mut body: Cursor<'_>) -> Result<(), Malformed> {
         let text = |body: Cursor<'_>| String::from_utf8_lossy(body.c_string()).into_owned();
         match header.kind {
             RECORD_ATTR => {
                 let mut attr = body;
                 let (_kind, size) = (attr.u32()?, attr.u32()?);
+                let size = if size == 0 { FIRST_ATTR_BYTES } else { size };
                 self.add_event(body.bytes(size.into())?, body.rest())?;
             }
-            RECORD_EVENT_TYPE => {
-                let config = body.u64()?;
-                let tracepoint = |format: &EventFormat| format.is_tracepoint() && format.config == config;
-                self.event_names
-                    .extend(self.decoder.events().iter().position(tracepoint).map(|e| (e, text(body))));
+            RECORD_EVENT_TYPE => self.add_event_types(body.rest()),
+            RECORD_TRACING_DATA | simpleperf::TRACING_DATA => {
+                let size = body.u32()?;
+                self.add_feature(feature::TRACING_DATA, body.bytes(size.into())?)?;
+            }
+            simpleperf::EVENT_ID => {
+                for _ in 0..body.u64()? {
+                    let event = usize::try_from(body.u64()?)
+                        .ok()
+                        .filter(|event| *event < self.decoder.events().len());
+                    self.decoder.add_id(body.u64()?, event.ok_or(Malformed)?);
+                }
             }
             RECORD_EVENT_UPDATE if body.u64()? == UPDATE_NAME => {
                 self.event_names.extend(self.decoder.event_of(body.u64()?).map(|event| (event, text(body))));
@@ -187,7 +291,11 @@ impl Description {
     }
 
     fn add_build_id(&mut self, header: RecordHeader, mut body: Cursor<'_>) -> Result<(), Malformed> {
-        let (_pid, field) = (body.u32()?, body.bytes(24)?);
+        // Before perf 2.6.35 there is no pid, and so the path starts where the id's padding is now.
+        if header.size % 64 != 32 || !matches!(body.rest().get(24), Some(b'/' | b'[')) {
+            let _pid = body.u32()?;
+        }
+        let field = body.bytes(24)?;
         let size = if header.has(BUILD_ID_HAS_SIZE) { usize::from(field[20]).min(20) } else { 20 };
         let Some(id) = BuildId::new(&field[..size]).filter(|_| header.mode() != Mode::OtherMachine) else {
             return Ok(());

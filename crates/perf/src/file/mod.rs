@@ -6,16 +6,23 @@
 //!
 //! No length in the file is trusted: each is checked against the bytes that are really there.
 
+mod deferred;
+mod delivery;
 mod description;
 mod header;
+mod inflater;
+mod side_records;
+mod simpleperf;
 mod sorter;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod trace;
+mod tracing_data;
 mod window;
 
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 
 use perf_event_open_sys::bindings::{
     PERF_RECORD_COMM, PERF_RECORD_FORK, PERF_RECORD_MMAP, PERF_RECORD_MMAP2,
@@ -25,12 +32,13 @@ use stallscope_types::Timestamp;
 use crate::record::RecordHeader;
 use crate::spe;
 
-pub use description::Description;
+use delivery::Delivery;
+pub use description::{Description, Recorder};
 use sorter::Sorter;
 use stream::{Item, Stream};
 use window::Window;
 
-use crate::{ByteOrder, Record};
+use crate::Record;
 
 /// Why nothing can be read from a file.
 #[derive(Debug, thiserror::Error)]
@@ -79,6 +87,12 @@ pub struct Outcome {
     pub damaged_places: u64,
     /// The bytes of hardware trace, such as Intel PT, that were passed over.
     pub aux_bytes: u64,
+    /// How many intact records were passed over because their kind is newer than this reader, or is another
+    /// tool's own.
+    pub unknown_records: u64,
+    /// How many samples lack the user's part of their call chain, because the kernel deferred it and it came too
+    /// late or never.
+    pub missing_user_chains: u64,
 }
 
 impl Outcome {
@@ -93,7 +107,7 @@ impl Outcome {
 
 /// Whether a file that starts with `magic` is a perf.data file.
 pub fn is_perf_data(magic: &[u8]) -> bool {
-    header::byte_order(magic).is_some()
+    header::has_magic(magic)
 }
 
 /// An open perf.data file.
@@ -107,14 +121,14 @@ impl PerfFile {
     /// Reads what the file says about itself. It must be a regular file.
     pub fn open(file: File) -> Result<Self, OpenError> {
         let mut window = Window::new(file)?;
-        let order: ByteOrder =
-            window.get(0, 8)?.and_then(header::byte_order).ok_or(OpenError::NotPerfData)?;
+        let order = header::byte_order(&mut window)?.ok_or(OpenError::NotPerfData)?;
         let (mut description, mut outcome) = (Description::new(order), Outcome::default());
-        let records: Range<u64> = header::read(&mut window, &mut description, &mut outcome)?;
-        let mut stream = Stream::new(window, records.clone(), order);
+        let layout = header::read(&mut window, &mut description, &mut outcome)?;
+        let start = layout.records.start;
+        let mut stream = Stream::new(window, layout, order, description.recorder);
         stream.read_preamble(&mut description, &mut outcome)?;
         if description.decoder().events().is_empty() {
-            return Err(OpenError::Damaged { part: "list of events", offset: records.start });
+            return Err(OpenError::Damaged { part: "list of events", offset: start });
         }
         Ok(Self { stream, description, outcome })
     }
@@ -124,25 +138,14 @@ impl PerfFile {
         &self.description
     }
 
-    /// Passes every record to `visit`, in order of time.
+    /// Passes every record to `visit`, in order of time. A sample whose user call chain the kernel deferred
+    /// comes with that chain joined to it.
     pub fn read(
         mut self,
-        mut visit: impl FnMut(&Description, Timestamp, Record<'_>),
+        visit: impl FnMut(&Description, Timestamp, Record<'_>),
     ) -> io::Result<(Description, Outcome)> {
         let (mut sorter, mut described) = (Sorter::default(), Timestamp(0));
-        let mut malformed = Vec::new();
-        let mut deliver =
-            |description: &Description, time: Timestamp, offset: u64, record: &[u8]| match description
-                .decoder()
-                .decode(record)
-            {
-                Ok(operation @ Record::Operation(_)) => {
-                    visit(description, description.decoder().time(record).unwrap_or(time), operation)
-                }
-                Ok(record) => visit(description, time, record),
-                Err(_) if malformed.last() == Some(&offset) => {}
-                Err(_) => malformed.push(offset),
-            };
+        let mut delivery = Delivery::new(visit);
         self.stream.read(&mut self.description, &mut self.outcome, |description, item| {
             let round_ends = match item {
                 Item::RoundEnd => true,
@@ -154,7 +157,7 @@ impl PerfFile {
                         Some(Timestamp(0)) if kind == spe::RECORD_KIND && described.0 > 0 => {
                             sorter.push(described, offset, bytes)
                         }
-                        None | Some(Timestamp(0)) => deliver(description, Timestamp(0), offset, bytes),
+                        None | Some(Timestamp(0)) => delivery.push(description, Timestamp(0), offset, bytes),
                         Some(time) => {
                             if matches!(
                                 kind,
@@ -169,13 +172,11 @@ impl PerfFile {
                 }
             };
             if round_ends {
-                sorter.end_round(|time, offset, bytes| deliver(description, time, offset, bytes));
+                sorter.end_round(|time, offset, bytes| delivery.push(description, time, offset, bytes));
             }
         })?;
-        sorter.finish(|time, offset, bytes| deliver(&self.description, time, offset, bytes));
-        for offset in malformed {
-            self.outcome.damaged(offset, "a record does not hold what its header says");
-        }
+        sorter.finish(|time, offset, bytes| delivery.push(&self.description, time, offset, bytes));
+        delivery.finish(&self.description, &mut self.outcome);
         Ok((self.description, self.outcome))
     }
 }

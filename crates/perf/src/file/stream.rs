@@ -3,33 +3,32 @@
 use std::io;
 use std::ops::Range;
 
-use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
+use perf_event_open_sys::bindings::{PERF_RECORD_MAX, PERF_RECORD_SAMPLE};
 use stallscope_types::{Cpu, Tid};
-use zstd::stream::raw::{Decoder as Zstd, InBuffer, Operation, OutBuffer};
 
+use super::description::{RECORD_TRACING_DATA, feature};
+use super::header::{LARGEST_SECTION, Layout};
+use super::inflater::Inflater;
+use super::side_records::{FIRST_TOOL_RECORD, SideRecords, UNREADABLE};
 use super::window::Window;
-use super::{Description, Outcome};
-use crate::cursor::{ByteOrder, Cursor, Malformed};
+use super::{Description, Outcome, Recorder, simpleperf};
+use crate::cursor::{ByteOrder, Cursor};
 use crate::record::{HEADER_BYTES, RecordHeader};
 use crate::spe;
 
-/// Kinds from here on are perf's own; those below are the kernel's.
-const FIRST_TOOL_RECORD: u32 = 64;
-const TRACING_DATA: u32 = 66;
 const FINISHED_ROUND: u32 = 68;
 const AUX_TRACE: u32 = 71;
 const COMPRESSED: u32 = 81;
 const COMPRESSED_PADDED: u32 = 83;
 
-/// After damage, so many believable headers in a row show where the records go on.
+/// The kinds that the kernel and perf use, and those near enough to be newer ones.
+const USUAL_KINDS: Range<u32> = 1..128;
+/// The kinds that another tool may have chosen. Damage nearly always gives a larger number, or zero.
+const POSSIBLE_KINDS: Range<u32> = 1..1 << 16;
+/// So many believable headers in a row show where the records go on after damage, and that an unusual kind is none.
 const HEADERS_TO_BELIEVE: usize = 4;
-const INFLATE_STEP: usize = 256 << 10;
-/// What a compressed byte may inflate to, with each record counted as `RECORD_COST` bytes more.
-/// It is this high because copies of stacks are mostly zeros.
-const MOST_INFLATION: u64 = 10_000;
-const FREE_INFLATION: u64 = 256 << 20;
-/// Records differ in their times, so each takes more than a tenth of a byte.
-const RECORD_COST: u64 = MOST_INFLATION / 10;
+/// perf's record of tracing data holds only the size of what follows it. That of old simpleperf holds the data.
+const LARGEST_TRACING_DATA_HEADER: usize = 16;
 
 pub(super) enum Item<'a> {
     /// One of the kernel's records, and where it or the compressed record around it starts.
@@ -43,24 +42,36 @@ pub(super) enum Item<'a> {
 pub(super) struct Stream {
     window: Window,
     unread: Range<u64>,
+    initial_records: Range<u64>,
     order: ByteOrder,
+    recorder: Recorder,
     inflater: Inflater,
+    side_records: SideRecords,
     /// The size of the largest sample so far.
     largest: usize,
 }
 
 impl Stream {
-    pub(super) fn new(window: Window, records: Range<u64>, order: ByteOrder) -> Self {
-        Self { window, unread: records, order, inflater: Inflater::default(), largest: 0 }
+    pub(super) fn new(window: Window, layout: Layout, order: ByteOrder, recorder: Recorder) -> Self {
+        Self {
+            window,
+            unread: layout.records,
+            initial_records: layout.initial_records,
+            order,
+            recorder,
+            inflater: Inflater::default(),
+            side_records: SideRecords::default(),
+            largest: 0,
+        }
     }
 
-    /// Reads perf's own records up to the first of the kernel's.
+    /// Reads the recorder's own records up to the first of the kernel's.
     pub(super) fn read_preamble(
         &mut self,
         description: &mut Description,
         outcome: &mut Outcome,
     ) -> io::Result<()> {
-        while let Some(header) = self.header_at(self.unread.start)? {
+        while let Some(header) = self.next_header()? {
             let from_kernel = header.kind < FIRST_TOOL_RECORD
                 || matches!(header.kind, AUX_TRACE | COMPRESSED | COMPRESSED_PADDED);
             if from_kernel || !self.step(header, description, outcome, &mut |_, _| {})? {
@@ -76,11 +87,25 @@ impl Stream {
         outcome: &mut Outcome,
         mut visit: impl FnMut(&Description, Item<'_>),
     ) -> io::Result<()> {
+        for records in [self.initial_records.clone(), self.unread.clone()] {
+            (self.unread, self.inflater) = (records, Inflater::default());
+            self.read_unread(description, outcome, &mut visit)?;
+        }
+        self.side_records.finish(outcome);
+        Ok(())
+    }
+
+    fn read_unread(
+        &mut self,
+        description: &mut Description,
+        outcome: &mut Outcome,
+        visit: &mut impl FnMut(&Description, Item<'_>),
+    ) -> io::Result<()> {
         while !self.unread.is_empty() {
             let offset = self.unread.start;
-            let header = self.header_at(offset)?;
+            let header = self.next_header()?;
             if let Some(header) = header
-                && self.step(header, description, outcome, &mut visit)?
+                && self.step(header, description, outcome, visit)?
             {
                 continue;
             }
@@ -96,24 +121,63 @@ impl Stream {
         Ok(())
     }
 
-    /// The header at `offset`, if its kind is in use or near enough to be a newer one.
+    /// The header at `offset`, if any tool could have written it.
+    #[inline]
     fn header_at(&mut self, offset: u64) -> io::Result<Option<RecordHeader>> {
         let bytes = self.window.get(offset, HEADER_BYTES as u64)?.filter(|_| offset < self.unread.end);
-        let header = bytes.and_then(|bytes| RecordHeader::split(bytes, self.order).ok());
-        Ok(header.map(|(header, _)| header).filter(|header| (1..128).contains(&header.kind)))
+        let header = bytes.and_then(|bytes| RecordHeader::read(&mut Cursor::new(bytes, self.order)).ok());
+        let header = header.map(|header| match self.is_from_simpleperf(header) {
+            true => RecordHeader { misc: 0, size: usize::from(header.misc) << 16 | header.size, ..header },
+            false => header,
+        });
+        Ok(header.filter(|header| POSSIBLE_KINDS.contains(&header.kind) && header.size >= HEADER_BYTES))
+    }
+
+    fn is_from_simpleperf(&self, header: RecordHeader) -> bool {
+        self.recorder == Recorder::Simpleperf && simpleperf::RECORDS.contains(&header.kind)
+    }
+
+    fn is_usual(&self, header: RecordHeader) -> bool {
+        USUAL_KINDS.contains(&header.kind) || self.is_from_simpleperf(header)
+    }
+
+    /// The header of the next record. One of an unusual kind counts only if its size leads to more records.
+    #[inline]
+    fn next_header(&mut self) -> io::Result<Option<RecordHeader>> {
+        Ok(match self.header_at(self.unread.start)? {
+            Some(header)
+                if !self.is_usual(header) && !self.starts_records(self.unread.start, |_, _| true)? =>
+            {
+                None
+            }
+            header => header,
+        })
+    }
+
+    /// Whether headers that `accept` agrees to follow one another from `start` on.
+    fn starts_records(
+        &mut self,
+        start: u64,
+        accept: impl Fn(&Self, RecordHeader) -> bool,
+    ) -> io::Result<bool> {
+        let mut at = start;
+        for _ in 0..HEADERS_TO_BELIEVE {
+            match self.header_at(at)?.filter(|header| accept(self, *header)) {
+                Some(header) if at > start && precedes_data(header) => break,
+                // A longer step would empty the window, for each place that is tried.
+                Some(header) if header.size > u16::MAX.into() => return Ok(at > start),
+                Some(header) => at += header.size as u64,
+                None => return Ok(at == self.unread.end),
+            }
+        }
+        Ok(true)
     }
 
     fn next_believable(&mut self, from: u64) -> io::Result<u64> {
-        'candidates: for start in from..self.unread.end {
-            let mut at = start;
-            for _ in 0..HEADERS_TO_BELIEVE {
-                match self.header_at(at)? {
-                    Some(header) => at += header.size as u64,
-                    None if at == self.unread.end => break,
-                    None => continue 'candidates,
-                }
+        for start in from..self.unread.end {
+            if self.starts_records(start, Self::is_usual)? {
+                return Ok(start);
             }
-            return Ok(start);
         }
         Ok(self.unread.end)
     }
@@ -127,11 +191,16 @@ impl Stream {
         visit: &mut impl FnMut(&Description, Item<'_>),
     ) -> io::Result<bool> {
         let offset = self.unread.start;
+        if header.size as u64 > LARGEST_SECTION.min(self.unread.end - offset) {
+            return Ok(false);
+        }
         let Some(bytes) = self.window.get(offset, header.size as u64)? else { return Ok(false) };
         let mut body = Cursor::new(&bytes[HEADER_BYTES..], self.order);
         // Two kinds of record are followed by data that their size leaves out.
         let payload = match header.kind {
-            TRACING_DATA => body.u32().map_or(0, u64::from),
+            RECORD_TRACING_DATA if header.size <= LARGEST_TRACING_DATA_HEADER => {
+                body.u32().map_or(0, u64::from)
+            }
             AUX_TRACE => body.u64().unwrap_or(0),
             _ => 0,
         };
@@ -145,7 +214,7 @@ impl Stream {
         }
         self.unread.start = end;
         match header.kind {
-            ..FIRST_TOOL_RECORD => visit(description, Item::Record { offset, bytes }),
+            ..PERF_RECORD_MAX => visit(description, Item::Record { offset, bytes }),
             FINISHED_ROUND => visit(description, Item::RoundEnd),
             AUX_TRACE if description.trace.is_spe => {
                 let mut number = || body.u32().ok().filter(|number| *number != u32::MAX);
@@ -166,12 +235,22 @@ impl Stream {
                 );
             }
             AUX_TRACE => outcome.aux_bytes += payload,
+            RECORD_TRACING_DATA if payload > 0 => {
+                // The formats come first, so nothing is lost with the end of a very large section.
+                let data = self.window.get(end - payload, payload.min(LARGEST_SECTION))?.unwrap_or_default();
+                if description.add_feature(feature::TRACING_DATA, data).is_err() {
+                    outcome.damaged(offset, UNREADABLE);
+                }
+            }
             COMPRESSED | COMPRESSED_PADDED => {
                 let packed = match header.kind {
                     COMPRESSED => Ok(body.rest()),
                     _ => body.u64().and_then(|size| body.bytes(size)),
                 };
-                let each = |bytes: &[u8]| visit(description, Item::Record { offset, bytes });
+                let each = |header: RecordHeader, bytes: &[u8]| match header.kind {
+                    ..PERF_RECORD_MAX => visit(description, Item::Record { offset, bytes }),
+                    _ => self.side_records.add(offset, header, &bytes[HEADER_BYTES..], description, outcome),
+                };
                 if packed.and_then(|packed| self.inflater.feed(packed, self.order, each)).is_err()
                     && !std::mem::replace(&mut self.inflater.broken, true)
                 {
@@ -183,94 +262,13 @@ impl Stream {
                     ));
                 }
             }
-            _ if description.add_record(bytes).is_err() => {
-                outcome.damaged(offset, "a record that describes the recording is unreadable");
-            }
-            _ => {}
+            _ => self.side_records.add(offset, header, body.rest(), description, outcome),
         }
         Ok(true)
     }
 }
 
-/// All compressed records of a file are pieces of one zstd stream, cut without regard to the
-/// records inside it.
-#[derive(Default)]
-struct Inflater {
-    zstd: Option<Zstd<'static>>,
-    /// Inflated bytes that are not yet a whole record.
-    pending: Vec<u8>,
-    broken: bool,
-    packed_bytes: u64,
-    cost: u64,
-}
-
-impl Inflater {
-    fn allowance(&self) -> u64 {
-        FREE_INFLATION + MOST_INFLATION * self.packed_bytes
-    }
-
-    fn is_bomb(&self) -> bool {
-        self.cost > self.allowance()
-    }
-
-    fn feed(
-        &mut self,
-        packed: &[u8],
-        order: ByteOrder,
-        mut each: impl FnMut(&[u8]),
-    ) -> Result<(), Malformed> {
-        self.packed_bytes += packed.len() as u64;
-        let allowance = self.allowance();
-        let zstd = match &mut self.zstd {
-            _ if self.broken => return Err(Malformed),
-            Some(zstd) => zstd,
-            none => none.insert(Zstd::new().map_err(|_| Malformed)?),
-        };
-        let mut input = InBuffer::around(packed);
-        loop {
-            self.pending.reserve(INFLATE_STEP);
-            let filled = self.pending.len();
-            zstd.run(&mut input, &mut OutBuffer::around_pos(&mut self.pending, filled))
-                .map_err(|_| Malformed)?;
-            let exhausted = input.pos() == packed.len() && self.pending.len() < self.pending.capacity();
-            let mut rest = self.pending.as_slice();
-            while rest.len() >= HEADER_BYTES {
-                let (header, _) = RecordHeader::split(rest, order)?;
-                let Some(record) = rest.split_off(..header.size) else { break };
-                self.cost += RECORD_COST + record.len() as u64;
-                if header.kind < FIRST_TOOL_RECORD {
-                    each(record);
-                }
-            }
-            self.pending.drain(..self.pending.len() - rest.len());
-            if exhausted || self.cost > allowance {
-                return Ok(());
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// How many of `records` come out, and whether they are taken for a bomb.
-    fn inflate(records: impl Iterator<Item = Vec<u8>>) -> (usize, bool) {
-        // The fastest level spends a byte on each record even where all are equal, and so makes no bomb.
-        let packed = zstd::bulk::compress(&records.flatten().collect::<Vec<u8>>(), 9).unwrap();
-        let (mut inflater, mut count) = (Inflater::default(), 0);
-        inflater.feed(&packed, ByteOrder::Little, |_| count += 1).unwrap();
-        (count, inflater.is_bomb())
-    }
-
-    fn sample(time: u64) -> Vec<u8> {
-        [u64::from(PERF_RECORD_SAMPLE) | 16 << 48, time].map(u64::to_le_bytes).concat()
-    }
-
-    #[test]
-    fn a_bomb_is_stopped_early_and_regular_samples_are_not() {
-        let (count, is_bomb) = inflate((0..1_000_000).map(|_| sample(0)));
-        assert!(is_bomb && count < 400_000, "{count}");
-        assert_eq!(inflate((0..1_000_000).map(|index| sample(index * 250_000))), (1_000_000, false));
-    }
+/// Whether `header` is exactly that of a record which data follows, and no further header.
+fn precedes_data(header: RecordHeader) -> bool {
+    matches!((header.kind, header.misc, header.size), (AUX_TRACE, 0, 48) | (RECORD_TRACING_DATA, 0, 12 | 16))
 }
