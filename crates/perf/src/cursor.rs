@@ -85,6 +85,7 @@ impl<'a> Cursor<'a> {
         self.rest
     }
 
+    #[inline]
     pub(crate) fn bytes(&mut self, length: u64) -> Result<&'a [u8], Malformed> {
         let length = usize::try_from(length).map_err(|_| Malformed)?;
         self.rest.split_off(..length).ok_or(Malformed)
@@ -105,19 +106,23 @@ impl<'a> Cursor<'a> {
         self.number().map(u16::from_le_bytes)
     }
 
+    #[inline]
     pub(crate) fn u32(&mut self) -> Result<u32, Malformed> {
         self.number().map(u32::from_le_bytes)
     }
 
+    #[inline]
     pub(crate) fn u64(&mut self) -> Result<u64, Malformed> {
         self.number().map(u64::from_le_bytes)
     }
 
     /// A field that is there only if `present`.
+    #[inline]
     pub(crate) fn u64_if(&mut self, present: bool) -> Result<Option<u64>, Malformed> {
         present.then(|| self.u64()).transpose()
     }
 
+    #[inline]
     pub(crate) fn words(&mut self, count: u64) -> Result<Words<'a>, Malformed> {
         let bytes = self.bytes(count.checked_mul(8).ok_or(Malformed)?)?;
         Ok(Words { words: bytes.as_chunks().0, order: self.order })

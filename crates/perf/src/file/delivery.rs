@@ -30,19 +30,32 @@ impl<V: FnMut(&Description, Timestamp, Record<'_>)> Delivery<V> {
 
     pub(super) fn push(&mut self, description: &Description, time: Timestamp, offset: u64, bytes: &[u8]) {
         let decoder = description.decoder();
-        let Ok(record) = decoder.decode(bytes) else { return self.malformed(offset) };
-        let time = if let Record::Operation(_) = record { decoder.time(bytes).unwrap_or(time) } else { time };
-        match self.joiner.hold(time, &record, bytes, decoder.order()) {
-            Ok(false) if description.recorder == Recorder::Simpleperf => {
-                self.rewrite(description, time, record, None)
+        // A record is large, and is looked at where it is to save a copy.
+        let decoded = decoder.decode(bytes);
+        let (time, is_held) = match &decoded {
+            Ok(record) => {
+                let time = if let Record::Operation(_) = record {
+                    decoder.time(bytes).unwrap_or(time)
+                } else {
+                    time
+                };
+                (time, self.joiner.hold(time, record, bytes, decoder.order()))
             }
-            Ok(false) => (self.visit)(description, time, record),
-            Ok(true) => {
+            Err(malformed) => (time, Err(*malformed)),
+        };
+        match (is_held, description.recorder) {
+            (Ok(false), Recorder::Perf) => {
+                decoded.into_iter().for_each(|record| (self.visit)(description, time, record))
+            }
+            (Ok(false), Recorder::Simpleperf) => {
+                decoded.into_iter().for_each(|record| self.rewrite(description, time, record, None))
+            }
+            (Ok(true), _) => {
                 while let Some(held) = self.joiner.next_ready() {
                     self.release(description, &held);
                 }
             }
-            Err(_) => self.malformed(offset),
+            (Err(_), _) => self.malformed(offset),
         }
     }
 

@@ -26,13 +26,19 @@ impl Window {
     }
 
     /// The `size` bytes at `offset`, or `None` if the file ends before they do.
+    #[inline]
     pub(super) fn get(&mut self, offset: u64, size: u64) -> io::Result<Option<&[u8]>> {
         let Some(end) = offset.checked_add(size).filter(|end| *end <= self.length) else { return Ok(None) };
         if offset < self.start || end > self.start + self.buffer.len() as u64 {
-            self.buffer.resize(size.max(READ_AHEAD).min(self.length - offset) as usize, 0);
-            self.start = offset;
-            self.file.read_exact_at(&mut self.buffer, offset).inspect_err(|_| self.start = u64::MAX)?;
+            self.fill(offset, size)?;
         }
         Ok(Some(&self.buffer[(offset - self.start) as usize..(end - self.start) as usize]))
+    }
+
+    #[cold]
+    fn fill(&mut self, offset: u64, size: u64) -> io::Result<()> {
+        self.buffer.resize(size.max(READ_AHEAD).min(self.length - offset) as usize, 0);
+        self.start = offset;
+        self.file.read_exact_at(&mut self.buffer, offset).inspect_err(|_| self.start = u64::MAX)
     }
 }
