@@ -195,6 +195,14 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
             "perf followed frame pointers, and the chain broke or was not seen to reach main",
             "Record with `stallscope record` or `perf record --call-graph dwarf`.",
         ),
+        CutReason::BranchStack => (
+            "the processor's record of calls (LBR) holds only the innermost 8 to 32, and was not seen to reach main",
+            "Record with `stallscope record` or `perf record --call-graph dwarf`.",
+        ),
+        CutReason::UnwoundByRecorder => (
+            "simpleperf unwound the stack as it recorded, and the result was not seen to reach main",
+            "Give the binaries with --symbols DIR, so that the outermost function has a name.",
+        ),
         CutReason::NotRecorded => {
             ("only the sampled address was recorded", "Record with `stallscope record` or `perf record -g`.")
         }

@@ -3,17 +3,32 @@
 //! Such a sample stands for a whole wait, of any length. Views count samples, so a wait counts for as
 //! many as its thread would have given in that time on a CPU.
 
-use stallscope_recording::{BLOCKED_EVENT, Caller, Event, PREEMPTED_EVENT, Rate, Recording, StackId};
+use stallscope_recording::{
+    BLOCKED_EVENT, Caller, Event, EventId, Origin, PREEMPTED_EVENT, Rate, Recording, StackId, Table,
+};
 
 use crate::{Amount, FilterError, Functions};
 
 /// The name of the event that stands for time on and off a CPU together.
 const WALL_EVENT: &str = "wall";
 /// Every thread that leaves its CPU does so through these.
-const SCHEDULER: [&str; 4] = ["schedule", "__schedule", "prepare_task_switch", "context_switch"];
+const SCHEDULER: [&str; 6] = [
+    "perf_trace_sched_switch",
+    "__traceiter_sched_switch",
+    "schedule",
+    "__schedule",
+    "prepare_task_switch",
+    "context_switch",
+];
 
 pub(crate) fn is_off_cpu(event: &Event) -> bool {
     [BLOCKED_EVENT, PREEMPTED_EVENT].contains(&event.name.as_str())
+}
+
+/// Which events are waits that were worked out from a perf.data file, and so are not among its samples.
+pub(crate) fn derived(recording: &Recording) -> Table<EventId, bool> {
+    let is_from_perf = recording.passes.iter().all(|pass| pass.setup.origin == Origin::Perf);
+    recording.events.map(|event| is_from_perf && is_off_cpu(event))
 }
 
 pub(crate) fn has_waits(event: &Event) -> bool {

@@ -16,12 +16,14 @@ use crate::tree::Label;
 use crate::{Amount, Filter, FilterError, Functions, Level, off_cpu};
 
 /// Beyond these there is only the runtime's start-up code, so a stack that reaches one is whole.
-const ROOT_FUNCTIONS: [&str; 14] = [
+const ROOT_FUNCTIONS: [&str; 16] = [
     "main",
     "_start",
     "__libc_start_main",
     "__libc_start_call_main",
     "start_thread",
+    "__libc_init",
+    "__start_thread",
     "runtime.goexit",
     "runtime.goexit.abi0",
     "runtime.mstart",
@@ -102,7 +104,8 @@ impl<'a> Profile<'a> {
         functions: Arc<Functions>,
     ) -> Result<Self, FilterError> {
         let selection = Selection::new(filter, recording)?;
-        let mut sums = recording.events.map(|_| EventSums::default());
+        let (mut sums, is_derived) =
+            (recording.events.map(|_| EventSums::default()), off_cpu::derived(recording));
         let (mut growing, mut coverage) =
             (recording.events.map(|_| StackSums::default()), Coverage::default());
         let is_clock =
@@ -115,7 +118,7 @@ impl<'a> Profile<'a> {
             let mut threads = Vec::new();
             pass.for_each_sample(|sample| {
                 let is_admitted = selection.admits(pass, &sample);
-                coverage.samples += u64::from(is_admitted);
+                coverage.samples += u64::from(is_admitted && !is_derived[sample.event]);
                 let counted = sample.counters.iter().copied().filter(|(_, growth)| *growth > 0);
                 for (event, weight) in counted.chain([(sample.event, sample.weight)]) {
                     let amount = Amount { samples: 1, weight };
@@ -140,7 +143,7 @@ impl<'a> Profile<'a> {
         for (event, _) in recording.events.iter() {
             sums[event].stacks = std::mem::take(&mut growing[event]).into_rows();
         }
-        let sampled = sums.iter().map(|(id, sums)| (id, sums.samples));
+        let sampled = sums.iter().filter(|(id, _)| !is_derived[*id]).map(|(id, sums)| (id, sums.samples));
         coverage.events = sampled.filter(|(id, samples)| *id != EventId::default() || *samples > 0).collect();
         let first_sampled =
             coverage.events.iter().find(|(_, samples)| *samples > 0).or(coverage.events.first());
@@ -260,12 +263,15 @@ impl<'a> Profile<'a> {
 
     /// Passes each selected sample to `visit`: those of every event, unless the filter named one.
     pub fn for_each_sample(&self, mut visit: impl FnMut(&Sample<'_>)) {
+        let is_derived = off_cpu::derived(self.recording);
         for pass in self.passes() {
             pass.for_each_sample(|sample| {
                 let counts = |event: EventId| {
                     sample.event == event || sample.counters.iter().any(|(counted, _)| *counted == event)
                 };
-                if self.selection.admits(pass, &sample) && self.selection.event.is_none_or(counts) {
+                let is_wanted =
+                    self.selection.event.map_or(self.filter.wall || !is_derived[sample.event], counts);
+                if self.selection.admits(pass, &sample) && is_wanted {
                     visit(&sample);
                 }
             });

@@ -13,7 +13,7 @@ use stallscope_types::CutReason;
 
 use crate::{FunctionId, Profile, off_cpu};
 
-const NO_ACCOUNT: &str = "The recording has no account of its threads' time. `stallscope record` keeps one wherever it can read their entries in /proc; perf.data has none.";
+const NO_ACCOUNT: &str = "The recording has no account of its threads' time. `stallscope record` keeps one wherever it can read their entries in /proc; perf.data has one if it was recorded with --switch-events.";
 
 /// One thread's time.
 #[derive(Clone, Copy, Debug)]

@@ -12,6 +12,7 @@ use stallscope_binaries::jit::JitSymbols;
 use stallscope_binaries::kernel::{Kernel, ModuleFile, RecordedKernel};
 use stallscope_host::FileKey;
 use stallscope_perf::file::{Description, OpenError, Outcome, PerfFile};
+use stallscope_perf::tracepoint::Field;
 use stallscope_perf::{EventFormat, FileIdentity, live};
 use stallscope_recording::{
     Event, Extent, Machine, MemorySetup, MemorySource, Note, Origin, Rate, Run, Setup, Unit, Writer,
@@ -21,7 +22,7 @@ use stallscope_types::{BuildId, KernelText, Pid, Timestamp};
 use crate::events::recognise;
 use crate::memory::{HotCode, USUAL_LINE_SIZE};
 use crate::naming::{Depth, LineRequest, Namer, all_lines};
-use crate::pipeline::{CounterRole, Mapped, Memory, Output, Pipeline, World};
+use crate::pipeline::{CounterRole, Mapped, Memory, Output, Pipeline, Switches, World};
 
 /// How far perf's clock may have drifted from the one that we can read.
 const CLOCK_DRIFT: Duration = Duration::from_secs(2);
@@ -56,6 +57,14 @@ impl World for Recorded<'_> {
 
     fn event(&self, index: usize) -> Option<Event> {
         self.description.event(index).map(|(name, format)| describe_event(name, format))
+    }
+
+    fn tracepoint_fields(&self, index: usize) -> &[Field] {
+        self.description.tracepoint_fields(index)
+    }
+
+    fn has_unwound_chains(&self) -> bool {
+        self.description.has_unwound_chains()
     }
 
     fn gives_accesses(&self, index: usize) -> bool {
@@ -197,6 +206,7 @@ pub(crate) fn convert(
     for (index, _) in file.description().events().enumerate().filter(|(_, (_, format))| !format.is_dummy()) {
         pipeline.event(&world, index);
     }
+    follow_switches(file.description(), &mut pipeline);
     let (mut failure, mut last) = (None, Timestamp::default());
     let (description, outcome) = file.read(|description, time, record| {
         last = if matches!(record, stallscope_perf::Record::Sample(_)) { last.max(time) } else { last };
@@ -205,6 +215,7 @@ pub(crate) fn convert(
             failure = failure.take().or(sink.write(pipeline.take()).err());
         }
     })?;
+    pipeline.cut_switches(&mut Recorded { description: &description, finder, written });
     failure.map_or_else(|| sink.write(pipeline.finish()), Err)?;
     drop(pipeline);
     sink.writer.begin(&setup(&description))?;
@@ -220,6 +231,32 @@ pub(crate) fn convert(
         sink.writer.end(last)?;
     }
     Ok(sink.finish(notes(name, &outcome))?)
+}
+
+/// With switch events a file has each thread's time, and with a stack for each switch, where it waited.
+fn follow_switches(description: &Description, pipeline: &mut Pipeline) {
+    /// Waits count for as many samples as this where no event has a frequency.
+    const USUAL_FREQUENCY: u64 = 1000;
+    if !description.events().any(|(_, format)| format.has_switch_events()) {
+        return;
+    }
+    pipeline.switches = Some(Switches::default());
+    let samples_each_switch = |(name, format): &(String, &EventFormat)| {
+        let is_switch = name.starts_with("sched:sched_switch") || format.generic_name() == "context-switches";
+        is_switch && format.has_stacks() && format.rate() == stallscope_perf::Rate::Period(1)
+    };
+    let frequency = description.events().find_map(|(name, format)| match format.rate() {
+        stallscope_perf::Rate::Frequency(hertz) if format.is_clock() || format.is_cycles(&name) => {
+            Some(hertz)
+        }
+        stallscope_perf::Rate::Period(period) if format.is_clock() => 1_000_000_000u64.checked_div(period),
+        _ => None,
+    });
+    if let Some((index, (_, format))) =
+        description.events().enumerate().find(|(_, event)| samples_each_switch(event))
+    {
+        pipeline.collect_waits(Some(index), frequency.unwrap_or(USUAL_FREQUENCY), format.stack_bytes());
+    }
 }
 
 fn memory_setup(description: &Description) -> Option<MemorySetup> {
@@ -277,6 +314,18 @@ fn notes(name: &str, outcome: &Outcome) -> Vec<Note> {
         notes.push(Note::Remark(format!(
             "{name} also holds {} bytes of hardware trace (AUX data), which this profile does not use.",
             outcome.aux_bytes
+        )));
+    }
+    if outcome.unknown_records > 0 {
+        notes.push(Note::Remark(format!(
+            "{name} also holds {} records of kinds that stallscope does not know. They were passed over.",
+            outcome.unknown_records
+        )));
+    }
+    if outcome.missing_user_chains > 0 {
+        notes.push(Note::Remark(format!(
+            "{name} lacks the deferred call chains of {} samples, which have only the kernel's part.",
+            outcome.missing_user_chains
         )));
     }
     notes

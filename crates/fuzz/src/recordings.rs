@@ -1,7 +1,7 @@
 //! Recordings, ours and perf's.
 //!
 //! No mutation of a `.rawdata` file gets past its checksums and compression. So the fuzzer works on bare chunks:
-//! a byte for the kind, one for the pass, two for the length, and the payload as it is before compression.
+//! a byte for the kind, whose top bit chooses the payload of format 3, one for the pass, two for the length, and the payload as it is before compression.
 
 use stallscope_collect::{Depth, Loader};
 use stallscope_recording::{Recording, is_rawdata};
@@ -26,7 +26,13 @@ fn frame(mut bare: &[u8]) -> Vec<u8> {
         let (payload, rest) = rest.split_at(rest.len().min(u16::from_le_bytes([low, high]).into()));
         let payload = zstd::bulk::compress(payload, -5).unwrap();
         let length = (payload.len() as u32).to_le_bytes();
-        let checked = [&[kind, 0, 1, 0], &u64::from(pass).to_le_bytes()[..], &length, &payload].concat();
+        let checked = [
+            &[kind & 0x7f, 0, 1 + 2 * (kind >> 7), 0],
+            &u64::from(pass).to_le_bytes()[..],
+            &length,
+            &payload,
+        ]
+        .concat();
         file.extend([MARKER, &checked, &crc32fast::hash(&checked).to_le_bytes()].concat());
         bare = rest;
     }
@@ -35,13 +41,20 @@ fn frame(mut bare: &[u8]) -> Vec<u8> {
 
 /// The bare chunks of an undamaged `file`, if each is small enough.
 pub fn unframe(file: &[u8]) -> Option<Vec<u8>> {
-    let (mut rest, mut bare) = (file.strip_prefix(HEADER)?, Vec::new());
+    let (mut rest, mut bare) = (file.get(HEADER.len()..).filter(|_| is_rawdata(file))?, Vec::new());
     while let Some(chunk) = rest.strip_prefix(MARKER) {
         let (header, chunk) = chunk.split_first_chunk::<12>()?;
         let (length, chunk) = chunk.split_first_chunk()?;
         let (payload, chunk) = chunk.split_at_checked(u32::from_le_bytes(*length) as usize)?;
         let payload = zstd::bulk::decompress(payload, u16::MAX.into()).ok()?;
-        bare.extend([&[header[0], header[4]], &(payload.len() as u16).to_le_bytes(), &payload[..]].concat());
+        bare.extend(
+            [
+                &[header[0] | u8::from(header[2] > 1) << 7, header[4]],
+                &(payload.len() as u16).to_le_bytes(),
+                &payload[..],
+            ]
+            .concat(),
+        );
         rest = chunk.get(4..)?;
     }
     Some(bare)

@@ -2,7 +2,7 @@
 
 use stallscope_binaries::jit::JitSymbols;
 use stallscope_binaries::kernel::SymbolList;
-use stallscope_types::{Address, Pid, Timestamp};
+use stallscope_types::{Address, Arch, Pid, Timestamp};
 
 use crate::Saved;
 
@@ -37,5 +37,9 @@ fn generated(name: &str, input: &[u8]) -> usize {
     symbols.refresh(Timestamp(10));
     std::fs::write(&saved.path, input).unwrap();
     symbols.refresh(Timestamp(20));
-    addresses().filter_map(|address| symbols.find(address, Timestamp(30))).count()
+    let found = addresses().filter_map(|address| Some((symbols.find(address, Timestamp(30))?.0, address)));
+    let rules = |&(function, address): &(usize, Address)| {
+        _ = [Arch::X86_64, Arch::Aarch64].map(|arch| symbols.rule(arch, function, address));
+    };
+    found.inspect(rules).count()
 }

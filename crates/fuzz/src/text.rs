@@ -21,6 +21,7 @@ pub fn events(input: &[u8]) -> usize {
 /// A tracepoint's `format` file, which also serves as a record of that format. Counts the fields in that.
 pub fn tracepoint(input: &[u8]) -> usize {
     let fields = stallscope_perf::tracepoint::fields(&String::from_utf8_lossy(input));
+    stallscope_perf::tracepoint::render(&fields, input);
     fields.iter().filter(|field| field.number(input).is_some() | field.bytes(input).is_some()).count()
 }
 

@@ -42,6 +42,9 @@ fn write_sample(
     for (event, weight) in [(sample.event, sample.weight)].iter().chain(sample.counters) {
         write!(out, " {weight} {}:", printable(&recording.events[*event].name))?;
     }
+    if !sample.fields.is_empty() {
+        write!(out, " {}", printable(sample.fields))?;
+    }
     writeln!(out)?;
     for frame in recording.frames_of(sample.stack) {
         out.write_all(frames[frame].get_or_insert_with(|| describe(profile, frame)).as_bytes())?;

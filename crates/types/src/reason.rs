@@ -35,6 +35,10 @@ pub enum CutReason {
     RegistersUnknown,
     /// Go's runtime switched stacks, and no frame pointer leads back to the goroutine's.
     StackSwitch,
+    /// The processor's record of calls (LBR) ended before a known root.
+    BranchStack,
+    /// Another recorder unwound the stack, and stopped before a known root.
+    UnwoundByRecorder,
 }
 
 impl CutReason {
@@ -56,6 +60,8 @@ impl CutReason {
             Self::NotRecorded => "not-recorded",
             Self::RegistersUnknown => "registers-unknown",
             Self::StackSwitch => "stack-switch",
+            Self::BranchStack => "branch-stack",
+            Self::UnwoundByRecorder => "unwound-by-recorder",
         }
     }
 

@@ -110,8 +110,8 @@ impl SymbolTable {
         let is_function = matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
         let is_label = symbol.kind == elf::STT_NOTYPE && section.is_some_and(|section| section.executable);
         // `$x` and its kin mark kinds of content on Arm; mold names its stubs `f$plt`.
-        let is_marker =
-            matches!(symbol.name, [] | [b'$', ..] | [b'.', b'L', ..]) || plt::holds(elf, symbol.address);
+        let is_marker = matches!(symbol.name, [] | [b'$', ..] | [b'.', b'L', ..])
+            || !elf.loads.is_empty() && plt::holds(elf, symbol.address);
         if !(is_function || is_label) || is_marker || symbol.section == elf::SHN_UNDEF {
             return;
         }

@@ -16,6 +16,7 @@ mod multiplexing;
 mod ranges;
 mod regions;
 mod stack;
+mod switches;
 mod tasks;
 mod waits;
 mod world;
@@ -23,16 +24,17 @@ mod world;
 use std::io;
 
 use rustc_hash::FxHashMap;
-use stallscope_perf::{Mmap, Mode, Record, Task};
+use stallscope_perf::{Mmap, Mode, Record, Switch, Task, tracepoint};
 use stallscope_recording::{
     Accesses, Caller, Data, EventId, FrameId, Gap, GapKind, ModuleId, Names, Sample, Samples, Table, Tables,
-    Writer,
+    Thread, Times, Writer,
 };
 use stallscope_types::{MissReason, Pid, Timestamp};
 
 pub(crate) use chain_use::ChainUse;
 pub(crate) use counters::CounterRole;
 pub(crate) use memory::Memory;
+pub(crate) use switches::Switches;
 pub(crate) use world::{KernelSnapshot, Mapped, Snapshot, World};
 
 use crate::naming::{Namer, Source, VariableRequests};
@@ -56,6 +58,7 @@ pub(crate) struct Output {
     pub(crate) samples: Samples,
     /// How many of them each frame is the innermost of.
     pub(crate) own: FxHashMap<stallscope_recording::Frame, u64>,
+    pub(crate) times: Vec<Times<Thread>>,
     pub(crate) data: Data,
     pub(crate) accesses: Accesses,
     /// The data to name, in the last output.
@@ -76,6 +79,7 @@ impl Output {
         writer.names(&namer.symbols(self.tables.frames.iter()))?;
         writer.names(&self.names)?;
         writer.samples(&self.samples)?;
+        self.times.iter().try_for_each(|times| writer.times(times))?;
         writer.data(&self.data)?;
         writer.accesses(&self.accesses)
     }
@@ -100,6 +104,8 @@ pub(crate) struct Pipeline {
     regions: Regions,
     occupants: Occupants,
     waits: Option<Waits>,
+    /// Set it before the first record to account for the time of threads by their switches.
+    pub(crate) switches: Option<Switches>,
     /// Whether to work out `chain_use`.
     pub(crate) judges_chains: bool,
     /// That of the last sample.
@@ -117,6 +123,12 @@ impl Pipeline {
 
     pub(crate) fn handle(&mut self, world: &mut impl World, time: Timestamp, record: Record<'_>) {
         self.latest = self.latest.max(time);
+        if self.switches.as_ref().is_some_and(|switches| switches.is_due(time)) {
+            self.cut_switches(world);
+        }
+        if let Some(switches) = &mut self.switches {
+            switches.follow(world, &mut self.tasks, time, &record);
+        }
         if self.follow_waits(world, time, &record) {
             return;
         }
@@ -128,7 +140,9 @@ impl Pipeline {
                 }
             }
             Record::Operation(operation) => self.operation(world, time, &operation),
-            Record::Runs(task, cpu) => self.occupants.switch(cpu, time, task),
+            Record::Runs(task, cpu) | Record::Switch { task, cpu: Some(cpu), direction: Switch::In } => {
+                self.occupants.switch(cpu, time, task)
+            }
             Record::TraceWritten { truncated, collided } => {
                 self.gap(GapKind::TraceTruncated, truncated.into());
                 self.gap(GapKind::TraceCollided, collided.into());
@@ -180,7 +194,15 @@ impl Pipeline {
             Record::KernelSymbol { start, size, name, bpf, removed } => {
                 self.kernel.generate(start, size, name, bpf, removed)
             }
-            Record::Preempted(_) | Record::Other => {}
+            Record::Switch { .. } | Record::Other => {}
+        }
+    }
+
+    /// Accounts for the time up to the latest record, on a CPU and in waits.
+    pub(crate) fn cut_switches(&mut self, world: &mut impl World) {
+        if let Some(switches) = &mut self.switches {
+            switches.cut(world, &mut self.tasks, self.latest);
+            self.cut_waits(self.latest);
         }
     }
 
@@ -261,7 +283,8 @@ impl Pipeline {
             self.frames.count_own(walked[0]);
             let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task, sample.time);
             let (time, cpu, counters) = (sample.time, sample.cpu, &self.counts);
-            self.samples.push(Sample { time, thread, cpu, event, weight, stack, counters, fields: "" });
+            let fields = &tracepoint::render(world.tracepoint_fields(sample.event), sample.raw);
+            self.samples.push(Sample { time, thread, cpu, event, weight, stack, counters, fields });
         }
         self.walked = walked;
     }
@@ -289,6 +312,11 @@ impl Pipeline {
             names: self.frames.names.take(),
             samples: std::mem::take(&mut self.samples),
             own: self.frames.take_own(),
+            times: self
+                .switches
+                .as_mut()
+                .map(|switches| std::mem::take(&mut switches.done))
+                .unwrap_or_default(),
             data: self.regions.data.take(),
             accesses: self
                 .memory

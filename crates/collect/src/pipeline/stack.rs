@@ -93,6 +93,21 @@ impl<W: World> UserCode<'_, W> {
         unwind::unwind(snapshot, self, out)
     }
 
+    /// Takes the processor's word for the callers. A sample in the kernel may lack the user's instruction, and then
+    /// the target of the last call stands for it.
+    fn follow_branches(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) {
+        let mut calls = sample.branch_calls().into_iter().flatten().peekable();
+        let interrupted = sample.chain.and_then(|chain| chain.user().iter().next()).map(Address);
+        let innermost = if sample.mode == Mode::User {
+            Some(sample.ip)
+        } else {
+            interrupted.or(calls.peek().map(|call| call.1))
+        };
+        out.extend(
+            innermost.into_iter().chain(calls.map(|call| call.0)).map_while(|address| self.frame(address)),
+        );
+    }
+
     /// Takes the kernel's word for the callers, as far as they are in code.
     fn follow_chain(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) {
         let addresses = sample.chain.iter().flat_map(|chain| chain.user().iter()).enumerate();
@@ -201,9 +216,16 @@ impl Pipeline {
                 code.follow_chain(sample, out);
                 Err(CutReason::UnsupportedArchitecture)
             }
+            _ if sample.branch_calls().is_some_and(|calls| calls.len() > 0 || sample.mode == Mode::User) => {
+                code.follow_branches(sample, out);
+                Err(CutReason::BranchStack)
+            }
             _ if has_chain => {
                 code.follow_chain(sample, out);
-                Err(if out.len() > start { CutReason::FramePointerChain } else { CutReason::NoMapping })
+                let is_unwound = code.world.has_unwound_chains();
+                let reason =
+                    if is_unwound { CutReason::UnwoundByRecorder } else { CutReason::FramePointerChain };
+                Err(if out.len() > start { reason } else { CutReason::NoMapping })
             }
             _ if sample.chain.is_none() || sample.mode == Mode::User => Err(CutReason::NotRecorded),
             // A kernel thread has no user's part to miss.

@@ -192,6 +192,13 @@ impl Tasks {
         if let Some(id) = process.threads.get(&task.tid).and_then(|thread| thread.id) {
             return id;
         }
+        let id = tables.threads.push(self.describe(world, task, seen));
+        self.process(task.pid).threads.entry(task.tid).or_default().id = Some(id);
+        id
+    }
+
+    pub(super) fn describe(&mut self, world: &mut impl World, task: Task, seen: Timestamp) -> Thread {
+        let process = self.process(task.pid);
         let mut name_of =
             |tid: Tid| process.thread_name(tid).or_else(|| world.thread_name(Task { tid, ..task }));
         let name = name_of(task.tid).unwrap_or_else(|| match task.tid {
@@ -199,15 +206,6 @@ impl Tasks {
             Tid(tid) => format!(":{}", tid.cast_signed()),
         });
         let process_name = name_of(task.pid.main_thread()).unwrap_or_else(|| name.clone());
-        let id = tables.threads.push(Thread {
-            pid: task.pid,
-            tid: task.tid,
-            name,
-            process_name,
-            seen,
-            ..Thread::default()
-        });
-        process.threads.entry(task.tid).or_default().id = Some(id);
-        id
+        Thread { pid: task.pid, tid: task.tid, name, process_name, seen, ..Thread::default() }
     }
 }

@@ -5,7 +5,7 @@
 //! ever, so it counts no further until its thread is seen not to have run.
 
 use rustc_hash::FxHashMap;
-use stallscope_perf::{Mode, Record};
+use stallscope_perf::{Mode, Record, Switch};
 use stallscope_recording::{
     BLOCKED_EVENT, Caller, Event, EventId, PREEMPTED_EVENT, Rate, Sample, Samples, StackId, ThreadId, Unit,
 };
@@ -72,9 +72,9 @@ impl Pipeline {
     }
 
     /// Takes note of what `record` says about waits. Returns whether that is all that it says.
-    pub(super) fn follow_waits(
+    pub(super) fn follow_waits<W: World>(
         &mut self,
-        world: &mut impl World,
+        world: &mut W,
         time: Timestamp,
         record: &Record<'_>,
     ) -> bool {
@@ -85,15 +85,17 @@ impl Pipeline {
             Record::Sample(sample) if sample.event == *switches => {
                 open.remove(&sample.task.tid);
                 // A kernel thread has no user's stack, and nor has one that leaves for the last time.
-                if sample.stack.is_some_and(|stack| !stack.bytes.is_empty()) {
+                let has_chain = || sample.chain.is_some_and(|chain| chain.user().iter().len() > 0);
+                if sample.stack.map_or_else(has_chain, |stack| !stack.bytes.is_empty()) {
                     self.begin_wait(world, sample);
                 }
-                return true;
+                // In perf.data it is also an event that the user asked for.
+                return W::IS_LIVE;
             }
-            Record::Preempted(task) => {
+            Record::Switch { task, direction: Switch::Preempted, .. } => {
                 open.get_mut(&task.tid).into_iter().for_each(|wait| wait.event = *preempted)
             }
-            Record::Runs(task, _) => self.end_wait(task.tid, time),
+            Record::Switch { task, direction: Switch::In, .. } => self.end_wait(task.tid, time),
             Record::Sample(stallscope_perf::Sample { mode: Mode::User, task, .. }) | Record::Exit(task) => {
                 open.remove(&task.tid);
             }

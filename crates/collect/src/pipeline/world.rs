@@ -8,6 +8,7 @@ use stallscope_binaries::Binary;
 use stallscope_binaries::jit::JitSymbols;
 use stallscope_binaries::kernel::{Kernel, ModuleFile};
 use stallscope_host::LoadedModule;
+use stallscope_perf::tracepoint::Field;
 use stallscope_perf::{FileIdentity, Task};
 use stallscope_recording::Event;
 use stallscope_types::{Address, BuildId, FileOffset, KernelText, Pid, Tid, Timestamp};
@@ -79,6 +80,14 @@ pub(crate) trait World {
 
     /// The event that samples call `index`.
     fn event(&self, index: usize) -> Option<Event>;
+
+    /// Its fields, if it is a tracepoint.
+    fn tracepoint_fields(&self, index: usize) -> &[Field];
+
+    /// Whether the recorder has unwound the stacks itself, so that chains do not rest on frame pointers.
+    fn has_unwound_chains(&self) -> bool {
+        false
+    }
 
     /// Whether events are opened for threads and not for CPUs; `None` if weights are to stay as perf reports them.
     fn follows_threads(&self) -> Option<bool> {

@@ -205,7 +205,9 @@ impl Unwinder {
                     continue;
                 }
                 Record::TraceWritten { truncated: true, .. } => is_paused = true,
-                Record::Runs(..) if self.off_cpu.is_some() => _ = self.shared.switches.fetch_add(1, Relaxed),
+                Record::Switch { direction: stallscope_perf::Switch::In, .. } if self.off_cpu.is_some() => {
+                    _ = self.shared.switches.fetch_add(1, Relaxed)
+                }
                 Record::Sample(_) | Record::Operation(_) => _ = self.shared.samples.fetch_add(1, Relaxed),
                 Record::Fork { child, parent, .. } if child.pid != parent.pid => {
                     self.shared.processes().insert(child.pid);

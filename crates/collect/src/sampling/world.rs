@@ -11,6 +11,7 @@ use stallscope_binaries::find::{Finder, LiveFile};
 use stallscope_binaries::jit::JitSymbols;
 use stallscope_binaries::kernel::Kernel;
 use stallscope_host::{FileKey, Host, LoadedModule, MapsEntry, Process};
+use stallscope_perf::tracepoint::{self, Field};
 use stallscope_perf::{Decoder, FileIdentity, Task, live};
 use stallscope_recording::{Event, Rate};
 use stallscope_types::{Address, BuildId, KernelText, Pid, Tid, Timestamp};
@@ -25,7 +26,7 @@ pub(super) struct Live {
     finder: Arc<Finder>,
     /// Each event; `None` for those that only show switches between threads.
     events: Vec<Option<Event>>,
-
+    fields: Vec<Vec<Field>>,
     decoder: Arc<RwLock<Decoder>>,
     follows_threads: bool,
     covers_every_cpu: bool,
@@ -56,6 +57,16 @@ impl Live {
             })
             .collect();
         let host = finder.host();
+        let format_of = |event: &stallscope_perf::event::Event| {
+            let mut parts = event.tracepoint().map(|_| event.name.split([':', '/', '#']))?;
+            host.tracefs()?.format(parts.next()?, parts.next()?)
+        };
+        let fields = plan
+            .groups
+            .iter()
+            .flatten()
+            .map(|event| tracepoint::fields(&format_of(event).unwrap_or_default()));
+        let fields = fields.collect();
         let (modules, trusts_proc) = (host.kernel_modules(), host.proc_matches_our_pids());
         let kernel = Arc::new(if plan.support.capabilities.kernel && !collects_accesses {
             Kernel::running(host)
@@ -65,6 +76,7 @@ impl Live {
         Self {
             finder,
             events,
+            fields,
             decoder,
             follows_threads,
             covers_every_cpu: plan.covers_every_cpu(),
@@ -129,6 +141,10 @@ impl World for Live {
 
     fn event(&self, index: usize) -> Option<Event> {
         self.events.get(index)?.clone()
+    }
+
+    fn tracepoint_fields(&self, index: usize) -> &[Field] {
+        self.fields.get(index).map_or(&[], Vec::as_slice)
     }
 
     fn follows_threads(&self) -> Option<bool> {

@@ -1,0 +1,115 @@
+//! Each thread's time on and off a CPU, from the switch events of a perf.data file.
+//!
+//! No such event tells of a wake-up, so the wait for a CPU that follows one counts as blocked time.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use stallscope_perf::{Record, Switch, Task};
+use stallscope_recording::{Spent, Thread, Times};
+use stallscope_types::{Tid, Timestamp};
+
+use super::tasks::Tasks;
+use super::world::World;
+
+/// Filters by time divide an account no finer than this.
+const INTERVAL: Duration = Duration::from_millis(250);
+
+struct Account {
+    task: Task,
+    seen: Timestamp,
+    /// Its last switch; `None` once it has ended.
+    state: Option<Switch>,
+    since: Timestamp,
+    spent: Spent,
+}
+
+impl Account {
+    fn enter(&mut self, state: Option<Switch>, time: Timestamp) {
+        let wall = time.since(self.since).as_nanos() as u64;
+        if let Some(last) = std::mem::replace(&mut self.state, state) {
+            let part = |wanted| if last == wanted { wall } else { 0 };
+            self.spent += Spent {
+                wall,
+                on_cpu: part(Switch::In),
+                runnable: Some(part(Switch::Preempted)),
+                ..Spent::default()
+            };
+        }
+        self.since = self.since.max(time);
+    }
+
+    fn take(&mut self, world: &mut impl World, tasks: &mut Tasks) -> Option<(Thread, Spent)> {
+        let spent = Some(std::mem::take(&mut self.spent)).filter(|spent| spent.wall > 0)?;
+        Some((tasks.describe(world, self.task, self.seen), spent))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Switches {
+    accounts: FxHashMap<Tid, Account>,
+    /// When the current interval began, and the threads that have ended in it.
+    from: Option<Timestamp>,
+    ended: Vec<(Thread, Spent)>,
+    pub(super) done: Vec<Times<Thread>>,
+}
+
+impl Switches {
+    /// Whether a record of this `time` lies beyond the current interval.
+    pub(super) fn is_due(&self, time: Timestamp) -> bool {
+        self.from.is_some_and(|from| time.since(from) >= INTERVAL)
+    }
+
+    pub(super) fn follow(
+        &mut self,
+        world: &mut impl World,
+        tasks: &mut Tasks,
+        time: Timestamp,
+        record: &Record<'_>,
+    ) {
+        let (task, state) = match *record {
+            Record::Switch { task, direction, .. } => (task, direction),
+            Record::Sample(ref sample) if !self.accounts.contains_key(&sample.task.tid) => {
+                (sample.task, Switch::In)
+            }
+            Record::Fork { child, synthetic: false, .. } => {
+                self.accounts.remove(&child.tid);
+                (child, Switch::Preempted)
+            }
+            Record::Exit(task) => {
+                if let Some(account) = self.accounts.get_mut(&task.tid) {
+                    account.enter(None, time);
+                    self.ended.extend(account.take(world, tasks));
+                }
+                return;
+            }
+            _ => return,
+        };
+        if task.tid == Tid(0) || task.tid == Task::UNKNOWN.tid {
+            return;
+        }
+        self.from.get_or_insert(time);
+        let new = || Account { task, seen: time, state: Some(state), since: time, spent: Spent::default() };
+        let account = self.accounts.entry(task.tid).or_insert_with(new);
+        // A thread still leaves its CPU after its exit has been reported.
+        if account.state.is_some() {
+            account.enter(Some(state), time);
+        }
+    }
+
+    /// Ends the current interval.
+    pub(super) fn cut(&mut self, world: &mut impl World, tasks: &mut Tasks, to: Timestamp) {
+        let Some(from) = self.from.replace(to) else { return };
+        let mut threads = std::mem::take(&mut self.ended);
+        self.accounts.retain(|_, account| {
+            // Those that ended before this interval are not heard of again.
+            let is_needed = account.state.is_some() || account.since >= from;
+            account.enter(account.state, if account.state.is_some() { to } else { account.since });
+            threads.extend(account.take(world, tasks));
+            is_needed
+        });
+        threads.sort_unstable_by_key(|(thread, _)| (thread.tid, thread.seen));
+        let busy = threads.iter().map(|(_, spent)| spent.on_cpu).fold(0, u64::saturating_add);
+        self.done.push(Times { from, to, busy, steal: 0, threads });
+    }
+}
