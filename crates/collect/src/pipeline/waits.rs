@@ -86,7 +86,7 @@ impl Pipeline {
                 open.remove(&sample.task.tid);
                 // A kernel thread has no user's stack, and nor has one that leaves for the last time.
                 let has_chain = || sample.chain.is_some_and(|chain| chain.user().iter().len() > 0);
-                if sample.stack.map_or_else(has_chain, |stack| !stack.bytes.is_empty()) {
+                if sample.stack.is_some_and(|stack| !stack.bytes.is_empty()) || !W::IS_LIVE && has_chain() {
                     self.begin_wait(world, sample);
                 }
                 // In perf.data it is also an event that the user asked for.
