@@ -1,4 +1,4 @@
-/* The source of seeds/unwind. */
+/* The source of seeds/module, and of seeds/unwind apart from `go`. */
 struct pair { _Atomic long hits; struct { char tag; int count; } slots[4]; };
 struct pair stats;
 static inline void bump(struct pair *pair, int index) { pair->slots[index].count++; pair->hits++; }

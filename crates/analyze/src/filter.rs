@@ -77,7 +77,9 @@ pub enum FilterError {
         length: Duration,
     },
     /// Stacks off a CPU.
-    #[error("the recording has no stacks of blocked threads, which --wall needs; record with --off-cpu, or give perf -e sched:sched_switch -g --switch-events")]
+    #[error(
+        "the recording has no stacks of blocked threads, which --wall needs; record with --off-cpu, or give perf -e sched:sched_switch -g --switch-events"
+    )]
     NoWaits,
     /// A measure of time on a CPU.
     #[error(

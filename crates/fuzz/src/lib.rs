@@ -22,7 +22,7 @@ use stallscope_host::Host;
 use tempfile::TempDir;
 
 pub use names::demangle;
-pub use program::unwind;
+pub use program::{module, unwind};
 pub use recordings::{perf_data, rawdata, spe, unframe};
 pub use symbols::{jitdump, kallsyms, perf_map};
 pub use text::{events, fdinfo, tracepoint};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use stallscope_binaries::code::{Moment, Window};
 use stallscope_binaries::find::RecordedFile;
+use stallscope_binaries::kernel::ModuleFile;
 use stallscope_binaries::unwind::{self, CallPath, Code, Registers, Rule, Snapshot};
 use stallscope_binaries::{Binary, Lines, Variables, demangle};
 use stallscope_types::{Address, Arch, ElfAddress, FileOffset};
@@ -37,7 +38,14 @@ impl Code for Mapped<'_> {
     }
 }
 
-/// An ELF file whose last bytes also serve as a stack. Counts the frames that are unwound.
+/// A kernel module's file. Counts the offsets that get a name.
+pub fn module(input: &[u8]) -> usize {
+    let saved = Saved::new("module.ko", input);
+    let file = ModuleFile::find(&saved.finder(), "module", "[module]".as_ref(), None);
+    [0, 16, 256, u64::MAX].into_iter().filter_map(|offset| file.function(offset)).count()
+}
+
+/// An ELF file, or an archive with one on its second page, whose last bytes also serve as a stack. Counts the frames that are unwound.
 pub fn unwind(input: &[u8]) -> usize {
     let saved = Saved::new("program", input);
     let file = RecordedFile {
@@ -45,7 +53,7 @@ pub fn unwind(input: &[u8]) -> usize {
         build_id: None,
         inode: None,
         segments: &[],
-        mapped_from: FileOffset(0),
+        mapped_from: FileOffset(if input.starts_with(b"\x7fELF") { 0 } else { 4096 }),
     };
     let binary = Arc::new(saved.finder().recorded(file));
     let (lines, variables) = (Lines::open(binary.clone()), Variables::open(binary.clone()));
@@ -55,7 +63,7 @@ pub fn unwind(input: &[u8]) -> usize {
         demangle(function.name);
         starts.push(function.start);
     });
-    binary.interpreter();
+    _ = (binary.interpreter(), binary.in_archive());
     for start in starts.into_iter().take(FUNCTIONS) {
         _ = (binary.name(Some(start)), binary.probes(start));
         let Ok(bounds) = binary.function_around(start) else { continue };

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use stallscope_types::{Address, CutReason};
 
-use super::rule::{FrameAddress, Recovery, Step};
+use super::rule::{FrameAddress, Recovery, StackSwitch, Step};
 use super::walk::MOST_FRAMES;
 use super::*;
 
@@ -142,6 +142,39 @@ fn the_link_register_neither_repeats_a_caller_nor_guesses_beyond_one() {
     (stack[70], stack[71]) = (BASE + 78 * 8, 0x300);
     let trampoline = shared((Conventions::of(Arch::Aarch64).unwrap().signal_rule)());
     assert_eq!(under(trampoline, &stack, &[]), (vec![0x110, 0x210, 0x300], Ok(())));
+}
+
+#[test]
+fn neither_an_empty_copy_nor_a_rule_that_leads_to_itself_gives_a_caller() {
+    assert_eq!(walk_x86(&[plain()], 0, &[], &[]), (vec![0x110], Err(CutReason::StackTooDeep)));
+    for circular in [rule(7, 8, &[], 16), rule(7, 0, &[(16, -8)], 16)] {
+        assert_eq!(walk_x86(&[circular], 0, &[0x110], &[]), (vec![0x110], Err(CutReason::BadUnwindInfo)));
+    }
+    // It has made a call, though its rule says that the link register is untouched.
+    let registers = [(32, 0x110), (31, BASE), (30, 0x108)];
+    let frames = walk(Arch::Aarch64, &[rule(31, 0, &[], 30)], &registers, &[0], &[]);
+    assert_eq!(frames, (vec![0x110], Err(CutReason::BadUnwindInfo)));
+}
+
+#[test]
+fn only_a_child_with_a_stack_of_its_own_begins_in_clone() {
+    let rules = [Rule(Step::AfterClone(plain().into())), ROOT];
+    let after = |result, stack| {
+        walk(Arch::X86_64, &rules, &[(16, 0x110), (7, BASE), (0, result), (4, stack)], &[0x210], &[])
+    };
+    assert_eq!(after(0, BASE), (vec![0x110], Ok(())));
+    assert_eq!([after(77, BASE), after(0, 0)], [(); 2].map(|()| (vec![0x110, 0x20f], Ok(()))));
+}
+
+#[test]
+fn a_switch_without_a_record_leaves_a_marked_gap_and_a_stale_goroutine_is_left_out() {
+    let across = |leaves_goroutine, chain: &[u64]| {
+        let switch = StackSwitch { has_frame_record: false, leaves_goroutine, goroutine: None };
+        walk_x86(&[Rule(Step::Switch(switch)), Rule(Step::GoRoot)], 0x90_0000, &[0], chain)
+    };
+    assert_eq!(across(false, &[0x210]), (vec![0x110, MISSING, 0x20f], Ok(())));
+    assert_eq!(across(false, &[]), (vec![0x110], Err(CutReason::StackSwitch)));
+    assert_eq!(across(true, &[0x210]), (vec![0x110], Ok(())));
 }
 
 proptest! {

@@ -160,3 +160,33 @@ fn a_damaged_size_that_swallows_other_records_is_noticed_and_they_are_saved() {
     assert_eq!(report.samples(), 9999);
     assert!(report.hot["warnings"][0].as_str().unwrap().contains(&format!("damaged at byte {sample}:")));
 }
+
+#[test]
+fn a_module_is_named_from_its_file_as_the_kernel_lays_that_out() {
+    needs!("xz");
+    let lab = Lab::new();
+    let function = |section: &str, name: &str, size: u32| {
+        format!(
+            ".section {section},\"ax\"\n.balign 256\n.type {name},%function\n{name}: .skip {size}\n.size {name},{size}\n"
+        )
+    };
+    let sections = [
+        (".text", "gfar_poll", 260),
+        (".init.text", "gfar_init", 256),
+        (".text.unlikely", "gfar_error", 256),
+    ];
+    fs::write(
+        lab.path("module.s"),
+        sections.map(|(section, name, size)| function(section, name, size)).concat(),
+    )
+    .unwrap();
+    lab.sh("mkdir modules; cc -c module.s -o modules/gianfar.ko; xz modules/gianfar.ko");
+    write_kernel(&lab, "old", &[], |file| {
+        file.kernel_samples(MODULE, 300);
+        file.kernel_samples(MODULE + 512, 100);
+    });
+    let report = lab.report("old.data --symbols modules");
+    assert_eq!([report.share("gfar_poll"), report.share("gfar_error")], [0.75, 0.25]);
+    assert!(report.hot["warnings"].to_string().contains("no build id for the module gianfar"));
+    assert_eq!(lab.report("old.data").unnamed("kernel-symbols-missing"), 1.0);
+}

@@ -1,6 +1,6 @@
 //! Names and lines from wherever a build has put them.
 
-use crate::support::{FOREVER, Lab, Report, wait_until};
+use crate::support::{FOREVER, Lab, Report, free_port, wait_until};
 
 const INLINED: &str = "main;geo::Mesh<float>::refine;geo::churn";
 const SPLIT: &str = "objcopy --only-keep-debug app app.debug; strip app";
@@ -190,11 +190,31 @@ fn a_silent_debuginfod_server_times_out() {
     let lab = lab_with("", "strip app");
     lab.record("-- ./app 100");
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let asking =
-        format!("DEBUGINFOD_TIMEOUT=1 DEBUGINFOD_URLS=http://user:secret@{}", silent.local_addr().unwrap());
+    let asking = format!(
+        "DEBUGINFOD_TIMEOUT=1 DEBUGINFOD_RETRY_LIMIT=0 DEBUGINFOD_URLS=http://user:secret@{}",
+        silent.local_addr().unwrap()
+    );
     let quality = lab.sh(&format!("{asking} stallscope report -t quality --json r.rawdata"));
     assert!(
         (quality.contains("timeout") || quality.contains("failed earlier")) && !quality.contains("secret"),
         "{quality}"
     );
+}
+
+#[test]
+fn debuginfod_trusts_the_systems_certificates_and_no_others() {
+    needs!("sampling", "c++", "openssl");
+    let lab = lab_with("", SPLIT);
+    let port = free_port();
+    lab.sh("served=served/buildid/$(readelf -n app | awk '/Build ID/ { print $3 }'); mkdir -p $served; mv app.debug $served/debuginfo
+        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out certificate \
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE");
+    lab.record("-- ./app 100");
+    let _server = lab.start(&format!("sh -c 'cd served; exec openssl s_server -WWW -accept 127.0.0.1:{port} -key ../key -cert ../certificate'"));
+    let asking = format!("DEBUGINFOD_URLS=https://127.0.0.1:{port}");
+    let is_named = |settings: &str| {
+        lab.sh(&format!("{settings} {asking} stallscope report r.rawdata")).contains("geo::")
+    };
+    wait_until("the server listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    assert!(!is_named("") && is_named("SSL_CERT_FILE=certificate"));
 }

@@ -140,3 +140,19 @@ fn a_cause_is_given_once() {
     let errors = Lab::new().sh("(ulimit -f 8; stallscope record --gpu -- true 2>&1) | cat");
     assert_eq!(errors.to_lowercase().matches("file too large").count(), 1, "{errors}");
 }
+
+#[test]
+fn perfs_flags_for_the_rate_and_for_call_graphs_are_taken() {
+    needs!("sampling");
+    let lab = Lab::new();
+    for flag in ["-g", "--call-graph dwarf", "--call-graph=fp"] {
+        let (_, errors) =
+            lab.expect(0, &format!("rm -f r.rawdata; stallscope record {flag} -F 250 -o r.rawdata -- true"));
+        assert!(
+            errors.contains("stacks are always recorded")
+                && errors.contains("250 Hz")
+                && !errors.contains("tip"),
+            "{errors}"
+        );
+    }
+}

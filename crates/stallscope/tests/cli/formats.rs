@@ -23,6 +23,8 @@ fn each_kind_of_pass_reads_as_when_it_was_written() {
         ("v2-runs", "summary", "/recordings/0/wall_ns", 209_868_320),
         ("v2-runs", "summary", "/recordings/1/exit_status", 1),
         ("v2-runs", "summary", "/unsampled/0/cpu_ns", 185_201_834),
+        ("v3-namesakes", "hot", "/functions/3/self", 5),
+        ("v3-namesakes", "time", "/threads/3/tid", 500),
     ] {
         let view = lab.json(&format!("stallscope report -t {view} --json \"$W/../formats/{file}.rawdata\""));
         assert!(

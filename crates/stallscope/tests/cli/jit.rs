@@ -1,6 +1,8 @@
 //! Code that a process generates.
 
-use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near};
+use rustix::process::Signal;
+
+use crate::support::{AS_NOBODY, FOREVER, Lab, Report, assert_near, wait_until};
 
 /// Runs its arguments as process 1, with a `/tmp` of their own.
 const CONTAINED: &str = "unshare -pfm --mount-proc sh -c 'mount -t tmpfs none /tmp; exec \"$@\"' -";
@@ -87,4 +89,49 @@ fn node_is_named_by_its_perf_map() {
         report.folded,
         report.quality
     );
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn code_without_a_frame_pointer_is_left_by_its_table_or_as_pythons_trampoline() {
+    needs!("sampling", "perf");
+    let lab = Lab::new();
+    lab.build("trampoline.c", "bridge", "");
+    lab.sh("perf record -q -k mono -F 1000 --call-graph dwarf -o perf.data -- ./bridge 100 table");
+    for report in [lab.record("-- ./bridge 100 table"), lab.report("perf.data")] {
+        report.assert_mostly("main;run;bridge;work");
+    }
+    let fix = |report: &Report| report.quality["unresolved_callers"].to_string();
+    let unknown = lab.record("-- ./bridge 100");
+    assert!(unknown.whole() < 0.15 && !fix(&unknown).contains("Python"), "{:#}", unknown.quality);
+
+    lab.build("trampoline.c", "service", "-DPYTHON -rdynamic");
+    let python = lab.record("-I 100 -- ./service 400");
+    python.assert_mostly("main;run;[unknown in jit];work");
+    assert!(fix(&python).contains("-X perf") && !fix(&python).contains("node"), "{:#}", python.quality);
+}
+
+#[test]
+fn the_advice_for_a_running_jvm_works_and_its_map_is_read_anew() {
+    needs!("sampling", "javac");
+    let lab = Lab::new();
+    lab.sh("javac -d . \"$W/Warming.java\"");
+    let mut target = lab.start("java -XX:-UsePerfData Warming");
+    let dump = format!("jcmd {} Compiler.perfmap", target.pid());
+    let mut recorder =
+        lab.start_recorder(&format!("stallscope record -o r.rawdata -I 100 -d 60 -t 0 -p {}", target.pid()));
+    lab.await_samples(100);
+    let fix = lab.report("r.rawdata").miss("jit-without-map").unwrap()["fix"].to_string();
+    assert!(fix.contains(&dump) && !fix.contains("node"), "{fix}");
+    for method in ["early", "late"] {
+        wait_until("the method has its name", || {
+            lab.sh(&format!("{dump}; sleep 0.3; stallscope export --format folded r.rawdata"))
+                .contains(&format!("Warming.{method}"))
+        });
+        target.release();
+    }
+    recorder.signal(Signal::INT);
+    recorder.finish();
+    lab.sh(&format!("rm /tmp/perf-{}.map", target.pid()));
+    assert!(lab.report("r.rawdata").unnamed("jit-without-map") < 0.2);
 }

@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod archives;
 mod arm64;
 mod asm;
 mod board;
@@ -20,6 +21,7 @@ mod files;
 mod findings;
 mod formats;
 mod gl;
+mod go;
 mod gpu_devices;
 mod html;
 mod jit;
@@ -28,6 +30,7 @@ mod launched;
 mod manual;
 mod memory;
 mod memory_hardware;
+mod namesakes;
 mod outputs;
 mod packages;
 mod perf_data;

@@ -113,3 +113,69 @@ fn binaries_are_found_in_perfs_cache_a_sysroot_or_as_a_debug_file_and_never_conf
     lab.report("perf.data --sysroot root").assert_mostly(CHAIN);
     lab.report("perf.data --symbols debug").assert_mostly("[incomplete: file-missing];hot");
 }
+
+/// perf mounts tracefs if it is missing, so it runs in a mount namespace of its own.
+#[test]
+fn switch_events_give_time_off_the_cpu_and_script_has_the_fields() {
+    needs!("namespaces", "perf");
+    let lab = Lab::new();
+    for stacks in ["-g", "--call-graph dwarf"] {
+        lab.sh(&format!(
+            "unshare -m perf record -q -e cpu-clock -e sched:sched_switch --switch-events {stacks} -m 8M -o perf.data \
+             -- sleep 0.3"
+        ));
+        assert_eq!(lab.report("perf.data").samples(), perfs_count(&lab, "perf.data"));
+        let time = lab.json("stallscope report -t time --json perf.data");
+        for blocked in [&time["threads"][0]["blocked_ns"], &time["blocking"][0]["blocked_ns"]] {
+            assert!(
+                blocked.as_u64() >= Some(299_000_000)
+                    && blocked.as_u64() <= time["threads"][0]["wall_ns"].as_u64(),
+                "{time:#}"
+            );
+        }
+        assert!(lab.report("perf.data --wall").share_with("do_nanosleep") > 0.5);
+    }
+    lab.sh("unshare -m sh -c 'mount -t tracefs none /sys/kernel/tracing
+        stallscope record -e sched:sched_switch -o r.rawdata -- sleep 0.1'");
+    for file in ["perf.data", "r.rawdata"] {
+        let script = lab.sh(&format!("stallscope script {file}"));
+        assert!(script.contains("sched:sched_switch: prev_comm=sleep prev_pid="), "{script}");
+    }
+}
+
+/// A stream with one mapping of `program` at address zero, and a sample at `ip` with the LBR call stack `calls`.
+fn with_branch_stack(program: &str, ip: u64, calls: &[u64]) -> Vec<u8> {
+    let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>();
+    let record =
+        |kind: u64, body: Vec<u8>| [words(&[kind | 2 << 32 | (8 + body.len() as u64) << 48]), body].concat();
+    // Cycles with IP, TID and BRANCH_STACK, of the user's call stack.
+    let event = words(&[80 << 32, 0, 1000, 0x803, 0, 0, 0, 0, 0, 0x801]);
+    let mut path = program.as_bytes().to_vec();
+    path.resize((path.len() + 1).next_multiple_of(8), 0);
+    let task = 7 << 32 | 7;
+    let branches = calls.iter().flat_map(|call| words(&[*call, 0, 0])).collect();
+    let sample = [words(&[ip, task, calls.len() as u64]), branches].concat();
+    let mapping = [words(&[task, 0, 1 << 20, 0]), path].concat();
+    [b"PERFILE2".to_vec(), words(&[16]), record(64, event), record(1, mapping), record(9, sample)].concat()
+}
+
+#[test]
+fn an_lbr_call_stack_gives_the_callers() {
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "-pie -fPIE");
+    let [hot, middle, outer, main] = ["hot", "middle", "outer", "main"].map(|name| {
+        u64::from_str_radix(&lab.sh(&format!("nm spin | awk '$3 == \"{name}\" {{ printf $1 }}'")), 16)
+            .unwrap()
+    });
+    for (calls, stack) in
+        [(&[middle, outer, main][..], CHAIN), (&[middle], "[incomplete: branch-stack];middle;hot")]
+    {
+        std::fs::write(lab.path("perf.data"), with_branch_stack("/spin", hot, calls)).unwrap();
+        let report = lab.report("perf.data --symbols .");
+        assert!(
+            report.samples_with(stack) == 1.0 && (report.whole() == 1.0) == (stack == CHAIN),
+            "{}",
+            report.folded
+        );
+    }
+}

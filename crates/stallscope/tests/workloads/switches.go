@@ -16,8 +16,7 @@ import (
 var sink int
 
 func inlined(n int) {
-	for i := 0; i < n; i++ {
-		sink += i % (n | 3) // the hot line
+	for i := 0; i < n; i, sink = i+1, sink+i%(n|3) { // the hot loop
 	}
 }
 
@@ -64,9 +63,18 @@ func yields() {
 	}
 }
 
+var kept [50000]*[4]*int
+
+//go:noinline
+func collects() {
+	for i := range kept {
+		kept[i] = new([4]*int)
+	}
+}
+
 func main() {
 	length, _ := strconv.Atoi(os.Args[1])
-	for _, way := range []func(){inGo, inC, inCallback, onSystemStack, inVdso, inHandler, yields} {
+	for _, way := range []func(){inGo, inC, inCallback, onSystemStack, inVdso, inHandler, yields, collects} {
 		for end := time.Now().Add(time.Duration(length) * time.Millisecond); time.Now().Before(end); {
 			way()
 		}

@@ -1,0 +1,107 @@
+//! Functions that share a name, and names that share a function.
+
+use serde_json::Value;
+
+use crate::support::{Lab, assert_near};
+
+fn build(lab: &Lab, program: &str, flags: &str) {
+    lab.sh("cp \"$W/spin.h\" .; cp \"$W/namesakes.c\" parse.c; cp parse.c print.c");
+    lab.sh(&format!("cc -O2 {flags} -DFIRST -c parse.c; cc -O2 {flags} print.c parse.o -o {program}"));
+}
+
+#[test]
+fn statics_of_two_files_are_two_rows_at_any_level_of_debug_information() {
+    needs!("sampling");
+    let lab = Lab::new();
+    for level in ["-g0", "-g1", "-g", "-g -gsplit-dwarf"] {
+        build(&lab, "two", level);
+        let report = lab.record("-- ./two 600");
+        assert_near(report.share("helper [parse.c]"), 0.75, 0.1);
+        assert_near(report.share("helper [print.c]"), 0.25, 0.1);
+        if level != "-g0" {
+            assert_near(report.share_with("parse;helper [parse.c];step [parse.c]"), 0.75, 0.1);
+            assert_near(report.share_with("main;helper [print.c];step [print.c]"), 0.25, 0.1);
+        }
+    }
+    let callers = |name: &str| lab.sh(&format!("stallscope report -t callers --function '{name}' r.rawdata"));
+    assert!(!callers("helper [print.c]").contains("parse") && callers("helper").contains("parse"));
+}
+
+#[test]
+fn diff_pairs_them_across_builds() {
+    needs!("sampling");
+    let lab = Lab::new();
+    for (name, flags) in [("old", "-g"), ("new", "-g0 -DSECOND_ROUNDS=900000 -falign-functions=256")] {
+        build(&lab, name, flags);
+        lab.sh(&format!("stallscope record -o {name}.rawdata -- ./{name} 400"));
+    }
+    let diff = lab.json("stallscope diff --by share --json old.rawdata new.rawdata");
+    let shares = |name: &str| {
+        let row = diff["functions"].as_array().unwrap().iter().find(|row| row["name"] == name);
+        ["before", "after"].map(|side| row.unwrap_or_else(|| panic!("{diff:#}"))[side].as_f64().unwrap())
+    };
+    for (name, truths) in [("helper [parse.c]", [0.75, 0.25]), ("helper [print.c]", [0.25, 0.75])] {
+        shares(name).into_iter().zip(truths).for_each(|(share, truth)| assert_near(share, truth, 0.12));
+    }
+}
+
+#[test]
+fn closures_are_told_apart_by_line_and_generic_instances_by_address() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.sh("rustc --edition 2024 -O -g \"$W/closures.rs\"");
+    let report = lab.record("-- ./closures");
+    let rows = |start: &str| -> Vec<&Value> {
+        report
+            .functions()
+            .filter(|row| row["name"].as_str().unwrap().starts_with(start) && row["self"] != 0)
+            .collect()
+    };
+    let (closures, instances) =
+        (rows("closures::main::{{closure}} [closures.rs:"), rows("closures::generic [0x"));
+    assert!(closures.len() == 2 && instances.len() == 2, "{}", report.folded);
+    assert_eq!(closures[0]["name"], "closures::main::{{closure}} [closures.rs:16]");
+}
+
+#[test]
+fn folded_code_has_one_functions_name_and_inlined_frames_and_says_so() {
+    needs!("sampling", "ld.lld", "ld.gold");
+    let lab = Lab::new();
+    for linker in ["gold", "lld"] {
+        lab.build("twins.c", "twins", &format!("-ffunction-sections -fuse-ld={linker} -Wl,--icf=all"));
+        let report = lab.record("-- ./twins 150");
+        let hottest = report.functions().next().unwrap();
+        let (name, twin) =
+            if hottest["name"] == "wanted" { ("wanted", "other") } else { ("other", "wanted") };
+        report.assert_mostly(&format!("main;{name};{name}_body"));
+        assert_eq!(hottest["folded_with"], serde_json::json!([twin]));
+        assert!(
+            lab.sh("stallscope report r.rawdata").contains(&format!("{name} shares its code with {twin}"))
+        );
+    }
+}
+
+#[test]
+fn a_number_that_is_given_out_twice_is_two_tasks_in_every_view() {
+    needs!("namespaces", "perf");
+    let lab = Lab::new();
+    lab.build("births.c", "births", "");
+    lab.sh("unshare -pfm --mount-proc sh -ec 'stallscope record -o r.rawdata -- ./births 100 reuse
+        perf record -q --switch-events -F 1000 -o perf.data -- ./births 100 reuse'");
+    for (file, number) in [("r.rawdata", 500), ("r.rawdata", 600), ("perf.data", 500), ("perf.data", 600)] {
+        let values = |view: &str, list: &str, key: &str| -> Vec<f64> {
+            let view = lab.json(&format!("stallscope report {view} --json {file}"));
+            let rows = view[list].as_array().unwrap().iter().filter(|row| row["tid"] == number);
+            rows.map(|row| row[key].as_f64().unwrap()).collect()
+        };
+        for sums in [values("-t time", "threads", "on_cpu_ns"), values("--sort tid", "rows", "samples")] {
+            assert!(
+                sums.len() >= 2 && (1.4..2.9).contains(&(sums[0] / sums[1])),
+                "{file} {number}: {sums:?}"
+            );
+        }
+        let firefox = lab.json(&format!("stallscope export --format firefox {file}"));
+        let is_it = |thread: &&Value| thread["tid"].as_str().unwrap().starts_with(&number.to_string());
+        assert_eq!(firefox["threads"].as_array().unwrap().iter().filter(is_it).count(), 2);
+    }
+}
