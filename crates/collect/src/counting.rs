@@ -14,7 +14,7 @@ use stallscope_types::Pid;
 use crate::events::Support;
 use crate::sampling::attach::{self, attach_processes};
 use crate::sampling::{SamplingError, Target};
-use crate::usage::Ledger;
+use crate::usage::FamilyUsage;
 
 /// The kernel gives the time of a process in ticks, so a smaller gap may be none.
 const SMALLEST_GAP: Duration = Duration::from_millis(30);
@@ -32,7 +32,7 @@ pub struct Counting {
     /// For each opened event, its place among those of `blank`.
     columns: Vec<usize>,
     started: Instant,
-    ledger: Ledger,
+    ledger: FamilyUsage,
 }
 
 /// CPU time of the target during which its counters were gone.
@@ -97,7 +97,7 @@ impl Counting {
         if *target != Target::Launched {
             counters.set_enabled(true)?;
         }
-        let (started, mut ledger) = (Instant::now(), Ledger::default());
+        let (started, mut ledger) = (Instant::now(), FamilyUsage::default());
         ledger.see_family(host, &roots, false);
         Ok(Self { roots, counters, blank, columns, started, ledger })
     }

@@ -13,7 +13,7 @@ use stallscope_perf::live::now;
 use stallscope_recording::{Spent, Thread, Times};
 use stallscope_types::{Pid, Tid, Timestamp};
 
-use crate::usage::Ledger;
+use crate::usage::FamilyUsage;
 
 const LOOKS: u32 = 25;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -50,7 +50,7 @@ pub(crate) struct Accountant {
     /// When the stretch began, and the machine's totals then.
     from: (Timestamp, Option<MachineClock>),
     stretch: FxHashMap<Thread, Spent>,
-    ledger: Ledger,
+    ledger: FamilyUsage,
 }
 
 impl Accountant {
@@ -63,7 +63,7 @@ impl Accountant {
             looked: None,
             clocks: FxHashMap::default(),
             stretch: FxHashMap::default(),
-            ledger: Ledger::default(),
+            ledger: FamilyUsage::default(),
         }
     }
 
@@ -75,7 +75,7 @@ impl Accountant {
         interval: Duration,
         processes: impl Fn() -> (Vec<Pid>, Vec<Pid>),
         write: impl Fn(Times<Thread>),
-    ) -> Option<Ledger> {
+    ) -> Option<FamilyUsage> {
         let (mut is_stopped, mut known_detached) = (false, 0);
         loop {
             let (time, cpu_time) = (now(), crate::sampling::cpu_time());

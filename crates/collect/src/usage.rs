@@ -14,7 +14,7 @@ struct Member {
 }
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct FamilyUsage {
     living: FxHashMap<Pid, Member>,
     /// With whether a member will have collected it.
     gone: Vec<(Pid, Member, bool)>,
@@ -24,7 +24,7 @@ fn nanoseconds(clock: &ProcessClock) -> CpuTime {
     CpuTime { user: clock.user.as_nanos() as u64, kernel: clock.kernel.as_nanos() as u64 }
 }
 
-impl Ledger {
+impl FamilyUsage {
     /// Takes in a look at a member. `is_newborn` says that one which is not known began during the recording.
     pub(crate) fn see(&mut self, pid: Pid, clock: ProcessClock, is_newborn: bool) {
         let first = if is_newborn { CpuTime::default() } else { nanoseconds(&clock) };
@@ -86,7 +86,7 @@ mod tests {
             user: Duration::from_nanos(user),
             kernel: Duration::ZERO,
         };
-        let mut ledger = Ledger::default();
+        let mut ledger = FamilyUsage::default();
         ledger.see(Pid(10), clock(1, 1000), false);
         ledger.see(Pid(11), clock(10, 500), false);
         ledger.see(Pid(11), clock(10, 520), true);

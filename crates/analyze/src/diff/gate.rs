@@ -10,14 +10,14 @@ use crate::summary::FEW_SAMPLES;
 /// With more of the samples lost, the times of functions are too low by more than a gate usually allows.
 const MOST_LOST: f64 = 0.05;
 
-/// What is wrong with one side, as a predicate with its fix.
-pub(super) fn fault(profile: &Profile<'_>) -> Option<String> {
+/// What is wrong with one side, as a predicate, and its fix.
+pub(super) fn fault(profile: &Profile<'_>) -> Option<(String, &'static str)> {
     let runs = || profile.passes().filter_map(|pass| pass.run);
     let failure =
         runs().filter(|run| run.extent != Extent::TimeLimit).find_map(|run| run.exit.and_then(Exit::failure));
-    let failed = failure.map(|how| format!("is of a command that {how}; mend that, and record again"));
+    let failed = failure.map(|how| (format!("is of a command that {how}"), "mend that, and record again"));
     let is_cut = profile.coverage.cut_short || runs().any(|run| run.extent == Extent::Interrupted);
-    failed.or_else(|| is_cut.then(|| "was interrupted or cut short; record again".to_owned()))
+    failed.or_else(|| is_cut.then(|| ("was interrupted or cut short".to_owned(), "record again")))
 }
 
 fn scarcity(profile: &Profile<'_>) -> Option<String> {
@@ -52,5 +52,7 @@ pub fn obstacle(sides: [(&str, &Profile<'_>); 2], diff: &Diff, by: By) -> Option
         )),
         _ => None,
     };
-    of_side(fault).or_else(|| of_side(scarcity)).or_else(unlike)
+    of_side(|profile| fault(profile).map(|(what, fix)| format!("{what}; {fix}")))
+        .or_else(|| of_side(scarcity))
+        .or_else(unlike)
 }

@@ -156,8 +156,7 @@ pub fn diff(before: &Profile<'_>, after: &Profile<'_>, by: By) -> Diff {
     }
     cautions.extend(unlike_events(before, after));
     let faults = [("BEFORE", before), ("AFTER", after)].into_iter().filter_map(|(side, profile)| {
-        let fault = gate::fault(profile).filter(|_| !profile.coverage.cut_short)?;
-        let (what, advice) = fault.split_once("; ")?;
+        let (what, advice) = gate::fault(profile).filter(|_| !profile.coverage.cut_short)?;
         let (title, evidence) = (format!("{side} {what}."), "The recording says so.".to_owned());
         Some(Finding {
             kind: "failed-run",

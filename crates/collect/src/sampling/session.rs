@@ -15,7 +15,7 @@ use stallscope_types::{Pid, Timestamp};
 use super::SamplingError;
 use super::births::ADVICE;
 use super::write::Message;
-use crate::usage::Ledger;
+use crate::usage::FamilyUsage;
 
 /// What the threads of a session share.
 #[derive(Default)]
@@ -53,7 +53,7 @@ impl Shared {
         self.detached().iter().map(|(pid, _)| *pid).collect()
     }
 
-    fn usage(&self, ledger: &Ledger) -> Usage {
+    fn usage(&self, ledger: &FamilyUsage) -> Usage {
         let (detached, mut detached_programs): (Vec<_>, Vec<_>) = self.detached().iter().cloned().unzip();
         detached_programs.sort_unstable();
         detached_programs.dedup();
@@ -99,7 +99,7 @@ pub(super) struct Sampling {
     pub(super) drainer: JoinHandle<io::Result<()>>,
     pub(super) unwinder: JoinHandle<()>,
     pub(super) stop_accounts: Sender<()>,
-    pub(super) accountant: JoinHandle<Option<Ledger>>,
+    pub(super) accountant: JoinHandle<Option<FamilyUsage>>,
 }
 
 impl Session {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use stallscope_recording::TracedId;
 
-const BUDGET_SHARE: f64 = 0.1;
+pub(super) const BUDGET_SHARE: f64 = 0.1;
 const PLANNED_PART: f64 = 0.6;
 const CREDIT_PART: f64 = 0.3;
 /// How much of the plan the census may use.

@@ -11,7 +11,6 @@ use std::time::Duration;
 use stallscope_perf::live::probe::Forks;
 use stallscope_types::ProbeMethod;
 
-const BUDGET_SHARE: f64 = 0.1;
 const CENSUS_PART: f64 = 0.25;
 const PLANNED_PART: f64 = 0.4;
 const STOPPING_PART: f64 = 0.7;
@@ -85,7 +84,7 @@ impl Governor {
         Self {
             window,
             hit_cost,
-            budget: BUDGET_SHARE * window.div_duration_f64(hit_cost),
+            budget: super::budget::BUDGET_SHARE * window.div_duration_f64(hit_cost),
             limits: Limits::of(method),
         }
     }

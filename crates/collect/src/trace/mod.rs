@@ -46,7 +46,7 @@ use following::Following;
 use governor::Limits;
 use lineup::{Attached, Lineup};
 use log::Log;
-use running::{Run, Subjects};
+use running::{Run, TracedProcesses};
 
 /// How long to trace a running process, unless the user chooses.
 pub const DEFAULT_WINDOW: Duration = Duration::from_secs(1);
@@ -108,7 +108,7 @@ impl From<io::Error> for Untraceable {
 }
 
 /// What hears the hits, with those traps that are in place already.
-enum Means {
+enum Mechanism {
     Breakpoints(DebugRegisters, Option<Following>),
     Probes(Box<Prober>, Option<Attached>),
 }
@@ -116,11 +116,11 @@ enum Means {
 /// A trace that is being prepared.
 pub struct Tracer {
     finder: Arc<Finder>,
-    means: Means,
+    mechanism: Mechanism,
     lineup: Lineup,
     /// The method that the user chose.
     wanted: Option<ProbeMethod>,
-    subjects: Subjects,
+    subjects: TracedProcesses,
     /// Why a launched command could not be given its traps.
     failure: Option<Untraceable>,
     /// Why probes are used though the user did not ask for them.
@@ -172,13 +172,13 @@ pub(crate) fn try_probes(host: &Host) -> Result<(ProbeMethod, Duration), ProbeEr
 impl Tracer {
     fn new(
         finder: Arc<Finder>,
-        means: Means,
+        mechanism: Mechanism,
         lineup: Lineup,
         wanted: Option<ProbeMethod>,
         roots: &[Pid],
     ) -> Self {
-        let subjects = Subjects::Attached(roots.to_vec());
-        Self { finder, means, lineup, wanted, subjects, failure: None, fallback: None }
+        let subjects = TracedProcesses::Attached(roots.to_vec());
+        Self { finder, mechanism, lineup, wanted, subjects, failure: None, fallback: None }
     }
 
     /// For the hot functions of `roots`, which are [chosen](Self::choose_hot) later. It never falls back to probes.
@@ -187,11 +187,11 @@ impl Tracer {
         wanted: Option<ProbeMethod>,
         roots: &[Pid],
     ) -> Result<Self, Untraceable> {
-        let means = match wanted {
-            None | Some(ProbeMethod::Breakpoint) => Means::Breakpoints(registers(finder.host())?, None),
-            Some(_) => Means::Probes(prober(finder.host(), wanted)?, None),
+        let mechanism = match wanted {
+            None | Some(ProbeMethod::Breakpoint) => Mechanism::Breakpoints(registers(finder.host())?, None),
+            Some(_) => Mechanism::Probes(prober(finder.host(), wanted)?, None),
         };
-        Ok(Self::new(finder, means, Lineup::default(), wanted, roots))
+        Ok(Self::new(finder, mechanism, Lineup::default(), wanted, roots))
     }
 
     /// For the functions that match `patterns`.
@@ -211,37 +211,37 @@ impl Tracer {
                 roots.is_empty() && host.permissions().uid != 0 && lineup.images[0].is_set_id();
             if loses_privileges { Err(Untraceable::SetId) } else { Ok(registers) }
         };
-        let means = match wanted.filter(|method| *method != ProbeMethod::Breakpoint) {
+        let mechanism = match wanted.filter(|method| *method != ProbeMethod::Breakpoint) {
             Some(_) => {
                 let prober = prober(host, wanted)?;
                 named::fit_to_probes(&mut lineup, prober.method())?;
-                Means::Probes(prober, None)
+                Mechanism::Probes(prober, None)
             }
             None => match breakpoints() {
-                Ok(registers) => Means::Breakpoints(registers, None),
+                Ok(registers) => Mechanism::Breakpoints(registers, None),
                 Err(cause) => {
                     let (prober, cause) = fall_back(host, &mut lineup, wanted, cause)?;
                     fallback = Some(cause);
-                    Means::Probes(prober, None)
+                    Mechanism::Probes(prober, None)
                 }
             },
         };
-        Ok(Self { fallback, ..Self::new(finder, means, lineup, wanted, roots) })
+        Ok(Self { fallback, ..Self::new(finder, mechanism, lineup, wanted, roots) })
     }
 
     /// How it hears of calls.
     pub fn method(&self) -> ProbeMethod {
-        match &self.means {
-            Means::Breakpoints(..) => ProbeMethod::Breakpoint,
-            Means::Probes(prober, _) => prober.method(),
+        match &self.mechanism {
+            Mechanism::Breakpoints(..) => ProbeMethod::Breakpoint,
+            Mechanism::Probes(prober, _) => prober.method(),
         }
     }
 
     /// What a hit costs a thread, at its dearest.
     pub fn hit_cost(&self) -> Duration {
-        match &self.means {
-            Means::Breakpoints(registers, _) => registers.hit_cost,
-            Means::Probes(prober, _) => prober.hit_cost(),
+        match &self.mechanism {
+            Mechanism::Breakpoints(registers, _) => registers.hit_cost,
+            Mechanism::Probes(prober, _) => prober.hit_cost(),
         }
     }
 
@@ -270,7 +270,7 @@ impl Tracer {
 
     /// Names the launched command whose hot functions are traced.
     pub fn adopt(&mut self, command: Pid) {
-        self.subjects = Subjects::Launched(command);
+        self.subjects = TracedProcesses::Launched(command);
     }
 
     /// Has `spawn` start `command`, with the traps in place before any of the functions runs.
@@ -281,15 +281,15 @@ impl Tracer {
     ) -> io::Result<Child> {
         spawn_held(command, spawn, |held| {
             let (host, pid, wanted) = (self.finder.host(), held.pid, self.wanted);
-            self.subjects = Subjects::Launched(pid);
+            self.subjects = TracedProcesses::Launched(pid);
             let attach = |lineup: &mut Lineup, prober: &mut Prober| {
                 lineup.images.iter_mut().for_each(|image| image.users = vec![pid]);
                 Some(lineup.attach(host, prober))
             };
             let mut probes = None;
-            match &mut self.means {
-                Means::Probes(prober, attached) => *attached = attach(&mut self.lineup, prober),
-                Means::Breakpoints(registers, following) => {
+            match &mut self.mechanism {
+                Mechanism::Probes(prober, attached) => *attached = attach(&mut self.lineup, prober),
+                Mechanism::Breakpoints(registers, following) => {
                     *following =
                         following::launch(host, *registers, &mut self.lineup, held, |lineup, cause| {
                             let fallen_back = fall_back(host, lineup, wanted, cause);
@@ -302,7 +302,7 @@ impl Tracer {
             }
             match probes {
                 Some(Ok((attached, prober, cause))) => {
-                    (self.means, self.fallback) = (Means::Probes(prober, attached), Some(cause))
+                    (self.mechanism, self.fallback) = (Mechanism::Probes(prober, attached), Some(cause))
                 }
                 Some(Err(failure)) => self.failure = Some(failure),
                 None => {}
@@ -313,13 +313,15 @@ impl Tracer {
     /// Sets the breakpoints of named functions in running processes, which settles the [method](Self::method).
     pub fn arm(&mut self) -> Result<(), Untraceable> {
         self.failure.take().map_or(Ok(()), Err)?;
-        let (host, Subjects::Attached(roots)) = (self.finder.host(), &self.subjects) else { return Ok(()) };
-        let Means::Breakpoints(registers, following) = &mut self.means else { return Ok(()) };
+        let (host, TracedProcesses::Attached(roots)) = (self.finder.host(), &self.subjects) else {
+            return Ok(());
+        };
+        let Mechanism::Breakpoints(registers, following) = &mut self.mechanism else { return Ok(()) };
         match self.lineup.is_named.then(|| following::attach(host, *registers, &mut self.lineup, roots)) {
             Some(Ok(attached)) => *following = Some(attached),
             Some(Err(cause)) => {
                 let (prober, cause) = fall_back(host, &mut self.lineup, self.wanted, cause)?;
-                (self.means, self.fallback) = (Means::Probes(prober, None), Some(cause));
+                (self.mechanism, self.fallback) = (Mechanism::Probes(prober, None), Some(cause));
             }
             None => {}
         }
@@ -339,10 +341,10 @@ impl Tracer {
         let (host, cost) = (self.finder.host().clone(), (self.method(), self.hit_cost()));
         let log = Log::new(host.clone(), writer, target, &self.lineup, cost);
         let run = Run { host, lineup: self.lineup, log, window, is_stopped: Box::new(|| false) };
-        Trace::start(run, self.subjects, is_suspending, |run| match self.means {
-            Means::Breakpoints(_, Some(following)) => following::trace(run, following),
-            Means::Breakpoints(registers, None) => turns::trace(run, registers),
-            Means::Probes(prober, attached) => probing::trace(run, *prober, attached),
+        Trace::start(run, self.subjects, is_suspending, |run| match self.mechanism {
+            Mechanism::Breakpoints(_, Some(following)) => following::trace(run, following),
+            Mechanism::Breakpoints(registers, None) => turns::trace(run, registers),
+            Mechanism::Probes(prober, attached) => probing::trace(run, *prober, attached),
         })
     }
 }

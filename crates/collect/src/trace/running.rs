@@ -37,7 +37,7 @@ impl Run {
 }
 
 /// The processes that the user named.
-pub(super) enum Subjects {
+pub(super) enum TracedProcesses {
     Attached(Vec<Pid>),
     /// A command is expected to exit.
     Launched(Pid),
@@ -65,7 +65,7 @@ impl Trace {
     /// Runs `trace`, which returns when it ended, and by then has removed its traps.
     pub(super) fn start(
         mut run: Run,
-        subjects: Subjects,
+        subjects: TracedProcesses,
         is_suspending: impl Fn() -> bool + Send + Sync + 'static,
         trace: impl FnOnce(&mut Run) -> io::Result<Timestamp> + Send + 'static,
     ) -> io::Result<Self> {
@@ -73,17 +73,18 @@ impl Trace {
         let (is_asked, suspension) = (Arc::clone(&stop), Arc::clone(&is_suspending));
         run.is_stopped = Box::new(move || is_asked.load(Relaxed) || suspension());
         let living = match &subjects {
-            Subjects::Attached(roots) => {
+            TracedProcesses::Attached(roots) => {
                 roots.iter().copied().filter(|pid| run.host.process(*pid).is_alive()).collect()
             }
-            Subjects::Launched(pid) => vec![*pid],
+            TracedProcesses::Launched(pid) => vec![*pid],
         };
         let thread = thread::Builder::new().name("trace".into()).spawn(move || {
             // On Linux this affects the calling thread alone, and those that it starts.
             let _ = rustix::process::setpriority_process(None, NICENESS);
             let end = trace(&mut run)?;
-            let death =
-                living.iter().find_map(|pid| death(&run, *pid, matches!(subjects, Subjects::Launched(_))));
+            let death = living
+                .iter()
+                .find_map(|pid| death(&run, *pid, matches!(subjects, TracedProcesses::Launched(_))));
             let Run { lineup, mut log, .. } = run;
             if death.is_some() {
                 log.state.stopped = Some("the target ended".to_owned());

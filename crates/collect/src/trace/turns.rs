@@ -21,7 +21,8 @@ use super::{Run, TOO_OFTEN};
 const MOST_FUNCTIONS: usize = 10;
 /// Each function that is called more often than this in a second soon spends its hits. So that the callers, whose
 /// calls are long enough to time, get turns too, only so many of those are taken.
-const FREQUENT: (f64, usize) = (5000.0, 5);
+const FREQUENT_RATE: f64 = 5000.0;
+const MOST_FREQUENT: usize = 5;
 const TICK: Duration = Duration::from_millis(1);
 const CENSUS_HITS: u16 = 24;
 /// A function is called too often if its entry alone is hit within so many hits' cost of the last time. With its
@@ -79,9 +80,9 @@ fn census(run: &mut Run, registers: &DebugRegisters, budget: Budget) -> Vec<Cand
         } else {
             count_entries(run, registers, budget, id)
         };
-        let frequent = candidates.iter().filter(|other: &&Candidate| other.rate > FREQUENT.0).count();
+        let frequent = candidates.iter().filter(|other: &&Candidate| other.rate > FREQUENT_RATE).count();
         match rate {
-            Ok(rate) if rate > FREQUENT.0 && frequent == FREQUENT.1 => {
+            Ok(rate) if rate > FREQUENT_RATE && frequent == MOST_FREQUENT => {
                 run.lineup.skip(id, TURNS_TAKEN.to_owned())
             }
             Ok(rate) => candidates.push(Candidate { id, registers: needed, rate }),

@@ -2,8 +2,9 @@
 //! Its cycles are a clock and its stall counters stay at zero, so no figure here says anything of speed.
 
 use crate::counters::fault_shares;
+use crate::stacks::assert_only_forks_have_callers;
 use crate::stat::value;
-use crate::support::{Lab, assert_near, tell};
+use crate::support::{Lab, assert_near, needs, tell};
 use crate::trace::{SURVIVORS, TAILS, assert_survivors, assert_tail_calls, named};
 
 fn build(lab: &Lab, name: &str, flags: &str) {
@@ -55,6 +56,35 @@ fn signal_frames_and_odd_rules_unwind() {
     );
     lab.report("signal.rawdata").assert_mostly("main;interrupted;__kernel_rt_sigreturn;handler;hot");
     lab.report("odd_frames.rawdata").assert_mostly("main;ends_in_call;never_returns;realigned");
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn go_crosses_to_its_system_stack_and_a_new_thread_has_no_caller() {
+    let lab = Lab::new();
+    let cache = needs::cache();
+    lab.sh(&format!(
+        "GOARCH=arm64 CGO_ENABLED=1 CC=aarch64-linux-gnu-gcc GOTOOLCHAIN=local GOCACHE={:?} {:?} build -ldflags='-s -w' \
+         -o switches \"$W/switches.go\"",
+        cache.join("go-build"),
+        cache.join("go-1.26/bin/go")
+    ));
+    build(&lab, "births", "");
+    in_guest(
+        &lab,
+        "LAB_ICOUNT=1",
+        "./stallscope record -o go.rawdata -- ./switches 60
+        ./stallscope record -a -f 4000 -o births.rawdata -- ./births 30",
+    );
+    let go = lab.report("go.rawdata");
+    for frames in [
+        "main.main;main.inGo;main.inlinedOuter;main.inlined",
+        "main.onSystemStack;runtime.Callers;runtime.callers;runtime.systemstack",
+    ] {
+        assert!(go.share_with(frames) > 0.03, "{frames}\n{}", go.folded);
+    }
+    assert_only_forks_have_callers(&lab.report("births.rawdata"));
+    std::fs::write("/tmp/arm-go.folded", go.folded).unwrap();
 }
 
 #[test]
