@@ -15,6 +15,14 @@ fn is_from_perf(profile: &Profile<'_>) -> bool {
     profile.recording.passes.iter().any(|pass| pass.setup.origin == Origin::Perf)
 }
 
+/// How to get the stacks of blocked threads, as a clause.
+pub fn for_blocked_stacks(profile: &Profile<'_>) -> &'static str {
+    match is_from_perf(profile) {
+        true => "give perf `-e cpu-clock -e sched:sched_switch -g --switch-events`",
+        false => "record with --off-cpu",
+    }
+}
+
 /// Findings about data that should be in the recording and is not.
 pub(crate) fn gaps(profile: &Profile<'_>) -> Vec<Finding> {
     let coverage = &profile.coverage;
@@ -97,7 +105,7 @@ pub(crate) fn unsampled(Unsampled { cause, time, share }: &Unsampled) -> Finding
 }
 
 /// A remark on each of the hottest functions whose code is also another's.
-pub(crate) fn folded_code(profile: &Profile<'_>) -> Vec<String> {
+pub fn folded_code(profile: &Profile<'_>) -> Vec<String> {
     const MOST_REMARKS: usize = 3;
     const LEAST_SHARE: f64 = 0.01;
     let mut sums: FxHashMap<FunctionId, Amount> = FxHashMap::default();
@@ -119,6 +127,17 @@ pub(crate) fn folded_code(profile: &Profile<'_>) -> Vec<String> {
         )
     };
     sums.iter().take(MOST_REMARKS).map(remark).collect()
+}
+
+/// If the stacks that are cut for `reason` end mostly in generated code, the runtime of that, as far as it is known.
+fn generator_at_cut(profile: &Profile<'_>, reason: CutReason) -> Option<Option<Runtime>> {
+    let (recording, mut sums) = (profile.recording, FxHashMap::<_, Amount>::default());
+    for (stack, amount) in profile.stacks.iter().filter(|(stack, _)| profile.cut(*stack) == Some(reason)) {
+        let module = recording.frames[recording.frames_of(*stack).last()?].module;
+        let is_generated = matches!(recording.modules[module].kind, ModuleKind::Jit { .. });
+        *sums.entry(is_generated.then(|| recording.runtimes.get(&module).copied())).or_default() += *amount;
+    }
+    sums.into_iter().max_by_key(|(_, amount)| amount.weight)?.0
 }
 
 /// Why stacks are cut, and the fix.
@@ -162,11 +181,16 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
         ),
         CutReason::NoUnwindInfo => (
             "the code has neither unwind tables nor a frame pointer",
-            match profile.recording.runtimes.values().any(|runtime| *runtime == Runtime::HotSpot) {
-                true => {
+            match generator_at_cut(profile, reason) {
+                Some(Some(Runtime::HotSpot)) => {
                     "Start Java with -XX:+PreserveFramePointer; a JVM that is running cannot change that."
                 }
-                false => "Build with -fasynchronous-unwind-tables, and give assembly .cfi directives.",
+                Some(_) => {
+                    "It was generated at run time; have its runtime keep frame pointers, or write a jitdump with unwind tables."
+                }
+                None => {
+                    "Build it with -fasynchronous-unwind-tables, static libraries too, and give assembly .cfi directives."
+                }
             },
         ),
         CutReason::StackSwitch => (
@@ -176,7 +200,7 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
                     "Record with `stallscope record` or `perf record -g`; `--call-graph dwarf` leaves them out."
                 }
                 false => {
-                    "For cgo, build with CGO_CFLAGS='-O2 -g -fno-omit-frame-pointer'. Under runtime.morestack, and on aarch64, Go itself clears them."
+                    "None helps under runtime.morestack, or on aarch64. Where C code is in the stack, build it with CGO_CFLAGS='-O2 -g -fno-omit-frame-pointer'."
                 }
             },
         ),
@@ -194,6 +218,10 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
         CutReason::FramePointerChain => (
             "perf followed frame pointers, and the chain broke or was not seen to reach main",
             "Record with `stallscope record` or `perf record --call-graph dwarf`.",
+        ),
+        CutReason::ChainLimit => (
+            "the callers were not in the copy of the stack, and the kernel follows only so many frame pointers",
+            "Raise kernel.perf_event_max_stack, which is 127 by default.",
         ),
         CutReason::BranchStack => (
             "the processor's record of calls (LBR) holds only the innermost 8 to 32, and was not seen to reach main",
@@ -277,8 +305,8 @@ fn for_generated_code(module: &Module, runtime: Option<Runtime>) -> String {
     let pid = if let ModuleKind::Jit { pid } = module.kind { pid.to_string() } else { "PID".to_owned() };
     let how = match runtime {
         Some(Runtime::HotSpot) => &format!(
-            "While this JVM runs, `jcmd {pid} Compiler.perfmap` writes them (JDK 17 on); then record again. For one that \
-             exits, start it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit."
+            "While this JVM runs, `jcmd {pid} Compiler.perfmap` writes them (JDK 17 on; in its container, if it has \
+             one). Then record again. For one that exits, start it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit."
         ),
         Some(Runtime::Node) => {
             "Start node with --perf-basic-prof, also in NODE_OPTIONS; one that is running cannot turn that on."
@@ -297,9 +325,7 @@ fn for_generated_code(module: &Module, runtime: Option<Runtime>) -> String {
         Some(Runtime::Postgres) => {
             "Set jit_profiling_support = on and reload; new connections then publish them."
         }
-        Some(Runtime::Pcre) => {
-            return "It is probably regular expressions that PCRE compiled, which have no names.".to_owned();
-        }
+        Some(Runtime::Art) => return "It is Android's compiled Java. simpleperf keeps those names in a form that only it reads.".to_owned(),
         None => "Look in its runtime's manual for a perf map or a jitdump.",
     };
     format!("{how} `report --symbols DIR` finds a later or copied perf-{pid}.map in DIR.")

@@ -78,7 +78,7 @@ pub enum FilterError {
     },
     /// Stacks off a CPU.
     #[error(
-        "the recording has no stacks of blocked threads, which --wall needs; record with --off-cpu, or give perf -e sched:sched_switch -g --switch-events"
+        "the recording has no stacks of blocked threads, which --wall needs; record with --off-cpu, or give perf `-e cpu-clock -e sched:sched_switch -g --switch-events`"
     )]
     NoWaits,
     /// A measure of time on a CPU.

@@ -38,6 +38,7 @@ pub mod trace;
 pub mod tree;
 pub mod words;
 
+pub use advice::{folded_code, for_blocked_stacks};
 pub use amount::Amount;
 pub use cpu_time::{Unsampled, UnsampledCause};
 pub use filter::{Filter, FilterError, Selector};

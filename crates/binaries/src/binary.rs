@@ -190,12 +190,31 @@ impl Binary {
         let Some(elf) = &self.program.found else { return Rule::stop(CutReason::FileMissing) };
         let Some(address) = self.address_of(offset) else { return Rule::stop(CutReason::NoUnwindInfo) };
         let rule = self.unwind.rule(elf, || self.debug_file(), address);
+        let rule = if rule == Rule::TRY_FRAME_POINTER && self.is_frameless(elf, address) {
+            Rule::FRAMELESS
+        } else {
+            rule
+        };
         if elf.changed() { Rule::stop(CutReason::FileMissing) } else { rule }
     }
 
-    /// How the call whose last byte is at `call` leads to the Go function around `callee`, if the code shows that.
+    /// Whether the function around `address` is known, and has made no frame record before that. On aarch64 the link
+    /// register tells.
+    fn is_frameless(&self, elf: &Elf, address: ElfAddress) -> bool {
+        // mov %rsp,%rbp, in the two ways of writing that.
+        let sets_frame_pointer =
+            |code: &[u8]| code.windows(3).any(|bytes| matches!(bytes, b"\x48\x89\xe5" | b"\x48\x8b\xec"));
+        let function =
+            || self.symbols().find(address).and_then(|found| self.code(found.start..found.end.min(address)));
+        elf.arch() == Arch::X86_64 && function().is_some_and(|code| !sets_frame_pointer(code))
+    }
+
+    /// How the call whose last byte is at `call` leads to the function around `callee`, if the code shows that.
     pub fn call_path(&self, call: FileOffset, callee: FileOffset) -> Option<CallPath> {
-        unwind::call_path(self.program.found.as_ref()?, self.address_of(call)?, self.address_of(callee)?)
+        let (elf, callee) = (self.program.found.as_ref()?, self.address_of(callee)?);
+        let in_go = GoTable::of(elf).and_then(|table| Some(table.find(callee)?.bounds.start));
+        let start = in_go.or_else(|| Some(self.symbols().find(callee)?.start.0))?;
+        unwind::call_path(elf, self.address_of(call)?, start)
     }
 
     /// The linker's name for the function at `address`.

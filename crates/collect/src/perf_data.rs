@@ -206,7 +206,7 @@ pub(crate) fn convert(
     for (index, _) in file.description().events().enumerate().filter(|(_, (_, format))| !format.is_dummy()) {
         pipeline.event(&world, index);
     }
-    follow_switches(file.description(), &mut pipeline);
+    let unfollowed = follow_switches(file.description(), &mut pipeline);
     let (mut failure, mut last) = (None, Timestamp::default());
     let (description, outcome) = file.read(|description, time, record| {
         last = if matches!(record, stallscope_perf::Record::Sample(_)) { last.max(time) } else { last };
@@ -217,6 +217,12 @@ pub(crate) fn convert(
     })?;
     pipeline.cut_switches(&mut Recorded { description: &description, finder, written });
     failure.map_or_else(|| sink.write(pipeline.finish()), Err)?;
+    let unsampled = Some(pipeline.unsampled_switches()).filter(|count| *count > 0).map(|count| {
+        Note::Warning(format!(
+            "{count} context switches have no stack, so -e off-cpu and --wall lack their waits. Have perf sample each one, \
+             with -e sched:sched_switch/period=1/."
+        ))
+    });
     drop(pipeline);
     sink.writer.begin(&setup(&description))?;
     if description.events().any(|(_, format)| format.starts_at_exec()) {
@@ -230,20 +236,27 @@ pub(crate) fn convert(
     if !outcome.cut_short {
         sink.writer.end(last)?;
     }
-    Ok(sink.finish(notes(name, &outcome))?)
+    Ok(sink.finish(notes(name, &outcome).into_iter().chain(unfollowed).chain(unsampled).collect())?)
 }
 
-/// With switch events a file has each thread's time, and with a stack for each switch, where it waited.
-fn follow_switches(description: &Description, pipeline: &mut Pipeline) {
+/// With switch events a file has each thread's time, and with a stack for each switch, where it waited. Returns
+/// why not, if the user should be told.
+fn follow_switches(description: &Description, pipeline: &mut Pipeline) -> Option<Note> {
     /// Waits count for as many samples as this where no event has a frequency.
     const USUAL_FREQUENCY: u64 = 1000;
     if !description.events().any(|(_, format)| format.has_switch_events()) {
-        return;
+        return None;
+    }
+    let mut options = description.command_line.iter().take_while(|word| *word != "--");
+    if options.any(|word| word.starts_with("-C") || word.starts_with("--cpu")) {
+        return Some(Note::Remark(
+            "Its switch events are not used, because a thread that ran on a CPU which was not recorded would seem blocked.".to_owned(),
+        ));
     }
     pipeline.switches = Some(Switches::default());
     let samples_each_switch = |(name, format): &(String, &EventFormat)| {
         let is_switch = name.starts_with("sched:sched_switch") || format.generic_name() == "context-switches";
-        is_switch && format.has_stacks() && format.rate() == stallscope_perf::Rate::Period(1)
+        is_switch && format.has_stacks()
     };
     let frequency = description.events().find_map(|(name, format)| match format.rate() {
         stallscope_perf::Rate::Frequency(hertz) if format.is_clock() || format.is_cycles(&name) => {
@@ -257,6 +270,7 @@ fn follow_switches(description: &Description, pipeline: &mut Pipeline) {
     {
         pipeline.collect_waits(Some(index), frequency.unwrap_or(USUAL_FREQUENCY), format.stack_bytes());
     }
+    None
 }
 
 fn memory_setup(description: &Description) -> Option<MemorySetup> {

@@ -48,6 +48,7 @@ impl Window {
             };
             self.passing.push_back((chunk.kind, from, whole.to_vec()));
         }
+        self.recording.reuses.number(self.recording.threads.values_mut());
         (self.partial, self.end) = (rest.to_vec(), now);
         self.expire(Timestamp(now.0.saturating_sub(length.as_nanos() as u64)));
     }

@@ -39,6 +39,8 @@ pub enum CutReason {
     BranchStack,
     /// Another recorder unwound the stack, and stopped before a known root.
     UnwoundByRecorder,
+    /// The kernel followed as many frame pointers as it may.
+    ChainLimit,
 }
 
 impl CutReason {
@@ -62,6 +64,7 @@ impl CutReason {
             Self::StackSwitch => "stack-switch",
             Self::BranchStack => "branch-stack",
             Self::UnwoundByRecorder => "unwound-by-recorder",
+            Self::ChainLimit => "frame-pointer-limit",
         }
     }
 

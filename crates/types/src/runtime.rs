@@ -23,6 +23,6 @@ pub enum Runtime {
     Postgres,
     /// CPython.
     Python,
-    /// PCRE, which compiles regular expressions.
-    Pcre,
+    /// Android's runtime.
+    Art,
 }

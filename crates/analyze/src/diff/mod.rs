@@ -2,7 +2,6 @@
 
 mod cost;
 mod gate;
-mod identity;
 mod names;
 mod noise;
 mod spread;

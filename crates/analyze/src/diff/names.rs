@@ -1,11 +1,14 @@
 //! Pairing the functions of two profiles.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::Table;
 use stallscope_types::BuildId;
 
-use super::identity::stable_name;
 use crate::functions::identity::{Identity, qualifiers};
+use crate::functions::suffixes::{is_whole, without_suffixes};
 use crate::functions::unknown_name;
 use crate::{Function, FunctionId, Profile};
 
@@ -31,7 +34,9 @@ pub fn common_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 
         |ids: &[Vec<FunctionId>; 2]| (2..=MOST_NAMESAKES).contains(&ids[0].len().max(ids[1].len()));
     for ids in namesakes.into_values().filter(is_shared) {
         let sides = [0, 1].map(|side| wholes(profiles[side].functions.table(), &ids[side]));
-        if sides.iter().all(|wholes| wholes.len() < 2) {
+        // A recording from before format 3 has them all as one.
+        let is_lumped = |wholes: &Vec<Whole<'_>>| wholes.iter().any(|(identity, _)| identity.is_name_only());
+        if sides.iter().all(|wholes| wholes.len() < 2) || sides.iter().any(is_lumped) {
             continue;
         }
         let pairs = pair(sides);
@@ -70,7 +75,7 @@ fn plain_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 2] {
             }
             Some(reason) => unknown_name(&function.module, reason),
             None if in_go.contains(function.module.as_str()) => function.plain_name().to_owned(),
-            None => stable_name(function.plain_name()).to_owned(),
+            None => without_suffixes(function.plain_name()).to_owned(),
         });
         names.collect()
     })
@@ -79,13 +84,15 @@ fn plain_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 2] {
 /// Puts pieces such as `f.cold` with the `f` of their file.
 fn wholes<'a>(functions: &'a Table<FunctionId, Function>, ids: &[FunctionId]) -> Vec<Whole<'a>> {
     let mut ids = ids.to_vec();
-    ids.sort_by_key(|id| functions[*id].plain_name().len());
+    ids.sort_by_key(|id| !is_whole(functions[*id].plain_name()));
     let mut wholes: Vec<Whole<'a>> = Vec::new();
     for id in ids {
         let function = &functions[id];
         let is_rival = |other: &FunctionId| {
-            (functions[*other].plain_name(), &functions[*other].module)
-                == (function.plain_name(), &function.module)
+            let (other, name) = (&functions[*other], function.plain_name());
+            let is_namesake = other.plain_name() == name || is_whole(other.plain_name()) && is_whole(name);
+            other.module == function.module
+                && (is_namesake || other.identity.has_other_path(&function.identity))
         };
         let candidates = wholes.iter_mut().filter(|(_, pieces)| !pieces.iter().any(is_rival));
         let candidates = candidates.filter_map(|whole| Some((function.identity.likeness(whole.0)?, whole)));
@@ -97,23 +104,62 @@ fn wholes<'a>(functions: &'a Table<FunctionId, Function>, ids: &[FunctionId]) ->
     wholes
 }
 
-/// Pairs the likeliest first. Each comes with its later identity.
-fn pair<'a>([mut before, after]: [Vec<Whole<'a>>; 2]) -> Vec<(&'a Identity, [Vec<FunctionId>; 2])> {
-    let mut candidates = Vec::new();
-    for (earlier, (identity, _)) in before.iter().enumerate() {
-        let likeness =
-            |(later, whole): (usize, &Whole<'_>)| Some((identity.likeness(whole.0)?, earlier, later));
-        candidates.extend(after.iter().enumerate().filter_map(likeness));
+/// Pairs the likeliest first. Where two are equally likely, a guess could show a change that never was, so they are
+/// taken together. Each group comes with an identity, from the later side if it has one.
+fn pair<'a>([before, after]: [Vec<Whole<'a>>; 2]) -> Vec<(&'a Identity, [Vec<FunctionId>; 2])> {
+    let all: Vec<(usize, Whole<'a>)> =
+        after.into_iter().map(|whole| (1, whole)).chain(before.into_iter().map(|whole| (0, whole))).collect();
+    let (later, mut candidates) = (all.partition_point(|(side, _)| *side == 1), Vec::new());
+    for (one, other) in (0..later).flat_map(|one| (later..all.len()).map(move |other| (one, other))) {
+        candidates
+            .extend(all[one].1.0.likeness(all[other].1.0).map(|likeness| (Reverse(likeness), one, other)));
     }
-    // Of equals, the first is paired with the first, which keeps the order of their code.
-    candidates.sort_by(|a, b| b.0.cmp(&a.0));
-    let mut pairs: Vec<_> = after.into_iter().map(|(identity, ids)| (identity, [Vec::new(), ids])).collect();
-    for (_, earlier, later) in candidates {
-        if pairs[later].1[0].is_empty() {
-            pairs[later].1[0] = std::mem::take(&mut before[earlier].1);
+    candidates.sort_unstable();
+    // Each is in the group of the first function that it is linked with.
+    let (mut groups, mut is_paired) = (Vec::from_iter(0..all.len()), vec![false; all.len()]);
+    for equals in candidates.chunk_by(|a, b| a.0 == b.0) {
+        let links: Vec<_> =
+            equals.iter().filter(|(_, one, other)| !is_paired[*one] && !is_paired[*other]).collect();
+        for &(_, one, other) in links {
+            (is_paired[one], is_paired[other]) = (true, true);
+            let (kept, joined) = (groups[one].min(groups[other]), groups[one].max(groups[other]));
+            if kept != joined {
+                groups.iter_mut().filter(|group| **group == joined).for_each(|group| *group = kept);
+            }
         }
     }
-    let unpaired = before.into_iter().filter(|(_, ids)| !ids.is_empty());
-    pairs.extend(unpaired.map(|(identity, ids)| (identity, [ids, Vec::new()])));
-    pairs
+    let mut pairs = BTreeMap::new();
+    for ((side, (identity, ids)), group) in all.into_iter().zip(groups) {
+        pairs.entry(group).or_insert((identity, [Vec::new(), Vec::new()])).1[side].extend(ids);
+    }
+    pairs.into_values().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use stallscope_recording::Id;
+
+    use super::*;
+
+    /// The groups of functions that are declared at these lines of one file, by their places in the lists.
+    fn paired(lines: [&[u32]; 2]) -> Vec<[Vec<usize>; 2]> {
+        let at = |line: &u32| Identity { file: "a.c".to_owned(), line: *line, ..Identity::default() };
+        let identities = lines.map(|lines| Vec::from_iter(lines.iter().map(at)));
+        let sides = identities
+            .each_ref()
+            .map(|side| side.iter().zip(0..).map(|(it, at)| (it, vec![FunctionId::at(at)])).collect());
+        pair(sides)
+            .into_iter()
+            .map(|(_, ids)| ids.map(|ids| ids.into_iter().map(Id::index).collect()))
+            .collect()
+    }
+
+    #[test]
+    fn the_nearest_are_paired_and_those_that_cannot_be_told_apart_are_one() {
+        assert_eq!(
+            paired([&[10, 50], &[53, 90, 13]]),
+            [[vec![1], vec![0]], [vec![], vec![1]], [vec![0], vec![2]]]
+        );
+        assert_eq!(paired([&[7, 7, 30], &[7, 7, 30]]), [[vec![0, 1], vec![0, 1]], [vec![2], vec![2]]]);
+    }
 }

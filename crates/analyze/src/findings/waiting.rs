@@ -111,7 +111,7 @@ fn for_cpu<'a>(profile: &Profile<'a>, runnable: Duration, on_cpu: Duration, shar
 /// Idle threads are blocked all the time, and nobody minds. So only the busiest thread is judged, and only
 /// if the target as a whole leaves a CPU unused, unless it is seen to wait for a lock.
 fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Ranked<'a>> {
-    let processes: FxHashSet<_> = time.threads.iter().map(|row| row.thread.pid).collect();
+    let processes: FxHashSet<_> = time.threads.iter().map(|row| row.thread.key().process).collect();
     let row = time
         .threads
         .first()
@@ -156,8 +156,12 @@ fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Ranked<'a>> {
             "Unless it is waiting for work, wait less often, or do other work meanwhile.",
         )
         .at(profile, own_site(profile, stack.example).0),
-        None => {
-            ranked(evidence, "Unless it is waiting for work, record with --off-cpu to see where it blocks.")
-        }
+        None => ranked(
+            evidence,
+            &format!(
+                "Unless it is waiting for work, {} to see where it blocks.",
+                crate::for_blocked_stacks(profile)
+            ),
+        ),
     })
 }

@@ -106,7 +106,11 @@ impl<'a> Instances<'a> {
             let parameters = name.map_or("", |name| recording.text(name.parameters)).to_owned();
             let (name, identity) = (
                 name.map_or(TextId::default(), |name| name.name),
-                Identity { parameters, ..Identity::default() },
+                Identity {
+                    parameters,
+                    module: recording.modules[module].path.clone(),
+                    ..Identity::default()
+                },
             );
             self.all.push(Instance { build, name, identity, ..Instance::default() });
             let unnamed = if let Key::Unnamed(reason, start) = key { Some((reason, start)) } else { None };
@@ -118,7 +122,9 @@ impl<'a> Instances<'a> {
             let identity = &mut instance.identity;
             (instance.is_declared, instance.entry) = (declaration.line > 0, declaration.entry);
             let line = if instance.is_declared { declaration.line } else { location.line };
-            if instance.is_declared || identity.line == 0 || (1..identity.line).contains(&line) {
+            instance.last_line = instance.last_line.max(line);
+            // Code without a line keeps the file of whatever came before it.
+            if line > 0 && (instance.is_declared || identity.line == 0 || line < identity.line) {
                 let file =
                     if declaration.file == TextId::default() { location.file } else { declaration.file };
                 (identity.file, identity.line) = (recording.text(file).to_owned(), line);

@@ -8,6 +8,8 @@ use rustc_hash::FxHashMap;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Identity {
     pub(crate) parameters: String,
+    /// The path of its module.
+    pub(crate) module: String,
     /// Where its code starts, unless it was only seen inlined.
     pub(crate) start: Option<u64>,
     /// The checksum of the linker's name for that.
@@ -20,7 +22,7 @@ pub(crate) struct Identity {
 }
 
 /// Orders the functions of another build by how likely each is to be the same one.
-pub(crate) type Likeness = (bool, bool, usize, Reverse<u32>);
+pub(crate) type Likeness = (bool, bool, bool, usize, Reverse<u32>);
 
 fn differ(a: &str, b: &str) -> bool {
     !a.is_empty() && !b.is_empty() && a != b
@@ -34,6 +36,10 @@ fn sure_parts(path: &str) -> impl Iterator<Item = &str> {
 impl Identity {
     fn file_name(&self) -> &str {
         sure_parts(&self.file).next().unwrap_or_default()
+    }
+
+    pub(crate) fn is_name_only(&self) -> bool {
+        self.start.is_none() && self.file.is_empty()
     }
 
     /// Whether the two, which are of one build, are written in different files.
@@ -51,13 +57,14 @@ impl Identity {
         Some((
             self.parameters == other.parameters,
             self.linker_name == other.linker_name,
+            self.module == other.module,
             common.count(),
             Reverse(self.line.abs_diff(other.line)),
         ))
     }
 
     /// The ways of pointing it out, plainest first.
-    fn descriptions(&self) -> [Option<String>; 5] {
+    fn descriptions(&self) -> [Option<String>; 6] {
         let known = |text: &str| Some(text.to_owned()).filter(|text| !text.is_empty());
         let name = known(self.file_name());
         let directory = sure_parts(&self.file).nth(1);
@@ -66,6 +73,10 @@ impl Identity {
             name.as_ref().zip(directory).map(|(name, directory)| format!("{directory}/{name}")),
             name.filter(|_| self.line > 0).map(|name| format!("{name}:{}", self.line)),
             known(&self.unit),
+            sure_parts(&self.module)
+                .nth(1)
+                .zip(sure_parts(&self.module).next())
+                .map(|(directory, name)| format!("{directory}/{name}")),
             Some(self.start.map_or("inlined".to_owned(), |start| format!("{start:#x}"))),
         ]
     }
@@ -86,7 +97,7 @@ pub(crate) fn qualifiers(namesakes: &[&Identity]) -> Vec<String> {
         texts.dedup();
         texts.into_iter().for_each(|text| *uses.entry((&identity.parameters, text)).or_default() += 1);
     }
-    let qualifier = |(number, (identity, descriptions)): (usize, (&&Identity, &[Option<String>; 5]))| {
+    let qualifier = |(number, (identity, descriptions)): (usize, (&&Identity, &[Option<String>; 6]))| {
         let parameters = if overloads.len() > 1 { identity.parameters.as_str() } else { "" };
         if overloads[identity.parameters.as_str()] == 1 {
             return parameters.to_owned();
@@ -108,7 +119,7 @@ mod tests {
         let of = |functions: &[(&str, &str, &str, u32)]| {
             let identities = (16..).zip(functions).map(|(start, &(parameters, unit, file, line))| {
                 let [parameters, unit, file] = [parameters, unit, file].map(str::to_owned);
-                Identity { parameters, start: Some(start), linker_name: None, unit, file, line }
+                Identity { parameters, start: Some(start), unit, file, line, ..Identity::default() }
             });
             qualifiers(&identities.collect::<Vec<_>>().iter().collect::<Vec<_>>())
         };

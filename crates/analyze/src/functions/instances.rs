@@ -1,7 +1,7 @@
 //! Deciding which bodies of code, and which inlined copies, are one function.
 //!
 //! Within one build, code that starts at two addresses is two functions, and an inlined copy belongs to the function
-//! that is declared in the same place. Across builds, each function is paired with the likeliest of its name.
+//! that is declared in the same place. Across builds at one path, each function is paired with the likeliest of its name.
 //! Whatever is unknown counts as agreeing, so files that say nothing but names are grouped by name.
 
 use stallscope_recording::TextId;
@@ -21,6 +21,8 @@ pub(super) struct Instance {
     pub(super) is_declared: bool,
     /// Otherwise, its compilation unit and its entry in that.
     pub(super) entry: Option<(u64, u64)>,
+    /// The last line that was sampled.
+    pub(super) last_line: u32,
     pub(super) folded: Vec<TextId>,
 }
 
@@ -38,11 +40,20 @@ impl Instance {
         let is_same_overload = own.parameters == others.parameters
             || both_declared && [self, other].into_iter().any(lacks_parameters);
         if self.build != other.build {
-            return is_same_overload && own.likeness(others).is_some();
+            let is_other_library =
+                own.module != others.module && !own.is_name_only() && !others.is_name_only();
+            return is_same_overload && !is_other_library && own.likeness(others).is_some();
         }
+        // Instances of one macro or template have entries of their own, but the same lines.
+        let are_apart =
+            own.line.min(others.line) > 0 && (self.last_line < others.line || other.last_line < own.line);
         let is_elsewhere = own.has_other_path(others)
             || both_declared && own.line != others.line
-            || self.entry.zip(other.entry).is_some_and(|(own, other)| own.0 == other.0 && own.1 != other.1);
+            || are_apart
+                && self
+                    .entry
+                    .zip(other.entry)
+                    .is_some_and(|(own, other)| own.0 == other.0 && own.1 != other.1);
         is_same_overload && !is_elsewhere && !(self.has_code() && other.has_code())
     }
 }

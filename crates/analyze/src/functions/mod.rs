@@ -6,6 +6,7 @@
 mod gather;
 pub(crate) mod identity;
 mod instances;
+pub(crate) mod suffixes;
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{FrameId, Recording, Table};
@@ -14,6 +15,7 @@ use wildmatch::WildMatch;
 
 use gather::Instances;
 use identity::{Identity, qualifiers};
+use suffixes::without_suffixes;
 
 stallscope_recording::id! {
     /// Refers to a function.
@@ -44,11 +46,15 @@ impl Function {
         &self.name[..self.plain_length]
     }
 
-    /// Whether it has one of these names, in which `*` matches anything.
+    /// Whether it has one of these names, in which `*` matches anything. A compiler's suffix may be left out, and the
+    /// name of a function that is folded with it will do.
     pub fn matches(&self, patterns: &[String]) -> bool {
+        let is_exactly = |name: &String| {
+            self.name == *name || without_suffixes(self.plain_name()) == name || self.folded.contains(name)
+        };
         patterns
             .iter()
-            .any(|pattern| self.name == *pattern || WildMatch::new(pattern).matches(self.plain_name()))
+            .any(|pattern| is_exactly(pattern) || WildMatch::new(pattern).matches(self.plain_name()))
     }
 }
 

@@ -115,7 +115,8 @@ impl Line<'_> {
     pub fn byte_map(&self, line_size: usize) -> Vec<(String, Vec<Option<Direction>>)> {
         let mut rows: Vec<(&Thread, Vec<Option<Direction>>)> = Vec::new();
         for used in &self.uses {
-            let row = rows.iter().position(|(thread, _)| thread.tid == used.thread.tid).unwrap_or(rows.len());
+            let row =
+                rows.iter().position(|(thread, _)| thread.key() == used.thread.key()).unwrap_or(rows.len());
             rows.resize(rows.len().max(row + 1), (used.thread, vec![None; line_size]));
             let bytes = rows[row].1.iter_mut().skip(used.offset.into()).take(used.size.max(1).into());
             bytes.for_each(|byte| *byte = (*byte).max(Some(used.direction)));
@@ -262,7 +263,10 @@ impl LineKey {
                 (shared.device, shared.inode),
                 access.address.0.wrapping_sub(region.start.0).wrapping_add(shared.offset),
             ),
-            None => ((u64::MAX, recording.threads[access.thread].pid.0.into()), access.address.0),
+            None => {
+                let process = recording.threads[access.thread].key().process;
+                ((u64::MAX, u64::from(process.generation) << 32 | u64::from(process.pid.0)), access.address.0)
+            }
         };
         Self { space, number: position >> line_size.trailing_zeros() }
     }

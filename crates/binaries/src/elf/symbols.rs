@@ -12,6 +12,10 @@ use stallscope_types::ElfAddress;
 use super::raw_symbols::{RawSymbol, RawTable};
 use super::{Elf, plt};
 
+/// Thousands of empty functions may share their code, and each frame in it would pay for all.
+const MOST_FOLDED: usize = 64;
+
+#[derive(Clone)]
 struct Entry {
     range: Range<u64>,
     name: Range<usize>,
@@ -30,10 +34,10 @@ pub(crate) struct Found<'a> {
     pub(crate) end: ElfAddress,
     /// False for a label from assembly, which is taken to reach as far as the next symbol.
     pub(crate) has_size: bool,
-    /// The name of a static function's source file.
-    pub(crate) unit: Option<&'a [u8]>,
-    /// The other functions that have this code.
-    pub(crate) folded: Vec<&'a [u8]>,
+    /// The name of a static function's source file; otherwise empty.
+    pub(crate) unit: &'a [u8],
+    /// The same two names for each other function that has this code.
+    pub(crate) folded: Vec<(&'a [u8], &'a [u8])>,
 }
 
 /// Owns its names, so that it stays right whatever becomes of the files.
@@ -43,7 +47,7 @@ pub(crate) struct SymbolTable {
     functions: Vec<Entry>,
     labels: Vec<Entry>,
     units: Vec<Range<usize>>,
-    folded: FxHashMap<u64, Vec<Range<usize>>>,
+    folded: FxHashMap<u64, Vec<Entry>>,
 }
 
 impl SymbolTable {
@@ -127,7 +131,10 @@ impl SymbolTable {
             | name.len().min(0xffff) as u32;
         let is_static = symbol.binding == elf::STB_LOCAL && !symbol.is_hidden;
         let unit = if is_static { self.units.len() as u32 } else { 0 };
-        let is_plain = is_in_full_table && underscores == 0 && symbol.binding != elf::STB_WEAK;
+        let is_plain = is_in_full_table
+            && underscores == 0
+            && symbol.binding != elf::STB_WEAK
+            && symbol.kind == elf::STT_FUNC;
         let is_own_name =
             version.is_empty() && (is_plain || name.starts_with(b"_Z") || name.starts_with(b"_R"));
         if symbol.size > 0 {
@@ -157,12 +164,11 @@ impl SymbolTable {
             entries.dedup_by(|alias, kept| {
                 let same = alias.range.start == kept.range.start;
                 kept.range.end = kept.range.end.max(if same { alias.range.end } else { 0 });
-                if same
-                    && alias.is_own_name
-                    && kept.is_own_name
-                    && self.names[alias.name.clone()] != self.names[kept.name.clone()]
-                {
-                    self.folded.entry(kept.range.start).or_default().push(alias.name.clone());
+                let is_other = self.names[alias.name.clone()] != self.names[kept.name.clone()]
+                    || alias.unit != kept.unit;
+                if same && alias.is_own_name && kept.is_own_name && is_other {
+                    let folded = self.folded.entry(kept.range.start).or_default();
+                    folded.extend((folded.len() < MOST_FOLDED).then(|| alias.clone()));
                 }
                 same
             });
@@ -171,6 +177,10 @@ impl SymbolTable {
 
     pub(crate) fn functions(&self) -> impl Iterator<Item = (Range<u64>, &[u8])> {
         self.functions.iter().map(|entry| (entry.range.clone(), &self.names[entry.name.clone()]))
+    }
+
+    fn unit_of(&self, entry: &Entry) -> &[u8] {
+        self.units.get((entry.unit as usize).wrapping_sub(1)).map_or(&[], |name| &self.names[name.clone()])
     }
 
     pub(crate) fn find(&self, address: ElfAddress) -> Option<Found<'_>> {
@@ -182,13 +192,9 @@ impl SymbolTable {
             start: ElfAddress(entry.range.start),
             end: ElfAddress(entry.range.end),
             has_size,
-            unit: self.units.get((entry.unit as usize).wrapping_sub(1)).map(|name| &self.names[name.clone()]),
-            folded: self
-                .folded
-                .get(&entry.range.start)
-                .into_iter()
-                .flatten()
-                .map(|name| &self.names[name.clone()])
+            unit: self.unit_of(entry),
+            folded: (self.folded.get(&entry.range.start).into_iter().flatten())
+                .map(|other| (&self.names[other.name.clone()], self.unit_of(other)))
                 .collect(),
         };
         let functions = &self.functions[..before(&self.functions)];

@@ -21,7 +21,7 @@ pub use runtime::runtime_of;
 use source::{Format, Lifetime, Source};
 
 use crate::find::{Finder, Root};
-use crate::unwind::{Rule, generated_rule};
+use crate::unwind::{Rule, Trampoline, generated_rule};
 
 /// The bits of each size of block. A function is indexed by the smallest blocks that it fits in, of which
 /// it touches two at most. One that fits in none is taken for damage.
@@ -122,20 +122,35 @@ impl JitSymbols {
 
     /// Whether a line of a map only repeats what holds already.
     fn is_current(&self, function: &Function) -> bool {
-        let is_same = |index: &usize| self.functions[*index].0 == *function;
-        let Some(&index) = self.latest.get(&function.start).filter(|index| is_same(index)) else {
+        /// Beyond so many later functions nearby, the line is merely kept twice.
+        const MOST_COMPARED: usize = 256;
+        let Some(&index) =
+            self.latest.get(&function.start).filter(|index| self.functions[**index].0 == *function)
+        else {
             return false;
         };
-        let (first, last) = (function.start, function.start.saturating_add(function.size.saturating_sub(1)));
-        [first, last]
-            .into_iter()
-            .all(|at| self.find(Address(at), Timestamp::MAX).is_some_and(|found| found.0 == index))
+        let end = function.start.saturating_add(function.size);
+        let is_apart =
+            |other: &Function| other.start >= end || other.start.saturating_add(other.size) <= function.start;
+        let blocks =
+            BLOCK_BITS.into_iter().flat_map(|bits| [(bits, function.start >> bits), (bits, end >> bits)]);
+        blocks.filter_map(|block| self.blocks.get(&block)).all(|block| {
+            let later = &block[block.partition_point(|other| *other <= index)..];
+            later.len() <= MOST_COMPARED && later.iter().all(|other| is_apart(&self.functions[*other].0))
+        })
     }
 
-    /// The rule at `address` in the `function` that [`find`](Self::find) gave, if its runtime published a table.
+    /// The rule at `address` in the `function` that [`find`](Self::find) gave, if what its runtime published tells that.
     pub fn rule(&self, arch: Arch, function: usize, address: Address) -> Option<Rule> {
         let (function, _) = self.functions.get(function)?;
-        generated_rule(arch, function.eh_frame.as_ref()?, address.0.checked_sub(function.start)?)
+        let inside = address.0.checked_sub(function.start)?;
+        match &function.eh_frame {
+            Some(table) => generated_rule(arch, table, inside),
+            None if function.name.starts_with("py::") => {
+                Trampoline::rule_by_size(arch, function.size, inside as usize)
+            }
+            None => None,
+        }
     }
 
     /// The function that was at `address` at `time`: a number that tells it from others, and its name.

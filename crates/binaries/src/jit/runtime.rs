@@ -6,9 +6,10 @@ use stallscope_types::Runtime;
 
 use crate::Binary;
 
-/// Each with the starts of its files' names, and a function that it exports. An earlier one wins: a JVM may also have
-/// loaded a library that compiles regular expressions.
+/// Each with the starts of its files' names, and a function that it exports. An earlier one wins: Python generates
+/// little code, and is embedded in much else.
 const SIGNS: [(Runtime, &[&str], &str); 10] = [
+    (Runtime::Art, &["libart.so"], "artAllocObjectFromCodeResolvedRosAlloc"),
     (Runtime::HotSpot, &["libjvm.so"], "JNI_CreateJavaVM"),
     (Runtime::Node, &["node", "libnode.so"], "node_module_register"),
     (Runtime::DotNet, &["libcoreclr.so"], "coreclr_initialize"),
@@ -18,7 +19,6 @@ const SIGNS: [(Runtime, &[&str], &str); 10] = [
     (Runtime::Php, &["php", "libphp"], "php_module_startup"),
     (Runtime::Postgres, &["postgres"], "PostmasterMain"),
     (Runtime::Python, &["python", "libpython"], "Py_Initialize"),
-    (Runtime::Pcre, &["libpcre"], "pcre2_jit_compile_8"),
 ];
 
 /// The runtime of a process with these `libraries`. Its `program` is judged by its name only if it was not found.

@@ -3,12 +3,15 @@
 //! A frame record holds a return address into the caller of the function that made it. So the chain is right for as
 //! long as each function makes one. It passes over the caller of a function that does not, and may be junk from there.
 //! It is followed past such a function only into Go's code, which never uses the register for anything else, and the
-//! frames count only if they lead to a root.
+//! frames count only if they lead to a root or are many.
 
-use stallscope_types::Address;
+use stallscope_types::{Address, CutReason};
 
 use super::rule::Step;
 use super::{CallPath, Code, Conventions};
+
+/// So many Go frames in a row are no junk.
+const CONVINCING_FRAMES: usize = 8;
 
 /// How a chain ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +21,19 @@ pub(super) enum End {
     Broken,
     /// It has no more addresses in code.
     Exhausted,
+    /// The same in the middle of a goroutine, where only the kernel's limit on its length ends it.
+    Limit,
+}
+
+impl End {
+    /// How the stack ends, given the reason if the chain has got no further.
+    pub(super) fn or(self, reason: CutReason) -> Result<(), CutReason> {
+        match self {
+            Self::Root => Ok(()),
+            Self::Limit => Err(CutReason::ChainLimit),
+            Self::Broken | Self::Exhausted => Err(reason),
+        }
+    }
 }
 
 /// The last frame that is known.
@@ -41,13 +57,24 @@ pub(super) fn follow<C: Code>(
 ) -> End {
     // How many frames there were at the first doubtful step, and at the end of the thread's own stack.
     let (mut certain, mut own) = (None, callee.leaves_goroutine.then_some(frames.len()));
-    for call in returns.map_while(|address| (address & arch.address_mask).checked_sub(1)).map(Address) {
-        let Some((frame, rule)) = code.at(call) else { break };
+    let (mut go_frames, mut calls) =
+        (0, returns.map_while(|address| (address & arch.address_mask).checked_sub(1)).map(Address));
+    let has_run_out = loop {
+        let Some(call) = calls.next() else { break true };
+        let Some((frame, rule)) = code.at(call) else {
+            // From Go 1.21, `crosscall2` links one more record, which has no return address.
+            if std::mem::take(&mut go_frames) > 0 {
+                continue;
+            }
+            break false;
+        };
         let (is_root, is_go, has_record) = (rule.is_root(), rule.is_go(), rule.0.has_record(arch));
         let leaves_goroutine = matches!(&rule.0, Step::Switch(switch) if switch.leaves_goroutine);
         if !callee.has_record || callee.leaves_goroutine {
             let path = is_go.then(|| code.call_path(call, callee.address));
-            let Some(path) = path.filter(|path| path.is_some() || !callee.leaves_goroutine) else { break };
+            let Some(path) = path.filter(|path| path.is_some() || !callee.leaves_goroutine) else {
+                break false;
+            };
             certain.get_or_insert(frames.len());
             frames.extend(match path {
                 Some(CallPath::Direct) => None,
@@ -63,6 +90,10 @@ pub(super) fn follow<C: Code>(
         }
         own = own.or(leaves_goroutine.then_some(frames.len()));
         callee = Callee { address: call, has_record, leaves_goroutine };
+        go_frames = if is_go { go_frames + 1 } else { 0 };
+    };
+    if has_run_out && go_frames >= CONVINCING_FRAMES && own.is_none() {
+        return End::Limit;
     }
     frames.truncate(own.or(certain).unwrap_or(frames.len()));
     match own {

@@ -5,7 +5,7 @@ use stallscope_types::{Address, CutReason};
 use super::expression::{self, Failure};
 use super::rule::{FrameAddress, FrameRule, Recovery, Registers, Rule, Step};
 use super::walk::MOST_FRAMES;
-use super::{Code, Conventions};
+use super::{CallPath, Code, Conventions};
 
 /// A signal frame, with all vector registers, is far smaller than this.
 const LARGEST_SIGNAL_FRAME: u64 = 64 << 10;
@@ -187,6 +187,31 @@ impl<'a> Cursor<'a> {
         Some(address)
     }
 
+    /// Looks among the first words of the frame for the return address of a direct call to the function at `address`.
+    /// Further up, one that an earlier call has left would be too likely.
+    pub(super) fn find_return(&mut self, code: &mut impl Code, address: Address) -> Option<u64> {
+        const SEARCHED_WORDS: u64 = 8;
+        let top = self.registers.get(self.arch.stack_pointer)?;
+        let mut slots = (0..SEARCHED_WORDS).map(|word| top.wrapping_add(8 * word));
+        let (slot, next) = slots.find_map(|slot| {
+            let next = self.stack.read(slot)?;
+            (code.call_path(Address(next.checked_sub(1)?), address)? == CallPath::Direct)
+                .then_some((slot, next))
+        })?;
+        self.go_to(next, slot.wrapping_add(8), self.registers.get(self.arch.frame_pointer));
+        Some(next)
+    }
+
+    /// Moves to a caller of which nothing else is known.
+    fn go_to(&mut self, address: u64, stack_pointer: u64, frame_pointer: Option<u64>) {
+        self.registers = Registers::NONE;
+        self.registers.set(self.arch.frame_pointer, frame_pointer);
+        self.registers.set(self.arch.stack_pointer, Some(stack_pointer));
+        self.registers.set(self.arch.instruction_pointer, Some(address));
+        (self.interrupted, self.came_by_link) = (false, false);
+        self.stack_pointer_is_exact = self.arch.frame_record_on_top;
+    }
+
     pub(super) fn follow_frame_pointer(&mut self) -> Result<u64, Failure> {
         let record = self.register(self.arch.frame_pointer)?;
         if record % 8 != 0 || record.wrapping_sub(self.register(self.arch.stack_pointer)?) > LARGEST_FRAME {
@@ -194,12 +219,7 @@ impl<'a> Cursor<'a> {
         }
         let read = |offset: u64| self.stack.read(record.wrapping_add(offset)).ok_or(Failure::Memory);
         let (frame_pointer, address) = (read(0)?, read(8)? & self.arch.address_mask);
-        self.registers = Registers::NONE;
-        self.registers.set(self.arch.frame_pointer, Some(frame_pointer));
-        self.registers.set(self.arch.stack_pointer, Some(record.wrapping_add(16)));
-        self.registers.set(self.arch.instruction_pointer, Some(address));
-        (self.interrupted, self.stack_pointer_is_exact) = (false, self.arch.frame_record_on_top);
-        self.came_by_link = false;
+        self.go_to(address, record.wrapping_add(16), Some(frame_pointer));
         Ok(address)
     }
 

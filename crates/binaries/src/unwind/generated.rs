@@ -67,6 +67,17 @@ impl Trampoline {
     /// None is longer, with the instructions that mark it as a target of branches.
     pub const LONGEST: usize = 24;
 
+    /// The same by the `size` that a perf map gives it, for a process that cannot be read.
+    pub fn rule_by_size(arch: Arch, size: u64, at: usize) -> Option<Rule> {
+        let return_bytes = if arch == Arch::Aarch64 { 4 } else { 0 };
+        TRAMPOLINES.iter().filter(|form| form.arch == arch).find_map(|form| {
+            let landing_pad = size
+                .checked_sub(form.code.len() as u64 + return_bytes)
+                .filter(|rest| matches!(rest, 0 | 4))?;
+            Self::rule(arch, &[&[0; 4][..landing_pad as usize], form.code].concat(), at)
+        })
+    }
+
     /// The rule at byte `at` of `code`, if that is in a trampoline.
     pub fn rule(arch: Arch, code: &[u8], at: usize) -> Option<Rule> {
         let conventions = super::Conventions::of(arch)?;

@@ -6,6 +6,7 @@
 //! is a reason why the next caller cannot be known.
 
 mod aarch64;
+mod calls;
 mod cfi;
 mod chain;
 mod expression;
@@ -20,10 +21,10 @@ mod x86_64;
 
 use stallscope_types::{Arch, ElfAddress};
 
+pub use calls::CallPath;
+pub(crate) use calls::call_path;
 pub(crate) use cfi::Tables;
 pub use generated::{Trampoline, generated_rule};
-pub use go::CallPath;
-pub(crate) use go::call_path;
 pub use rule::{Registers, Rule};
 pub use walk::{Code, Snapshot, unwind};
 
@@ -61,7 +62,7 @@ struct Conventions {
     system_call: &'static [u8],
     /// The instructions that choose `clone` or `clone3` as the next system call.
     clone_numbers: &'static [&'static [u8]],
-    /// The registers of its result, and of its second argument, which is zero if the child gets no stack.
+    /// The registers of its result, and of its second argument, which only a `clone` without a stack leaves zero.
     clone_registers: [u8; 2],
     /// So many bytes from the start of the system call, the parent has returned.
     clone_return_bytes: usize,

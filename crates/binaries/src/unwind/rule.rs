@@ -25,6 +25,8 @@ pub(super) enum Step {
     Frame(Arc<FrameRule>),
     /// Nothing describes this code, but it may keep a frame pointer.
     TryFramePointer,
+    /// Nothing describes this code, and it makes no frame record. The frame pointer would pass over its caller.
+    Frameless,
     /// Go's runtime may have moved to another stack here.
     Switch(StackSwitch),
     /// Both sides of a `clone` run this. The rule is the parent's.
@@ -64,6 +66,8 @@ impl Step {
 impl Rule {
     /// The rule for code that nothing describes, such as a JIT's.
     pub const TRY_FRAME_POINTER: Self = Self(Step::TryFramePointer);
+
+    pub(crate) const FRAMELESS: Self = Self(Step::Frameless);
 
     /// The rule for code from which there is no way on.
     pub const fn stop(reason: CutReason) -> Self {

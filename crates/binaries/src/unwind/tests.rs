@@ -174,6 +174,12 @@ fn a_switch_without_a_record_leaves_a_marked_gap_and_a_stale_goroutine_is_left_o
     };
     assert_eq!(across(false, &[0x210]), (vec![0x110, MISSING, 0x20f], Ok(())));
     assert_eq!(across(false, &[]), (vec![0x110], Err(CutReason::StackSwitch)));
+    let (go, switch) = (
+        FrameRule { is_go: true, ..(Conventions::of(Arch::X86_64).unwrap().go_rule)(8) },
+        StackSwitch { has_frame_record: false, leaves_goroutine: false, goroutine: None },
+    );
+    let (frames, end) = walk_x86(&[Rule(Step::Switch(switch)), shared(go)], 0x90_0000, &[0], &[0x210; 126]);
+    assert_eq!((frames.len(), end), (128, Err(CutReason::ChainLimit)));
     assert_eq!(across(true, &[0x210]), (vec![0x110], Ok(())));
 }
 

@@ -26,7 +26,7 @@ pub trait Code {
     /// A frame that stands for one or more which are known to be there, but not which they are.
     fn missing(&mut self) -> Self::Frame;
 
-    /// How the call whose last byte is at `call` leads to the Go function around `callee`, if the code shows that.
+    /// How the call whose last byte is at `call` leads to the function around `callee`, if the code shows that.
     fn call_path(&mut self, call: Address, callee: Address) -> Option<CallPath>;
 }
 
@@ -67,12 +67,9 @@ pub fn unwind<C: Code>(
         frames.push(frame);
         let is_trampoline = !cursor.interrupted
             && (*step == Step::Planted || matches!(step, Step::Frame(rule) if rule.is_signal && !rule.is_go));
-        let is_guess = match step {
-            Step::Frame(_) => !cursor.stack_pointer_is_exact,
-            _ => *step == Step::TryFramePointer,
-        };
+        let has_no_rule = matches!(step, Step::TryFramePointer | Step::Frameless);
+        let is_guess = has_no_rule || matches!(step, Step::Frame(_)) && !cursor.stack_pointer_is_exact;
         unmapped = if is_guess { CutReason::NoUnwindInfo } else { CutReason::BadUnwindInfo };
-        let has_no_rule = *step == Step::TryFramePointer;
         let mut callee = Callee { address: here, has_record: true, leaves_goroutine: false };
         let next = match step {
             Step::Root | Step::GoRoot => return Ok(()),
@@ -87,6 +84,7 @@ pub fn unwind<C: Code>(
                     None => return Ok(()),
                 }
             }
+            Step::Frameless => leave_frameless(here, &mut cursor, code, frames).ok_or(Failure::Other),
             Step::TryFramePointer | Step::AfterClone(_) => cursor
                 .follow_link(code, chain.clone().next())
                 .map_or_else(|| cursor.follow_frame_pointer(), Ok),
@@ -101,18 +99,32 @@ pub fn unwind<C: Code>(
             // Go's own linker drops the tables of C code, whose frame pointer may still be the goroutine's.
             Err(Failure::Other) if has_no_rule => {
                 let callee = Callee { has_record: false, ..callee };
-                let end = chain::follow(callee, cursor.returns(chain), arch, code, frames);
-                return if end == End::Root { Ok(()) } else { Err(unmapped) };
+                return chain::follow(callee, cursor.returns(chain), arch, code, frames).or(unmapped);
             }
             Ok(0) | Err(Failure::Other) => return Err(unmapped),
             Ok(next) => next,
             Err(Failure::Memory) => {
-                let end = chain::follow(callee, cursor.returns(chain), arch, code, frames);
-                return if end == End::Root { Ok(()) } else { Err(cursor.beyond_copy) };
+                return chain::follow(callee, cursor.returns(chain), arch, code, frames)
+                    .or(cursor.beyond_copy);
             }
         };
     }
     Err(CutReason::BadUnwindInfo)
+}
+
+/// Leaves a function that has no tables and no frame record. Returns the address from which the walk goes on.
+fn leave_frameless<C: Code>(
+    address: Address,
+    cursor: &mut Cursor<'_>,
+    code: &mut C,
+    frames: &mut Vec<C::Frame>,
+) -> Option<u64> {
+    cursor.find_return(code, address).or_else(|| {
+        let next = cursor.follow_frame_pointer().ok()?;
+        code.at(Address(next.checked_sub(1)?))?;
+        frames.push(code.missing());
+        Some(next)
+    })
 }
 
 /// Leaves a function of Go's runtime whose callers are on another stack. Returns the address from which the walk goes
@@ -130,15 +142,16 @@ fn cross<C: Code>(
     let has_record = switch.has_frame_record && !cursor.interrupted;
     let callee = Callee { address, has_record, leaves_goroutine: switch.leaves_goroutine };
     let end = chain::follow(callee, cursor.returns(chain), arch, code, frames);
-    if end == End::Root {
-        return Ok(None);
-    }
+    let Err(reason) = end.or(CutReason::StackSwitch) else { return Ok(None) };
     // Under a callback from C lie the goroutine's frames from before it called C, unless C started the thread.
-    let next = switch.goroutine.as_ref().and_then(|rule| cursor.apply(rule).ok());
-    let next =
-        next.filter(|next| code.at(Address(*next)).is_some_and(|(_, rule)| rule.is_go() && !rule.is_root()));
-    let next = next.ok_or(CutReason::StackSwitch)?;
-    if end == End::Exhausted {
+    // The first of those is only the runtime's marker for a switch.
+    let marker = switch.goroutine.as_ref().and_then(|rule| cursor.apply(rule).ok());
+    let next = marker.and_then(|marker| match code.at(Address(marker))? {
+        (_, Rule(Step::Frame(rule))) if rule.is_go => cursor.apply(rule).ok(),
+        _ => None,
+    });
+    let next = next.ok_or(reason)?;
+    if end != End::Broken {
         frames.truncate(known);
     }
     frames.push(code.missing());

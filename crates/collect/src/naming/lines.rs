@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_binaries::{Binary, FunctionSymbol, Lines, demangle};
+use stallscope_binaries::{Binary, FunctionSymbol, Lines};
 use stallscope_recording::{Declaration, FrameId, Location, ModuleId, Names, Note};
 use stallscope_types::ElfAddress;
 
@@ -32,18 +32,17 @@ impl LineReader {
 
     pub(crate) fn read(&mut self, request: &LineRequest) {
         let Some(lines) = self.lines_of(request.module, &request.binary) else { return };
-        let levels = lines.at(request.address);
+        let mut levels = lines.at(request.address);
         if levels.is_empty() || request.binary.changed() {
             return;
         }
-        // Folded code has the DWARF of one of its functions, and must have the name of that one.
+        // Folded code has the DWARF of one of its functions, and must have that one's name or no inlined frames.
         if let Some(symbol) =
-            request.binary.function(Some(request.address)).ok().filter(|it| !it.folded.is_empty())
-            && let Some(described) = levels.last().and_then(|level| level.function.as_deref())
+            request.binary.function(Some(request.address)).ok().filter(FunctionSymbol::is_folded)
         {
-            match renamed(symbol, described) {
+            match levels.last().and_then(|outermost| symbol.described_as(outermost)) {
                 Some(symbol) => self.batch.name(request.frame, &symbol),
-                None => return,
+                None => _ = levels.drain(..levels.len() - 1),
             }
         }
         let (mut locations, mut declarations) = (Vec::new(), Vec::new());
@@ -75,25 +74,6 @@ impl LineReader {
         });
         (self.batch.take(), notes.collect())
     }
-}
-
-/// `symbol` under that one of its names which DWARF gives as `described`: a linker's name, or one without its scope.
-fn renamed<'a>(mut symbol: FunctionSymbol<'a>, described: &str) -> Option<FunctionSymbol<'a>> {
-    let without_suffix = |name: &str| name.split('.').next().unwrap_or_default().to_owned();
-    let wanted = demangle(described).name;
-    let stem = wanted.split('<').next().unwrap_or_default();
-    let is_it = |name: &str| {
-        let name = without_suffix(&demangle(name).name);
-        [&*wanted, stem]
-            .iter()
-            .any(|end| name.strip_suffix(end).is_some_and(|scope| scope.is_empty() || scope.ends_with("::")))
-    };
-    let exact = symbol.folded.iter().position(|name| name == described);
-    if exact.is_some() || !is_it(&symbol.name) {
-        let index = exact.or_else(|| symbol.folded.iter().position(|name| is_it(name)))?;
-        std::mem::swap(&mut symbol.name, &mut symbol.folded[index]);
-    }
-    Some(symbol)
 }
 
 /// Answers every request, one module at a time so that only one module's DWARF is in memory.

@@ -109,21 +109,10 @@ impl Batch {
     }
 
     fn name(&mut self, frame: FrameId, symbol: &FunctionSymbol<'_>) {
-        const MOST_FOLDED: usize = 8;
         let function = self.function(&symbol.name);
         self.names.named(frame, function);
         let Some(start) = symbol.start else { return };
-        // Constructors have several symbols, and so have functions for large files and for calls from nearby.
-        let is_variant = |other: &str| {
-            let (short, long) =
-                if other.len() < symbol.name.len() { (other, &*symbol.name) } else { (&*symbol.name, other) };
-            long.strip_prefix(short).is_some_and(|end| end == "64" || end.starts_with('.'))
-        };
-        let others = symbol.folded.iter().filter(|other| !is_variant(other)).take(MOST_FOLDED);
-        let mut folded: Vec<_> =
-            others.map(|other| self.function(other).name).filter(|other| *other != function.name).collect();
-        folded.sort_unstable();
-        folded.dedup();
+        let folded = symbol.folded_names().iter().map(|name| self.names.text(name)).collect();
         let unit = self.names.text(symbol.unit.as_deref().unwrap_or_default());
         self.names.defined(
             frame,

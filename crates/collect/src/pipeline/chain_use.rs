@@ -32,7 +32,9 @@ impl ChainUse {
         };
         let keeps = |frame: &FrameId| Some(frames.rule(*frame)?.keeps_frame_pointer(arch));
         match end {
-            Caller::Cut(UnsupportedArchitecture | CutReason::StackSwitch) => return Self::Needed,
+            Caller::Cut(UnsupportedArchitecture | CutReason::StackSwitch | CutReason::ChainLimit) => {
+                return Self::Needed;
+            }
             Caller::Cut(StackTooDeep | StackUnreadable | AlternateSignalStack)
                 if walked.last().and_then(keeps) == Some(true) =>
             {

@@ -59,7 +59,7 @@ impl Files {
         if self.mapped.len() == self.mapped.capacity() {
             self.mapped.retain(|_, file| file.strong_count() > 0);
         }
-        key.2.take_if(|_| !file.is_in_archive());
+        key.2.take_if(|_| !file.may_be_archive());
         self.mapped.insert(key, Rc::downgrade(&file));
         file
     }
@@ -125,13 +125,9 @@ impl MappedFile {
         self.first.path.to_string_lossy().into_owned() + &member.unwrap_or_default()
     }
 
-    /// A file of perf.data is opened only once it is sampled, so until then its name must tell.
-    fn is_in_archive(&self) -> bool {
-        let has_extension = |extension| self.first.path.extension().is_some_and(|own| own == extension);
-        match self.binary.get() {
-            Some(binary) => binary.in_archive().is_some(),
-            None => ["apk", "zip", "jar", "apex", "par", "pyz", "whl", "tar"].into_iter().any(has_extension),
-        }
+    /// A file of perf.data is opened only once it is sampled, so until then it may be one.
+    fn may_be_archive(&self) -> bool {
+        self.binary.get().is_none_or(|binary| binary.in_archive().is_some())
     }
 
     /// Whether it is a file only in name: memory that a JIT maps twice, to write and to run.

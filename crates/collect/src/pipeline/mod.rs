@@ -296,7 +296,8 @@ impl Pipeline {
             .memory
             .as_ref()
             .map_or(0, |memory| memory.accesses.found.len() + memory.accesses.blanks.len());
-        self.samples.count().max(accesses) >= SAMPLES_IN_A_CHUNK
+        let intervals = self.switches.as_ref().map_or(0, |switches| switches.done.len());
+        intervals > 0 || self.samples.count().max(accesses) >= SAMPLES_IN_A_CHUNK
     }
 
     /// How many samples each frame has been in.

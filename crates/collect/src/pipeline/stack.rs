@@ -108,13 +108,19 @@ impl<W: World> UserCode<'_, W> {
         );
     }
 
-    /// Takes the kernel's word for the callers, as far as they are in code.
+    /// Takes the kernel's word for the callers, as far as they are in code. Go's `crosscall2` links one record that has
+    /// no return address.
     fn follow_chain(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) {
-        let addresses = sample.chain.iter().flat_map(|chain| chain.user().iter()).enumerate();
-        out.extend(
-            addresses
-                .map_while(|(depth, address)| self.frame(Address(address.checked_sub((depth > 0).into())?))),
-        );
+        let mut callee = None;
+        for (depth, address) in sample.chain.iter().flat_map(|chain| chain.user().iter()).enumerate() {
+            let address = Address(address.wrapping_sub((depth > 0).into()));
+            if let Some(frame) = self.frame(address) {
+                out.push(frame);
+                callee = Some(address);
+            } else if !callee.take().and_then(|callee| self.at(callee)).is_some_and(|(_, rule)| rule.is_go()) {
+                break;
+            }
+        }
     }
 }
 
@@ -132,6 +138,7 @@ impl<W: World> Code for UserCode<'_, W> {
 
     fn call_path(&mut self, call: Address, callee: Address) -> Option<CallPath> {
         let Mapping::File(file, base) = self.process.mappings.get(call)? else { return None };
+        self.process.mappings.get(callee)?.file().filter(|other| std::ptr::eq(*other, &**file))?;
         let [call, callee] = [call, callee].map(|address| FileOffset(address.0.wrapping_sub(base.0)));
         self.files.binary(self.world, file, self.time).call_path(call, callee)
     }

@@ -1,6 +1,7 @@
 //! Each thread's time on and off a CPU, from the switch events of a perf.data file.
 //!
-//! No such event tells of a wake-up, so the wait for a CPU that follows one counts as blocked time.
+//! No such event tells of a wake-up, so the wait for a CPU that follows one counts as blocked time. A thread is accounted
+//! for from its first switch or sample, and after records were lost, from its next switch.
 
 use std::time::Duration;
 
@@ -18,16 +19,17 @@ const INTERVAL: Duration = Duration::from_millis(250);
 struct Account {
     task: Task,
     seen: Timestamp,
-    /// Its last switch; `None` once it has ended.
+    /// Its last switch; `None` if that is not known.
     state: Option<Switch>,
+    has_ended: bool,
     since: Timestamp,
     spent: Spent,
 }
 
 impl Account {
-    fn enter(&mut self, state: Option<Switch>, time: Timestamp) {
+    fn enter(&mut self, state: Option<Switch>, time: Timestamp, lost: Timestamp) {
         let wall = time.since(self.since).as_nanos() as u64;
-        if let Some(last) = std::mem::replace(&mut self.state, state) {
+        if let Some(last) = std::mem::replace(&mut self.state, state).filter(|_| lost <= self.since) {
             let part = |wanted| if last == wanted { wall } else { 0 };
             self.spent += Spent {
                 wall,
@@ -51,13 +53,17 @@ pub(crate) struct Switches {
     /// When the current interval began, and the threads that have ended in it.
     from: Option<Timestamp>,
     ended: Vec<(Thread, Spent)>,
+    records: usize,
+    /// When records were last lost.
+    lost: Timestamp,
     pub(super) done: Vec<Times<Thread>>,
 }
 
 impl Switches {
-    /// Whether a record of this `time` lies beyond the current interval.
+    /// Whether a record of this `time` lies beyond the current interval. Each interval has an entry for every thread,
+    /// so it lasts for as many records, and the accounts stay in proportion to the file.
     pub(super) fn is_due(&self, time: Timestamp) -> bool {
-        self.from.is_some_and(|from| time.since(from) >= INTERVAL)
+        self.from.is_some_and(|from| time.since(from) >= INTERVAL) && self.records >= self.accounts.len()
     }
 
     pub(super) fn follow(
@@ -67,6 +73,7 @@ impl Switches {
         time: Timestamp,
         record: &Record<'_>,
     ) {
+        self.records += 1;
         let (task, state) = match *record {
             Record::Switch { task, direction, .. } => (task, direction),
             Record::Sample(ref sample) if !self.accounts.contains_key(&sample.task.tid) => {
@@ -74,11 +81,16 @@ impl Switches {
             }
             Record::Fork { child, synthetic: false, .. } => {
                 self.accounts.remove(&child.tid);
-                (child, Switch::Preempted)
+                return;
+            }
+            Record::Lost { .. } => {
+                self.lost = time;
+                return;
             }
             Record::Exit(task) => {
                 if let Some(account) = self.accounts.get_mut(&task.tid) {
-                    account.enter(None, time);
+                    account.enter(None, time, self.lost);
+                    account.has_ended = true;
                     self.ended.extend(account.take(world, tasks));
                 }
                 return;
@@ -89,11 +101,18 @@ impl Switches {
             return;
         }
         self.from.get_or_insert(time);
-        let new = || Account { task, seen: time, state: Some(state), since: time, spent: Spent::default() };
+        let new = || Account {
+            task,
+            seen: time,
+            state: None,
+            has_ended: false,
+            since: time,
+            spent: Spent::default(),
+        };
         let account = self.accounts.entry(task.tid).or_insert_with(new);
         // A thread still leaves its CPU after its exit has been reported.
-        if account.state.is_some() {
-            account.enter(Some(state), time);
+        if !account.has_ended {
+            account.enter(Some(state), time, self.lost);
         }
     }
 
@@ -101,12 +120,14 @@ impl Switches {
     pub(super) fn cut(&mut self, world: &mut impl World, tasks: &mut Tasks, to: Timestamp) {
         let Some(from) = self.from.replace(to) else { return };
         let mut threads = std::mem::take(&mut self.ended);
+        self.records = 0;
         self.accounts.retain(|_, account| {
+            if !account.has_ended {
+                account.enter(account.state.filter(|_| self.lost <= account.since), to, self.lost);
+                threads.extend(account.take(world, tasks));
+            }
             // Those that ended before this interval are not heard of again.
-            let is_needed = account.state.is_some() || account.since >= from;
-            account.enter(account.state, if account.state.is_some() { to } else { account.since });
-            threads.extend(account.take(world, tasks));
-            is_needed
+            !account.has_ended || account.since >= from
         });
         threads.sort_unstable_by_key(|(thread, _)| (thread.tid, thread.seen));
         let busy = threads.iter().map(|(_, spent)| spent.on_cpu).fold(0, u64::saturating_add);

@@ -47,6 +47,8 @@ pub(super) struct Waits {
     switches: Option<(usize, EventId)>,
     blocked: EventId,
     open: FxHashMap<Tid, Wait>,
+    /// The switches that have no sample.
+    unsampled: u64,
 }
 
 impl Pipeline {
@@ -68,6 +70,7 @@ impl Pipeline {
             blocked,
             switches: switches.map(|index| (index, event(PREEMPTED_EVENT))),
             open: FxHashMap::default(),
+            unsampled: 0,
         });
     }
 
@@ -78,12 +81,14 @@ impl Pipeline {
         time: Timestamp,
         record: &Record<'_>,
     ) -> bool {
-        let Some(Waits { switches: Some((switches, preempted)), open, .. }) = &mut self.waits else {
+        let Some(Waits { switches: Some((switches, preempted)), open, unsampled, .. }) = &mut self.waits
+        else {
             return false;
         };
         match record {
             Record::Sample(sample) if sample.event == *switches => {
                 open.remove(&sample.task.tid);
+                *unsampled = unsampled.saturating_add(sample.period.saturating_sub(1));
                 // A kernel thread has no user's stack, and nor has one that leaves for the last time.
                 let has_chain = || sample.chain.is_some_and(|chain| chain.user().iter().len() > 0);
                 if sample.stack.is_some_and(|stack| !stack.bytes.is_empty()) || !W::IS_LIVE && has_chain() {
@@ -129,6 +134,10 @@ impl Pipeline {
                 },
             );
         }
+    }
+
+    pub(crate) fn unsampled_switches(&self) -> u64 {
+        self.waits.as_ref().map_or(0, |waits| waits.unsampled)
     }
 
     /// Whether the thread is known to be off its CPU.

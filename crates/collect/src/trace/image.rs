@@ -12,7 +12,7 @@ use stallscope_binaries::Binary;
 use stallscope_binaries::code::Probe;
 use stallscope_binaries::find::{Finder, LiveFile};
 use stallscope_host::{FileKey, Host, MapsEntry};
-use stallscope_types::{Address, ElfAddress, FileOffset, Pid};
+use stallscope_types::{Address, ElfAddress, FileOffset, Pid, Segment};
 
 pub(super) struct Image {
     /// Its path, as its processes see it.
@@ -41,7 +41,8 @@ impl Image {
                 .into_iter()
                 .filter(|entry| entry.executable && !entry.shared && entry.file.inode != 0)
             {
-                if images.iter().all(|(key, _)| *key != entry.file) {
+                let holds = |(key, image): &(FileKey, Self)| *key == entry.file && image.may_hold(&entry);
+                if !images.iter().any(holds) {
                     let MapsEntry { start, end, offset, file, ref path, .. } = entry;
                     let live = LiveFile {
                         process: Some(&process),
@@ -55,7 +56,7 @@ impl Image {
                     };
                     images.extend(finder.live_and_open(live).map(|opened| (file, Self::new(path, opened))));
                 }
-                if let Some((_, image)) = images.iter_mut().find(|(key, _)| *key == entry.file) {
+                if let Some((_, image)) = images.iter_mut().find(|image| holds(image)) {
                     image.users.push(pid);
                     image.users.dedup();
                     image.mappings.push((pid, entry));
@@ -89,6 +90,14 @@ impl Image {
         paths.sort();
         paths.dedup();
         Some(std::iter::once(program).chain(paths.iter().filter_map(|path| open(path))).collect())
+    }
+
+    /// Whether `entry`, which maps its file, is of this image and not of another in the same archive.
+    fn may_hold(&self, entry: &MapsEntry) -> bool {
+        let end = entry.offset.0.saturating_add(entry.end.0 - entry.start.0);
+        let overlaps =
+            |code: &Segment| code.offset.0 < end && entry.offset.0 < code.offset.0.saturating_add(code.size);
+        self.binary.in_archive().is_none() || self.binary.segments().iter().any(overlaps)
     }
 
     pub(super) fn name(&self) -> &str {

@@ -165,10 +165,11 @@ pub fn hot(profile: &Profile<'_>, rows: &[HotFunction], columns: &Columns) -> Va
             .iter()
             .map(|(id, _)| (profile.recording.events[*id].name.clone(), growth(id).into()))
             .collect();
+        let function = &profile.functions[row.function];
         let counted = if counters.is_empty() { Value::Null } else { json!({"counters": counters}) };
         merged(
             merged(hot_function(profile, row), counted),
-            json!({"folded_with": profile.functions[row.function].folded}),
+            json!({"plain_name": function.plain_name(), "folded_with": function.folded}),
         )
     });
     with_coverage(profile, json!({"functions": functions}))

@@ -47,6 +47,15 @@ impl Page<'_> {
         }
     }
 
+    /// The header of a view of functions.
+    pub(super) fn header_of_functions(&mut self, profile: &Profile<'_>) -> io::Result<()> {
+        self.header(profile)?;
+        stallscope_analyze::folded_code(profile).iter().try_for_each(|remark| {
+            self.paragraph("Note: ", super::DIM, remark)?;
+            self.blank()
+        })
+    }
+
     /// A view that the recording has no data for.
     pub fn unavailable(&mut self, profile: &Profile<'_>, reason: &str) -> io::Result<()> {
         self.header(profile)?;

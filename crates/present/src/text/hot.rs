@@ -18,7 +18,7 @@ fn place(place: Option<SourceLine<'_>>) -> Cell {
 impl Page<'_> {
     /// `report -t hot`
     pub fn hot(&mut self, profile: &Profile<'_>, rows: &[HotFunction], columns: &Columns) -> io::Result<()> {
-        self.header(profile)?;
+        self.header_of_functions(profile)?;
         let (shown, rest) = self.fitting(rows);
         self.functions(profile, shown, Some(columns))?;
         self.omitted(rest.len(), "functions")
@@ -54,7 +54,7 @@ impl Page<'_> {
 
     /// `report -t lines`
     pub fn lines(&mut self, profile: &Profile<'_>, rows: &[HotLine<'_>]) -> io::Result<()> {
-        self.header(profile)?;
+        self.header_of_functions(profile)?;
         let (shown, rest) = self.fitting(rows);
         let mut grid = Grid::new([
             ("Self", Kind::Number),
@@ -82,7 +82,7 @@ impl Page<'_> {
         columns: &[Column],
         rows: &[(Vec<table::Cell<'_>>, Amount)],
     ) -> io::Result<()> {
-        self.header(profile)?;
+        self.header_of_functions(profile)?;
         let titles = columns.iter().map(|column| match column {
             Column::Command => ("Command", Kind::Name),
             Column::Process => ("Pid:Command", Kind::Name),

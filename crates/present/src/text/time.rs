@@ -76,7 +76,11 @@ impl Page<'_> {
         }
         match &time.blocking {
             Some(stacks) => self.blocking(profile, stacks),
-            None => self.paragraph("More: ", DIM, "record with --off-cpu to see where threads block."),
+            None => self.paragraph(
+                "More: ",
+                DIM,
+                &format!("{} to see where threads block.", stallscope_analyze::for_blocked_stacks(profile)),
+            ),
         }
     }
 

@@ -26,7 +26,7 @@ struct Row<'a> {
 impl Page<'_> {
     /// `report -t tree`, or with `is_callers`, `report -t callers`.
     pub fn tree(&mut self, profile: &Profile<'_>, nodes: &[Node], is_callers: bool) -> io::Result<()> {
-        self.header(profile)?;
+        self.header_of_functions(profile)?;
         let limit = self.rows.unwrap_or(usize::MAX);
         let mut rows = lay_out(nodes, 0, false);
         let mut weights: Vec<u64> = nodes.iter().map(|node| node.total.weight).collect();

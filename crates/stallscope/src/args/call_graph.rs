@@ -15,7 +15,7 @@ impl CallGraphArgs {
         if self.wanted || self.mode.is_some() {
             let flag = if self.wanted { "-g" } else { "--call-graph" };
             crate::terminal::note(&format!(
-                "{flag} is not needed: stacks are always recorded, and `report -t tree` shows them."
+                "{flag} is not needed: `stallscope record` always records stacks, and `report -t tree` shows them."
             ));
         }
     }

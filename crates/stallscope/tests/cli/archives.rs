@@ -5,7 +5,7 @@ use crate::support::Lab;
 /// Stores each library on a page of its own in a zip, as Android's build does, and prints where.
 const PACK: &str = r#"
 import sys, zipfile
-with zipfile.ZipFile("app.apk", "w") as archive:
+with zipfile.ZipFile("app.bundle", "w") as archive:
     for name in sys.argv[1:]:
         member = zipfile.ZipInfo("lib/" + name)
         start = archive.fp.tell() + 30 + len(member.filename)
@@ -25,7 +25,7 @@ fn each_member_is_a_module_with_names_and_whole_stacks() {
     let starts = lab.sh(&format!("/usr/bin/python3 -c '{PACK}' liba.so libb.so"));
     let entry = lab.sh("nm liba.so | awk '$3 == \"entry\" { printf $1 }'");
     let members: Vec<String> = starts.lines().map(|start| format!("{start} {entry}")).collect();
-    let command = format!("./load 120 app.apk {}", members.join(" "));
+    let command = format!("./load 120 app.bundle {}", members.join(" "));
     lab.sh(&format!("perf record -q -F 1000 --call-graph dwarf -o perf.data -- {command}"));
     assert!(lab.record(&format!("-- {command}")).unnamed("stripped") > 0.4);
     for file in ["r.rawdata", "perf.data"] {

@@ -31,7 +31,7 @@ fn statics_of_two_files_are_two_rows_at_any_level_of_debug_information() {
 fn diff_pairs_them_across_builds() {
     needs!("sampling");
     let lab = Lab::new();
-    for (name, flags) in [("old", "-g"), ("new", "-g0 -DSECOND_ROUNDS=900000 -falign-functions=256")] {
+    for (name, flags) in [("old", "-g -flto"), ("new", "-g0 -DSECOND_ROUNDS=900000 -falign-functions=256")] {
         build(&lab, name, flags);
         lab.sh(&format!("stallscope record -o {name}.rawdata -- ./{name} 400"));
     }
@@ -76,7 +76,8 @@ fn folded_code_has_one_functions_name_and_inlined_frames_and_says_so() {
         report.assert_mostly(&format!("main;{name};{name}_body"));
         assert_eq!(hottest["folded_with"], serde_json::json!([twin]));
         assert!(
-            lab.sh("stallscope report r.rawdata").contains(&format!("{name} shares its code with {twin}"))
+            lab.sh(&format!("stallscope report -t callers --function {twin} r.rawdata"))
+                .contains(&format!("{name} shares its code with {twin}"))
         );
     }
 }

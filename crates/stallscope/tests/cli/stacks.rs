@@ -236,3 +236,15 @@ pub(crate) fn assert_only_forks_have_callers(report: &Report) {
         report.folded
     );
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_caller_of_code_without_tables_or_a_frame_is_found_or_marked_and_never_skipped() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("bare.c", "bare", "-fno-omit-frame-pointer");
+    let report = lab.record("-- ./bare 200");
+    let shares = ["main;direct;bare", "main;[missing frames];bare", "main;bare"]
+        .map(|frames| report.share_with(frames));
+    assert!(shares[0] > 0.3 && shares[1] > 0.3 && shares[2] == 0.0, "{}", report.folded);
+}

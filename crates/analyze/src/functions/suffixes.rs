@@ -1,11 +1,11 @@
-//! The name by which a function is known across builds.
+//! What compilers add to a function's name, and add otherwise in the next build.
 
 /// What GCC and LLVM append, mostly with a number, to a copy or a piece of a function.
 const SUFFIXES: [&str; 10] =
     ["isra", "constprop", "part", "cold", "clone", "lto_priv", "llvm", "localalias", "specialized", "__uniq"];
 
 /// `name` without the suffixes that a compiler gave it.
-pub(super) fn stable_name(name: &str) -> &str {
+pub(crate) fn without_suffixes(name: &str) -> &str {
     let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     let mut name = name;
     while let Some((rest, last)) = name.rsplit_once('.') {
@@ -17,6 +17,15 @@ pub(super) fn stable_name(name: &str) -> &str {
         name = rest;
     }
     name
+}
+
+/// Whether `name` is that of a whole function, and not of a piece or a specialised copy. Link-time optimisers add a
+/// suffix only to keep static functions apart.
+pub(crate) fn is_whole(name: &str) -> bool {
+    let mut parts = name[without_suffixes(name).len()..].split('.');
+    parts.all(|part| {
+        matches!(part, "lto_priv" | "llvm" | "__uniq") || part.bytes().all(|byte| byte.is_ascii_digit())
+    })
 }
 
 #[cfg(test)]
@@ -32,10 +41,10 @@ mod tests {
             "tcp_ack.part.3.cold",
             "tcp_ack.llvm.81723",
         ] {
-            assert_eq!(stable_name(name), "tcp_ack");
+            assert_eq!(without_suffixes(name), "tcp_ack");
         }
         for name in ["JS:*run app.js:1", "runtime.main.func1.2", ".cold"] {
-            assert_eq!(stable_name(name), name);
+            assert_eq!(without_suffixes(name), name);
         }
     }
 }

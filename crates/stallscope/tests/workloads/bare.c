@@ -1,0 +1,13 @@
+/* Calls assembly that has neither unwind tables nor a frame pointer: directly, and then through a pointer. */
+#include "spin.h"
+__asm__(".type bare, @function; bare: push %rbx; 1: dec %rdi; jnz 1b; pop %rbx; ret; .size bare, . - bare");
+void bare(long rounds);
+void (*volatile pointer)(long) = bare;
+
+FN void direct(void) { bare(1000000); NO_TAIL_CALL; }
+FN void indirect(void) { pointer(1000000); NO_TAIL_CALL; }
+
+int main(int argc, char **argv) {
+    REPEAT_FOR(atol(argv[1])) { direct(); indirect(); }
+    return argc != 2;
+}
