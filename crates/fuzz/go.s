@@ -1,5 +1,5 @@
 # The seed `unwind/go`: the least that passes for a stripped program of Go 1.20, with one inlined call.
-#   cc -nostdlib -static -s -Wl,-n,--build-id=none go.s -o seeds/unwind/go
+#   cc -nostdlib -static -s -Wl,-n,-zmax-page-size=16,--build-id=none go.s -o seeds/unwind/go
         .globl _start
 _start:
 first:  cmp 16(%r14), %rsp
@@ -39,6 +39,7 @@ functions:
 tree:   .long 0, name3 - names, 0, 1
 
         .data
+        .balign 8
         .quad table
         .skip 21 * 8
         .quad _start

@@ -22,7 +22,7 @@ pub(crate) struct Identity {
 }
 
 /// Orders the functions of another build by how likely each is to be the same one.
-pub(crate) type Likeness = (bool, bool, bool, usize, Reverse<u32>);
+pub(crate) type Likeness = (bool, bool, bool, bool, usize, Reverse<u32>);
 
 fn differ(a: &str, b: &str) -> bool {
     !a.is_empty() && !b.is_empty() && a != b
@@ -56,10 +56,13 @@ impl Identity {
             sure_parts(&self.file).zip(sure_parts(&other.file)).take_while(|(own, other)| own == other);
         Some((
             self.parameters == other.parameters,
+            [self.file_name(), &self.unit]
+                .iter()
+                .any(|name| !name.is_empty() && [other.file_name(), &other.unit].contains(name)),
             self.linker_name == other.linker_name,
             self.module == other.module,
             common.count(),
-            Reverse(self.line.abs_diff(other.line)),
+            Reverse(if self.line.min(other.line) > 0 { self.line.abs_diff(other.line) } else { 0 }),
         ))
     }
 

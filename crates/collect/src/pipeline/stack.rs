@@ -117,7 +117,8 @@ impl<W: World> UserCode<'_, W> {
             if let Some(frame) = self.frame(address) {
                 out.push(frame);
                 callee = Some(address);
-            } else if !callee.take().and_then(|callee| self.at(callee)).is_some_and(|(_, rule)| rule.is_go()) {
+            } else if !callee.take().and_then(|callee| self.at(callee)).is_some_and(|(_, rule)| rule.is_go())
+            {
                 break;
             }
         }

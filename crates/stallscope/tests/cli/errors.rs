@@ -149,9 +149,7 @@ fn perfs_flags_for_the_rate_and_for_call_graphs_are_taken() {
         let (_, errors) =
             lab.expect(0, &format!("rm -f r.rawdata; stallscope record {flag} -F 250 -o r.rawdata -- true"));
         assert!(
-            errors.contains("always records stacks")
-                && errors.contains("250 Hz")
-                && !errors.contains("tip"),
+            errors.contains("always records stacks") && errors.contains("250 Hz") && !errors.contains("tip"),
             "{errors}"
         );
     }

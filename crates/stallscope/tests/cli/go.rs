@@ -49,7 +49,7 @@ fn assert_stacks_cross(lab: &Lab, go: &Path, flags: &str) {
     let lines = lab.json("stallscope report -t lines --json r.rawdata");
     let wanted = lab.sh("grep -n 'the hot loop' \"$W/switches.go\" | cut -d: -f1");
     let is_it = |row: &serde_json::Value| {
-        row["function"] == "main.inlined" && row["line"].to_string() == wanted.trim()
+        row["function"] == "main.inlined" && row["line"].as_u64() == wanted.trim().parse().ok()
     };
     assert!(lines["lines"].as_array().unwrap().iter().any(is_it), "{lines:#}");
     tell(&format!("{} {flags}: {:.1}% whole", go.display(), 100.0 * report.whole()));

@@ -101,7 +101,7 @@ fn code_without_a_frame_pointer_is_left_by_its_table_or_as_pythons_trampoline() 
     for report in [lab.record("-- ./bridge 100 table"), lab.report("perf.data")] {
         report.assert_mostly("main;run;bridge;work");
     }
-    let fix = |report: &Report| report.quality["unresolved_callers"].to_string();
+    let fix = |report: &Report| report.quality.to_string();
     let unknown = lab.record("-- ./bridge 100");
     assert!(unknown.whole() < 0.15 && !fix(&unknown).contains("Python"), "{:#}", unknown.quality);
 

@@ -15,7 +15,7 @@ fn statics_of_two_files_are_two_rows_at_any_level_of_debug_information() {
     let lab = Lab::new();
     for level in ["-g0", "-g1", "-g", "-g -gsplit-dwarf"] {
         build(&lab, "two", level);
-        let report = lab.record("-- ./two 600");
+        let report = lab.record("-- ./two 3");
         assert_near(report.share("helper [parse.c]"), 0.75, 0.1);
         assert_near(report.share("helper [print.c]"), 0.25, 0.1);
         if level != "-g0" {
@@ -31,9 +31,9 @@ fn statics_of_two_files_are_two_rows_at_any_level_of_debug_information() {
 fn diff_pairs_them_across_builds() {
     needs!("sampling");
     let lab = Lab::new();
-    for (name, flags) in [("old", "-g -flto"), ("new", "-g0 -DSECOND_ROUNDS=900000 -falign-functions=256")] {
+    for (name, flags) in [("old", "-g -flto"), ("new", "-g0 -DSECOND_MS=180 -falign-functions=256")] {
         build(&lab, name, flags);
-        lab.sh(&format!("stallscope record -o {name}.rawdata -- ./{name} 400"));
+        lab.sh(&format!("stallscope record -o {name}.rawdata -- ./{name} 2"));
     }
     let diff = lab.json("stallscope diff --by share --json old.rawdata new.rawdata");
     let shares = |name: &str| {
@@ -49,7 +49,9 @@ fn diff_pairs_them_across_builds() {
 fn closures_are_told_apart_by_line_and_generic_instances_by_address() {
     needs!("sampling");
     let lab = Lab::new();
-    lab.sh("rustc --edition 2024 -O -g \"$W/closures.rs\"");
+    // The newer mangling gives each a name of its own.
+    let legacy = "RUSTC_BOOTSTRAP=1 rustc -Zunstable-options -Csymbol-mangling-version=legacy";
+    lab.sh(&format!("{legacy} --edition 2024 -O -g \"$W/closures.rs\""));
     let report = lab.record("-- ./closures");
     let rows = |start: &str| -> Vec<&Value> {
         report

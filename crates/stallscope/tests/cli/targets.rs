@@ -209,9 +209,11 @@ fn threads_that_are_being_born_while_sampling_starts_do_not_hide_the_later_ones(
     lab.build("sharing.c", "sharing", "");
     let target = lab.start("./sharing fleeting");
     for _ in 0..40 {
-        let report = lab.record(&format!("-p {} -t 0 -f 4000 -d 0.1", target.pid()));
+        let record = format!("stallscope record -o r.rawdata -p {} -t 0 -f 4000 -d 0.1", target.pid());
+        let folded =
+            lab.sh(&format!("rm -f r.rawdata; {record} >&2; stallscope export --format folded r.rawdata"));
         assert!(["first;", "second;"].iter().all(|name| {
-            report.folded.lines().any(|line| line.starts_with(name) && line.contains("count_once"))
+            folded.lines().any(|line| line.starts_with(name) && line.contains("count_once"))
         }));
     }
 }
