@@ -1,5 +1,6 @@
 //! The functions of a file by their names, and the probes that would trace them.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use stallscope_types::{Arch, ElfAddress, FileOffset};
@@ -50,6 +51,16 @@ impl Binary {
         self.program.found.as_ref().and_then(|elf| GoTable::of(elf)?.find(address)).is_some()
     }
 
+    /// The source file of the function at `address`, if that is a static one.
+    pub fn unit(&self, address: ElfAddress) -> Option<String> {
+        self.function(Some(address)).ok()?.unit.map(Cow::into_owned)
+    }
+
+    /// Whether the code at two addresses may belong to one function, and is not of static ones from two files.
+    pub fn may_be_parts(&self, one: ElfAddress, other: ElfAddress) -> bool {
+        self.unit(one).zip(self.unit(other)).is_none_or(|(one, other)| one == other)
+    }
+
     /// The probes that trace the function which starts at `start`.
     pub fn probes(&self, start: ElfAddress) -> Result<Vec<Probe>, Unprobeable> {
         let elf = self.program.found.as_ref().ok_or(CodeError::NoCode)?;
@@ -67,6 +78,7 @@ impl Binary {
             part.starts_with(name.as_bytes()) && str::from_utf8(part).ok().and_then(whole_of) == Some(&name)
         });
         let parts = parts
+            .filter(|(part, _)| self.may_be_parts(start, ElfAddress(part.start)))
             .map(|(bounds, _)| self.decode(ElfAddress(bounds.start)..ElfAddress(bounds.end)))
             .collect::<Result<_, _>>()?;
         let body = self.decode(bounds)?;

@@ -206,7 +206,9 @@ pub fn trace<'a>(profile: &Profile<'a>, patterns: &[String]) -> Result<Trace<'a>
     let (passes, mut builder) = (passes(profile)?, Builder::default());
     let patterns: Vec<_> = patterns.iter().map(|pattern| FunctionPattern::new(pattern)).collect();
     let is_wanted = |traced: &Traced| {
-        patterns.is_empty() || patterns.iter().any(|pattern| pattern.fit(&traced.name, "").is_some())
+        let without_place = traced.name.strip_suffix(']').and_then(|name| Some(name.rsplit_once(" [")?.0));
+        let fits = |name: &str| patterns.iter().any(|pattern| pattern.fit(name, "").is_some());
+        patterns.is_empty() || fits(&traced.name) || without_place.is_some_and(fits)
     };
     passes.iter().for_each(|pass| builder.add(profile, pass, is_wanted));
     let tree = builder.tree();

@@ -161,6 +161,11 @@ fn function_at(image: &Image, offset: FileOffset) -> Option<(ElfAddress, String)
         return Some((start, format!("{}+{:#x}", image.name(), start.0)));
     };
     let Some(whole) = whole_of(&name) else { return Some((start, name.into_owned())) };
-    binary.for_each_function(|function| start = if function.name == whole { function.start } else { start });
+    let part = start;
+    binary.for_each_function(|function| {
+        if function.name == whole && binary.may_be_parts(part, function.start) {
+            start = function.start;
+        }
+    });
     Some((start, whole.to_owned()))
 }

@@ -26,6 +26,8 @@ pub(super) struct Function {
     probe_obstacle: Option<String>,
     /// A C++ function's parameter list.
     parameters: String,
+    /// The source file of a static function.
+    unit: Option<String>,
     /// The index of its image, and its start there.
     place: Option<(usize, ElfAddress)>,
     sites: Vec<(Role, Site)>,
@@ -85,6 +87,7 @@ impl Lineup {
             threads: Vec::new(),
             probe_obstacle: None,
             parameters: String::new(),
+            unit: None,
             place: None,
             sites: Vec::new(),
         });
@@ -123,6 +126,7 @@ impl Lineup {
             threads,
             probe_obstacle: probes.iter().flatten().find_map(obstacle),
             parameters: name.parameters,
+            unit: image.binary.unit(start),
             place: Some((index, start)),
             sites: Vec::new(),
         });
@@ -228,14 +232,28 @@ impl Lineup {
             .any(|(_, other)| *other != id)
     }
 
-    /// The functions as the recording lists them. Overloads get their parameters.
+    /// The functions as the recording lists them. Those of one name get their parameters, their file or their address.
     pub(super) fn listed(&self) -> Table<TracedId, Traced> {
         self.functions.map(|function| {
-            let is_overloaded = self.functions.values().iter().any(|other| {
-                other.traced.name == function.traced.name && other.parameters != function.parameters
-            });
-            let parameters = if is_overloaded { function.parameters.as_str() } else { "" };
-            Traced { name: format!("{}{parameters}", function.traced.name), ..function.traced.clone() }
+            let namesakes =
+                || self.functions.values().iter().filter(|other| other.traced.name == function.traced.name);
+            let is_overloaded = namesakes().any(|other| other.parameters != function.parameters);
+            let mut name =
+                function.traced.name.clone() + if is_overloaded { &function.parameters } else { "" };
+            if let Some((image, start)) = function.place {
+                let is_rival = |other: &&Function| {
+                    other.parameters == function.parameters
+                        && other.place.is_some_and(|place| place.0 == image && place.1 != start)
+                };
+                let unit = function
+                    .unit
+                    .clone()
+                    .filter(|_| namesakes().filter(is_rival).all(|other| other.unit != function.unit));
+                if namesakes().any(|other| is_rival(&other)) {
+                    name = format!("{name} [{}]", unit.unwrap_or_else(|| format!("{:#x}", start.0)));
+                }
+            }
+            Traced { name, ..function.traced.clone() }
         })
     }
 

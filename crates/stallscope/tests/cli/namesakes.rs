@@ -25,6 +25,12 @@ fn statics_of_two_files_are_two_rows_at_any_level_of_debug_information() {
     }
     let callers = |name: &str| lab.sh(&format!("stallscope report -t callers --function '{name}' r.rawdata"));
     assert!(!callers("helper [print.c]").contains("parse") && callers("helper").contains("parse"));
+
+    lab.record("--function helper -- ./two 2");
+    let trace = lab.json("stallscope report -t trace --function helper --json r.rawdata");
+    let rows =
+        trace["functions"].as_array().unwrap().iter().map(|row| format!("{} {}", row["name"], row["calls"]));
+    assert_eq!(rows.collect::<Vec<_>>(), [r#""helper [parse.c]" 2"#, r#""helper [print.c]" 2"#]);
 }
 
 #[test]
