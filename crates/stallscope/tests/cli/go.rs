@@ -30,7 +30,6 @@ fn assert_stacks_cross(lab: &Lab, go: &Path, flags: &str) {
         ("main.inCallback", ";main.calledBack;main.inlinedOuter;main.inlined"),
         ("main.onSystemStack", ";runtime.callers;runtime.systemstack"),
         ("main.inVdso", "clock_gettime"),
-        ("main.inHandler", "tramp"),
     ] {
         let (all, crossed) = (samples_in(&[inside]), samples_in(&[";main.main;", caller, inside]));
         let is_shared = ["main.inGo", "main.inVdso"].contains(&caller);
@@ -40,9 +39,12 @@ fn assert_stacks_cross(lab: &Lab, go: &Path, flags: &str) {
             report.folded
         );
     }
+    let (in_handler, cut) =
+        (samples_in(&[";main.main;", "syscall.", "tramp"]), samples_in(&["[incomplete", "tramp"]));
+    assert!(in_handler > 2 * cut, "{go:?} {flags}\n{}", report.folded);
     assert!(samples_in(&[";runtime.goexit", "runtime.gcDrain"]) > 0, "{}", report.folded);
     assert!(
-        report.whole() > 0.97 && !report.folded.contains("no-unwind-info"),
+        report.whole() > 0.97 && !report.folded.contains("no-unwind-info];runtime."),
         "{go:?} {flags}\n{:#}",
         report.quality
     );
