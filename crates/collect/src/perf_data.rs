@@ -248,13 +248,15 @@ fn follow_switches(description: &Description, pipeline: &mut Pipeline) -> Option
         return None;
     }
     let mut options = description.command_line.iter().take_while(|word| *word != "--");
-    if options.any(|word| word.starts_with("-C") || word.starts_with("--cpu")) {
+    // Events that start with a command follow it to every CPU, and `-C` is then that command's own option.
+    let follows_command = description.events().any(|(_, format)| format.starts_at_exec());
+    if !follows_command && options.any(|word| word.starts_with("-C") || word.starts_with("--cpu")) {
         return Some(Note::Remark(
             "Its switch events are not used, because a thread that ran on a CPU which was not recorded would seem blocked.".to_owned(),
         ));
     }
     pipeline.switches = Some(Switches::default());
-    let samples_each_switch = |(name, format): &(String, &EventFormat)| {
+    let samples_switches = |(name, format): &(String, &EventFormat)| {
         let is_switch = name.starts_with("sched:sched_switch") || format.generic_name() == "context-switches";
         is_switch && format.has_stacks()
     };
@@ -266,7 +268,7 @@ fn follow_switches(description: &Description, pipeline: &mut Pipeline) -> Option
         _ => None,
     });
     if let Some((index, (_, format))) =
-        description.events().enumerate().find(|(_, event)| samples_each_switch(event))
+        description.events().enumerate().find(|(_, event)| samples_switches(event))
     {
         pipeline.collect_waits(Some(index), frequency.unwrap_or(USUAL_FREQUENCY), format.stack_bytes());
     }

@@ -25,7 +25,7 @@ enum Key {
 /// A number for each module, which is the same for those whose addresses mean the same.
 fn builds(recording: &Recording) -> Table<ModuleId, usize> {
     let mut numbers = FxHashMap::default();
-    let number = |(index, module): (usize, &'_ Module)| {
+    let number = |(index, module): (usize, &Module)| {
         let placed = if let ModuleKind::Kernel { text } = &module.kind {
             text.as_ref().map(|text| text.start)
         } else {
@@ -43,7 +43,7 @@ pub(super) struct Instances<'a> {
     builds: Table<ModuleId, usize>,
     indices: FxHashMap<(usize, Key), usize>,
     pub(super) all: Vec<Instance>,
-    /// The module of each.
+    /// The module of each, and what is known of one without a name.
     pub(super) kinds: Vec<(&'a Module, Option<Unnamed>)>,
 }
 

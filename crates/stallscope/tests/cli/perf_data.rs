@@ -135,7 +135,7 @@ fn switch_events_give_time_off_the_cpu_and_script_has_the_fields() {
         }
         assert!(lab.report("perf.data --wall").share_with("do_nanosleep") > 0.5);
     }
-    lab.sh("perf record -q --no-inherit --switch-events -o alone.data -- sh -c 'sleep 0.1; true'");
+    lab.sh("perf record -q --no-inherit --switch-events -o alone.data sh -C -c 'sleep 0.1; true'");
     assert_eq!(
         lab.json("stallscope report -t time --json alone.data")["threads"].as_array().unwrap().len(),
         1
