@@ -216,7 +216,11 @@ fn a_new_thread_has_no_caller_and_a_forked_process_keeps_its_own() {
     let lab = Lab::new();
     for flags in ["", "-static"] {
         lab.build("births.c", "births", flags);
-        assert_only_forks_have_callers(&lab.record("-a -f 10000 -- ./births 100"));
+        let report = lab.record("-a -f 10000 -- ./births 100");
+        assert_only_forks_have_callers(&report);
+        let is_forked =
+            |line: &str| line.contains(";start_process_and_wait;") && line.contains(";ret_from_fork");
+        assert!(report.folded.lines().any(is_forked), "{}", report.folded);
     }
 }
 
@@ -225,11 +229,11 @@ pub(crate) fn assert_only_forks_have_callers(report: &Report) {
     let own = |line: &&str| line.starts_with("births;");
     let born: Vec<&str> =
         report.folded.lines().filter(own).filter(|line| line.contains(";ret_from_fork")).collect();
-    let (forked, threads): (Vec<&str>, Vec<&str>) =
-        born.iter().partition(|line| line.contains("start_process_and_wait"));
+    let threads =
+        Vec::from_iter(born.iter().copied().filter(|line| !line.contains("start_process_and_wait")));
     let has_no_caller =
         |line: &&str| line.split(';').nth(2).is_some_and(|frame| frame.starts_with("ret_from_fork"));
-    assert!(!forked.is_empty() && !threads.is_empty() && threads.iter().all(has_no_caller), "{born:#?}");
+    assert!(!threads.is_empty() && threads.iter().all(has_no_caller), "{born:#?}");
     assert!(
         !report.folded.contains("_exit;_exit") && !report.folded.contains("_Exit;_Exit"),
         "{}",
