@@ -6,6 +6,7 @@
 
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
 use stallscope_host::Host;
 use stallscope_perf::live::now;
 use stallscope_perf::live::probe::{Prober, Probes};
@@ -52,11 +53,8 @@ pub(super) fn take(
             }
         }
     }
-    // The hottest could use the whole budget up, so they take turns with the outermost callers.
-    let wanted = census.lineup.active();
-    for id in
-        wanted.iter().zip(wanted.iter().rev()).flat_map(|(hot, caller)| [*hot, *caller]).take(wanted.len())
-    {
+    let wanted = census.lineup.active().into_iter().map(|id| (id, census.lineup.functions[id].callee_share));
+    for id in order(&wanted.collect::<Vec<_>>()) {
         if is_over(&census) {
             census.lineup.skip(id, "the census had to end before its turn".to_owned());
         } else if let Some(probes) =
@@ -85,6 +83,16 @@ pub(super) fn take(
     census.prober.await_removals();
     census.prober.read(now(), |_| census.hits += 1);
     census.hits
+}
+
+/// The order in which to count `wanted`, which come hottest first, each with its callees' share of the samples.
+/// A single hot function can use up the census, so those with the most time in callees, whose calls are long and
+/// cheap to count, go first and then alternate with the hottest.
+fn order(wanted: &[(TracedId, f64)]) -> Vec<TracedId> {
+    let (mut callers, mut seen) = (wanted.to_vec(), FxHashSet::default());
+    callers.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let alternating = callers.iter().zip(wanted).flat_map(|(caller, hot)| [caller.0, hot.0]);
+    alternating.filter(|id| seen.insert(*id)).collect()
 }
 
 impl Census<'_> {
@@ -150,5 +158,18 @@ impl Census<'_> {
         if has_dropped && self.prober.method() == ProbeMethod::Perf {
             self.prober.await_removals();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stallscope_recording::Id;
+
+    use super::*;
+
+    #[test]
+    fn the_outermost_caller_is_counted_before_any_leaf() {
+        let wanted = Vec::from_iter((0..).map(TracedId::at).zip([0.0, 0.0, 0.6, 0.9, 0.0]));
+        assert_eq!(Vec::from_iter(order(&wanted).into_iter().map(Id::index)), [3, 0, 2, 1, 4]);
     }
 }

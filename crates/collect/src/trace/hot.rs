@@ -52,15 +52,17 @@ struct Heat {
 pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, candidates: usize) -> Lineup {
     let (heats, processes) = measure(recording);
     let mut lineup = Lineup::new(Image::of_processes(finder, &processes), false);
-    for Heat { frame, threads, .. } in rank(recording, heats, candidates) {
+    for Heat { frame, threads, own, total, .. } in rank(recording, heats, candidates) {
         let mut threads: Vec<_> =
             threads.into_iter().filter(|(task, _)| processes.contains(&task.pid)).collect();
         threads.sort_unstable_by_key(|(task, samples)| (Reverse(*samples), task.tid));
         let is_alive = |task: &Task| finder.host().process(task.pid).thread_name(task.tid).is_some();
         let threads = threads.into_iter().map(|(task, _)| task).filter(is_alive).take(MOST_THREADS).collect();
-        if !add(finder, &mut lineup, recording, frame, threads)
-            && let Symbol::Named(name) = recording.symbols[frame]
-        {
+        if let Some((image, start, name)) = locate(&lineup, recording, frame) {
+            if let Some(function) = lineup.add(finder.host(), image, start, &name) {
+                (function.threads, function.callee_share) = (threads, total - own);
+            }
+        } else if let Symbol::Named(name) = recording.symbols[frame] {
             let module = &recording.modules[recording.frames[frame].module];
             let reason = match module.kind {
                 ModuleKind::File { .. } if module.path.starts_with('/') => {
@@ -134,23 +136,14 @@ fn rank(recording: &Recording, mut heats: Vec<Heat>, places: usize) -> Vec<Heat>
     heats.into_iter().chain(rest).take(places).collect()
 }
 
-/// Adds the function that holds `frame`. Returns whether its code is still there.
-fn add(
-    finder: &Finder,
-    lineup: &mut Lineup,
-    recording: &Recording,
-    frame: FrameId,
-    threads: Vec<Task>,
-) -> bool {
+/// The image, the start and the linker's name of the function that holds `frame`, if its code is still there.
+fn locate(lineup: &Lineup, recording: &Recording, frame: FrameId) -> Option<(usize, ElfAddress, String)> {
     let frame = recording.frames[frame];
     let Module { path, build_id, .. } = &recording.modules[frame.module];
-    let found = lineup
-        .images
-        .iter()
-        .position(|image| image.path == *path && image.binary.build_id() == build_id.as_ref());
-    let found =
-        found.and_then(|index| Some((index, function_at(&lineup.images[index], FileOffset(frame.offset))?)));
-    found.map(|(index, (start, name))| lineup.add(finder.host(), index, start, &name, threads)).is_some()
+    let is_it = |image: &Image| image.path == *path && image.binary.build_id() == build_id.as_ref();
+    let index = lineup.images.iter().position(is_it)?;
+    let (start, name) = function_at(&lineup.images[index], FileOffset(frame.offset))?;
+    Some((index, start, name))
 }
 
 /// The start and the linker's name of the function that the code at `offset` is a part of.

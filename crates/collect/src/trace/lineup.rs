@@ -22,6 +22,8 @@ pub(super) struct Function {
     pub(super) traced: Traced,
     /// The threads that were sampled in it most, busiest first.
     pub(super) threads: Vec<Task>,
+    /// The share of the samples that were in its callees.
+    pub(super) callee_share: f64,
     /// Why it can have breakpoints but no probes.
     probe_obstacle: Option<String>,
     /// A C++ function's parameter list.
@@ -85,6 +87,7 @@ impl Lineup {
         self.functions.push(Function {
             traced,
             threads: Vec::new(),
+            callee_share: 0.0,
             probe_obstacle: None,
             parameters: String::new(),
             unit: None,
@@ -100,10 +103,9 @@ impl Lineup {
         index: usize,
         start: ElfAddress,
         raw_name: &str,
-        threads: Vec<Task>,
-    ) {
+    ) -> Option<&mut Function> {
         if self.functions.values().iter().any(|function| function.place == Some((index, start))) {
-            return;
+            return None;
         }
         let (image, name) = (&self.images[index], demangle(raw_name));
         let probes = image.binary.probes(start).map_err(|reason| reason.to_string()).and_then(|probes| {
@@ -123,7 +125,8 @@ impl Lineup {
         };
         let id = self.functions.push(Function {
             traced,
-            threads,
+            threads: Vec::new(),
+            callee_share: 0.0,
             probe_obstacle: probes.iter().flatten().find_map(obstacle),
             parameters: name.parameters,
             unit: image.binary.unit(start),
@@ -141,6 +144,7 @@ impl Lineup {
                 image.binary.offset_of(address).map(|offset| (role, Site { offset, id: site, is_go })),
             );
         }
+        Some(&mut self.functions[id])
     }
 
     pub(super) fn skip(&mut self, id: TracedId, reason: String) {

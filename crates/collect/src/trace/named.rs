@@ -83,7 +83,7 @@ pub(super) fn choose(
                 let module = lineup.images[image].name().to_owned();
                 lineup.add_skipped(&raw_name, &module, &reason);
             } else {
-                lineup.add(finder.host(), image, start, &raw_name, Vec::new());
+                lineup.add(finder.host(), image, start, &raw_name);
             }
         }
     }
