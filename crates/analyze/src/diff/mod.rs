@@ -1,5 +1,6 @@
 //! What changed between two profiles.
 
+mod closures;
 mod cost;
 mod gate;
 mod names;

@@ -7,9 +7,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::Table;
 use stallscope_types::BuildId;
 
+use super::closures;
 use crate::functions::identity::{Identity, qualifiers};
 use crate::functions::suffixes::{is_whole, without_suffixes};
 use crate::functions::unknown_name;
+use crate::hot::hot;
 use crate::{Function, FunctionId, Profile};
 
 /// More functions than this under one name are not told apart, to bound the time that a file can ask for.
@@ -22,12 +24,24 @@ type Whole<'a> = (&'a Identity, Vec<FunctionId>);
 /// build often has a new file name. Addresses in one build mean nothing in another, so the unnamed code of a
 /// module that was rebuilt is taken as one.
 pub fn common_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 2] {
-    let mut names = plain_names(profiles);
+    let unchanged = unchanged_modules(profiles);
+    let mut names = plain_names(profiles, &unchanged);
+    let joint_names = closures::joint_names(&[0, 1].map(|side| {
+        let rows = hot(profiles[side], true).into_iter();
+        let rebuilt =
+            rows.filter(|row| !unchanged.contains(profiles[side].functions[row.function].module.as_str()));
+        rebuilt.map(|row| (names[side][row.function].as_str(), row.total.samples)).collect()
+    }));
     let mut namesakes: FxHashMap<(String, bool), [Vec<FunctionId>; 2]> = FxHashMap::default();
     for (side, profile) in profiles.into_iter().enumerate() {
         for (id, function) in profile.functions.table().iter().filter(|(_, function)| function.miss.is_none())
         {
-            namesakes.entry((names[side][id].clone(), function.is_kernel)).or_default()[side].push(id);
+            match joint_names.get(&names[side][id]) {
+                Some(joint) => names[side][id].clone_from(joint),
+                None => {
+                    namesakes.entry((names[side][id].clone(), function.is_kernel)).or_default()[side].push(id)
+                }
+            }
         }
     }
     let is_shared =
@@ -50,29 +64,26 @@ pub fn common_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 
     names
 }
 
-fn plain_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 2] {
-    let builds = |profile: &Profile<'_>, name: &str| -> FxHashSet<Option<BuildId>> {
-        let modules = profile.recording.modules.values().iter();
-        modules.filter(|module| module.name() == name).map(|module| module.build_id.clone()).collect()
-    };
-    let is_same_build = |name: &str| {
-        let known = builds(profiles[0], name);
-        !known.contains(&None) && known == builds(profiles[1], name)
-    };
-    let mut same_builds: FxHashMap<&str, bool> = FxHashMap::default();
+/// The names of the modules that are the same build on both sides.
+fn unchanged_modules<'a>(profiles: [&Profile<'a>; 2]) -> FxHashSet<&'a str> {
+    let mut builds: FxHashMap<&str, [FxHashSet<Option<&BuildId>>; 2]> = FxHashMap::default();
+    for (side, profile) in profiles.into_iter().enumerate() {
+        for module in profile.recording.modules.values() {
+            builds.entry(module.name()).or_default()[side].insert(module.build_id.as_ref());
+        }
+    }
+    builds.retain(|_, [before, after]| !before.contains(&None) && before == after);
+    builds.into_keys().collect()
+}
+
+fn plain_names(profiles: [&Profile<'_>; 2], unchanged: &FxHashSet<&str>) -> [Table<FunctionId, String>; 2] {
     profiles.map(|profile| {
         // In Go a dot is part of the name, and `main.cold` is a function of its own.
         let all = profile.functions.table().values();
         let in_runtime = all.iter().filter(|function| function.name.starts_with("runtime."));
         let in_go: FxHashSet<&str> = in_runtime.map(|function| function.module.as_str()).collect();
         let names = all.iter().map(|function| match function.miss {
-            Some(_)
-                if *same_builds
-                    .entry(&function.module)
-                    .or_insert_with(|| is_same_build(&function.module)) =>
-            {
-                function.name.clone()
-            }
+            Some(_) if unchanged.contains(function.module.as_str()) => function.name.clone(),
             Some(reason) => unknown_name(&function.module, reason),
             None if in_go.contains(function.module.as_str()) => function.plain_name().to_owned(),
             None => without_suffixes(function.plain_name()).to_owned(),
