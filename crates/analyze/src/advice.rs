@@ -129,15 +129,27 @@ pub fn folded_code(profile: &Profile<'_>) -> Vec<String> {
     sums.iter().take(MOST_REMARKS).map(remark).collect()
 }
 
-/// If the stacks that are cut for `reason` end mostly in generated code, the runtime of that, as far as it is known.
-fn generator_at_cut(profile: &Profile<'_>, reason: CutReason) -> Option<Option<Runtime>> {
+/// The fix for the code in which most of the stacks end that are cut for lack of unwind information.
+fn unwind_fix(profile: &Profile<'_>) -> &'static str {
+    const COMPILED: &str = "Build it with -fasynchronous-unwind-tables, static libraries too, and give assembly .cfi directives.";
     let (recording, mut sums) = (profile.recording, FxHashMap::<_, Amount>::default());
-    for (stack, amount) in profile.stacks.iter().filter(|(stack, _)| profile.cut(*stack) == Some(reason)) {
-        let module = recording.frames[recording.frames_of(*stack).last()?].module;
-        let is_generated = matches!(recording.modules[module].kind, ModuleKind::Jit { .. });
-        *sums.entry(is_generated.then(|| recording.runtimes.get(&module).copied())).or_default() += *amount;
+    let cut = profile.stacks.iter().filter(|(stack, _)| profile.cut(*stack) == Some(CutReason::NoUnwindInfo));
+    for (frame, amount) in
+        cut.filter_map(|(stack, amount)| Some((recording.frames_of(*stack).last()?, *amount)))
+    {
+        let module = recording.frames[frame].module;
+        let fix = match (&recording.modules[module].kind, recording.runtimes.get(&module)) {
+            (ModuleKind::Jit { .. }, Some(Runtime::HotSpot)) => {
+                "Start Java with -XX:+PreserveFramePointer; a JVM that is running cannot change that."
+            }
+            (ModuleKind::Jit { .. }, _) => {
+                "It was generated at run time; have its runtime keep frame pointers, or write a jitdump with unwind tables."
+            }
+            _ => COMPILED,
+        };
+        *sums.entry(fix).or_default() += amount;
     }
-    sums.into_iter().max_by_key(|(_, amount)| amount.weight)?.0
+    sums.into_iter().max_by_key(|(_, amount)| amount.weight).map_or(COMPILED, |(fix, _)| fix)
 }
 
 /// Why stacks are cut, and the fix.
@@ -179,20 +191,9 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
             "stack copies are unwound only for x86-64 and aarch64 code",
             "Build with -fno-omit-frame-pointer, so that the kernel can walk the stack.",
         ),
-        CutReason::NoUnwindInfo => (
-            "the code has neither unwind tables nor a frame pointer",
-            match generator_at_cut(profile, reason) {
-                Some(Some(Runtime::HotSpot)) => {
-                    "Start Java with -XX:+PreserveFramePointer; a JVM that is running cannot change that."
-                }
-                Some(_) => {
-                    "It was generated at run time; have its runtime keep frame pointers, or write a jitdump with unwind tables."
-                }
-                None => {
-                    "Build it with -fasynchronous-unwind-tables, static libraries too, and give assembly .cfi directives."
-                }
-            },
-        ),
+        CutReason::NoUnwindInfo => {
+            ("the code has neither unwind tables nor a frame pointer", unwind_fix(profile))
+        }
         CutReason::StackSwitch => (
             "Go's runtime had moved to another stack, and the frame pointers did not lead back to the goroutine's",
             match is_from_perf(profile) && copied > 0 {

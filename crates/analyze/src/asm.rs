@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_disasm::disassemble;
-use stallscope_recording::{CodeLines, Entry, FrameId, MachineCode};
+use stallscope_recording::{CodeLines, Entry, FrameId, MachineCode, ModuleKind};
 use stallscope_types::ElfAddress;
 
 use crate::hot::hot;
@@ -108,11 +108,15 @@ pub fn asm<'a>(profile: &Profile<'a>, patterns: &[String]) -> Result<Vec<Listing
     let Some(first) = chosen.first().map(|id| &profile.functions[*id]) else {
         return Err("No sample was taken in the own code of such a function. `-t hot -n 0 --wide` lists the names; one that was inlined is shown in its caller.".to_owned());
     };
-    let why = match first.is_kernel {
-        true => "The kernel's code is not kept; choose another function with --function.",
-        false => {
-            "It keeps that of functions with 0.5% of the samples, in x86-64 and aarch64 files. Give the directory of the program with --symbols DIR."
-        }
+    let mut modules = profile.recording.modules.values().iter();
+    let why = if first.is_kernel {
+        "The kernel's code is not kept; choose another function with --function."
+    } else if modules
+        .any(|module| module.name() == first.module && matches!(module.kind, ModuleKind::Jit { .. }))
+    {
+        "Code that is generated at run time is not kept; choose another function with --function."
+    } else {
+        "It keeps that of functions with 0.5% of the samples, in x86-64 and aarch64 files. Give the directory of the program with --symbols DIR."
     };
     Some(listings(profile, &chosen))
         .filter(|found| !found.is_empty())

@@ -1,6 +1,7 @@
 //! A function as a symbol table has it.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 
 use crate::elf::symbols::Found;
 use crate::{SourceLine, demangle};
@@ -39,10 +40,11 @@ impl<'a> FunctionSymbol<'a> {
             .folded
             .iter()
             .filter(|other| !extends(&other.name, &self.name) && !extends(&self.name, &other.name));
+        let own = LazyCell::new(|| demangle(&self.name).name);
         let mut names = Vec::from_iter(others.take(MOST_NAMES).filter_map(|other| {
             let name = demangle(&other.name).name;
             match &other.unit {
-                _ if name != demangle(&self.name).name => Some(name),
+                _ if name != *own => Some(name),
                 Some(unit) if other.unit != self.unit => Some(format!("{name} [{unit}]")),
                 // A constructor has several symbols.
                 _ => None,

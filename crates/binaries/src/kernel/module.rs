@@ -20,7 +20,6 @@ const LARGEST_MODULE: u64 = 1 << 30;
 const RESIZED_SECTIONS: [&str; 2] = [".plt", ".text.ftrace_trampoline"];
 
 /// The symbols of one module, or the account of why there are none.
-#[derive(Default)]
 pub struct ModuleFile {
     symbols: Option<SymbolTable>,
     /// Where it was looked for.

@@ -67,7 +67,8 @@ impl Trampoline {
     /// None is longer, with the instructions that mark it as a target of branches.
     pub const LONGEST: usize = 24;
 
-    /// The same by the `size` that a perf map gives it, for a process that cannot be read.
+    /// The rule at byte `at` of a trampoline that is known only by the `size` in its perf map, as in a process whose
+    /// memory cannot be read.
     pub fn rule_by_size(arch: Arch, size: u64, at: usize) -> Option<Rule> {
         let return_bytes = if arch == Arch::Aarch64 { 4 } else { 0 };
         TRAMPOLINES.iter().filter(|form| form.arch == arch).find_map(|form| {
