@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stallscope_recording::{Count, CountedEvent, Counts, GpuUse, Place};
+use stallscope_recording::{Count, CountedEvent, Counts, GpuUse, Place, Reuses};
 
 use crate::gpu::{Device, devices};
 use crate::topdown::{Analysis, model_name};
@@ -85,7 +85,7 @@ pub fn stat(counts: &Counts, gpus: &[GpuUse], breakdown: Breakdown) -> Stat {
         model,
         whole,
         parts,
-        devices: devices(gpus, None),
+        devices: devices(gpus, None, &Reuses::default()),
     }
 }
 

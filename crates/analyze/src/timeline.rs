@@ -170,7 +170,7 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
         });
     }
     let threads: FxHashMap<_, ThreadId> =
-        recording.threads.iter().map(|(id, thread)| (thread.tid, id)).collect();
+        recording.threads.iter().map(|(id, thread)| ((thread.tid, thread.key().generation), id)).collect();
     for (index, context) in gpu.iter().flat_map(|gpu| &gpu.contexts).enumerate() {
         for frame in &context.frames {
             let counters = context
@@ -179,8 +179,9 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
                 .iter()
                 .enumerate()
                 .filter_map(|(index, name)| Some((name.clone(), frame.value(index).ok()?)));
-            let (timing, thread) =
-                (frame.timing, threads.get(&frame.timing.tid).copied().unwrap_or_default());
+            let timing = frame.timing;
+            let task = (timing.tid, recording.reuses.generation(timing.tid, timing.start));
+            let thread = threads.get(&task).copied().unwrap_or_default();
             let values = [("cpu_ns".to_owned(), timing.cpu as f64)].into_iter().chain(counters).collect();
             spans.push(Span {
                 values,

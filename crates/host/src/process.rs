@@ -151,9 +151,7 @@ impl Process {
 
     /// The fields of its `stat` that follow its name, the first of which is its state.
     pub(crate) fn stat_fields(&self) -> Option<Vec<String>> {
-        let stat = std::fs::read(self.directory.join("stat")).ok()?;
-        let after_name = String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next()?).into_owned();
-        Some(after_name.split_whitespace().map(str::to_owned).collect())
+        after_name(&std::fs::read(self.directory.join("stat")).ok()?)
     }
 
     /// The bytes of memory that it holds and that no file backs.
@@ -178,6 +176,12 @@ fn fields<'a>(status: &'a str, key: &str) -> std::str::SplitWhitespace<'a> {
 }
 
 /// Whether the thread with this `directory` still has its memory, and lets us see that.
+/// The fields of a `stat` file that follow the name, which may itself hold spaces and parentheses.
+pub(crate) fn after_name(stat: &[u8]) -> Option<Vec<String>> {
+    let rest = String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next()?);
+    Some(rest.split_whitespace().map(str::to_owned).collect())
+}
+
 fn has_memory(directory: &Path) -> bool {
     directory.join("exe").read_link().is_ok()
 }

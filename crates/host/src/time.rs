@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use stallscope_types::{Address, Pid, Tid};
 
+use crate::process::after_name;
 use crate::{Host, Process, ReadError, read};
 
 /// A thread's totals since it began.
@@ -90,6 +91,11 @@ impl Process {
         let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
         let clock = parse_stat(&String::from_utf8_lossy(&self.thread_file(tid, "stat").ok()?), uptime)?;
         Some(ThreadClock { schedule: self.schedule(tid), ..clock })
+    }
+
+    /// When one of its threads started, in clock ticks since boot.
+    pub fn start_ticks(&self, tid: Tid) -> Option<u64> {
+        after_name(&self.thread_file(tid, "stat").ok()?)?.get(19)?.parse().ok()
     }
 
     /// Reads its own totals.

@@ -39,7 +39,7 @@ pub(crate) mod kind {
 
     /// The version of a kind that is written: the format in which its payload last changed, or 1.
     pub(crate) fn version(kind: u16) -> u16 {
-        if matches!(kind, TABLES | NAMES | SAMPLES | TIMES) { 3 } else { 1 }
+        if matches!(kind, TABLES | NAMES | SAMPLES | TIMES | SCHED) { 3 } else { 1 }
     }
 }
 

@@ -1,13 +1,14 @@
 //! Reading the chunks of earlier formats, and stating what format 1 left to be guessed.
 
 use serde::Deserialize;
-use stallscope_types::{Pid, Tid};
+use stallscope_types::{Pid, Tid, Timestamp};
 
 use crate::chunk::{self, Chunk};
 use crate::table::Appended;
 use crate::{
-    Event, EventId, Exit, Extent, Frame, FrameId, Module, ModuleId, Names, Note, Origin, Run, Samples, Setup,
-    Stack, StackId, Tables, Thread, ThreadId, Times, Unit,
+    Birth, Event, EventId, Exit, Extent, Frame, FrameId, Module, ModuleId, Names, Note, Origin, Party, Run,
+    Samples, Sched, SchedSource, SchedTask, Setup, Stack, StackId, Tables, Thread, ThreadId, Times, Unit,
+    Waits,
 };
 
 /// A thread before format 3.
@@ -47,6 +48,34 @@ pub(crate) fn times(chunk: &Chunk<'_>) -> Option<Times<Thread>> {
         steal,
         threads: threads.into_iter().map(|(old, spent)| (thread(old), spent)).collect(),
     })
+}
+
+/// A party to waits for a CPU before format 3: its cgroup, its process and its thread.
+#[derive(Deserialize)]
+struct OldParty(Vec<u8>, Option<(Tid, String)>, Option<(Tid, String)>);
+
+#[derive(Deserialize)]
+struct OldSched {
+    source: SchedSource,
+    from: Timestamp,
+    to: Timestamp,
+    is_throttling_estimated: bool,
+    lost: u64,
+    parties: Vec<(OldParty, Option<Waits>)>,
+}
+
+/// The payload of `chunk` in the latest version.
+pub(crate) fn sched(chunk: &Chunk<'_>) -> Option<Box<[u8]>> {
+    if chunk.version > 1 {
+        return Some(chunk.payload.into());
+    }
+    let OldSched { source, from, to, is_throttling_estimated, lost, parties } = chunk::unpack(chunk.payload)?;
+    let task = |(tid, name)| SchedTask { tid, name, birth: Birth::default() };
+    let party = |(OldParty(cgroup, process, thread), waits)| {
+        (Party { cgroup, process: process.map(task), thread: thread.map(task) }, waits)
+    };
+    let parties = parties.into_iter().map(party).collect();
+    chunk::pack(&Sched { source, from, to, is_throttling_estimated, lost, parties }).ok().map(Vec::into)
 }
 
 /// Format 3 added definitions and declarations.

@@ -136,7 +136,7 @@ impl Recording {
             kind::ACCESSES => pass.accesses.push(chunk.payload.into()),
             kind::TRACE => pass.trace = Some(chunk::unpack(chunk.payload)?),
             kind::HITS => pass.hits.push(chunk.payload.into()),
-            kind::SCHED => pass.sched.push(chunk.payload.into()),
+            kind::SCHED => pass.sched.push(migration::sched(chunk)?),
             kind::GPU => pass.gpu.push(chunk.payload.into()),
             kind::CODE => {
                 self.add_code_of(chunk::unpack(chunk.payload)?, |module| pass.ids.modules.get(module))

@@ -1,7 +1,7 @@
 //! Waits for a CPU, summed over a stretch of time.
 
 use serde::{Deserialize, Serialize};
-use stallscope_types::{Pid, Tid, Timestamp};
+use stallscope_types::{Tid, Timestamp};
 
 /// Where the waits come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,15 +36,37 @@ pub enum Grain {
     Thread,
 }
 
+/// Tells a task from others that had its number: a later one has a greater value. The unit is the source's own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Birth(pub u32);
+
+/// A process or a thread. A process goes by its main thread.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SchedTask {
+    /// Its number.
+    pub tid: Tid,
+    /// Its name.
+    pub name: String,
+    /// Which of those with that number it is.
+    pub birth: Birth,
+}
+
+impl SchedTask {
+    /// What stays the same when it is renamed.
+    pub fn key(&self) -> (Tid, Birth) {
+        (self.tid, self.birth)
+    }
+}
+
 /// Tasks that wait or hold a CPU.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Party {
     /// The path of their cgroup, which need not be UTF-8.
     pub cgroup: Vec<u8>,
-    /// Their process and its name, if they are told apart so.
-    pub process: Option<(Pid, String)>,
-    /// The thread and its name, likewise.
-    pub thread: Option<(Tid, String)>,
+    /// Their process, if they are told apart so.
+    pub process: Option<SchedTask>,
+    /// The thread, likewise.
+    pub thread: Option<SchedTask>,
 }
 
 /// The waits of one party. Times are in nanoseconds.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
-use stallscope_recording::Grain;
+use stallscope_recording::{Grain, SchedTask};
 
 use super::code::{LOCK_ADVICE, is_lock};
 use super::{Nature, Ranked, finding};
@@ -85,7 +85,7 @@ fn for_cpu<'a>(profile: &Profile<'a>, runnable: Duration, on_cpu: Duration, shar
             ),
             "Raise the quota, or run fewer threads at once.",
         ),
-        (Verdict::Neighbour, Some(((pid, name), held))) => (
+        (Verdict::Neighbour, Some((SchedTask { tid: pid, name, .. }, held))) => (
             "cpu-wait",
             format!(
                 "Other processes held the CPU for {} of that, {name} (pid {pid}) for {}.",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stallscope_recording::{GpuMetric, GpuUse, GpuUser};
+use stallscope_recording::{GpuMetric, GpuUse, GpuUser, Reuses};
 use stallscope_types::Timestamp;
 
 /// One metric of one GPU.
@@ -44,15 +44,15 @@ pub struct Device {
     pub users: Vec<GpuUser>,
 }
 
-/// Sums `readings` by GPU. Times count from `start`, or else from the first of them.
-pub fn devices(readings: &[GpuUse], start: Option<Timestamp>) -> Vec<Device> {
+/// Sums `readings` by GPU and by process. Times count from `start`, or else from the first of them.
+pub fn devices(readings: &[GpuUse], start: Option<Timestamp>, reuses: &Reuses) -> Vec<Device> {
     let start = start.or(readings.first().map(|used| used.from)).unwrap_or_default();
     let mut by_device: BTreeMap<&str, Vec<&GpuUse>> = BTreeMap::new();
     readings.iter().for_each(|used| by_device.entry(&used.id).or_default().push(used));
-    by_device.values().map(|readings| device(readings, start)).collect()
+    by_device.values().map(|readings| device(readings, start, reuses)).collect()
 }
 
-fn device(readings: &[&GpuUse], start: Timestamp) -> Device {
+fn device(readings: &[&GpuUse], start: Timestamp, reuses: &Reuses) -> Device {
     let seconds = |used: &GpuUse| used.to.since(used.from).as_secs_f64().max(1e-9);
     let whole: f64 = readings.iter().map(|used| seconds(used)).sum();
     let (mut by_metric, mut users) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, GpuUser>::new());
@@ -61,7 +61,8 @@ fn device(readings: &[&GpuUse], start: Timestamp) -> Device {
             .iter()
             .for_each(|(metric, value)| by_metric.entry(metric).or_default().push((*used, *value)));
         for user in &used.users {
-            let sum = users.entry(user.pid).or_insert(GpuUser { pid: user.pid, ..GpuUser::default() });
+            let process = (user.pid, reuses.generation(user.pid.main_thread(), used.to));
+            let sum = users.entry(process).or_insert(GpuUser { pid: user.pid, ..GpuUser::default() });
             sum.name = sum.name.take().or_else(|| user.name.clone());
             sum.memory = sum.memory.max(user.memory);
             sum.busy =
@@ -112,7 +113,7 @@ mod tests {
                 memory: None,
             })),
         };
-        let device = &devices(&[used(5, 6, 1.0), used(6, 9, 0.0)], None)[0];
+        let device = &devices(&[used(5, 6, 1.0), used(6, 9, 0.0)], None, &Reuses::default())[0];
         assert_eq!(
             (device.courses[0].mean, device.courses[0].max, device.users[0].busy),
             (0.25, 1.0, Some(0.25))

@@ -191,7 +191,7 @@ pub fn gpu(profile: &Profile<'_>) -> Result<Gpu, String> {
         Some(0) => "There are no GL frames: no OpenGL context was seen. Vulkan is not, nor are programs that are static, 32-bit or run as another user.",
         Some(_) => "There are no GL frames: the program used OpenGL, but ended no two frames. If it never swaps buffers, record with `--frame-end finish` or `--frame-end flush`.",
     });
-    let devices = devices(&readings, Some(first.start));
+    let devices = devices(&readings, Some(first.start), &profile.recording.reuses);
     if let (Err(reason), []) = (&times, &devices[..]) {
         return Err(format!("{reason} No GPU reported its use either; see `stallscope doctor`."));
     }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use stallscope_recording::{FrameId, Recording};
-use stallscope_types::{Address, Tid};
+use stallscope_recording::{FrameId, Recording, ThreadKey};
+use stallscope_types::Address;
 
 use super::contention::{Manner, Tally, Traffic, bytes};
 use super::fix::fix;
@@ -19,7 +19,7 @@ pub(super) fn line<'a>(
     profile: &Profile<'a>,
     traffic: &Traffic,
     verdict: Verdict,
-    pairs: &[(Tid, Tid)],
+    pairs: &[(ThreadKey, ThreadKey)],
     line_size: u64,
 ) -> Option<Line<'a>> {
     let recording = profile.recording;
@@ -116,10 +116,14 @@ fn variable(
 }
 
 /// The uses of two threads that show `verdict` best: two stores if there are any, and the commonest.
-fn conflict(uses: &[Use<'_>], (one, other): (Tid, Tid), verdict: Verdict) -> Option<(usize, usize)> {
+fn conflict(
+    uses: &[Use<'_>],
+    (one, other): (ThreadKey, ThreadKey),
+    verdict: Verdict,
+) -> Option<(usize, usize)> {
     let seen = |index: usize| uses[index].samples + uses[index].watched;
-    let commonest = |tid: Tid| {
-        let mut own: Vec<usize> = (0..uses.len()).filter(|index| uses[*index].thread.tid == tid).collect();
+    let commonest = |task: ThreadKey| {
+        let mut own: Vec<usize> = (0..uses.len()).filter(|index| uses[*index].thread.key() == task).collect();
         own.sort_by_key(|index| (!uses[*index].direction.writes(), std::cmp::Reverse(seen(*index))));
         own.into_iter().take(CANDIDATES)
     };

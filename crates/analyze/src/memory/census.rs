@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{Pass, Recording, RegionId, Sighting, Table};
-use stallscope_types::{BlankReason, Tid};
+use stallscope_recording::{Pass, Recording, RegionId, Sighting, Table, ThreadKey};
+use stallscope_types::BlankReason;
 
 use super::contention::slice_of;
 use super::{HotData, LineKey};
@@ -18,7 +18,7 @@ const FEWEST_SAMPLES: u64 = 5;
 const MOST_LINES: usize = 3_000;
 
 pub(super) struct Census {
-    pub(super) samples_of_thread: FxHashMap<Tid, u64>,
+    pub(super) samples_of_thread: FxHashMap<ThreadKey, u64>,
     pub(super) watched: u64,
     pub(super) placed: u64,
     pub(super) untimed: u64,
@@ -80,7 +80,7 @@ impl Census {
             }
         }
         by_thread.iter().for_each(|(thread, samples)| {
-            *census.samples_of_thread.entry(recording.threads[thread].tid).or_default() += samples
+            *census.samples_of_thread.entry(recording.threads[thread].key()).or_default() += samples
         });
         census
     }

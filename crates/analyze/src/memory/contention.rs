@@ -13,8 +13,8 @@
 use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{Access, RegionId, Sighting, StackId, ThreadId};
-use stallscope_types::{Address, Cpu, Direction, Supplier, Tid, Timestamp};
+use stallscope_recording::{Access, RegionId, Sighting, StackId, ThreadId, ThreadKey};
+use stallscope_types::{Address, Cpu, Direction, Supplier, Timestamp};
 
 use super::{Latency, Verdict};
 
@@ -77,9 +77,9 @@ pub(super) struct Party {
 struct Visit {
     time: Timestamp,
     /// The party that it counts for.
-    tid: Tid,
+    task: ThreadKey,
     /// The thread that made it.
-    by: Tid,
+    by: ThreadKey,
     cpu: Option<Cpu>,
     touched: u128,
     writes: bool,
@@ -97,13 +97,13 @@ struct Meetings {
     occasions: u64,
     last_occasion: Option<u64>,
     /// The threads of the last meeting on different bytes, and of the last on the same.
-    witnesses: [Option<(Tid, Tid)>; 2],
+    witnesses: [Option<(ThreadKey, ThreadKey)>; 2],
 }
 
 /// The accesses to one line.
 #[derive(Default)]
 pub(super) struct Traffic {
-    pub(super) parties: FxHashMap<Tid, Party>,
+    pub(super) parties: FxHashMap<ThreadKey, Party>,
     pub(super) samples: u64,
     pub(super) peer_loads: u64,
     pub(super) modified_loads: u64,
@@ -117,7 +117,13 @@ impl Traffic {
         Self { slice_step: expected_samples / SAMPLES_TO_ORDER + 1, ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, access: &Access, tid: Tid, line_size: u64, watched_slices: &FxHashSet<u64>) {
+    pub(super) fn add(
+        &mut self,
+        access: &Access,
+        task: ThreadKey,
+        line_size: u64,
+        watched_slices: &FxHashSet<u64>,
+    ) {
         let Access { time, cpu, direction, thread, stack, .. } = *access;
         let offset = access.address.0 & (line_size - 1);
         let (offset, size) = (offset as u8, u64::from(access.size).min(line_size - offset) as u8);
@@ -128,7 +134,7 @@ impl Traffic {
         self.modified_loads += u64::from(access.supplier == Supplier::ModifiedPeer);
         self.latency.add(access.latency);
 
-        let party = self.parties.entry(tid).or_default();
+        let party = self.parties.entry(task).or_default();
         party.touched |= bytes(offset, size);
         party.written |= if writes { bytes(offset, size) } else { 0 };
         if !is_watched && party.seen.1 != time {
@@ -144,7 +150,7 @@ impl Traffic {
         *(if is_watched { &mut tally.watched } else { &mut tally.samples }) += 1;
 
         match self.visits.last_mut() {
-            Some(last) if (last.time, last.tid) == (time, tid) => {
+            Some(last) if (last.time, last.task) == (time, task) => {
                 last.writes |= writes;
                 last.touched |= bytes(offset, size);
             }
@@ -153,8 +159,8 @@ impl Traffic {
             {
                 self.visits.push(Visit {
                     time,
-                    tid,
-                    by: tid,
+                    task,
+                    by: task,
                     cpu,
                     touched: bytes(offset, size),
                     writes,
@@ -166,24 +172,24 @@ impl Traffic {
         }
     }
 
-    pub(super) fn add_sweep_beside(&mut self, tid: Tid, side: usize) {
-        self.parties.entry(tid).or_default().swept[side] = true;
+    pub(super) fn add_sweep_beside(&mut self, task: ThreadKey, side: usize) {
+        self.parties.entry(task).or_default().swept[side] = true;
     }
 
     /// The verdict, and the pairs of threads that it rests on, worst first. `period` is a timer's.
     pub(super) fn judge(
         &mut self,
         period: Option<u64>,
-        samples_of_thread: &FxHashMap<Tid, u64>,
-    ) -> Option<(Verdict, Vec<(Tid, Tid)>)> {
+        samples_of_thread: &FxHashMap<ThreadKey, u64>,
+    ) -> Option<(Verdict, Vec<(ThreadKey, ThreadKey)>)> {
         self.visits.sort_by_key(|visit| visit.time);
         let pools = period.map(|_| self.pool_the_fleeting(samples_of_thread)).unwrap_or_default();
         let mut gaps = self.usual_gaps(period, samples_of_thread);
         // Each lived for one period or more, so those that take turns are two periods apart or more.
         gaps.extend(pools.into_iter().filter_map(|pool| Some((pool, period?.saturating_mul(2)))));
         let meetings = self.meetings(&gaps);
-        let roles = |(a, b): &(Tid, Tid)| {
-            let [a, b] = [a, b].map(|tid| self.parties[tid].touched);
+        let roles = |(a, b): &(ThreadKey, ThreadKey)| {
+            let [a, b] = [a, b].map(|task| self.parties[task].touched);
             (a.min(b), a.max(b))
         };
         let mut alike: FxHashMap<_, (u64, FxHashSet<_>)> = FxHashMap::default();
@@ -225,22 +231,22 @@ impl Traffic {
     pub(super) fn could_be_falsely_shared(&self) -> bool {
         let mut busy: Vec<_> =
             self.parties.iter().filter(|(_, party)| party.seen.0 >= FEWEST_MEETINGS).collect();
-        busy.sort_by_key(|(tid, party)| (Reverse(party.seen.0), **tid));
+        busy.sort_by_key(|(task, party)| (Reverse(party.seen.0), **task));
         matches!(busy[..], [(_, one), (_, other), ..]
             if one.shares_with(other, &Meetings::default()) == Some(Verdict::FalseSharing))
     }
 
     /// Joins the threads that have at most one sample to the first of them on their CPU, and returns those.
-    fn pool_the_fleeting(&mut self, samples_of_thread: &FxHashMap<Tid, u64>) -> Vec<Tid> {
+    fn pool_the_fleeting(&mut self, samples_of_thread: &FxHashMap<ThreadKey, u64>) -> Vec<ThreadKey> {
         let (mut pool_of_cpu, mut pool_of_thread) = (FxHashMap::default(), FxHashMap::default());
         for visit in self.visits.iter_mut().filter(|visit| samples_of_thread.get(&visit.by) <= Some(&1)) {
-            visit.tid = *pool_of_thread
+            visit.task = *pool_of_thread
                 .entry(visit.by)
                 .or_insert_with(|| *pool_of_cpu.entry(visit.cpu).or_insert(visit.by));
-            if visit.tid != visit.by
+            if visit.task != visit.by
                 && let Some(party) = self.parties.remove(&visit.by)
             {
-                self.parties.entry(visit.tid).or_default().absorb(party);
+                self.parties.entry(visit.task).or_default().absorb(party);
             }
         }
         pool_of_cpu.into_values().collect()
@@ -250,35 +256,39 @@ impl Traffic {
     fn usual_gaps(
         &self,
         period: Option<u64>,
-        samples_of_thread: &FxHashMap<Tid, u64>,
-    ) -> FxHashMap<Tid, u64> {
-        let mut times: FxHashMap<Tid, Vec<u64>> = FxHashMap::default();
+        samples_of_thread: &FxHashMap<ThreadKey, u64>,
+    ) -> FxHashMap<ThreadKey, u64> {
+        let mut times: FxHashMap<ThreadKey, Vec<u64>> = FxHashMap::default();
         self.visits
             .iter()
             .filter(|visit| !visit.is_watched)
-            .for_each(|visit| times.entry(visit.tid).or_default().push(visit.time.0));
-        let usual = |(tid, times): (Tid, Vec<u64>)| {
+            .for_each(|visit| times.entry(visit.task).or_default().push(visit.time.0));
+        let usual = |(task, times): (ThreadKey, Vec<u64>)| {
             let mut gaps: Vec<u64> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
             let middle = gaps.len().checked_sub(1)? / 2;
             let median = *gaps.select_nth_unstable(middle).1;
             // A timer counts only while its thread runs, so it says what the gap would be without sleep.
             let awake = period.and_then(|period| {
-                period.saturating_mul(*samples_of_thread.get(&tid)?).checked_div(self.parties[&tid].seen.0)
+                period.saturating_mul(*samples_of_thread.get(&task)?).checked_div(self.parties[&task].seen.0)
             });
-            Some((tid, (awake.unwrap_or(median).min(median).saturating_mul(3) / 2).min(LONGEST_GAP)))
+            Some((task, (awake.unwrap_or(median).min(median).saturating_mul(3) / 2).min(LONGEST_GAP)))
         };
         times.into_iter().filter_map(usual).collect()
     }
 
-    fn meetings(&self, usual_gaps: &FxHashMap<Tid, u64>) -> FxHashMap<(Tid, Tid), Meetings> {
+    fn meetings(
+        &self,
+        usual_gaps: &FxHashMap<ThreadKey, u64>,
+    ) -> FxHashMap<(ThreadKey, ThreadKey), Meetings> {
         let (mut meetings, mut last_visits) = (FxHashMap::<_, Meetings>::default(), FxHashMap::default());
         for (index, visit) in self.visits.iter().enumerate() {
             let age = |other: &Visit| visit.time.0 - other.time.0;
             let is_elsewhere = |own: &Visit, other: &Visit| {
-                other.tid != own.tid && (other.cpu != own.cpu || own.cpu.is_none())
+                other.task != own.task && (other.cpu != own.cpu || own.cpu.is_none())
             };
             let mut meet = |other: &Visit, is_steady: bool| {
-                let pair = meetings.entry((visit.tid.min(other.tid), visit.tid.max(other.tid))).or_default();
+                let pair =
+                    meetings.entry((visit.task.min(other.task), visit.task.max(other.task))).or_default();
                 pair.count += 1;
                 let overlaps = visit.touched & other.touched != 0;
                 pair.overlapping += u64::from(overlaps);
@@ -295,8 +305,8 @@ impl Traffic {
                     .rev()
                     .filter(|other| is_elsewhere(visit, other))
             };
-            let is_close = |last: &usize| Some(&age(&self.visits[*last])) <= usual_gaps.get(&visit.tid);
-            if let Some(last) = last_visits.insert(visit.tid, index).filter(is_close) {
+            let is_close = |last: &usize| Some(&age(&self.visits[*last])) <= usual_gaps.get(&visit.task);
+            if let Some(last) = last_visits.insert(visit.task, index).filter(is_close) {
                 since(last)
                     .filter(|other| is_elsewhere(&self.visits[last], other))
                     .for_each(|other| meet(other, self.visits[last].touched == visit.touched));

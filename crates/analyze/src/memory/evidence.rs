@@ -1,8 +1,10 @@
 //! Whether the accesses are enough to say that there is no false sharing.
 
+use std::hash::Hash;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::{Pass, Sighting};
-use stallscope_types::{BlankReason, Cpu, Tid, Timestamp};
+use stallscope_types::{BlankReason, Cpu, Timestamp};
 
 use super::Memory;
 use crate::Profile;
@@ -61,8 +63,8 @@ fn lack_of_overlap(profile: &Profile<'_>, passes: &[&Pass], period: u64) -> Opti
             let mut samples: Vec<_> = (found.map(|access| (access.time, access.thread, access.cpu)))
                 .chain(batch.blanks.iter().map(|blank| (blank.time, blank.thread, None)))
                 .filter(|(time, thread, _)| profile.selection.admits_at(pass, *thread, *time))
-                .inspect(|(_, thread, _)| _ = processes.insert(threads[*thread].pid))
-                .map(|(time, thread, cpu)| (time, threads[thread].tid, cpu))
+                .inspect(|(_, thread, _)| _ = processes.insert(threads[*thread].key().process))
+                .map(|(time, thread, cpu)| (time, threads[thread].key(), cpu))
                 .collect();
             samples.sort_unstable();
             overlaps += count_overlaps(&samples, period);
@@ -70,11 +72,11 @@ fn lack_of_overlap(profile: &Profile<'_>, passes: &[&Pass], period: u64) -> Opti
                 return None;
             }
             cpus.extend(samples.iter().filter_map(|(_, _, cpu)| *cpu));
-            busy.extend(samples.iter().map(|(_, tid, _)| *tid));
+            busy.extend(samples.iter().map(|(_, task, _)| *task));
         }
         most_busy = most_busy.max(busy.len());
     }
-    let mut known = threads.values().iter().filter(|thread| processes.contains(&thread.pid));
+    let mut known = threads.values().iter().filter(|thread| processes.contains(&thread.key().process));
     let is_alone = most_busy == 1 && known.all(|thread| thread.tid == thread.pid.main_thread());
     let cause = match (most_busy, cpus.len()) {
         // A program of one thread has nobody to share with.
@@ -88,15 +90,15 @@ fn lack_of_overlap(profile: &Profile<'_>, passes: &[&Pass], period: u64) -> Opti
 
 /// How many of `samples`, which are in order of time, show two threads running at once: by one that follows its own
 /// last within a period with another's between them, or by following another's closely on another CPU.
-fn count_overlaps(samples: &[(Timestamp, Tid, Option<Cpu>)], period: u64) -> usize {
-    let mut last_times: FxHashMap<Tid, Timestamp> =
-        samples.first().map(|(time, tid, _)| (*tid, *time)).into_iter().collect();
-    let overlaps = |pair: &&[(Timestamp, Tid, Option<Cpu>)]| {
-        let ((other_time, other, other_cpu), (time, tid, cpu)) = (pair[0], pair[1]);
-        let ran_on = last_times.insert(tid, time).is_some_and(|last| time.0 - last.0 < period + period / 4);
+fn count_overlaps<Task: Copy + Eq + Hash>(samples: &[(Timestamp, Task, Option<Cpu>)], period: u64) -> usize {
+    let mut last_times: FxHashMap<Task, Timestamp> =
+        samples.first().map(|(time, task, _)| (*task, *time)).into_iter().collect();
+    let overlaps = |pair: &&[(Timestamp, Task, Option<Cpu>)]| {
+        let ((other_time, other, other_cpu), (time, task, cpu)) = (pair[0], pair[1]);
+        let ran_on = last_times.insert(task, time).is_some_and(|last| time.0 - last.0 < period + period / 4);
         let is_beside =
             cpu.zip(other_cpu).is_some_and(|(cpu, other)| cpu != other) && time.0 - other_time.0 < period / 4;
-        tid != other && (ran_on || is_beside)
+        task != other && (ran_on || is_beside)
     };
     samples.windows(2).filter(overlaps).count()
 }
@@ -109,7 +111,7 @@ mod tests {
     fn threads_that_share_a_cpu_or_take_turns_do_not_overlap() {
         let count = |samples: &[(u64, u32, u32)]| {
             let samples: Vec<_> =
-                samples.iter().map(|&(time, tid, cpu)| (Timestamp(time), Tid(tid), Some(Cpu(cpu)))).collect();
+                samples.iter().map(|&(time, tid, cpu)| (Timestamp(time), tid, Some(Cpu(cpu)))).collect();
             count_overlaps(&samples, 100)
         };
         assert_eq!(count(&[(0, 1, 0), (50, 2, 1), (100, 1, 0), (150, 2, 1)]), 2);

@@ -47,7 +47,7 @@ fn bystander<'u>(uses: &'u [Use<'_>]) -> Option<&'u Use<'u>> {
     let all: u64 = uses.iter().map(|used| used.samples).sum();
     let is_exchanged = |used: &Use<'_>| {
         uses.iter().any(|other| {
-            other.thread.tid != used.thread.tid
+            other.thread.key() != used.thread.key()
                 && place(other) & place(used) != 0
                 && (used.direction.writes() || other.direction.writes())
         })

@@ -294,16 +294,16 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
             .flat_map(|batch| batch.found)
             .filter(|access| profile.selection.admits_at(pass, access.thread, access.time))
         {
-            let (key, tid) =
-                (LineKey::of(recording, &access, line_size), recording.threads[access.thread].tid);
+            let (key, task) =
+                (LineKey::of(recording, &access, line_size), recording.threads[access.thread].key());
             if let Some(line) = traffic.get_mut(&key) {
-                line.add(&access, tid, line_size, &census.watched_slices);
+                line.add(&access, task, line_size, &census.watched_slices);
             }
             for (side, step) in [1, u64::MAX].into_iter().enumerate().filter(|_| access.sweeps) {
                 traffic
                     .get_mut(&LineKey { number: key.number.wrapping_add(step), ..key })
                     .into_iter()
-                    .for_each(|line| line.add_sweep_beside(tid, side));
+                    .for_each(|line| line.add_sweep_beside(task, side));
             }
         }
     }

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{Grain, Party, Reuses, Sched, SchedSource, Waits};
+use stallscope_recording::{Birth, Grain, Party, Sched, SchedSource, SchedTask, Waits};
 use stallscope_types::Tid;
 
 use crate::{Distribution, Profile};
@@ -73,8 +73,8 @@ pub struct Victim {
     pub verdict: Option<(Verdict, Duration)>,
 }
 
-/// A cgroup, and the number and generation of a process and of a thread.
-type Key = (Vec<u8>, Option<(Tid, u32)>, Option<(Tid, u32)>);
+/// A party without its names.
+type Key = (Vec<u8>, [Option<(Tid, Birth)>; 2]);
 
 #[derive(Default)]
 struct Sum {
@@ -129,16 +129,14 @@ impl Account {
 
     /// Adds a stretch.
     pub fn add(&mut self, stretch: &Sched) {
-        self.add_some(stretch, &Reuses::default(), |_| true);
+        self.add_some(stretch, |_| true);
     }
 
-    fn add_some(&mut self, stretch: &Sched, reuses: &Reuses, is_wanted: impl Fn(&Party) -> bool) {
+    fn add_some(&mut self, stretch: &Sched, is_wanted: impl Fn(&Party) -> bool) {
         self.source = Some(stretch.source);
         self.duration = self.duration.saturating_add(stretch.to.since(stretch.from));
         grow(&mut self.lost, stretch.lost);
-        let task = |tid| (tid, reuses.generation(tid, stretch.to));
-        let indices: Vec<usize> =
-            stretch.parties.iter().map(|(party, _)| self.index_of(party, task)).collect();
+        let indices: Vec<usize> = stretch.parties.iter().map(|(party, _)| self.index_of(party)).collect();
         for ((party, waits), index) in stretch.parties.iter().zip(&indices) {
             let Some(waits) = waits.as_ref().filter(|_| is_wanted(party)) else { continue };
             let (&Waits { count, total, throttled, idle, extrapolated, .. }, sum) =
@@ -164,7 +162,7 @@ impl Account {
         }
     }
 
-    fn index_of(&mut self, party: &Party, task: impl Fn(Tid) -> (Tid, u32)) -> usize {
+    fn index_of(&mut self, party: &Party) -> usize {
         let party = Party {
             cgroup: party.cgroup.clone(),
             process: party.process.clone().filter(|_| self.grain >= Grain::Process),
@@ -172,8 +170,7 @@ impl Account {
         };
         let key = (
             party.cgroup.clone(),
-            party.process.as_ref().map(|(pid, _)| task(pid.main_thread())),
-            party.thread.as_ref().map(|(tid, _)| task(*tid)),
+            [&party.process, &party.thread].map(|task| task.as_ref().map(SchedTask::key)),
         );
         let index = *self.indices.entry(key).or_insert(self.sums.len());
         self.sums.resize_with(self.sums.len().max(index + 1), Default::default);
@@ -200,7 +197,7 @@ impl Account {
                 .process
                 .as_ref()
                 .zip(holder.process.as_ref())
-                .map_or(party.cgroup == holder.cgroup, |(own, other)| own.0 == other.0);
+                .map_or(party.cgroup == holder.cgroup, |(own, other)| own.key() == other.key());
             Culprit { party: holder.clone(), time: Duration::from_nanos(*time), is_own }
         };
         let mut culprits: Vec<Culprit> = sum.behind.iter().map(culprit).collect();
@@ -257,7 +254,8 @@ pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static 
         || recording.threads.iter().filter(|(id, _)| selection.has_thread(*id)).map(|(_, thread)| thread.tid);
     let tids: Option<FxHashSet<Tid>> = selection.chooses_threads.then(|| chosen().collect());
     let is_wanted = |party: &Party| {
-        tids.as_ref().is_none_or(|tids| party.thread.as_ref().is_some_and(|(tid, _)| tids.contains(tid)))
+        tids.as_ref()
+            .is_none_or(|tids| party.thread.as_ref().is_some_and(|thread| tids.contains(&thread.tid)))
     };
     for (pass, stretch) in
         recording.refinements.iter().flat_map(|pass| pass.sched().map(move |stretch| (pass, stretch)))
@@ -266,7 +264,7 @@ pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static 
         let part = selection.part_of(pass, stretch.from, stretch.to);
         account.is_rounded |= (0.05..0.95).contains(&part);
         if part >= 0.5 {
-            account.add_some(&stretch, &recording.reuses, is_wanted);
+            account.add_some(&stretch, is_wanted);
         }
     }
     account.source.map(|_| account).ok_or(NO_WAITS)
@@ -274,8 +272,6 @@ pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static 
 
 #[cfg(test)]
 mod tests {
-    use stallscope_types::Pid;
-
     use stallscope_types::Timestamp;
 
     use super::*;
@@ -284,7 +280,7 @@ mod tests {
     fn the_largest_known_cause_is_the_verdict_and_whose_threads_are_its_own_depends_on_the_grain() {
         let party = |cgroup: &str, pid| Party {
             cgroup: cgroup.into(),
-            process: Some((Pid(pid), String::new())),
+            process: Some(SchedTask { tid: Tid(pid), name: String::new(), birth: Birth::default() }),
             thread: None,
         };
         let verdict = |grain, throttled, idle, behind: &[(u32, u64)]| {

@@ -114,7 +114,7 @@ impl TracedPass<'_> {
         let threads = &profile.recording.threads;
         // A function may have been given up halfway.
         let hits = self.pass.hits().filter(|hit| self.setup.functions[hit.function].skipped.is_none());
-        pairing::pair(hits, |thread| (threads[thread].pid, threads[thread].tid))
+        pairing::pair(hits, |thread| threads[thread].key())
     }
 
     /// For how much of the chosen time `function` was watched, and in which of the chosen threads if not in all.

@@ -13,8 +13,8 @@
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{Hit, Table, ThreadId, TracedId};
-use stallscope_types::{Pid, Role, Tid, Timestamp};
+use stallscope_recording::{Hit, ProcessKey, Table, ThreadId, ThreadKey, TracedId};
+use stallscope_types::{Role, Timestamp};
 
 stallscope_recording::id! {
     /// Refers to a call.
@@ -73,22 +73,22 @@ struct Track {
     losses: u64,
 }
 
-/// `task_of` gives the numbers of a thread.
-pub(super) fn pair(hits: impl Iterator<Item = Hit>, task_of: impl Fn(ThreadId) -> (Pid, Tid)) -> Calls {
+/// `task_of` says which thread an entry stands for.
+pub(super) fn pair(hits: impl Iterator<Item = Hit>, task_of: impl Fn(ThreadId) -> ThreadKey) -> Calls {
     let mut calls = Calls::default();
-    let mut tracks: FxHashMap<(Pid, Option<Tid>, u64), Track> = FxHashMap::default();
-    let mut open: FxHashMap<(Pid, u64, u64, TracedId), Open> = FxHashMap::default();
+    let mut tracks: FxHashMap<(ProcessKey, Option<ThreadKey>, u64), Track> = FxHashMap::default();
+    let mut open: FxHashMap<(ProcessKey, u64, u64, TracedId), Open> = FxHashMap::default();
     let mut left = FxHashSet::default();
     for Hit { time, thread, function, role, goroutine, depth, losses } in hits {
-        let ((pid, tid), number) = (task_of(thread), tracks.len() as u32);
+        let (task, number) = (task_of(thread), tracks.len() as u32);
         let track = tracks
-            .entry((pid, (goroutine == 0).then_some(tid), goroutine))
+            .entry((task.process, (goroutine == 0).then_some(task), goroutine))
             .or_insert(Track { number, ..Track::default() });
         track.hits = track.hits.wrapping_add((std::mem::replace(&mut track.last_time, time) != time).into());
         if std::mem::replace(&mut track.losses, losses) != losses {
             track.nest.clear();
         }
-        let mut key = (pid, goroutine, depth, function);
+        let mut key = (task.process, goroutine, depth, function);
         if let Some(&(innermost, call)) = track.nest.last().filter(|_| role == Role::Exit && goroutine == 0)
             && (1..=MOST_POPPED).contains(&innermost.wrapping_sub(depth))
             && calls[call].function == function
@@ -188,7 +188,7 @@ pub(super) fn own_times(calls: &mut Calls) -> Table<CallId, Duration> {
 
 #[cfg(test)]
 mod tests {
-    use stallscope_recording::Id;
+    use stallscope_recording::{Id, Thread};
 
     use super::*;
 
@@ -226,7 +226,13 @@ mod tests {
                 losses,
             })
         });
-        pair(hits, |thread| (Pid(1), Tid(thread.index() as u32)))
+        // All have one number, as threads do that come one after the other.
+        pair(hits, |thread| Thread { generations: (0, thread.index() as u32), ..Thread::default() }.key())
+    }
+
+    #[test]
+    fn a_call_that_its_thread_never_left_holds_no_call_of_the_next_with_that_number() {
+        assert_eq!(paired(">010 >121 <121"), [(None, None), (Some(1), None)]);
     }
 
     #[test]

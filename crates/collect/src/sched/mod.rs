@@ -7,6 +7,7 @@
 //! Every source watches the whole machine, since a target's culprits are outside it.
 
 mod bpf;
+mod family;
 mod ledger;
 mod pass;
 mod schedstat;
@@ -19,14 +20,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use stallscope_host::Host;
 use stallscope_perf::live::now;
-use stallscope_recording::{Grain, Party, Sched, SchedSource, Waits};
-use stallscope_types::{Pid, Tid, Timestamp};
+use stallscope_recording::{Grain, Party, Sched, SchedSource, SchedTask, Waits};
+use stallscope_types::{Pid, Timestamp};
 
 use crate::sampling::{SamplingError, Target, attach};
 use bpf::{Failure, Program};
+use family::Family;
 use schedstat::Schedstat;
 use tally::Harvest;
 use throttling::Throttling;
@@ -80,7 +82,7 @@ enum Source {
 enum Victims {
     All,
     Cgroups(Vec<PathBuf>),
-    Family(FxHashSet<Pid>),
+    Family(Family),
 }
 
 /// A measurement that is under way.
@@ -127,9 +129,7 @@ impl Watcher {
                 grain,
             ),
             _ => (
-                Victims::Family(
-                    host.with_descendants(&roots).map_err(SamplingError::from)?.into_iter().collect(),
-                ),
+                Victims::Family(Family::new(&host.with_descendants(&roots).map_err(SamplingError::from)?)),
                 grain.max(Grain::Process),
             ),
         };
@@ -173,7 +173,7 @@ impl Watcher {
         if let Victims::Family(family) = &mut self.victims
             && self.roots.is_empty()
         {
-            family.insert(command);
+            family.adopt(command);
         }
     }
 
@@ -250,25 +250,25 @@ impl Victims {
             Self::Cgroups(paths) => {
                 paths.iter().any(|path| Path::new(OsStr::from_bytes(&party.cgroup)).starts_with(path))
             }
-            Self::Family(family) => party.process.as_ref().is_some_and(|(pid, _)| family.contains(pid)),
+            Self::Family(family) => party.process.as_ref().is_some_and(|process| family.has(process.key())),
         }
     }
 
-    fn select(
-        &mut self,
-        Harvest { tallies, mut parents, names, .. }: Harvest,
-    ) -> Vec<(Party, Option<Waits>)> {
-        while let Self::Family(family) = self
-            && let born @ [_, ..] =
-                &parents.extract_if(.., |(_, parent)| family.contains(parent)).collect::<Vec<_>>()[..]
-        {
-            family.extend(born.iter().map(|(child, _)| child));
+    fn select(&mut self, Harvest { tallies, parents, names, .. }: Harvest) -> Vec<(Party, Option<Waits>)> {
+        if let Self::Family(family) = self {
+            family.update(
+                tallies.keys().filter_map(|party| party.process.as_ref()).map(SchedTask::key),
+                parents,
+            );
         }
-        let latest = |tid: Tid, name: &String| names.get(&tid).unwrap_or(name).clone();
+        let latest = |task: &SchedTask| SchedTask {
+            name: names.get(&task.key()).unwrap_or(&task.name).clone(),
+            ..*task
+        };
         let renamed = |party: &Party| Party {
             cgroup: party.cgroup.clone(),
-            process: party.process.as_ref().map(|(pid, name)| (*pid, latest(pid.main_thread(), name))),
-            thread: party.thread.as_ref().map(|(tid, name)| (*tid, latest(*tid, name))),
+            process: party.process.as_ref().map(latest),
+            thread: party.thread.as_ref().map(latest),
         };
         let (mut parties, mut indices) = (Vec::new(), FxHashMap::default());
         for (victim, tally) in tallies.into_iter().filter(|(party, _)| self.has(party)) {

@@ -12,11 +12,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Party, Waits};
-use stallscope_types::{Pid, Tid};
+use stallscope_recording::{Birth, Party, Waits};
+use stallscope_types::Tid;
 
 /// The cgroup of a task that could not be looked up.
 pub(super) const UNKNOWN_CGROUP: &[u8] = b"/[unknown]";
+
+/// One task among all that had its number. A process goes by its main thread.
+pub(super) type TaskKey = (Tid, Birth);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Holder {
@@ -44,9 +47,9 @@ pub(super) struct Tally {
 pub(super) struct Harvest {
     pub(super) tallies: FxHashMap<Arc<Party>, Tally>,
     /// Processes, each with its parent.
-    pub(super) parents: Vec<(Pid, Pid)>,
+    pub(super) parents: Vec<(TaskKey, TaskKey)>,
     /// The latest names of threads, where parties may have earlier ones.
-    pub(super) names: FxHashMap<Tid, String>,
+    pub(super) names: FxHashMap<TaskKey, String>,
     pub(super) lost: u64,
     /// Whether the tallies have their throttled time.
     pub(super) has_throttling: bool,

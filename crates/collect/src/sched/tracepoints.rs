@@ -10,12 +10,12 @@ use rustc_hash::FxHashMap;
 use stallscope_events::sched::{Event, Events, Task};
 use stallscope_host::Host;
 use stallscope_perf::live::now;
-use stallscope_recording::{Grain, Party};
+use stallscope_recording::{Birth, Grain, Party, SchedTask};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
 use super::bpf::Failure;
 use super::ledger::Ledger;
-use super::tally::{Harvest, Holder, UNKNOWN_CGROUP};
+use super::tally::{Harvest, Holder, TaskKey, UNKNOWN_CGROUP};
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -31,13 +31,24 @@ struct Feeder {
     grain: Grain,
     ledger: Ledger,
     holders: FxHashMap<Tid, (Task, Holder)>,
+    /// Those of the tasks that were seen to begin.
+    births: FxHashMap<Tid, Birth>,
+    /// The tasks that ended in the last interval, and in this one. A task still runs for a moment after its exit.
+    ended: [Vec<TaskKey>; 2],
 }
 
 impl Tracepoints {
     pub(super) fn start(host: Host, grain: Grain) -> Result<Self, Failure> {
         let (events, feeder) = (
             Events::of_machine()?,
-            Feeder { host, grain, ledger: Ledger::default(), holders: FxHashMap::default() },
+            Feeder {
+                host,
+                grain,
+                ledger: Ledger::default(),
+                holders: FxHashMap::default(),
+                births: FxHashMap::default(),
+                ended: Default::default(),
+            },
         );
         let ((requests, inbox), (outbox, harvests)) = (mpsc::channel(), mpsc::channel());
         let run = move || {
@@ -82,15 +93,32 @@ impl Feeder {
                 request => due = due.or(request.ok()),
             }
             if due.take_if(|due| *due < time).is_some() {
-                self.ledger.harvest.names = self
-                    .holders
-                    .drain()
-                    .map(|(tid, (task, _))| (tid, task.name().to_string_lossy().into_owned()))
-                    .collect();
-                deliver(std::mem::take(&mut self.ledger.harvest));
+                deliver(self.harvest());
             }
             event.into_iter().for_each(|event| self.handle(time, event));
         }
+    }
+
+    fn harvest(&mut self) -> Harvest {
+        let name = |(tid, (task, _)): (&Tid, &(Task, _))| {
+            (self.key(*tid), task.name().to_string_lossy().into_owned())
+        };
+        let names = self.holders.iter().map(name).collect();
+        self.holders.clear();
+        for (tid, birth) in std::mem::take(&mut self.ended[0]) {
+            // A process outlives its main thread.
+            match self.key(tid) == (tid, birth) {
+                true if self.host.process(Pid(tid.0)).is_alive() => self.ended[1].push((tid, birth)),
+                true => _ = self.births.remove(&tid),
+                false => {}
+            }
+        }
+        self.ended.swap(0, 1);
+        Harvest { names, ..std::mem::take(&mut self.ledger.harvest) }
+    }
+
+    fn key(&self, tid: Tid) -> TaskKey {
+        (tid, self.births.get(&tid).copied().unwrap_or_default())
     }
 
     fn handle(&mut self, time: Timestamp, event: Event) {
@@ -104,8 +132,15 @@ impl Feeder {
                 let task = self.identify(task);
                 self.ledger.migrate(time, Cpu(from), task);
             }
-            Event::Fork { parent, child, .. } => {
-                self.ledger.harvest.parents.extend(child.pid().map(Pid).zip(parent.pid().map(Pid)))
+            Event::Fork { parent, child, .. } if self.grain >= Grain::Process => {
+                self.births.insert(Tid(child.tid()), Birth((time.0 / 1_000_000) as u32));
+                self.holders.remove(&Tid(child.tid()));
+                let [child, parent] = [child, parent].map(|task| task.pid().map(|pid| self.key(Tid(pid))));
+                self.ledger.harvest.parents.extend(child.zip(parent));
+            }
+            Event::Exit { task, .. } if self.grain >= Grain::Process => {
+                let key = self.key(Tid(task.tid()));
+                self.ended[1].push(key);
             }
             Event::Lost { count, .. } => self.ledger.lose(count),
             _ => {}
@@ -130,10 +165,11 @@ impl Feeder {
                 .flatten()
                 .unwrap_or(name.clone())
         };
+        let named = |tid: Tid, name: String| SchedTask { tid, name, birth: self.key(tid).1 };
         Party {
             cgroup: task.cgroup().map_or(UNKNOWN_CGROUP, |path| path.as_os_str().as_bytes()).to_vec(),
-            process: (self.grain >= Grain::Process).then(|| (pid, process_name())),
-            thread: (self.grain >= Grain::Thread).then_some((Tid(task.tid()), name)),
+            process: (self.grain >= Grain::Process).then(|| named(pid.main_thread(), process_name())),
+            thread: (self.grain >= Grain::Thread).then(|| named(Tid(task.tid()), name)),
         }
     }
 }

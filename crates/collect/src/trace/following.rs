@@ -76,7 +76,7 @@ fn cover(
                     Ok(Inheritance::Part) => return Ok(false),
                     Ok(Inheritance::All) => continue,
                     Ok(Inheritance::Nothing) => {
-                        breakpoints.count_execs(tid).and_then(|()| breakpoints.add(tid, &wanted))
+                        breakpoints.follow_tasks(tid).and_then(|()| breakpoints.add(tid, &wanted))
                     }
                     Err(error) => Err(error),
                 };
@@ -115,7 +115,7 @@ pub(super) fn launch(
             Some(following) => following,
             none => {
                 let mut breakpoints = rings(host, registers)?;
-                breakpoints.count_execs(pid.main_thread())?;
+                breakpoints.follow_tasks(pid.main_thread())?;
                 none.insert(Following { breakpoints, since: now() })
             }
         };

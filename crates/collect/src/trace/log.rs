@@ -11,7 +11,7 @@ use stallscope_perf::live::probe;
 use stallscope_recording::{
     Hit, Hits, Note, Table, Tables, Thread, ThreadId, TraceSetup, Traced, TracedId, Watches, Writer,
 };
-use stallscope_types::{ProbeMethod, Timestamp};
+use stallscope_types::{ProbeMethod, Tid, Timestamp};
 
 use super::goroutines::Goroutines;
 use super::lineup::Lineup;
@@ -33,7 +33,9 @@ pub(super) struct Log {
     writer: Writer<File>,
     target: String,
     tables: Tables,
-    threads: FxHashMap<Task, ThreadId>,
+    threads: FxHashMap<Tid, ThreadId>,
+    /// The birth of the latest task that was heard under each number.
+    births: FxHashMap<Tid, Option<Timestamp>>,
     goroutines: Goroutines,
     batch: Hits,
     flushed: Instant,
@@ -67,6 +69,7 @@ impl Log {
             target,
             tables: Tables::default(),
             threads: FxHashMap::default(),
+            births: FxHashMap::default(),
             goroutines: Goroutines::default(),
             batch: Hits::default(),
             flushed: Instant::now(),
@@ -85,8 +88,9 @@ impl Log {
         self.writer.trace(&self.state)
     }
 
-    pub(super) fn thread(&mut self, task: Task) -> ThreadId {
-        *self.threads.entry(task).or_insert_with(|| {
+    /// The entry for the thread that `task` is at the time `seen`.
+    pub(super) fn thread(&mut self, task: Task, seen: Timestamp) -> ThreadId {
+        *self.threads.entry(task.tid).or_insert_with(|| {
             let Task { pid, tid } = task;
             let name_of = |tid| self.host.process(pid).thread_name(tid).unwrap_or_else(|| format!(":{tid}"));
             self.tables.threads.push(Thread {
@@ -94,15 +98,27 @@ impl Log {
                 tid,
                 name: name_of(tid),
                 process_name: name_of(pid.main_thread()),
-                seen: stallscope_perf::live::now(),
+                seen,
                 ..Thread::default()
             })
         })
     }
 
+    /// Notes a reuse of the number `tid`, if an earlier task was heard under it.
+    fn note_birth(&mut self, tid: Tid, birth: Option<Timestamp>) {
+        let known = self.births.entry(tid).or_insert(birth);
+        if let Some(time) = birth.filter(|_| birth > *known) {
+            *known = birth;
+            self.tables.reuses.push((tid, time));
+            self.threads.remove(&tid);
+        }
+    }
+
     /// Keeps what `hit` means for each function that `is_watched`.
     pub(super) fn add(&mut self, lineup: &Lineup, hit: probe::Hit, is_watched: impl Fn(TracedId) -> bool) {
-        let probe::Hit { time, task, site, goroutine, depth, losses } = hit;
+        let probe::Hit { time, task, births, site, goroutine, depth, losses } = hit;
+        self.note_birth(task.pid.main_thread(), births[0]);
+        self.note_birth(task.tid, births[1]);
         for &(role, function) in lineup.meanings(site) {
             if time < self.since
                 || lineup.functions[function].traced.skipped.is_some()
@@ -116,7 +132,7 @@ impl Log {
                 }
                 _ => depth,
             };
-            let thread = self.thread(task);
+            let thread = self.thread(task, time);
             self.hits_of[function] += 1;
             self.batch.push(Hit { time, thread, function, role, goroutine, depth, losses });
         }

@@ -190,7 +190,7 @@ fn take_turn(run: &mut Run, mut threads: Vec<Watched>, end: Timestamp, limit: u6
     let (from, first_of_turn) = (now(), run.log.watches.turns.len());
     for thread in &mut threads {
         (thread.from, thread.first_turn) = (from, run.log.watches.turns.len());
-        let id = run.log.thread(thread.task);
+        let id = run.log.thread(thread.task, from);
         let turns = thread.functions.iter().map(|&function| Turn { function, thread: id, from, to: from });
         run.log.watches.turns.extend(turns);
     }

@@ -7,6 +7,7 @@
 //! push out the records that give them their meaning.
 
 mod attr;
+mod births;
 pub mod breakpoint;
 mod counters;
 mod drain;

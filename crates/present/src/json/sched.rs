@@ -10,8 +10,8 @@ use crate::container::short_name;
 
 fn party(party: &Party) -> Value {
     let path = String::from_utf8_lossy(&party.cgroup);
-    let process = party.process.as_ref().map(|(pid, name)| json!({"pid": pid.0, "process": name}));
-    let thread = party.thread.as_ref().map(|(tid, name)| json!({"tid": tid.0, "thread": name}));
+    let process = party.process.as_ref().map(|task| json!({"pid": task.tid.0, "process": task.name}));
+    let thread = party.thread.as_ref().map(|task| json!({"tid": task.tid.0, "thread": task.name}));
     process.into_iter().chain(thread).fold(json!({"path": path, "name": short_name(&path)}), merged)
 }
 

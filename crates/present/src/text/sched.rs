@@ -64,8 +64,7 @@ impl Page<'_> {
     }
 
     fn task(party: &Party) -> Option<String> {
-        let thread = party.thread.as_ref().map(|(tid, name)| format!("{name} ({tid})"));
-        thread.or_else(|| party.process.as_ref().map(|(pid, name)| format!("{name} ({pid})")))
+        party.thread.as_ref().or(party.process.as_ref()).map(|task| format!("{} ({})", task.name, task.tid))
     }
 
     fn party(&self, party: &Party) -> String {

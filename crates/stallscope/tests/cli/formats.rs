@@ -25,6 +25,8 @@ fn each_kind_of_pass_reads_as_when_it_was_written() {
         ("v2-runs", "summary", "/unsampled/0/cpu_ns", 185_201_834),
         ("v3-namesakes", "hot", "/functions/3/self", 5),
         ("v3-namesakes", "time", "/threads/3/tid", 500),
+        ("v3-sched", "sched --by process", "/processes/0/waits", 292),
+        ("v3-sched", "sched --by process", "/processes/1/waits", 579),
     ] {
         let view = lab.json(&format!("stallscope report -t {view} --json \"$W/../formats/{file}.rawdata\""));
         assert!(

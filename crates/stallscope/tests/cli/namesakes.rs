@@ -1,6 +1,6 @@
 //! Functions that share a name, and names that share a function.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{Lab, assert_near};
 
@@ -52,6 +52,23 @@ fn diff_pairs_them_across_builds() {
 }
 
 #[test]
+fn diff_shows_no_change_when_a_new_lambda_renumbers_the_others() {
+    needs!("sampling");
+    let lab = Lab::new();
+    for (name, flags) in [("old", "-O0"), ("new", "-O0 -DADDED")] {
+        lab.build("lambdas.cpp", name, flags);
+        lab.sh(&format!("stallscope record -o {name}.rawdata -- ./{name}"));
+    }
+    let names = |before: &str, after: &str| -> Vec<String> {
+        let diff = lab.json(&format!("stallscope diff --by share --json {before}.rawdata {after}.rawdata"));
+        let names = diff["functions"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap());
+        names.filter(|name| name.starts_with("main::")).map(str::to_owned).collect()
+    };
+    assert_eq!(names("old", "new"), ["main::{lambda()#*}::operator()"]);
+    assert_eq!(names("new", "new").len(), 2);
+}
+
+#[test]
 fn closures_are_told_apart_by_line_and_generic_instances_by_address() {
     needs!("sampling");
     let lab = Lab::new();
@@ -82,7 +99,7 @@ fn folded_code_has_one_functions_name_and_inlined_frames_and_says_so() {
         let (name, twin) =
             if hottest["name"] == "wanted" { ("wanted", "other") } else { ("other", "wanted") };
         report.assert_mostly(&format!("main;{name};{name}_body"));
-        assert_eq!(hottest["folded_with"], serde_json::json!([twin]));
+        assert_eq!(hottest["folded_with"], json!([twin]));
         assert!(
             lab.sh(&format!("stallscope report -t callers --function {twin} r.rawdata"))
                 .contains(&format!("{name} shares its code with {twin}"))
@@ -112,5 +129,34 @@ fn a_number_that_is_given_out_twice_is_two_tasks_in_every_view() {
         let firefox = lab.json(&format!("stallscope export --format firefox {file}"));
         let is_it = |thread: &&Value| thread["tid"].as_str().unwrap().starts_with(&number.to_string());
         assert_eq!(firefox["threads"].as_array().unwrap().iter().filter(is_it).count(), 2);
+    }
+}
+
+#[test]
+fn a_number_that_is_given_out_twice_is_two_threads_in_a_trace() {
+    needs!("root", "namespaces");
+    let lab = Lab::new();
+    lab.build("births.c", "births", "");
+    lab.sh("unshare -pfm --mount-proc stallscope record -o r.rawdata --function works -- ./births 100 reuse second");
+    let view = lab.json("stallscope report -t trace --json r.rawdata");
+    let calls = view["slowest"].as_array().unwrap().iter().map(|call| json!([call["tid"], call["thread"]]));
+    assert_eq!(Vec::from_iter(calls), [json!([500, "second"]), json!([500, "worker"])], "{view:#}");
+}
+
+#[test]
+fn a_number_that_is_given_out_twice_is_two_processes_that_wait_for_a_cpu() {
+    needs!("root");
+    let lab = Lab::new();
+    lab.build("births.c", "births", "");
+    // /proc shows only those that are alive at the end of an interval.
+    for (source, interval) in [("bpf", 5000), ("tracepoints", 5000), ("schedstat", 20)] {
+        let view = lab.json(&format!(
+            "stallscope sched --sched-source {source} -I {interval} --json -- sh -c './births 300 again > pid'"
+        ));
+        let pid: u64 = lab.sh("cat pid").trim().parse().unwrap();
+        let rows = view["processes"].as_array().unwrap().iter().filter(|row| row["pid"] == pid);
+        let mut waits = Vec::from_iter(rows.map(|row| row["waits"].as_f64().unwrap()));
+        waits.sort_by(f64::total_cmp);
+        assert!(waits.len() == 2 && (1.4..3.5).contains(&(waits[1] / waits[0])), "{source}: {view:#}");
     }
 }

@@ -13,6 +13,8 @@ pub(super) struct Who {
     pub(super) cgroup: u64,
     pub(super) pid: u32,
     pub(super) tid: u32,
+    pub(super) process_birth: u32,
+    pub(super) thread_birth: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::Party;
-use stallscope_types::{Pid, Tid};
+use stallscope_recording::{Birth, Party, SchedTask};
+use stallscope_types::Tid;
 
 use super::layout::{Name, Who};
-use crate::sched::tally::UNKNOWN_CGROUP;
+use crate::sched::tally::{TaskKey, UNKNOWN_CGROUP};
 
 /// A wait may be divided among holders that were last named this long ago.
 const KEPT: Duration = Duration::from_secs(30);
@@ -38,11 +38,12 @@ impl Names {
     }
 
     /// For a task, returns its process and that one's parent.
-    pub(super) fn add(&mut self, who: Who, name: &Name) -> Option<(Pid, Pid)> {
+    pub(super) fn add(&mut self, who: Who, name: &Name) -> Option<(TaskKey, TaskKey)> {
         let texts = [0, TASK_NAME_BYTES]
             .map(|start| name.text[start..].split(|byte| *byte == 0).next().unwrap_or_default().into());
         self.known.insert(who, Known { noted: Instant::now(), parent: name.parent, texts });
-        (who.pid != 0).then_some((Pid(who.pid), Pid(name.parent as u32)))
+        let parent = (Tid(name.parent as u32), Birth((name.parent >> 32) as u32));
+        (who.pid != 0).then_some(((Tid(who.pid), Birth(who.process_birth)), parent))
     }
 
     fn path(&self, cgroup: u64) -> Vec<u8> {
@@ -66,10 +67,13 @@ impl Names {
                     .map(|known| String::from_utf8_lossy(&known.texts[index]).into_owned())
                     .unwrap_or_default()
             };
+            let task = |tid: u32, birth: u32, index: usize| {
+                (tid != 0).then(|| SchedTask { tid: Tid(tid), name: name(index), birth: Birth(birth) })
+            };
             let party = Arc::new(Party {
                 cgroup: self.path(who.cgroup),
-                process: (who.pid != 0).then(|| (Pid(who.pid), name(0))),
-                thread: (who.tid != 0).then(|| (Tid(who.tid), name(1))),
+                process: task(who.pid, who.process_birth, 0),
+                thread: task(who.tid, who.thread_birth, 1),
             });
             self.parties.insert(who, Arc::clone(&party));
             party

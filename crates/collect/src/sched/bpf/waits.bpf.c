@@ -29,6 +29,7 @@ struct task_struct {
     struct thread_info thread_info;
     unsigned int __state;
     int pid, tgid;
+    u64 start_time;
     _Bool throttled;
     char comm[16];
     struct sched_entity se;
@@ -60,11 +61,13 @@ enum { SUSPECT_NS = 1000000 };
 #define IN_V1 (1ull << 63)
 #define IDLE (~0ull)
 
-struct who { u64 cgroup; u32 pid, tid; };
+/* A birth tells a task from others that had its number. */
+struct who { u64 cgroup; u32 pid, tid, process_birth, thread_birth; };
 struct tally_key { struct who who; u32 half, shard; };
 struct tally { u64 count, total, longest, throttled, gaps, extrapolated; u32 buckets[BUCKETS]; };
 struct behind_key { struct tally_key victim; struct who holder; u64 is_suspect; };
-/* A cgroup has its parent's id and its own name. A task has its process's parent, and two names. */
+/* A cgroup has its parent's id and its own name. A task has two names, and the birth and the pid of its
+ * process's parent. */
 struct name_key { struct who who; u64 half; };
 struct name { u64 parent; char text[256]; };
 
@@ -144,6 +147,9 @@ INLINE u32 cpu_of(struct task_struct *task) {
     return EXISTS(old->cpu) ? old->cpu : task->thread_info.cpu;
 }
 
+/* In units of about a millisecond. */
+INLINE u32 birth_of(struct task_struct *task) { return task->start_time >> 20; }
+
 /* Linux counts this from 6.6 on. */
 INLINE int has_throttle_clock(struct task_struct *task) { return EXISTS(task->se.cfs_rq->throttled_clock_self_time); }
 
@@ -166,11 +172,11 @@ INLINE void name_cgroup(struct cgroup *cgroup, u64 hierarchy, u64 half) {
 }
 
 INLINE void name_task(struct task_struct *task, const struct who *who, u64 half) {
-    struct name_key key = {{0, who->pid, who->tid}, half};
+    struct name_key key = {{0, who->pid, who->tid, who->process_birth, who->thread_birth}, half};
     struct name *name = entry(&names, &key);
     if (!name) return;
     /* An orphan gets another parent, and the first is the one that tells whose it is. */
-    if (!name->parent) name->parent = task->real_parent->tgid;
+    if (!name->parent) name->parent = (u64)birth_of(task->real_parent->group_leader) << 32 | task->real_parent->tgid;
     copy_string(name->text, 16, task->group_leader->comm);
     copy_string(name->text + 16, 16, task->comm);
 }
@@ -187,7 +193,9 @@ static __attribute__((noinline)) struct thread *identify(struct task_struct *tas
         cgroup = task->sched_task_group->css.cgroup;
         hierarchy = IN_V1;
     }
-    *who = (struct who){cgroup->kn->id | hierarchy, grain >= BY_PROCESS ? task->tgid : 0, grain >= BY_THREAD ? tid : 0};
+    who->cgroup = cgroup->kn->id | hierarchy;
+    if (grain >= BY_PROCESS) who->pid = task->tgid, who->process_birth = birth_of(task->group_leader);
+    if (grain >= BY_THREAD) who->tid = tid, who->thread_birth = birth_of(task);
 
     struct thread *thread = entry(&threads, &tid);
     if (!thread) return 0;

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
 use super::{Breakpoint, DebugRegisters, HIT_BYTES, attr, decoder, free_registers};
+use crate::live::births::Births;
 use crate::live::probe::{Hit, ring_bytes};
 use crate::live::ring::Ring;
 use crate::live::syscall::{self, Subject};
@@ -39,6 +40,7 @@ pub struct Inherited {
     doubts: u64,
     reported_lost: u64,
     execs: u64,
+    births: Births,
 }
 
 impl Inherited {
@@ -65,6 +67,7 @@ impl Inherited {
             doubts: 0,
             reported_lost: 0,
             execs: 0,
+            births: Births::default(),
         })
     }
 
@@ -82,9 +85,10 @@ impl Inherited {
         Ok(())
     }
 
-    /// Has each exec of `thread`, and of those that it starts, counted in [`execs`](Self::execs).
-    pub fn count_execs(&mut self, thread: Tid) -> io::Result<()> {
+    /// Has `thread`, and those that it starts, report their births, their exits and their [`execs`](Self::execs).
+    pub fn follow_tasks(&mut self, thread: Tid) -> io::Result<()> {
         let mut attr = self.registers.capabilities.base_attr();
+        attr.set_task(1);
         attr.set_comm(1);
         attr.set_comm_exec(1);
         (0..self.rings.len()).try_for_each(|ring| self.open(attr, thread, ring).map(drop))
@@ -117,14 +121,21 @@ impl Inherited {
     }
 
     /// Passes the hits up to `until` to `visit`, oldest first.
-    pub fn read(&mut self, until: Timestamp, visit: impl FnMut(Hit)) {
+    pub fn read(&mut self, until: Timestamp, mut visit: impl FnMut(Hit)) {
         // A full ring tells of its losses only later, and a thread may be heard on another CPU before then.
-        let (mut hits, mut whole_until) = (Vec::new(), Timestamp::MAX);
+        let (mut hits, mut task_records, mut whole_until) = (Vec::new(), Vec::new(), Timestamp::MAX);
         for (_, ring) in &mut self.rings {
             let (is_full, mut last_time) = (ring.room() < 2 * HIT_BYTES, Timestamp::default());
             ring.read(|record| {
+                let time = self.decoder.time(record).unwrap_or_default();
                 match self.decoder.decode(record) {
-                    Ok(Record::Sample(sample)) if sample.time > until => return false,
+                    Ok(Record::Sample(_) | Record::Fork { .. } | Record::Exit(_)) if time > until => {
+                        return false;
+                    }
+                    Ok(Record::Fork { child, parent, synthetic }) => {
+                        task_records.push((time, Record::Fork { child, parent, synthetic }))
+                    }
+                    Ok(Record::Exit(task)) => task_records.push((time, Record::Exit(task))),
                     Ok(Record::Sample(sample)) => {
                         last_time = sample.time;
                         hits.extend(sample.id.and_then(|id| self.breakpoints.get(&id)?.hit(&sample, 0)));
@@ -141,11 +152,16 @@ impl Inherited {
             whole_until = if is_full { whole_until.min(last_time) } else { whole_until };
         }
         hits.sort_by_key(|hit| hit.time);
-        let numbered = hits.into_iter().map(|hit| {
+        task_records.sort_by_key(|(time, _)| *time);
+        let mut task_records = task_records.into_iter().peekable();
+        for hit in hits {
+            while let Some((time, record)) = task_records.next_if(|(time, _)| *time < hit.time) {
+                self.births.follow(time, &record);
+            }
             self.doubts += u64::from(hit.time > whole_until);
-            Hit { losses: self.doubts, ..hit }
-        });
-        numbered.for_each(visit);
+            visit(self.births.date(Hit { losses: self.doubts, ..hit }));
+        }
+        task_records.for_each(|(time, record)| self.births.follow(time, &record));
         self.doubts += u64::from(whole_until < Timestamp::MAX);
     }
 

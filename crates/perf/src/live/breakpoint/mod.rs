@@ -139,6 +139,7 @@ impl Breakpoint {
         Some(Hit {
             time: sample.time,
             task: sample.task,
+            births: [None; 2],
             site: self.site,
             goroutine: if self.is_go { registers.get(REGISTERS.1)? } else { 0 },
             depth: registers.get(REGISTERS.0)?.wrapping_neg(),

@@ -24,6 +24,7 @@ use stallscope_types::{Cpu, FileOffset, ProbeMethod, Tid, Timestamp};
 
 pub use lives::Forks;
 
+use super::births::Births;
 use super::drain::{Batch, Drain, now};
 use super::ring::Ring;
 use super::syscall::{self, Subject};
@@ -57,6 +58,8 @@ pub struct Hit {
     pub time: Timestamp,
     /// Who.
     pub task: Task,
+    /// When its process and its thread began, if that was seen.
+    pub births: [Option<Timestamp>; 2],
     /// The id of the site.
     pub site: u32,
     /// The address of the goroutine's descriptor, or zero outside Go.
@@ -114,6 +117,7 @@ pub struct Prober {
     batch: Batch,
     removals: Vec<JoinHandle<()>>,
     lives: Lives,
+    births: Births,
 }
 
 impl Prober {
@@ -133,6 +137,7 @@ impl Prober {
             batch: Batch::default(),
             removals: Vec::new(),
             lives: Lives::default(),
+            births: Births::default(),
         };
         prober.hit_cost = calibration::hit_cost(host, &mut prober).or_else(|error| match method {
             Some(_) => Err(error),
@@ -234,8 +239,11 @@ impl Prober {
             match record {
                 Ok(Record::Sample(sample)) => Payload::parse(sample.raw)
                     .into_iter()
-                    .for_each(|payload| visit(payload.into_hit(time, sample.task))),
-                Ok(other) => self.lives.follow(time, &other),
+                    .for_each(|payload| visit(self.births.date(payload.into_hit(time, sample.task)))),
+                Ok(other) => {
+                    self.lives.follow(time, &other);
+                    self.births.follow(time, &other);
+                }
                 Err(_) => {}
             }
         }

@@ -55,6 +55,7 @@ impl Payload {
         Hit {
             time,
             task,
+            births: [None; 2],
             site: (cookie >> 1) as u32,
             goroutine,
             depth: stack_top.wrapping_sub(stack_pointer),
