@@ -175,13 +175,13 @@ fn fields<'a>(status: &'a str, key: &str) -> std::str::SplitWhitespace<'a> {
     value.unwrap_or_default().split_whitespace()
 }
 
-/// Whether the thread with this `directory` still has its memory, and lets us see that.
 /// The fields of a `stat` file that follow the name, which may itself hold spaces and parentheses.
 pub(crate) fn after_name(stat: &[u8]) -> Option<Vec<String>> {
     let rest = String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next()?);
     Some(rest.split_whitespace().map(str::to_owned).collect())
 }
 
+/// Whether the thread with this `directory` still has its memory, and lets us see that.
 fn has_memory(directory: &Path) -> bool {
     directory.join("exe").read_link().is_ok()
 }

@@ -5,6 +5,8 @@ use std::io;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::limits::MOST_INFLATION;
+
 /// The version of the framing that this program writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 3;
 
@@ -13,6 +15,8 @@ const MARKER: &[u8; 8] = b"\xf5\x9c\x1bCHUNK";
 /// The most that a payload may inflate to.
 const LARGEST_PAYLOAD: u64 = 256 << 20;
 const COMPRESSION_LEVEL: i32 = 1;
+/// Begins a frame that zstd passes over.
+const SKIPPABLE_FRAME: u32 = 0x184d_2a50;
 
 pub(crate) mod kind {
     pub(crate) const BEGIN: u16 = 1;
@@ -107,8 +111,15 @@ fn skip_damage(bytes: &[u8]) -> &[u8] {
     &after[memchr::memmem::find(after, MARKER).unwrap_or(after.len())..]
 }
 
+/// A payload that compresses beyond the reader's limit on inflation is padded, so that every recording opens.
 pub(crate) fn pack(value: &impl Serialize) -> io::Result<Vec<u8>> {
-    zstd::bulk::compress(&postcard::to_stdvec(value).map_err(io::Error::other)?, COMPRESSION_LEVEL)
+    let bytes = postcard::to_stdvec(value).map_err(io::Error::other)?;
+    let mut payload = zstd::bulk::compress(&bytes, COMPRESSION_LEVEL)?;
+    if let Some(padding) = (bytes.len() / MOST_INFLATION as usize).checked_sub(payload.len()) {
+        payload.extend(SKIPPABLE_FRAME.to_le_bytes().into_iter().chain((padding as u32).to_le_bytes()));
+        payload.resize(payload.len() + padding, 0);
+    }
+    Ok(payload)
 }
 
 /// The size that `payload` states for itself. Unpacking fails if more comes out.

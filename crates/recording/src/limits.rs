@@ -6,7 +6,7 @@
 use crate::chunk::{self, Chunk};
 use crate::{Caller, Recording, StackId, Table};
 
-const MOST_INFLATION: u64 = 200;
+pub(crate) const MOST_INFLATION: u64 = 200;
 const FREE_INFLATION: u64 = 16 << 20;
 /// Finding that a place is damaged can take a checksum of the whole rest of the file.
 const MOST_DAMAGED_PLACES: usize = 1000;
@@ -103,10 +103,17 @@ mod tests {
     }
 
     #[test]
-    fn a_bomb_is_refused_though_each_chunk_is_small() {
+    fn a_bomb_is_refused_though_each_chunk_is_small_and_our_writer_makes_none() {
         let note = Note::Remark("a".repeat(1 << 20));
-        let notes = |count| excess(|writer| (0..count).for_each(|_| writer.note(&note).unwrap()));
-        assert_eq!([notes(15), notes(20)], [None, Some(Excess::Inflation)]);
+        let payload = zstd::bulk::compress(&postcard::to_stdvec(&note).unwrap(), 1).unwrap();
+        let bomb = Chunk { kind: chunk::kind::NOTE, version: 1, pass: 0, payload: &payload };
+        let bombs = |count| excess(|writer| (0..count).for_each(|_| bomb.write(&mut writer.out).unwrap()));
+        assert_eq!([bombs(15), bombs(20)], [None, Some(Excess::Inflation)]);
+
+        let (mut writer, mut recording) = (Writer::create(Vec::new()).unwrap(), Recording::default());
+        (0..40).for_each(|_| writer.note(&note).unwrap());
+        recording.read("f", &writer.into_inner()).unwrap();
+        assert!(recording.notes == [note]);
     }
 
     #[test]

@@ -69,6 +69,8 @@ pub struct Samples {
     fields: Vec<(usize, String)>,
     #[serde(skip)]
     last_time: Timestamp,
+    #[serde(skip)]
+    field_bytes: usize,
 }
 
 impl Samples {
@@ -76,6 +78,7 @@ impl Samples {
     pub fn push(&mut self, sample: Sample<'_>) {
         if !sample.fields.is_empty() {
             self.fields.push((self.count(), sample.fields.to_owned()));
+            self.field_bytes += sample.fields.len();
         }
         self.time_steps.push(sample.time.0.wrapping_sub(self.last_time.0).cast_signed());
         self.last_time = sample.time;
@@ -97,6 +100,11 @@ impl Samples {
     /// The number of samples.
     pub fn count(&self) -> usize {
         self.time_steps.len()
+    }
+
+    /// The size of the tracepoints' fields that have been added.
+    pub fn field_bytes(&self) -> usize {
+        self.field_bytes
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -36,7 +36,7 @@ pub enum Grain {
     Thread,
 }
 
-/// Tells a task from others that had its number: a later one has a greater value. The unit is the source's own.
+/// Tells a task from others that had its number: when it began, in a unit of the source's own that wraps round.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Birth(pub u32);
 

@@ -3,9 +3,14 @@
 //! A pass notes when a number that it saw end was given to a new task, and each entry for a thread has a moment at
 //! which that lived. The reader counts the first before the second.
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Pid, Tid, Timestamp};
+
+/// Passes that run together each note a reuse, no further apart than this.
+const SAME_BIRTH: Duration = Duration::from_millis(1);
 
 /// A thread under one name. A thread that is renamed gets another entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -64,7 +69,10 @@ impl Reuses {
 
     /// Sets the generations of `threads`.
     pub(crate) fn number(&mut self, threads: &mut [Thread]) {
-        self.0.values_mut().for_each(|times| times.sort_unstable());
+        for times in self.0.values_mut() {
+            times.sort_unstable();
+            times.dedup_by(|later, earlier| later.since(*earlier) < SAME_BIRTH);
+        }
         for thread in threads {
             let generation = |tid| self.generation(tid, thread.seen);
             thread.generations = (generation(thread.pid.main_thread()), generation(thread.tid));

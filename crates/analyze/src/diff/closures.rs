@@ -1,10 +1,10 @@
 //! Lambdas and closures, which a compiler names by counting them within their function.
 //!
 //! Adding one renumbers those below it and moves their lines, so neither tells which of two builds' closures are the
-//! same. They are paired by number as long as both sides ran the same numbers. Otherwise all of one function's are
-//! taken together, which may be less exact but never shows a change that did not happen.
+//! same. They are paired by number, unless the sides ran different numbers and one of those is busy on only one
+//! side. Then all of that function's are taken together: the sum is right however they were renumbered.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 /// What comes before the number in the names from GCC, Clang, rustc and Go.
 const MARKERS: [&str; 7] = [")#", "$_", "{closure#", "{async_block#", ".func", ".gowrap", ".deferwrap"];
@@ -27,24 +27,23 @@ fn unnumbered(name: &str) -> Option<String> {
 
 /// The joint name for each closure that may have been renumbered. Each side lists its functions with their samples.
 pub(super) fn joint_names(sides: &[Vec<(&str, u64)>; 2]) -> FxHashMap<String, String> {
-    let known = sides.each_ref().map(|side| FxHashSet::from_iter(side.iter().map(|(name, _)| *name)));
-    let mut families: FxHashMap<String, (FxHashSet<&str>, bool)> = FxHashMap::default();
-    for (side, other) in sides.iter().zip(known.iter().rev()) {
-        for &(name, samples) in side {
-            let Some(joint) = unnumbered(name) else { continue };
-            let (members, has_changed) = families.entry(joint).or_default();
-            members.insert(name);
-            *has_changed |= samples >= FEWEST_SAMPLES && !other.contains(name);
+    let mut families: FxHashMap<String, FxHashMap<&str, [u64; 2]>> = FxHashMap::default();
+    for (side, functions) in sides.iter().enumerate() {
+        for &(name, samples) in functions {
+            if let Some(joint) = unnumbered(name) {
+                families.entry(joint).or_default().entry(name).or_default()[side] += samples;
+            }
         }
     }
-    let is_on_both_sides = |members: &FxHashSet<&str>| known.iter().all(|known| !members.is_disjoint(known));
-    families
-        .into_iter()
-        .filter(|(_, (members, has_changed))| *has_changed && is_on_both_sides(members))
-        .flat_map(|(joint, (members, _))| {
-            members.into_iter().map(move |name| (name.to_owned(), joint.clone()))
-        })
-        .collect()
+    families.retain(|_, members| {
+        let any = |holds: fn(&[u64; 2]) -> bool| members.values().any(holds);
+        let is_on_both_sides = any(|[before, _]| *before > 0) && any(|[_, after]| *after > 0);
+        is_on_both_sides
+            && any(|samples| samples.contains(&0))
+            && any(|[before, after]| (*before < FEWEST_SAMPLES) != (*after < FEWEST_SAMPLES))
+    });
+    let joined = families.iter().flat_map(|(joint, members)| members.keys().map(move |name| (*name, joint)));
+    joined.map(|(name, joint)| (name.to_owned(), joint.clone())).collect()
 }
 
 #[cfg(test)]
@@ -73,6 +72,7 @@ mod tests {
         let before = [("f.func1", 50), ("f.func2", 200)];
         assert_eq!(joined(&before, &[("f.func2", 50), ("f.func3", 200)]), 3);
         assert_eq!(joined(&before, &[("f.func1", 500), ("f.func2", 200), ("f.func3", 2)]), 0);
+        assert_eq!(joined(&before, &[("f.func1", 2), ("f.func2", 50), ("f.func3", 3)]), 3);
         assert_eq!(joined(&before, &[("g", 250)]), 0);
     }
 }

@@ -1,16 +1,18 @@
 //! How long tasks waited for a CPU, and because of whom.
 
+mod births;
 pub mod series;
 mod spread;
 
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use stallscope_recording::{Birth, Grain, Party, Sched, SchedSource, SchedTask, Waits};
 use stallscope_types::Tid;
 
 use crate::{Distribution, Profile};
+use births::Births;
 use spread::Spread;
 
 /// A cause gets a verdict if it has taken one in so many nanoseconds of the measurement.
@@ -250,21 +252,26 @@ impl Account {
 /// The waits that `profile` selects. A filter by time takes each stretch whole or not at all.
 pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static str> {
     let (recording, selection, mut account) = (profile.recording, &profile.selection, Account::new(grain));
-    let chosen =
-        || recording.threads.iter().filter(|(id, _)| selection.has_thread(*id)).map(|(_, thread)| thread.tid);
-    let tids: Option<FxHashSet<Tid>> = selection.chooses_threads.then(|| chosen().collect());
-    let is_wanted = |party: &Party| {
-        tids.as_ref()
-            .is_none_or(|tids| party.thread.as_ref().is_some_and(|thread| tids.contains(&thread.tid)))
-    };
-    for (pass, stretch) in
-        recording.refinements.iter().flat_map(|pass| pass.sched().map(move |stretch| (pass, stretch)))
-    {
-        account.source = Some(stretch.source);
-        let part = selection.part_of(pass, stretch.from, stretch.to);
-        account.is_rounded |= (0.05..0.95).contains(&part);
-        if part >= 0.5 {
-            account.add_some(&stretch, is_wanted);
+    let mut chosen: FxHashMap<Tid, Vec<&str>> = FxHashMap::default();
+    for (_, thread) in recording.threads.iter().filter(|(id, _)| selection.has_thread(*id)) {
+        chosen.entry(thread.tid).or_default().push(&thread.name);
+    }
+    for pass in &recording.refinements {
+        let births = Births::of(pass.sched());
+        let is_chosen = |task: &SchedTask| {
+            let names = chosen.get(&task.tid);
+            names.is_some_and(|names| !births.is_reused(task.tid) || names.contains(&task.name.as_str()))
+        };
+        let is_wanted =
+            |party: &Party| !selection.chooses_threads || party.thread.as_ref().is_some_and(is_chosen);
+        for mut stretch in pass.sched() {
+            account.source = Some(stretch.source);
+            let part = selection.part_of(pass, stretch.from, stretch.to);
+            account.is_rounded |= (0.05..0.95).contains(&part);
+            if part >= 0.5 {
+                births.rank(&mut stretch);
+                account.add_some(&stretch, is_wanted);
+            }
         }
     }
     account.source.map(|_| account).ok_or(NO_WAITS)

@@ -292,12 +292,15 @@ impl Pipeline {
     /// Whether enough has gathered to be worth a chunk, however little time has passed.
     pub(crate) fn is_full(&self) -> bool {
         const SAMPLES_IN_A_CHUNK: usize = 32_768;
+        const FIELD_BYTES_IN_A_CHUNK: usize = 8 << 20;
         let accesses = self
             .memory
             .as_ref()
             .map_or(0, |memory| memory.accesses.found.len() + memory.accesses.blanks.len());
         let intervals = self.switches.as_ref().map_or(0, |switches| switches.done.len());
-        intervals > 0 || self.samples.count().max(accesses) >= SAMPLES_IN_A_CHUNK
+        intervals > 0
+            || self.samples.count().max(accesses) >= SAMPLES_IN_A_CHUNK
+            || self.samples.field_bytes() >= FIELD_BYTES_IN_A_CHUNK
     }
 
     /// How many samples each frame has been in.

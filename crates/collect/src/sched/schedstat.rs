@@ -61,7 +61,10 @@ impl Schedstat {
                 let Some(birth) = birth_of(&self.host, pid, tid) else { continue };
                 self.totals.insert(tid, (birth, totals));
                 let Some(membership) = self.hierarchies.membership(tid) else { continue };
-                let (_, earlier) = known.filter(|(earlier, _)| *earlier == birth).unwrap_or_default();
+                // A thread that calls exec takes over the main thread's number and birth, but keeps its own totals.
+                let is_same =
+                    |(born, earlier): &(Birth, Schedule)| *born == birth && earlier.turns <= totals.turns;
+                let (_, earlier) = known.filter(is_same).unwrap_or_default();
                 let task =
                     |tid, birth| SchedTask { tid, name: process.thread_name(tid).unwrap_or_default(), birth };
                 let party = Party {
@@ -73,11 +76,8 @@ impl Schedstat {
                     harvest.tallies.entry(Arc::new(party)).or_default(),
                     totals.runnable.saturating_sub(earlier.runnable).as_nanos() as u64,
                 );
-                (tally.count, tally.total, tally.gaps) = (
-                    tally.count + totals.turns.saturating_sub(earlier.turns),
-                    tally.total + time,
-                    tally.gaps + time,
-                );
+                (tally.count, tally.total, tally.gaps) =
+                    (tally.count + totals.turns - earlier.turns, tally.total + time, tally.gaps + time);
                 tally.charge(Holder::Unknown, true, time);
             }
         }

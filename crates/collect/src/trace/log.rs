@@ -33,7 +33,7 @@ pub(super) struct Log {
     writer: Writer<File>,
     target: String,
     tables: Tables,
-    threads: FxHashMap<Tid, ThreadId>,
+    threads: FxHashMap<Task, ThreadId>,
     /// The birth of the latest task that was heard under each number.
     births: FxHashMap<Tid, Option<Timestamp>>,
     goroutines: Goroutines,
@@ -90,7 +90,7 @@ impl Log {
 
     /// The entry for the thread that `task` is at the time `seen`.
     pub(super) fn thread(&mut self, task: Task, seen: Timestamp) -> ThreadId {
-        *self.threads.entry(task.tid).or_insert_with(|| {
+        *self.threads.entry(task).or_insert_with(|| {
             let Task { pid, tid } = task;
             let name_of = |tid| self.host.process(pid).thread_name(tid).unwrap_or_else(|| format!(":{tid}"));
             self.tables.threads.push(Thread {
@@ -110,7 +110,7 @@ impl Log {
         if let Some(time) = birth.filter(|_| birth > *known) {
             *known = birth;
             self.tables.reuses.push((tid, time));
-            self.threads.remove(&tid);
+            self.threads.retain(|task, _| task.tid != tid);
         }
     }
 

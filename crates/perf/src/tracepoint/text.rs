@@ -7,6 +7,7 @@ use std::fmt::{self, Write};
 
 use super::{Field, Shape};
 
+const LONGEST_NAME: usize = 256;
 const MOST_ELEMENTS: usize = 64;
 /// No further field is added to a line of this many bytes. Only fields that overlap can make it much longer.
 const LONGEST_LINE: usize = 32 << 10;
@@ -22,7 +23,7 @@ pub fn render(fields: &[Field], raw: &[u8]) -> String {
         if !line.is_empty() {
             line.push(' ');
         }
-        push_escaped(&mut line, &field.name);
+        push_escaped(&mut line, &field.name[..field.name.floor_char_boundary(LONGEST_NAME)]);
         line.push('=');
         // Writing to a string cannot fail.
         _ = push_value(&mut line, field, raw);

@@ -16,7 +16,7 @@ with zipfile.ZipFile("app.bundle", "w") as archive:
 
 #[test]
 fn each_member_is_a_module_with_names_and_whole_stacks() {
-    needs!("sampling", "perf", "/usr/bin/python3");
+    needs!("root", "perf", "/usr/bin/python3");
     let lab = Lab::new();
     lab.build("archived.c", "load", "");
     lab.build("archived.c", "liba.so", "-shared -fPIC -DLIBRARY=in_a");
@@ -26,7 +26,7 @@ fn each_member_is_a_module_with_names_and_whole_stacks() {
     let entry = lab.sh("nm liba.so | awk '$3 == \"entry\" { printf $1 }'");
     let members: Vec<String> = starts.lines().map(|start| format!("{start} {entry}")).collect();
     let command = format!("./load 120 app.bundle {}", members.join(" "));
-    lab.sh(&format!("perf record -q -F 1000 --call-graph dwarf -o perf.data -- {command}"));
+    lab.sh(&format!("perf record -q -F 1000 --call-graph dwarf -m 8M -o perf.data -- {command}"));
     assert!(lab.record(&format!("-- {command}")).unnamed("stripped") > 0.4);
     for file in ["r.rawdata", "perf.data"] {
         let report = lab.report(&format!("{file} --symbols bin"));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Lab, assert_near};
+use crate::support::{FOREVER, Lab, assert_near};
 
 fn build(lab: &Lab, program: &str, flags: &str) {
     lab.sh("cp \"$W/spin.h\" .; cp \"$W/namesakes.c\" parse.c; cp parse.c print.c");
@@ -110,10 +110,10 @@ fn folded_code_has_one_functions_name_and_inlined_frames_and_says_so() {
 #[test]
 fn a_number_that_is_given_out_twice_is_two_tasks_in_every_view() {
     needs!("namespaces", "perf");
-    let lab = Lab::new();
+    let lab = Lab::new().alone();
     lab.build("births.c", "births", "");
-    lab.sh("unshare -pfm --mount-proc sh -ec 'stallscope record -o r.rawdata -- ./births 100 reuse
-        perf record -q --switch-events -F 1000 -o perf.data -- ./births 100 reuse'");
+    lab.sh("unshare -pfm --mount-proc sh -ec 'stallscope record -o r.rawdata -- ./births 200 reuse
+        perf record -q --switch-events -F 1000 -o perf.data -- ./births 200 reuse'");
     for (file, number) in [("r.rawdata", 500), ("r.rawdata", 600), ("perf.data", 500), ("perf.data", 600)] {
         let values = |view: &str, list: &str, key: &str| -> Vec<f64> {
             let view = lab.json(&format!("stallscope report {view} --json {file}"));
@@ -135,18 +135,20 @@ fn a_number_that_is_given_out_twice_is_two_tasks_in_every_view() {
 #[test]
 fn a_number_that_is_given_out_twice_is_two_threads_in_a_trace() {
     needs!("root", "namespaces");
-    let lab = Lab::new();
+    let lab = Lab::new().alone();
     lab.build("births.c", "births", "");
-    lab.sh("unshare -pfm --mount-proc stallscope record -o r.rawdata --function works -- ./births 100 reuse second");
+    lab.sh("unshare -pfm --mount-proc stallscope record -o r.rawdata --function works -- ./births 200 reuse second");
     let view = lab.json("stallscope report -t trace --json r.rawdata");
-    let calls = view["slowest"].as_array().unwrap().iter().map(|call| json!([call["tid"], call["thread"]]));
-    assert_eq!(Vec::from_iter(calls), [json!([500, "second"]), json!([500, "worker"])], "{view:#}");
+    let calls = view["slowest"].as_array().unwrap().iter();
+    let mut threads = Vec::from_iter(calls.map(|call| format!("{} {}", call["tid"], call["thread"])));
+    threads.sort();
+    assert_eq!(threads, [r#"500 "second""#, r#"500 "worker""#], "{view:#}");
 }
 
 #[test]
 fn a_number_that_is_given_out_twice_is_two_processes_that_wait_for_a_cpu() {
     needs!("root");
-    let lab = Lab::new();
+    let lab = Lab::new().alone();
     lab.build("births.c", "births", "");
     // /proc shows only those that are alive at the end of an interval.
     for (source, interval) in [("bpf", 5000), ("tracepoints", 5000), ("schedstat", 20)] {
@@ -159,4 +161,21 @@ fn a_number_that_is_given_out_twice_is_two_processes_that_wait_for_a_cpu() {
         waits.sort_by(f64::total_cmp);
         assert!(waits.len() == 2 && (1.4..3.5).contains(&(waits[1] / waits[0])), "{source}: {view:#}");
     }
+}
+
+#[test]
+fn a_process_is_one_row_in_the_waits_of_any_sources_together() {
+    needs!("root");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    let target = lab.start(&format!("taskset -c 0 ./spin {FOREVER}"));
+    let _rival = lab.start(&format!("taskset -c 0 ./spin {FOREVER}"));
+    for source in ["bpf", "tracepoints", "schedstat"] {
+        lab.sh(&format!(
+            "stallscope record -o {source}.rawdata --sched --sched-source {source} -t 0 -d 0.2 -p {}",
+            target.pid()
+        ));
+    }
+    let view = lab.json("stallscope report -t sched --by process --json *.rawdata");
+    assert_eq!(view["processes"].as_array().unwrap().len(), 1, "{view:#}");
 }

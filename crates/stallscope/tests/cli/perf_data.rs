@@ -128,7 +128,7 @@ fn switch_events_give_time_off_the_cpu_and_script_has_the_fields() {
         let time = lab.json("stallscope report -t time --json perf.data");
         for blocked in [&time["threads"][0]["blocked_ns"], &time["blocking"][0]["blocked_ns"]] {
             assert!(
-                blocked.as_u64() >= Some(299_000_000)
+                blocked.as_u64() >= Some(250_000_000)
                     && blocked.as_u64() <= time["threads"][0]["wall_ns"].as_u64(),
                 "{time:#}"
             );

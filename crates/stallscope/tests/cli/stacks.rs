@@ -213,7 +213,8 @@ fn a_coroutine_is_whole_at_the_bottom_of_its_own_stack() {
 #[test]
 fn a_new_thread_has_no_caller_and_a_forked_process_keeps_its_own() {
     needs!("root");
-    let lab = Lab::new();
+    // It records the whole machine, where other tests run programs of the same name.
+    let lab = Lab::new().alone();
     for flags in ["", "-static"] {
         lab.build("births.c", "births", flags);
         let report = lab.record("-a -f 10000 -- ./births 100");

@@ -39,6 +39,8 @@ static pid_t start_napper_and_wait(pid_t number, long naps) {
     pid_t child = syscall(SYS_clone3, &arguments, sizeof arguments);
     if (!child) {
         while (naps--) usleep(1000);
+        /* For a reader of /proc, which sees only the living. */
+        usleep(200000);
         _exit(0);
     }
     return waitpid(child, NULL, 0);

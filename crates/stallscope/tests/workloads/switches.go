@@ -1,4 +1,4 @@
-// Spends the given milliseconds in each of the ways in which Go leaves a goroutine's stack.
+// Spends the given milliseconds of CPU time in each of the ways in which Go leaves a goroutine's stack.
 package main
 
 // extern void calledBack(void);
@@ -72,10 +72,16 @@ func collects() {
 	}
 }
 
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 func main() {
 	length, _ := strconv.Atoi(os.Args[1])
 	for _, way := range []func(){inGo, inC, inCallback, onSystemStack, inVdso, inHandler, yields, collects} {
-		for end := time.Now().Add(time.Duration(length) * time.Millisecond); time.Now().Before(end); {
+		for end := cpuTime() + time.Duration(length)*time.Millisecond; cpuTime() < end; {
 			way()
 		}
 	}
