@@ -1,8 +1,8 @@
 //! What each kind of gap means, and what to do about it.
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Module, ModuleKind, Origin};
-use stallscope_types::{CutReason, MissReason, Runtime};
+use stallscope_recording::{MISSING_FRAMES, Module, ModuleKind, Origin, Symbol};
+use stallscope_types::{CutReason, MissReason, Runtime, USUAL_CHAIN_LIMIT};
 
 use crate::summary::Finding;
 use crate::words::{brief, number, percent};
@@ -129,6 +129,35 @@ pub fn folded_code(profile: &Profile<'_>) -> Vec<String> {
     sums.iter().take(MOST_REMARKS).map(remark).collect()
 }
 
+/// A remark on the stacks that lack callers in their middle, if there are any.
+pub(crate) fn missing_frames(profile: &Profile<'_>) -> Option<String> {
+    let recording = profile.recording;
+    let is_gap = recording
+        .symbols
+        .map(|symbol| matches!(symbol, Symbol::Named(name) if recording.text(name.name) == MISSING_FRAMES));
+    is_gap.values().contains(&true).then_some(())?;
+    let with_gaps =
+        profile.stacks.iter().filter(|(stack, _)| recording.frames_of(*stack).any(|frame| is_gap[frame]));
+    let amount: Amount = with_gaps.map(|(_, amount)| *amount).sum();
+    (amount.samples > 0).then(|| {
+        format!(
+            "{} of the stacks have {MISSING_FRAMES} in their middle, for callers that only a frame pointer could have \
+             shown. Build the code around the gap with -fno-omit-frame-pointer, or with Go 1.21 or later.",
+            percent(profile.share(amount))
+        )
+    })
+}
+
+/// Whether most of the stacks that are cut for `reason` are already as long as a chain of frame pointers can be.
+fn are_mostly_long(profile: &Profile<'_>, reason: CutReason) -> bool {
+    let mut weights = [0u128; 2];
+    for (stack, amount) in profile.stacks.iter().filter(|(stack, _)| profile.cut(*stack) == Some(reason)) {
+        let is_long = profile.recording.frames_of(*stack).nth(USUAL_CHAIN_LIMIT - 1).is_some();
+        weights[usize::from(is_long)] += u128::from(amount.weight);
+    }
+    weights[1] > weights[0]
+}
+
 /// The fix for the code in which most of the stacks end that are cut for lack of unwind information.
 fn unwind_fix(profile: &Profile<'_>) -> &'static str {
     const COMPILED: &str = "Build it with -fasynchronous-unwind-tables, static libraries too, and give assembly .cfi directives.";
@@ -159,11 +188,15 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
     let (cause, fix) = match reason {
         CutReason::StackTooDeep => {
             let larger = if is_from_perf(profile) { "--call-graph dwarf," } else { "--stack-bytes " };
-            let fix = match copied {
-                ..LARGEST_COPY => format!("Record with {larger}{LARGEST_COPY}, or {frame_pointers}."),
-                _ => format!(
-                    "No copy can be larger; {frame_pointers}, and raise kernel.perf_event_max_stack if there are over 127 frames."
+            let other = match are_mostly_long(profile, reason) {
+                true => format!(
+                    "raise kernel.perf_event_max_stack above {USUAL_CHAIN_LIMIT}, which helps code with frame pointers"
                 ),
+                false => frame_pointers.to_owned(),
+            };
+            let fix = match copied {
+                ..LARGEST_COPY => format!("Record with {larger}{LARGEST_COPY}, or {other}."),
+                _ => format!("No copy can be larger; {other}."),
             };
             return (format!("the stack goes on beyond the {copied} bytes that were copied"), fix);
         }
@@ -221,7 +254,7 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
             "Record with `stallscope record` or `perf record --call-graph dwarf`.",
         ),
         CutReason::ChainLimit => (
-            "the callers were not in the copy of the stack, and the kernel follows only so many frame pointers",
+            "only frame pointers led to the callers, and the kernel follows only so many",
             "Raise kernel.perf_event_max_stack, which is 127 by default.",
         ),
         CutReason::BranchStack => (

@@ -322,7 +322,7 @@ impl<'a> Profile<'a> {
             Note::Remark(text) => Some(text.clone()),
             _ => None,
         });
-        noted.chain(crate::advice::folded_code(self))
+        noted.chain(crate::advice::folded_code(self)).chain(crate::advice::missing_frames(self))
     }
 }
 

@@ -38,7 +38,9 @@ pub use memory::{Access, Accesses, Blank, Data, MemorySetup, MemorySource, Regio
 pub use model::{
     Caller, Event, Frame, Machine, Module, ModuleKind, Note, Origin, Rate, Setup, Stack, Tables, Unit,
 };
-pub use names::{Declaration, Definition, FunctionName, Location, Names, NamesBuilder, Symbol};
+pub use names::{
+    Declaration, Definition, FunctionName, Location, MISSING_FRAMES, Names, NamesBuilder, Symbol,
+};
 pub use pattern::{Fit, FunctionPattern, plain_name};
 pub use reader::ReadError;
 pub use recording::{Batch, Pass, Recording};

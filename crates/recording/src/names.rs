@@ -57,6 +57,9 @@ pub struct Definition {
     pub folded: Vec<TextId>,
 }
 
+/// The name of the frame that stands for unknown callers in the middle of a stack.
+pub const MISSING_FRAMES: &str = "[missing frames]";
+
 /// Where the function of a [`Location`] is declared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Declaration {

@@ -18,7 +18,7 @@ pub use address::{Address, Arch, ElfAddress, FileOffset, KernelText, Segment};
 pub use build_id::BuildId;
 pub use check::Check;
 pub use memory::{BlankReason, Direction, Supplier};
-pub use reason::{Attempt, CutReason, Miss, MissReason};
+pub use reason::{Attempt, CutReason, Miss, MissReason, USUAL_CHAIN_LIMIT};
 pub use runtime::Runtime;
 pub use task::{Cpu, Owner, Pid, Tid, Timestamp};
 pub use trace::{ProbeMethod, Role};

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// How many frame pointers the kernel follows, unless `kernel.perf_event_max_stack` was changed.
+pub const USUAL_CHAIN_LIMIT: usize = 127;
+
 /// Why a stack ends before its root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum CutReason {

@@ -3,11 +3,17 @@
 //! Adding one renumbers those below it and moves their lines, so neither tells which of two builds' closures are the
 //! same. They are paired by number, unless the sides ran different numbers and one of those is busy on only one
 //! side. Then all of that function's are taken together: the sum is right however they were renumbered.
+//!
+//! In Rust's legacy mangling the number is hidden in the hash of the linker's name, also of each generic function that
+//! takes the closure.
+
+use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-/// What comes before the number in the names from GCC, Clang, rustc and Go.
-const MARKERS: [&str; 7] = [")#", "$_", "{closure#", "{async_block#", ".func", ".gowrap", ".deferwrap"];
+/// What comes before the number in the names from GCC, Clang, rustc and Go. Go's `f.func1.2` is inside `f.func1`.
+const MARKERS: [&str; 9] =
+    [")#", "$_", "{closure#", "{async_block#", ".func", ".gowrap", ".deferwrap", "-range", "*."];
 /// A closure with fewer samples may be missing from the other side by chance.
 const FEWEST_SAMPLES: u64 = 10;
 
@@ -25,24 +31,38 @@ fn unnumbered(name: &str) -> Option<String> {
     Some(plain + rest).filter(|plain| plain != name)
 }
 
+/// Whether closures may have been renumbered. Each side lists their numbers, in any form, with their samples.
+pub(super) fn may_be_renumbered<Number: Eq + Hash>(
+    sides: [impl IntoIterator<Item = (Number, u64)>; 2],
+) -> bool {
+    let mut members: FxHashMap<Number, [u64; 2]> = FxHashMap::default();
+    for (side, closures) in sides.into_iter().enumerate() {
+        closures
+            .into_iter()
+            .for_each(|(number, samples)| members.entry(number).or_default()[side] += samples);
+    }
+    members.retain(|_, samples| *samples != [0, 0]);
+    let any = |holds: fn(&[u64; 2]) -> bool| members.values().any(holds);
+    let is_on_both_sides = any(|[before, _]| *before > 0) && any(|[_, after]| *after > 0);
+    is_on_both_sides
+        && any(|samples| samples.contains(&0))
+        && any(|[before, after]| (*before < FEWEST_SAMPLES) != (*after < FEWEST_SAMPLES))
+}
+
 /// The joint name for each closure that may have been renumbered. Each side lists its functions with their samples.
 pub(super) fn joint_names(sides: &[Vec<(&str, u64)>; 2]) -> FxHashMap<String, String> {
-    let mut families: FxHashMap<String, FxHashMap<&str, [u64; 2]>> = FxHashMap::default();
+    let mut families: FxHashMap<String, [Vec<(&str, u64)>; 2]> = FxHashMap::default();
     for (side, functions) in sides.iter().enumerate() {
         for &(name, samples) in functions {
             if let Some(joint) = unnumbered(name) {
-                families.entry(joint).or_default().entry(name).or_default()[side] += samples;
+                families.entry(joint).or_default()[side].push((name, samples));
             }
         }
     }
-    families.retain(|_, members| {
-        let any = |holds: fn(&[u64; 2]) -> bool| members.values().any(holds);
-        let is_on_both_sides = any(|[before, _]| *before > 0) && any(|[_, after]| *after > 0);
-        is_on_both_sides
-            && any(|samples| samples.contains(&0))
-            && any(|[before, after]| (*before < FEWEST_SAMPLES) != (*after < FEWEST_SAMPLES))
-    });
-    let joined = families.iter().flat_map(|(joint, members)| members.keys().map(move |name| (*name, joint)));
+    families.retain(|_, members| may_be_renumbered(members.clone()));
+    let joined = families
+        .iter()
+        .flat_map(|(joint, members)| members.iter().flatten().map(move |(name, _)| (*name, joint)));
     joined.map(|(name, joint)| (name.to_owned(), joint.clone())).collect()
 }
 
@@ -56,7 +76,8 @@ mod tests {
             ("run<main::{lambda(vec3)#12}, 4>", Some("run<main::{lambda(vec3)#*}, 4>")),
             ("main::$_0::operator()", Some("main::$_*::operator()")),
             ("app::main::{closure#0}::{closure#3}", Some("app::main::{closure#*}::{closure#*}")),
-            ("main.sha256.func2.1", Some("main.sha256.func*.1")),
+            ("main.sha256.func2.1", Some("main.sha256.func*.*")),
+            ("main.main-range2", Some("main.main-range*")),
             ("main.func2d", None),
             ("sha256_block", None),
         ] {

@@ -26,11 +26,10 @@ type Whole<'a> = (&'a Identity, Vec<FunctionId>);
 pub fn common_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 2] {
     let unchanged = unchanged_modules(profiles);
     let mut names = plain_names(profiles, &unchanged);
+    let samples = profiles.map(|profile| samples_in_rebuilt(profile, &unchanged));
     let joint_names = closures::joint_names(&[0, 1].map(|side| {
-        let rows = hot(profiles[side], true).into_iter();
-        let rebuilt =
-            rows.filter(|row| !unchanged.contains(profiles[side].functions[row.function].module.as_str()));
-        rebuilt.map(|row| (names[side][row.function].as_str(), row.total.samples)).collect()
+        let sampled = samples[side].iter().filter(|(_, samples)| **samples > 0);
+        sampled.map(|(id, samples)| (names[side][id].as_str(), *samples)).collect()
     }));
     let mut namesakes: FxHashMap<(String, bool), [Vec<FunctionId>; 2]> = FxHashMap::default();
     for (side, profile) in profiles.into_iter().enumerate() {
@@ -53,7 +52,11 @@ pub fn common_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 
         if sides.iter().all(|wholes| wholes.len() < 2) || sides.iter().any(is_lumped) {
             continue;
         }
-        let pairs = pair(sides);
+        let identities = [0, 1].map(|side| {
+            let functions = &profiles[side].functions;
+            Vec::from_iter(ids[side].iter().map(|id| (&functions[*id].identity, samples[side][*id])))
+        });
+        let pairs = pair(sides, !has_renumbered_hashes(&identities));
         let identities: Vec<&Identity> = pairs.iter().map(|(identity, _)| *identity).collect();
         for ((_, ids), qualifier) in pairs.iter().zip(qualifiers(&identities)) {
             for (names, ids) in names.iter_mut().zip(ids) {
@@ -62,6 +65,31 @@ pub fn common_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 
         }
     }
     names
+}
+
+/// The samples in and under each function, or zero for those of `unchanged` modules.
+fn samples_in_rebuilt(profile: &Profile<'_>, unchanged: &FxHashSet<&str>) -> Table<FunctionId, u64> {
+    let mut samples = profile.functions.table().map(|_| 0);
+    for row in hot(profile, true) {
+        if !unchanged.contains(profile.functions[row.function].module.as_str()) {
+            samples[row.function] = row.total.samples;
+        }
+    }
+    samples
+}
+
+/// Whether the linker's names of these namesakes, given with their samples, may have passed from one to another. If
+/// the sides have none in common, as after a change of compiler, it is their lines that must have stayed.
+fn has_renumbered_hashes(sides: &[Vec<(&Identity, u64)>; 2]) -> bool {
+    let by = |number: fn(&Identity) -> Option<u32>| {
+        let numbered = move |(identity, samples): &(&Identity, u64)| Some((number(identity)?, *samples));
+        sides.each_ref().map(|side| Vec::from_iter(side.iter().filter_map(numbered)))
+    };
+    let hashes = by(|identity| identity.linker_name);
+    let [before, after] =
+        hashes.each_ref().map(|side| FxHashSet::from_iter(side.iter().map(|(hash, _)| *hash)));
+    let numbers = if before.is_disjoint(&after) { by(|identity| Some(identity.line)) } else { hashes };
+    closures::may_be_renumbered(numbers)
 }
 
 /// The names of the modules that are the same build on both sides.
@@ -116,14 +144,20 @@ fn wholes<'a>(functions: &'a Table<FunctionId, Function>, ids: &[FunctionId]) ->
 }
 
 /// Pairs the likeliest first. Where two are equally likely, a guess could show a change that never was, so they are
-/// taken together. Each group comes with an identity, from the later side if it has one.
-fn pair<'a>([before, after]: [Vec<Whole<'a>>; 2]) -> Vec<(&'a Identity, [Vec<FunctionId>; 2])> {
+/// taken together. Each group comes with an identity, from the later side if it has one. Unless it
+/// `trusts_numbers`, lines and linker's names make no pair likelier.
+fn pair<'a>(
+    [before, after]: [Vec<Whole<'a>>; 2],
+    trusts_numbers: bool,
+) -> Vec<(&'a Identity, [Vec<FunctionId>; 2])> {
     let all: Vec<(usize, Whole<'a>)> =
         after.into_iter().map(|whole| (1, whole)).chain(before.into_iter().map(|whole| (0, whole))).collect();
     let (later, mut candidates) = (all.partition_point(|(side, _)| *side == 1), Vec::new());
     for (one, other) in (0..later).flat_map(|one| (later..all.len()).map(move |other| (one, other))) {
-        candidates
-            .extend(all[one].1.0.likeness(all[other].1.0).map(|likeness| (Reverse(likeness), one, other)));
+        let likeness = all[one].1.0.likeness(all[other].1.0);
+        let likeness =
+            likeness.map(|likeness| if trusts_numbers { likeness } else { likeness.without_numbers() });
+        candidates.extend(likeness.map(|likeness| (Reverse(likeness), one, other)));
     }
     candidates.sort_unstable();
     // Each is in the group of the first function that it is linked with.
@@ -159,7 +193,7 @@ mod tests {
         let sides = identities
             .each_ref()
             .map(|side| side.iter().zip(0..).map(|(it, at)| (it, vec![FunctionId::at(at)])).collect());
-        pair(sides)
+        pair(sides, true)
             .into_iter()
             .map(|(_, ids)| ids.map(|ids| ids.into_iter().map(Id::index).collect()))
             .collect()

@@ -1,7 +1,7 @@
 //! Findings in the samples: hot code, stalls, and time in the allocator, in page faults and in locks.
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Caller, StackId};
+use stallscope_recording::{Caller, StackId, Unit};
 
 use super::{Nature, Ranked, finding, for_function, time_of};
 use crate::hot::HotFunction;
@@ -168,6 +168,11 @@ fn hot_function<'a>(
     let (function, share) = (&profile.functions[hottest.function], profile.share(hottest.own));
     // Unnamed code is one function only where its bounds are known.
     if function.miss.is_some() && function.name.starts_with('[') {
+        return None;
+    }
+    // A tracepoint has all of its samples in the function that fires it.
+    if function.is_kernel && profile.event.unit == Unit::Count && hottest.own.samples == profile.total.samples
+    {
         return None;
     }
     let line = hottest_line(lines, hottest.function);

@@ -22,7 +22,22 @@ pub(crate) struct Identity {
 }
 
 /// Orders the functions of another build by how likely each is to be the same one.
-pub(crate) type Likeness = (bool, bool, bool, bool, usize, Reverse<u32>);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Likeness {
+    same_parameters: bool,
+    same_file: bool,
+    same_linker_name: bool,
+    same_module: bool,
+    common_path_parts: usize,
+    lines_apart: Reverse<u32>,
+}
+
+impl Likeness {
+    /// The same, with no regard to what changes when a closure is added above.
+    pub(crate) fn without_numbers(self) -> Self {
+        Self { same_linker_name: false, lines_apart: Reverse(0), ..self }
+    }
+}
 
 fn differ(a: &str, b: &str) -> bool {
     !a.is_empty() && !b.is_empty() && a != b
@@ -54,16 +69,20 @@ impl Identity {
         }
         let common =
             sure_parts(&self.file).zip(sure_parts(&other.file)).take_while(|(own, other)| own == other);
-        Some((
-            self.parameters == other.parameters,
-            [self.file_name(), &self.unit]
+        Some(Likeness {
+            same_parameters: self.parameters == other.parameters,
+            same_file: [self.file_name(), &self.unit]
                 .iter()
                 .any(|name| !name.is_empty() && [other.file_name(), &other.unit].contains(name)),
-            self.linker_name == other.linker_name,
-            self.module == other.module,
-            common.count(),
-            Reverse(if self.line.min(other.line) > 0 { self.line.abs_diff(other.line) } else { 0 }),
-        ))
+            same_linker_name: self.linker_name == other.linker_name,
+            same_module: self.module == other.module,
+            common_path_parts: common.count(),
+            lines_apart: Reverse(if self.line.min(other.line) > 0 {
+                self.line.abs_diff(other.line)
+            } else {
+                0
+            }),
+        })
     }
 
     /// The ways of pointing it out, plainest first.

@@ -239,7 +239,7 @@ impl Account {
     pub fn warnings(&self) -> Vec<String> {
         let share = self.extrapolated as f64 / self.sums.iter().map(|(_, sum)| sum.total as f64).sum::<f64>();
         let warnings = [(self.is_rounded, "Waits are summed in stretches, so --from and --to were rounded to those. `record -I 100` makes them shorter.".to_owned()),
-            (self.source == Some(SchedSource::Schedstat), "These are totals from /proc, without percentiles, culprits, or the last waits of threads that ended. The other sources have those, and need root.".to_owned()),
+            (self.source == Some(SchedSource::Schedstat), "These are totals from /proc, without percentiles or culprits. A thread loses its waits since the last reading when it ends, so short-lived processes are missing. The other sources have those, and need root.".to_owned()),
             (self.lost > 0 && self.source == Some(SchedSource::Bpf), format!("The kernel's tables were full {} times, so some waits, culprits or names are missing. A shorter -I empties them more often.", self.lost)),
             (self.lost > 0 && self.source != Some(SchedSource::Bpf), format!("{} events were lost, and with them the waits that were under way, so the totals are too low.", self.lost)),
             (self.is_throttling_estimated, "Throttled time is estimated from each cgroup's total. Only the bpf source measures it for each wait, from Linux 6.6.".to_owned()),

@@ -5,7 +5,8 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 use stallscope_binaries::unwind::Rule;
 use stallscope_recording::{
-    Caller, Frame, FrameId, Module, ModuleId, ModuleKind, NamesBuilder, Stack, StackId, Table, Tables,
+    Caller, Frame, FrameId, MISSING_FRAMES, Module, ModuleId, ModuleKind, NamesBuilder, Stack, StackId,
+    Table, Tables,
 };
 
 use super::jit::name_frame;
@@ -62,8 +63,8 @@ impl Frames {
         self.missing.unwrap_or_else(|| {
             let module = Module { kind: ModuleKind::Unmapped, path: "[unknown]".to_owned(), build_id: None };
             let module = self.add_module(module, Source::Pipeline);
-            let site = self
-                .generated_site(module, 0, 0, |frame, names| name_frame(names, frame, "[missing frames]"));
+            let site =
+                self.generated_site(module, 0, 0, |frame, names| name_frame(names, frame, MISSING_FRAMES));
             let frame = site.frame;
             *self.missing.insert(frame)
         })

@@ -3,7 +3,7 @@
 use stallscope_binaries::unwind::{self, CallPath, Code, Registers, Rule, Snapshot};
 use stallscope_perf::{Mode, Sample, UserRegisters, UserStack};
 use stallscope_recording::{FrameId, Module, ModuleKind};
-use stallscope_types::{Address, Arch, CutReason, FileOffset, MissReason, Pid, Timestamp};
+use stallscope_types::{Address, Arch, CutReason, FileOffset, MissReason, Pid, Timestamp, USUAL_CHAIN_LIMIT};
 
 use super::Pipeline;
 use super::files::Files;
@@ -230,9 +230,13 @@ impl Pipeline {
             }
             _ if has_chain => {
                 code.follow_chain(sample, out);
-                let is_unwound = code.world.has_unwound_chains();
-                let reason =
-                    if is_unwound { CutReason::UnwoundByRecorder } else { CutReason::FramePointerChain };
+                let length =
+                    sample.chain.map_or(0, |chain| chain.kernel().iter().len() + chain.user().iter().len());
+                let reason = match length {
+                    _ if code.world.has_unwound_chains() => CutReason::UnwoundByRecorder,
+                    USUAL_CHAIN_LIMIT if out.len() == length => CutReason::ChainLimit,
+                    _ => CutReason::FramePointerChain,
+                };
                 Err(if out.len() > start { reason } else { CutReason::NoMapping })
             }
             _ if sample.chain.is_none() || sample.mode == Mode::User => Err(CutReason::NotRecorded),

@@ -100,11 +100,7 @@ impl Feeder {
     }
 
     fn harvest(&mut self) -> Harvest {
-        let name = |(tid, (task, _)): (&Tid, &(Task, _))| {
-            (self.key(*tid), task.name().to_string_lossy().into_owned())
-        };
-        let names = self.holders.iter().map(name).collect();
-        self.holders.clear();
+        Vec::from_iter(self.holders.keys().copied()).into_iter().for_each(|tid| self.retire(tid));
         for (tid, birth) in std::mem::take(&mut self.ended[0]) {
             // A process outlives its main thread.
             match self.key(tid) == (tid, birth) {
@@ -114,7 +110,14 @@ impl Feeder {
             }
         }
         self.ended.swap(0, 1);
-        Harvest { names, ..std::mem::take(&mut self.ledger.harvest) }
+        std::mem::take(&mut self.ledger.harvest)
+    }
+
+    /// Forgets the task that has the number `tid`, but for its last name.
+    fn retire(&mut self, tid: Tid) {
+        if let Some((task, _)) = self.holders.remove(&tid) {
+            self.ledger.harvest.names.insert(self.key(tid), task.name().to_string_lossy().into_owned());
+        }
     }
 
     fn key(&self, tid: Tid) -> TaskKey {
@@ -133,8 +136,8 @@ impl Feeder {
                 self.ledger.migrate(time, Cpu(from), task);
             }
             Event::Fork { parent, child, .. } if self.grain >= Grain::Process => {
+                self.retire(Tid(child.tid()));
                 self.births.insert(Tid(child.tid()), Birth((time.0 / 1_000_000) as u32));
-                self.holders.remove(&Tid(child.tid()));
                 let [child, parent] = [child, parent].map(|task| task.pid().map(|pid| self.key(Tid(pid))));
                 self.ledger.harvest.parents.extend(child.zip(parent));
             }

@@ -8,7 +8,8 @@ use stallscope_binaries::find::Finder;
 use stallscope_binaries::whole_of;
 use stallscope_perf::Task;
 use stallscope_recording::{
-    BLOCKED_EVENT, FrameId, Module, ModuleId, ModuleKind, PREEMPTED_EVENT, Recording, StackId, Symbol, Thread,
+    BLOCKED_EVENT, FrameId, MISSING_FRAMES, Module, ModuleId, ModuleKind, PREEMPTED_EVENT, Recording,
+    StackId, Symbol, Thread,
 };
 use stallscope_types::{ElfAddress, FileOffset, Pid};
 
@@ -125,7 +126,8 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
 fn rank(recording: &Recording, mut heats: Vec<Heat>, places: usize) -> Vec<Heat> {
     heats.retain(|heat| match recording.symbols[heat.frame] {
         Symbol::Named(name) => {
-            !ROOTS.contains(&recording.text(name.name)) && !recording.text(name.name).ends_with("@plt")
+            let name = recording.text(name.name);
+            !ROOTS.contains(&name) && !name.ends_with("@plt") && name != MISSING_FRAMES
         }
         Symbol::Unnamed { start, .. } => start.is_some(),
     });

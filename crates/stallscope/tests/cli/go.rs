@@ -48,6 +48,8 @@ fn assert_stacks_cross(lab: &Lab, go: &Path, flags: &str) {
         "{go:?} {flags}\n{:#}",
         report.quality
     );
+    let has_note = report.quality["notes"].to_string().contains("of the stacks have [missing frames]");
+    assert_eq!(has_note, report.folded.contains("[missing frames]"), "{:#}", report.quality);
     let lines = lab.json("stallscope report -t lines --json r.rawdata");
     let wanted = lab.sh("grep -n 'the hot loop' \"$W/switches.go\" | cut -d: -f1");
     let is_it = |row: &serde_json::Value| {

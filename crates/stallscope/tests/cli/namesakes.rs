@@ -85,7 +85,21 @@ fn closures_are_told_apart_by_line_and_generic_instances_by_address() {
     let (closures, instances) =
         (rows("closures::main::{{closure}} [closures.rs:"), rows("closures::generic [0x"));
     assert!(closures.len() == 2 && instances.len() == 2, "{}", report.folded);
-    assert_eq!(closures[0]["name"], "closures::main::{{closure}} [closures.rs:16]");
+    assert_eq!(closures[0]["name"], "closures::main::{{closure}} [closures.rs:17]");
+
+    // The new closure takes the hash of the first, and that one the hash of the second.
+    lab.sh(&format!("{legacy} --edition 2024 -O -g --cfg added \"$W/closures.rs\""));
+    lab.sh("stallscope record -o added.rawdata -- ./closures");
+    let diff = lab.json("stallscope diff --by share --json r.rawdata added.rawdata");
+    let rows = |start: &str| {
+        diff["functions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|row| row["name"].as_str().unwrap().starts_with(start))
+            .count()
+    };
+    assert_eq!([rows("closures::main::{{closure}}"), rows("closures::generic")], [1, 2], "{diff:#}");
 }
 
 #[test]

@@ -145,6 +145,15 @@ fn beyond_the_copy_frame_pointers_go_on_and_otherwise_the_stack_is_cut() {
 }
 
 #[test]
+fn a_chain_that_the_kernel_has_cut_short_is_not_called_broken() {
+    needs!("sampling", "perf");
+    let lab = Lab::new();
+    lab.build("deep.c", "deep", "-DFRAME=1024 -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer");
+    lab.sh("perf record -q -F 1000 -g -o perf.data -- ./deep 200 300");
+    lab.report("perf.data").assert_mostly("[incomplete: frame-pointer-limit];nest");
+}
+
+#[test]
 fn a_signal_handler_leads_to_what_it_interrupted() {
     needs!("sampling");
     let lab = Lab::new();

@@ -13,6 +13,7 @@ fn generic<const ROUNDS: u64>() {
 }
 
 fn main() {
+    #[cfg(added)] black_box::<&dyn Fn()>(&|| ())();
     let long = || spin(300_000);
     let short = || spin(100_000);
     for _ in 0..600 {
