@@ -109,7 +109,7 @@ impl From<io::Error> for Untraceable {
 
 /// What hears the hits, with those traps that are in place already.
 enum Mechanism {
-    Breakpoints(DebugRegisters, Option<Following>),
+    Breakpoints(DebugRegisters, Option<Box<Following>>),
     Probes(Box<Prober>, Option<Attached>),
 }
 
@@ -298,6 +298,7 @@ impl Tracer {
                                     .map(|(mut prober, cause)| (attach(lineup, &mut prober), prober, cause)),
                             );
                         })
+                        .map(Box::new)
                 }
             }
             match probes {
@@ -318,7 +319,7 @@ impl Tracer {
         };
         let Mechanism::Breakpoints(registers, following) = &mut self.mechanism else { return Ok(()) };
         match self.lineup.is_named.then(|| following::attach(host, *registers, &mut self.lineup, roots)) {
-            Some(Ok(attached)) => *following = Some(attached),
+            Some(Ok(attached)) => *following = Some(Box::new(attached)),
             Some(Err(cause)) => {
                 let (prober, cause) = fall_back(host, &mut self.lineup, self.wanted, cause)?;
                 (self.mechanism, self.fallback) = (Mechanism::Probes(prober, None), Some(cause));
@@ -342,7 +343,7 @@ impl Tracer {
         let log = Log::new(host.clone(), writer, target, &self.lineup, cost);
         let run = Run { host, lineup: self.lineup, log, window, is_stopped: Box::new(|| false) };
         Trace::start(run, self.subjects, is_suspending, |run| match self.mechanism {
-            Mechanism::Breakpoints(_, Some(following)) => following::trace(run, following),
+            Mechanism::Breakpoints(_, Some(following)) => following::trace(run, *following),
             Mechanism::Breakpoints(registers, None) => turns::trace(run, registers),
             Mechanism::Probes(prober, attached) => probing::trace(run, *prober, attached),
         })
