@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{AS_NOBODY, Lab, assert_near, wait_until};
+use crate::support::{AS_NOBODY, Lab, wait_until};
 
 const METHODS: [&str; 2] = ["uprobe_multi", "perf_uprobe"];
 pub(crate) const SURVIVORS: &str =
@@ -43,10 +43,13 @@ fn assert_calls(view: &Value, expected: &[(&str, u64, u64)]) {
     }
 }
 
+/// `out` is what the workload printed: for each function, the bounds that its own clock puts on the median.
 #[track_caller]
-fn assert_median(view: &Value, name: &str, from_inside: &str) {
+fn assert_median(view: &Value, name: &str, out: &str) {
     let function = named(view, "functions", name);
-    assert_near(function["p50_ns"].as_f64().unwrap() / from_inside.trim().parse::<f64>().unwrap(), 1.0, 0.03);
+    let bounds = out.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.split_once(' '));
+    let [inside, around] = <[&str; 2]>::from(bounds.unwrap()).map(|bound| bound.parse::<u64>().unwrap());
+    assert!((inside..=around).contains(&function["p50_ns"].as_u64().unwrap()), "{out}{function:#}");
     assert_eq!(function["probe_dominated"], false);
 }
 
@@ -112,21 +115,20 @@ fn counts_are_exact_and_medians_right_in_threads_recursion_and_tail_calls() {
     let lab = Lab::new().alone();
     lab.build("traced.c", "traced", "");
     for method in METHODS {
-        let (median, view) = trace(&lab, method, "--function two_ms", "./traced threads");
+        let (out, view) = trace(&lab, method, "--function two_ms", "./traced threads");
         assert_calls(&view, &[("two_ms", 400, 0)]);
-        assert_median(&view, "two_ms", &median);
+        assert_median(&view, "two_ms", &out);
 
-        let (median, view) = trace(&lab, method, TAILS, "./traced tails");
+        let (out, view) = trace(&lab, method, TAILS, "./traced tails");
         assert_tail_calls(&view);
         ["hands_on", "hands_on_through", "two_ms"]
             .into_iter()
-            .for_each(|name| assert_median(&view, name, &median));
+            .for_each(|name| assert_median(&view, name, &out));
         assert_eq!(named(&view, "functions", "split")["probe_dominated"], true);
 
-        let (median, view) =
-            trace(&lab, method, "--function descend --function two_ms", "./traced recursion");
+        let (out, view) = trace(&lab, method, "--function descend --function two_ms", "./traced recursion");
         assert_calls(&view, &[("descend", 10_000, 0), ("two_ms", 50, 0)]);
-        assert_median(&view, "two_ms", &median);
+        assert_median(&view, "two_ms", &out);
         let time = |name: &str, key: &str| named(&view, "functions", name)[key].as_u64().unwrap();
         assert_eq!(time("descend", "total_ns"), time("descend", "self_ns") + time("two_ms", "total_ns"));
         assert!(time("descend", "total_ns") < view["duration_ns"].as_u64().unwrap());
@@ -406,7 +408,7 @@ fn named_functions_that_fit_get_breakpoints_in_every_thread_without_root() {
     let threads = view(&lab);
     assert!(threads["method"] == "breakpoint" && !errors.contains("target's code"), "{errors}{threads:#}");
     assert_calls(&threads, &[("two_ms", 400, 0)]);
-    assert_median(&threads, "two_ms", out.lines().next().unwrap());
+    assert_median(&threads, "two_ms", &out);
 
     lab.sh(&format!("{record} --function usleep -- ./traced threads"));
     assert_calls(&view(&lab), &[("usleep", 400, 0)]);

@@ -1,5 +1,5 @@
 /* Calls with known counts and durations. Each mode prints the same whether it is traced or not,
- * except that the timed ones print the median nanoseconds that `two_ms` measured from the inside. */
+ * except that the timed ones print two bounds on the median nanoseconds of each timed function. */
 #include <execinfo.h>
 #include <poll.h>
 #include <pthread.h>
@@ -17,33 +17,56 @@ static long now_ns(void) {
     return now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-static long durations[1000];
-static atomic_int measured;
+/* A call lasts at least from its own first reading of the clock to its last, and at most from the thread's reading
+ * before those to the one after. That holds however the thread was delayed. */
+static struct timings {
+    const char *name;
+    atomic_int calls;
+    long inside[400], around[400];
+} timed[] = {{"two_ms"}, {"hands_on"}, {"hands_on_through"}};
+
+static __thread long last_reading, *unfinished;
+
+static long read_clock(void) {
+    last_reading = now_ns();
+    if (unfinished) *unfinished += last_reading;
+    unfinished = NULL;
+    return last_reading;
+}
 
 /* It sleeps for most of that, so that eight threads need not wait for two CPUs. */
-static inline __attribute__((always_inline)) void take_two_ms(void) {
-    long start = now_ns();
+static inline __attribute__((always_inline)) void take_two_ms(struct timings *timings) {
+    long before = last_reading, start = read_clock(), call = timings->calls++;
     usleep(1600);
     while (now_ns() < start + 2000000) {}
-    durations[measured++ % 1000] = now_ns() - start;
+    timings->inside[call] = read_clock() - start;
+    unfinished = &timings->around[call];
+    *unfinished = -before;
 }
 
 static int by_value(const void *a, const void *b) { return *(const long *)a < *(const long *)b ? -1 : 1; }
 
-FN void two_ms(void) { take_two_ms(); NO_TAIL_CALL; }
+static void print_bounds(struct timings *timings) {
+    int calls = timings->calls;
+    qsort(timings->inside, calls, sizeof(long), by_value);
+    qsort(timings->around, calls, sizeof(long), by_value);
+    if (calls) printf("%s %ld %ld\n", timings->name, timings->inside[(calls - 1) / 2], timings->around[calls / 2]);
+}
+
+FN void two_ms(void) { take_two_ms(&timed[0]); NO_TAIL_CALL; }
 
 static void *call_fifty(void *unused) {
-    for (int i = 0; i < 50; i++) two_ms();
+    for (int i = 0; i < 50; i++) read_clock(), two_ms(), read_clock();
     return unused;
 }
 
 FN void descend(int depth) {
-    if (depth > 1) descend(depth - 1); else two_ms();
+    if (depth > 1) descend(depth - 1); else read_clock(), two_ms(), read_clock();
     NO_TAIL_CALL;
 }
 
-FN void hands_on(void) { take_two_ms(); two_ms(); }
-FN void hands_on_through(void (*next)(void)) { take_two_ms(); next(); }
+FN void hands_on(void) { take_two_ms(&timed[1]); two_ms(); }
+FN void hands_on_through(void (*next)(void)) { take_two_ms(&timed[2]); next(); }
 
 __attribute__((cold)) FN void complain(void) { NO_TAIL_CALL; }
 
@@ -162,7 +185,9 @@ int main(int argc, char **argv) {
         for (int i = 0; i < 50; i++) descend(200);
     } else if (!strcmp(mode, "tails")) {
         for (int i = 0; i < 100; i++) {
+            read_clock();
             if (i % 2) hands_on(); else hands_on_through(two_ms);
+            read_clock();
             split(i);
             count_down(&(volatile int){5});
         }
@@ -195,6 +220,5 @@ int main(int argc, char **argv) {
         pthread_create(&threads[0], NULL, idle, NULL);
         for (ready();;) work(), nap();
     }
-    qsort(durations, measured, sizeof *durations, by_value);
-    if (measured) printf("%ld\n", durations[measured / 2]);
+    for (int i = 0; i < 3; i++) print_bounds(&timed[i]);
 }
