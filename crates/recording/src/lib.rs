@@ -46,7 +46,9 @@ pub use reader::ReadError;
 pub use recording::{Batch, Pass, Recording};
 pub use run::{CpuTime, Exit, Extent, Run, Usage};
 pub use samples::{Gap, GapKind, Sample, Samples};
-pub use sched::{Birth, Grain, Party, Sched, SchedSource, SchedTask, Waits, bucket_of, bucket_start};
+pub use sched::{
+    Birth, Grain, Party, Sched, SchedSource, SchedTask, TaskKey, Waits, bucket_of, bucket_start,
+};
 pub use table::{
     Appended, EventId, FrameId, Id, MissId, ModuleId, RegionId, StackId, Table, TextId, ThreadId, TracedId,
 };

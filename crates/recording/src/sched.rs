@@ -40,6 +40,9 @@ pub enum Grain {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Birth(pub u32);
 
+/// One task among all that had its number.
+pub type TaskKey = (Tid, Birth);
+
 /// A process or a thread. A process goes by its main thread.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SchedTask {
@@ -53,7 +56,7 @@ pub struct SchedTask {
 
 impl SchedTask {
     /// What stays the same when it is renamed.
-    pub fn key(&self) -> (Tid, Birth) {
+    pub fn key(&self) -> TaskKey {
         (self.tid, self.birth)
     }
 }

@@ -3,17 +3,17 @@
 
 use std::collections::BTreeSet;
 
-use stallscope_recording::{Birth, Sched, SchedTask};
+use stallscope_recording::{Birth, Sched, SchedTask, TaskKey};
 use stallscope_types::Tid;
 
-/// The tasks of one pass.
-pub(super) struct Births(Vec<(Tid, Birth)>);
+/// The tasks of one pass, sorted by tid and then by birth.
+pub(super) struct BirthOrder(Vec<TaskKey>);
 
 fn tasks(sched: &mut Sched) -> impl Iterator<Item = &mut SchedTask> {
     sched.parties.iter_mut().flat_map(|(party, _)| party.process.iter_mut().chain(&mut party.thread))
 }
 
-impl Births {
+impl BirthOrder {
     pub(super) fn of(intervals: impl Iterator<Item = Sched>) -> Self {
         let mut all = BTreeSet::new();
         intervals.for_each(|mut sched| all.extend(tasks(&mut sched).map(|task| task.key())));
@@ -28,7 +28,7 @@ impl Births {
         self.0.get(self.first(tid) + 1).is_some_and(|(other, _)| *other == tid)
     }
 
-    /// Replaces each birth in `sched` by the number of tasks that had its number before.
+    /// Replaces each birth in `sched` by the count of earlier tasks with the same tid.
     pub(super) fn rank(&self, sched: &mut Sched) {
         for task in tasks(sched) {
             let earlier = self.0.partition_point(|key| *key < task.key()) - self.first(task.tid);

@@ -8,11 +8,11 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Birth, Grain, Party, Sched, SchedSource, SchedTask, Waits};
+use stallscope_recording::{Grain, Party, Sched, SchedSource, SchedTask, TaskKey, Waits};
 use stallscope_types::Tid;
 
 use crate::{Distribution, Profile};
-use births::Births;
+use births::BirthOrder;
 use spread::Spread;
 
 /// A cause gets a verdict if it has taken one in so many nanoseconds of the measurement.
@@ -76,7 +76,7 @@ pub struct Victim {
 }
 
 /// A party without its names.
-type Key = (Vec<u8>, [Option<(Tid, Birth)>; 2]);
+type Key = (Vec<u8>, [Option<TaskKey>; 2]);
 
 #[derive(Default)]
 struct Sum {
@@ -257,7 +257,7 @@ pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static 
         chosen.entry(thread.tid).or_default().push(&thread.name);
     }
     for pass in &recording.refinements {
-        let births = Births::of(pass.sched());
+        let births = BirthOrder::of(pass.sched());
         let is_chosen = |task: &SchedTask| {
             let names = chosen.get(&task.tid);
             names.is_some_and(|names| !births.is_reused(task.tid) || names.contains(&task.name.as_str()))
@@ -279,6 +279,7 @@ pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static 
 
 #[cfg(test)]
 mod tests {
+    use stallscope_recording::Birth;
     use stallscope_types::Timestamp;
 
     use super::*;

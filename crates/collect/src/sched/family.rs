@@ -1,9 +1,8 @@
 //! The processes of a target and their descendants, among all that a source reports.
 
 use rustc_hash::FxHashSet;
+use stallscope_recording::TaskKey;
 use stallscope_types::{Pid, Tid};
-
-use super::tally::TaskKey;
 
 pub(super) struct Family {
     /// Members that are known only by number. Each is the first that the source reports with that number.

@@ -12,14 +12,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Birth, Party, Waits};
-use stallscope_types::Tid;
+use stallscope_recording::{Party, TaskKey, Waits};
 
 /// The cgroup of a task that could not be looked up.
 pub(super) const UNKNOWN_CGROUP: &[u8] = b"/[unknown]";
-
-/// One task among all that had its number. A process goes by its main thread.
-pub(super) type TaskKey = (Tid, Birth);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Holder {

@@ -10,12 +10,12 @@ use rustc_hash::FxHashMap;
 use stallscope_events::sched::{Event, Events, Task};
 use stallscope_host::Host;
 use stallscope_perf::live::now;
-use stallscope_recording::{Birth, Grain, Party, SchedTask};
+use stallscope_recording::{Birth, Grain, Party, SchedTask, TaskKey};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
 use super::bpf::Failure;
 use super::ledger::Ledger;
-use super::tally::{Harvest, Holder, TaskKey, UNKNOWN_CGROUP};
+use super::tally::{Harvest, Holder, UNKNOWN_CGROUP};
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -31,7 +31,7 @@ struct Feeder {
     grain: Grain,
     ledger: Ledger,
     holders: FxHashMap<Tid, (Task, Holder)>,
-    /// Those of the tasks that were seen to begin.
+    /// When each task began, if its fork was seen.
     births: FxHashMap<Tid, Birth>,
     /// The tasks that ended in the last interval, and in this one. A task still runs for a moment after its exit.
     ended: [Vec<TaskKey>; 2],
@@ -102,11 +102,15 @@ impl Feeder {
     fn harvest(&mut self) -> Harvest {
         Vec::from_iter(self.holders.keys().copied()).into_iter().for_each(|tid| self.retire(tid));
         for (tid, birth) in std::mem::take(&mut self.ended[0]) {
+            let is_reused = self.key(tid) != (tid, birth);
+            if is_reused {
+                continue;
+            }
             // A process outlives its main thread.
-            match self.key(tid) == (tid, birth) {
-                true if self.host.process(Pid(tid.0)).is_alive() => self.ended[1].push((tid, birth)),
-                true => _ = self.births.remove(&tid),
-                false => {}
+            if self.host.process(Pid(tid.0)).is_alive() {
+                self.ended[1].push((tid, birth));
+            } else {
+                self.births.remove(&tid);
             }
         }
         self.ended.swap(0, 1);

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Birth, Party, SchedTask};
+use stallscope_recording::{Birth, Party, SchedTask, TaskKey};
 use stallscope_types::Tid;
 
 use super::layout::{Name, Who};
-use crate::sched::tally::{TaskKey, UNKNOWN_CGROUP};
+use crate::sched::tally::UNKNOWN_CGROUP;
 
 /// A wait may be divided among holders that were last named this long ago.
 const KEPT: Duration = Duration::from_secs(30);
