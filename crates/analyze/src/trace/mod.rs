@@ -14,9 +14,6 @@ pub use pairing::{Call, CallId, Calls};
 use crate::{Distribution, Profile};
 
 const SLOWEST_CALLS: usize = 10;
-/// The cost of a hit is measured once, in a tight loop. With cold caches or on a busy host it is up to this many
-/// times as much.
-const COLD_HIT_FACTOR: u128 = 2;
 const NO_TRACE: &str = "The recording has no trace of calls. Record one with `stallscope record -p PID`, \
     or with `stallscope record --function NAME -- COMMAND`.";
 
@@ -282,7 +279,8 @@ impl<'a> Builder<'a> {
             row.tally.add(call, own[id]);
             let Some(duration) = call.duration() else { continue };
             row.durations.push(duration.as_nanos() as u64);
-            let cost = COLD_HIT_FACTOR * u128::from(call.hits.max(1)) * u128::from(traced.setup.hit_ns);
+            // A hit's cost was measured in a tight loop. With cold caches, a call's first can cost twice that.
+            let cost = (u128::from(call.hits.max(1)) + 1) * u128::from(traced.setup.hit_ns);
             row.dominated += usize::from(2 * cost > duration.as_nanos());
             let rank = self.slowest.partition_point(|slow| slow.duration >= duration);
             if rank < SLOWEST_CALLS && is_wanted[call.function] {
