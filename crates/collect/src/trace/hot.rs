@@ -78,6 +78,7 @@ pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, candidates: us
     {
         lineup.skip(id, "it never returns".to_owned());
     }
+    super::namesakes::qualify(&mut lineup);
     lineup
 }
 

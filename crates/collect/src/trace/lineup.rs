@@ -27,11 +27,11 @@ pub(super) struct Function {
     /// Why it can have breakpoints but no probes.
     probe_obstacle: Option<String>,
     /// A C++ function's parameter list.
-    parameters: String,
-    /// The source file of a static function.
-    unit: Option<String>,
+    pub(super) parameters: String,
+    /// What tells it from others of its name.
+    pub(super) qualifier: String,
     /// The index of its image, and its start there.
-    place: Option<(usize, ElfAddress)>,
+    pub(super) place: Option<(usize, ElfAddress)>,
     sites: Vec<(Role, Site)>,
 }
 
@@ -90,7 +90,7 @@ impl Lineup {
             callee_share: 0.0,
             probe_obstacle: None,
             parameters: String::new(),
-            unit: None,
+            qualifier: String::new(),
             place: None,
             sites: Vec::new(),
         });
@@ -129,7 +129,7 @@ impl Lineup {
             callee_share: 0.0,
             probe_obstacle: probes.iter().flatten().find_map(obstacle),
             parameters: name.parameters,
-            unit: image.binary.unit(start),
+            qualifier: String::new(),
             place: Some((index, start)),
             sites: Vec::new(),
         });
@@ -236,28 +236,11 @@ impl Lineup {
             .any(|(_, other)| *other != id)
     }
 
-    /// The functions as the recording lists them. Those of one name get their parameters, their file or their address.
+    /// The functions as the recording lists them.
     pub(super) fn listed(&self) -> Table<TracedId, Traced> {
-        self.functions.map(|function| {
-            let namesakes =
-                || self.functions.values().iter().filter(|other| other.traced.name == function.traced.name);
-            let is_overloaded = namesakes().any(|other| other.parameters != function.parameters);
-            let mut name =
-                function.traced.name.clone() + if is_overloaded { &function.parameters } else { "" };
-            if let Some((image, start)) = function.place {
-                let is_rival = |other: &&Function| {
-                    other.parameters == function.parameters
-                        && other.place.is_some_and(|place| place.0 == image && place.1 != start)
-                };
-                let unit = function
-                    .unit
-                    .clone()
-                    .filter(|_| namesakes().filter(is_rival).all(|other| other.unit != function.unit));
-                if namesakes().any(|other| is_rival(&other)) {
-                    name = format!("{name} [{}]", unit.unwrap_or_else(|| format!("{:#x}", start.0)));
-                }
-            }
-            Traced { name, ..function.traced.clone() }
+        self.functions.map(|function| Traced {
+            name: function.traced.name.clone() + &function.qualifier,
+            ..function.traced.clone()
         })
     }
 

@@ -19,6 +19,7 @@ mod image;
 mod lineup;
 mod log;
 mod named;
+mod namesakes;
 mod probing;
 mod running;
 mod turns;

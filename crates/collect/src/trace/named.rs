@@ -88,6 +88,7 @@ pub(super) fn choose(
         }
     }
     unmatched.iter().for_each(|(pattern, reason)| lineup.add_skipped(pattern, "", reason));
+    super::namesakes::qualify(&mut lineup);
     check_any(&lineup).map(|()| lineup)
 }
 

@@ -87,6 +87,13 @@ fn closures_are_told_apart_by_line_and_generic_instances_by_address() {
     assert!(closures.len() == 2 && instances.len() == 2, "{}", report.folded);
     assert_eq!(closures[0]["name"], "closures::main::{{closure}} [closures.rs:17]");
 
+    lab.sh("stallscope record -o traced.rawdata --function 'closures::main::{{closure}}' -- ./closures");
+    let trace = lab.json("stallscope report -t trace --json traced.rawdata");
+    for line in [17, 18] {
+        let name = format!("closures::main::{{{{closure}}}} [closures.rs:{line}]");
+        assert_eq!(crate::trace::named(&trace, "functions", &name)["calls"], 600);
+    }
+
     // The new closure takes the hash of the first, and that one the hash of the second.
     lab.sh(&format!("{legacy} --edition 2024 -O -g --cfg added \"$W/closures.rs\""));
     lab.sh("stallscope record -o added.rawdata -- ./closures");
