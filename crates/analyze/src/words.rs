@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+pub use stallscope_types::brief;
+
 /// `12.3%`
 pub fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
@@ -33,18 +35,5 @@ pub fn seconds(duration: Duration) -> String {
     match duration.as_secs_f64() {
         seconds if seconds < 1.0 => format!("{:.1} ms", seconds * 1000.0),
         seconds => format!("{seconds:.2} s"),
-    }
-}
-
-/// Three digits and the unit that suits them, as in `2.01 ms`.
-pub fn brief(duration: Duration) -> String {
-    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
-    let nanoseconds = duration.as_nanos() as f64;
-    match units.into_iter().map(|(size, unit)| (nanoseconds / size, unit)).find(|(value, _)| *value >= 0.9995)
-    {
-        Some((value, unit)) => {
-            format!("{value:.*} {unit}", usize::from(value < 99.95) + usize::from(value < 9.995))
-        }
-        None => format!("{nanoseconds} ns"),
     }
 }

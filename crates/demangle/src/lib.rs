@@ -1,4 +1,4 @@
-//! From a linker's name to the one in the source.
+//! From a linker's name to the one in the source, and matching those as a user writes them.
 //!
 //! Rust names are left to `rustc-demangle`. C++ names are read here and printed as `c++filt --no-verbose` and
 //! perf print them, but without the function's return type and constraints. Names come from untrusted files, so
@@ -7,7 +7,12 @@
 #![forbid(unsafe_code)]
 
 mod itanium;
+mod pattern;
 mod rust;
+mod suffixes;
+
+pub use pattern::{Fit, FunctionPattern, plain_name};
+pub use suffixes::{is_whole_function, without_suffixes};
 
 /// The bytes of text in a result, apart from its suffix. A short mangled name can stand for gigabytes.
 pub const LONGEST_NAME: usize = 64 << 10;

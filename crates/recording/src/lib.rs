@@ -16,7 +16,6 @@ mod memory;
 mod migration;
 mod model;
 mod names;
-mod pattern;
 mod reader;
 mod recording;
 mod run;
@@ -41,7 +40,6 @@ pub use model::{
 pub use names::{
     Declaration, Definition, FunctionName, Location, MISSING_FRAMES, Names, NamesBuilder, Symbol,
 };
-pub use pattern::{Fit, FunctionPattern, plain_name};
 pub use reader::ReadError;
 pub use recording::{Batch, Pass, Recording};
 pub use run::{CpuTime, Exit, Extent, Run, Usage};

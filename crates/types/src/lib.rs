@@ -8,6 +8,7 @@
 mod address;
 mod build_id;
 mod check;
+mod duration;
 mod memory;
 mod reason;
 mod runtime;
@@ -17,6 +18,7 @@ mod trace;
 pub use address::{Address, Arch, ElfAddress, FileOffset, KernelText, Segment};
 pub use build_id::BuildId;
 pub use check::Check;
+pub use duration::brief;
 pub use memory::{BlankReason, Direction, Supplier};
 pub use reason::{Attempt, CutReason, Miss, MissReason, USUAL_CHAIN_LIMIT};
 pub use runtime::Runtime;

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_demangle::{is_whole_function, without_suffixes};
 use stallscope_recording::Table;
 use stallscope_types::BuildId;
 
 use super::closures;
 use crate::functions::identity::{Identity, qualifiers};
-use crate::functions::suffixes::{is_whole, without_suffixes};
 use crate::functions::unknown_name;
 use crate::hot::hot;
 use crate::{Function, FunctionId, Profile};
@@ -123,13 +123,14 @@ fn plain_names(profiles: [&Profile<'_>; 2], unchanged: &FxHashSet<&str>) -> [Tab
 /// Puts pieces such as `f.cold` with the `f` of their file.
 fn wholes<'a>(functions: &'a Table<FunctionId, Function>, ids: &[FunctionId]) -> Vec<Whole<'a>> {
     let mut ids = ids.to_vec();
-    ids.sort_by_key(|id| !is_whole(functions[*id].plain_name()));
+    ids.sort_by_key(|id| !is_whole_function(functions[*id].plain_name()));
     let mut wholes: Vec<Whole<'a>> = Vec::new();
     for id in ids {
         let function = &functions[id];
         let is_rival = |other: &FunctionId| {
             let (other, name) = (&functions[*other], function.plain_name());
-            let is_namesake = other.plain_name() == name || is_whole(other.plain_name()) && is_whole(name);
+            let is_namesake = other.plain_name() == name
+                || is_whole_function(other.plain_name()) && is_whole_function(name);
             other.module == function.module
                 && (is_namesake || other.identity.has_other_path(&function.identity))
         };

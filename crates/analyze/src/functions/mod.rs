@@ -6,16 +6,15 @@
 mod gather;
 pub(crate) mod identity;
 mod instances;
-pub(crate) mod suffixes;
 
 use rustc_hash::FxHashMap;
+use stallscope_demangle::without_suffixes;
 use stallscope_recording::{FrameId, Recording, Table};
 use stallscope_types::MissReason;
 use wildmatch::WildMatch;
 
 use gather::Instances;
 use identity::{Identity, qualifiers};
-use suffixes::without_suffixes;
 
 stallscope_recording::id! {
     /// Refers to a function.

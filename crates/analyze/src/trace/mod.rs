@@ -6,7 +6,8 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{FunctionPattern, Pass, Table, Thread, TraceSetup, Traced, TracedId, Turn};
+use stallscope_demangle::FunctionPattern;
+use stallscope_recording::{Pass, Table, Thread, TraceSetup, Traced, TracedId, Turn};
 use stallscope_types::Timestamp;
 
 pub use pairing::{Call, CallId, Calls};

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 use stallscope_binaries::find::Finder;
 use stallscope_binaries::{Variables, demangle, whole_of};
-use stallscope_recording::{Fit, FunctionPattern, plain_name};
+use stallscope_demangle::{Fit, FunctionPattern, plain_name};
 use stallscope_types::{ElfAddress, ProbeMethod};
 
 use super::governor::Limits;

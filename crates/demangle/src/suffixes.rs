@@ -5,7 +5,7 @@ const SUFFIXES: [&str; 10] =
     ["isra", "constprop", "part", "cold", "clone", "lto_priv", "llvm", "localalias", "specialized", "__uniq"];
 
 /// `name` without the suffixes that a compiler gave it.
-pub(crate) fn without_suffixes(name: &str) -> &str {
+pub fn without_suffixes(name: &str) -> &str {
     let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     let mut name = name;
     while let Some((rest, last)) = name.rsplit_once('.') {
@@ -21,7 +21,7 @@ pub(crate) fn without_suffixes(name: &str) -> &str {
 
 /// Whether `name` is that of a whole function, and not of a piece or a specialised copy. Link-time optimisers add a
 /// suffix only to keep static functions apart.
-pub(crate) fn is_whole(name: &str) -> bool {
+pub fn is_whole_function(name: &str) -> bool {
     let mut parts = name[without_suffixes(name).len()..].split('.');
     parts.all(|part| {
         matches!(part, "lto_priv" | "llvm" | "__uniq") || part.bytes().all(|byte| byte.is_ascii_digit())

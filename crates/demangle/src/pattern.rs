@@ -2,8 +2,7 @@
 
 use wildmatch::WildMatch;
 
-/// What a compiler appends to the name of a specialised copy.
-const CLONE_SUFFIXES: [&str; 5] = [".constprop", ".isra", ".part", ".lto_priv", ".llvm."];
+use crate::without_suffixes;
 
 /// How much of a name a pattern covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +29,7 @@ impl FunctionPattern {
 
     /// How it fits the function `name`, whose C++ parameter list is `parameters`.
     pub fn fit(&self, name: &str, parameters: &str) -> Option<Fit> {
-        let forms = [name, without_clone_suffix(name), &plain_name(name)];
+        let forms = [name, without_suffixes(name), &plain_name(name)];
         let fits = |name: &str| self.0.matches(name) || self.0.matches(&format!("{name}{parameters}"));
         let fits_tail =
             |name: &&str| name.match_indices([':', '.', '/']).any(|(at, _)| fits(&name[at + 1..]));
@@ -42,24 +41,10 @@ impl FunctionPattern {
     }
 }
 
-fn without_clone_suffix(name: &str) -> &str {
-    let is_suffix = |at: &usize| {
-        name[*at + 1..]
-            .split('.')
-            .nth(1)
-            .is_some_and(|number| number.starts_with(|c: char| c.is_ascii_digit()))
-    };
-    &name[..CLONE_SUFFIXES
-        .iter()
-        .filter_map(|suffix| name.find(suffix).filter(is_suffix))
-        .min()
-        .unwrap_or(name.len())]
-}
-
 /// A function's name without its type arguments, its parameters and the suffix of a specialised copy.
 pub fn plain_name(name: &str) -> String {
     let (mut plain, mut depth) = (String::new(), 0usize);
-    for letter in without_clone_suffix(name).replace("::<", "<").replace("->", "").chars() {
+    for letter in without_suffixes(name).replace("::<", "<").replace("->", "").chars() {
         let follows_name = plain.ends_with(|last: char| last.is_alphanumeric() || last == '_')
             && !plain.ends_with("operator");
         match letter {
