@@ -156,7 +156,6 @@ fn buffers(host: &Host, support: Support) -> Check {
         lines: false,
         frequency: DEFAULT_FREQUENCY,
         stack_bytes: DEFAULT_STACK_BYTES,
-        frame_pointers: true,
         ring_bytes: None,
         locked_part: 1.0,
         interval: Duration::ZERO,

@@ -74,11 +74,6 @@ impl Rule {
         Self(Step::Stop(reason))
     }
 
-    /// Whether a chain of frame pointers leads on from an instruction with this rule.
-    pub fn keeps_frame_pointer(&self, arch: Arch) -> bool {
-        Conventions::of(arch).is_some_and(|arch| self.0.has_record(arch))
-    }
-
     pub(super) fn is_root(&self) -> bool {
         matches!(self.0, Step::Root | Step::GoRoot)
     }

@@ -70,14 +70,6 @@ impl Frames {
         })
     }
 
-    /// The rule that `frame` was unwound with. The kernel's frames have none.
-    pub(super) fn rule(&self, frame: FrameId) -> Option<&Rule> {
-        match self.sites.get(&SiteKey { frame: self.all[frame], function: 0 }) {
-            Some(site) => site.rule.as_ref(),
-            None => Some(&Rule::TRY_FRAME_POINTER),
-        }
-    }
-
     pub(super) fn count_own(&mut self, frame: FrameId) {
         *self.own.entry(frame).or_default() += 1;
     }

@@ -4,7 +4,6 @@
 //! once and its stack copy dropped. What comes out refers to code by module and offset. Naming
 //! those is left to a later stage, except in generated code, where a name depends on the moment.
 
-mod chain_use;
 mod counters;
 mod cpus;
 mod files;
@@ -31,7 +30,6 @@ use stallscope_recording::{
 };
 use stallscope_types::{MissReason, Pid, Timestamp};
 
-pub(crate) use chain_use::ChainUse;
 pub(crate) use counters::CounterRole;
 pub(crate) use memory::Memory;
 pub(crate) use switches::Switches;
@@ -106,10 +104,6 @@ pub(crate) struct Pipeline {
     waits: Option<Waits>,
     /// Set it before the first record to account for the time of threads by their switches.
     pub(crate) switches: Option<Switches>,
-    /// Whether to work out `chain_use`.
-    pub(crate) judges_chains: bool,
-    /// That of the last sample.
-    pub(crate) chain_use: Option<ChainUse>,
     // Kept between samples for their memory.
     walked: Vec<FrameId>,
     counts: Vec<(EventId, u64)>,
@@ -278,7 +272,6 @@ impl Pipeline {
         let mut walked = std::mem::take(&mut self.walked);
         walked.clear();
         let end = self.walk(world, sample, &mut walked).map_or_else(Caller::Cut, |()| Caller::Root);
-        self.chain_use = self.judges_chains.then(|| ChainUse::of(sample, &self.frames, &walked, end));
         if let Some(stack) = self.frames.stack(&walked, end) {
             self.frames.count_own(walked[0]);
             let thread = self.tasks.thread(world, &mut self.frames.tables, sample.task, sample.time);

@@ -35,7 +35,7 @@ impl Times {
     fn factor(&mut self, descriptor: Option<u64>, (enabled, running): (u64, u64), time: Timestamp) -> f64 {
         let ran = running.saturating_sub(self.running.insert(descriptor, running).unwrap_or(0));
         let passed = self.last_sample.replace(time).map_or(u64::MAX, |last| time.0.saturating_sub(last.0));
-        // The time jumps when sampling is handed over to another set of descriptors.
+        // The time starts from zero again when a new thread takes over an old one's number.
         let waited =
             enabled.checked_sub(std::mem::replace(&mut self.enabled, enabled)).unwrap_or(ran).min(passed);
         self.recent = (MEMORY * self.recent.0 + waited as f64, MEMORY * self.recent.1 + ran as f64);
@@ -78,7 +78,7 @@ mod tests {
     }
 
     #[test]
-    fn the_factor_holds_across_a_handover_to_descriptors_that_start_from_zero() {
+    fn the_factor_holds_across_descriptors_that_start_from_zero() {
         let mut times = Times::default();
         let factors = (1..=200u64).map(|sample| {
             let ran = (sample - 1) % 100 + 1;

@@ -13,7 +13,6 @@
 pub(crate) mod attach;
 mod births;
 mod blocked;
-mod chains;
 mod detune;
 mod drain;
 mod error;
@@ -91,8 +90,6 @@ pub struct Options {
     pub frequency: u64,
     /// How much of the stack each sample copies.
     pub stack_bytes: u32,
-    /// Whether the kernel follows frame pointers even while they lead nowhere.
-    pub frame_pointers: bool,
     /// The size of each CPU's ring, if the user chose one.
     pub ring_bytes: Option<usize>,
     /// How much of the memory that this user may lock its rings may take, from 0 to 1.

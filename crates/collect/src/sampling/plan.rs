@@ -72,16 +72,6 @@ impl Plan {
         self.has_one_rate.then_some(self.frequency)
     }
 
-    /// Whether a second set of these events, without the user's chains, could take over from the first.
-    /// A precise event needs the chain to find its skid, and a pinned one may find no counter beside its twin.
-    pub(super) fn allows_twins(&self, options: &Options) -> bool {
-        let objects = |Event { modifiers, .. }: &Event| modifiers.precision > 0 || modifiers.pinned;
-        !(options.frame_pointers || options.off_cpu || options.target.is_wide())
-            && self.rate().is_some()
-            && self.memory.is_none()
-            && !self.groups.iter().flatten().any(objects)
-    }
-
     /// The index of the event that samples switches, if there is one.
     pub(super) fn switch_sampler(&self) -> Option<usize> {
         self.groups.iter().flatten().position(|event| event.name == SWITCH_SAMPLER)

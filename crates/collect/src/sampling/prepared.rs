@@ -196,7 +196,6 @@ impl Prepared {
             follows_threads,
             launched: launched.map(|(_, pid)| pid),
             births: (follows_threads && sampler.must_follow()).then(Births::default),
-            may_drop_chains: plan.allows_twins(&options) && !sampler.must_follow(),
             memory: match options.events {
                 Events::Memory(_, hot_code) => plan.memory.map(|setup| (setup, hot_code)),
                 _ => None,

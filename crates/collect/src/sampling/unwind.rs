@@ -13,7 +13,6 @@ use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
 use super::births::{self, Births};
 use super::blocked::{FORBIDDEN, Lookout};
-use super::chains::{Chains, MISSED};
 use super::drain::Consumer;
 use super::session::Shared;
 use super::world::Live;
@@ -34,8 +33,6 @@ pub(super) struct Unwinder {
     pub(super) launched: Option<Pid>,
     /// Where new threads are born without events.
     pub(super) births: Option<Births>,
-    /// Whether the kernel may be told to stop following the target's frame pointers.
-    pub(super) may_drop_chains: bool,
     /// For a pass that collects accesses.
     pub(super) memory: Option<(MemorySetup, HotCode)>,
     pub(super) capabilities: Capabilities,
@@ -46,13 +43,12 @@ pub(super) struct Unwinder {
 /// With the queue empty, every record that is older than this has been handled.
 const SETTLED_NANOSECONDS: u64 = 300_000_000;
 
-/// A CPU, an event, and whether that is its lean twin.
-type Slot = (Option<Cpu>, usize, bool);
+/// A CPU and an event.
+type Slot = (Option<Cpu>, usize);
 
 #[derive(Default)]
 struct Progress {
     pipeline: Pipeline,
-    chains: Chains,
     /// For each thread and slot, the one descriptor whose samples count.
     chosen_events: FxHashMap<Tid, FxHashMap<Slot, Option<u64>>>,
     /// The processes that have begun an exec and have yet to map their program, each with its name.
@@ -64,8 +60,7 @@ struct Progress {
 impl Unwinder {
     /// Looks at `processes`, calls `ready`, and then handles batches until the queue closes.
     pub(super) fn run(mut self, processes: &[Pid], ready: impl FnOnce(), queue: &Consumer) {
-        let chains = self.may_drop_chains.then(Chains::watched).unwrap_or_default();
-        let mut progress = Progress { chains, ..Progress::default() };
+        let mut progress = Progress::default();
         let is_timer = self.memory.as_ref().is_some_and(|(setup, _)| setup.source == MemorySource::Timer);
         let mut bursts = is_timer.then(|| Bursts::new(self.capabilities));
         progress.pipeline.memory = self.memory.take().map(|(setup, hot_code)| Memory::new(setup, hot_code));
@@ -158,15 +153,6 @@ impl Unwinder {
         Some(lookout)
     }
 
-    /// Every recorded thread, unless there is doubt. A process that was born between the attach and the first
-    /// record has events, and shows only as a descendant or among the `sampled`.
-    fn threads<'a>(&self, mut sampled: impl Iterator<Item = &'a Tid>) -> Option<Vec<Tid>> {
-        let known = self.shared.process_list();
-        let lists: Option<Vec<_>> = known.iter().map(|pid| self.world.threads(*pid)).collect();
-        let (threads, family) = (lists?.concat(), self.world.host().with_descendants(&known).ok()?);
-        (family.len() == known.len() && sampled.all(|tid| threads.contains(tid))).then_some(threads)
-    }
-
     fn warn(&self, text: String) {
         let _ = self.writer.send(Message::Note(Note::Warning(text)));
     }
@@ -191,7 +177,6 @@ impl Unwinder {
         // New threads go first, since unwinding may have to read large files.
         self.follow_births(batch);
         progress.pipeline.begin_batch(time);
-        progress.pipeline.judges_chains = progress.chains.heeds_samples();
         let decoder = self.decoder.read().unwrap_or_else(PoisonError::into_inner);
         let ourselves = Pid(std::process::id());
         let mut is_paused = false;
@@ -236,24 +221,9 @@ impl Unwinder {
                 }
                 _ => {}
             }
-            progress.chains.see(&record);
             progress.pipeline.handle(&mut self.world, time, record);
-            if progress.pipeline.chain_use.take().is_some_and(|chain| progress.chains.see_sample(time, chain))
-            {
-                self.warn(MISSED.to_owned());
-            }
         }
-        // Twins, too, are opened only with the decoder free.
         drop(decoder);
-        if progress.chains.is_due()
-            && let Some(sampler) = self.shared.sampler().as_mut()
-            && let Err(error) =
-                progress.chains.hand_over(sampler, || self.threads(progress.chosen_events.keys()))
-        {
-            self.warn(format!(
-                "The events could not be switched, so samples or deep stacks may be missing: {error}."
-            ));
-        }
         if is_paused && let Some(Err(error)) = self.shared.sampler().as_ref().map(Sampler::start_samples) {
             self.warn(format!(
                 "The trace stopped when its buffer was full, and could not be restarted: {error}."
@@ -263,9 +233,7 @@ impl Unwinder {
 }
 
 impl Progress {
-    fn counts(&mut self, &Sample { task, cpu, event, id, time, .. }: &Sample<'_>) -> bool {
-        let slot = (cpu, event, self.chains.is_lean(id));
-        self.chains.counts(id, time)
-            && *self.chosen_events.entry(task.tid).or_default().entry(slot).or_insert(id) == id
+    fn counts(&mut self, &Sample { task, cpu, event, id, .. }: &Sample<'_>) -> bool {
+        *self.chosen_events.entry(task.tid).or_default().entry((cpu, event)).or_insert(id) == id
     }
 }

@@ -59,8 +59,6 @@ struct Tag {
     event: usize,
     /// The thread that it was opened for, if new threads do not inherit it.
     only: Option<Tid>,
-    /// Whether it is a twin that takes no chain of the user's frames.
-    is_lean: bool,
 }
 
 /// A set of open events. Dropping it closes them and leaves nothing in the kernel.
@@ -188,7 +186,7 @@ impl Sampler {
                 {
                     let attr = self.capabilities.member_attr(group, index, encoding, self.sampling);
                     requests.push(Request {
-                        tag: Tag { event: first_event + index, only, is_lean: false },
+                        tag: Tag { event: first_event + index, only },
                         attr: if only.is_some() { attr } else { scope.adapt(attr) },
                         subject: scope.subject(),
                         cpu: Some(lane.cpu),
@@ -207,7 +205,7 @@ impl Sampler {
         attr: perf_event_open_sys::bindings::perf_event_attr,
         subject: Subject,
     ) -> Vec<Request<Tag>> {
-        let tag = Tag { event: self.tasks, only: None, is_lean: false };
+        let tag = Tag { event: self.tasks, only: None };
         self.lanes
             .iter()
             .map(|lane| Request {
@@ -287,63 +285,24 @@ impl Sampler {
     /// Closes the events of a followed thread that has ended.
     pub fn forget(&mut self, tid: Tid) -> io::Result<()> {
         if self.followed.remove(&tid) {
-            self.close(move |tag| tag.only == Some(tid))?;
+            let is_its_own = move |tag: Tag| tag.only == Some(tid);
+            self.lost_by_closed_events += self.lost(is_its_own)?;
+            self.holders.close(is_its_own)?;
         }
         Ok(())
-    }
-
-    fn close(&mut self, chosen: impl Fn(Tag) -> bool + Copy + Send + 'static) -> io::Result<()> {
-        self.lost_by_closed_events += self.lost(chosen)?;
-        self.holders.close(chosen)
-    }
-
-    /// How many sampled events each thread has, over all CPUs.
-    pub fn events_per_thread(&self) -> usize {
-        self.sample_requests(Scope::Launched, None).len()
-    }
-
-    /// Starts a twin of each sampled event of `threads`, for which the kernel does not walk the user's frame
-    /// pointers, and returns their ids. After an error, some may be open.
-    pub fn start_lean(&mut self, threads: &[Tid]) -> io::Result<Vec<u64>> {
-        let mut ids = Vec::new();
-        for &tid in threads {
-            let mut requests = self.sample_requests(Scope::Thread(tid), None);
-            for request in &mut requests {
-                request.tag.is_lean = true;
-                request.attr.set_exclude_callchain_user(1);
-            }
-            match self.open(&requests) {
-                // A main thread that has ended is still listed.
-                Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
-                opened => ids.extend(opened?),
-            }
-        }
-        self.holders.set_enabled(|tag| tag.is_lean, true).map(|()| ids)
-    }
-
-    /// Stops the samples of all but the twins, until they are [started](Self::start_samples) again. For a
-    /// launched program, that also starts those of the thread that launched it, and of the threads which that made.
-    pub fn pause_chained(&self) -> io::Result<()> {
-        let tasks = self.tasks;
-        self.holders.set_enabled(move |tag| tag.event != tasks && !tag.is_lean, false)
-    }
-
-    /// Closes the twins.
-    pub fn close_lean(&mut self) -> io::Result<()> {
-        self.close(|tag| tag.is_lean)
     }
 
     /// Starts a record of each BPF program that anyone loads. The events of a thread hear only of
     /// its own, yet it runs those of others.
     pub fn watch_kernel_code(&mut self) -> io::Result<()> {
-        self.open(&self.task_requests(self.capabilities.kernel_code_attr(), Subject::Everything)).map(drop)
+        self.open(&self.task_requests(self.capabilities.kernel_code_attr(), Subject::Everything))
     }
 
-    fn open(&mut self, requests: &[Request<Tag>]) -> io::Result<Vec<u64>> {
+    fn open(&mut self, requests: &[Request<Tag>]) -> io::Result<()> {
         let ids = self.holders.open(requests)?;
         let mut decoder = self.decoder.write().unwrap_or_else(PoisonError::into_inner);
         ids.iter().zip(requests).for_each(|(id, request)| decoder.add_id(*id, request.tag.event));
-        Ok(ids)
+        Ok(())
     }
 
     /// Hands over the reading side. Call it once.

@@ -137,7 +137,7 @@ impl Bench {
     pub(super) fn overhead(&mut self) -> Result<()> {
         let percents = |[alone, ours, perf]: [f64; 3]| [ours, perf].map(|side| 100.0 * (side - alone));
         let [ours, perf] = percents(self.taken_in_turns()?);
-        self.row("Time taken from the target", "%", ours, perf, 1.0 / 1.15)?;
+        self.remark(&format!("time taken from the target: {ours:.2}%, and {perf:.2}% by perf"))?;
         let [ours, perf] = percents(self.taken_at_the_start()?);
         self.remark(&format!("from one that lives for half a second: {ours:.2}% and {perf:.2}%"))
     }

@@ -76,9 +76,9 @@ pub(crate) struct Args {
     /// How much of the stack each sample copies for unwinding, up to 64K [default: 32K, and 4K in the memory pass]
     #[arg(long, value_name = "BYTES", value_parser = values::stack_bytes)]
     stack_bytes: Option<u32>,
-    /// Follow frame pointers with every sample, even while the code seems to have none
-    #[arg(long)]
-    frame_pointers: bool,
+    /// Follow frame pointers with every sample, which is the default
+    #[arg(long = "frame-pointers")]
+    _frame_pointers: bool,
 
     /// The size of each CPU's sample buffer [default: a tenth of a second's worth]
     #[arg(long, value_name = "BYTES", value_parser = values::buffer_size)]
@@ -147,7 +147,7 @@ impl Args {
         };
         let (frequency, stack_bytes) =
             (self.frequency.unwrap_or(DEFAULT_FREQUENCY), self.stack_bytes.unwrap_or(DEFAULT_STACK_BYTES));
-        let Self { buffer_size: ring_bytes, interval, off_cpu, frame_pointers, .. } = *self;
+        let Self { buffer_size: ring_bytes, interval, off_cpu, .. } = *self;
         let target = self.target.target()?;
         if self.repeat > 1 && target != Target::Launched {
             return Err(UsageError(
@@ -163,7 +163,6 @@ impl Args {
             lines: true,
             frequency,
             stack_bytes,
-            frame_pointers,
             ring_bytes,
             locked_part: 1.0,
             interval,

@@ -49,7 +49,6 @@ impl Profiler {
             lines: false,
             frequency: self.frequency,
             stack_bytes: DEFAULT_STACK_BYTES,
-            frame_pointers: true,
             ring_bytes: None,
             locked_part: 1.0,
             interval: Duration::from_secs(1),

@@ -53,7 +53,6 @@ impl Feed {
             lines: false,
             frequency: args.frequency,
             stack_bytes: DEFAULT_STACK_BYTES,
-            frame_pointers: true,
             ring_bytes: None,
             locked_part: 1.0,
             interval,
