@@ -12,7 +12,7 @@ use crate::{Amount, FunctionId, Profile, Unsampled, UnsampledCause};
 const LARGEST_COPY: u32 = 65_528;
 
 fn is_from_perf(profile: &Profile<'_>) -> bool {
-    profile.recording.passes.iter().any(|pass| pass.setup.origin == Origin::Perf)
+    profile.recording.cpu_passes().any(|pass| pass.setup.origin == Origin::Perf)
 }
 
 /// How to get the stacks of blocked threads, as a clause.

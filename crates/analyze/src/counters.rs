@@ -27,7 +27,7 @@ pub(crate) fn event_named(recording: &Recording, name: &str) -> Option<EventId> 
 /// Whether `event` is there only for the top-down formulas.
 pub fn is_internal(recording: &Recording, event: EventId) -> bool {
     let is_ours =
-        recording.passes.iter().any(|pass| pass.setup.origin == stallscope_recording::Origin::Stallscope);
+        recording.cpu_passes().any(|pass| pass.setup.origin == stallscope_recording::Origin::Stallscope);
     let mut counters = recording.cores.iter().flat_map(|core| &core.events);
     is_ours && counters.any(|(counter, name)| counter != CYCLES.name && *name == recording.events[event].name)
 }

@@ -97,7 +97,7 @@ impl Accounts {
             |time: CpuTime| time.user as f64 + if event.user_only { 0.0 } else { time.kernel as f64 };
         let usage = pass.usage.clone().unwrap_or_default();
         let is_long_lived = |task: &ThreadKey, thread: &Thread| {
-            u128::from(thread.wall) * 2 >= pass.duration().as_nanos().max(1)
+            u128::from(thread.wall) * 2 >= pass.duration_read().as_nanos().max(1)
                 && !usage.detached.contains(&task.process.pid)
         };
         let (long, short): (Vec<_>, Vec<_>) =
@@ -126,7 +126,7 @@ impl Accounts {
             Unit::Nanoseconds => {
                 Some(threads.values().map(|thread| thread.samples.selected.weight as f64).sum())
             }
-            _ if pass.times.is_empty() => None,
+            _ if !pass.has_times() => None,
             _ => Some(
                 long.iter().map(|(_, thread)| of_thread(thread)).sum::<f64>()
                     + short
@@ -196,7 +196,7 @@ fn threads(
         sums.all += sampled.all;
         sums.selected += sampled.selected;
     }
-    for stretch in &pass.times {
+    for stretch in pass.times() {
         let part = selection.part_of(pass, stretch.from, stretch.to);
         for (id, spent) in &stretch.threads {
             let ticks = spent.user as f64 + spent.kernel as f64;

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -55,16 +56,25 @@ pub struct Filter {
     pub pass: Option<usize>,
 }
 
+impl Filter {
+    /// The chosen time after the start of each pass.
+    pub fn time(&self) -> Range<Duration> {
+        self.from.unwrap_or_default()..self.to.unwrap_or(Duration::MAX)
+    }
+}
+
 /// A filter that names something which the recording does not have.
 #[derive(Debug, thiserror::Error)]
 pub enum FilterError {
     /// A process, thread or event.
-    #[error("the recording has no {kind} `{wanted}`; it has {known}")]
+    #[error("the recording has no {kind} `{wanted}`{when}; it has {known}")]
     NoMatch {
         /// Which of the three.
         kind: &'static str,
         /// What was asked for.
         wanted: String,
+        /// Says so if only the chosen time was read.
+        when: &'static str,
         /// Some that it does have.
         known: String,
     },
@@ -88,7 +98,12 @@ pub enum FilterError {
     NoClock,
 }
 
-fn no_match(kind: &'static str, wanted: &impl ToString, known: impl Iterator<Item = String>) -> FilterError {
+fn no_match(
+    recording: &Recording,
+    kind: &'static str,
+    wanted: &impl ToString,
+    known: impl Iterator<Item = String>,
+) -> FilterError {
     const LISTED: usize = 8;
     let mut distinct: Vec<String> = Vec::new();
     for name in known {
@@ -97,7 +112,8 @@ fn no_match(kind: &'static str, wanted: &impl ToString, known: impl Iterator<Ite
         }
     }
     let known = if distinct.is_empty() { "no samples".to_owned() } else { distinct.join(", ") };
-    FilterError::NoMatch { kind, wanted: wanted.to_string(), known }
+    let when = if recording.is_read_in_part() { " around the chosen time" } else { "" };
+    FilterError::NoMatch { kind, wanted: wanted.to_string(), when, known }
 }
 
 /// A filter, applied to one recording.
@@ -120,6 +136,7 @@ impl Selection {
             filter.processes.iter().find(|selector| !threads().any(|thread| is_process(selector, thread)))
         {
             return Err(no_match(
+                recording,
                 "process",
                 absent,
                 threads().map(|thread| format!("{} ({})", thread.process_name, thread.pid)),
@@ -129,12 +146,13 @@ impl Selection {
             filter.threads.iter().find(|selector| !threads().any(|thread| is_thread(selector, thread)))
         {
             return Err(no_match(
+                recording,
                 "thread",
                 absent,
                 threads().map(|thread| format!("{} ({})", thread.name, thread.tid)),
             ));
         }
-        let length = recording.passes.iter().map(Pass::duration).max().unwrap_or_default();
+        let length = recording.cpu_passes().map(Pass::duration).max().unwrap_or_default();
         if let Some(from) = filter.from.filter(|from| *from > length) {
             return Err(FilterError::PastEnd { from, length });
         }
@@ -199,5 +217,5 @@ fn find_event(recording: &Recording, name: &str) -> Result<EventId, FilterError>
         .or_else(|| events().find(|(_, event)| plain_event_name(&event.name) == name));
     found
         .map(|(id, _)| id)
-        .ok_or_else(|| no_match("event", &name, events().map(|(_, event)| event.name.clone())))
+        .ok_or_else(|| no_match(recording, "event", &name, events().map(|(_, event)| event.name.clone())))
 }

@@ -27,7 +27,7 @@ pub(crate) fn is_off_cpu(event: &Event) -> bool {
 
 /// Which events are waits that were worked out from a perf.data file, and so are not among its samples.
 pub(crate) fn derived(recording: &Recording) -> Table<EventId, bool> {
-    let is_from_perf = recording.passes.iter().all(|pass| pass.setup.origin == Origin::Perf);
+    let is_from_perf = recording.cpu_passes().all(|pass| pass.setup.origin == Origin::Perf);
     recording.events.map(|event| is_from_perf && is_off_cpu(event))
 }
 

@@ -327,7 +327,7 @@ impl<'a> Profile<'a> {
 }
 
 fn chosen_passes<'a>(recording: &'a Recording, filter: &Filter) -> impl Iterator<Item = &'a Pass> + use<'a> {
-    recording.passes.iter().skip(filter.pass.unwrap_or(0)).take(filter.pass.map_or(usize::MAX, |_| 1))
+    recording.cpu_passes().skip(filter.pass.unwrap_or(0)).take(filter.pass.map_or(usize::MAX, |_| 1))
 }
 
 impl EventSums {

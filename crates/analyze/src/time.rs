@@ -66,15 +66,15 @@ pub struct Time<'a> {
 /// Sums the account of the threads and the time that `profile` selects.
 pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
     let recording = profile.recording;
-    recording.passes.iter().find(|pass| !pass.times.is_empty()).ok_or(NO_ACCOUNT)?;
+    recording.cpu_passes().find(|pass| pass.has_times()).ok_or(NO_ACCOUNT)?;
     let mut sums: FxHashMap<ThreadKey, (&Thread, Spent, f64)> = FxHashMap::default();
     let (mut steal, mut is_estimated) = (0.0, false);
     for (pass, stretch) in
-        recording.passes.iter().flat_map(|pass| pass.times.iter().map(move |stretch| (pass, stretch)))
+        recording.cpu_passes().flat_map(|pass| pass.times().map(move |stretch| (pass, stretch)))
     {
         let part = profile.selection.part_of(pass, stretch.from, stretch.to);
         let is_cut = part > 0.0 && part < 1.0;
-        let sampled = if is_cut { sampled_parts(profile, pass, stretch) } else { FxHashMap::default() };
+        let sampled = if is_cut { sampled_parts(profile, pass, &stretch) } else { FxHashMap::default() };
         is_estimated |= is_cut;
         steal += stretch.steal as f64 * part;
         // The machine's time is counted in ticks, which a thread that runs in short bursts can slip between.
@@ -170,7 +170,7 @@ fn blocking<'a>(profile: &Profile<'a>) -> Option<Vec<Blocking<'a>>> {
     let recording = profile.recording;
     let (id, event) = recording.events.iter().find(|(_, event)| event.name == BLOCKED_EVENT)?;
     let mut waits: FxHashMap<(ThreadId, StackId), Duration> = FxHashMap::default();
-    for pass in &recording.passes {
+    for pass in recording.cpu_passes() {
         pass.for_each_sample(|sample| {
             if sample.event == id && profile.selection.admits(pass, &sample) {
                 let sum = waits.entry((sample.thread, sample.stack)).or_default();

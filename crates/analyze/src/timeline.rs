@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{BLOCKED_EVENT, Pass, Sample, StackId, ThreadId};
+use stallscope_recording::{BLOCKED_EVENT, Pass, Sample, Samples, StackId, ThreadId};
 use stallscope_types::{Cpu, Timestamp};
 
 use crate::gpu::Gpu;
@@ -33,17 +33,18 @@ pub struct Tick {
 /// Batches overlap a little, so they are decoded in the order of their earliest samples, and a tick is held
 /// until no later batch can have one before it.
 pub fn ticks<'p>(profile: &'p Profile<'_>) -> impl Iterator<Item = Tick> + 'p {
-    let passes = profile.recording.passes.iter();
+    let passes = profile.recording.cpu_passes();
     let mut batches: Vec<_> = passes
         .flat_map(|pass| {
-            pass.batches.iter().map(move |batch| (batch.earliest.since(pass.start), pass, batch))
+            pass.batches::<Samples>().map(move |batch| (batch.earliest.since(pass.start), pass, batch))
         })
         .collect();
     batches.sort_by_key(|(earliest, ..)| *earliest);
     let (mut held, mut sorted) = (Vec::<Tick>::new(), 0);
     (0..batches.len()).flat_map(move |index| {
         let (_, pass, batch) = batches[index];
-        pass.for_each_sample_in(batch, |sample| add_ticks(profile, pass, &sample, &mut held));
+        let samples: Samples = pass.decode(batch).unwrap_or_default();
+        samples.iter().for_each(|sample| add_ticks(profile, pass, &sample, &mut held));
         let next = batches.get(index + 1).map(|(earliest, ..)| *earliest);
         // Where many batches overlap, sorting after each would take quadratic time.
         if next.is_some() && held.len() < 2 * sorted {
@@ -152,8 +153,7 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
             )
         }));
     }
-    for pass in recording.passes.iter().filter(|_| recording.events.values().iter().any(off_cpu::is_off_cpu))
-    {
+    for pass in recording.cpu_passes().filter(|_| recording.events.values().iter().any(off_cpu::is_off_cpu)) {
         pass.for_each_sample(|sample| {
             let event = &recording.events[sample.event];
             if off_cpu::is_off_cpu(event) && profile.selection.admits(pass, &sample) {
@@ -202,7 +202,7 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
 
 #[cfg(test)]
 mod tests {
-    use stallscope_recording::{Recording, Samples, Writer};
+    use stallscope_recording::{Append, Import, Recording};
 
     use super::*;
     use crate::Filter;
@@ -210,7 +210,8 @@ mod tests {
     #[test]
     fn ticks_are_in_order_however_their_batches_overlap() {
         let batches: [&[u64]; 6] = [&[0, 9, 4], &[7, 12], &[], &[2, 20, 13], &[21, 22], &[15]];
-        let mut writer = Writer::create(Vec::new()).unwrap();
+        let mut recording = Recording::default();
+        let mut pass = Import::new(&mut recording, "f");
         for times in batches {
             let (mut samples, (event, thread, stack)) = (Samples::default(), Default::default());
             for time in times.iter().copied().map(Timestamp) {
@@ -225,10 +226,9 @@ mod tests {
                     fields: "",
                 });
             }
-            writer.samples(&samples).unwrap();
+            pass.append(samples);
         }
-        let mut recording = Recording::default();
-        recording.read("f", &writer.into_inner()).unwrap();
+        pass.finish().unwrap();
         let profile = Profile::new(&recording, &Filter::default()).unwrap();
         let times: Vec<u64> = ticks(&profile).map(|tick| tick.time.0).collect();
         assert_eq!(times, [0, 2, 4, 7, 9, 12, 13, 15, 20, 21, 22]);

@@ -46,7 +46,8 @@ impl History {
             .iter()
             .find(|total| total.event.name.starts_with("page-faults"))
             .and_then(|total| total.value.clone().ok());
-        let account = recording.passes.last().and_then(|pass| pass.times.last());
+        let account = recording.cpu_passes().next_back().and_then(|pass| pass.times().next_back());
+        let account = account.as_ref();
         let per_second = |part: fn(&stallscope_recording::Spent) -> Option<u64>| {
             let sum =
                 account?.threads.iter().filter_map(|(_, spent)| part(spent)).reduce(u64::saturating_add)?;

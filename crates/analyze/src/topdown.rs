@@ -232,7 +232,7 @@ fn why_not(profile: &Profile<'_>) -> &'static str {
     let recording = profile.recording;
     if !recording.cores.is_empty() {
         "No selected sample has counters that were its own thread's alone. Record the process with -p."
-    } else if recording.passes.iter().any(|pass| pass.setup.origin == Origin::Perf) {
+    } else if recording.cpu_passes().any(|pass| pass.setup.origin == Origin::Perf) {
         "The file has no sampled group of cycles and top-down events. Record with `stallscope record`, or with \
          `perf record -e '{cycles,instructions,...}:S'`."
     } else if profile.event.name == "cpu-clock" {

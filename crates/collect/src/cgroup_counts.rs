@@ -30,7 +30,7 @@ pub struct CgroupCounts {
 impl CgroupCounts {
     /// Checks that the events in `list` can be counted.
     pub fn new(host: &Host, list: String) -> Result<Self, Error> {
-        crate::sampling::raise_descriptor_limit();
+        stallscope_session::raise_descriptor_limit();
         let events = Counters::open(&list, &Target::Cgroup("/".into()))?.read()?.len();
         let descriptors =
             getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(SPARE_DESCRIPTORS);

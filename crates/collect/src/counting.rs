@@ -9,11 +9,12 @@ use stallscope_host::Host;
 use stallscope_perf::event::{Catalog, Event, Group};
 use stallscope_perf::live::{Counters, Reading, Scope};
 use stallscope_recording::{Count, CountedEvent, Counts, Place, Unit};
+use stallscope_session::Target;
 use stallscope_types::Pid;
 
+use crate::attach::{self, attach_processes};
+use crate::error::MeasureError;
 use crate::events::Support;
-use crate::sampling::attach::{self, attach_processes};
-use crate::sampling::{SamplingError, Target};
 use crate::usage::FamilyUsage;
 
 /// The kernel gives the time of a process in ticks, so a smaller gap may be none.
@@ -28,11 +29,11 @@ pub struct Counting {
     pub roots: Vec<Pid>,
     counters: Counters,
     /// The events and places, with nothing counted.
-    blank: Counts,
-    /// For each opened event, its place among those of `blank`.
+    empty: Counts,
+    /// For each opened event, its place among those of `empty`.
     columns: Vec<usize>,
     started: Instant,
-    ledger: FamilyUsage,
+    usage: FamilyUsage,
 }
 
 /// CPU time of the target during which its counters were gone.
@@ -58,14 +59,14 @@ impl Counting {
         target: &Target,
         more_cgroups: &[PathBuf],
         list: Option<&str>,
-    ) -> Result<Self, SamplingError> {
-        let roots = attach::resolve(host, target)?;
+    ) -> Result<Self, MeasureError> {
+        let roots = target.resolve(host)?;
         let (support, catalog) = (Support::probe(host)?, Catalog::new(host));
-        if target.is_wide() && !support.capabilities.whole_machine {
-            return Err(SamplingError::WholeMachine);
+        if target.is_system_wide() && !support.capabilities.whole_machine {
+            return Err(MeasureError::WholeMachine);
         }
         let topdown = if list.is_none() { support.topdown(host, &catalog) } else { Default::default() };
-        let mut blank = Counts {
+        let mut empty = Counts {
             events: Vec::new(),
             places: Vec::new(),
             cores: topdown.cores,
@@ -77,11 +78,11 @@ impl Counting {
         let internal = topdown.groups.into_iter().filter(|group| group.len() > 1).map(|group| (group, true));
         let (mut groups, mut columns) = (Vec::new(), Vec::new());
         for (group, is_internal) in asked.chain(internal) {
-            let (mut kept, cycles_at) = (Group::new(), is_internal.then_some(blank.events.len()));
+            let (mut kept, cycles_at) = (Group::new(), is_internal.then_some(empty.events.len()));
             for event in group {
-                let unavailable = support.why_uncountable(&event, target.is_wide());
-                columns.extend(unavailable.is_none().then_some(blank.events.len()));
-                blank.events.push(describe(&event, unavailable.clone(), cycles_at));
+                let unavailable = support.why_uncountable(&event, target.is_system_wide());
+                columns.extend(unavailable.is_none().then_some(empty.events.len()));
+                empty.events.push(describe(&event, unavailable.clone(), cycles_at));
                 kept.extend(unavailable.is_none().then_some(event));
             }
             if !is_internal && support.pmus.len() == 1 {
@@ -91,22 +92,22 @@ impl Counting {
         }
         let mut counters = Counters::new(support.capabilities, groups);
         let places = open_places(host, &support, &mut counters, target, &roots, more_cgroups)?;
-        blank.places =
-            places.into_iter().map(|place| (place, vec![Count::default(); blank.events.len()])).collect();
+        empty.places =
+            places.into_iter().map(|place| (place, vec![Count::default(); empty.events.len()])).collect();
         // A launched program switches its counters on by itself, at exec.
         if *target != Target::Launched {
             counters.set_enabled(true)?;
         }
-        let (started, mut ledger) = (Instant::now(), FamilyUsage::default());
-        ledger.see_family(host, &roots, false);
-        Ok(Self { roots, counters, blank, columns, started, ledger })
+        let (started, mut usage) = (Instant::now(), FamilyUsage::default());
+        usage.see_family(host, &roots, false);
+        Ok(Self { roots, counters, empty, columns, started, usage })
     }
 
     /// What the kernel's accounts have beyond the time for which the counters were on the target's threads, if
     /// that is notable. `launched` is the command if it is the target, and must not have been collected.
     pub fn uncounted(&mut self, host: &Host, launched: Option<Pid>) -> io::Result<Option<Uncounted>> {
-        self.ledger.see_family(host, &[&self.roots[..], launched.as_slice()].concat(), true);
-        let (used, counts) = (self.ledger.total(), self.between(&Totals::default(), &self.totals()?));
+        self.usage.see_family(host, &[&self.roots[..], launched.as_slice()].concat(), true);
+        let (used, counts) = (self.usage.total(), self.between(&Totals::default(), &self.totals()?));
         let used = Duration::from_nanos(used.user + used.kernel);
         let enabled =
             counts.places.iter().filter_map(|(_, counts)| counts.iter().map(|count| count.enabled).max());
@@ -123,7 +124,7 @@ impl Counting {
 
     /// What was counted between two readings.
     pub fn between(&self, earlier: &Totals, later: &Totals) -> Counts {
-        let mut counts = Counts { from: earlier.time, to: later.time, ..self.blank.clone() };
+        let mut counts = Counts { from: earlier.time, to: later.time, ..self.empty.clone() };
         for (index, now) in later.readings.iter().enumerate() {
             let (value, enabled, running) = earlier
                 .readings
@@ -150,7 +151,7 @@ fn open_places(
     target: &Target,
     roots: &[Pid],
     more_cgroups: &[PathBuf],
-) -> Result<Vec<Place>, SamplingError> {
+) -> Result<Vec<Place>, MeasureError> {
     let mut places = Vec::new();
     let mut open = |scope: Scope<'_>, place: Place| {
         counters.attach(places.len(), scope, place.cpu).map(|()| places.push(place))
@@ -158,7 +159,7 @@ fn open_places(
     match target {
         Target::Launched => open(Scope::Launched, Place::default()).map_err(attach::explain)?,
         Target::Processes(_) => {
-            // A second pass would count twice each thread that has inherited its counters meanwhile.
+            // A second round would count twice each thread that has inherited its counters meanwhile.
             attach_processes(host, roots, 1, |pid, tid| {
                 let thread = Some((tid, host.process(pid).thread_name(tid).unwrap_or_default()));
                 open(Scope::Thread(tid), Place { thread, ..Place::default() })
@@ -172,7 +173,7 @@ fn open_places(
             let paths: Vec<&PathBuf> = [first].into_iter().chain(more_cgroups).collect();
             let directories =
                 paths.iter().map(|path| Ok(attach::open_directory(&host.cgroup_directory(path)?)?));
-            let directories: Vec<OwnedFd> = directories.collect::<Result<_, SamplingError>>()?;
+            let directories: Vec<OwnedFd> = directories.collect::<Result<_, MeasureError>>()?;
             for ((path, directory), cpu) in paths
                 .iter()
                 .zip(&directories)

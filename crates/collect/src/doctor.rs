@@ -10,12 +10,13 @@ use stallscope_models::{GENERIC, by_id};
 use stallscope_perf::event::Catalog;
 use stallscope_perf::live::Sampler;
 use stallscope_recording::{Grain, SchedSource};
+use stallscope_session::Target;
 use stallscope_types::Check;
 
+use crate::cpu::{CpuPlan, DEFAULT_FREQUENCY, Options};
 use crate::events::Support;
 use crate::gpu::{DeviceWatch, Layer, NO_DEVICE, READING_PERIOD};
 use crate::memory::Choice;
-use crate::sampling::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Plan, Target};
 use crate::sched::{self, Watcher};
 use crate::trace::{Tracer, try_probes};
 
@@ -149,19 +150,8 @@ fn topdown(host: &Host, support: &Support) -> Check {
 }
 
 fn buffers(host: &Host, support: Support) -> Check {
-    let options = Options {
-        target: Target::Launched,
-        events: Events::Plain,
-        off_cpu: false,
-        lines: false,
-        frequency: DEFAULT_FREQUENCY,
-        stack_bytes: DEFAULT_STACK_BYTES,
-        ring_bytes: None,
-        locked_part: 1.0,
-        interval: Duration::ZERO,
-    };
-    let plan = match Plan::new(host, support, &options) {
-        Ok(plan) => plan,
+    let plan = match CpuPlan::new(host, support, &Options::plain(DEFAULT_FREQUENCY), false) {
+        Ok(planned) => planned.plan,
         Err(error) => return lacks("buffers", error.to_string(), ""),
     };
     match Sampler::new(

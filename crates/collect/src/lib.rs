@@ -1,30 +1,29 @@
-//! Turns each source of data into a recording.
+//! The passes that measure a target, and the import of perf.data.
 //!
-//! This crate is internal to stallscope and has no stable API. Live [`sampling`] and perf.data
-//! both feed one pipeline, which tracks processes, unwinds stacks and interns them. Naming follows
-//! as a stage of its own. [`Loader`] opens whatever a user gives as a recording.
+//! This crate is internal to stallscope and has no stable API. Each of [`cpu`], [`memory`], [`trace`], [`sched`] and
+//! [`gpu`] has a [pass](stallscope_session::Pass). The first two are clients of [`sampling`], which unwinds their
+//! samples. perf.data goes through the same code as their live records. [`Loader`] opens whatever a user gives as a recording.
 
 #![forbid(unsafe_code)]
 
+mod attach;
 pub mod cgroup_counts;
 pub mod counting;
+pub mod cpu;
 pub mod doctor;
+mod error;
 pub mod events;
+mod gaps;
 pub mod gpu;
-pub mod live;
+mod import;
 mod load;
 pub mod memory;
-mod naming;
-mod perf_data;
-mod pipeline;
 pub mod sampling;
 pub mod sched;
-mod setup;
-mod side_pass;
-mod time;
 pub mod trace;
 mod usage;
+mod worker;
 
+pub use error::MeasureError;
 pub use load::{LoadError, Loader, is_recording};
-pub use naming::Depth;
-pub use side_pass::SidePass;
+pub use stallscope_stacks::naming::Depth;

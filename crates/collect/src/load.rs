@@ -2,15 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use stallscope_binaries::find::Finder;
 use stallscope_perf::file::{OpenError, is_perf_data};
-use stallscope_recording::{FrameId, Origin, ReadError, Recording, is_rawdata};
+use stallscope_recording::{FrameId, Import, Origin, ReadError, Recording, Spool, is_rawdata};
+use stallscope_session::raise_descriptor_limit;
+use stallscope_stacks::naming::{Depth, add_code, refine};
 
-use crate::naming::{Depth, add_code, refine};
-use crate::perf_data;
+use crate::import::import;
 
 const MAGIC_BYTES: u64 = 16;
 
@@ -75,14 +78,18 @@ pub struct Loader {
 }
 
 impl Loader {
-    /// Reads `paths` into one recording. The path `-` is the standard input.
-    pub fn load(&self, paths: &[PathBuf]) -> Result<Recording, LoadError> {
+    /// Reads `paths` into one recording. The path `-` is the standard input. What lies outside the `chosen` time
+    /// after the start of each pass may be left out.
+    pub fn load(&self, paths: &[PathBuf], chosen: &Range<Duration>) -> Result<Recording, LoadError> {
+        // Each file stays open.
+        raise_descriptor_limit();
         let mut recording = Recording::default();
         for path in paths {
             let is_stdin = path == Path::new("-");
             let name = if is_stdin { "the standard input".to_owned() } else { path.display().to_string() };
             let file = if is_stdin { standard_input() } else { File::open(path) };
-            let added = file.map_err(Cause::from).and_then(|file| self.add(&mut recording, &name, file));
+            let added =
+                file.map_err(Cause::from).and_then(|file| self.add(&mut recording, &name, file, chosen));
             added.map_err(|cause| match cause {
                 Cause::Empty if is_stdin => LoadError { name, cause: Cause::NothingPiped },
                 cause => LoadError { name, cause },
@@ -94,7 +101,7 @@ impl Loader {
     /// Whether this machine may be searched for machine code: for perf.data, or if places were given.
     pub fn seeks_code(&self, recording: &Recording) -> bool {
         self.finder.places().any_given()
-            || recording.passes.iter().all(|pass| pass.setup.origin == Origin::Perf)
+            || recording.cpu_passes().all(|pass| pass.setup.origin == Origin::Perf)
     }
 
     /// Adds the machine code around `frames`, from the files that can be found.
@@ -102,12 +109,21 @@ impl Loader {
         add_code(recording, frames, &self.finder);
     }
 
-    fn add(&self, recording: &mut Recording, name: &str, mut file: File) -> Result<(), Cause> {
+    fn add(
+        &self,
+        recording: &mut Recording,
+        name: &str,
+        mut file: File,
+        chosen: &Range<Duration>,
+    ) -> Result<(), Cause> {
         let mut bytes = Vec::new();
         Read::by_ref(&mut file).take(MAGIC_BYTES).read_to_end(&mut bytes)?;
+        let is_file = file.metadata()?.is_file();
         if is_perf_data(&bytes) {
-            let file = if file.metadata()?.is_file() { file } else { spool(&bytes, file)? };
-            return Ok(recording.read(name, &perf_data::convert(file, name, &self.finder, self.depth)?)?);
+            let file = if is_file { file } else { spool(&bytes, file)? };
+            let mut pass = Import::new(recording, name);
+            import(file, name, &self.finder, self.depth, &mut pass)?;
+            return Ok(pass.finish()?);
         }
         if !is_rawdata(&bytes) {
             return Err(match bytes.as_slice() {
@@ -118,14 +134,20 @@ impl Loader {
                 _ => Cause::Unknown,
             });
         }
-        file.read_to_end(&mut bytes)?;
         let earlier_frames = recording.frames.values().len();
-        recording.read(name, &bytes)?;
+        if is_file {
+            recording.read(name, file, chosen)?;
+        } else {
+            let copy = Spool::default();
+            copy.append(bytes.as_slice().chain(file))?;
+            recording.read(name, copy, chosen)?;
+        }
         // A recording stands alone, so this machine is consulted only when the user asks for that.
         if self.finder.places().any_given() {
             let frames: Vec<FrameId> =
                 recording.frames.iter().skip(earlier_frames).map(|(id, _)| id).collect();
-            let machine = recording.passes.last().map(|pass| pass.setup.machine.clone()).unwrap_or_default();
+            let machine =
+                recording.cpu_passes().next_back().map(|pass| pass.setup.machine.clone()).unwrap_or_default();
             refine(recording, &frames, &machine, &self.finder, self.depth);
         }
         Ok(())

@@ -25,14 +25,14 @@ fn nanoseconds(clock: &ProcessClock) -> CpuTime {
 }
 
 impl FamilyUsage {
-    /// Takes in a look at a member. `is_newborn` says that one which is not known began during the recording.
-    pub(crate) fn see(&mut self, pid: Pid, clock: ProcessClock, is_newborn: bool) {
-        let first = if is_newborn { CpuTime::default() } else { nanoseconds(&clock) };
+    /// Takes in the totals of a member. `is_new` says that one which is not known began during the recording.
+    pub(crate) fn see(&mut self, pid: Pid, clock: ProcessClock, is_new: bool) {
+        let first = if is_new { CpuTime::default() } else { nanoseconds(&clock) };
         self.living.entry(pid).or_insert(Member { first, last: clock }).last = clock;
     }
 
-    /// Takes note that `gone` were not there any more at one look.
-    pub(crate) fn bury(&mut self, gone: &[Pid]) {
+    /// Takes note that `gone` were not there any more at one poll.
+    pub(crate) fn remove(&mut self, gone: &[Pid]) {
         let is_collected =
             |pid: &Pid| self.living.get(pid).map(|member| self.living.contains_key(&member.last.parent));
         let gone: Vec<(Pid, bool)> = gone.iter().filter_map(|pid| Some((*pid, is_collected(pid)?))).collect();
@@ -42,11 +42,11 @@ impl FamilyUsage {
     }
 
     /// Looks at `roots` and their descendants, who are now all the members there are.
-    pub(crate) fn see_family(&mut self, host: &Host, roots: &[Pid], are_newborn: bool) {
+    pub(crate) fn see_family(&mut self, host: &Host, roots: &[Pid], are_new: bool) {
         let family = host.with_descendants(roots).unwrap_or_default();
-        self.bury(&self.living.keys().copied().filter(|pid| !family.contains(pid)).collect::<Vec<_>>());
+        self.remove(&self.living.keys().copied().filter(|pid| !family.contains(pid)).collect::<Vec<_>>());
         for pid in family {
-            host.process(pid).total_clock().inspect(|clock| self.see(pid, *clock, are_newborn));
+            host.process(pid).total_clock().inspect(|clock| self.see(pid, *clock, are_new));
         }
     }
 
@@ -86,14 +86,14 @@ mod tests {
             user: Duration::from_nanos(user),
             kernel: Duration::ZERO,
         };
-        let mut ledger = FamilyUsage::default();
-        ledger.see(Pid(10), clock(1, 1000), false);
-        ledger.see(Pid(11), clock(10, 500), false);
-        ledger.see(Pid(11), clock(10, 520), true);
-        ledger.see(Pid(12), clock(1, 7), true);
-        ledger.bury(&[Pid(11), Pid(12)]);
+        let mut usage = FamilyUsage::default();
+        usage.see(Pid(10), clock(1, 1000), false);
+        usage.see(Pid(11), clock(10, 500), false);
+        usage.see(Pid(11), clock(10, 520), true);
+        usage.see(Pid(12), clock(1, 7), true);
+        usage.remove(&[Pid(11), Pid(12)]);
         // The child ran on to 530 before its parent collected it.
-        ledger.see(Pid(10), clock(1, 1100 + 530), true);
-        assert_eq!([ledger.total().user, ledger.part(&[Pid(11)]).user], [100 + 30 + 7, 20]);
+        usage.see(Pid(10), clock(1, 1100 + 530), true);
+        assert_eq!([usage.total().user, usage.part(&[Pid(11)]).user], [100 + 30 + 7, 20]);
     }
 }

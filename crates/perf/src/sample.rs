@@ -93,6 +93,11 @@ pub struct UserStack<'a> {
 }
 
 impl<'a> CallChain<'a> {
+    /// The chain that consists of these `words` of this machine, markers included.
+    pub fn native(words: &'a [[u8; 8]]) -> Self {
+        Self(Words::native(words))
+    }
+
     /// The kernel's part.
     pub fn kernel(self) -> Words<'a> {
         self.0.run_after(sys::PERF_CONTEXT_KERNEL, |word| word >= sys::PERF_CONTEXT_MAX)
@@ -112,6 +117,13 @@ impl<'a> CallChain<'a> {
     /// The addresses and the markers between them, without a cookie and its marker.
     pub(crate) fn words(self) -> impl Iterator<Item = u64> {
         self.0.iter().take_while(|word| *word != sys::PERF_CONTEXT_USER_DEFERRED)
+    }
+}
+
+impl<'a> UserStack<'a> {
+    /// A copy that consists of `bytes`, and that the stack does not go beyond.
+    pub fn of(bytes: &'a [u8]) -> Self {
+        Self { bytes, filled: false, room: bytes }
     }
 }
 

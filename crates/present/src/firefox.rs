@@ -132,7 +132,7 @@ pub fn warning(profile: &Profile<'_>) -> Option<String> {
 
 /// Writes the profile as JSON.
 pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
-    let first = profile.recording.passes.iter().min_by_key(|pass| pass.start);
+    let first = profile.recording.cpu_passes().min_by_key(|pass| pass.start);
     let (origin, setup) = (
         first.map(|pass| pass.start).unwrap_or_default(),
         first.map(|pass| pass.setup.clone()).unwrap_or_default(),

@@ -27,7 +27,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
         .map(|(names, samples)| format!("{} {samples}", disarmed(names.join(";"))))
         .collect();
     options.title = printable(
-        &profile.recording.passes.first().map(|pass| header::describe(&pass.setup)).unwrap_or_default(),
+        &profile.recording.cpu_passes().next().map(|pass| header::describe(&pass.setup)).unwrap_or_default(),
     )
     .into_owned();
     options.subtitle = Some(printable(&header::counts(profile)).into_owned());

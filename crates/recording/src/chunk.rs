@@ -3,48 +3,26 @@
 use std::io;
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::limits::MOST_INFLATION;
-
-/// The version of the framing that this program writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 3;
+/// The version of the format that this program writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 4;
 
 pub(crate) const MAGIC: &[u8; 12] = b"\x89stallscope\n";
-const MARKER: &[u8; 8] = b"\xf5\x9c\x1bCHUNK";
+pub(crate) const MARKER: &[u8; 8] = b"\xf5\x9c\x1bCHUNK";
+/// From a chunk's marker to its payload.
+pub(crate) const HEADER_BYTES: usize = 24;
+pub(crate) const CHECKSUM_BYTES: usize = 4;
+/// The most by which the chunks of a file may inflate.
+pub(crate) const MOST_INFLATION: u64 = 200;
 /// The most that a payload may inflate to.
 const LARGEST_PAYLOAD: u64 = 256 << 20;
 const COMPRESSION_LEVEL: i32 = 1;
 /// Begins a frame that zstd passes over.
 const SKIPPABLE_FRAME: u32 = 0x184d_2a50;
 
-pub(crate) mod kind {
-    pub(crate) const BEGIN: u16 = 1;
-    pub(crate) const TABLES: u16 = 2;
-    pub(crate) const NAMES: u16 = 3;
-    pub(crate) const SAMPLES: u16 = 4;
-    pub(crate) const NOTE: u16 = 5;
-    pub(crate) const END: u16 = 6;
-    pub(crate) const CORE: u16 = 7;
-    pub(crate) const MEMORY: u16 = 8;
-    pub(crate) const DATA: u16 = 9;
-    pub(crate) const ACCESSES: u16 = 10;
-    pub(crate) const TRACE: u16 = 11;
-    pub(crate) const HITS: u16 = 12;
-    pub(crate) const TIMES: u16 = 13;
-    pub(crate) const SCHED: u16 = 14;
-    pub(crate) const GPU: u16 = 15;
-    pub(crate) const CODE: u16 = 16;
-    pub(crate) const WATCHES: u16 = 17;
-    pub(crate) const RUN: u16 = 18;
-    pub(crate) const USAGE: u16 = 19;
-    pub(crate) const OWNERS: u16 = 20;
-    pub(crate) const LAST: u16 = OWNERS;
-
-    /// The version of a kind that is written: the format in which its payload last changed, or 1.
-    pub(crate) fn version(kind: u16) -> u16 {
-        if matches!(kind, TABLES | NAMES | SAMPLES | TIMES | SCHED) { 3 } else { 1 }
-    }
+/// What a new file starts with.
+pub fn file_header() -> Vec<u8> {
+    [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat()
 }
 
 /// Whether a file that starts with `start` is a recording of any version.
@@ -52,63 +30,52 @@ pub fn is_rawdata(start: &[u8]) -> bool {
     start.starts_with(MAGIC)
 }
 
-pub(crate) struct Chunk<'a> {
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Header {
     pub(crate) kind: u16,
     pub(crate) version: u16,
-    pub(crate) pass: u64,
-    pub(crate) payload: &'a [u8],
+    /// The id of its pass, plus the number of its segment.
+    pub(crate) owner: u64,
+    pub(crate) payload_bytes: u32,
 }
 
-impl<'a> Chunk<'a> {
-    /// Appends the chunk to `out`.
-    pub(crate) fn write(&self, out: &mut Vec<u8>) -> io::Result<()> {
-        let length = u32::try_from(self.payload.len()).map_err(io::Error::other)?;
-        out.extend_from_slice(MARKER);
-        let checked_from = out.len();
-        out.extend_from_slice(&self.kind.to_le_bytes());
-        out.extend_from_slice(&self.version.to_le_bytes());
-        out.extend_from_slice(&self.pass.to_le_bytes());
-        out.extend_from_slice(&length.to_le_bytes());
-        out.extend_from_slice(self.payload);
-        let checksum = crc32fast::hash(&out[checked_from..]);
-        out.extend_from_slice(&checksum.to_le_bytes());
-        Ok(())
+impl Header {
+    /// The header that `bytes` starts with. Only the chunk's checksum says whether to believe it.
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut rest = bytes.strip_prefix(MARKER)?;
+        Some(Self {
+            kind: u16::from_le_bytes(take(&mut rest)?),
+            version: u16::from_le_bytes(take(&mut rest)?),
+            owner: u64::from_le_bytes(take(&mut rest)?),
+            payload_bytes: u32::from_le_bytes(take(&mut rest)?),
+        })
     }
 
-    /// The whole and undamaged chunk that `bytes` starts with, and what follows it.
-    pub(crate) fn read(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
-        let checked = bytes.strip_prefix(MARKER)?;
-        let mut rest = checked;
-        let kind = u16::from_le_bytes(take(&mut rest)?);
-        let version = u16::from_le_bytes(take(&mut rest)?);
-        let pass = u64::from_le_bytes(take(&mut rest)?);
-        let length = u32::from_le_bytes(take(&mut rest)?);
-        let payload = rest.split_off(..length as usize)?;
-        let checksum = crc32fast::hash(&checked[..checked.len() - rest.len()]);
-        (checksum == u32::from_le_bytes(take(&mut rest)?))
-            .then_some((Self { kind, version, pass, payload }, rest))
+    /// The size of the chunk with its framing.
+    pub(crate) fn chunk_bytes(self) -> u64 {
+        u64::from(self.payload_bytes) + (HEADER_BYTES + CHECKSUM_BYTES) as u64
     }
-}
-
-/// Each chunk of `file` from the byte `start` with its offset, or `None` for a place that is damaged.
-pub(crate) fn all(file: &[u8], start: usize) -> impl Iterator<Item = (usize, Option<Chunk<'_>>)> {
-    let mut rest = &file[start..];
-    std::iter::from_fn(move || {
-        let offset = rest.first().map(|_| file.len() - rest.len())?;
-        let (chunk, after) = Chunk::read(rest).unzip();
-        rest = after.unwrap_or_else(|| skip_damage(rest));
-        Some((offset, chunk))
-    })
 }
 
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     bytes.split_off(..N)?.try_into().ok()
 }
 
-/// `bytes` from the next marker after its start.
-fn skip_damage(bytes: &[u8]) -> &[u8] {
-    let after = bytes.get(1..).unwrap_or_default();
-    &after[memchr::memmem::find(after, MARKER).unwrap_or(after.len())..]
+/// A whole chunk around `payload`.
+pub(crate) fn frame(kind: u16, version: u16, owner: u64, payload: &[u8]) -> io::Result<Vec<u8>> {
+    let length = u32::try_from(payload.len()).map_err(io::Error::other)?.to_le_bytes();
+    let (kind, version, owner) = (kind.to_le_bytes(), version.to_le_bytes(), owner.to_le_bytes());
+    let mut chunk = [&MARKER[..], &kind, &version, &owner, &length, payload].concat();
+    chunk.extend(crc32fast::hash(&chunk[MARKER.len()..]).to_le_bytes());
+    Ok(chunk)
+}
+
+/// The header and the payload of `chunk`, if that is one whole and undamaged chunk.
+pub(crate) fn unframe(chunk: &[u8]) -> Option<(Header, &[u8])> {
+    let header = Header::parse(chunk).filter(|header| header.chunk_bytes() == chunk.len() as u64)?;
+    let (checked, checksum) = chunk.split_last_chunk::<CHECKSUM_BYTES>()?;
+    (crc32fast::hash(&checked[MARKER.len()..]) == u32::from_le_bytes(*checksum))
+        .then(|| (header, &checked[HEADER_BYTES..]))
 }
 
 /// A payload that compresses beyond the reader's limit on inflation is padded, so that every recording opens.
@@ -122,18 +89,11 @@ pub(crate) fn pack(value: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(payload)
 }
 
-/// The size that `payload` states for itself. Unpacking fails if more comes out.
+/// The size that `payload` states for itself. Inflating fails if more comes out.
 pub(crate) fn inflated_size(payload: &[u8]) -> Option<u64> {
     zstd::zstd_safe::get_frame_content_size(payload).ok()?.filter(|size| *size <= LARGEST_PAYLOAD)
 }
 
-pub(crate) fn unpack<T: DeserializeOwned>(payload: &[u8]) -> Option<T> {
-    unpack_extended(payload, 0)
-}
-
-/// For a payload from before so many `lists` were added at the end of `T`, which are then empty.
-pub(crate) fn unpack_extended<T: DeserializeOwned>(payload: &[u8], lists: usize) -> Option<T> {
-    let mut bytes = zstd::bulk::decompress(payload, inflated_size(payload)? as usize).ok()?;
-    bytes.resize(bytes.len() + lists, 0);
-    postcard::from_bytes(&bytes).ok()
+pub(crate) fn inflate(payload: &[u8]) -> Option<Vec<u8>> {
+    zstd::bulk::decompress(payload, inflated_size(payload)? as usize).ok()
 }

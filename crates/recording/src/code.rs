@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Arch, ElfAddress};
 
-use crate::ModuleId;
+use crate::payload::{Payload, Scope};
+use crate::table::ModuleId;
 
 /// Where a function starts: its module, and the offset that a frame there would have.
 pub type Entry = (ModuleId, u64);
@@ -37,4 +38,13 @@ pub struct Code {
     pub functions: Vec<(Entry, MachineCode)>,
     /// Their lines.
     pub lines: Vec<(Entry, CodeLines)>,
+}
+
+impl Payload for Code {
+    const KIND: u16 = 16;
+    const SCOPE: Scope = Scope::Segment;
+
+    fn is_empty(&self) -> bool {
+        self.functions.is_empty() && self.lines.is_empty()
+    }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Cpu, Tid};
 
-use crate::Unit;
+use crate::model::Unit;
+use crate::payload::{Payload, Scope};
 
 /// The top-down counters of one kind of core.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +17,11 @@ pub struct CoreCounters {
     pub width: u32,
     /// The model's name for each counter, cycles included, and the name of the event that counted it.
     pub events: Vec<(String, String)>,
+}
+
+impl Payload for CoreCounters {
+    const KIND: u16 = 7;
+    const SCOPE: Scope = Scope::Pass;
 }
 
 /// An event that was to be counted.

@@ -3,6 +3,14 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Pid, Tid, Timestamp};
 
+use crate::payload::{Payload, Scope, TimeRange};
+use crate::setup::PassKind;
+
+impl PassKind {
+    /// Frames, and the use of GPUs.
+    pub const GPU: Self = Self::named("gpu");
+}
+
 /// A GL context that has frames.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GlContext {
@@ -147,4 +155,14 @@ pub struct Gpu {
     pub readings: Vec<GlReading>,
     /// The use of each GPU.
     pub devices: Vec<GpuUse>,
+}
+
+impl Payload for Gpu {
+    const KIND: u16 = 15;
+    const SCOPE: Scope = Scope::Interval;
+
+    fn time_range(&self) -> Option<TimeRange> {
+        let readings = self.devices.iter().map(|used| used.to);
+        TimeRange::of(self.frames.iter().map(|frame| frame.start).chain(readings))
+    }
 }

@@ -4,49 +4,73 @@
 //! specified in `docs/format.md`. Every type here that derives `Serialize` is part of it: fields
 //! are stored by position, so a change to one needs a new version of its chunk, and enums grow only
 //! at their end.
+//!
+//! ```text
+//! Writer -> Sink: a file or a Window        file -> scan -> assembler -> Recording -> Pass::stream
+//!                                     other tools' files -> Import ----/
+//! ```
 
 #![forbid(unsafe_code)]
 
+mod assembler;
 mod chunk;
 mod code;
 mod counters;
 mod gpu;
+mod import;
+mod kinds;
 mod limits;
+mod load;
 mod memory;
+mod merge;
 mod migration;
 mod model;
 mod names;
+mod pass;
+mod payload;
 mod reader;
 mod recording;
 mod run;
 mod samples;
+mod scan;
 mod sched;
+mod setup;
+mod sink;
+mod skip;
+mod store;
 mod table;
 mod task;
+#[cfg(test)]
+mod tests;
 mod time;
 mod trace;
 mod window;
 mod writer;
 
-pub use chunk::{FORMAT_VERSION, is_rawdata};
+pub use chunk::{FORMAT_VERSION, file_header, is_rawdata};
 pub use code::{Code, CodeLines, Entry, MachineCode};
 pub use counters::{CoreCounters, Count, CountedEvent, Counts, Place};
 pub use gpu::{GlContext, GlFrame, GlReading, Gpu, GpuMetric, GpuUse, GpuUser};
+pub use import::{Import, Spool};
+pub use kinds::chunk_version;
 pub use limits::Excess;
 pub use memory::{Access, Accesses, Blank, Data, MemorySetup, MemorySource, Region, SharedMemory, Sighting};
-pub use model::{
-    Caller, Event, Frame, Machine, Module, ModuleKind, Note, Origin, Rate, Setup, Stack, Tables, Unit,
-};
+pub use model::{Caller, Event, Frame, Module, ModuleKind, Owners, Rate, Stack, Tables, Unit};
 pub use names::{
     Declaration, Definition, FunctionName, Location, MISSING_FRAMES, Names, NamesBuilder, Symbol,
 };
-pub use reader::ReadError;
-pub use recording::{Batch, Pass, Recording};
+pub use pass::{Batch, Pass};
+pub use payload::{Append, Gap, GapKind, Payload, Scope, SegmentIds, TimeRange};
+pub use reader::{ALL_TIME, ReadError};
+pub use recording::Recording;
 pub use run::{CpuTime, Exit, Extent, Run, Usage};
-pub use samples::{Gap, GapKind, Sample, Samples};
+pub use samples::{Sample, Samples};
 pub use sched::{
     Birth, Grain, Party, Sched, SchedSource, SchedTask, TaskKey, Waits, bucket_of, bucket_start,
 };
+pub use setup::{End, MachineInfo, Note, Origin, PassKind, SegmentNumber, Setup};
+pub use sink::Sink;
+pub use store::{ReadAt, Vanished};
 pub use table::{
     Appended, EventId, FrameId, Id, MissId, ModuleId, RegionId, StackId, Table, TextId, ThreadId, TracedId,
 };
@@ -54,4 +78,4 @@ pub use task::{ProcessKey, Reuses, Thread, ThreadKey};
 pub use time::{BLOCKED_EVENT, PREEMPTED_EVENT, Spent, Times};
 pub use trace::{Hit, Hits, TraceSetup, Traced, Turn, Watches};
 pub use window::Window;
-pub use writer::Writer;
+pub use writer::{WriteError, Writer};

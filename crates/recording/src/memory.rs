@@ -3,7 +3,14 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Address, BlankReason, Cpu, Direction, Supplier, Timestamp};
 
+use crate::payload::{Payload, Scope, SegmentIds, TimeRange};
+use crate::setup::PassKind;
 use crate::table::{Appended, FrameId, RegionId, StackId, ThreadId};
+
+impl PassKind {
+    /// Accesses to memory.
+    pub const MEMORY: Self = Self::named("memory");
+}
 
 /// How accesses were collected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +67,11 @@ impl MemorySetup {
     pub fn line_bytes(&self) -> u64 {
         u64::from(self.line_size.clamp(16, 128).next_power_of_two())
     }
+}
+
+impl Payload for MemorySetup {
+    const KIND: u16 = 8;
+    const SCOPE: Scope = Scope::Pass;
 }
 
 /// How an access was seen.
@@ -134,6 +146,29 @@ pub struct Accesses {
     pub blanks: Vec<Blank>,
 }
 
+impl Payload for Accesses {
+    const KIND: u16 = 10;
+    const SCOPE: Scope = Scope::Interval;
+
+    fn is_empty(&self) -> bool {
+        self.found.is_empty() && self.blanks.is_empty()
+    }
+
+    fn time_range(&self) -> Option<TimeRange> {
+        let unresolved = self.blanks.iter().map(|blank| blank.time);
+        TimeRange::of(self.found.iter().map(|access| access.time).chain(unresolved))
+    }
+
+    fn translate(&mut self, ids: &SegmentIds) {
+        self.blanks.iter_mut().for_each(|blank| blank.thread = ids.threads.get(blank.thread));
+        for access in &mut self.found {
+            access.thread = ids.threads.get(access.thread);
+            access.stack = ids.stacks.get(access.stack);
+            access.region = ids.regions.get(access.region);
+        }
+    }
+}
+
 /// A static variable, or else a mapping.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Region {
@@ -178,8 +213,13 @@ impl Data {
             pointees: std::mem::take(&mut self.pointees),
         }
     }
+}
 
-    pub(crate) fn is_empty(&self) -> bool {
+impl Payload for Data {
+    const KIND: u16 = 9;
+    const SCOPE: Scope = Scope::Segment;
+
+    fn is_empty(&self) -> bool {
         self.regions.is_empty() && self.members.is_empty() && self.pointees.is_empty()
     }
 }

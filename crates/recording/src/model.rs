@@ -1,48 +1,13 @@
 //! What samples refer to: events, threads, modules, frames and stacks.
 
 use serde::{Deserialize, Serialize};
-use stallscope_types::{BuildId, CutReason, FileOffset, KernelText, Pid, Runtime, Segment, Tid, Timestamp};
+use stallscope_types::{
+    BuildId, CutReason, FileOffset, KernelText, Owner, Pid, Runtime, Segment, Tid, Timestamp,
+};
 
-use crate::Thread;
+use crate::payload::{Payload, Scope};
 use crate::table::{Appended, EventId, FrameId, ModuleId, StackId, ThreadId};
-
-/// The circumstances of one pass of recording.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Setup {
-    /// What took the samples.
-    pub origin: Origin,
-    /// The version of stallscope that wrote the pass.
-    pub version: String,
-    /// What was recorded, in words, such as `redis-server (pid 412)`.
-    pub target: String,
-    /// Where.
-    pub machine: Machine,
-    /// When sampling began, on the clock of the samples.
-    pub start: Option<Timestamp>,
-    /// The same moment, in nanoseconds since 1970.
-    pub start_unix_ns: Option<i64>,
-}
-
-/// What took the samples.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Origin {
-    /// `stallscope record`.
-    #[default]
-    Stallscope,
-    /// `perf record`.
-    Perf,
-}
-
-/// A recorded machine.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Machine {
-    /// Its name.
-    pub hostname: Option<String>,
-    /// Its kernel's version.
-    pub kernel_release: Option<String>,
-    /// Its instruction set, as `uname -m` prints it.
-    pub arch: Option<String>,
-}
+use crate::task::{Thread, ThreadV1};
 
 /// Something that was sampled or counted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,7 +47,7 @@ pub enum Rate {
 }
 
 /// A body of code.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Module {
     /// What kind of code, and what the offsets of its frames mean.
     pub kind: ModuleKind,
@@ -93,7 +58,7 @@ pub struct Module {
 }
 
 /// The kinds of code. Frames in a `File` hold a file offset, and all others a runtime address.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ModuleKind {
     /// User-mode addresses in no known mapping.
     Unmapped,
@@ -166,24 +131,6 @@ pub enum Caller {
     Cut(CutReason),
 }
 
-/// Something that the reader of a profile should know.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Note {
-    /// A circumstance.
-    Remark(String),
-    /// A reason to doubt that the profile is whole or right.
-    Warning(String),
-    /// Part of a module's DWARF was not found, so its lines are worth reading again with more at hand.
-    PartialLines {
-        /// The module's path.
-        module: String,
-        /// What was lacking, as a clause.
-        cause: String,
-    },
-    /// That the target died during a trace, which goes before all other warnings.
-    Death(String),
-}
-
 /// New entries of the tables that samples refer to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tables {
@@ -216,8 +163,28 @@ impl Tables {
             runtimes: std::mem::take(&mut self.runtimes),
         }
     }
+}
 
-    pub(crate) fn is_empty(&self) -> bool {
+#[derive(Deserialize)]
+struct TablesV1 {
+    events: Appended<EventId, Event>,
+    threads: Appended<ThreadId, ThreadV1>,
+    modules: Appended<ModuleId, Module>,
+    frames: Appended<FrameId, Frame>,
+    stacks: Appended<StackId, Stack>,
+}
+
+impl Payload for Tables {
+    const KIND: u16 = 2;
+    const VERSION: u16 = 3;
+    const SCOPE: Scope = Scope::Segment;
+
+    fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
+        let TablesV1 { events, threads, modules, frames, stacks } = postcard::from_bytes(&bytes).ok()?;
+        Some(Self { events, threads: threads.map(Thread::from), modules, frames, stacks, ..Self::default() })
+    }
+
+    fn is_empty(&self) -> bool {
         let Self { events, threads, modules, frames, stacks, reuses, runtimes } = self;
         events.is_empty()
             && threads.is_empty()
@@ -226,5 +193,18 @@ impl Tables {
             && stacks.is_empty()
             && reuses.is_empty()
             && runtimes.is_empty()
+    }
+}
+
+/// The user of the process that ran each of some modules.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Owners(pub Vec<(ModuleId, Owner)>);
+
+impl Payload for Owners {
+    const KIND: u16 = 20;
+    const SCOPE: Scope = Scope::Segment;
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }

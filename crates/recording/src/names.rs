@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::Miss;
 
+use crate::payload::{Payload, Scope, decode_extended};
 use crate::table::{FrameId, Interner, MissId, Table, TextId};
 
 /// A demangled name.
@@ -83,9 +84,16 @@ pub struct Names {
     pub(crate) declarations: Vec<(FrameId, Vec<Declaration>)>,
 }
 
-impl Names {
-    /// Whether it states nothing.
-    pub fn is_empty(&self) -> bool {
+impl Payload for Names {
+    const KIND: u16 = 3;
+    const VERSION: u16 = 3;
+    const SCOPE: Scope = Scope::Segment;
+
+    fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
+        decode_extended(bytes, 2)
+    }
+
+    fn is_empty(&self) -> bool {
         self.symbols.is_empty() && self.lines.is_empty()
     }
 }

@@ -1,142 +1,31 @@
-//! A recording in memory: the passes of one or more files, under one set of ids.
+//! A recording that has been opened: the passes of one or more files, under one set of ids.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_types::{Address, CutReason, Miss, MissReason, Owner, Runtime, Timestamp};
+use stallscope_types::{Address, CutReason, Miss, MissReason, Owner, Runtime};
 
-use crate::table::{Id, IdMap, Interner};
-use crate::{
-    Accesses, Caller, Code, CodeLines, CoreCounters, Declaration, Definition, Entry, Event, EventId, Frame,
-    FrameId, FunctionName, Gap, Gpu, Hit, Hits, Location, MachineCode, MemorySetup, MissId, Module, ModuleId,
-    ModuleKind, Names, Note, Rate, Region, RegionId, Reuses, Run, Sample, Sched, Setup, Stack, StackId,
-    Symbol, Table, TextId, Thread, ThreadId, Times, TraceSetup, Unit, Usage, Watches,
+use crate::code::{Code, CodeLines, Entry, MachineCode};
+use crate::counters::CoreCounters;
+use crate::memory::Region;
+use crate::model::{Caller, Event, Frame, Module, ModuleKind, Rate, Stack, Unit};
+use crate::names::{Declaration, Definition, FunctionName, Location, Names, Symbol};
+use crate::pass::Pass;
+use crate::setup::{Note, PassKind};
+use crate::store::{Store, Vanished};
+use crate::table::{
+    EventId, FrameId, Id, Interner, MissId, ModuleId, RegionId, StackId, Table, TextId, ThreadId,
 };
-use crate::{chunk, migration};
+use crate::task::{Reuses, Thread};
 
 const UNKNOWN: &str = "[unknown]";
-
-/// One stretch of sampling.
-#[derive(Clone, Debug, Default)]
-pub struct Pass {
-    /// Its circumstances.
-    pub setup: Setup,
-    /// When it began.
-    pub start: Timestamp,
-    /// When it ended, or the time of its last sample.
-    pub end: Timestamp,
-    /// Whether its recorder ended without saying that it was done.
-    pub cut_short: bool,
-    /// What it lacks.
-    pub gaps: Vec<Gap>,
-    /// How it collected accesses to memory, if it did.
-    pub memory: Option<MemorySetup>,
-    /// How it traced functions, if it did.
-    pub trace: Option<TraceSetup>,
-    /// What its hardware breakpoints watched.
-    pub watches: Watches,
-    /// The run of the command that it sampled, if it launched one.
-    pub run: Option<Run>,
-    /// The CPU time of its processes, if it followed threads.
-    pub usage: Option<Usage>,
-    /// Where the time of its threads went, a stretch at a time.
-    pub times: Vec<Times<ThreadId>>,
-    /// Its samples, in the order of recording.
-    pub batches: Vec<Batch>,
-    pub(crate) accesses: Vec<Box<[u8]>>,
-    pub(crate) hits: Vec<Box<[u8]>>,
-    pub(crate) sched: Vec<Box<[u8]>>,
-    pub(crate) gpu: Vec<Box<[u8]>>,
-    pub(crate) ids: PassIds,
-}
-
-/// Samples that were written together. They stay compressed, and are decoded whenever they are wanted.
-#[derive(Clone, Debug)]
-pub struct Batch {
-    /// The time of the earliest.
-    pub earliest: Timestamp,
-    pub(crate) payload: Box<[u8]>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct PassIds {
-    pub(crate) events: IdMap<EventId>,
-    pub(crate) threads: IdMap<ThreadId>,
-    pub(crate) modules: IdMap<ModuleId>,
-    pub(crate) frames: IdMap<FrameId>,
-    pub(crate) stacks: IdMap<StackId>,
-    pub(crate) regions: IdMap<RegionId>,
-}
-
-impl Pass {
-    /// How long it lasted.
-    pub fn duration(&self) -> Duration {
-        self.end.since(self.start)
-    }
-
-    /// Its accesses to memory, a batch at a time.
-    pub fn accesses(&self) -> impl DoubleEndedIterator<Item = Accesses> {
-        self.accesses.iter().filter_map(|batch| chunk::unpack::<Accesses>(batch)).map(|mut batch| {
-            batch.blanks.iter_mut().for_each(|blank| blank.thread = self.ids.threads.get(blank.thread));
-            for access in &mut batch.found {
-                (access.thread, access.stack) =
-                    (self.ids.threads.get(access.thread), self.ids.stacks.get(access.stack));
-                access.region = self.ids.regions.get(access.region);
-            }
-            batch
-        })
-    }
-
-    /// Its waits for a CPU, a stretch at a time.
-    pub fn sched(&self) -> impl DoubleEndedIterator<Item = Sched> {
-        self.sched.iter().filter_map(|stretch| chunk::unpack(stretch))
-    }
-
-    /// Its GL frames and the use of GPUs, a stretch at a time.
-    pub fn gpu(&self) -> impl DoubleEndedIterator<Item = Gpu> {
-        self.gpu.iter().filter_map(|stretch| chunk::unpack(stretch))
-    }
-
-    /// The hits of its probes, in order of time. Those of a damaged batch count among the `losses` of later ones.
-    pub fn hits(&self) -> impl Iterator<Item = Hit> {
-        let is_known =
-            |hit: &Hit| self.trace.as_ref().is_some_and(|trace| trace.functions.get(hit.function).is_some());
-        let batches = self.hits.iter().filter_map(|batch| chunk::unpack::<Hits>(batch));
-        let mut read = 0;
-        batches
-            .flat_map(move |batch| batch.into_hits(&mut read))
-            .filter(is_known)
-            .map(|hit| Hit { thread: self.ids.threads.get(hit.thread), ..hit })
-    }
-
-    /// Passes each of its samples to `visit`, in the order of recording.
-    pub fn for_each_sample(&self, mut visit: impl FnMut(Sample<'_>)) {
-        self.batches.iter().for_each(|batch| self.for_each_sample_in(batch, &mut visit));
-    }
-
-    /// The same for one of its batches.
-    pub fn for_each_sample_in(&self, batch: &Batch, mut visit: impl FnMut(Sample<'_>)) {
-        let mut samples = migration::samples(&batch.payload).unwrap_or_default();
-        samples.counters.iter_mut().for_each(|(event, _)| *event = self.ids.events.get(*event));
-        for sample in samples.iter() {
-            visit(Sample {
-                event: self.ids.events.get(sample.event),
-                thread: self.ids.threads.get(sample.thread),
-                stack: self.ids.stacks.get(sample.stack),
-                ..sample
-            });
-        }
-    }
-}
 
 /// A profile. Every id in it is valid: entry zero of each table stands for whatever was damaged.
 #[derive(Clone, Debug)]
 pub struct Recording {
-    /// The passes that make up its profile, in the order of reading.
-    pub passes: Vec<Pass>,
-    /// The passes that looked closer at one thing, and add no samples.
-    pub refinements: Vec<Pass>,
+    /// Its passes of every kind, in the order of reading.
+    pub all_passes: Vec<Pass>,
     /// Its events. Passes that sampled an event of the same name share its entry.
     pub events: Table<EventId, Event>,
     /// Its threads.
@@ -175,6 +64,7 @@ pub struct Recording {
     pub cores: Vec<CoreCounters>,
     /// What its reader should know.
     pub notes: Vec<Note>,
+    pub(crate) stores: Vec<Arc<Store>>,
     noted: FxHashSet<Note>,
     texts: Interner<TextId, String>,
     misses: Interner<MissId, Miss>,
@@ -194,8 +84,8 @@ impl Default for Recording {
         let module = Module { kind: ModuleKind::Unmapped, path: UNKNOWN.into(), build_id: None };
         let stack = Stack { frame: FrameId::default(), caller: Caller::Cut(CutReason::Damaged) };
         let mut empty = Self {
-            passes: Vec::new(),
-            refinements: Vec::new(),
+            all_passes: Vec::new(),
+            stores: Vec::new(),
             regions: Table::from_iter([Region { mapping: UNKNOWN.into(), ..Region::default() }]),
             members: FxHashMap::default(),
             pointees: FxHashMap::default(),
@@ -227,6 +117,26 @@ impl Default for Recording {
 }
 
 impl Recording {
+    /// Its passes of one kind.
+    pub fn passes_of(&self, kind: PassKind) -> impl DoubleEndedIterator<Item = &Pass> + Clone {
+        self.all_passes.iter().filter(move |pass| pass.setup.kind == kind)
+    }
+
+    /// The passes whose samples make up its profile.
+    pub fn cpu_passes(&self) -> impl DoubleEndedIterator<Item = &Pass> + Clone {
+        self.passes_of(PassKind::CPU)
+    }
+
+    /// Whether a filter by time has left some of its segments unread.
+    pub fn is_read_in_part(&self) -> bool {
+        self.all_passes.iter().any(|pass| pass.part_read.is_some())
+    }
+
+    /// Fails if any of the measurements that have been streamed so far could not be read. Call it after using them.
+    pub fn check_streams(&self) -> Result<(), Vanished> {
+        self.stores.iter().find_map(|store| store.failure.get().cloned()).map_or(Ok(()), Err)
+    }
+
     /// A name or a path.
     pub fn text(&self, id: TextId) -> &str {
         &self.texts.table[id]
@@ -297,6 +207,8 @@ impl Recording {
         for (frame, symbol) in about(&names.symbols, known) {
             self.symbols[frame] = match *symbol {
                 Symbol::Named(name) => Symbol::Named(function(name)),
+                // Another segment may have had the file at hand.
+                Symbol::Unnamed { .. } if matches!(self.symbols[frame], Symbol::Named(_)) => continue,
                 Symbol::Unnamed { miss, start } => {
                     Symbol::Unnamed { miss: misses.get(miss).copied().unwrap_or_default(), start }
                 }

@@ -1,6 +1,10 @@
 //! What became of a launched command, and the CPU time of whole processes.
 
+use std::ops::AddAssign;
+
 use serde::{Deserialize, Serialize};
+
+use crate::payload::{Payload, Scope};
 
 /// The run of the command that a pass sampled. A later statement replaces an earlier one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +17,11 @@ pub struct Run {
     pub wall: Option<u64>,
     /// Those on a CPU, with the descendants that it waited for.
     pub cpu: Option<u64>,
+}
+
+impl Payload for Run {
+    const KIND: u16 = 18;
+    const SCOPE: Scope = Scope::Pass;
 }
 
 /// How much of a run a pass covers.
@@ -70,7 +79,7 @@ pub struct CpuTime {
     pub kernel: u64,
 }
 
-/// The CPU time of a pass's processes. Unlike the accounts of threads, it includes those that have ended.
+/// The CPU time that a pass's processes used in one segment. Unlike the accounts of threads, it includes those that have ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     /// All of it.
@@ -83,4 +92,36 @@ pub struct Usage {
     pub detached: Vec<stallscope_types::Pid>,
     /// The part of `total` that those were seen to use.
     pub detached_time: CpuTime,
+}
+
+impl CpuTime {
+    /// What was used after the total was `earlier`.
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            user: self.user.saturating_sub(earlier.user),
+            kernel: self.kernel.saturating_sub(earlier.kernel),
+        }
+    }
+}
+
+impl AddAssign for CpuTime {
+    fn add_assign(&mut self, more: Self) {
+        (self.user, self.kernel) =
+            (self.user.saturating_add(more.user), self.kernel.saturating_add(more.kernel));
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.total += more.total;
+        self.exits = self.exits.saturating_add(more.exits);
+        self.detached_programs.extend(more.detached_programs);
+        self.detached.extend(more.detached);
+        self.detached_time += more.detached_time;
+    }
+}
+
+impl Payload for Usage {
+    const KIND: u16 = 19;
+    const SCOPE: Scope = Scope::Segment;
 }

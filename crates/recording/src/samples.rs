@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Cpu, Timestamp};
 
+use crate::payload::{Gap, Payload, Scope, SegmentIds, TimeRange, decode_extended};
+use crate::setup::PassKind;
 use crate::table::{EventId, StackId, ThreadId};
 
 /// A snapshot of a running thread.
@@ -26,30 +28,9 @@ pub struct Sample<'a> {
     pub fields: &'a str,
 }
 
-/// Data that should be in the recording and is not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Gap {
-    /// When it was noticed.
-    pub time: Timestamp,
-    /// What is missing.
-    pub kind: GapKind,
-    /// How many.
-    pub count: u64,
-}
-
-/// The kinds of missing data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum GapKind {
-    /// Samples that were taken but did not reach the recorder.
-    LostSamples,
-    /// Records of mappings and tasks that did not reach the recorder.
-    LostTaskRecords,
-    /// Times that the kernel paused sampling.
-    Throttled,
-    /// Times that a hardware trace filled its buffer, and paused.
-    TraceTruncated,
-    /// Times that the hardware said it had skipped samples, because one was still under way.
-    TraceCollided,
+impl PassKind {
+    /// Samples of what runs on a CPU, and with them of where threads wait. A perf.data file is one such pass.
+    pub const CPU: Self = Self::named("cpu");
 }
 
 /// A batch of samples, stored by column because like values compress well together.
@@ -63,8 +44,8 @@ pub struct Samples {
     weights: Vec<u64>,
     stacks: Vec<StackId>,
     counter_counts: Vec<u16>,
-    pub(crate) counters: Vec<(EventId, u64)>,
-    pub(crate) gaps: Vec<Gap>,
+    counters: Vec<(EventId, u64)>,
+    gaps: Vec<Gap>,
     /// For the rows that have any.
     fields: Vec<(usize, String)>,
     #[serde(skip)]
@@ -107,12 +88,8 @@ impl Samples {
         self.field_bytes
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.time_steps.is_empty() && self.gaps.is_empty()
-    }
-
     /// The samples, as far as every column has a value for them.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = Sample<'_>> {
+    pub fn iter(&self) -> impl Iterator<Item = Sample<'_>> {
         let (mut time, mut counters) = (0u64, self.counters.as_slice());
         let mut fields = self.fields.iter().peekable();
         self.time_steps.iter().enumerate().map_while(move |(row, step)| {
@@ -128,5 +105,34 @@ impl Samples {
                 fields: fields.next_if(|(own, _)| *own == row).map_or("", |(_, text)| text),
             })
         })
+    }
+}
+
+impl Payload for Samples {
+    const KIND: u16 = 4;
+    const VERSION: u16 = 3;
+    const SCOPE: Scope = Scope::Interval;
+
+    fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
+        decode_extended(bytes, 1)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.time_steps.is_empty() && self.gaps.is_empty()
+    }
+
+    fn time_range(&self) -> Option<TimeRange> {
+        TimeRange::of(self.iter().map(|sample| sample.time))
+    }
+
+    fn gaps(&self) -> &[Gap] {
+        &self.gaps
+    }
+
+    fn translate(&mut self, ids: &SegmentIds) {
+        self.threads.iter_mut().for_each(|thread| *thread = ids.threads.get(*thread));
+        self.stacks.iter_mut().for_each(|stack| *stack = ids.stacks.get(*stack));
+        let counted = self.counters.iter_mut().map(|(event, _)| event);
+        self.events.iter_mut().chain(counted).for_each(|event| *event = ids.events.get(*event));
     }
 }

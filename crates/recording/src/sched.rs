@@ -3,6 +3,14 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Tid, Timestamp};
 
+use crate::payload::{Payload, Scope, TimeRange};
+use crate::setup::PassKind;
+
+impl PassKind {
+    /// Waits for a CPU.
+    pub const SCHED: Self = Self::named("sched");
+}
+
 /// Where the waits come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SchedSource {
@@ -108,6 +116,47 @@ pub struct Sched {
     pub lost: u64,
     /// Each party, and its waits unless it only held a CPU.
     pub parties: Vec<(Party, Option<Waits>)>,
+}
+
+/// Its cgroup, its process and its thread.
+#[derive(Deserialize)]
+struct PartyV1(Vec<u8>, Option<(Tid, String)>, Option<(Tid, String)>);
+
+#[derive(Deserialize)]
+struct SchedV1 {
+    source: SchedSource,
+    from: Timestamp,
+    to: Timestamp,
+    is_throttling_estimated: bool,
+    lost: u64,
+    parties: Vec<(PartyV1, Option<Waits>)>,
+}
+
+impl Payload for Sched {
+    const KIND: u16 = 14;
+    const VERSION: u16 = 3;
+    const SCOPE: Scope = Scope::Interval;
+
+    fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
+        let SchedV1 { source, from, to, is_throttling_estimated, lost, parties } =
+            postcard::from_bytes(&bytes).ok()?;
+        let task = |(tid, name)| SchedTask { tid, name, birth: Birth::default() };
+        let party = |(PartyV1(cgroup, process, thread), waits)| {
+            (Party { cgroup, process: process.map(task), thread: thread.map(task) }, waits)
+        };
+        Some(Self {
+            source,
+            from,
+            to,
+            is_throttling_estimated,
+            lost,
+            parties: parties.into_iter().map(party).collect(),
+        })
+    }
+
+    fn time_range(&self) -> Option<TimeRange> {
+        Some(TimeRange { from: self.from, to: self.to })
+    }
 }
 
 /// The bucket for a wait. The first eight are 256 ns wide, and then each doubling has eight.

@@ -187,39 +187,31 @@ impl<I: Id, T> Appended<I, T> {
     }
 }
 
-/// Translates the ids of one pass into those of the merged recording. An id that was never
+/// Translates the ids of one segment into those of the merged recording. An id that was never
 /// defined, because its chunk is damaged, becomes zero, where each table keeps a placeholder.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct IdMap<I> {
-    runs: Vec<Run>,
-    id: PhantomData<I>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Run {
-    local: usize,
-    merged: usize,
-    length: usize,
+    /// The first id of each unbroken run, and what each of its ids becomes. Only damage makes a second run.
+    runs: Vec<(usize, Vec<I>)>,
 }
 
 impl<I: Id> IdMap<I> {
     /// Ids must be defined in rising order; others are ignored.
     pub(crate) fn define(&mut self, local: I, merged: I) {
-        let (local, merged) = (local.index(), merged.index());
         match self.runs.last_mut() {
-            Some(run) if local < run.local + run.length => {}
-            Some(run) if (local, merged) == (run.local + run.length, run.merged + run.length) => {
-                run.length += 1
-            }
-            _ => self.runs.push(Run { local, merged, length: 1 }),
+            Some((first, run)) if local.index() < *first + run.len() => {}
+            Some((first, run)) if local.index() == *first + run.len() => run.push(merged),
+            _ => self.runs.push((local.index(), vec![merged])),
         }
     }
 
     pub(crate) fn get(&self, local: I) -> I {
-        let local = local.index();
-        let run = self.runs[..self.runs.partition_point(|run| run.local <= local)].last();
-        I::at(
-            run.filter(|run| local < run.local + run.length).map_or(0, |run| run.merged + local - run.local),
-        )
+        let run = self.runs[..self.runs.partition_point(|(first, _)| *first <= local.index())].last();
+        run.and_then(|(first, run)| run.get(local.index() - first)).copied().unwrap_or(I::at(0))
+    }
+
+    /// What the defined ids become.
+    pub(crate) fn values(&self) -> impl Iterator<Item = I> {
+        self.runs.iter().flat_map(|(_, run)| run).copied()
     }
 }

@@ -30,6 +30,16 @@ pub struct Thread {
     pub generations: (u32, u32),
 }
 
+/// A thread in the first version of its chunks.
+#[derive(Deserialize)]
+pub(crate) struct ThreadV1(Pid, Tid, String, String);
+
+impl From<ThreadV1> for Thread {
+    fn from(ThreadV1(pid, tid, name, process_name): ThreadV1) -> Self {
+        Self { pid, tid, name, process_name, ..Self::default() }
+    }
+}
+
 /// One process among all that had its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ProcessKey {

@@ -3,13 +3,16 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::Timestamp;
 
+use crate::payload::{Payload, Scope, TimeRange};
+use crate::task::{Thread, ThreadV1};
+
 /// The event whose samples are stacks in which threads were blocked. A weight is the nanoseconds from
 /// the sample's time until the thread ran again.
 pub const BLOCKED_EVENT: &str = "off-cpu";
 /// The same for threads that lost their CPU while they could have run on.
 pub const PREEMPTED_EVENT: &str = "preempted";
 
-/// A stretch of a pass. `Who` is a [`Thread`](crate::Thread) in a file, and its id once that has been read.
+/// A stretch of a pass. `Who` is a [`Thread`] in a file, and its id once that has been read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Times<Who> {
     /// When it began.
@@ -22,6 +25,28 @@ pub struct Times<Who> {
     pub steal: u64,
     /// The threads that were seen in it.
     pub threads: Vec<(Who, Spent)>,
+}
+
+impl<Who> Times<Who> {
+    pub(crate) fn map<Other>(self, mut convert: impl FnMut(Who) -> Other) -> Times<Other> {
+        let Self { from, to, busy, steal, threads } = self;
+        let threads = threads.into_iter().map(|(who, spent)| (convert(who), spent)).collect();
+        Times { from, to, busy, steal, threads }
+    }
+}
+
+impl Payload for Times<Thread> {
+    const KIND: u16 = 13;
+    const VERSION: u16 = 3;
+    const SCOPE: Scope = Scope::Interval;
+
+    fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
+        Some(postcard::from_bytes::<Times<ThreadV1>>(&bytes).ok()?.map(Thread::from))
+    }
+
+    fn time_range(&self) -> Option<TimeRange> {
+        Some(TimeRange { from: self.from, to: self.to })
+    }
 }
 
 /// The nanoseconds by which a thread's totals grew.

@@ -5,7 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stallscope_types::{ProbeMethod, Role, Timestamp};
 
+use crate::payload::{Payload, Scope, SegmentIds, TimeRange};
+use crate::setup::PassKind;
 use crate::table::{Table, ThreadId, TracedId};
+
+impl PassKind {
+    /// Calls of chosen functions.
+    pub const TRACE: Self = Self::named("trace");
+}
 
 /// The circumstances of a pass that traces functions. A later statement replaces an earlier one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +42,11 @@ impl TraceSetup {
     }
 }
 
+impl Payload for TraceSetup {
+    const KIND: u16 = 11;
+    const SCOPE: Scope = Scope::Pass;
+}
+
 /// A function that was to be traced.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traced {
@@ -55,6 +67,15 @@ pub struct Watches {
     pub turns: Vec<Turn>,
     /// How often a traced process started another program, and so lost its breakpoints.
     pub execs: u64,
+}
+
+impl Payload for Watches {
+    const KIND: u16 = 17;
+    const SCOPE: Scope = Scope::Segment;
+
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The time for which one function was watched in one thread.
@@ -124,5 +145,25 @@ impl Hits {
             *time = time.wrapping_add(step.time.0);
             Some(Hit { time: Timestamp(*time), losses: step.losses.saturating_add(missing), ..step })
         })
+    }
+}
+
+impl Payload for Hits {
+    const KIND: u16 = 12;
+    const SCOPE: Scope = Scope::Interval;
+
+    fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    fn time_range(&self) -> Option<TimeRange> {
+        TimeRange::of(self.steps.iter().scan(0u64, |time, step| {
+            *time = time.wrapping_add(step.time.0);
+            Some(Timestamp(*time))
+        }))
+    }
+
+    fn translate(&mut self, ids: &SegmentIds) {
+        self.steps.iter_mut().for_each(|hit| hit.thread = ids.threads.get(hit.thread));
     }
 }

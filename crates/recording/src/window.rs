@@ -1,138 +1,145 @@
-//! The last stretch of a pass that is still being written.
+//! A sink in memory, which can forget all but the last seconds.
 //!
-//! Samples expire, but tables and names do not, since any later sample may refer to them.
+//! Measurements expire a chunk at a time. The tables and names of a segment go when it has ended and has no
+//! measurements left, so memory stays flat however long the passes run.
 
-use std::collections::VecDeque;
 use std::io::{self, Write};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
 use stallscope_types::Timestamp;
 
-use crate::chunk::{self, Chunk, kind};
-use crate::reader::Progress;
-use crate::{Pass, Recording, Samples, Setup, Writer};
+use crate::assembler::{Assembler, Contents};
+use crate::chunk::{Header, file_header};
+use crate::kinds::Kind;
+use crate::payload::{Payload, Scope, encode};
+use crate::reader::ReadError;
+use crate::recording::Recording;
+use crate::run::{Run, Usage};
+use crate::setup::{End, SegmentSummary, Setup};
+use crate::sink::Sink;
+use crate::store::Location;
 
-/// A pass's chunks as they arrive, both decoded and as they were written.
+#[derive(Clone)]
+struct Kept {
+    kind: Kind,
+    owner: u64,
+    /// For a measurement, the first moment that it covers.
+    from: Option<Timestamp>,
+    bytes: Arc<[u8]>,
+}
+
+/// The chunks that have not expired, both as they were written and as a recording. As a [`Sink`] it is in a mutex.
 #[derive(Clone, Default)]
 pub struct Window {
+    chunks: Vec<Kept>,
+    assembler: Assembler,
     recording: Recording,
-    progress: Progress,
-    pass: u64,
-    /// The start of a chunk that has not arrived whole.
-    partial: Vec<u8>,
-    lasting: Vec<u8>,
-    /// Each chunk that expires, after its kind and the first moment that it covers.
-    passing: VecDeque<(u16, Timestamp, Vec<u8>)>,
-    end: Timestamp,
+    has_expired: bool,
+    /// The latest moment that is known to have passed.
+    now: Timestamp,
 }
 
 impl Window {
-    /// Takes in more of what [`Writer::append`] writes, and forgets what began more than `length` before `now`.
-    pub fn add(&mut self, bytes: &[u8], now: Timestamp, length: Duration) {
-        let pending = [&std::mem::take(&mut self.partial), bytes].concat();
-        let mut rest = pending.as_slice();
-        while let Some((chunk, after)) = Chunk::read(rest) {
-            let whole = &rest[..rest.len() - after.len()];
-            (self.pass, rest) = (chunk.pass, after);
-            self.recording.add_chunk(&chunk, &mut self.progress);
-            let from = match chunk.kind {
-                kind::BEGIN | kind::END => continue,
-                kind::SAMPLES => chunk::unpack::<Samples>(chunk.payload)
-                    .and_then(|batch| Some(batch.iter().next()?.time))
-                    .unwrap_or(now),
-                kind::TIMES => self.progress.pass.times.last().map_or(now, |times| times.from),
-                _ => {
-                    self.lasting.extend(whole);
-                    continue;
-                }
-            };
-            self.passing.push_back((chunk.kind, from, whole.to_vec()));
+    fn add(&mut self, bytes: &[u8]) -> Option<()> {
+        let Header { kind, owner, .. } = Header::parse(bytes)?;
+        let kind = Kind::numbered(kind)?;
+        let from =
+            (kind.scope == Scope::Interval).then(|| (kind.time_range)(bytes).map_or(self.now, |it| it.from));
+        let chunk = Kept { kind, owner, from, bytes: bytes.into() };
+        self.assemble(&chunk)?;
+        self.chunks.push(chunk);
+        Some(())
+    }
+
+    fn assemble(&mut self, chunk: &Kept) -> Option<()> {
+        let contents = Contents::Chunk(Location::InMemory(Arc::clone(&chunk.bytes)));
+        self.assembler.add(&mut self.recording, chunk.kind, chunk.owner, contents)
+    }
+
+    /// Forgets what began more than `length` before `now`, and brings the [recording](Self::recording) up to date.
+    pub fn advance(&mut self, now: Timestamp, length: Duration) {
+        let before = Timestamp(now.0.saturating_sub(length.as_nanos().try_into().unwrap_or(u64::MAX)));
+        let expired: Vec<Kept> =
+            self.chunks.extract_if(.., |chunk| chunk.from.is_some_and(|from| from < before)).collect();
+        (self.now, self.has_expired) = (now, self.has_expired || !expired.is_empty());
+        if self.has_expired {
+            self.drop_segments();
         }
-        self.recording.reuses.number(self.recording.threads.values_mut());
-        (self.partial, self.end) = (rest.to_vec(), now);
-        self.expire(Timestamp(now.0.saturating_sub(length.as_nanos() as u64)));
+        let is_expired = |location: &Location| matches!(location, Location::InMemory(bytes) if expired.iter().any(|chunk| Arc::ptr_eq(&chunk.bytes, bytes)));
+        self.assembler.finish(&mut self.recording);
+        let start = self.chunks.iter().filter_map(|chunk| chunk.from).min().unwrap_or(now);
+        for pass in &mut self.recording.all_passes {
+            pass.chunks.retain(|batch| !is_expired(&batch.location));
+            pass.gaps.retain(|gap| gap.time >= before);
+            if self.has_expired {
+                (pass.start, pass.usage) = (pass.start.max(start), None);
+            }
+            if std::mem::take(&mut pass.cut_short) {
+                pass.end = now;
+            }
+        }
     }
 
-    fn expire(&mut self, before: Timestamp) {
-        while self.passing.pop_front_if(|(_, from, _)| *from < before).is_some() {}
-        let (pass, kept) = (&mut self.progress.pass, |wanted: u16| {
-            self.passing.iter().filter(|(kind, ..)| *kind == wanted).count()
-        });
-        pass.batches.drain(..pass.batches.len().saturating_sub(kept(kind::SAMPLES)));
-        pass.times.drain(..pass.times.len().saturating_sub(kept(kind::TIMES)));
-        pass.gaps.retain(|gap| gap.time >= before);
-        let start = self.passing.iter().map(|(_, from, _)| *from).min().unwrap_or(self.end);
-        self.recording.passes = vec![Pass { start, end: self.end, ..pass.clone() }];
+    /// Drops the segments that have ended and have no measurements left. What remains is then assembled anew.
+    fn drop_segments(&mut self) {
+        let measured: FxHashSet<u64> =
+            self.chunks.iter().filter_map(|chunk| chunk.from.and(Some(chunk.owner))).collect();
+        let is_spent =
+            |chunk: &&Kept| chunk.kind.number == SegmentSummary::KIND && !measured.contains(&chunk.owner);
+        // Names can come for a segment after it has gone, so the earlier ones of its pass are looked for again.
+        let ids_up_to =
+            |chunk: &Kept| Some(self.assembler.find(&self.recording, chunk.owner)?.0..=chunk.owner);
+        let spent: Vec<_> = self.chunks.iter().filter(is_spent).filter_map(ids_up_to).collect();
+        if spent.is_empty() {
+            return;
+        }
+        let is_dropped = |owner| !measured.contains(&owner) && spent.iter().any(|ids| ids.contains(&owner));
+        let mut chunks = std::mem::take(&mut self.chunks);
+        chunks.retain(|chunk| chunk.kind.scope == Scope::Pass || !is_dropped(chunk.owner));
+        (self.assembler, self.recording) = Default::default();
+        chunks.iter().for_each(|chunk| _ = self.assemble(chunk));
+        self.chunks = chunks;
     }
 
-    /// What it holds, as one pass.
+    /// What it held when it last [advanced](Self::advance), and the measurements that have come since.
     pub fn recording(&self) -> &Recording {
         &self.recording
     }
 
-    /// The bytes that never expire. They grow with the number of different stacks.
-    pub fn lasting_bytes(&self) -> usize {
-        self.lasting.len()
-    }
-
-    /// Writes it as a recording of its own.
-    pub fn save(&self, out: impl Write) -> io::Result<()> {
-        let (setup, start) =
-            (&self.progress.pass.setup, self.recording.passes.first().map_or(self.end, |pass| pass.start));
-        let later = start.since(setup.start.unwrap_or(start)).as_nanos() as i64;
-        let mut writer = Writer { pass: self.pass, ..Writer::create(out)? };
-        writer.begin(&Setup {
-            start: Some(start),
-            start_unix_ns: setup.start_unix_ns.map(|time| time + later),
-            ..setup.clone()
-        })?;
-        writer.out.write_all(&self.lasting)?;
-        self.passing.iter().try_for_each(|(.., bytes)| writer.out.write_all(bytes))?;
-        writer.end(self.end)
+    /// Writes it as a file.
+    pub fn save(&self, mut out: impl Write) -> io::Result<()> {
+        let passes =
+            || self.assembler.passes.iter().map(|(id, state)| (*id, &self.recording.all_passes[state.index]));
+        out.write_all(&file_header())?;
+        passes()
+            .try_for_each(|(id, pass)| out.write_all(&encode(id, &pass.setup.starting_at(pass.start))?))?;
+        // It is no whole run, and the CPU time of a whole segment would not match the samples that are left of that.
+        let is_stale = |kind| {
+            [Setup::KIND, End::KIND, Run::KIND].contains(&kind) || (kind == Usage::KIND && self.has_expired)
+        };
+        let mut chunks = self.chunks.iter().filter(|chunk| !is_stale(chunk.kind.number));
+        chunks.try_for_each(|chunk| out.write_all(&chunk.bytes))?;
+        passes().try_for_each(|(id, pass)| out.write_all(&encode(id, &End(pass.end))?))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Sample;
+impl Sink for Mutex<Window> {
+    fn append(&self, chunk: &[u8]) -> io::Result<()> {
+        self.lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .add(chunk)
+            .ok_or(io::ErrorKind::InvalidData.into())
+    }
 
-    #[test]
-    fn old_samples_expire_and_the_rest_is_saved_as_a_whole_recording() {
-        const SECOND: u64 = 1_000_000_000;
-        let (mut writer, mut window) = (Writer::append(Vec::new()), Window::default());
-        writer
-            .begin(&Setup { start: Some(Timestamp(0)), start_unix_ns: Some(5), ..Setup::default() })
-            .unwrap();
-        for second in 0..100 {
-            let mut samples = Samples::default();
-            let (event, thread, stack) = Default::default();
-            samples.push(Sample {
-                time: Timestamp(second * SECOND),
-                thread,
-                cpu: None,
-                event,
-                weight: second,
-                stack,
-                counters: &[],
-                fields: "",
-            });
-            writer.samples(&samples).unwrap();
-            for piece in std::mem::take(&mut writer.out).chunks(7) {
-                window.add(piece, Timestamp((second + 1) * SECOND), Duration::from_secs(30));
-            }
-        }
-        let (mut file, mut saved) = (Vec::new(), Recording::default());
-        window.save(&mut file).unwrap();
-        saved.read("saved", &file).unwrap();
-        for pass in [&window.recording().passes[0], &saved.passes[0]] {
-            let mut weights = Vec::new();
-            pass.for_each_sample(|sample| weights.push(sample.weight));
-            assert_eq!(
-                (weights, pass.duration().as_secs(), pass.cut_short),
-                ((70..100).collect(), 30, false)
-            );
-        }
-        assert_eq!(saved.passes[0].setup.start_unix_ns, Some(70 * SECOND as i64 + 5));
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn read(&self) -> Result<Recording, ReadError> {
+        let mut window = self.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        window.advance(window.now, Duration::MAX);
+        Ok(window.recording)
     }
 }

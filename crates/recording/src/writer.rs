@@ -1,157 +1,136 @@
-//! Writing a pass of recording.
+//! Writing one pass to a sink.
 
+use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use serde::Serialize;
-use stallscope_types::{Owner, Timestamp};
+use stallscope_types::Timestamp;
 
-use crate::chunk::{self, Chunk, FORMAT_VERSION, MAGIC, kind};
-use crate::{
-    Accesses, Code, CoreCounters, Data, Gpu, Hits, MemorySetup, ModuleId, Names, Note, Run, Samples, Sched,
-    Setup, Tables, Thread, Times, TraceSetup, Usage, Watches,
-};
+use crate::chunk::file_header;
+use crate::payload::{Append, Payload, Scope, encode};
+use crate::setup::{End, PassKind, SegmentNumber, SegmentSummary, Setup};
+use crate::sink::Sink;
 
-/// Appends chunks to a recording. Nothing is buffered: what a call has written survives a crash.
+/// Writes the chunks of one pass. Its clones write the same pass, from any thread.
 ///
-/// Write tables and names before the samples that need them, so that a file cut anywhere has
-/// names for all of its samples.
-#[derive(Debug)]
-pub struct Writer<W> {
-    pub(crate) out: W,
-    pub(crate) pass: u64,
+/// Write tables and names before the samples that need them, so that a file cut anywhere has names for all of its
+/// samples. After the sink has failed once, nothing more is written; whoever runs the pass [checks](Self::check) for that.
+#[derive(Clone)]
+pub struct Writer(Arc<Mutex<State>>);
+
+struct State {
+    sink: Arc<dyn Sink>,
+    id: u64,
+    setup: Setup,
+    segment: SegmentNumber,
+    summary: SegmentSummary,
+    failure: Option<Arc<io::Error>>,
 }
 
-impl<W: Write> Writer<W> {
-    /// Starts a new file in `out`.
-    pub fn create(mut out: W) -> io::Result<Self> {
-        out.write_all(&[&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat())?;
-        Ok(Self::append(out))
-    }
+/// The sink would not take a chunk.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct WriteError(Arc<io::Error>);
 
-    /// Starts another pass at the end of a file.
-    pub fn append(out: W) -> Self {
-        Self { out, pass: RandomState::new().hash_one(()) }
+impl From<io::Error> for WriteError {
+    fn from(error: io::Error) -> Self {
+        Self(Arc::new(error))
     }
+}
 
-    /// Another writer of the same pass, for what is known only after this one has been handed over.
-    pub fn for_same_pass<Other>(&self, out: Other) -> Writer<Other> {
-        Writer { out, pass: self.pass }
-    }
-
-    fn write(&mut self, kind: u16, value: &impl Serialize) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        Chunk { kind, version: kind::version(kind), pass: self.pass, payload: &chunk::pack(value)? }
-            .write(&mut bytes)?;
-        self.out.write_all(&bytes)
-    }
-
-    /// States the circumstances of the pass.
-    pub fn begin(&mut self, setup: &Setup) -> io::Result<()> {
-        self.write(kind::BEGIN, setup)
-    }
-
-    /// Adds entries to the tables.
-    pub fn tables(&mut self, tables: &Tables) -> io::Result<()> {
-        if tables.is_empty() { Ok(()) } else { self.write(kind::TABLES, tables) }
-    }
-
-    /// Names frames that have been written.
-    pub fn names(&mut self, names: &Names) -> io::Result<()> {
-        if names.is_empty() { Ok(()) } else { self.write(kind::NAMES, names) }
-    }
-
-    /// Adds samples.
-    pub fn samples(&mut self, samples: &Samples) -> io::Result<()> {
-        if samples.is_empty() { Ok(()) } else { self.write(kind::SAMPLES, samples) }
-    }
-
-    /// Says which events are the top-down counters of one kind of core.
-    pub fn core(&mut self, core: &CoreCounters) -> io::Result<()> {
-        self.write(kind::CORE, core)
-    }
-
-    /// States that the pass collects accesses to memory.
-    pub fn memory(&mut self, setup: &MemorySetup) -> io::Result<()> {
-        self.write(kind::MEMORY, setup)
-    }
-
-    /// Adds regions, and names for what is in them.
-    pub fn data(&mut self, data: &Data) -> io::Result<()> {
-        if data.is_empty() { Ok(()) } else { self.write(kind::DATA, data) }
-    }
-
-    /// Adds accesses.
-    pub fn accesses(&mut self, accesses: &Accesses) -> io::Result<()> {
-        if accesses.found.is_empty() && accesses.blanks.is_empty() {
-            Ok(())
-        } else {
-            self.write(kind::ACCESSES, accesses)
+impl State {
+    fn write<P: Payload>(&mut self, segment: SegmentNumber, payload: &P) {
+        if self.failure.is_none() && !payload.is_empty() {
+            let owner = self.id + if P::SCOPE == Scope::Pass { 0 } else { segment.0.into() };
+            self.failure =
+                encode(owner, payload).and_then(|chunk| self.sink.append(&chunk)).err().map(Arc::new);
         }
     }
 
-    /// States that the pass traces functions, and how that has gone so far.
-    pub fn trace(&mut self, setup: &TraceSetup) -> io::Result<()> {
-        self.write(kind::TRACE, setup)
+    fn write_setup(&mut self) {
+        self.write(self.segment, &self.setup.clone());
     }
 
-    /// Adds hits of probes.
-    pub fn hits(&mut self, hits: &Hits) -> io::Result<()> {
-        if hits.count() == 0 { Ok(()) } else { self.write(kind::HITS, hits) }
+    fn write_summary(&mut self) {
+        let summary = std::mem::take(&mut self.summary);
+        self.write(self.segment, &summary);
+    }
+}
+
+impl Writer {
+    /// For a new pass. Nothing is written until it [begins](Self::begin).
+    pub fn new(sink: Arc<dyn Sink>, setup: Setup) -> Self {
+        // The top bit stays clear, which leaves room for the ids of its segments.
+        let id = RandomState::new().hash_one(()) >> 1;
+        let (segment, summary) = Default::default();
+        Self(Arc::new(Mutex::new(State { sink, id, setup, segment, summary, failure: None })))
     }
 
-    /// States what the breakpoints of the pass have watched so far.
-    pub fn watches(&mut self, watches: &Watches) -> io::Result<()> {
-        self.write(kind::WATCHES, watches)
+    /// For a pass of made-up data, which has no circumstances. It is the first in `file`, and has begun.
+    pub fn create(mut file: File, kind: PassKind) -> io::Result<Self> {
+        file.write_all(&file_header())?;
+        let writer = Self::new(Arc::new(file), Setup { kind, ..Setup::default() });
+        writer.state().write_setup();
+        Ok(writer)
     }
 
-    /// States that the pass samples a launched command, and what is known of its run.
-    pub fn run(&mut self, run: &Run) -> io::Result<()> {
-        self.write(kind::RUN, run)
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// States the CPU time of the pass's processes.
-    pub fn usage(&mut self, usage: &Usage) -> io::Result<()> {
-        self.write(kind::USAGE, usage)
+    /// States what the pass is, and that it began at `start`. Call it first, and again if the start becomes known better.
+    pub fn begin(&self, start: Timestamp) {
+        let mut state = self.state();
+        state.setup = state.setup.starting_at(start);
+        state.write_setup();
     }
 
-    /// Says whose process ran each of some modules that have been written.
-    pub fn owners(&mut self, owners: &[(ModuleId, Owner)]) -> io::Result<()> {
-        if owners.is_empty() { Ok(()) } else { self.write(kind::OWNERS, &owners) }
+    /// Adds `payload` to the current segment, or to the pass if that is its scope.
+    pub fn write<P: Payload>(&self, payload: &P) {
+        let mut state = self.state();
+        let segment = state.segment;
+        state.summary.add(payload);
+        state.write(segment, payload);
     }
 
-    /// Adds the account of a stretch of time.
-    pub fn times(&mut self, times: &Times<Thread>) -> io::Result<()> {
-        self.write(kind::TIMES, times)
+    /// Adds to a `segment` that may have ended what took longer to find out, such as names. It must not be a measurement.
+    pub fn write_late<P: Payload>(&self, segment: SegmentNumber, payload: &P) {
+        const { assert!(!matches!(P::SCOPE, Scope::Interval)) };
+        self.state().write(segment, payload);
     }
 
-    /// Adds the waits for a CPU of a stretch of time.
-    pub fn sched(&mut self, sched: &Sched) -> io::Result<()> {
-        self.write(kind::SCHED, sched)
+    /// The current segment.
+    pub fn segment(&self) -> SegmentNumber {
+        self.state().segment
     }
 
-    /// Adds the frames and the use of GPUs of a stretch of time.
-    pub fn gpu(&mut self, gpu: &Gpu) -> io::Result<()> {
-        self.write(kind::GPU, gpu)
+    /// Ends the current segment. The next has tables of its own, whose ids start from zero again.
+    pub fn end_segment(&self) {
+        let mut state = self.state();
+        state.write_summary();
+        state.segment.0 += 1;
+        // So that the rest of the pass does not depend on one chunk.
+        state.write_setup();
     }
 
-    /// Adds the machine code of functions, or their lines.
-    pub fn code(&mut self, code: &Code) -> io::Result<()> {
-        if *code == Code::default() { Ok(()) } else { self.write(kind::CODE, code) }
+    /// States that the pass has all of its measurements, and when it ended.
+    pub fn end(&self, time: Timestamp) {
+        let mut state = self.state();
+        if state.segment > SegmentNumber(0) {
+            state.write_summary();
+        }
+        state.write(SegmentNumber(0), &End(time));
     }
 
-    /// Adds a note.
-    pub fn note(&mut self, note: &Note) -> io::Result<()> {
-        self.write(kind::NOTE, note)
+    /// Fails if anything could not be written.
+    pub fn check(&self) -> Result<(), WriteError> {
+        self.state().failure.clone().map_or(Ok(()), |error| Err(WriteError(error)))
     }
+}
 
-    /// States that the pass has all of its samples, and when sampling ended.
-    pub fn end(&mut self, time: Timestamp) -> io::Result<()> {
-        self.write(kind::END, &time)
-    }
-
-    /// Gives back the destination.
-    pub fn into_inner(self) -> W {
-        self.out
+impl Append for Writer {
+    fn append<P: Payload>(&mut self, payload: P) {
+        self.write(&payload);
     }
 }

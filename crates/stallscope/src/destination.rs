@@ -59,7 +59,7 @@ impl Destination {
         loop {
             let generated = || format!("{}_{pid}_{}.rawdata", prefix(), time.strftime("%Y%m%d%H%M%S")).into();
             let path = self.directory.join(self.name.clone().unwrap_or_else(generated));
-            match OpenOptions::new().append(true).create_new(true).mode(0o600).open(&path) {
+            match OpenOptions::new().read(true).append(true).create_new(true).mode(0o600).open(&path) {
                 Ok(file) => {
                     self.created.push(path.clone());
                     if let Some((uid, gid)) = sudo_user() {

@@ -4,9 +4,8 @@
 
 mod args;
 mod commands;
+mod console;
 mod destination;
-mod interrupts;
-mod launched;
 mod output;
 mod stopwatch;
 mod terminal;

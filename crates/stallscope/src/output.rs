@@ -11,9 +11,9 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use stallscope_collect::is_recording;
 use stallscope_present::Format;
+use stallscope_session::survive_size_limit;
 
 use crate::destination::sudo_user;
-use crate::interrupts::survive_size_limit;
 use crate::terminal;
 
 pub(crate) struct Output<'a> {

@@ -1,23 +1,13 @@
-//! Waiting for the end of an interval, or of a measurement.
+//! Waiting for the end of an interval, in the commands that print their measurements and record none.
 
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use stallscope_host::Host;
+use stallscope_session::{Finished, Interrupts, Launched, wait_for};
 use stallscope_types::Pid;
 
-use crate::interrupts::Interrupts;
-use crate::launched::Launched;
-
 const TICK: Duration = Duration::from_millis(5);
-
-pub(crate) fn is_dead(pid: Pid) -> bool {
-    !Host::system().process(pid).is_alive()
-}
-
-/// Whether the command has ended, or processes were named and all of them have.
-pub(crate) fn has_exited(launched: Option<&Launched>, roots: &[Pid]) -> bool {
-    launched.is_some_and(Launched::has_ended) || (!roots.is_empty() && roots.iter().copied().all(is_dead))
-}
 
 /// What a measurement ends with.
 pub(crate) struct Stopwatch<'a> {
@@ -31,22 +21,35 @@ pub(crate) struct Stopwatch<'a> {
 impl Stopwatch<'_> {
     /// Sleeps until `time` after the start. Returns whether the measurement has ended instead.
     pub(crate) fn ends_before(&self, time: Duration) -> bool {
-        loop {
-            let [left, pause] = [self.duration.unwrap_or(Duration::MAX), time]
-                .map(|time| time.saturating_sub(self.started.elapsed()));
-            if left.is_zero() || has_exited(self.launched, &self.roots) || self.interrupts.take() {
-                return true;
-            } else if pause.is_zero() {
-                return false;
-            }
-            std::thread::sleep(TICK.min(left).min(pause));
-        }
+        let timeout = time.min(self.duration.unwrap_or(Duration::MAX));
+        let has_ended = || (self.has_target_exited() || self.interrupts.take()).then_some(());
+        wait_for(self.started, Some(timeout), TICK, has_ended).is_some() || self.is_time_up()
+    }
+
+    /// Whether the command has ended, or processes were named and all of them have.
+    fn has_target_exited(&self) -> bool {
+        let is_dead = |pid: &Pid| !Host::system().process(*pid).is_alive();
+        self.launched.is_some_and(Launched::has_ended)
+            || (!self.roots.is_empty() && self.roots.iter().all(is_dead))
+    }
+
+    fn is_time_up(&self) -> bool {
+        self.duration.is_some_and(|duration| self.started.elapsed() >= duration)
     }
 
     /// Ends a command that is the target, if the time is up.
     pub(crate) fn stop(self) {
-        if self.duration.is_some_and(|duration| self.started.elapsed() >= duration) {
-            self.launched.inspect(|command| command.time_out());
-        }
+        self.launched.filter(|_| self.is_time_up()).inspect(|command| command.time_out());
     }
+}
+
+/// Reports the `outcome` of a measurement if that is an error, and only then waits for the command, if there is one.
+/// Gives the command's end, or else the status of the error.
+pub(crate) fn settle(
+    launched: Option<Launched>,
+    outcome: anyhow::Result<()>,
+) -> Result<Option<Finished>, ExitCode> {
+    let outcome = outcome.map_err(|error| crate::fail(&error));
+    let finished = launched.map(Launched::finish);
+    outcome.map(|()| finished)
 }

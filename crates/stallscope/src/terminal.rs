@@ -1,7 +1,6 @@
 //! The two output streams. Results go to one, and everything about them to the other.
 
 use std::io::{self, BufWriter, Write};
-use std::time::Duration;
 
 use anstream::{AutoStream, ColorChoice, StripStream};
 use anyhow::Context;
@@ -36,12 +35,6 @@ pub(crate) fn width() -> usize {
 /// How many rows of a table fit between its header and the prompt, if there is a terminal.
 pub(crate) fn table_rows() -> Option<usize> {
     size().map(|(_, rows)| rows.saturating_sub(7).max(10))
-}
-
-/// How long something goes on, in words.
-pub(crate) fn length(duration: Option<Duration>) -> String {
-    duration
-        .map_or("until the command ends".to_owned(), |duration| format!("for {} s", duration.as_secs_f64()))
 }
 
 fn say(label: &str, text: &str) {

@@ -20,7 +20,7 @@ pub struct FileOffset(pub u64);
 pub struct ElfAddress(pub u64);
 
 /// A run of a program file that is loaded as one piece.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Segment {
     /// Where it starts in the file.
     pub offset: FileOffset,
@@ -45,7 +45,7 @@ impl Segment {
 }
 
 /// Where a kernel's code lay while it was recorded. Symbol files are checked against this.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct KernelText {
     /// A symbol at the start of the code, `_text` or `_stext`.
     pub anchor: String,

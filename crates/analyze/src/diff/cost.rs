@@ -55,7 +55,7 @@ impl Measure {
 /// Whether every pass of `profile` is of a launched command, from its start to its end.
 pub(super) fn has_whole_runs(profile: &Profile<'_>) -> bool {
     let is_whole = |pass: &Pass| pass.run.is_some_and(|run| run.extent == Extent::Whole) && !pass.cut_short;
-    profile.recording.passes.iter().all(is_whole)
+    profile.recording.cpu_passes().all(is_whole)
 }
 
 impl Span {

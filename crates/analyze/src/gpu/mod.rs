@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{GlContext, Pass};
+use stallscope_recording::{GlContext, Pass, PassKind};
 use stallscope_types::{Pid, Timestamp};
 
 pub use devices::{Course, Device, devices};
@@ -155,7 +155,7 @@ impl Gpu {
 pub fn gpu(profile: &Profile<'_>) -> Result<Gpu, String> {
     let (recording, selection) = (profile.recording, &profile.selection);
     let passes: Vec<&Pass> =
-        recording.refinements.iter().filter(|pass| pass.gpu().next().is_some()).collect();
+        recording.passes_of(PassKind::GPU).filter(|pass| pass.has::<stallscope_recording::Gpu>()).collect();
     let first = passes
         .first()
         .ok_or("The recording has no GPU data. Record with `stallscope record --gpu -- COMMAND`.")?;
@@ -169,7 +169,7 @@ pub fn gpu(profile: &Profile<'_>) -> Result<Gpu, String> {
         (Vec::new(), Vec::new(), 0u64, None, false);
     for pass in &passes {
         let mut joined = Joined::default();
-        for stretch in pass.gpu() {
+        for stretch in pass.stream::<stallscope_recording::Gpu>() {
             joined.add(&stretch);
             (lost, seen) = (lost.saturating_add(stretch.lost), seen.max(stretch.contexts_seen));
             has_frames |= !stretch.frames.is_empty();

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{Pass, Recording, RegionId, Sighting, Table, ThreadKey};
+use stallscope_recording::{Accesses, Pass, Recording, RegionId, Sighting, Table, ThreadKey};
 use stallscope_types::BlankReason;
 
 use super::contention::slice_of;
@@ -46,7 +46,9 @@ impl Census {
             regions,
             blanks: FxHashMap::default(),
         };
-        for (pass, batch) in passes.iter().flat_map(|pass| pass.accesses().map(move |batch| (pass, batch))) {
+        for (pass, batch) in
+            passes.iter().flat_map(|pass| pass.stream::<Accesses>().map(move |batch| (pass, batch)))
+        {
             for blank in batch
                 .blanks
                 .iter()

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{Pass, Sighting};
+use stallscope_recording::{Accesses, Pass, Sighting};
 use stallscope_types::{BlankReason, Cpu, Timestamp};
 
 use super::Memory;
@@ -58,7 +58,7 @@ fn lack_of_overlap(profile: &Profile<'_>, passes: &[&Pass], period: u64) -> Opti
         (0, FxHashSet::default(), FxHashSet::default(), 0);
     for pass in passes {
         let mut busy = FxHashSet::default();
-        for batch in pass.accesses() {
+        for batch in pass.stream::<Accesses>() {
             let found = batch.found.iter().filter(|access| access.sighting == Sighting::Sampled);
             let mut samples: Vec<_> = (found.map(|access| (access.time, access.thread, access.cpu)))
                 .chain(batch.blanks.iter().map(|blank| (blank.time, blank.thread, None)))

@@ -15,7 +15,7 @@ mod tests;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Access, GapKind, MemorySource, Pass, Recording, Thread};
+use stallscope_recording::{Access, Accesses, GapKind, MemorySource, Pass, Recording, Thread};
 use stallscope_types::{Address, BlankReason, Direction};
 
 use crate::Profile;
@@ -275,8 +275,7 @@ impl LineKey {
 /// The view, or why the recording cannot give it.
 pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
     let recording = profile.recording;
-    let passes: Vec<&Pass> =
-        recording.passes.iter().chain(&recording.refinements).filter(|pass| pass.memory.is_some()).collect();
+    let passes: Vec<&Pass> = recording.all_passes.iter().filter(|pass| pass.memory.is_some()).collect();
     let setups = || passes.iter().filter_map(|pass| pass.memory);
     let Some((last, line_size)) = setups().next_back().zip(setups().map(|setup| setup.line_bytes()).max())
     else {
@@ -290,7 +289,7 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
         census.hot_lines().map(|(key, samples)| (key, Traffic::new(samples))).collect();
     for pass in passes.iter().filter(|_| !traffic.is_empty()).collect::<Vec<_>>() {
         for access in pass
-            .accesses()
+            .stream::<Accesses>()
             .flat_map(|batch| batch.found)
             .filter(|access| profile.selection.admits_at(pass, access.thread, access.time))
         {

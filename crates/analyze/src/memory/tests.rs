@@ -1,6 +1,6 @@
 //! Verdicts on made-up accesses, for the cases that a live test cannot stage at will.
 
-use stallscope_recording::{Accesses, Data, MemorySetup, Region, SharedMemory, Sighting, Tables, Writer};
+use stallscope_recording::{Append, Data, Import, MemorySetup, Region, SharedMemory, Sighting, Tables};
 use stallscope_types::{Cpu, Pid, Supplier, Tid, Timestamp};
 
 use super::*;
@@ -51,13 +51,13 @@ fn recorded(line_size: u32, change: impl Fn(u64, u64, &mut Access)) -> Recording
         change(thread, round, &mut access);
         access
     };
-    let mut writer = Writer::create(Vec::new()).unwrap();
-    writer.memory(&MemorySetup { source: MemorySource::Timer, line_size, period: Some(PERIOD) }).unwrap();
-    writer.tables(&tables).unwrap();
-    writer.data(&data).unwrap();
-    writer.accesses(&Accesses { found: (0..4000).map(access).collect(), blanks: Vec::new() }).unwrap();
     let mut recording = Recording::default();
-    recording.read("made up", &writer.into_inner()).unwrap();
+    let mut pass = Import::new(&mut recording, "made up");
+    pass.append(MemorySetup { source: MemorySource::Timer, line_size, period: Some(PERIOD) });
+    pass.append(tables);
+    pass.append(data);
+    pass.append(Accesses { found: (0..4000).map(access).collect(), blanks: Vec::new() });
+    pass.finish().unwrap();
     recording
 }
 

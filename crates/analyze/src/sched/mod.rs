@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Grain, Party, Sched, SchedSource, SchedTask, TaskKey, Waits};
+use stallscope_recording::{Grain, Party, PassKind, Sched, SchedSource, SchedTask, TaskKey, Waits};
 use stallscope_types::Tid;
 
 use crate::{Distribution, Profile};
@@ -256,15 +256,15 @@ pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static 
     for (_, thread) in recording.threads.iter().filter(|(id, _)| selection.has_thread(*id)) {
         chosen.entry(thread.tid).or_default().push(&thread.name);
     }
-    for pass in &recording.refinements {
-        let births = BirthOrder::of(pass.sched());
+    for pass in recording.passes_of(PassKind::SCHED) {
+        let births = BirthOrder::of(pass.stream::<Sched>());
         let is_chosen = |task: &SchedTask| {
             let names = chosen.get(&task.tid);
             names.is_some_and(|names| !births.is_reused(task.tid) || names.contains(&task.name.as_str()))
         };
         let is_wanted =
             |party: &Party| !selection.chooses_threads || party.thread.as_ref().is_some_and(is_chosen);
-        for mut stretch in pass.sched() {
+        for mut stretch in pass.stream::<Sched>() {
             account.source = Some(stretch.source);
             let part = selection.part_of(pass, stretch.from, stretch.to);
             account.is_rounded |= (0.05..0.95).contains(&part);

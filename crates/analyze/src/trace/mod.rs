@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_demangle::FunctionPattern;
-use stallscope_recording::{Pass, Table, Thread, TraceSetup, Traced, TracedId, Turn};
+use stallscope_recording::{Pass, PassKind, Table, Thread, TraceSetup, Traced, TracedId, Turn};
 use stallscope_types::Timestamp;
 
 pub use pairing::{Call, CallId, Calls};
@@ -103,8 +103,7 @@ pub struct Trace<'a> {
 pub fn passes<'a>(profile: &Profile<'a>) -> Result<Vec<TracedPass<'a>>, &'static str> {
     let passes = profile
         .recording
-        .refinements
-        .iter()
+        .passes_of(PassKind::TRACE)
         .filter_map(|pass| Some(TracedPass { pass, setup: pass.trace.as_ref()? }));
     Some(passes.collect::<Vec<_>>()).filter(|passes| !passes.is_empty()).ok_or(NO_TRACE)
 }

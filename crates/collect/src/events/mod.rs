@@ -1,5 +1,6 @@
 //! Choosing events: what this machine can do, and what to ask of it.
 
+mod describe;
 mod topdown;
 
 use std::io;
@@ -11,9 +12,10 @@ use stallscope_perf::live::{Capabilities, Sampling};
 use stallscope_types::Cpu;
 use wildmatch::WildMatch;
 
+pub(crate) use describe::describe_event;
 pub(crate) use topdown::{Topdown, recognise};
 
-use crate::sampling::SamplingError;
+use crate::error::MeasureError;
 
 /// What this user can measure on this machine, found by trying.
 #[derive(Clone, Debug)]
@@ -30,7 +32,7 @@ pub struct Support {
 
 impl Support {
     /// Asks the kernel, by opening events that are never enabled.
-    pub fn probe(host: &Host) -> Result<Self, SamplingError> {
+    pub fn probe(host: &Host) -> Result<Self, MeasureError> {
         let (cpus, permissions) = (host.online_cpus()?, host.permissions());
         let first = cpus.first().copied().unwrap_or_default();
         let capabilities = Capabilities::probe(first).map_err(|error| permissions.explain(error))?;
@@ -103,7 +105,7 @@ impl Support {
     }
 
     /// Refuses a group that would never count.
-    pub(crate) fn check_group(&self, group: &Group) -> Result<(), SamplingError> {
+    pub(crate) fn check_group(&self, group: &Group) -> Result<(), MeasureError> {
         let places = group
             .first()
             .filter(|_| group.len() > 1)
@@ -117,14 +119,14 @@ impl Support {
         if places.iter().all(|cpus| is_uncore(cpus[0]) || self.capabilities.runs(group, cpus)) {
             return Ok(());
         }
-        Err(SamplingError::GroupNeverRuns(
+        Err(MeasureError::GroupNeverRuns(
             group.iter().map(|event| event.name.as_str()).collect::<Vec<_>>().join(","),
         ))
     }
 }
 
 /// The events that this machine really has and whose names contain `pattern`, each with its kind.
-pub fn list(host: &Host, pattern: &str) -> Result<Vec<(String, &'static str)>, SamplingError> {
+pub fn list(host: &Host, pattern: &str) -> Result<Vec<(String, &'static str)>, MeasureError> {
     let (support, catalog) = (Support::probe(host)?, Catalog::new(host));
     let wanted = WildMatch::new_case_insensitive(&format!("*{pattern}*"));
     let opens = |name: &str| {

@@ -9,7 +9,7 @@ use stallscope_recording::GpuUse;
 
 use super::drm::Drm;
 use super::nvml::Card;
-use crate::SidePass;
+use crate::worker::Worker;
 
 /// How often to read for a person. NVML's own figures cover a sixth of a second or more.
 pub const READING_PERIOD: Duration = Duration::from_millis(250);
@@ -19,7 +19,7 @@ pub const NO_DEVICE: &str = "no GPU reports its use; install NVIDIA's libnvidia-
 /// Readings that are under way.
 pub struct DeviceWatch {
     readings: Receiver<GpuUse>,
-    reader: SidePass,
+    reader: Worker<()>,
 }
 
 impl DeviceWatch {
@@ -39,11 +39,14 @@ impl DeviceWatch {
         // The first reading only gives the totals to count from.
         read();
         let (sender, readings) = mpsc::channel();
-        let step = move |_| {
-            read().into_iter().for_each(|reading| _ = sender.send(reading));
-            Ok(())
-        };
-        Some(Self { readings, reader: SidePass::start("gpu devices", period, step).ok()? })
+        let reader = Worker::spawn("gpu devices", move |stop| {
+            let mut is_last = false;
+            while !is_last {
+                is_last = stop.sleep(period);
+                read().into_iter().for_each(|reading| _ = sender.send(reading));
+            }
+        });
+        Some(Self { readings, reader: reader.ok()? })
     }
 
     /// The readings since the last call.
@@ -53,7 +56,7 @@ impl DeviceWatch {
 
     /// The same, up to this moment.
     pub fn finish(self) -> Vec<GpuUse> {
-        let _ = self.reader.close();
+        let _ = self.reader.stop();
         self.readings.try_iter().collect()
     }
 }

@@ -52,7 +52,7 @@ pub struct Layer {
     /// The directory in which a program finds both.
     directory: String,
     pub(super) channel: Arc<Channel>,
-    context_of_lane: FxHashMap<usize, u32>,
+    context_of_ring: FxHashMap<usize, u32>,
     contexts: u32,
     problems: Vec<String>,
 }
@@ -90,7 +90,7 @@ impl Layer {
             memory: Arc::new(memory),
             directory,
             channel,
-            context_of_lane: FxHashMap::default(),
+            context_of_ring: FxHashMap::default(),
             contexts: 0,
             problems: Vec::new(),
         })
@@ -110,7 +110,7 @@ impl Layer {
     }
 
     /// The files that a command finds the layer in. Keep them for as long as it may start other programs.
-    pub fn files(&self) -> [Arc<File>; 2] {
+    pub(super) fn files(&self) -> [Arc<File>; 2] {
         [Arc::clone(&self.library), Arc::clone(&self.memory)]
     }
 
@@ -123,10 +123,10 @@ impl Layer {
     pub fn drain(&mut self, gpu: &mut Gpu) -> Vec<String> {
         let mut problems = Vec::new();
         let is_intact =
-            self.channel.receive(|lane, message| match (message, self.context_of_lane.get(&lane).copied()) {
+            self.channel.receive(|ring, message| match (message, self.context_of_ring.get(&ring).copied()) {
                 (Message::Context { pid, api, renderer, mut counters }, _) => {
                     counters.truncate(MOST_COUNTERS);
-                    self.context_of_lane.insert(lane, self.contexts);
+                    self.context_of_ring.insert(ring, self.contexts);
                     gpu.contexts.push(GlContext {
                         id: self.contexts,
                         pid: Pid(pid as u32),

@@ -1,89 +1,108 @@
-//! Writing frames and the use of GPUs to a recording, as a pass beside the sampling.
+//! Recording frames and the use of GPUs, an interval at a time.
 
 use std::fs::File;
 use std::io;
+use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use stallscope_host::Host;
+use stallscope_gl_channel::{Channel, Settings};
 use stallscope_perf::live::now;
-use stallscope_recording::{Gpu, Note, Writer};
-use stallscope_types::Timestamp;
+use stallscope_recording::{Gpu, Note, PassKind, Writer};
+use stallscope_session::{Console, Context, Level, Needs, Pass, Schedule, Spawn, Status};
 
-use super::{DeviceWatch, Layer, READING_PERIOD};
-use crate::SidePass;
-use crate::sampling::SamplingError;
-use crate::setup::setup;
+use super::devices::{DeviceWatch, NO_DEVICE};
+use super::layer::Layer;
+use super::sources::GpuSources;
+use crate::worker::{Stop, Worker};
 
-const SHORTEST_STRETCH: Duration = Duration::from_millis(10);
-const LONGEST_STRETCH: Duration = Duration::from_secs(1);
-/// A stretch ends early with so many frames and readings. The lanes fill while it is written, which takes a millisecond.
-const FULL_STRETCH: usize = 10_000;
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
+/// An interval ends early with so many frames and readings. The layer's rings fill while it is written, which takes a millisecond.
+const FULL_INTERVAL: usize = 10_000;
 
-/// Where the data about GPUs comes from.
-pub struct GpuSources {
-    /// The layer, if a command is launched.
-    pub layer: Option<Layer>,
-    /// The machine's GPUs, if it has any.
-    pub devices: Option<DeviceWatch>,
-    since: Timestamp,
+/// The use of GPUs, and each OpenGL frame of a launched command.
+pub struct GpuPass {
+    library: &'static [u8],
+    settings: Settings,
+    sources: Option<GpuSources>,
+    /// What the command starts goes on loading the layer from these after the pass has stopped.
+    layer_files: Option<[Arc<File>; 2]>,
+    channel: Option<Arc<Channel>>,
+    worker: Option<Worker<()>>,
 }
 
-impl GpuSources {
-    /// Starts reading the machine's GPUs.
-    pub fn start(host: &Host, layer: Option<Layer>) -> Self {
-        Self { layer, devices: DeviceWatch::start(host, READING_PERIOD), since: now() }
+impl GpuPass {
+    /// One that has not been prepared. `library` is the compiled layer.
+    pub fn new(library: &'static [u8], settings: Settings) -> Self {
+        Self { library, settings, sources: None, layer_files: None, channel: None, worker: None }
+    }
+}
+
+impl Pass for GpuPass {
+    fn needs(&self, _: &Context) -> Needs {
+        Needs { kind: PassKind::GPU, schedule: Schedule::Together, locks_memory: false }
     }
 
-    /// Adds what has arrived to `gpu`, and returns the new problems.
-    pub fn drain(&mut self, gpu: &mut Gpu) -> Vec<String> {
-        gpu.devices.extend(self.devices.iter().flat_map(DeviceWatch::take));
-        self.layer.as_mut().map(|layer| layer.drain(gpu)).unwrap_or_default()
+    fn prepare(&mut self, context: &Context) -> anyhow::Result<()> {
+        let layer = context.program.as_ref().map(|_| Layer::new(self.library, &self.settings)).transpose()?;
+        (self.layer_files, self.channel) =
+            layer.as_ref().map(|layer| (layer.files(), Arc::clone(&layer.channel))).unzip();
+        let sources = self.sources.insert(GpuSources::start(&context.host, layer));
+        if sources.layer.is_none() {
+            let text =
+                "GL frames are recorded only for a program that stallscope starts: `--gpu -- COMMAND`.";
+            context.say(Level::Note, text);
+            if sources.devices.is_none() {
+                context.say(Level::Warning, &format!("--gpu records nothing, because {NO_DEVICE}."));
+            }
+        }
+        Ok(())
     }
 
-    /// Appends a stretch to `writer` about every `interval`, and passes each problem to `warn` as well.
-    pub fn record(
-        mut self,
-        host: &Host,
-        mut writer: Writer<File>,
-        target: String,
-        interval: Duration,
-        warn: fn(&str),
-    ) -> Result<SidePass, SamplingError> {
-        // An empty stretch comes first, so that the pass is known for what it is wherever the file ends.
-        let empty = Gpu { contexts_seen: self.layer.as_ref().map(|_| 0), ..Gpu::default() };
-        writer
-            .gpu(&empty)
-            .and_then(|()| writer.begin(&setup(host, target, self.since)))
-            .map_err(SamplingError::Write)?;
-        let length = interval.clamp(SHORTEST_STRETCH, LONGEST_STRETCH);
-        let channel = self.layer.as_ref().map(|layer| Arc::clone(&layer.channel));
-        let (mut stretch, mut due) = (empty.clone(), Instant::now() + length);
-        let mut step = move |is_last: bool| -> io::Result<()> {
-            // Each waking interrupts a program that keeps every CPU busy, so the layer says when it is needed.
-            if let Some(layer) = self.layer.as_ref().filter(|_| !is_last) {
-                layer.channel.wait(due.saturating_duration_since(Instant::now()));
-            }
-            for problem in self.drain(&mut stretch) {
-                warn(&problem);
-                writer.note(&Note::Warning(problem))?;
-            }
-            stretch
-                .devices
-                .extend(self.devices.take_if(|_| is_last).into_iter().flat_map(DeviceWatch::finish));
-            if is_last
-                || Instant::now() >= due
-                || stretch.frames.len() + stretch.readings.len() >= FULL_STRETCH
-            {
-                due = Instant::now() + length;
-                if stretch != empty {
-                    writer.gpu(&std::mem::replace(&mut stretch, empty.clone()))?;
-                }
-            }
-            if is_last { writer.end(now()) } else { Ok(()) }
-        };
-        let pause = if channel.is_some() { Duration::ZERO } else { length };
-        let pass = SidePass::start("gpu", pause, move |is_last| step(is_last).map_err(SamplingError::Write))?;
-        Ok(pass.woken_by(move || channel.iter().for_each(|channel| channel.wake_reader())))
+    fn before_exec(&mut self, _: &Context, command: &mut Command, spawn: Spawn<'_>) -> io::Result<Child> {
+        self.sources.iter().flat_map(|sources| &sources.layer).for_each(|layer| layer.preload(command));
+        spawn(command)
     }
+
+    fn start(&mut self, context: &Context, writer: Writer) -> anyhow::Result<()> {
+        let Some(sources) = self.sources.take() else { return Ok(()) };
+        writer.begin(sources.since);
+        let (interval, console) =
+            (context.interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL), context.console);
+        self.worker =
+            Some(Worker::spawn("gpu", move |stop| record(sources, stop, interval, &writer, console))?);
+        Ok(())
+    }
+
+    fn status(&self) -> Status {
+        Status { is_busy: self.worker.is_some(), ..Status::default() }
+    }
+
+    fn stop(&mut self, _: &Context) -> anyhow::Result<()> {
+        let Some(worker) = self.worker.take() else { return Ok(()) };
+        worker.request_stop();
+        self.channel.iter().for_each(|channel| channel.wake_reader());
+        Ok(worker.stop()?)
+    }
+}
+
+fn record(mut sources: GpuSources, stop: &Stop, interval: Duration, writer: &Writer, console: &dyn Console) {
+    let (mut gpu, mut due, mut is_last) = (Gpu::default(), Instant::now() + interval, false);
+    while !is_last {
+        let left = due.saturating_duration_since(Instant::now());
+        // Each waking interrupts a program that keeps every CPU busy, so the layer says when it is needed.
+        sources.layer.as_ref().map_or_else(|| stop.sleep(left), |layer| layer.channel.wait(left));
+        is_last = stop.is_requested();
+        for problem in sources.drain(&mut gpu) {
+            console.say(Level::Warning, &problem);
+            writer.write(&Note::Warning(problem));
+        }
+        gpu.devices.extend(sources.devices.take_if(|_| is_last).into_iter().flat_map(DeviceWatch::finish));
+        if is_last || Instant::now() >= due || gpu.frames.len() + gpu.readings.len() >= FULL_INTERVAL {
+            due = Instant::now() + interval;
+            writer.write(&std::mem::take(&mut gpu));
+        }
+    }
+    writer.end(now());
 }

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_binaries::find::build_id_of;
 use stallscope_host::Host;
 use stallscope_recording::Recording;
+use stallscope_session::on_path;
 use stallscope_types::{FileOffset, Pid};
 
 /// An instruction is hot with one in so many samples.
@@ -13,13 +14,13 @@ const HOT_SHARE: u64 = 1000;
 
 /// The instructions that an earlier recording found hot, by their file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct HotCode(FxHashMap<String, FxHashSet<FileOffset>>);
+pub(crate) struct HotCode(FxHashMap<String, FxHashSet<FileOffset>>);
 
 impl HotCode {
     /// Finds them in `recording`.
-    pub fn of(recording: &Recording) -> Self {
+    pub(crate) fn of(recording: &Recording) -> Self {
         let mut samples = recording.frames.map(|_| 0u64);
-        recording.passes.iter().for_each(|pass| {
+        recording.cpu_passes().for_each(|pass| {
             pass.for_each_sample(|sample| samples[recording.stacks[sample.stack].frame] += 1)
         });
         let (mut hot, least) = (Self::default(), samples.values().iter().sum::<u64>() / HOT_SHARE);
@@ -40,20 +41,20 @@ impl HotCode {
 /// A recording that is not of what is about to be measured.
 #[derive(Debug, thiserror::Error)]
 #[error("it is a recording of {recorded}, which is neither {target} nor the same build of its program")]
-pub struct Foreign {
+pub(crate) struct OtherTarget {
     recorded: String,
     target: String,
 }
 
 /// Checks that `recording` is of `target`, as a pass would describe that, or else of the programs
 /// that `processes` run or that `command` starts.
-pub fn check_same_target(
+pub(crate) fn check_same_target(
     recording: &Recording,
     host: &Host,
     target: &str,
     processes: &[Pid],
     command: Option<&Path>,
-) -> Result<(), Foreign> {
+) -> Result<(), OtherTarget> {
     let running = processes.iter().map(|pid| Some(host.process(*pid).live_directory()?.join("exe")));
     let programs: Vec<PathBuf> = running.chain(command.map(on_path)).flatten().collect();
     // `None` if the recording has no samples in a program of that path or build.
@@ -77,24 +78,13 @@ pub fn check_same_target(
         })
     };
     let is_same_target = recording
-        .passes
-        .iter()
+        .cpu_passes()
         .any(|pass| pass.setup.target == target && pass.setup.machine.hostname == host.hostname());
     if programs.iter().map(is_same_build).max().flatten().unwrap_or(is_same_target) {
         return Ok(());
     }
-    Err(Foreign {
-        recorded: recording.passes.first().map(|pass| pass.setup.target.clone()).unwrap_or_default(),
+    Err(OtherTarget {
+        recorded: recording.cpu_passes().next().map(|pass| pass.setup.target.clone()).unwrap_or_default(),
         target: target.to_owned(),
     })
-}
-
-/// The file that the command `name` runs.
-pub(crate) fn on_path(name: &Path) -> Option<PathBuf> {
-    match name.components().count() {
-        1 => std::env::split_paths(&std::env::var_os("PATH")?)
-            .map(|directory| directory.join(name))
-            .find(|path| path.is_file()),
-        _ => Some(name.to_owned()),
-    }
 }

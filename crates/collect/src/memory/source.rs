@@ -7,10 +7,13 @@ use stallscope_perf::event::{Catalog, Event, Group};
 use stallscope_perf::live::Sampling;
 use stallscope_recording::MemorySource;
 
-use super::STACK_BYTES;
+use crate::error::MeasureError;
 use crate::events::Support;
-use crate::sampling::SamplingError;
 
+/// Only the nearest callers of an access matter.
+pub const DEFAULT_STACK_BYTES: u32 = 4 << 10;
+/// For a machine that does not say.
+pub(crate) const USUAL_LINE_SIZE: u32 = 64;
 const BEST_FIRST: [MemorySource; 4] =
     [MemorySource::Spe, MemorySource::Pebs, MemorySource::Ibs, MemorySource::Timer];
 /// Loads and stores that retired, and took longer than a hit in the first cache. Physical addresses
@@ -22,20 +25,20 @@ const PEBS_LATENCY: u32 = 30;
 
 /// A source that opens on this machine, with its events.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Choice {
+pub(crate) struct Choice {
     /// The source.
-    pub source: MemorySource,
+    pub(crate) source: MemorySource,
     pub(crate) groups: Vec<Group>,
 }
 
 impl Choice {
     /// The best source that opens, or else the one that is `wanted`.
-    pub fn new(host: &Host, wanted: Option<MemorySource>) -> Result<Self, SamplingError> {
+    pub(crate) fn new(host: &Host, wanted: Option<MemorySource>) -> Result<Self, MeasureError> {
         let (support, catalog) = (Support::probe(host)?, Catalog::new(host));
         let attempt = |source: MemorySource| {
-            let refuse = |cause: String| SamplingError::MemorySource { name: source.title(), cause };
+            let refuse = |cause: String| MeasureError::MemorySource { name: source.title(), cause };
             let groups = events(host, &catalog, source, support.capabilities.kernel).map_err(refuse)?;
-            let sampling = Sampling { frequency: 1, stack_bytes: STACK_BYTES, memory: true };
+            let sampling = Sampling { frequency: 1, stack_bytes: DEFAULT_STACK_BYTES, memory: true };
             for (group, cpus) in groups
                 .iter()
                 .flat_map(|group| support.places_of(&group[0]).into_iter().map(move |cpus| (group, cpus)))
@@ -58,7 +61,12 @@ impl Choice {
     }
 
     /// What to try, if so few `samples` came in `duration` that idle states may have swallowed the rest.
-    pub fn scarcity(&self, host: &Host, samples: u64, duration: Duration) -> Option<&'static str> {
+    pub(crate) fn too_few_samples(
+        &self,
+        host: &Host,
+        samples: u64,
+        duration: Duration,
+    ) -> Option<&'static str> {
         const FEWEST_IN_A_SECOND: f64 = 500.0;
         let is_scarce = self.source == MemorySource::Spe
             && (samples as f64) < FEWEST_IN_A_SECOND * duration.as_secs_f64();
@@ -198,7 +206,7 @@ mod tests {
         let advises = |disabled: &str, samples| {
             std::fs::write(state.join("disable"), disabled).unwrap();
             Choice { source: MemorySource::Spe, groups: Vec::new() }
-                .scarcity(&Host::at(root.path()), samples, Duration::from_secs(2))
+                .too_few_samples(&Host::at(root.path()), samples, Duration::from_secs(2))
                 .is_some()
         };
         assert_eq!([advises("0", 10), advises("0", 100_000), advises("1", 10)], [true, false, false]);

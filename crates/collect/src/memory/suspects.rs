@@ -6,7 +6,7 @@ use stallscope_perf::live::{Burst, Trap};
 use stallscope_recording::Access;
 use stallscope_types::{Address, Pid, Tid};
 
-use super::bursts::{MOST_THREADS, Stakeout};
+use super::watch_plan::{MOST_THREADS, WatchPlan};
 
 const MOST_LINES: usize = 20_000;
 /// A suspect has at least one in so many samples, and at least `FEWEST_SAMPLES`.
@@ -22,22 +22,22 @@ struct Line {
     threads: Vec<Tid>,
 }
 
-pub(crate) struct Suspects {
+pub(super) struct Suspects {
     line_bytes: u64,
     pub(super) samples: u64,
     lines: FxHashMap<(Pid, Address), Line>,
 }
 
 impl Suspects {
-    pub(crate) fn new(line_bytes: u64) -> Self {
+    pub(super) fn new(line_bytes: u64) -> Self {
         Self { line_bytes, samples: 0, lines: FxHashMap::default() }
     }
 
-    pub(crate) fn count_sample(&mut self) {
+    pub(super) fn count_sample(&mut self) {
         self.samples += 1;
     }
 
-    pub(crate) fn count_access(&mut self, task: Task, access: &Access) {
+    pub(super) fn count_access(&mut self, task: Task, access: &Access) {
         while self.lines.len() >= MOST_LINES {
             self.lines.retain(|_, line| {
                 line.samples /= 2;
@@ -54,8 +54,8 @@ impl Suspects {
         }
     }
 
-    /// Hotter lines come first, and each round on a line halves its claim to another.
-    pub(super) fn next(&mut self) -> Option<Stakeout> {
+    /// Hotter lines come first, and each round on a line halves its priority.
+    pub(super) fn next(&mut self) -> Option<WatchPlan> {
         let span = Burst::WORD_BYTES * Burst::WORDS as u64;
         let (parts, least) = (self.line_bytes.div_ceil(span), FEWEST_SAMPLES.max(self.samples / SHARE));
         let open =
@@ -64,7 +64,7 @@ impl Suspects {
         let first = start.0 + line.bursts % parts * span;
         line.bursts += 1;
         let words = (first..start.0 + self.line_bytes).step_by(Burst::WORD_BYTES as usize).take(Burst::WORDS);
-        Some(Stakeout {
+        Some(WatchPlan {
             pid,
             threads: line.threads.clone(),
             trap: Trap::Access,

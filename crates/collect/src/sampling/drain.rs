@@ -3,7 +3,7 @@
 //! A target with thousands of busy threads leaves a thread of normal priority too little of a CPU to keep up.
 //! So where that is allowed, this one goes first, and so does its consumer once that has fallen behind.
 
-use std::io::{self, PipeReader};
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
@@ -13,6 +13,8 @@ use std::time::Duration;
 use rustix::process::{Pid, setpriority_process};
 use stallscope_perf::live::{self, Batch, Drain};
 use stallscope_types::Timestamp;
+
+use crate::worker::Stop;
 
 /// Beyond this the rings are left to fill, and the kernel counts what they lose.
 const MOST_QUEUED_BYTES: usize = 48 << 20;
@@ -63,8 +65,8 @@ impl Consumer {
     }
 }
 
-/// Drains at least once in each `period`, until `stop` is readable.
-pub(super) fn run(mut drain: Drain, queue: &Producer, stop: &PipeReader, period: Duration) -> io::Result<()> {
+/// Drains at least once in each `period`, until it is to `stop`.
+pub(super) fn run(mut drain: Drain, queue: &Producer, stop: &Stop, period: Duration) -> io::Result<()> {
     let _ = setpriority_process(None, URGENT_NICENESS);
     let mut batch = Batch::default();
     loop {

@@ -1,89 +1,69 @@
-//! The thread that names frames and appends to the file.
+//! The thread that names frames and writes the chunks.
 
-use std::fs::File;
-use std::io;
-use std::sync::mpsc::{Receiver, Sender};
+use std::sync::mpsc::Receiver;
 
+use rustc_hash::FxHashMap;
 use stallscope_host::Process;
-use stallscope_recording::{Code, FrameId, Names, Note, Setup, Table, Thread, Times, Usage, Writer};
+use stallscope_recording::{Frame, FrameId, Samples, Table, Writer};
+use stallscope_stacks::Interned;
+use stallscope_stacks::naming::{HotFunctions, Namer};
 use stallscope_types::Timestamp;
 
-use super::lines::Work;
-use crate::naming::{CodeKeeper, Namer};
-use crate::pipeline::Output;
+use super::client::{Chunks, Flush};
+use super::lines::{LineQueue, MOST_FILE_MEMORY, Work};
 
-/// Most of a program's pages are read once, and a compiler's libraries have hundreds of megabytes.
-const MOST_FILE_MEMORY: u64 = 64 << 20;
-
-pub(super) enum Message {
-    Begin(Setup),
-    Note(Note),
-    /// With the number of samples that each frame has been in so far.
-    Output(Box<Output>, Table<FrameId, u32>),
-    Times(Times<Thread>),
-    Usage(Usage),
-    /// Sampling ended at this time, and no more output follows.
-    End(Timestamp),
-    /// Lines for so many frames.
-    Lines(Names, usize),
-    Code(Code),
-    /// No more lines follow, or they are no longer waited for.
-    Close,
+/// What has gathered since the last flush.
+pub(super) struct Output {
+    pub(super) interned: Interned,
+    /// The samples that each frame was the innermost of.
+    pub(super) own_samples: FxHashMap<Frame, u64>,
+    /// How many stacks each frame of the segment has been in.
+    pub(super) heat: Table<FrameId, u32>,
+    pub(super) chunks: Chunks,
+    pub(super) gaps: Samples,
+    pub(super) flush: Flush,
 }
 
+pub(super) enum Message {
+    Output(Box<Output>),
+    /// Sampling ended at this time, and only these chunks follow.
+    End(Timestamp, Option<Chunks>),
+}
+
+/// Returns the namer, whose warnings are complete only once the lines have been read.
 pub(super) fn run(
-    mut writer: Writer<File>,
+    mut writer: Writer,
     messages: &Receiver<Message>,
-    mut lines: Option<Sender<Work>>,
+    lines: Option<LineQueue>,
     ourselves: &Process,
-) -> io::Result<()> {
-    let (mut namer, mut keeper) = (Namer::default(), CodeKeeper::default());
-    let (mut asked, mut answered) = (0, 0);
-    let mut ended = false;
-    let mut closed = false;
-    while !(ended && closed)
-        && let Ok(message) = messages.recv()
-    {
-        if matches!(message, Message::Output(..) | Message::Lines(..))
-            && ourselves.file_memory() > Some(MOST_FILE_MEMORY)
-        {
+) -> Namer {
+    let (mut namer, mut hot_functions) = (Namer::default(), HotFunctions::default());
+    for message in messages {
+        let Output { mut interned, own_samples, heat, chunks, gaps, flush } = match message {
+            Message::Output(output) => *output,
+            Message::End(time, chunks) => {
+                chunks.into_iter().for_each(|chunks| chunks(&mut writer, &namer));
+                writer.end(time);
+                break;
+            }
+        };
+        if ourselves.file_memory() > Some(MOST_FILE_MEMORY) {
             namer.release_pages();
         }
-        match message {
-            Message::Begin(setup) => writer.begin(&setup)?,
-            Message::Note(note) => writer.note(&note)?,
-            Message::Output(mut output, heat) => {
-                output.write(&mut writer, &mut namer)?;
-                let (code, functions) = keeper.add(&namer, &output.own);
-                writer.code(&code)?;
-                let requests = namer.line_requests(output.tables.frames.iter());
-                asked += lines.as_ref().map_or(0, |_| requests.len());
-                // The other thread is gone once it has spent its budget.
-                let _ = lines.as_ref().map(|lines| lines.send(Work { requests, functions, heat }));
-                namer.write_variables(output.variables, &mut writer)?;
-            }
-            Message::Times(times) => writer.times(&times)?,
-            Message::Usage(usage) => writer.usage(&usage)?,
-            Message::End(time) => {
-                writer.end(time)?;
-                (lines, ended) = (None, true);
-            }
-            Message::Lines(names, count) => {
-                writer.names(&names)?;
-                answered += count;
-            }
-            Message::Code(code) => writer.code(&code)?,
-            Message::Close => closed = true,
+        interned.late_names.drain(..).for_each(|(segment, names)| writer.write_late(segment, &names));
+        let requests = namer.append(interned, &mut writer);
+        writer.write(&gaps);
+        chunks(&mut writer, &namer);
+        let (code, functions) = hot_functions.add(&namer, &own_samples);
+        writer.write(&code);
+        if let Some(lines) = &lines {
+            lines.add(Work { segment: writer.segment(), requests, functions, heat });
+        }
+        if flush == Flush::Segment {
+            namer.end_segment();
+            hot_functions = HotFunctions::default();
+            writer.end_segment();
         }
     }
-    if answered < asked {
-        writer.note(&Note::Remark(format!(
-            "Lines and inlined functions were read for the hottest {answered} of {asked} addresses. \
-             `stallscope report --symbols DIR`, given the directory of the program, reads the rest."
-        )))?;
-    }
-    namer.warnings().iter().try_for_each(|warning| writer.note(warning))?;
-    // A network file system reports a full disk only now.
-    let file = writer.into_inner();
-    if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) }
+    namer
 }

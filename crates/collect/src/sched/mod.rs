@@ -24,11 +24,13 @@ use rustc_hash::FxHashMap;
 use stallscope_host::Host;
 use stallscope_perf::live::now;
 use stallscope_recording::{Grain, Party, Sched, SchedSource, SchedTask, Waits};
+use stallscope_session::Target;
 use stallscope_types::{Pid, Timestamp};
 
-use crate::sampling::{SamplingError, Target, attach};
+use crate::error::MeasureError;
 use bpf::{Failure, Program};
 use family::Family;
+pub use pass::SchedPass;
 use schedstat::Schedstat;
 use tally::Harvest;
 use throttling::Throttling;
@@ -39,7 +41,7 @@ use tracepoints::Tracepoints;
 pub enum SchedError {
     /// The target is not there.
     #[error(transparent)]
-    Target(#[from] SamplingError),
+    Target(#[from] MeasureError),
     /// Neither hierarchy has the cgroup.
     #[error("there is no cgroup {} in cgroup v2 or v1's cpu hierarchy; `cat /proc/PID/cgroup` shows the path of a process's cgroup", .0.display())]
     NoCgroup(PathBuf),
@@ -107,8 +109,10 @@ impl Watcher {
         options: Options,
     ) -> Result<Self, SchedError> {
         let Options { grain, source: wanted, .. } = options;
-        let (roots, hierarchies) =
-            (attach::resolve(host, target)?, host.hierarchies().map_err(SamplingError::from)?);
+        let (roots, hierarchies) = (
+            target.resolve(host).map_err(MeasureError::from)?,
+            host.hierarchies().map_err(MeasureError::from)?,
+        );
         let resolve = |path: &PathBuf| {
             hierarchies
                 .resolve(path)
@@ -129,7 +133,7 @@ impl Watcher {
                 grain,
             ),
             _ => (
-                Victims::Family(Family::new(&host.with_descendants(&roots).map_err(SamplingError::from)?)),
+                Victims::Family(Family::new(&host.with_descendants(&roots).map_err(MeasureError::from)?)),
                 grain.max(Grain::Process),
             ),
         };
@@ -166,6 +170,16 @@ impl Watcher {
     /// The source that it uses.
     pub fn source(&self) -> SchedSource {
         self.kind
+    }
+
+    /// Why that is not the best one, as a sentence.
+    pub fn fallback_note(&self) -> Option<String> {
+        let lack = if self.kind == SchedSource::Schedstat { ", without percentiles or culprits" } else { "" };
+        Some(format!(
+            "Waits come from {}{lack}, because stallscope {}.",
+            self.kind.code(),
+            self.passed_over.first()?
+        ))
     }
 
     /// Takes a command that has been launched as the target, if that was to be.

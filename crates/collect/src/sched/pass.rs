@@ -1,49 +1,65 @@
-//! Writing waits to a recording, as a pass beside the sampling.
+//! Recording waits for a CPU, an interval at a time.
 
-use std::fs::File;
-use std::io;
 use std::time::Duration;
 
-use stallscope_host::Host;
-use stallscope_recording::{Sched, Writer};
+use stallscope_recording::{Grain, PassKind, SchedSource, Writer};
+use stallscope_session::{Context, Level, Needs, Pass, Schedule, Status};
 
-use super::Watcher;
-use crate::SidePass;
-use crate::sampling::SamplingError;
-use crate::setup::setup;
+use super::{Options, SchedError, Watcher};
+use crate::worker::Worker;
 
-const LONGEST_STRETCH: Duration = Duration::from_secs(1);
-const SHORTEST_STRETCH: Duration = Duration::from_millis(100);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
-impl Watcher {
-    /// Appends a stretch to `writer` about every `interval`. `target` says in words whose waits they are.
-    pub fn record(
-        mut self,
-        host: &Host,
-        mut writer: Writer<File>,
-        target: String,
-        interval: Duration,
-    ) -> Result<SidePass, SamplingError> {
-        // An empty stretch comes first, so that the pass is known for what it is wherever the file ends.
-        let empty = Sched {
-            source: self.kind,
-            from: self.since,
-            to: self.since,
-            is_throttling_estimated: false,
-            lost: 0,
-            parties: Vec::new(),
-        };
-        writer
-            .sched(&empty)
-            .and_then(|()| writer.begin(&setup(host, target, self.since)))
-            .map_err(SamplingError::Write)?;
-        let step = move |is_last: bool| {
-            let stretch = self.take().map_err(io::Error::other)?;
-            writer
-                .sched(&stretch)
-                .and_then(|()| if is_last { writer.end(stretch.to) } else { Ok(()) })
-                .map_err(SamplingError::Write)
-        };
-        Ok(SidePass::start("sched", interval.clamp(SHORTEST_STRETCH, LONGEST_STRETCH), step)?)
+/// Waits for a CPU, and who held it meanwhile.
+pub struct SchedPass {
+    wanted: Option<SchedSource>,
+    watcher: Option<Watcher>,
+    worker: Option<Worker<Result<(), SchedError>>>,
+}
+
+impl SchedPass {
+    /// One that has not been prepared. Without a `wanted` source it takes the best that works.
+    pub fn new(wanted: Option<SchedSource>) -> Self {
+        Self { wanted, watcher: None, worker: None }
+    }
+}
+
+impl Pass for SchedPass {
+    fn needs(&self, _: &Context) -> Needs {
+        Needs { kind: PassKind::SCHED, schedule: Schedule::Together, locks_memory: false }
+    }
+
+    fn prepare(&mut self, context: &Context) -> anyhow::Result<()> {
+        let options = Options::exact(Grain::Thread, self.wanted);
+        self.watcher = Some(Watcher::start(&context.host, &context.target, &[], options)?);
+        Ok(())
+    }
+
+    fn start(&mut self, context: &Context, writer: Writer) -> anyhow::Result<()> {
+        let Some(mut watcher) = self.watcher.take() else { return Ok(()) };
+        watcher.fallback_note().inspect(|note| context.say(Level::Note, note));
+        context.command.inspect(|command| watcher.adopt(*command));
+        writer.begin(watcher.since);
+        let interval = context.interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+        self.worker = Some(Worker::spawn("sched", move |stop| {
+            loop {
+                let (is_last, waits) = (stop.sleep(interval), watcher.take()?);
+                writer.write(&waits);
+                if is_last {
+                    writer.end(waits.to);
+                    return Ok(());
+                }
+            }
+        })?);
+        Ok(())
+    }
+
+    fn status(&self) -> Status {
+        Status { is_busy: self.worker.is_some(), ..Status::default() }
+    }
+
+    fn stop(&mut self, _: &Context) -> anyhow::Result<()> {
+        Ok(self.worker.take().map_or(Ok(Ok(())), Worker::stop)??)
     }
 }

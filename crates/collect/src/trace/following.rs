@@ -8,11 +8,12 @@ use rustix::io::Errno;
 use stallscope_host::Host;
 use stallscope_perf::live::breakpoint::{DebugRegisters, Inheritance, Inherited};
 use stallscope_perf::live::{Held, now};
+use stallscope_session::raise_descriptor_limit;
 use stallscope_types::{Address, Pid, Timestamp};
 
+use super::error::Untraceable;
 use super::lineup::Lineup;
-use super::{Run, Untraceable};
-use crate::sampling::raise_descriptor_limit;
+use super::running::Run;
 
 const TICK: Duration = Duration::from_millis(2);
 /// An attempt fails if a thread is born in the microseconds in which its parent is given the breakpoints.
@@ -159,8 +160,8 @@ fn mapping_at_instruction(host: &Host, pid: Pid) -> Option<Address> {
 }
 
 /// Returns when the trace ended.
-pub(super) fn trace(run: &mut Run, Following { mut breakpoints, since }: Following) -> io::Result<Timestamp> {
-    run.log.begin(run.lineup.listed(), since)?;
+pub(super) fn trace(run: &mut Run, Following { mut breakpoints, since }: Following) -> Timestamp {
+    run.log.begin(run.lineup.listed(), since);
     let deadline = run.deadline();
     loop {
         let (is_stopped, time) = ((run.is_stopped)(), now().min(deadline));
@@ -172,8 +173,8 @@ pub(super) fn trace(run: &mut Run, Following { mut breakpoints, since }: Followi
         if is_stopped || time == deadline || run.log.state.stopped.is_some() {
             run.log.state.lost = breakpoints.losses();
             run.log.state.hits += run.log.state.lost;
-            return Ok(time);
+            return time;
         }
-        run.log.flush_or_sleep(TICK)?;
+        run.log.flush_or_sleep(TICK);
     }
 }

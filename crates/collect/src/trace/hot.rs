@@ -88,7 +88,7 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
         recording.events.map(|event| ![BLOCKED_EVENT, PREEMPTED_EVENT].contains(&event.name.as_str()));
     let (mut stacks, mut processes) =
         (FxHashMap::<(StackId, Task), u64>::default(), FxHashMap::<Pid, u64>::default());
-    for pass in &recording.passes {
+    for pass in recording.cpu_passes() {
         pass.for_each_sample(|sample| {
             let Thread { pid, tid, .. } = recording.threads[sample.thread];
             if is_on_cpu[sample.event] && pid != Pid(std::process::id()) {

@@ -15,8 +15,9 @@ use stallscope_perf::live::probe::{Prober, Probes, Site};
 use stallscope_recording::{Table, Traced, TracedId};
 use stallscope_types::{ElfAddress, Pid, ProbeMethod, Role, Timestamp};
 
+use super::MOST_PROCESSES;
+use super::error::Untraceable;
 use super::image::Image;
-use super::{MOST_PROCESSES, Untraceable};
 
 pub(super) struct Function {
     pub(super) traced: Traced,

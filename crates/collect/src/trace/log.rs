@@ -1,7 +1,5 @@
 //! Writing the hits of a trace, whichever way they were heard.
 
-use std::fs::File;
-use std::io;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -15,7 +13,6 @@ use stallscope_types::{ProbeMethod, Tid, Timestamp};
 
 use super::goroutines::Goroutines;
 use super::lineup::Lineup;
-use crate::setup::setup;
 
 const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 const HITS_IN_A_CHUNK: usize = 16_384;
@@ -30,8 +27,7 @@ pub(super) struct Log {
     /// When the first hit could be heard.
     pub(super) since: Timestamp,
     host: Host,
-    writer: Writer<File>,
-    target: String,
+    writer: Writer,
     tables: Tables,
     threads: FxHashMap<Task, ThreadId>,
     /// The birth of the latest task that was heard under each number.
@@ -44,8 +40,7 @@ pub(super) struct Log {
 impl Log {
     pub(super) fn new(
         host: Host,
-        writer: Writer<File>,
-        target: String,
+        writer: Writer,
         lineup: &Lineup,
         (method, hit_cost): (ProbeMethod, Duration),
     ) -> Self {
@@ -66,7 +61,6 @@ impl Log {
             since: Timestamp::default(),
             host,
             writer,
-            target,
             tables: Tables::default(),
             threads: FxHashMap::default(),
             births: FxHashMap::default(),
@@ -76,16 +70,16 @@ impl Log {
         }
     }
 
-    pub(super) fn begin(&mut self, functions: Table<TracedId, Traced>, since: Timestamp) -> io::Result<()> {
+    pub(super) fn begin(&mut self, functions: Table<TracedId, Traced>, since: Timestamp) {
         self.since = since;
-        self.restate(functions)?;
-        self.writer.begin(&setup(&self.host, self.target.clone(), since))
+        self.writer.begin(since);
+        self.restate(functions);
     }
 
     /// Writes the state, with `functions` as those that are traced.
-    pub(super) fn restate(&mut self, functions: Table<TracedId, Traced>) -> io::Result<()> {
+    pub(super) fn restate(&mut self, functions: Table<TracedId, Traced>) {
         self.state.functions = functions;
-        self.writer.trace(&self.state)
+        self.writer.write(&self.state);
     }
 
     /// The entry for the thread that `task` is at the time `seen`.
@@ -145,33 +139,25 @@ impl Log {
     }
 
     /// Writes the hits if enough of them have gathered or enough time has passed, and otherwise sleeps for `pause`.
-    pub(super) fn flush_or_sleep(&mut self, pause: Duration) -> io::Result<()> {
+    pub(super) fn flush_or_sleep(&mut self, pause: Duration) {
         if self.batch.count() >= HITS_IN_A_CHUNK || self.flushed.elapsed() >= FLUSH_PERIOD {
             return self.flush();
         }
         std::thread::sleep(pause);
-        Ok(())
     }
 
-    pub(super) fn flush(&mut self) -> io::Result<()> {
+    pub(super) fn flush(&mut self) {
         self.flushed = Instant::now();
-        self.writer.tables(&self.tables.take())?;
-        if self.watches != Watches::default() {
-            self.writer.watches(&self.watches)?;
-        }
-        self.writer.hits(&self.batch.take())
+        self.writer.write(&self.tables.take());
+        self.writer.write(&self.watches);
+        self.writer.write(&self.batch.take());
     }
 
-    pub(super) fn finish(
-        mut self,
-        lineup: &Lineup,
-        end: Timestamp,
-        note: Option<&Note>,
-    ) -> io::Result<TraceSetup> {
-        self.flush()?;
-        self.restate(lineup.listed())?;
-        note.into_iter().try_for_each(|note| self.writer.note(note))?;
-        self.writer.end(end)?;
-        self.writer.into_inner().sync_data().map(|()| self.state)
+    pub(super) fn finish(mut self, lineup: &Lineup, end: Timestamp, note: Option<&Note>) -> TraceSetup {
+        self.flush();
+        self.restate(lineup.listed());
+        note.into_iter().for_each(|note| self.writer.write(note));
+        self.writer.end(end);
+        self.state
     }
 }

@@ -1,5 +1,6 @@
 //! Choosing functions by the names that the user gave, and explaining a name that matches none.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,40 +8,26 @@ use rustc_hash::FxHashSet;
 use stallscope_binaries::find::Finder;
 use stallscope_binaries::{Variables, demangle, whole_of};
 use stallscope_demangle::{Fit, FunctionPattern, plain_name};
-use stallscope_types::{ElfAddress, ProbeMethod};
+use stallscope_session::on_path;
+use stallscope_types::{ElfAddress, Pid, ProbeMethod};
 
+use super::error::NameError;
 use super::governor::Limits;
 use super::image::Image;
 use super::lineup::Lineup;
-use super::{MOST_PROCESSES, Subject, family};
-use crate::memory::on_path;
+use super::{MOST_PROCESSES, family};
 
 const NEAR_NAMES: usize = 5;
 /// How long DWARF is searched for inlined copies.
-const PATIENCE: Duration = Duration::from_secs(5);
+const DWARF_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Why the functions that were named cannot be traced.
-#[derive(Debug, thiserror::Error)]
-pub enum NameError {
-    /// The command is not there.
-    #[error("cannot run {0}: there is no such program; check its name")]
-    Missing(String),
-    /// The command has no code of its own.
-    #[error(
-        "{0} is not an ELF program that can be read, so it has no functions to trace; give the path of the program that it runs, or attach with -p"
-    )]
-    NotAProgram(String),
-    /// None of them can.
-    #[error("{0}")]
-    Nothing(String),
-    /// There are more than the limit.
-    #[error("{found} functions match, and at most {most} are traced at once; make --function more specific")]
-    TooMany {
-        /// How many match.
-        found: usize,
-        /// The limit.
-        most: usize,
-    },
+/// Where to look for functions by their names.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Subject<'a> {
+    /// In these processes and their descendants.
+    Processes(&'a [Pid]),
+    /// In a program that is about to be launched, and the libraries that it links to.
+    Program(&'a Path),
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -191,7 +178,7 @@ fn explain(images: &[Image], pattern: &str) -> String {
     let started = Instant::now();
     let holder = images.iter().find_map(|image| {
         let start = Variables::open(Arc::clone(&image.binary))?
-            .inlined_into(&wanted, &|| started.elapsed() < PATIENCE)?;
+            .inlined_into(&wanted, &|| started.elapsed() < DWARF_TIMEOUT)?;
         Some(demangle(&image.binary.name(Some(start)).ok()?).name)
     });
     match holder {

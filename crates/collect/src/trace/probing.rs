@@ -9,9 +9,10 @@ use stallscope_perf::live::probe::{Prober, Probes};
 use stallscope_recording::TracedId;
 use stallscope_types::Timestamp;
 
+use super::census;
 use super::governor::Governor;
 use super::lineup::Attached;
-use super::{Run, census};
+use super::running::Run;
 
 /// A rate that jumps is noticed within this time.
 const TICK: Duration = Duration::from_millis(2);
@@ -27,7 +28,7 @@ pub(super) fn trace(run: &mut Run, mut prober: Prober, attached: Option<Attached
     }
     let Attached { mut probes, since } =
         attached.unwrap_or_else(|| run.lineup.attach(&run.host, &mut prober));
-    run.log.begin(run.lineup.listed(), since)?;
+    run.log.begin(run.lineup.listed(), since);
     let deadline = run.deadline();
     let (end, stopped) = loop {
         let (is_stopped, time) = ((run.is_stopped)(), now().min(deadline));
@@ -55,14 +56,14 @@ pub(super) fn trace(run: &mut Run, mut prober: Prober, attached: Option<Attached
         } else if let Some(cause) = run.log.overflow() {
             break (time, Some(cause));
         }
-        run.log.flush_or_sleep(TICK)?;
+        run.log.flush_or_sleep(TICK);
     };
     let (lost, log) = (prober.losses(), &mut run.log);
     let heard: u64 = run.lineup.active().iter().map(|id| log.hits_of[*id]).sum();
     log.state.hits += (heard as f64 * prober.lingering().div_duration_f64(end.since(since).max(TICK))) as u64;
     probes.sort_by_key(|(id, _)| Reverse(id.map(|id| log.hits_of[id])));
     prober.remove(probes.into_iter().map(|(_, probes)| probes).collect());
-    log.flush()?;
+    log.flush();
     prober.await_removals();
     prober.read(now(), |_| log.state.hits += 1);
     let forks = prober.forks();

@@ -2,17 +2,16 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use stallscope_host::Host;
 use stallscope_recording::{Exit, Note, TraceSetup};
+use stallscope_session::DeferredSuspension;
 use stallscope_types::{Pid, ProbeMethod, Timestamp};
 
 use super::lineup::Lineup;
 use super::log::Log;
-use crate::sampling::SamplingError;
+use crate::worker::Worker;
 
 /// Probes cost the target until this thread gets a CPU and takes them away.
 const NICENESS: i32 = -15;
@@ -44,73 +43,52 @@ pub(super) enum TracedProcesses {
 }
 
 /// How a trace went.
-pub struct Outcome {
+pub(super) struct Outcome {
     /// Its last state.
-    pub state: TraceSetup,
+    pub(super) state: TraceSetup,
     /// How long it lasted.
-    pub length: Duration,
+    pub(super) length: Duration,
     /// That the target died meanwhile, as sentences.
-    pub death: Option<String>,
+    pub(super) death: Option<String>,
     /// How often a traced process started another program, and so lost its breakpoints.
-    pub execs: u64,
+    pub(super) execs: u64,
 }
 
-/// A trace that is under way.
-pub struct Trace {
-    stop: Arc<AtomicBool>,
-    thread: JoinHandle<io::Result<Outcome>>,
-}
-
-impl Trace {
-    /// Runs `trace`, which returns when it ended, and by then has removed its traps.
-    pub(super) fn start(
-        mut run: Run,
-        subjects: TracedProcesses,
-        is_suspending: impl Fn() -> bool + Send + Sync + 'static,
-        trace: impl FnOnce(&mut Run) -> io::Result<Timestamp> + Send + 'static,
-    ) -> io::Result<Self> {
-        let (stop, is_suspending) = (Arc::<AtomicBool>::default(), Arc::new(is_suspending));
-        let (is_asked, suspension) = (Arc::clone(&stop), Arc::clone(&is_suspending));
-        run.is_stopped = Box::new(move || is_asked.load(Relaxed) || suspension());
-        let living = match &subjects {
-            TracedProcesses::Attached(roots) => {
-                roots.iter().copied().filter(|pid| run.host.process(*pid).is_alive()).collect()
-            }
-            TracedProcesses::Launched(pid) => vec![*pid],
-        };
-        let thread = thread::Builder::new().name("trace".into()).spawn(move || {
-            // On Linux this affects the calling thread alone, and those that it starts.
-            let _ = rustix::process::setpriority_process(None, NICENESS);
-            let end = trace(&mut run)?;
-            let death = living
-                .iter()
-                .find_map(|pid| death(&run, *pid, matches!(subjects, TracedProcesses::Launched(_))));
-            let Run { lineup, mut log, .. } = run;
-            if death.is_some() {
-                log.state.stopped = Some("the target ended".to_owned());
-            } else if is_suspending() {
-                log.state.stopped = Some("the recorder was suspended".to_owned());
-            }
-            let (length, execs) = (end.since(log.since), log.watches.execs);
-            let state = log.finish(&lineup, end, death.clone().map(Note::Death).as_ref())?;
-            Ok(Outcome { state, length, death, execs })
-        })?;
-        Ok(Self { stop, thread })
-    }
-
-    /// Whether it has ended by itself, and its traps are gone.
-    pub fn is_finished(&self) -> bool {
-        self.thread.is_finished()
-    }
-
-    /// Ends it, and waits until its traps are gone.
-    pub fn close(self) -> Result<Outcome, SamplingError> {
-        self.stop.store(true, Relaxed);
-        self.thread
-            .join()
-            .map_err(|_| io::Error::other("the thread that traces failed"))?
-            .map_err(SamplingError::Write)
-    }
+/// Runs `trace` on a thread of its own. That returns when it ended, and by then has removed its traps.
+///
+/// It also ends at a request for the `suspension`, which comes once the thread has ended.
+pub(super) fn spawn(
+    mut run: Run,
+    subjects: TracedProcesses,
+    suspension: Option<DeferredSuspension>,
+    trace: impl FnOnce(&mut Run) -> io::Result<Timestamp> + Send + 'static,
+) -> io::Result<Worker<io::Result<Outcome>>> {
+    let living = match &subjects {
+        TracedProcesses::Attached(roots) => {
+            roots.iter().copied().filter(|pid| run.host.process(*pid).is_alive()).collect()
+        }
+        TracedProcesses::Launched(pid) => vec![*pid],
+    };
+    let suspension = Arc::new(suspension);
+    let is_suspending = move || suspension.as_ref().as_ref().is_some_and(DeferredSuspension::is_requested);
+    Worker::spawn("trace", move |stop| {
+        // On Linux this affects the calling thread alone, and those that it starts.
+        let _ = rustix::process::setpriority_process(None, NICENESS);
+        let (stop, is_suspended) = (Arc::clone(stop), is_suspending.clone());
+        run.is_stopped = Box::new(move || stop.is_requested() || is_suspended());
+        let end = trace(&mut run)?;
+        let death =
+            living.iter().find_map(|pid| death(&run, *pid, matches!(subjects, TracedProcesses::Launched(_))));
+        let Run { lineup, mut log, .. } = run;
+        if death.is_some() {
+            log.state.stopped = Some("the target ended".to_owned());
+        } else if is_suspending() {
+            log.state.stopped = Some("the recorder was suspended".to_owned());
+        }
+        let (length, execs) = (end.since(log.since), log.watches.execs);
+        let state = log.finish(&lineup, end, death.clone().map(Note::Death).as_ref());
+        Ok(Outcome { state, length, death, execs })
+    })
 }
 
 /// What to say if the process `pid` has ended. How it did is known only until its parent collects it.

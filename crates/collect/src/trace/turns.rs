@@ -14,8 +14,9 @@ use stallscope_perf::live::now;
 use stallscope_recording::{TracedId, Turn};
 use stallscope_types::{Pid, Role, Timestamp};
 
+use super::TOO_OFTEN;
 use super::budget::{self, Budget, Candidate};
-use super::{Run, TOO_OFTEN};
+use super::running::Run;
 
 /// More would leave each too short a turn to see a slow call end.
 const MOST_FUNCTIONS: usize = 10;
@@ -45,7 +46,7 @@ struct Watched {
 
 /// Returns when the trace ended.
 pub(super) fn trace(run: &mut Run, registers: DebugRegisters) -> io::Result<Timestamp> {
-    run.log.begin(run.lineup.listed_without(&run.lineup.active(), NO_TURN), now())?;
+    run.log.begin(run.lineup.listed_without(&run.lineup.active(), NO_TURN), now());
     let (deadline, budget) =
         (run.deadline(), Budget::new(run.window.unwrap_or_default(), registers.hit_cost));
     let turns = budget::turns(census(run, &registers, budget), registers.count);
@@ -56,7 +57,7 @@ pub(super) fn trace(run: &mut Run, registers: DebugRegisters) -> io::Result<Time
             break;
         }
         let threads = open(run, &registers, budget, functions);
-        run.log.restate(run.lineup.listed_without(&turns[index + 1..].concat(), NO_TURN))?;
+        run.log.restate(run.lineup.listed_without(&turns[index + 1..].concat(), NO_TURN));
         let end = Timestamp(start.0 + (deadline.0 - start.0) / left as u64);
         take_turn(run, threads, end, budget.limit(spent, left))?;
     }
@@ -196,7 +197,7 @@ fn take_turn(run: &mut Run, mut threads: Vec<Watched>, end: Timestamp, limit: u6
     }
     let mut read_until = from;
     while !threads.is_empty() {
-        run.log.flush_or_sleep(TICK)?;
+        run.log.flush_or_sleep(TICK);
         let (is_stopped, time) = ((run.is_stopped)(), now().min(end).max(from));
         let mut hits = Vec::new();
         for (index, thread) in threads.iter_mut().enumerate() {

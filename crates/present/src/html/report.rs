@@ -118,7 +118,7 @@ pub fn report(
         let (name, place) = (paths.name(Name::of(profile, Label::Function(Level { function: row.function, inlined: false }))), row.place?);
         Some(json!({"name": name, "file": place.file, "line": place.line, "samples": row.own.samples, "source": sources.text(place)}))
     });
-    let passes = &profile.recording.passes;
+    let passes: Vec<_> = profile.recording.cpu_passes().collect();
     let duration = passes.iter().map(|pass| microseconds(pass.duration())).fold(last + 1, i64::max);
     let views = json!({
         "kind": "report",

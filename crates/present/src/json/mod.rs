@@ -132,7 +132,7 @@ pub fn summary(profile: &Profile<'_>, summary: &Summary<'_>, files: &str) -> Val
         });
         merged(finding(&ranked.finding), place)
     });
-    let passes = list(&profile.recording.passes, |pass| {
+    let passes = list(profile.recording.cpu_passes(), |pass| {
         let (setup, machine) = (&pass.setup, &pass.setup.machine);
         json!({
             "target": setup.target,

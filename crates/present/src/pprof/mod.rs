@@ -70,7 +70,7 @@ impl Builder<'_> {
         self.out.period_type = self.out.sample_types.last().copied();
         self.out.period = weight(profile.total) / profile.total.samples.max(1);
         self.out.time_nanos =
-            profile.recording.passes.first().and_then(|pass| pass.setup.start_unix_ns).unwrap_or(0);
+            profile.recording.cpu_passes().next().and_then(|pass| pass.setup.start_unix_ns).unwrap_or(0);
         self.out.duration_nanos = profile.coverage.duration.as_nanos() as u64;
         self.out.comments = profile.warnings().iter().map(|warning| self.text(warning)).collect();
         // Readers take the first mapping for the program.

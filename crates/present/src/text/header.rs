@@ -20,7 +20,7 @@ impl Page<'_> {
     }
 
     pub(super) fn title(&mut self, profile: &Profile<'_>) -> io::Result<()> {
-        let passes = &profile.recording.passes;
+        let passes: Vec<_> = profile.recording.cpu_passes().collect();
         let mut title = passes.first().map(|pass| describe(&pass.setup)).unwrap_or_default();
         if passes.len() > 1 {
             title += &format!(", merged with {} more", passes.len() - 1);

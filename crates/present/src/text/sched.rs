@@ -20,7 +20,8 @@ const LEAST_SHARE: f64 = 0.005;
 impl Page<'_> {
     /// `report -t sched`
     pub fn recorded_sched(&mut self, profile: &Profile<'_>, account: &Account) -> io::Result<()> {
-        let title = profile.recording.passes.first().map(|pass| describe(&pass.setup)).unwrap_or_default();
+        let title =
+            profile.recording.cpu_passes().next().map(|pass| describe(&pass.setup)).unwrap_or_default();
         self.sched(&title, account, true)
     }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use anyhow::{Result, ensure};
 use stallscope_recording::{
-    Access, Accesses, Data, MemorySetup, MemorySource, Region, Sighting, Tables, Thread, Writer,
+    Access, Accesses, Data, MemorySetup, MemorySource, PassKind, Region, Sighting, Tables, Thread, Writer,
 };
 use stallscope_types::{Address, Cpu, Direction, Pid, Supplier, Tid, Timestamp};
 
@@ -46,7 +46,8 @@ impl Bench {
 
     /// The CPU time of a report on `count` accesses. Half go to 32 contended lines, and half all over a gigabyte.
     fn analysis(&self, count: u64) -> Result<f64> {
-        let mut writer = Writer::create(File::create(self.directory.join("accesses.rawdata"))?)?;
+        let writer =
+            Writer::create(File::create(self.directory.join("accesses.rawdata"))?, PassKind::MEMORY)?;
         let (mut tables, mut data) = (Tables::default(), Data::default());
         let thread = |tid: u32| Thread {
             pid: Pid(1),
@@ -57,9 +58,9 @@ impl Bench {
         };
         let threads: Vec<_> = (1..=THREADS as u32).map(|tid| tables.threads.push(thread(tid))).collect();
         let region = data.regions.push(Region::default());
-        writer.memory(&MemorySetup { source: MemorySource::Spe, line_size: 64, period: None })?;
-        writer.tables(&tables)?;
-        writer.data(&data)?;
+        writer.write(&MemorySetup { source: MemorySource::Spe, line_size: 64, period: None });
+        writer.write(&tables);
+        writer.write(&data);
         let access = |index: u64| {
             let (thread, random) = (index % THREADS, index.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 20);
             let address = if random & 1 == 0 {
@@ -84,12 +85,11 @@ impl Bench {
             }
         };
         for first in (0..count).step_by(BATCH as usize) {
-            writer.accesses(&Accesses {
-                found: (first..first + BATCH).map(access).collect(),
-                blanks: Vec::new(),
-            })?;
+            writer
+                .write(&Accesses { found: (first..first + BATCH).map(access).collect(), blanks: Vec::new() });
         }
-        writer.end(Timestamp(1000 * count))?;
+        writer.end(Timestamp(1000 * count));
+        writer.check()?;
         let costs = (0..3)
             .map(|_| self.run("stallscope report -t memory accesses.rawdata"))
             .collect::<Result<Vec<_>>>()?;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use stallscope_recording::{
-    Caller, Event, Frame, Module, ModuleKind, NamesBuilder, Rate, Sample, Samples, Stack, Tables, Thread,
-    Unit, Writer,
+    Caller, Event, Frame, Module, ModuleKind, NamesBuilder, PassKind, Rate, Sample, Samples, Stack, Tables,
+    Thread, Unit, Writer,
 };
 use stallscope_types::{Pid, Tid, Timestamp};
 
@@ -26,11 +26,8 @@ impl Bench {
             state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
             (state >> 33) % below
         };
-        let (mut writer, mut tables, mut names) = (
-            Writer::create(File::create(self.directory.join(name))?)?,
-            Tables::default(),
-            NamesBuilder::default(),
-        );
+        let writer = Writer::create(File::create(self.directory.join(name))?, PassKind::CPU)?;
+        let (mut tables, mut names) = (Tables::default(), NamesBuilder::default());
         let event = tables.events.push(Event {
             name: "cycles".into(),
             unit: Unit::Count,
@@ -68,8 +65,8 @@ impl Bench {
                     .push(Stack { frame: frames[random(FUNCTIONS) as usize], caller: Caller::Stack(caller) }),
             );
         }
-        writer.tables(&tables)?;
-        writer.names(&names.take())?;
+        writer.write(&tables);
+        writer.write(&names.take());
         for first in (0..count).step_by(BATCH as usize) {
             let mut samples = Samples::default();
             for index in first..count.min(first + BATCH) {
@@ -90,9 +87,10 @@ impl Bench {
                     fields: "",
                 });
             }
-            writer.samples(&samples)?;
+            writer.write(&samples);
         }
-        Ok(writer.end(Timestamp(count * 1_000_000 / THREADS))?)
+        writer.end(Timestamp(count * 1_000_000 / THREADS));
+        Ok(writer.check()?)
     }
 
     pub(super) fn html(&mut self) -> Result<()> {

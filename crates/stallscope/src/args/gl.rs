@@ -1,4 +1,4 @@
-use stallscope_collect::gpu::{Boundary, Layer, LayerError, Settings};
+use stallscope_collect::gpu::{Boundary, Settings};
 
 /// The GL layer, which the build script has compiled.
 pub(crate) const LAYER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libstallscope_gl_layer.so"));
@@ -25,12 +25,12 @@ impl CounterArgs {
         self.counters.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
     }
 
-    pub(crate) fn layer(&self, end: Option<FrameEnd>, hud: bool) -> Result<Layer, LayerError> {
+    pub(crate) fn settings(&self, end: Option<FrameEnd>, hud: bool) -> Settings {
         let boundary = match end {
             None | Some(FrameEnd::Swap) => Boundary::Swap,
             Some(FrameEnd::Finish) => Boundary::Finish,
             Some(FrameEnd::Flush) => Boundary::Flush,
         };
-        Layer::new(LAYER, &Settings { boundary, hud, counters: self.names() })
+        Settings { boundary, hud, counters: self.names() }
     }
 }

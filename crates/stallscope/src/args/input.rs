@@ -1,10 +1,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use stallscope_analyze::Filter;
 use stallscope_collect::{Depth, Loader};
 use stallscope_recording::Recording;
 
-use super::SymbolArgs;
+use super::{SymbolArgs, as_words};
 use crate::terminal;
 
 #[derive(clap::Args)]
@@ -18,21 +19,18 @@ pub(crate) struct InputArgs {
     inputs: Vec<PathBuf>,
 }
 
-/// `paths` as words of a shell command, each after a space.
-pub(crate) fn as_words<'a>(paths: impl IntoIterator<Item = &'a Path>) -> String {
-    paths
-        .into_iter()
-        .filter_map(|path| Some(format!(" {}", shlex::try_quote(&path.to_string_lossy()).ok()?)))
-        .collect()
-}
-
 impl InputArgs {
     /// The files that were named, for another command.
     pub(crate) fn words(&self) -> String {
         as_words(self.inputs.iter().chain(&self.files).map(PathBuf::as_path))
     }
 
-    pub(crate) fn load(&self, symbols: &SymbolArgs, depth: Depth) -> anyhow::Result<Recording> {
+    pub(crate) fn load(
+        &self,
+        symbols: &SymbolArgs,
+        depth: Depth,
+        filter: &Filter,
+    ) -> anyhow::Result<Recording> {
         let loader = Loader { finder: symbols.finder()?, depth };
         let mut paths: Vec<PathBuf> =
             self.inputs.iter().chain(&self.files).map(|path| newest_recording_in(path)).collect();
@@ -43,7 +41,7 @@ impl InputArgs {
             terminal::status(&format!("Reading {}", found.strip_prefix(".").unwrap_or(&found).display()));
             paths.push(found);
         }
-        Ok(loader.load(&paths)?)
+        Ok(loader.load(&paths, &filter.time())?)
     }
 }
 

@@ -11,15 +11,17 @@ mod sources;
 mod symbols;
 mod target;
 pub(crate) mod values;
+mod words;
 
 pub(crate) use call_graph::CallGraphArgs;
 pub(crate) use data::DataArgs;
 pub(crate) use filter::FilterArgs;
-pub(crate) use input::{InputArgs, as_words, newest_recording_in};
+pub(crate) use input::{InputArgs, newest_recording_in};
 pub(crate) use layout::LayoutArgs;
 pub(crate) use sources::SourceArgs;
 pub(crate) use symbols::SymbolArgs;
 pub(crate) use target::TargetArgs;
+pub(crate) use words::as_words;
 
 /// Arguments that are each valid but do not go together. The exit status is 2.
 #[derive(Debug, thiserror::Error)]

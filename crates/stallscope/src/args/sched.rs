@@ -1,7 +1,4 @@
-use stallscope_collect::sched::Watcher;
 use stallscope_recording::{Grain, SchedSource};
-
-use crate::terminal;
 
 /// How finely waits are summed.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -27,7 +24,7 @@ pub(crate) fn grains(finest: Grain) -> impl Iterator<Item = Grain> {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Source {
+enum SourceArg {
     /// Summed in the kernel; needs BTF
     Bpf,
     /// From perf events, at a higher cost
@@ -40,27 +37,15 @@ enum Source {
 pub(crate) struct SchedSourceArgs {
     /// Where waits for a CPU come from [default: the best that works]
     #[arg(long, value_name = "SOURCE", value_enum)]
-    sched_source: Option<Source>,
+    sched_source: Option<SourceArg>,
 }
 
 impl SchedSourceArgs {
     pub(crate) fn wanted(&self) -> Option<SchedSource> {
         self.sched_source.map(|source| match source {
-            Source::Bpf => SchedSource::Bpf,
-            Source::Tracepoints => SchedSource::Tracepoints,
-            Source::Schedstat => SchedSource::Schedstat,
+            SourceArg::Bpf => SchedSource::Bpf,
+            SourceArg::Tracepoints => SchedSource::Tracepoints,
+            SourceArg::Schedstat => SchedSource::Schedstat,
         })
-    }
-}
-
-/// Says why `watcher` does not have the best source.
-pub(crate) fn explain_source(watcher: &Watcher) {
-    if let Some(error) = watcher.passed_over.first() {
-        let lack =
-            if watcher.source() == SchedSource::Schedstat { ", without percentiles or culprits" } else { "" };
-        terminal::note(&format!(
-            "Waits come from {}{lack}, because stallscope {error}.",
-            watcher.source().code()
-        ));
     }
 }

@@ -160,7 +160,7 @@ fn owner(profile: &Profile<'_>, function: FunctionId) -> Option<Owner> {
 
 /// The latest that `function` can have been compiled: before its file was last written, and before it was recorded.
 fn built_by(profile: &Profile<'_>, function: FunctionId) -> Option<SystemTime> {
-    let recorded = profile.recording.passes.iter().filter_map(|pass| {
+    let recorded = profile.recording.cpu_passes().filter_map(|pass| {
         Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(pass.setup.start_unix_ns?.try_into().ok()?))
     });
     let written = modules(profile, function)

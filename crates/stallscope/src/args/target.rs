@@ -1,16 +1,15 @@
 use std::ffi::OsString;
-use std::io;
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::time::Duration;
 
 use clap::ArgGroup;
-use stallscope_collect::sampling::Target;
 use stallscope_host::Host;
+use stallscope_session::{self as session, Launched, Target};
 use stallscope_types::Pid;
 
 use super::{UsageError, values};
-use crate::launched::Launched;
+use crate::console::STDERR;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 
@@ -49,33 +48,27 @@ impl TargetArgs {
         })
     }
 
-    /// Has `spawn` start the command, if there is one. It may run for `extra` longer than the duration.
-    pub(crate) fn launch(
-        &self,
-        extra: Duration,
-        spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
-    ) -> anyhow::Result<Option<Launched>> {
+    /// Starts the command, if there is one, outside any session.
+    pub(crate) fn launch(&self) -> anyhow::Result<Option<Launched>> {
         let is_target = self.target().is_ok_and(|target| target == Target::Launched);
-        Launched::start(&self.command, is_target, self.duration.map(|duration| duration + extra), spawn)
+        Launched::start(&STDERR, &self.command, is_target, self.duration, Command::spawn)
+    }
+
+    /// A session on `target` whose measurements are written after `interval` at the latest.
+    pub(crate) fn session(&self, target: Target, interval: Duration) -> session::Options {
+        let (command, duration) = (self.command.clone(), self.duration());
+        session::Options { target, command, duration, interval, console: &STDERR, is_quiet: false }
     }
 
     pub(crate) fn duration(&self) -> Option<Duration> {
         self.duration.or(self.command.is_empty().then_some(DEFAULT_DURATION))
     }
 
+    /// The target in words, given the processes that it resolved to. Without one it is the whole machine.
     pub(crate) fn describe(&self, host: &Host, roots: &[Pid]) -> String {
-        let process = |pid: &Pid| {
-            format!("{} (pid {pid})", host.process(*pid).thread_name(pid.main_thread()).unwrap_or_default())
-        };
-        let names: Vec<String> = match &self.cgroups[..] {
-            [] if self.all || (roots.is_empty() && self.command.is_empty()) => {
-                vec!["all processes".to_owned()]
-            }
-            [] if !roots.is_empty() => roots.iter().map(process).collect(),
-            // Arguments may hold secrets, and a recording gets passed around.
-            [] => self.command.iter().take(1).map(|program| program.display().to_string()).collect(),
-            paths => paths.iter().map(|path| format!("cgroup {}", path.display())).collect(),
-        };
-        names.join(", ")
+        let more_cgroups = self.cgroups.iter().skip(1).cloned().map(Target::Cgroup);
+        let targets = std::iter::once(self.target().unwrap_or(Target::Everything)).chain(more_cgroups);
+        let program = self.command.first().map(AsRef::as_ref);
+        targets.map(|target| target.describe(host, roots, program)).collect::<Vec<_>>().join(", ")
     }
 }

@@ -102,8 +102,9 @@ fn merge(
     }
 }
 
-fn load(path: &Path, symbols: &SymbolArgs) -> anyhow::Result<Recording> {
-    Ok(Loader { finder: symbols.finder()?, depth: Depth::Functions }.load(&[newest_recording_in(path)])?)
+fn load(path: &Path, symbols: &SymbolArgs, filter: &Filter) -> anyhow::Result<Recording> {
+    Ok(Loader { finder: symbols.finder()?, depth: Depth::Functions }
+        .load(&[newest_recording_in(path)], &filter.time())?)
 }
 
 fn profile<'a>(name: &str, recording: &'a Recording, filter: &Filter) -> anyhow::Result<Profile<'a>> {
@@ -129,8 +130,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         &sides.after_symbols,
         [&sides.after_sysroot, &sides.after_kallsyms, &sides.after_vmlinux],
     );
-    let (before, after) = (load(&args.before, &before)?, load(&args.after, &after)?);
-    let release = |recording: &Recording| recording.passes.first()?.setup.machine.kernel_release.clone();
+    let (before, after) = (load(&args.before, &before, &filter)?, load(&args.after, &after, &filter)?);
+    let release = |recording: &Recording| recording.cpu_passes().next()?.setup.machine.kernel_release.clone();
     let shares_list =
         args.symbols.kallsyms.is_some() && sides.before_kallsyms.is_none() && sides.after_kallsyms.is_none();
     if let Some((old, new)) =
@@ -148,6 +149,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         By::Share => diff::By::Share,
     };
     let diff = diff::diff(&before, &after, by);
+    [&before, &after].iter().try_for_each(|profile| profile.recording.check_streams())?;
     let named = [(names[0].as_str(), &before), (names[1].as_str(), &after)];
     let printed = match page {
         Some(page) => page.write_page(|out| html::comparison(out, named, &diff)),

@@ -63,7 +63,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         return Err(UsageError("that is a binary format; name a file with -o, or redirect the output").into());
     }
     let filter = args.filter.filter()?;
-    let recording = args.input.load(&args.symbols, Depth::Lines)?;
+    let recording = args.input.load(&args.symbols, Depth::Lines, &filter)?;
     let profile = Profile::new(&recording, &filter)?;
     let thinned = firefox::warning(&profile).filter(|_| matches!(args.format, Format::Firefox));
     profile.warnings().iter().chain(&thinned).for_each(|warning| terminal::warning(warning));
@@ -71,5 +71,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         profile.total.samples > 0 || !matches!(args.format, Format::Svg),
         "there are no samples to draw; record while the target is busy, or choose more with the filters"
     );
-    output.write(|out| write(out, &profile)).map(|()| ExitCode::SUCCESS)
+    // A file is replaced only by a whole result.
+    let whole = || recording.check_streams().map_err(io::Error::other);
+    output.write(|out| write(out, &profile).and_then(|()| whole())).map(|()| ExitCode::SUCCESS)
 }

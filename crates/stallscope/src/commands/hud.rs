@@ -3,15 +3,15 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use stallscope_analyze::gpu::live::Recent;
-use stallscope_collect::gpu::{GpuSources, is_default_counter, names_counter};
+use stallscope_collect::gpu::{GpuSources, Layer, is_default_counter, names_counter};
 use stallscope_host::Host;
 use stallscope_present::hud;
 use stallscope_recording::Gpu;
+use stallscope_session::{Interrupts, Launched};
 
-use crate::args::gl::CounterArgs;
+use crate::args::gl::{CounterArgs, LAYER};
 use crate::args::values;
-use crate::interrupts::Interrupts;
-use crate::launched::Launched;
+use crate::console::STDERR;
 use crate::stopwatch::Stopwatch;
 use crate::terminal;
 
@@ -35,8 +35,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (host, wanted) = (Host::system(), args.counters.names());
-    let mut sources = GpuSources::start(&host, Some(args.counters.layer(None, true)?));
-    let launched = Launched::start(&args.command, true, args.duration, |command| {
+    let mut sources = GpuSources::start(&host, Some(Layer::new(LAYER, &args.counters.settings(None, true))?));
+    let launched = Launched::start(&STDERR, &args.command, true, args.duration, |command| {
         sources.layer.iter().for_each(|layer| layer.preload(command));
         command.spawn()
     })?;
@@ -56,10 +56,10 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (mut recent, mut is_over) = (Recent::default(), false);
     while !is_over {
         is_over = stopwatch.ends_before(started.elapsed() + REDRAW);
-        let mut stretch = Gpu::default();
-        sources.drain(&mut stretch).iter().for_each(|problem| terminal::warning(problem));
-        recent.add(&stretch);
-        if let Some(layer) = sources.layer.as_ref().filter(|_| !stretch.frames.is_empty()) {
+        let mut arrived = Gpu::default();
+        sources.drain(&mut arrived).iter().for_each(|problem| terminal::warning(problem));
+        recent.add(&arrived);
+        if let Some(layer) = sources.layer.as_ref().filter(|_| !arrived.frames.is_empty()) {
             layer.show(&hud::picture(&recent.graphs(is_wanted)));
         }
     }

@@ -151,7 +151,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (filter, view) = (args.filter.filter()?, &args.view);
     let page =
         view.html.as_deref().map(|path| Output::new(Some(path), Format::Page, "--html")).transpose()?;
-    let mut recording = args.input.load(&args.symbols, view.depth())?;
+    let mut recording = args.input.load(&args.symbols, view.depth(), &filter)?;
     let finder = (page.is_some() || view.view == View::Asm).then(|| args.symbols.finder()).transpose()?;
     let loader = finder.map(|finder| Loader { finder, depth: Depth::Lines });
     if let Some(loader) = loader.filter(|loader| loader.seeks_code(&recording)) {
@@ -166,6 +166,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Some(page) => write_page(args, &page, &profile)?,
         None => view.show(&profile, &args.words())?,
     }
+    recording.check_streams()?;
     Ok(ExitCode::SUCCESS)
 }
 

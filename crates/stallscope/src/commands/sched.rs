@@ -1,23 +1,21 @@
 use std::convert::identity;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use stallscope_analyze::sched::Account;
-use stallscope_collect::sampling::Target;
 use stallscope_collect::sched::{Options, Watcher};
 use stallscope_host::Host;
 use stallscope_present::json;
 use stallscope_recording::Grain;
+use stallscope_session::{Interrupts, Target, length_in_words};
 
-use crate::args::sched::{By, SchedSourceArgs, explain_source, grains};
+use crate::args::sched::{By, SchedSourceArgs, grains};
 use crate::args::{DataArgs, LayoutArgs, TargetArgs, values};
-use crate::interrupts::Interrupts;
-use crate::launched::settle;
-use crate::stopwatch::Stopwatch;
+use crate::stopwatch::{Stopwatch, settle};
 use crate::terminal;
 
 /// The kernel's sums are collected at least this often.
-const STRETCH: Duration = Duration::from_secs(1);
+const COLLECTION_PERIOD: Duration = Duration::from_secs(1);
 const ROWS: usize = 12;
 
 /// Measure how long each cgroup waits for a CPU, and because of whom; without a target, on the whole machine
@@ -49,7 +47,8 @@ impl Args {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (host, target) = (Host::system(), args.target.target().unwrap_or(Target::Everything));
-    let grain = args.by.map_or(if target.is_wide() { Grain::Cgroup } else { Grain::Process }, Grain::from);
+    let grain =
+        args.by.map_or(if target.is_system_wide() { Grain::Cgroup } else { Grain::Process }, Grain::from);
     let mut watcher = Watcher::start(
         &host,
         &target,
@@ -57,7 +56,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Options::exact(grain, args.source.wanted()),
     )?;
     let (title, started) = (args.target.describe(&host, &watcher.roots), Instant::now());
-    let launched = args.target.launch(Duration::ZERO, Command::spawn)?;
+    let launched = args.target.launch()?;
     launched.iter().for_each(|command| watcher.adopt(command.pid()));
     let stopwatch = Stopwatch {
         started,
@@ -68,10 +67,10 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     terminal::status(&format!(
         "Measuring the waits of {title} {}: {}",
-        terminal::length(args.target.duration()),
+        length_in_words(args.target.duration()),
         watcher.source().code()
     ));
-    explain_source(&watcher);
+    watcher.fallback_note().inspect(|note| terminal::note(note));
     let measured = measure(args, &title, stopwatch, watcher, grain);
     Ok(settle(launched, measured).map_or_else(identity, |_| ExitCode::SUCCESS))
 }
@@ -88,19 +87,19 @@ fn measure(
     let (mut whole, mut interval, mut intervals) = (empty(), empty(), Vec::new());
     let (mut interval_end, mut is_over) = (args.interval.unwrap_or(Duration::MAX), false);
     while !is_over {
-        is_over = stopwatch.ends_before(interval_end.min(started.elapsed() + STRETCH));
-        let (elapsed, stretch) = (started.elapsed(), watcher.take()?);
+        is_over = stopwatch.ends_before(interval_end.min(started.elapsed() + COLLECTION_PERIOD));
+        let (elapsed, waits) = (started.elapsed(), watcher.take()?);
         whole
             .iter_mut()
             .chain(interval.iter_mut().filter(|_| args.interval.is_some()))
-            .for_each(|account| account.add(&stretch));
+            .for_each(|account| account.add(&waits));
         if let Some(length) = args.interval.filter(|_| is_over || elapsed >= interval_end) {
             let ended = std::mem::replace(&mut interval, empty());
             match args.data.is_wanted() {
                 true => {
-                    let mut stretch = json::sched_stretch(&ended);
-                    stretch["time_ns"] = (elapsed.as_nanos() as u64).into();
-                    intervals.push(stretch);
+                    let mut row = json::sched_stretch(&ended);
+                    row["time_ns"] = (elapsed.as_nanos() as u64).into();
+                    intervals.push(row);
                 }
                 false => args.print(&format!("Up to {:.3} s", elapsed.as_secs_f64()), &ended, false)?,
             }

@@ -36,7 +36,7 @@ enum Kind {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let filter = args.filter.filter()?;
-    let recording = args.input.load(&args.symbols, Depth::Lines)?;
+    let recording = args.input.load(&args.symbols, Depth::Lines, &filter)?;
     let profile = Profile::new(&recording, &filter)?;
     let warn = |warnings: Vec<String>| warnings.iter().for_each(|warning| terminal::warning(warning));
     match args.kind {
@@ -61,5 +61,6 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             Err(reason) => terminal::note(reason),
         },
     }
+    recording.check_streams()?;
     Ok(ExitCode::SUCCESS)
 }

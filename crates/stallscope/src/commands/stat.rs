@@ -1,19 +1,17 @@
 use std::convert::identity;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use stallscope_analyze::stat::{Breakdown, Stat, stat};
 use stallscope_collect::counting::{Counting, Totals, Uncounted};
 use stallscope_collect::gpu::{DeviceWatch, NO_DEVICE, READING_PERIOD};
-use stallscope_collect::sampling::Target;
 use stallscope_host::Host;
-use stallscope_present::text::brief;
 use stallscope_present::{csv, json};
+use stallscope_session::{Interrupts, Launched, Target};
+use stallscope_types::brief;
 
 use crate::args::{LayoutArgs, TargetArgs, UsageError, values};
-use crate::interrupts::Interrupts;
-use crate::launched::{Launched, settle};
-use crate::stopwatch::Stopwatch;
+use crate::stopwatch::{Stopwatch, settle};
 use crate::terminal;
 
 /// Count events for a whole target, with IPC, miss rates and top-down
@@ -84,7 +82,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let counting =
         Counting::open(&host, &target, args.target.cgroups.get(1..).unwrap_or_default(), list.as_deref())?;
     let (title, started) = (args.target.describe(&host, &counting.roots), Instant::now());
-    let launched = args.target.launch(Duration::ZERO, Command::spawn)?;
+    let launched = args.target.launch()?;
     let stopwatch = Stopwatch {
         started,
         duration: args.target.duration(),
@@ -94,7 +92,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let counted = count(args, &title, stopwatch, (counting, devices), breakdown);
     Ok(settle(launched, counted)
-        .map_or_else(identity, |((), finished)| finished.map_or(0, |end| end.status()).into()))
+        .map_or_else(identity, |finished| finished.map_or(0, |end| end.status()).into()))
 }
 
 fn count(

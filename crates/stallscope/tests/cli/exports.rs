@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use stallscope_recording::{
-    Caller, Event, Frame, Module, ModuleKind, Rate, Sample, Samples, Stack, Tables, Thread, Unit, Writer,
+    Caller, Event, Frame, Module, ModuleKind, PassKind, Rate, Sample, Samples, Stack, Tables, Thread, Unit,
+    Writer,
 };
 use stallscope_types::{Pid, Tid, Timestamp};
 
@@ -115,8 +116,11 @@ fn thinning_for_firefox_keeps_the_weight_of_threads_that_take_turns() {
     for (time, thread) in (0..2 * EACH).map(Timestamp).zip(threads.into_iter().cycle()) {
         samples.push(Sample { time, thread, cpu: None, event, weight: 1, stack, counters: &[], fields: "" });
     }
-    let mut writer = Writer::create(std::fs::File::create(lab.path("r.rawdata")).unwrap()).unwrap();
-    writer.tables(&tables).and(writer.samples(&samples)).and(writer.end(Timestamp(2 * EACH))).unwrap();
+    let writer =
+        Writer::create(std::fs::File::create(lab.path("r.rawdata")).unwrap(), PassKind::CPU).unwrap();
+    writer.write(&tables);
+    writer.write(&samples);
+    writer.end(Timestamp(2 * EACH));
 
     let profile = lab.json("stallscope export --format firefox r.rawdata 2> warnings");
     let kept = |thread: &Value| {

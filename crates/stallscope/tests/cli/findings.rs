@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 use stallscope_recording::{
-    Caller, CoreCounters, Event, Frame, Module, ModuleKind, NamesBuilder, Rate, Sample, Samples, Stack,
-    Tables, Unit, Writer,
+    Caller, CoreCounters, Event, Frame, Module, ModuleKind, NamesBuilder, PassKind, Rate, Sample, Samples,
+    Stack, Tables, Unit, Writer,
 };
 use stallscope_types::Timestamp;
 
@@ -191,19 +191,18 @@ fn a_stall_is_named_with_its_class_and_gets_a_bar_on_the_page() {
             })
         });
     }
-    let mut writer = Writer::create(std::fs::File::create(lab.path("r.rawdata")).unwrap()).unwrap();
+    let writer =
+        Writer::create(std::fs::File::create(lab.path("r.rawdata")).unwrap(), PassKind::CPU).unwrap();
     let core = CoreCounters {
         model: "neoverse-n1".into(),
         width: 0,
         events: counters.map(|(counter, event)| (counter.into(), event.into())).into(),
     };
-    writer
-        .core(&core)
-        .and(writer.tables(&tables))
-        .and(writer.names(&names.take()))
-        .and(writer.samples(&samples))
-        .and(writer.end(Timestamp(1_000_000_000)))
-        .unwrap();
+    writer.write(&core);
+    writer.write(&tables);
+    writer.write(&names.take());
+    writer.write(&samples);
+    writer.end(Timestamp(1_000_000_000));
 
     let titles: Vec<Value> = findings(&lab).iter().map(|finding| finding["title"].clone()).collect();
     assert_eq!(titles[..2], ["chase is 90.0% back-end bound.", "60.0% of the samples are in compute."]);

@@ -37,6 +37,7 @@ mod perf_data;
 mod rates;
 mod real_programs;
 mod sched;
+mod segments;
 mod serve;
 mod stacks;
 mod stat;

@@ -2,29 +2,28 @@
 
 use std::path::Path;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use stallscope_analyze::{Filter, Profile};
-use stallscope_recording::Recording;
+use stallscope_recording::{PassKind, Sink};
+use stallscope_session::Outcome;
 
 use super::Args;
 use crate::args::as_words;
 use crate::commands::report::{View, ViewArgs};
 use crate::terminal;
 
-/// What the passes have left to be said.
-pub(super) struct Conclusion {
-    pub(super) has_accesses: bool,
-    pub(super) may_have_gaps: bool,
-}
-
 /// Prints the time that went unsampled, the verdict on false sharing, and the reports that were asked for.
 pub(super) fn conclude(
     args: &Args,
-    path: &Path,
-    recording: &Recording,
-    Conclusion { has_accesses, may_have_gaps }: Conclusion,
+    (path, sink): (&Path, &dyn Sink),
+    outcome: &Outcome,
 ) -> anyhow::Result<()> {
-    let profile = Profile::new(recording, &Filter::default())?;
+    let (has_accesses, may_have_gaps) = (outcome.kinds.contains(&PassKind::MEMORY), outcome.may_have_gaps);
+    if !(args.report || has_accesses || may_have_gaps) {
+        return Ok(());
+    }
+    let recording = sink.read().with_context(|| format!("cannot read {}", path.display()))?;
+    let profile = Profile::new(&recording, &Filter::default())?;
     if may_have_gaps && !args.report {
         profile.unsampled_warnings().for_each(|warning| terminal::warning(&warning));
     }

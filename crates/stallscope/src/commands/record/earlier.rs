@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use stallscope_recording::{Recording, is_rawdata};
+use stallscope_recording::{ALL_TIME, Recording, is_rawdata};
 
 /// Opens `path` for appending, locks it against other recorders, and reads what it holds.
 pub(super) fn open(path: &Path) -> anyhow::Result<(File, Recording)> {
@@ -34,8 +34,7 @@ pub(super) fn open(path: &Path) -> anyhow::Result<(File, Recording)> {
         is_rawdata(&bytes),
         "{name} is not a stallscope recording, so nothing can be added to it; leave -i out to make one"
     );
-    file.read_to_end(&mut bytes)?;
     let mut recording = Recording::default();
-    recording.read(&name, &bytes).with_context(|| format!("cannot add to {name}"))?;
+    recording.read(&name, file.try_clone()?, &ALL_TIME).with_context(|| format!("cannot add to {name}"))?;
     Ok((file, recording))
 }

@@ -1,11 +1,9 @@
 //! The options for recording GL frames and the use of GPUs.
 
-use stallscope_collect::gpu::{GpuSources, NO_DEVICE};
-use stallscope_host::Host;
+use stallscope_collect::gpu::GpuPass;
 
 use crate::args::UsageError;
-use crate::args::gl::{CounterArgs, FrameEnd};
-use crate::terminal;
+use crate::args::gl::{CounterArgs, FrameEnd, LAYER};
 
 #[derive(clap::Args)]
 pub(super) struct GpuArgs {
@@ -31,22 +29,7 @@ impl GpuArgs {
         }
     }
 
-    pub(super) fn start(&self, host: &Host, has_command: bool) -> anyhow::Result<Option<GpuSources>> {
-        if !self.gpu {
-            return Ok(None);
-        }
-        let sources = GpuSources::start(
-            host,
-            has_command.then(|| self.counters.layer(self.frame_end, false)).transpose()?,
-        );
-        if !has_command {
-            terminal::note(
-                "GL frames are recorded only for a program that stallscope starts: `--gpu -- COMMAND`.",
-            );
-            if sources.devices.is_none() {
-                terminal::warning(&format!("--gpu records nothing, because {NO_DEVICE}."));
-            }
-        }
-        Ok(Some(sources))
+    pub(super) fn pass(&self) -> Option<GpuPass> {
+        self.gpu.then(|| GpuPass::new(LAYER, self.counters.settings(self.frame_end, false)))
     }
 }

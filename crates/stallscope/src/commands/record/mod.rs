@@ -1,10 +1,8 @@
 mod conclusion;
 mod earlier;
 mod gpu;
-mod passes;
 mod recorder;
 mod tracing;
-mod watch;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -12,23 +10,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stallscope_binaries::find::Finder;
-use stallscope_collect::gpu::Layer;
-use stallscope_collect::memory::Choice;
-use stallscope_collect::sampling::{
-    DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options, Prepared, Target,
-};
-use stallscope_host::Host;
-use stallscope_recording::{MemorySource, Writer};
+use stallscope_collect::cpu::{self, CpuPass, Events};
+use stallscope_collect::memory::{self, MemoryPass};
+use stallscope_collect::sampling;
+use stallscope_collect::sched::SchedPass;
+use stallscope_collect::trace::TracePass;
+use stallscope_recording::{MemorySource, Recording};
+use stallscope_session::{Options, Pass, Target};
 
 use crate::args::sched::SchedSourceArgs;
 use crate::args::{CallGraphArgs, TargetArgs, UsageError, values};
-use crate::interrupts::Interrupts;
-use crate::launched::Launched;
+use crate::console::{STDERR, STDERR_BEFORE_REPORT};
 use gpu::GpuArgs;
-use passes::Passes;
-use recorder::Recorder;
-use tracing::{TraceArgs, Tracing};
-use watch::Watch;
+use tracing::TraceArgs;
 
 /// Sample a running process, a cgroup, the whole machine or a command
 #[derive(clap::Args)]
@@ -99,11 +93,11 @@ pub(crate) struct Args {
     input: Option<PathBuf>,
     /// With -m, where accesses come from [default: the best that works]
     #[arg(long, value_name = "SOURCE", value_enum, requires = "memory")]
-    memory_source: Option<Source>,
+    memory_source: Option<MemorySourceArg>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Source {
+enum MemorySourceArg {
     /// Timer samples with registers, and watchpoints; works on any x86-64 or aarch64 machine
     Timer,
     /// Arm's Statistical Profiling Extension
@@ -114,13 +108,13 @@ enum Source {
     Ibs,
 }
 
-impl From<Source> for MemorySource {
-    fn from(source: Source) -> Self {
+impl From<MemorySourceArg> for MemorySource {
+    fn from(source: MemorySourceArg) -> Self {
         match source {
-            Source::Timer => Self::Timer,
-            Source::Spe => Self::Spe,
-            Source::Pebs => Self::Pebs,
-            Source::Ibs => Self::Ibs,
+            MemorySourceArg::Timer => Self::Timer,
+            MemorySourceArg::Spe => Self::Spe,
+            MemorySourceArg::Pebs => Self::Pebs,
+            MemorySourceArg::Ibs => Self::Ibs,
         }
     }
 }
@@ -140,14 +134,6 @@ impl Args {
         {
             return Err(UsageError("-i takes one recording, and several were given; name the one to add to"));
         }
-        let events = match &self.events[..] {
-            [] if self.no_topdown => Events::Plain,
-            [] => Events::Topdown,
-            lists => Events::Listed(lists.join(",")),
-        };
-        let (frequency, stack_bytes) =
-            (self.frequency.unwrap_or(DEFAULT_FREQUENCY), self.stack_bytes.unwrap_or(DEFAULT_STACK_BYTES));
-        let Self { buffer_size: ring_bytes, interval, off_cpu, .. } = *self;
         let target = self.target.target()?;
         if self.repeat > 1 && target != Target::Launched {
             return Err(UsageError(
@@ -156,83 +142,60 @@ impl Args {
         }
         self.tracing.check(&target)?;
         self.gpu.check(!self.target.command.is_empty())?;
-        Ok(Options {
-            target,
-            events,
-            off_cpu,
-            lines: true,
-            frequency,
-            stack_bytes,
-            ring_bytes,
-            locked_part: 1.0,
-            interval,
-        })
+        let console = if self.report { &STDERR_BEFORE_REPORT } else { &STDERR };
+        Ok(Options { console, ..self.target.session(target, self.interval) })
     }
 
-    fn passes<'a>(
-        &self,
-        prepared: &Prepared,
-        launched: Option<&'a Launched>,
-        (path, file): (PathBuf, std::fs::File),
-    ) -> anyhow::Result<Passes<'a>> {
-        let (host, roots) = (Host::system(), prepared.roots.clone());
-        let target = self.target.describe(&host, &roots);
-        Ok(Passes {
-            host,
-            path,
-            first: Writer::append(file.try_clone()?),
-            file,
-            has_started: false,
-            target,
-            roots,
-            duration: self.target.duration(),
-            launched,
-            watch: Watch(Interrupts::catch()?),
-            trace: None,
-            beside: Vec::new(),
-            keeps_command: false,
-            is_reported: self.report,
-            may_have_gaps: false,
-        })
+    /// How to sample, given a pass's own defaults.
+    fn sampling(&self, frequency: u64, stack_bytes: u32) -> sampling::Options {
+        let (frequency, stack_bytes) =
+            (self.frequency.unwrap_or(frequency), self.stack_bytes.unwrap_or(stack_bytes));
+        sampling::Options { frequency, stack_bytes, ring_bytes: self.buffer_size, lines: true }
     }
 
-    /// Prepares the trace that goes with `prepared`. One that was not asked for goes only with a new recording.
-    fn tracing(&self, finder: &Arc<Finder>, prepared: &mut Prepared) -> anyhow::Result<Option<Tracing>> {
-        let subject = (&prepared.roots[..], self.target.command.first().map(Path::new));
-        self.tracing.prepare(
-            finder,
-            &self.target.target()?,
-            subject,
-            self.input.is_none(),
-            &mut prepared.notes,
-        )
+    fn cpu_pass(&self, finder: Arc<Finder>) -> CpuPass {
+        let events = match &self.events[..] {
+            [] if self.no_topdown => Events::Plain,
+            [] => Events::Topdown,
+            lists => Events::Listed(lists.join(",")),
+        };
+        let sampling = self.sampling(cpu::DEFAULT_FREQUENCY, cpu::DEFAULT_STACK_BYTES);
+        CpuPass::new(finder, cpu::Options { events, off_cpu: self.off_cpu, sampling })
     }
 
-    fn launch(
-        &self,
-        prepared: &mut Prepared,
-        tracing: Option<&mut Tracing>,
-        layer: Option<&Layer>,
-    ) -> anyhow::Result<Option<Launched>> {
-        let traced_afterwards =
-            tracing.as_ref().map_or(Duration::ZERO, |tracing| tracing.time_after_sampling());
-        self.target.launch(traced_afterwards, |command| {
-            layer.inspect(|layer| layer.preload(command));
-            match tracing {
-                Some(tracing) => tracing.launch(command, |command| prepared.launch(command)),
-                None => prepared.launch(command),
-            }
-        })
+    fn memory_pass(&self, finder: Arc<Finder>, earlier: Option<(PathBuf, Recording)>) -> MemoryPass {
+        let sampling = self.sampling(memory::DEFAULT_FREQUENCY, memory::DEFAULT_STACK_BYTES);
+        let pass = MemoryPass::new(finder, sampling, self.memory_source.map(Into::into));
+        earlier.into_iter().fold(pass, |pass, (path, recording)| pass.added_to(path, recording))
+    }
+
+    /// The passes that the flags ask for. Each knows when it runs. `earlier` is the recording that `-i` names.
+    fn passes(&self, finder: &Arc<Finder>, earlier: Option<(PathBuf, Recording)>) -> Vec<Box<dyn Pass>> {
+        fn boxed(pass: Option<impl Pass + 'static>) -> Option<Box<dyn Pass>> {
+            pass.map(|pass| Box::new(pass) as _)
+        }
+        let (is_new, sched_source) = (self.input.is_none(), self.sched_source.wanted());
+        let is_attached = matches!(self.target.target(), Ok(Target::Processes(_)));
+        let passes = [
+            boxed(is_new.then(|| self.cpu_pass(Arc::clone(finder)))),
+            boxed(self.memory.then(|| self.memory_pass(Arc::clone(finder), earlier))),
+            boxed((is_new && (self.sched || sched_source.is_some())).then(|| SchedPass::new(sched_source))),
+            boxed(self.gpu.pass()),
+            boxed(
+                self.tracing
+                    .options(is_new && is_attached)
+                    .map(|options| TracePass::new(Arc::clone(finder), options)),
+            ),
+        ];
+        passes.into_iter().flatten().collect()
     }
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     args.call_graph.answer();
-    let (options, host) = (args.options()?, Host::system());
-    let choice = args.memory.then(|| Choice::new(&host, args.memory_source.map(Into::into))).transpose()?;
-    let recorder = Recorder::new(args, options, host);
-    match args.input.as_ref().zip(choice.as_ref()) {
-        Some((path, choice)) => recorder.add_to(path, choice),
-        None => recorder.record(choice),
+    let options = args.options()?;
+    match &args.input {
+        Some(path) => recorder::add_to(args, &options, path),
+        None => recorder::record(args, &options),
     }
 }

@@ -22,7 +22,7 @@ use super::profile::{LONGEST_PROFILE, Profiler, Refusal};
 const MOST_CONNECTIONS: usize = 64;
 const LARGEST_REQUEST: usize = 16 << 10;
 /// A client has this long to send its request.
-const PATIENCE: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// Any answer is made and read within this time.
 const LONGEST_CONNECTION: Duration = LONGEST_PROFILE.saturating_add(Duration::from_secs(30));
 const TEXT: &str = "text/plain; charset=utf-8";
@@ -67,7 +67,7 @@ async fn accept(listener: TcpListener, routes: Arc<Routes>) {
                 .keep_alive(false)
                 .max_buf_size(LARGEST_REQUEST)
                 .timer(TokioTimer::new())
-                .header_read_timeout(PATIENCE)
+                .header_read_timeout(REQUEST_TIMEOUT)
                 .serve_connection(TokioIo::new(stream), service);
             // A client that breaks off or misbehaves harms only itself.
             let _ = tokio::time::timeout(LONGEST_CONNECTION, connection).await;

@@ -13,20 +13,19 @@ use anyhow::{Context, anyhow, bail};
 use stallscope_analyze::sched::series::Registry;
 use stallscope_collect::cgroup_counts::CgroupCounts;
 use stallscope_collect::gpu::{DeviceWatch, is_fresh};
-use stallscope_collect::sampling::Target;
 use stallscope_collect::sched::{Options, Watcher};
 use stallscope_host::{Hierarchies, Host};
 use stallscope_present::metrics;
 use stallscope_recording::{GpuUse, Grain};
+use stallscope_session::{Interrupts, Target};
 
-use crate::args::sched::{SchedSourceArgs, explain_source};
+use crate::args::sched::SchedSourceArgs;
 use crate::args::values;
-use crate::interrupts::Interrupts;
 use crate::terminal;
 use profile::Profiler;
 
 /// Without a scrape, the kernel's sums are collected this often.
-const STRETCH: Duration = Duration::from_secs(20);
+const COLLECTION_PERIOD: Duration = Duration::from_secs(20);
 /// GPUs are read this often, and a scrape gets the last reading.
 const GPU_PERIOD: Duration = Duration::from_secs(2);
 /// A signal is noticed within this time.
@@ -133,7 +132,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         "Serving http://{address}/metrics, with waits from {}",
         watcher.source().code()
     ));
-    explain_source(&watcher);
+    watcher.fallback_note().inspect(|note| terminal::note(note));
 
     let mut totals = Totals {
         watcher,
@@ -144,7 +143,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         devices: (!args.no_gpu).then(|| DeviceWatch::start(&host, GPU_PERIOD)).flatten(),
         gpus: Vec::new(),
     };
-    // The first stretch is short, so that counters start soon.
+    // The first interval is short, so that counters start soon.
     let mut due = Instant::now() + TICK;
     while !interrupts.take() {
         let scrape = match inbox.recv_timeout(TICK) {
@@ -154,7 +153,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         };
         let waiting: Vec<http::Scrape> = scrape.into_iter().chain(inbox.try_iter()).collect();
         totals.refresh()?;
-        due = Instant::now() + STRETCH;
+        due = Instant::now() + COLLECTION_PERIOD;
         if !waiting.is_empty() {
             let page = hyper::body::Bytes::from(metrics::page(
                 &totals.registry,

@@ -1,21 +1,23 @@
 //! Taking a profile for one request.
 
 use std::path::{Component, PathBuf};
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper::StatusCode;
 use stallscope_analyze::{Filter, Profile};
 use stallscope_binaries::find::{Finder, Places};
-use stallscope_collect::sampling::{DEFAULT_STACK_BYTES, Events, Options, Prepared, SamplingError, Target};
-use stallscope_collect::{Depth, Loader};
+use stallscope_collect::MeasureError;
+use stallscope_collect::cpu::{self, CpuPass};
 use stallscope_host::Host;
 use stallscope_present::pprof;
-use stallscope_recording::Writer;
+use stallscope_recording::{Sink, Window};
+use stallscope_session::{Options, Session, Target};
 use tokio::sync::Semaphore;
 
 use crate::args::values;
+use crate::console::STDERR;
 
 pub(super) const LONGEST_PROFILE: Duration = Duration::from_secs(120);
 const DEFAULT_PROFILE: Duration = Duration::from_secs(10);
@@ -30,29 +32,25 @@ pub(super) struct Profiler {
     places: Arc<Semaphore>,
 }
 
-fn finder() -> Arc<Finder> {
-    Finder::new(Host::system(), Places::default())
+fn prepare(frequency: u64, target: Target, duration: Duration) -> anyhow::Result<Session> {
+    let (host, interval) = (Host::system(), Duration::from_secs(1));
+    let pass = CpuPass::new(Finder::new(host.clone(), Places::default()), cpu::Options::plain(frequency));
+    let options = Options {
+        target,
+        command: Vec::new(),
+        duration: Some(duration),
+        interval,
+        console: &STDERR,
+        is_quiet: true,
+    };
+    Session::prepare(host, options, vec![Box::new(pass)])
 }
 
 impl Profiler {
     /// Checks that the machine can be sampled.
-    pub(super) fn new(frequency: u64) -> Result<Self, SamplingError> {
-        let profiler = Self { frequency, places: Arc::new(Semaphore::new(MOST_AT_ONCE)) };
-        Prepared::new(finder(), profiler.options(Target::Everything)).map(|_| profiler)
-    }
-
-    fn options(&self, target: Target) -> Options {
-        Options {
-            target,
-            events: Events::Plain,
-            off_cpu: false,
-            lines: false,
-            frequency: self.frequency,
-            stack_bytes: DEFAULT_STACK_BYTES,
-            ring_bytes: None,
-            locked_part: 1.0,
-            interval: Duration::from_secs(1),
-        }
+    pub(super) fn new(frequency: u64) -> anyhow::Result<Self> {
+        prepare(frequency, Target::Everything, DEFAULT_PROFILE)?;
+        Ok(Self { frequency, places: Arc::new(Semaphore::new(MOST_AT_ONCE)) })
     }
 
     /// Takes the profile that `query` asks for. If this is dropped, as when the client hangs up, sampling stops.
@@ -65,11 +63,11 @@ impl Profiler {
             )
         };
         let place = Arc::clone(&self.places).try_acquire_owned().map_err(busy)?;
-        let (options, (_wanted, abandoned)) = (self.options(target), mpsc::channel());
-        let outcome =
-            tokio::task::spawn_blocking(move || (record(options, duration, &abandoned), place).0).await;
+        let (frequency, (_wanted, abandoned)) = (self.frequency, mpsc::channel());
+        let take = move || record(prepare(frequency, target, duration)?, &abandoned);
+        let outcome = tokio::task::spawn_blocking(move || (take(), place).0).await;
         outcome.unwrap_or_else(|failure| Err(failure.into())).map_err(|error| match error.downcast_ref() {
-            Some(SamplingError::Cgroup(_)) => Refusal(StatusCode::NOT_FOUND, error.to_string()),
+            Some(MeasureError::Cgroup(_)) => Refusal(StatusCode::NOT_FOUND, error.to_string()),
             _ => Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}")),
         })
     }
@@ -101,15 +99,10 @@ fn parse(query: &str) -> Result<(Duration, Target), String> {
     Ok((duration, target))
 }
 
-fn record(options: Options, duration: Duration, abandoned: &Receiver<()>) -> anyhow::Result<Vec<u8>> {
-    let (finder, file) = (finder(), tempfile::tempfile()?);
-    let prepared = Prepared::new(Arc::clone(&finder), options)?;
-    let session = prepared.start(Writer::create(file.try_clone()?)?, String::new())?;
-    let _ = abandoned.recv_timeout(duration);
-    session.close()?;
-    let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file));
-    let (recording, mut profile) =
-        (Loader { finder, depth: Depth::Functions }.load(&[path.into()])?, Vec::new());
-    pprof::write(&mut profile, &Profile::new(&recording, &Filter::default())?)?;
+fn record(mut session: Session, abandoned: &Receiver<()>) -> anyhow::Result<Vec<u8>> {
+    let (window, mut profile) = (Arc::<Mutex<Window>>::default(), Vec::new());
+    session.start(window.clone())?;
+    session.run(&|| abandoned.try_recv() == Err(TryRecvError::Disconnected))?;
+    pprof::write(&mut profile, &Profile::new(&window.read()?, &Filter::default())?)?;
     Ok(profile)
 }

@@ -1,7 +1,6 @@
 mod feed;
 mod terminal;
 
-use std::convert::identity;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -10,15 +9,14 @@ use anyhow::Context;
 use ratatui::crossterm::event::{Event, KeyEventKind};
 use stallscope_analyze::top::History;
 use stallscope_analyze::{Filter, Profile};
-use stallscope_collect::sampling::DEFAULT_FREQUENCY;
+use stallscope_collect::cpu::DEFAULT_FREQUENCY;
 use stallscope_present::top::{Request, Screen};
 use stallscope_recording::{Pass, Window};
+use stallscope_session::{Ending, Interrupts};
 use stallscope_types::Pid;
 
 use crate::args::{CallGraphArgs, TargetArgs, UsageError, values};
 use crate::destination::Destination;
-use crate::interrupts::Interrupts;
-use crate::launched::{Launched, settle};
 use feed::Feed;
 use terminal::FullScreen;
 
@@ -52,7 +50,7 @@ pub(crate) struct Args {
 
 impl Args {
     fn fill(&self, screen: &mut Screen, window: &Window) -> anyhow::Result<()> {
-        let length = window.recording().passes.first().map(Pass::duration);
+        let length = window.recording().cpu_passes().next().map(Pass::duration);
         let filter = Filter {
             from: length.map(|length| length.saturating_sub(self.interval * INTERVALS_SHOWN)),
             ..Filter::default()
@@ -78,12 +76,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         return Err(UsageError("-I must be from 100 to 5000 milliseconds").into());
     }
     FullScreen::check()?;
-    let (mut feed, mut saved) = (Feed::start(args)?, Vec::new());
+    let (mut feed, mut saved) = (Feed::start(&args.target, args.frequency, args.interval)?, Vec::new());
     let outcome = watch(args, &mut feed, &mut saved);
     let printed =
         crate::terminal::print(false, |out| saved.iter().try_for_each(|line| writeln!(out, "{line}")));
-    let (launched, output) = feed.into_command();
-    let status = settle(launched, outcome.and(printed)).map_or_else(identity, |_| ExitCode::SUCCESS);
+    let (status, output) = feed.finish(outcome.and(printed));
     if let Some(output) = output.filter(|file| file.as_file().metadata().is_ok_and(|status| status.len() > 0))
     {
         crate::terminal::note(&format!("The command's output is in {}", output.keep()?.1.display()));
@@ -94,13 +91,12 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
 fn watch(args: &Args, feed: &mut Feed, saved: &mut Vec<String>) -> anyhow::Result<()> {
     let (interrupts, mut terminal, started) = (Interrupts::catch()?, FullScreen::enter()?, Instant::now());
     let (mut screen, mut paused) = (Screen::default(), None::<(Window, History)>);
-    screen.title.clone_from(&feed.title);
+    feed.title().clone_into(&mut screen.title);
     // A little later than the samples, so that each update has the newest.
     let (mut due, mut is_stale) = (started + args.interval + args.interval / 10, true);
     while !interrupts.take() {
         if args.target.duration.is_some_and(|duration| started.elapsed() >= duration) {
-            feed.launched.iter().for_each(Launched::time_out);
-            break;
+            return feed.stop(Ending::TimeUp);
         }
         let mut request = None;
         if Instant::now() >= due {
@@ -117,27 +113,28 @@ fn watch(args: &Args, feed: &mut Feed, saved: &mut Vec<String>) -> anyhow::Resul
                 _ => None,
             };
         }
-        let window = paused.as_ref().map_or(feed.window(), |(window, _)| window);
+        let with_window = |work: &mut dyn FnMut(&Window) -> anyhow::Result<()>| match &paused {
+            Some((window, _)) => work(window),
+            None => work(&feed.window()),
+        };
         match request {
             Some(Request::Quit) => break,
             Some(Request::Suspend) => terminal = terminal.suspend()?,
-            Some(Request::Refill) => args.fill(&mut screen, window)?,
+            Some(Request::Refill) => with_window(&mut |window| args.fill(&mut screen, window))?,
             Some(Request::Pause) => {
                 paused = paused.is_none().then(|| (feed.window().clone(), feed.history.clone()));
-                args.fill(&mut screen, feed.window())?;
+                args.fill(&mut screen, &feed.window())?;
             }
             Some(Request::Save) => {
-                let outcome = args.save(window, feed.roots.first().copied().unwrap_or_default());
-                screen.message = Some(
-                    outcome
-                        .inspect(|line| saved.push(line.clone()))
-                        .unwrap_or_else(|error| format!("error: {error:#}")),
-                );
+                let outcome =
+                    with_window(&mut |window| args.save(window, feed.pid()).map(|line| saved.push(line)));
+                screen.message = outcome
+                    .map_or_else(|error| Some(format!("error: {error:#}")), |()| saved.last().cloned());
             }
             None => {}
         }
         if std::mem::take(&mut is_stale) || request.is_some() {
-            screen.standstill = paused.as_ref().map(|_| "Paused").or((!feed.is_running()).then_some("Ended"));
+            screen.standstill = paused.as_ref().map(|_| "Paused").or((!feed.is_running).then_some("Ended"));
             terminal.0.draw(|frame| {
                 screen.draw(frame, paused.as_ref().map_or(&feed.history, |(_, history)| history))
             })?;

@@ -40,8 +40,8 @@ impl FullScreen {
     }
 
     /// Waits for a key or a change of size. A terminal that was closed gives Ctrl-C: crossterm would spin on it for ever.
-    pub(super) fn next_event(&self, patience: Duration) -> io::Result<Option<Event>> {
-        for wait in [Duration::ZERO, patience] {
+    pub(super) fn next_event(&self, timeout: Duration) -> io::Result<Option<Event>> {
+        for wait in [Duration::ZERO, timeout] {
             let stdin = io::stdin();
             let mut input = [PollFd::new(&stdin, PollFlags::IN)];
             // A signal, such as the one for a new size, ends the wait early.

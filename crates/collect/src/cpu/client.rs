@@ -1,0 +1,155 @@
+//! The pass's work on the thread that unwinds.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use stallscope_host::Host;
+use stallscope_perf::live::now;
+use stallscope_perf::tracepoint::{self, Field};
+use stallscope_perf::{Decoder, Record, Switch};
+use stallscope_recording::{Event, Note, Rate};
+use stallscope_stacks::EndedSegment;
+use stallscope_types::{Pid, Timestamp};
+
+use super::blocked::{BlockedThreadPoller, FORBIDDEN};
+use super::event_info::{CounterRole, EventInfo};
+use super::off_cpu::OffCpu;
+use super::plan::{SWITCH_GUARD, SWITCH_SAMPLER, covers_every_cpu};
+use super::samples::CpuSamples;
+use crate::events::describe_event;
+use crate::sampling::{Chunks, Client, Flush, Live, Plan};
+
+/// The events that the pass has opened.
+pub(super) struct OwnEvents {
+    /// `None` for those that only show switches between threads.
+    events: Vec<Option<Event>>,
+    fields: Vec<Vec<Field>>,
+    decoder: Arc<RwLock<Decoder>>,
+    is_per_thread: bool,
+    covers_every_cpu: bool,
+}
+
+impl OwnEvents {
+    pub(super) fn new(host: &Host, plan: &Plan, decoder: Arc<RwLock<Decoder>>, is_per_thread: bool) -> Self {
+        let formats = decoder.read().unwrap_or_else(PoisonError::into_inner).events().to_vec();
+        let members = || plan.groups.iter().flatten();
+        let events = members().zip(&formats).zip(&plan.frequencies).map(|((event, format), frequency)| {
+            let described = describe_event(event.name.clone(), format);
+            let rate = frequency.map_or(described.rate, Rate::Frequency);
+            (![SWITCH_GUARD, SWITCH_SAMPLER].contains(&event.name.as_str()))
+                .then_some(Event { rate, ..described })
+        });
+        let format_of = |event: &stallscope_perf::event::Event| {
+            let mut parts = event.tracepoint().map(|_| event.name.split([':', '/', '#']))?;
+            host.tracefs()?.format(parts.next()?, parts.next()?)
+        };
+        let fields =
+            members().map(|event| tracepoint::fields(&format_of(event).unwrap_or_default())).collect();
+        Self {
+            events: events.collect(),
+            fields,
+            decoder,
+            is_per_thread,
+            covers_every_cpu: covers_every_cpu(plan),
+        }
+    }
+}
+
+impl EventInfo for OwnEvents {
+    fn event(&self, index: usize) -> Option<Event> {
+        self.events.get(index)?.clone()
+    }
+
+    fn tracepoint_fields(&self, index: usize) -> &[Field] {
+        self.fields.get(index).map_or(&[], Vec::as_slice)
+    }
+
+    fn counter(&self, id: u64) -> Option<CounterRole> {
+        // Only this thread ever waits to write, so reading while its caller reads cannot block.
+        let index = self.decoder.read().unwrap_or_else(PoisonError::into_inner).event_of(id)?;
+        Some(CounterRole {
+            event: self.events.get(index)?.as_ref().map(|_| index),
+            is_per_thread: self.is_per_thread,
+        })
+    }
+
+    fn follows_threads(&self) -> Option<bool> {
+        // A thread's event is also enabled on the cores that lack it, and that time is not to be made up for.
+        (self.covers_every_cpu || !self.is_per_thread).then_some(self.is_per_thread)
+    }
+}
+
+pub(super) struct CpuClient {
+    events: OwnEvents,
+    samples: CpuSamples,
+    poller: Option<BlockedThreadPoller>,
+    was_forbidden: bool,
+    /// The context switches that were sampled.
+    switches: Arc<AtomicU64>,
+}
+
+impl CpuClient {
+    pub(super) fn new(live: &mut Live<'_>, events: OwnEvents, switches: Arc<AtomicU64>) -> Self {
+        let mut samples = CpuSamples::default();
+        (0..events.events.len()).for_each(|index| _ = samples.event(&mut live.stacks, &events, index));
+        Self { events, samples, poller: None, was_forbidden: false, switches }
+    }
+
+    /// Collects waits too, starting with those of the threads of `processes` that are blocked already.
+    pub(super) fn add_off_cpu(&mut self, live: &mut Live<'_>, plan: &Plan, processes: &[Pid]) {
+        let switches = plan.groups.iter().flatten().position(|event| event.name == SWITCH_SAMPLER);
+        let (frequency, stack_bytes) = (plan.sampling.frequency, plan.sampling.stack_bytes);
+        self.samples.off_cpu = Some(OffCpu::new(&mut live.stacks, switches, frequency, stack_bytes));
+        let poller = self.poller.insert(BlockedThreadPoller::new(stack_bytes, switches.is_some()));
+        if let Some((off_cpu, batch)) = self.samples.waits() {
+            poller.poll(&mut live.stacks, &mut live.machine, (off_cpu, batch), processes);
+            off_cpu.start_at(now());
+        }
+    }
+}
+
+impl Client for CpuClient {
+    fn handle(&mut self, live: &mut Live<'_>, time: Timestamp, record: &Record<'_>) {
+        match (record, &mut self.poller) {
+            (Record::Switch { direction: Switch::In, .. }, Some(_)) => {
+                _ = self.switches.fetch_add(1, Relaxed)
+            }
+            (Record::Lost { .. }, Some(poller)) => poller.request(),
+            _ => {}
+        }
+        self.samples.handle(&mut live.stacks, &mut live.machine, &self.events, (time, record));
+    }
+
+    fn timeout(&self) -> Duration {
+        self.poller.as_ref().map_or(Duration::MAX, BlockedThreadPoller::timeout)
+    }
+
+    fn poll(&mut self, live: &mut Live<'_>) {
+        let due =
+            self.poller.as_mut().filter(|poller| poller.timeout().is_zero() && !live.shared.has_stopped());
+        let Some((poller, waits)) = due.zip(self.samples.waits()) else { return };
+        let processes = live.shared.family().processes();
+        let is_allowed = poller.poll(&mut live.stacks, &mut live.machine, waits, &processes);
+        if !is_allowed && !std::mem::replace(&mut self.was_forbidden, true) {
+            live.writer.write(&Note::Warning(FORBIDDEN.to_owned()));
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.samples.is_full()
+    }
+
+    fn take(&mut self, _: &mut Live<'_>, until: Timestamp, _: Flush) -> Chunks {
+        self.samples.cut_waits(until);
+        let samples = self.samples.take();
+        Box::new(move |writer, _| writer.write(&samples))
+    }
+
+    fn begin_segment(&mut self, live: &mut Live<'_>, ended: &EndedSegment) {
+        self.samples
+            .off_cpu
+            .iter_mut()
+            .for_each(|off_cpu| off_cpu.carry(&mut live.stacks, &mut live.machine, ended));
+    }
+}

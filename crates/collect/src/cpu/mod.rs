@@ -1,0 +1,22 @@
+//! The pass that samples what runs on a CPU, and with it where threads wait and where their time goes.
+
+mod blocked;
+mod client;
+mod counters;
+mod event_info;
+mod multiplexing;
+mod off_cpu;
+mod pass;
+mod plan;
+mod samples;
+mod segment_usage;
+#[cfg(test)]
+mod tests;
+mod thread_times;
+
+pub(crate) use event_info::{CounterRole, EventInfo};
+pub(crate) use off_cpu::OffCpu;
+pub use pass::CpuPass;
+pub(crate) use plan::CpuPlan;
+pub use plan::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options};
+pub(crate) use samples::CpuSamples;

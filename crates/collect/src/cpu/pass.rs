@@ -1,0 +1,145 @@
+//! The pass's events and threads, and what it tells the user.
+
+use std::io;
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use stallscope_binaries::find::Finder;
+use stallscope_recording::{CoreCounters, Note, PassKind, Writer};
+use stallscope_session::{
+    Context, Level, Needs, Pass, SampleCounts, Schedule, Spawn, Status, length_in_words,
+};
+use stallscope_types::Pid;
+
+use super::blocked;
+use super::client::{CpuClient, OwnEvents};
+use super::plan::{CpuPlan, Options};
+use super::segment_usage::SegmentUsage;
+use super::thread_times::ThreadTimes;
+use crate::events::Support;
+use crate::sampling::SampleStream;
+use crate::worker::Worker;
+
+/// Fewer threads that ended cannot have taken a notable part of the time with them.
+const NOTABLE_EXITS_PER_SAMPLE: f64 = 0.01;
+/// At some microseconds for each, this many switches in a second take several percent of a CPU.
+const NOTABLE_SWITCH_RATE: f64 = 10_000.0;
+
+/// Samples of what runs on a CPU.
+pub struct CpuPass {
+    finder: Arc<Finder>,
+    options: Options,
+    description: String,
+    cores: Vec<CoreCounters>,
+    stream: Option<SampleStream>,
+    thread_times: Option<Worker<Option<SegmentUsage>>>,
+    /// The context switches that were sampled.
+    switches: Arc<AtomicU64>,
+}
+
+impl CpuPass {
+    /// One that has not been prepared.
+    pub fn new(finder: Arc<Finder>, options: Options) -> Self {
+        let (description, cores, stream, thread_times, switches) = Default::default();
+        Self { finder, options, description, cores, stream, thread_times, switches }
+    }
+}
+
+impl Pass for CpuPass {
+    fn needs(&self, _: &Context) -> Needs {
+        Needs { kind: PassKind::CPU, schedule: Schedule::Together, locks_memory: true }
+    }
+
+    fn prepare(&mut self, context: &Context) -> anyhow::Result<()> {
+        let (host, is_system_wide) = (&context.host, context.target.is_system_wide());
+        let CpuPlan { plan, description, cores } =
+            CpuPlan::new(host, Support::probe(host)?, &self.options, is_system_wide)?;
+        let polls_threads = self.options.off_cpu && !plan.support.capabilities.kernel;
+        (self.description, self.cores) = (description, cores);
+        self.stream = Some(SampleStream::open(context, &self.finder, plan, context.locked_share)?);
+        if polls_threads && context.roots.iter().any(|pid| blocked::is_forbidden(&host.process(*pid))) {
+            context.note(Note::Warning(blocked::FORBIDDEN.to_owned()));
+        }
+        Ok(())
+    }
+
+    fn before_exec(
+        &mut self,
+        context: &Context,
+        command: &mut Command,
+        spawn: Spawn<'_>,
+    ) -> io::Result<Child> {
+        match &mut self.stream {
+            Some(stream) => stream.before_exec(context, command, spawn),
+            None => spawn(command),
+        }
+    }
+
+    fn start(&mut self, context: &Context, writer: Writer) -> anyhow::Result<()> {
+        let Some(stream) = &mut self.stream else { return Ok(()) };
+        let events =
+            OwnEvents::new(&context.host, &stream.plan, stream.decoder(), !context.target.is_system_wide());
+        let (off_cpu, switches) =
+            (self.options.off_cpu.then(|| stream.plan.clone()), Arc::clone(&self.switches));
+        stream.start(context, writer.clone(), Default::default(), move |live, running| {
+            let mut client = CpuClient::new(live, events, switches);
+            off_cpu.inspect(|plan| client.add_off_cpu(live, plan, running));
+            client
+        })?;
+        self.cores.iter().for_each(|core| writer.write(core));
+        if context.host.proc_matches_our_pids() {
+            let (times, shared) = (ThreadTimes::new(context, stream.start)?, Arc::clone(&stream.shared));
+            let interval = context.interval;
+            self.thread_times =
+                Some(Worker::spawn("time", move |stop| times.run(stop, interval, &shared, &writer))?);
+        }
+        let length = length_in_words(context.duration);
+        context.say(Level::Status, &format!("Recording {} {length}: {}", context.title, self.description));
+        Ok(())
+    }
+
+    fn status(&self) -> Status {
+        let Some(stream) = &self.stream else { return Status::default() };
+        let (family, samples) = (stream.shared.family(), stream.counts().samples);
+        let has_many_exits = family.exits as f64 > 1.0 + NOTABLE_EXITS_PER_SAMPLE * samples as f64;
+        Status { may_have_gaps: has_many_exits || !family.detached.is_empty(), ..stream.status() }
+    }
+
+    fn processes(&self) -> Vec<Pid> {
+        self.stream.iter().flat_map(|stream| stream.shared.family().processes()).collect()
+    }
+
+    fn stop(&mut self, context: &Context) -> anyhow::Result<()> {
+        let (Some(stream), thread_times) = (&mut self.stream, self.thread_times.take()) else {
+            return Ok(());
+        };
+        thread_times.iter().for_each(Worker::request_stop);
+        stream.stop(context, |shared| {
+            let usage = thread_times.map(Worker::stop).transpose()?.flatten();
+            let usage = usage.map(|mut usage| usage.take(&shared.family()));
+            Ok(Box::new(move |writer, _| usage.iter().for_each(|usage| writer.write(usage))))
+        })?;
+        let rate = self.switches.load(Relaxed) as f64 / stream.length().as_secs_f64();
+        if rate > NOTABLE_SWITCH_RATE {
+            let warning = format!(
+                "--off-cpu copied a stack at each of {rate:.0} context switches a second, which slowed the target. A smaller \
+                 --stack-bytes costs less, and `report -t time` has the durations without --off-cpu."
+            );
+            stream.record_warning(&warning);
+            context.say(Level::RecordedWarning, &warning);
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, context: &Context) -> anyhow::Result<()> {
+        let Some(mut stream) = self.stream.take() else { return Ok(()) };
+        stream.close(context)?;
+        if let SampleCounts { samples: 0, lost: 0 } = stream.counts() {
+            let advice =
+                "A thread is sampled only while it is on a CPU; `stallscope report -t time` shows the rest.";
+            context.say(Level::RecordedWarning, &format!("There are no samples. {advice}"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! Deciding what to sample, from what was asked for and what the machine can do.
+
+use rustc_hash::FxHashMap;
+use stallscope_host::Host;
+use stallscope_perf::Rate;
+use stallscope_perf::event::{Catalog, Encoding, Event, Group};
+use stallscope_perf::live::Sampling;
+use stallscope_recording::CoreCounters;
+
+use crate::error::MeasureError;
+use crate::events::Support;
+use crate::sampling::{self, Plan};
+
+/// Samples for each second on a CPU, unless the user chooses.
+pub const DEFAULT_FREQUENCY: u64 = 1000;
+/// Holds a stack of 24 KiB, with room for a signal frame.
+pub const DEFAULT_STACK_BYTES: u32 = 32 << 10;
+
+/// The name of a counter that we add to a group that counts for a whole CPU. If it has grown
+/// between two samples, the other counters have mixed several threads.
+pub(super) const SWITCH_GUARD: &str = "[context switches]";
+
+/// The name of the event that samples each thread as it leaves its CPU.
+pub(super) const SWITCH_SAMPLER: &str = "[switches out]";
+/// Rings are sized for so many switches in each second on a CPU.
+const EXPECTED_SWITCHES: u64 = 4000;
+
+/// What to sample.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Events {
+    /// Cycles with the core's top-down counters, or a timer where there is no PMU.
+    Topdown,
+    /// The same without those counters.
+    Plain,
+    /// A list in perf's syntax.
+    Listed(String),
+}
+
+/// What the user asks of the pass.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// What to sample.
+    pub events: Events,
+    /// Whether to record the stacks in which threads are off their CPUs, too.
+    pub off_cpu: bool,
+    /// How.
+    pub sampling: sampling::Options,
+}
+
+impl Options {
+    /// Cycles or a timer at `frequency`, with the names of functions and no lines.
+    pub fn plain(frequency: u64) -> Self {
+        let sampling =
+            sampling::Options { frequency, stack_bytes: DEFAULT_STACK_BYTES, ring_bytes: None, lines: false };
+        Self { events: Events::Plain, off_cpu: false, sampling }
+    }
+}
+
+/// What the pass will sample.
+pub(crate) struct CpuPlan {
+    pub(crate) plan: Plan,
+    /// The events and their rate in words.
+    pub(super) description: String,
+    pub(super) cores: Vec<CoreCounters>,
+}
+
+impl CpuPlan {
+    pub(crate) fn new(
+        host: &Host,
+        mut support: Support,
+        options: &Options,
+        is_system_wide: bool,
+    ) -> Result<Self, MeasureError> {
+        // Nothing inherits the events of a CPU, so every kernel can read those with each sample.
+        support.capabilities.inherited_reads |= is_system_wide;
+        let (sampling, catalog) = (options.sampling.sampling(&support, false), Catalog::new(host));
+        let (mut groups, cores, description) = match &options.events {
+            Events::Listed(list) => {
+                let mut groups = checked(&support, catalog.parse(list)?, sampling)?;
+                if !support.capabilities.inherited_reads {
+                    read_if_multiplexed(&support, &mut groups);
+                }
+                (groups, Vec::new(), list.clone())
+            }
+            _ if support.pmus.is_empty() => {
+                (catalog.parse("cpu-clock")?, Vec::new(), "cpu-clock (there is no PMU)".to_owned())
+            }
+            Events::Plain => (catalog.parse("cycles")?, Vec::new(), "cycles".to_owned()),
+            Events::Topdown => {
+                let topdown = support.topdown(host, &catalog);
+                let description =
+                    if topdown.cores.is_empty() { "cycles" } else { "cycles, with top-down counters" };
+                (topdown.groups, topdown.cores, description.to_owned())
+            }
+        };
+        let switches = || Ok::<_, MeasureError>(catalog.parse("context-switches")?.concat().remove(0));
+        if is_system_wide {
+            let guard = Event { name: SWITCH_GUARD.to_owned(), ..switches()? };
+            let is_read = |group: &&mut Group| group.iter().any(|event| event.modifiers.read);
+            groups.iter_mut().filter(is_read).for_each(|group| group.push(guard.clone()));
+        }
+        let description = description + &Plan::rate_in_words(sampling, &groups);
+        // Top-down groups take turns, but events that the user lists sample side by side.
+        let at_once = if matches!(options.events, Events::Listed(_)) { groups.len() as u64 } else { 1 };
+        let mut rate = sampling.frequency.saturating_mul(at_once);
+        if options.off_cpu && support.capabilities.kernel {
+            let mut event =
+                Event { name: SWITCH_SAMPLER.to_owned(), rate: Some(Rate::Period(1)), ..switches()? };
+            event.modifiers.switches = true;
+            groups.push(vec![event]);
+            rate = rate.saturating_add(EXPECTED_SWITCHES);
+        }
+        Ok(Self { plan: Plan::new(support, options.sampling, sampling, groups, rate), description, cores })
+    }
+}
+
+/// Whether each event that leads a group of `plan` exists on every kind of core.
+pub(super) fn covers_every_cpu(plan: &Plan) -> bool {
+    let leaders = || plan.groups.iter().filter_map(|group| group.first());
+    leaders().all(|leader| {
+        let encodings =
+            || leaders().filter(|other| other.name == leader.name).flat_map(|other| &other.encodings);
+        let is_covered =
+            |cpu| encodings().any(|encoding| encoding.cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu)));
+        plan.support.cpus.iter().all(is_covered)
+    })
+}
+
+/// Refuses what the kernel would, with the name of the event at fault, and settles each `P`.
+fn checked(
+    support: &Support,
+    mut groups: Vec<Group>,
+    sampling: Sampling,
+) -> Result<Vec<Group>, MeasureError> {
+    for group in &mut groups {
+        for index in 0..group.len() {
+            // A member may be valid only behind those before it.
+            let open = |group: &Group| {
+                let places = support.places_of(&group[0]);
+                places
+                    .iter()
+                    .try_for_each(|cpus| support.capabilities.can_sample(&group[..=index], sampling, cpus[0]))
+            };
+            while open(group).is_err()
+                && group[index].modifiers.most_precise
+                && group[index].modifiers.precision > 0
+            {
+                group[index].modifiers.precision -= 1;
+            }
+            let event = &group[index];
+            // Some PMUs refuse the member for which they have no counter left.
+            let opens_alone = || {
+                support.places_of(event).iter().all(|cpus| {
+                    support.capabilities.can_sample(std::slice::from_ref(event), sampling, cpus[0]).is_ok()
+                })
+            };
+            if index > 0 && open(group).is_err() && opens_alone() {
+                support.check_group(group)?;
+            }
+            let refusal =
+                |error| support.why_uncountable(event, false).unwrap_or_else(|| support.explain(&error));
+            let cause = too_frequent(support, event)
+                .or_else(|| support.why_silent(event))
+                .or_else(|| open(group).err().map(refusal));
+            if let Some(cause) = cause {
+                return Err(MeasureError::Event { name: event.name.clone(), cause });
+            }
+        }
+        support.check_group(group)?;
+    }
+    number_duplicates(&mut groups);
+    Ok(groups)
+}
+
+/// Only an event that is read with each sample tells how long it was off the counters. Where new threads cannot
+/// inherit such an event, that is worth its cost only if the events do not all fit at once.
+fn read_if_multiplexed(support: &Support, groups: &mut [Group]) {
+    let takes_turns = |event: &Event| event.encodings.iter().any(Encoding::takes_turns);
+    if support.check_group(&groups.concat().into_iter().filter(takes_turns).collect()).is_err() {
+        let single = groups.iter_mut().filter(|group| group.len() == 1).flatten();
+        single.filter(|event| takes_turns(event)).for_each(|event| event.modifiers.read = true);
+    }
+}
+
+fn too_frequent(support: &Support, event: &Event) -> Option<String> {
+    let limit = support.permissions.max_sample_rate?;
+    matches!(event.rate, Some(Rate::Frequency(hertz)) if hertz > limit)
+        .then(|| format!("this kernel allows at most freq={limit} (kernel.perf_event_max_sample_rate)"))
+}
+
+/// A recording adds up the events of one name, so an event that is listed twice would count double.
+fn number_duplicates(groups: &mut [Group]) {
+    let mut seen: FxHashMap<String, u32> = FxHashMap::default();
+    for event in groups.iter_mut().flatten() {
+        let count = seen.entry(event.name.clone()).and_modify(|count| *count += 1).or_insert(1);
+        if *count > 1 {
+            event.name += &format!("#{count}");
+        }
+    }
+}

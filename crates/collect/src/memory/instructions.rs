@@ -1,0 +1,95 @@
+//! The decoded instructions around samples, and the accesses that replaying them gives.
+
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use stallscope_binaries::code::{Body, Found, Moment, Window};
+use stallscope_binaries::unwind::Registers;
+use stallscope_perf::Sample;
+use stallscope_recording::ModuleId;
+use stallscope_stacks::{Machine, Stacks};
+use stallscope_types::{BlankReason, ElfAddress, FileOffset};
+
+use super::earlier::HotCode;
+
+/// Code that the earlier recording did not show as hot counts as hot after so many samples.
+const SAMPLES_TO_BE_HOT: u32 = 8;
+/// Past this many decoded instructions the cache starts afresh.
+const MOST_INSTRUCTIONS: usize = 500_000;
+
+struct Site {
+    window: Option<Rc<Window>>,
+    samples: u32,
+}
+
+/// A cache for one segment.
+#[derive(Default)]
+pub(super) struct Instructions {
+    pub(super) hot_code: HotCode,
+    bodies: FxHashMap<(ModuleId, ElfAddress), Option<Rc<Body>>>,
+    decoded: usize,
+    /// By module and offset, and by whether a watchpoint trapped there.
+    sites: FxHashMap<(ModuleId, FileOffset, bool), Site>,
+}
+
+/// The code at a sample.
+pub(super) struct Code {
+    pub(super) window: Rc<Window>,
+    /// What the loader added to the addresses of its file.
+    pub(super) bias: u64,
+    pub(super) is_hot: bool,
+}
+
+impl Instructions {
+    pub(super) fn clear(&mut self) {
+        (self.bodies, self.sites, self.decoded) = Default::default();
+    }
+
+    pub(super) fn at(
+        &mut self,
+        stacks: &mut Stacks,
+        machine: &mut impl Machine,
+        sample: &Sample<'_>,
+        has_trapped: bool,
+    ) -> Option<Code> {
+        let (in_file, offset) = stacks.code_at(machine, sample)?;
+        let (module, binary, address) = (in_file.module, &in_file.binary, in_file.address);
+        if self.decoded > MOST_INSTRUCTIONS {
+            self.clear();
+        }
+        let site = self.sites.entry((module, offset, has_trapped)).or_insert_with(|| {
+            let body = binary.function_around(address).ok().and_then(|bounds| {
+                let decode = || {
+                    binary
+                        .decode(bounds.clone())
+                        .ok()
+                        .inspect(|body| self.decoded += body.instructions.len())
+                        .map(Rc::new)
+                };
+                self.bodies.entry((module, bounds.start)).or_insert_with(decode).clone()
+            });
+            let samples = if self.hot_code.has(&in_file.path(), offset) { SAMPLES_TO_BE_HOT } else { 0 };
+            Site {
+                window: body.and_then(|body| Window::new(body, address, has_trapped)).map(Rc::new),
+                samples,
+            }
+        });
+        site.samples = site.samples.saturating_add(1);
+        let (bias, is_hot) = (sample.ip.0.wrapping_sub(address.0), site.samples >= SAMPLES_TO_BE_HOT);
+        Some(Code { window: site.window.clone()?, bias, is_hot })
+    }
+}
+
+impl Code {
+    /// The accesses around `sample`, and whether one of them held it up.
+    pub(super) fn replay(&self, sample: &Sample<'_>) -> (Vec<Found>, Result<(), BlankReason>) {
+        let Some(sampled) = sample.registers else { return (Vec::new(), Err(BlankReason::RegistersLost)) };
+        let registers = Registers::from_perf(sampled.likely_arch(), |number| sampled.get(number));
+        let mut found = Vec::new();
+        let outcome = self.window.replay(
+            &Moment { registers, stack: sample.stack.map_or(&[], |stack| stack.bytes), bias: self.bias },
+            &mut found,
+        );
+        (found, outcome)
+    }
+}

@@ -1,0 +1,323 @@
+//! A pass's events, from their opening to the last of their chunks.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::{Child, Command};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, RwLock};
+use std::time::Duration;
+
+use stallscope_binaries::find::Finder;
+use stallscope_host::cgroup_members;
+use stallscope_perf::Decoder;
+use stallscope_perf::live::{self, Drain, Sampler, Scope, spawn_held};
+use stallscope_recording::{Note, Writer};
+use stallscope_session::{Context, Level, SampleCounts, Spawn, Status, Target, raise_descriptor_limit};
+use stallscope_stacks::naming::Namer;
+use stallscope_stacks::{LiveMachine, Stacks};
+use stallscope_types::{Pid, Timestamp};
+
+use super::client::{Chunks, Client, Live};
+use super::lines::LineThread;
+use super::new_threads::{ADVICE, NewThreads};
+use super::plan::Plan;
+use super::shared::Shared;
+use super::unwind::Unwinder;
+use super::write::Message;
+use super::{drain, write};
+use crate::attach::{self, attach_processes};
+use crate::error::MeasureError;
+use crate::worker::Worker;
+
+/// A thread that ends up with two events has the samples of one of them dropped.
+const ATTACH_ROUNDS: usize = 4;
+const LONGEST_DRAIN_PERIOD: Duration = Duration::from_millis(100);
+
+/// Events that are open. They sample nothing until they are started.
+pub(crate) struct SampleStream {
+    pub(crate) plan: Plan,
+    pub(crate) shared: Arc<Shared>,
+    /// When sampling began.
+    pub(crate) start: Timestamp,
+    decoder: Arc<RwLock<Decoder>>,
+    /// What the threads take over.
+    unstarted: Option<(Drain, LiveMachine)>,
+    /// The processes that run already, and so must be read before the first sample.
+    running: Vec<Pid>,
+    launched_at: Option<Timestamp>,
+    reading: Option<Reading>,
+    writing: Option<Writing>,
+    _cgroup: Option<OwnedFd>,
+}
+
+/// The threads that end when sampling stops.
+struct Reading {
+    drain: Worker<io::Result<()>>,
+    unwind: Worker<()>,
+}
+
+/// Those that go on.
+struct Writing {
+    writer: Writer,
+    messages: Sender<Message>,
+    write: Worker<Namer>,
+    lines: Option<LineThread>,
+}
+
+impl SampleStream {
+    /// Opens the events of `plan` on the target. Their rings take at most `locked_share` of the memory that this user may lock.
+    pub(crate) fn open(
+        context: &Context,
+        finder: &Arc<Finder>,
+        plan: Plan,
+        locked_share: f64,
+    ) -> Result<Self, MeasureError> {
+        let (host, capabilities, cpus) = (&context.host, plan.support.capabilities, &plan.support.cpus);
+        let cgroup_path = match &context.target {
+            Target::Cgroup(path) => Some(host.cgroup_directory(path)?),
+            _ => None,
+        };
+        let is_system_wide = context.target.is_system_wide();
+        if is_system_wide && !capabilities.whole_machine {
+            return Err(MeasureError::WholeMachine);
+        }
+        let cgroup = cgroup_path.as_deref().map(attach::open_directory).transpose()?;
+        let most_locked = (host.lockable_bytes(cpus.len()).filter(|_| locked_share < 1.0))
+            .map_or(usize::MAX, |bytes| (bytes as f64 * locked_share) as usize);
+        let mut sampler =
+            Sampler::new(capabilities, &plan.groups, plan.sampling, cpus, plan.ring_bytes, most_locked)?;
+        plan.spe.iter().try_for_each(|event| sampler.add_spe(host, event))?;
+        let mut attach = |scope| sampler.attach(scope).map_err(attach::explain);
+        let (running, refused) = match (&context.target, cgroup.as_ref().zip(cgroup_path)) {
+            (Target::Processes(_), _) => attach_processes(host, &context.roots, ATTACH_ROUNDS, |_, tid| {
+                sampler.attach(Scope::Thread(tid))
+            })
+            .map(|attached| (attached.processes, attached.refused))?,
+            (_, Some((directory, path))) => {
+                attach(Scope::Cgroup(directory)).map(|()| (cgroup_members(&path), Vec::new()))?
+            }
+            (Target::Launched, _) => attach(Scope::Launched).map(|()| Default::default())?,
+            _ => attach(Scope::Everything).and_then(|()| Ok((host.processes()?, Vec::new())))?,
+        };
+        let samples_kernel = capabilities.kernel && !plan.sampling.memory;
+        if !is_system_wide && capabilities.whole_machine && !plan.sampling.memory {
+            sampler.watch_kernel_code().map_err(attach::explain)?;
+        }
+        shortfalls(&plan, sampler.ring_bytes()).for_each(|text| context.note(Note::Remark(text)));
+        for pid in refused {
+            context.note(Note::Warning(format!(
+                "Process {pid}, a descendant, is not recorded; that needs sudo."
+            )));
+        }
+        let (drain, shared) = (sampler.drain(), Arc::<Shared>::default());
+        *shared.sampler() = Some(sampler);
+        Ok(Self {
+            plan,
+            shared,
+            start: Timestamp::default(),
+            decoder: drain.decoder(),
+            unstarted: Some((drain, LiveMachine::new(Arc::clone(finder), samples_kernel))),
+            running,
+            launched_at: None,
+            reading: None,
+            writing: None,
+            _cgroup: cgroup,
+        })
+    }
+
+    /// The decoder for its records, which learns of each event that is opened later.
+    pub(crate) fn decoder(&self) -> Arc<RwLock<Decoder>> {
+        Arc::clone(&self.decoder)
+    }
+
+    /// Has `spawn` start `command` so that it is sampled from its first instruction.
+    pub(crate) fn before_exec(
+        &mut self,
+        context: &Context,
+        command: &mut Command,
+        spawn: Spawn<'_>,
+    ) -> io::Result<Child> {
+        let mut guard = self.shared.sampler();
+        let Some(sampler) = guard.as_mut() else { return spawn(command) };
+        // Under a wider target the program must not run before sampling does.
+        if context.target != Target::Launched {
+            sampler.start_task_records()?;
+            sampler.start_samples()?;
+        }
+        self.launched_at = Some(live::now());
+        if context.target != Target::Launched || !sampler.must_follow() {
+            return spawn(command);
+        }
+        let mut followed = Ok(());
+        let child = spawn_held(command, spawn, |held| {
+            raise_descriptor_limit();
+            followed = sampler.follow_from_exec(held.pid);
+        });
+        // After a failure, the record of its exec leads to another try.
+        if let Err(error) = followed {
+            context.note(Note::Warning(format!(
+                "The command could not be given counters, so its start went unsampled: {error}. {ADVICE}"
+            )));
+        }
+        child
+    }
+
+    /// Starts sampling into `writer`. `client` is called on the thread that unwinds, with the processes that run already.
+    pub(crate) fn start<C: Client>(
+        &mut self,
+        context: &Context,
+        writer: Writer,
+        keep: stallscope_stacks::Options,
+        client: impl FnOnce(&mut Live<'_>, &[Pid]) -> C + Send + 'static,
+    ) -> io::Result<()> {
+        let Some((drain, machine)) = self.unstarted.take() else { return Ok(()) };
+        // A launched program switches its events on by itself, at exec.
+        let (starts_itself, is_per_thread) =
+            (context.target == Target::Launched, !context.target.is_system_wide());
+        self.shared.sampler().iter().filter(|_| !starts_itself).try_for_each(Sampler::start_task_records)?;
+        let (running, launched) =
+            (std::mem::take(&mut self.running), context.command.filter(|_| self.launched_at.is_some()));
+        self.shared.family().add(&[&running[..], context.launched_target().as_slice()].concat());
+        // The kind of the pass comes before all else that is written of it.
+        writer.begin(self.launched_at.unwrap_or_else(live::now));
+
+        let (messages, inbox) = mpsc::channel();
+        let lines = self
+            .plan
+            .options
+            .lines
+            .then(|| LineThread::spawn(writer.clone(), context.host.clone()))
+            .transpose()?;
+        let (lines, line_work) = lines.unzip();
+        let (own_writer, ourselves) = (writer.clone(), context.host.own_process());
+        let write = Worker::spawn("write", move |_| write::run(own_writer, &inbox, line_work, &ourselves))?;
+        self.writing = Some(Writing { writer: writer.clone(), messages: messages.clone(), write, lines });
+
+        let (producer, consumer) = drain::queue();
+        let drain_period = (context.interval / 4).clamp(Duration::from_millis(1), LONGEST_DRAIN_PERIOD);
+        let flush_period = context.interval.saturating_sub(drain_period).max(drain_period);
+        let must_follow = is_per_thread && self.shared.sampler().as_ref().is_some_and(Sampler::must_follow);
+        let (shared, decoder, own_writer) = (Arc::clone(&self.shared), self.decoder(), writer.clone());
+        let (ready, await_ready) = mpsc::channel();
+        let drain = Worker::spawn("drain", move |stop| drain::run(drain, &producer, stop, drain_period))?;
+        let unwind = Worker::spawn("unwind", move |_| {
+            let mut live = Live { stacks: Stacks::new(keep), machine, shared: &shared, writer: &own_writer };
+            launched.into_iter().for_each(|pid| live.stacks.expect_exec(pid));
+            running.iter().for_each(|pid| _ = live.stacks.scan_process(&mut live.machine, *pid));
+            let client = client(&mut live, &running);
+            let _ = ready.send(());
+            let new_threads = must_follow.then(NewThreads::default);
+            Unwinder::new(live, client, (decoder, messages), is_per_thread, new_threads)
+                .run(&consumer, flush_period);
+        })?;
+        self.reading = Some(Reading { drain, unwind });
+        await_ready.recv().map_err(io::Error::other)?;
+
+        self.start = self.launched_at.unwrap_or_else(live::now);
+        self.shared.sampler().iter().filter(|_| !starts_itself).try_for_each(Sampler::start_samples)?;
+        writer.begin(self.start);
+        Ok(())
+    }
+
+    pub(crate) fn counts(&self) -> SampleCounts {
+        SampleCounts { samples: self.shared.samples.load(Relaxed), lost: self.shared.lost.load(Relaxed) }
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let is_busy = |writing: &Writing| {
+            !writing.write.is_finished() || writing.lines.as_ref().is_some_and(LineThread::is_busy)
+        };
+        Status {
+            is_busy: self.writing.as_ref().is_some_and(is_busy),
+            counts: Some(self.counts()),
+            may_have_gaps: false,
+        }
+    }
+
+    /// How long it has sampled.
+    pub(crate) fn length(&self) -> Duration {
+        self.shared.sampled_until().since(self.start)
+    }
+
+    /// Adds a warning to the recording, without saying it.
+    pub(crate) fn record_warning(&self, text: &str) {
+        self.writing.iter().for_each(|writing| writing.writer.write(&Note::Warning(text.to_owned())));
+    }
+
+    /// Stops sampling, and ends the pass after its last samples and the chunks that `last` gives.
+    pub(crate) fn stop(
+        &mut self,
+        context: &Context,
+        last: impl FnOnce(&Shared) -> io::Result<Chunks>,
+    ) -> Result<(), MeasureError> {
+        let Some((Reading { drain, unwind }, sampler)) =
+            self.reading.take().zip(self.shared.sampler().take())
+        else {
+            return Ok(());
+        };
+        // Before the events stop, so that no wait is taken to go on whose end could not be heard of.
+        let _ = self.shared.end.set(live::now());
+        let (loss, end) = (sampler.stop(), live::now());
+        if let Ok(Some(loss)) = loss {
+            let _ = self.shared.total_loss.set(loss);
+        }
+        drain.request_stop();
+        drop(sampler);
+        let (drained, unwound) = (drain.stop(), unwind.stop());
+        let (chunks, gathered) =
+            last(&self.shared).map_or_else(|error| (None, Err(error)), |chunks| (Some(chunks), Ok(())));
+        if let Some(warning) = self.late_events() {
+            self.record_warning(&warning);
+            context.say(Level::RecordedWarning, &warning);
+        }
+        self.writing.as_ref().map(|writing| writing.messages.send(Message::End(end, chunks)));
+        Ok(loss.and(unwound).and(gathered).and(drained)??)
+    }
+
+    fn late_events(&self) -> Option<String> {
+        const NOTABLE_TIME: Duration = Duration::from_millis(10);
+        const NOTABLE_SHARE: f64 = 0.02;
+        let unsampled = *self.shared.unsampled();
+        (unsampled > NOTABLE_TIME.max(self.length().mul_f64(NOTABLE_SHARE))).then(|| format!(
+            "New threads went unsampled for up to {} ms in all, because before Linux 6.12 each has to be given \
+             its counters. {ADVICE}",
+            unsampled.as_millis()
+        ))
+    }
+
+    /// Writes what is left, without waiting for lines that have not been read yet.
+    pub(crate) fn close(&mut self, context: &Context) -> io::Result<()> {
+        let Some(Writing { writer, messages, write, lines }) = self.writing.take() else { return Ok(()) };
+        drop(messages);
+        let namer = write.stop()?;
+        lines.and_then(LineThread::close).iter().chain(&namer.warnings()).for_each(|note| writer.write(note));
+        if let SampleCounts { samples, lost: lost @ 1.. } = self.counts() {
+            let text = format!(
+                "{lost} samples were lost, and {samples} kept. Lower -f or --stack-bytes, or raise --buffer-size."
+            );
+            context.say(Level::Warning, &text);
+        }
+        Ok(())
+    }
+}
+
+/// Where the events fall short of what was asked.
+fn shortfalls(plan: &Plan, ring_bytes: usize) -> impl Iterator<Item = String> {
+    let (asked, frequency) = (plan.options.frequency, plan.sampling.frequency);
+    let lowered = (frequency < asked).then(|| format!(
+        "The frequency was lowered from {asked} to {frequency} Hz, which is this kernel's limit (kernel.perf_event_max_sample_rate)."
+    ));
+    let user_only = (!plan.support.capabilities.kernel && !plan.sampling.memory).then(|| {
+        "Kernel frames are missing, and time in the kernel is not sampled. To include them, record with sudo, \
+         or set kernel.perf_event_paranoid=1."
+            .to_owned()
+    });
+    let shrunk = (ring_bytes < plan.ring_bytes).then(|| format!(
+        "The sample buffers were shrunk from {} to {} KiB for each CPU, to fit the limit on locked memory. \
+         If samples get lost, raise `ulimit -l`.",
+        plan.ring_bytes >> 10,
+        ring_bytes >> 10
+    ));
+    [lowered, user_only, shrunk].into_iter().flatten()
+}

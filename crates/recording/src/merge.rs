@@ -1,0 +1,109 @@
+//! Adding the tables of a segment to those of a recording.
+//!
+//! Each segment of a long pass states its threads, modules, frames and stacks anew. Those that an earlier segment had
+//! are entered once, so that memory follows what ran and not for how long. That is only a saving: a module whose
+//! identity is in any doubt keeps an entry for each segment, as it does for each pass.
+
+use std::hash::Hash;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::model::{Caller, Frame, Module, ModuleKind, Stack, Tables};
+use crate::payload::SegmentIds;
+use crate::recording::Recording;
+use crate::table::{FrameId, ModuleId, StackId, ThreadId};
+use crate::task::Thread;
+
+/// Twice the tracepoints of a large kernel, and every event of its PMUs.
+pub(crate) const MOST_EVENTS: usize = 10_000;
+
+/// The entries of the segments of one pass.
+#[derive(Clone, Default)]
+pub(crate) struct Known {
+    threads: FxHashMap<Thread, ThreadId>,
+    modules: FxHashMap<Module, ModuleId>,
+    /// The modules in which an offset means the same code in every segment.
+    certain: FxHashSet<ModuleId>,
+    frames: FxHashMap<Frame, FrameId>,
+    stacks: FxHashMap<Stack, StackId>,
+}
+
+fn is_certain(module: &Module) -> bool {
+    module.build_id.is_some() || matches!(module.kind, ModuleKind::Kernel { .. })
+}
+
+impl Known {
+    /// Those of the segment with these `ids`.
+    pub(crate) fn of(recording: &Recording, ids: &SegmentIds) -> Self {
+        let thread = |id| (Thread { generations: (0, 0), ..recording.threads[id].clone() }, id);
+        let certain: FxHashSet<_> =
+            ids.modules.values().filter(|id| is_certain(&recording.modules[*id])).collect();
+        let frames = ids.frames.values().map(|id| (recording.frames[id], id));
+        Self {
+            threads: ids.threads.values().map(thread).collect(),
+            modules: certain.iter().map(|id| (recording.modules[*id].clone(), *id)).collect(),
+            frames: frames.filter(|(frame, _)| certain.contains(&frame.module)).collect(),
+            stacks: ids.stacks.values().map(|id| (recording.stacks[id], id)).collect(),
+            certain,
+        }
+    }
+}
+
+/// The id that `index` has for `entry`, or else that which `add` gives it.
+fn enter<T: Clone + Eq + Hash, I: Copy>(
+    index: Option<&mut FxHashMap<T, I>>,
+    entry: &T,
+    add: impl FnOnce(T) -> I,
+) -> I {
+    match index {
+        Some(index) => *index.entry(entry.clone()).or_insert_with(|| add(entry.clone())),
+        None => add(entry.clone()),
+    }
+}
+
+/// Adds `tables`, and defines their `ids`. Without `known`, every entry is new.
+pub(crate) fn add_tables(
+    recording: &mut Recording,
+    tables: &Tables,
+    ids: &mut SegmentIds,
+    mut known: Option<&mut Known>,
+) {
+    for (local, event) in tables.events.iter().take(MOST_EVENTS + 1) {
+        let same = recording.events.iter().find(|(_, other)| other.name == event.name).map(|(id, _)| id);
+        ids.events.define(local, same.unwrap_or_else(|| recording.events.push(event.clone())));
+    }
+    for (local, thread) in tables.threads.iter() {
+        let index = known.as_mut().map(|known| &mut known.threads);
+        ids.threads.define(local, enter(index, thread, |thread| recording.threads.push(thread)));
+    }
+    for (local, module) in tables.modules.iter() {
+        let mut known = known.as_mut().filter(|_| is_certain(module));
+        let id = enter(known.as_mut().map(|known| &mut known.modules), module, |module| {
+            recording.modules.push(module)
+        });
+        known.map(|known| known.certain.insert(id));
+        ids.modules.define(local, id);
+    }
+    recording
+        .runtimes
+        .extend(tables.runtimes.iter().map(|(module, runtime)| (ids.modules.get(*module), *runtime)));
+    tables.reuses.iter().for_each(|(tid, time)| recording.reuses.add(*tid, *time));
+    for (local, frame) in tables.frames.iter() {
+        let frame = Frame { module: ids.modules.get(frame.module), ..*frame };
+        let index = known
+            .as_mut()
+            .filter(|known| known.certain.contains(&frame.module))
+            .map(|known| &mut known.frames);
+        ids.frames.define(local, enter(index, &frame, |frame| recording.add_frame(frame)));
+    }
+    for (local, stack) in tables.stacks.iter() {
+        // Only earlier stacks are defined by now, so no file can make a stack its own caller.
+        let caller = match stack.caller {
+            Caller::Stack(caller) => Caller::Stack(ids.stacks.get(caller)),
+            end => end,
+        };
+        let stack = Stack { frame: ids.frames.get(stack.frame), caller };
+        let index = known.as_mut().map(|known| &mut known.stacks);
+        ids.stacks.define(local, enter(index, &stack, |stack| recording.stacks.push(stack)));
+    }
+}

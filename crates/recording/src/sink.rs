@@ -1,0 +1,37 @@
+//! Where the passes of a session go.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use crate::reader::{ALL_TIME, ReadError};
+use crate::recording::Recording;
+
+/// Takes the chunks of any number of passes, from any thread.
+pub trait Sink: Send + Sync {
+    /// Adds one whole chunk.
+    fn append(&self, chunk: &[u8]) -> io::Result<()>;
+
+    /// Makes sure that what has been added is kept.
+    fn sync(&self) -> io::Result<()>;
+
+    /// What it holds so far.
+    fn read(&self) -> Result<Recording, ReadError>;
+}
+
+/// A file that has its [header](crate::file_header), and is open for reading and appending. Nothing is buffered, so
+/// what has been added survives a crash.
+impl Sink for File {
+    fn append(&self, chunk: &[u8]) -> io::Result<()> {
+        (&mut &*self).write_all(chunk)
+    }
+
+    /// A network file system reports a full disk only now.
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+
+    fn read(&self) -> Result<Recording, ReadError> {
+        let mut recording = Recording::default();
+        recording.read("the recording", self.try_clone()?, &ALL_TIME).map(|()| recording)
+    }
+}

@@ -1,0 +1,149 @@
+//! The program files that processes have mapped.
+//!
+//! A file stays open while some process maps it. It becomes a module of the recording, and stays
+//! open to the end of the segment, only once a sample lands in it.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_binaries::Binary;
+use stallscope_perf::FileIdentity;
+use stallscope_recording::{Module, ModuleKind};
+use stallscope_types::{BuildId, FileOffset, Timestamp};
+
+use crate::interner::KnownModule;
+use crate::machine::{Machine, Mapped};
+use crate::name_source::NameSource;
+
+pub(crate) struct MappedFile {
+    first: Mapped,
+    binary: OnceCell<Arc<Binary>>,
+    module: OnceCell<SampledFile>,
+}
+
+type SampledFile = (Rc<KnownModule>, Arc<Binary>);
+
+#[derive(Default)]
+pub(crate) struct Files {
+    /// An archive has an entry for each offset at which it is mapped.
+    mapped: FxHashMap<(PathBuf, FileIdentity, Option<FileOffset>), Weak<MappedFile>>,
+    sampled: FxHashMap<(PathBuf, BuildId), SampledFile>,
+}
+
+impl Files {
+    pub(crate) fn map<M: Machine>(&mut self, machine: &mut M, mapped: Mapped) -> Rc<MappedFile> {
+        // The vDSO of a 32-bit process is another file under the same name.
+        let is_narrow_vdso = mapped.is_vdso() && mapped.end.0 <= 1 << 32;
+        let path = if is_narrow_vdso { "[vdso32]".into() } else { mapped.path.clone() };
+        let mut key = (path, mapped.identity.clone(), None);
+        // If a process was gone before its file could be opened, the next may have better luck.
+        // And a library known only by its inode may have been unloaded, rewritten and loaded again.
+        let may_be_rewritten = mapped.time.is_some() && matches!(mapped.identity, FileIdentity::Inode { .. });
+        let is_current = |binary: &Arc<Binary>| {
+            binary.is_found() && (!may_be_rewritten || binary.is_watched() && !binary.changed())
+        };
+        let usable = |file: &Rc<MappedFile>| !M::IS_LIVE || file.binary.get().is_some_and(is_current);
+        for offset in [None, Some(mapped.offset)] {
+            key.2 = offset;
+            if let Some(file) = self.mapped.get(&key).and_then(Weak::upgrade).filter(usable) {
+                return file;
+            }
+        }
+        let time = mapped.time.unwrap_or_default();
+        let first = Mapped { path: key.0.clone(), ..mapped };
+        let file = Rc::new(MappedFile { first, binary: OnceCell::new(), module: OnceCell::new() });
+        if M::IS_LIVE {
+            self.binary(machine, &file, time);
+        }
+        if self.mapped.len() == self.mapped.capacity() {
+            self.mapped.retain(|_, file| file.strong_count() > 0);
+        }
+        key.2.take_if(|_| !file.may_be_archive());
+        self.mapped.insert(key, Rc::downgrade(&file));
+        file
+    }
+
+    fn known_build(&self, file: &MappedFile, id: &BuildId) -> Option<&SampledFile> {
+        self.sampled.get(&(file.first.path.clone(), id.clone())).filter(|(_, binary)| !binary.changed())
+    }
+
+    pub(crate) fn binary<'a>(
+        &self,
+        machine: &mut impl Machine,
+        file: &'a MappedFile,
+        time: Timestamp,
+    ) -> &'a Arc<Binary> {
+        file.binary.get_or_init(|| {
+            let known = match &file.first.identity {
+                FileIdentity::Build(id) => self.known_build(file, id).filter(|(_, binary)| binary.is_found()),
+                _ => None,
+            };
+            known.map_or_else(|| Arc::new(machine.open(&file.first, time)), |(_, binary)| Arc::clone(binary))
+        })
+    }
+
+    /// The module for a file that has been sampled.
+    pub(crate) fn module<'a>(
+        &mut self,
+        machine: &mut impl Machine,
+        file: &'a MappedFile,
+        time: Timestamp,
+    ) -> &'a SampledFile {
+        file.module.get_or_init(|| {
+            let binary = self.binary(machine, file, time);
+            let known = binary.build_id().and_then(|id| self.known_build(file, id));
+            if let Some(known) = known.filter(|(_, known)| known.is_found() || !binary.is_found()) {
+                return known.clone();
+            }
+            let module = Module {
+                kind: ModuleKind::File {
+                    segments: binary.segments().to_vec(),
+                    mapped_from: file.first.offset,
+                },
+                path: file.path(),
+                build_id: binary.build_id().cloned(),
+            };
+            let entry =
+                (KnownModule::new(module, NameSource::File(Arc::clone(binary)), None), Arc::clone(binary));
+            self.sampled
+                .extend(binary.build_id().map(|id| ((file.first.path.clone(), id.clone()), entry.clone())));
+            entry
+        })
+    }
+
+    /// Lets go of the files that no process maps any more.
+    pub(crate) fn end_segment(&mut self) {
+        let mapped = self.mapped.values().filter_map(Weak::upgrade);
+        let in_use: FxHashSet<_> =
+            mapped.filter_map(|file| Some(Rc::as_ptr(&file.module.get()?.0))).collect();
+        self.sampled.retain(|_, (module, _)| in_use.contains(&Rc::as_ptr(module)));
+    }
+}
+
+impl MappedFile {
+    /// Its path as the process saw it.
+    pub(crate) fn mapped_path(&self) -> &Path {
+        &self.first.path
+    }
+
+    /// The same, with its own name after that if it is part of an archive.
+    pub(crate) fn path(&self) -> String {
+        let member = self.binary.get().and_then(|binary| binary.in_archive());
+        self.first.path.to_string_lossy().into_owned() + &member.unwrap_or_default()
+    }
+
+    /// A file of perf.data is opened only once it is sampled, so until then it may be one.
+    fn may_be_archive(&self) -> bool {
+        self.binary.get().is_none_or(|binary| binary.in_archive().is_some())
+    }
+
+    /// Whether it is a file only in name: memory that a JIT maps twice, to write and to run.
+    pub(crate) fn is_shared_memory(&self, binary: &Binary) -> bool {
+        !binary.is_found()
+            && binary.build_id().is_none()
+            && self.first.path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:")
+    }
+}

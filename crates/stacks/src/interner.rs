@@ -1,0 +1,224 @@
+//! Interning the modules, frames and stacks of one segment.
+//!
+//! Ids count from zero in each segment, and all of its tables are dropped when it ends. What lives longer, such as a
+//! mapped file, holds a [`KnownModule`], which is entered anew in each segment that has a frame in it.
+
+use std::cell::Cell;
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+use stallscope_binaries::unwind::Rule;
+use stallscope_recording::{
+    Caller, Frame, FrameId, MISSING_FRAMES, Module, ModuleId, ModuleKind, Names, NamesBuilder, SegmentNumber,
+    Stack, StackId, Table, Tables,
+};
+use stallscope_types::{Miss, MissReason, Runtime};
+
+use crate::name_source::NameSource;
+
+/// A body of code that frames may lie in.
+pub(crate) struct KnownModule {
+    module: Module,
+    source: NameSource,
+    runtime: Option<Runtime>,
+    /// Its id in the last segment that had it.
+    id: Cell<Option<(SegmentNumber, ModuleId)>>,
+}
+
+impl KnownModule {
+    pub(crate) fn new(module: Module, source: NameSource, runtime: Option<Runtime>) -> Rc<Self> {
+        Rc::new(Self { module, source, runtime, id: Cell::new(None) })
+    }
+
+    /// One that is no file.
+    pub(crate) fn named(kind: ModuleKind, name: &str, source: NameSource) -> Rc<Self> {
+        Self::new(Module { kind, path: name.to_owned(), build_id: None }, source, None)
+    }
+}
+
+/// What a frame in generated code is called, or why that is not known.
+pub(crate) type GivenName = Result<Rc<str>, Rc<Miss>>;
+
+/// A frame, and how to unwind from it once that has been needed.
+pub(crate) struct Site {
+    pub(crate) frame: FrameId,
+    pub(crate) rule: Option<Rule>,
+}
+
+/// Generated code reuses addresses, so there a frame is also known by the function that it was in.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct SiteKey {
+    frame: Frame,
+    function: u32,
+}
+
+/// The entries that the tables have gained.
+pub struct Interned {
+    pub(crate) tables: Tables,
+    /// How to name the frames of each new module.
+    pub(crate) sources: Vec<(ModuleId, NameSource)>,
+    pub(crate) names: Names,
+    /// Names that runtimes have published only now, for frames of segments that have ended.
+    pub late_names: Vec<(SegmentNumber, Names)>,
+}
+
+/// The tables of a segment that has ended, from which stacks can be [carried](crate::Stacks::carry) into the next.
+pub struct EndedSegment(Interner);
+
+#[derive(Default)]
+pub(crate) struct Interner {
+    pub(crate) segment: SegmentNumber,
+    /// The entries since the last [`take`](Self::take).
+    pub(crate) tables: Tables,
+    sources: Vec<(ModuleId, NameSource)>,
+    pub(crate) names: NamesBuilder,
+    modules: Table<ModuleId, Rc<KnownModule>>,
+    frames: Table<FrameId, SiteKey>,
+    given_names: FxHashMap<FrameId, GivenName>,
+    stacks: Table<StackId, Stack>,
+    /// How many stacks each frame has been in.
+    pub(crate) heat: Table<FrameId, u32>,
+    sites: FxHashMap<SiteKey, Site>,
+    stack_ids: FxHashMap<Stack, StackId>,
+    /// The last stack, from its root. The next one usually shares most of it.
+    previous: Vec<(Stack, StackId)>,
+    /// The modules for addresses in no known code, by the reason, and for callers that are not known.
+    unknown: FxHashMap<(Option<MissReason>, bool), ModuleId>,
+}
+
+pub(crate) fn state_name(names: &mut NamesBuilder, frame: FrameId, name: &GivenName) {
+    match name {
+        Ok(name) => {
+            let function = names.function(name, "");
+            names.named(frame, function);
+        }
+        Err(miss) => names.unnamed(frame, miss, None),
+    }
+}
+
+impl Interner {
+    pub(crate) fn module(&mut self, known: &Rc<KnownModule>) -> ModuleId {
+        if let Some((_, id)) = known.id.get().filter(|(segment, _)| *segment == self.segment) {
+            return id;
+        }
+        let id = self.tables.modules.push(known.module.clone());
+        self.modules.push(Rc::clone(known));
+        self.sources.push((id, known.source.clone()));
+        self.tables.runtimes.extend(known.runtime.map(|runtime| (id, runtime)));
+        known.id.set(Some((self.segment, id)));
+        id
+    }
+
+    pub(crate) fn site(&mut self, module: &Rc<KnownModule>, offset: u64) -> &mut Site {
+        let module = self.module(module);
+        self.enter_site(SiteKey { frame: Frame { module, offset }, function: 0 }, |_| None)
+    }
+
+    /// A site in generated code. If it is new, `name` is called with its frame.
+    pub(crate) fn generated_site(
+        &mut self,
+        module: &Rc<KnownModule>,
+        (offset, function): (u64, u32),
+        name: impl FnOnce(FrameId) -> GivenName,
+    ) -> &mut Site {
+        let module = self.module(module);
+        self.enter_site(SiteKey { frame: Frame { module, offset }, function }, |frame| Some(name(frame)))
+    }
+
+    fn enter_site(&mut self, key: SiteKey, name: impl FnOnce(FrameId) -> Option<GivenName>) -> &mut Site {
+        match self.sites.entry(key) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let frame = self.tables.frames.push(key.frame);
+                self.heat.push(0);
+                self.frames.push(key);
+                if let Some(name) = name(frame) {
+                    state_name(&mut self.names, frame, &name);
+                    self.given_names.insert(frame, name);
+                }
+                new.insert(Site { frame, rule: None })
+            }
+        }
+    }
+
+    fn unknown_module(&mut self, reason: Option<MissReason>, is_kernel: bool) -> ModuleId {
+        self.unknown.get(&(reason, is_kernel)).copied().unwrap_or_else(|| {
+            let (kind, name) = match reason {
+                Some(MissReason::OtherMachine) => (ModuleKind::OtherMachine, "[guest]"),
+                _ if is_kernel => (ModuleKind::KernelUnmapped, "[unknown]"),
+                _ => (ModuleKind::Unmapped, "[unknown]"),
+            };
+            let source = reason.map_or(NameSource::Interner, |reason| NameSource::Missing(reason.into()));
+            let id = self.module(&KnownModule::named(kind, name, source));
+            *self.unknown.entry((reason, is_kernel)).or_insert(id)
+        })
+    }
+
+    /// A frame at an address that belongs to no known code.
+    pub(crate) fn unknown_frame(&mut self, reason: MissReason, is_kernel: bool, address: u64) -> FrameId {
+        let frame = Frame { module: self.unknown_module(Some(reason), is_kernel), offset: address };
+        self.enter_site(SiteKey { frame, function: 0 }, |_| None).frame
+    }
+
+    /// The frame that stands for callers in the middle of a stack which are not known.
+    pub(crate) fn missing_frames(&mut self) -> FrameId {
+        let frame = Frame { module: self.unknown_module(None, false), offset: 0 };
+        self.enter_site(SiteKey { frame, function: 0 }, |_| Some(Ok(MISSING_FRAMES.into()))).frame
+    }
+
+    pub(crate) fn frame(&self, id: FrameId) -> Frame {
+        self.frames[id].frame
+    }
+
+    pub(crate) fn stack_count(&self) -> usize {
+        self.stacks.values().len()
+    }
+
+    /// Interns `frames`, innermost first, beyond which lies `end`. There must be at least one.
+    pub(crate) fn stack(&mut self, frames: &[FrameId], end: Caller) -> Option<StackId> {
+        let (mut caller, mut innermost) = (end, None);
+        for (depth, &frame) in frames.iter().rev().enumerate() {
+            self.heat[frame] = self.heat[frame].saturating_add(1);
+            let stack = Stack { frame, caller };
+            let id = match self.previous.get(depth) {
+                Some((same, id)) if *same == stack => *id,
+                _ => {
+                    let id = *self.stack_ids.entry(stack).or_insert_with(|| {
+                        self.stacks.push(stack);
+                        self.tables.stacks.push(stack)
+                    });
+                    self.previous.truncate(depth);
+                    self.previous.push((stack, id));
+                    id
+                }
+            };
+            (caller, innermost) = (Caller::Stack(id), Some(id));
+        }
+        innermost
+    }
+
+    pub(crate) fn take(&mut self, late_names: Vec<(SegmentNumber, Names)>) -> Interned {
+        let sources = std::mem::take(&mut self.sources);
+        Interned { tables: self.tables.take(), sources, names: self.names.take(), late_names }
+    }
+
+    pub(crate) fn end_segment(&mut self) -> EndedSegment {
+        let next = Self { segment: SegmentNumber(self.segment.0 + 1), ..Self::default() };
+        EndedSegment(std::mem::replace(self, next))
+    }
+
+    /// Interns a `stack` of the `ended` segment again.
+    pub(crate) fn carry(&mut self, EndedSegment(ended): &EndedSegment, stack: StackId) -> Option<StackId> {
+        let (mut frames, mut next) = (Vec::new(), Caller::Stack(stack));
+        while let Caller::Stack(stack) = next {
+            let Stack { frame, caller } = ended.stacks[stack];
+            let SiteKey { frame: Frame { module, offset }, function } = ended.frames[frame];
+            let key =
+                SiteKey { frame: Frame { module: self.module(&ended.modules[module]), offset }, function };
+            frames.push(self.enter_site(key, |_| ended.given_names.get(&frame).cloned()).frame);
+            next = caller;
+        }
+        self.stack(&frames, next)
+    }
+}

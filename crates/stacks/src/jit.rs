@@ -1,0 +1,139 @@
+//! Frames in code that processes generated.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use stallscope_binaries::jit::JitSymbols;
+use stallscope_binaries::unwind::{Rule, Trampoline};
+use stallscope_recording::{FrameId, Module, ModuleKind, Names, NamesBuilder, SegmentNumber};
+use stallscope_types::{Address, Arch, Miss, Pid, Runtime, Timestamp};
+
+use crate::interner::{Interner, KnownModule, Site, state_name};
+use crate::machine::Machine;
+use crate::name_source::NameSource;
+
+/// For so many segments a frame without a name is looked up again. Some runtimes write their names only when they exit.
+const SEGMENTS_AWAITED: u32 = 8;
+
+/// The generated code of one process.
+pub(crate) struct GeneratedCode {
+    pid: Pid,
+    module: Rc<KnownModule>,
+    symbols: JitSymbols,
+    runtime: Option<Runtime>,
+    has_dump: bool,
+    /// The batch of records for which its files were last read.
+    read_for: Option<Timestamp>,
+    /// Why an address has no name, as of then.
+    miss: Option<Rc<Miss>>,
+    /// Frames that had no name when they were first seen.
+    unnamed: Vec<(SegmentNumber, FrameId, Address, Timestamp)>,
+}
+
+pub(crate) type SharedCode = Rc<RefCell<GeneratedCode>>;
+
+impl GeneratedCode {
+    pub(crate) fn new(machine: &mut impl Machine, pid: Pid, runtime: Option<Runtime>) -> SharedCode {
+        let (symbols, inner_pid) = machine.jit(pid);
+        let module =
+            Module { kind: ModuleKind::Jit { pid: inner_pid }, path: "[jit]".to_owned(), build_id: None };
+        let module = KnownModule::new(module, NameSource::Interner, runtime);
+        let (read_for, miss, unnamed) = Default::default();
+        Rc::new(RefCell::new(Self {
+            pid,
+            module,
+            symbols,
+            runtime,
+            has_dump: false,
+            read_for,
+            miss,
+            unnamed,
+        }))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Jits {
+    /// The code that has frames without a name, also after its process has ended.
+    awaiting_names: Vec<SharedCode>,
+    /// When the current batch of records left the rings.
+    pub(crate) batch: Timestamp,
+}
+
+impl Jits {
+    /// The site at `address` in the `shared` code, as it was at `time`. `dump` is the jitdump file that was announced.
+    pub(crate) fn site<'a>(
+        &mut self,
+        machine: &mut impl Machine,
+        interner: &'a mut Interner,
+        (shared, dump): (&SharedCode, Option<&Path>),
+        (address, time): (Address, Timestamp),
+    ) -> &'a mut Site {
+        let code = &mut *shared.borrow_mut();
+        if let Some(path) = dump.filter(|_| !code.has_dump) {
+            machine.add_jit_dump(&mut code.symbols, path);
+            (code.has_dump, code.read_for) = (true, None);
+        }
+        if code.read_for.replace(self.batch) != Some(self.batch) {
+            code.symbols.refresh(self.batch);
+            code.miss = None;
+        }
+        let (found, segment) = (code.symbols.find(address, time), interner.segment);
+        let function = found.map_or(0, |(index, _)| index as u32 + 1);
+        let site = interner.generated_site(&code.module, (address.0, function), |frame| {
+            found.map(|(_, name)| name.into()).ok_or_else(|| {
+                self.awaiting_names.extend(code.unnamed.is_empty().then(|| Rc::clone(shared)));
+                code.unnamed.push((segment, frame, address, time));
+                Rc::clone(code.miss.get_or_insert_with(|| Rc::new(code.symbols.miss())))
+            })
+        });
+        site.rule.get_or_insert_with(|| {
+            let arch = machine.arch().map_or(Arch::Other, Arch::from_machine);
+            let published = found.and_then(|(function, _)| code.symbols.rule(arch, function, address));
+            let is_python = code.runtime == Some(Runtime::Python);
+            let known = || is_python.then(|| trampoline(machine, arch, code.pid, address))?;
+            published.or_else(known).unwrap_or(Rule::TRY_FRAME_POINTER)
+        });
+        site
+    }
+
+    /// Reads the files again for the frames that have no name. Those of the current segment are named in `interner`, and
+    /// the rest is returned. With `is_last`, a frame that still has none gets the final reason.
+    pub(crate) fn name_late(
+        &mut self,
+        interner: &mut Interner,
+        is_last: bool,
+    ) -> Vec<(SegmentNumber, Names)> {
+        let mut earlier: BTreeMap<SegmentNumber, NamesBuilder> = BTreeMap::new();
+        for shared in &self.awaiting_names {
+            let GeneratedCode { symbols, unnamed, .. } = &mut *shared.borrow_mut();
+            symbols.refresh(self.batch);
+            let miss = Rc::new(symbols.miss());
+            unnamed.retain(|&(segment, frame, address, time)| {
+                let name =
+                    symbols.find(address, time).map(|(_, name)| name.into()).ok_or_else(|| Rc::clone(&miss));
+                if name.is_ok() || is_last {
+                    let is_current = segment == interner.segment;
+                    let names =
+                        if is_current { &mut interner.names } else { earlier.entry(segment).or_default() };
+                    state_name(names, frame, &name);
+                }
+                name.is_err() && interner.segment.0 - segment.0 < SEGMENTS_AWAITED
+            });
+        }
+        self.awaiting_names.retain(|code| !code.borrow().unnamed.is_empty());
+        earlier.into_iter().map(|(segment, mut names)| (segment, names.take())).collect()
+    }
+}
+
+/// The rule at `address` if that is in one of CPython's trampolines. None crosses a page.
+fn trampoline(machine: &mut impl Machine, arch: Arch, pid: Pid, address: Address) -> Option<Rule> {
+    const PAGE: usize = 4096;
+    let in_page = address.0 as usize % PAGE;
+    let (before, after) = (in_page.min(Trampoline::LONGEST), (PAGE - in_page).min(Trampoline::LONGEST));
+    let mut code = vec![0; before + after];
+    machine.read_code(pid, Address(address.0 - before as u64), &mut code)?;
+    Trampoline::rule(arch, &code, before)
+}

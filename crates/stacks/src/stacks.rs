@@ -1,0 +1,375 @@
+//! The processes of a machine, and the stacks that have been seen in them.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use stallscope_binaries::Binary;
+use stallscope_perf::{Mmap, Mode, Record, Sample, Task};
+use stallscope_recording::{
+    Caller, Event, EventId, Frame, FrameId, ModuleId, StackId, Table, Thread, ThreadId,
+};
+use stallscope_types::{Address, CutReason, ElfAddress, FileOffset, MissReason, Pid, Tid, Timestamp};
+
+use crate::files::{Files, MappedFile};
+use crate::interner::{EndedSegment, Interned, Interner};
+use crate::jit::Jits;
+use crate::kernel::KernelSpace;
+use crate::machine::{Machine, Mapped};
+use crate::tasks::{Mapping, Phase, Tasks};
+use crate::walk::UserCode;
+
+/// A segment is full with so many entries in its table of stacks, which bounds the recorder's memory.
+const STACKS_IN_A_SEGMENT: usize = 400_000;
+/// It is also full after so many samples. A reader gets through those in a moment, and they outweigh the tables that
+/// the next segment must state again.
+const SAMPLES_IN_A_SEGMENT: u64 = 500_000;
+
+/// What to keep beyond the mappings of code.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// The mappings of data.
+    pub data_mappings: bool,
+    /// The mappings of a process that has just ended, for samples that come late, from a hardware trace.
+    pub ended_processes: bool,
+}
+
+/// An address in a mapped file.
+pub struct InFile {
+    /// The file's module.
+    pub module: ModuleId,
+    /// Its contents.
+    pub binary: Arc<Binary>,
+    /// The linker's address.
+    pub address: ElfAddress,
+    file: Rc<MappedFile>,
+}
+
+impl InFile {
+    /// The module's path.
+    pub fn path(&self) -> String {
+        self.file.path()
+    }
+}
+
+/// What a process has at an address of data.
+pub enum DataMapping {
+    /// A mapping, with a number that no other has.
+    Mapped(u64, Rc<Mapped>),
+    /// Nothing.
+    Unmapped,
+    /// Its mappings are not known in full.
+    Unknown,
+}
+
+/// Takes the kernel's records in order of time, and unwinds the samples among them.
+#[derive(Default)]
+pub struct Stacks {
+    options: Options,
+    tasks: Tasks,
+    files: Files,
+    jits: Jits,
+    kernel: KernelSpace,
+    interner: Interner,
+    events: Vec<Event>,
+    own_samples: FxHashMap<FrameId, u64>,
+    data_mappings_seen: u64,
+    samples_in_segment: u64,
+    latest: Timestamp,
+}
+
+impl Stacks {
+    /// With no process known.
+    pub fn new(options: Options) -> Self {
+        Self { options, ..Self::default() }
+    }
+
+    /// Says that the records from now on left the rings at `time`. Until the next call, a runtime's names are read once.
+    pub fn begin_batch(&mut self, time: Timestamp) {
+        self.jits.batch = time;
+    }
+
+    /// Takes in what `record` says about tasks and mappings. Give it every record, after whatever else looks at that.
+    pub fn follow(&mut self, machine: &mut impl Machine, time: Timestamp, record: &Record<'_>) {
+        self.latest = self.latest.max(time);
+        match *record {
+            // Tasks outside our pid namespace all have the number zero, and must not be taken for one process.
+            Record::Mmap(Mmap { pid: Pid(0), mode: Mode::User, .. })
+            | Record::Comm { task: Task { pid: Pid(0), .. }, .. } => {}
+            Record::Mmap(ref mmap @ Mmap { mode: Mode::Kernel, .. }) => self.kernel.map(mmap),
+            Record::Mmap(ref mmap @ Mmap { mode: Mode::User, .. })
+                if mmap.executable || self.options.data_mappings =>
+            {
+                let mapped = Mapped::new(
+                    mmap.pid,
+                    mmap.start..mmap.end,
+                    mmap.offset,
+                    mmap.identity.clone(),
+                    mmap.path,
+                );
+                let mapped = Mapped { time: Some(time), shared: mmap.shared, ..mapped };
+                if self.options.data_mappings {
+                    self.map_data(mapped.clone());
+                }
+                if mmap.executable {
+                    self.map_code(machine, mapped);
+                }
+            }
+            Record::Comm { task, name, exec } => {
+                if exec {
+                    self.tasks.exec(task.pid);
+                }
+                self.tasks
+                    .process(task.pid)
+                    .name_thread(task.tid, String::from_utf8_lossy(name).into_owned());
+            }
+            Record::Fork { child, parent, synthetic } => {
+                if !synthetic && self.tasks.is_reuse(child.tid) {
+                    self.interner.tables.reuses.push((child.tid, time));
+                }
+                self.tasks.fork(child, parent, synthetic);
+            }
+            Record::Exit(task) => self.tasks.exit(task, time, self.options.ended_processes),
+            Record::Lost { .. } => self.tasks.mark_all_stale(),
+            Record::KernelSymbol { start, size, name, bpf, removed } => {
+                self.kernel.generate(start, size, name, bpf, removed)
+            }
+            _ => {}
+        }
+    }
+
+    fn map_code(&mut self, machine: &mut impl Machine, mapped: Mapped) {
+        let (pid, start, end, offset) = (mapped.pid, mapped.start, mapped.end, mapped.offset);
+        if stallscope_binaries::jit::is_dump(&mapped.path) {
+            self.tasks.process(pid).jit_dump = Some(mapped.path);
+        } else if mapped.is_anonymous() {
+            self.tasks.process(pid).map(start, end, Mapping::Anonymous);
+        } else {
+            let file = self.files.map(machine, mapped);
+            self.tasks.process(pid).map(start, end, Mapping::of(file, start, offset));
+        }
+    }
+
+    fn map_data(&mut self, mapped: Mapped) {
+        self.data_mappings_seen += 1;
+        let (data, start, end) = (&mut self.tasks.process(mapped.pid).data, mapped.start, mapped.end);
+        Rc::make_mut(data).set(start, end, Some((self.data_mappings_seen, Rc::new(mapped))));
+    }
+
+    /// For a process whose events switch on at exec. The kernel does that before it reports the exec.
+    pub fn expect_exec(&mut self, pid: Pid) {
+        self.tasks.process(pid).phase = Phase::Starting;
+    }
+
+    /// Reads a process's threads and mappings from the machine, unless they are known in full. Returns whether it did.
+    pub fn scan_process(&mut self, machine: &mut impl Machine, pid: Pid) -> bool {
+        let process = self.tasks.process(pid);
+        let is_known = std::mem::replace(&mut process.is_known, true);
+        let snapshot = (!is_known).then(|| machine.snapshot(pid, self.options.data_mappings));
+        let Some(snapshot) = snapshot.flatten() else { return false };
+        // The old mappings keep their files open until the new ones have taken them over.
+        let _old = Rc::clone(&process.mappings);
+        process.forget_mappings();
+        snapshot.threads.into_iter().for_each(|(tid, name)| process.name_thread(tid, name));
+        snapshot.data.into_iter().for_each(|mapped| self.map_data(mapped));
+        snapshot.code.into_iter().for_each(|mapped| self.map_code(machine, mapped));
+        true
+    }
+
+    /// The same even if they seem to be known.
+    pub fn rescan_process(&mut self, machine: &mut impl Machine, pid: Pid) {
+        self.tasks.process(pid).is_known = false;
+        self.scan_process(machine, pid);
+    }
+
+    /// Adds an event to the tables. It has the same id in every segment.
+    pub fn add_event(&mut self, event: Event) -> EventId {
+        self.events.push(event.clone());
+        self.interner.tables.events.push(event)
+    }
+
+    /// The entry for a thread under the name that it has at `time`.
+    pub fn thread(&mut self, machine: &mut impl Machine, task: Task, time: Timestamp) -> ThreadId {
+        self.tasks.thread(machine, &mut self.interner.tables, task, time)
+    }
+
+    /// The same without entering it in the tables.
+    pub fn describe_thread(&mut self, machine: &mut impl Machine, task: Task, time: Timestamp) -> Thread {
+        self.tasks.describe(machine, task, time)
+    }
+
+    /// The thread numbered `tid`, if any record has spoken of it.
+    pub fn find_task(&mut self, tid: Tid) -> Option<Task> {
+        self.tasks.find(tid)
+    }
+
+    fn user_code<'a, M>(&'a mut self, machine: &'a mut M, sample: &Sample<'_>) -> UserCode<'a, M> {
+        let (Self { interner, files, jits, tasks, .. }, pid) = (self, sample.task.pid);
+        UserCode { machine, interner, files, jits, pid, process: tasks.process(pid), time: sample.time }
+    }
+
+    /// Replaces the contents of `frames` with at least one frame, innermost first. Returns what lies beyond them.
+    pub fn unwind(
+        &mut self,
+        machine: &mut impl Machine,
+        sample: &Sample<'_>,
+        frames: &mut Vec<FrameId>,
+    ) -> Caller {
+        frames.clear();
+        (self.samples_in_segment, self.latest) = (self.samples_in_segment + 1, self.latest.max(sample.time));
+        match sample.mode {
+            Mode::User => {}
+            Mode::Kernel => {
+                let callers = sample.chain.iter().flat_map(|chain| chain.kernel().iter().skip(1));
+                let addresses =
+                    std::iter::once(sample.ip.0).chain(callers.map(|address| address.wrapping_sub(1)));
+                frames.extend(
+                    addresses.map(|address| self.kernel.frame(machine, &mut self.interner, Address(address))),
+                );
+            }
+            Mode::OtherMachine => {
+                frames.push(self.interner.unknown_frame(MissReason::OtherMachine, false, sample.ip.0));
+                return Caller::Cut(CutReason::NotRecorded);
+            }
+        }
+        let kernel_frames = frames.len();
+        let mut end = self.user_code(machine, sample).walk(sample, frames);
+        let is_unmapped = matches!(end, Err(CutReason::NoMapping | CutReason::BadUnwindInfo));
+        if (frames.is_empty() || is_unmapped) && self.scan_process(machine, sample.task.pid) {
+            frames.truncate(kernel_frames);
+            end = self.user_code(machine, sample).walk(sample, frames);
+        }
+        if frames.is_empty() {
+            // The kernel numbers every task that we cannot see as zero.
+            let reason =
+                if sample.task.pid == Pid(0) { MissReason::OtherNamespace } else { MissReason::NoMapping };
+            frames.push(self.interner.unknown_frame(reason, false, sample.ip.0));
+        }
+        end.map_or_else(Caller::Cut, |()| Caller::Root)
+    }
+
+    /// The frame at `address` in the process of `sample`, if code is mapped there.
+    pub fn frame_at(
+        &mut self,
+        machine: &mut impl Machine,
+        sample: &Sample<'_>,
+        address: Address,
+    ) -> Option<FrameId> {
+        self.user_code(machine, sample).frame(address)
+    }
+
+    /// The stack of `frames`, innermost first, beyond which lies `end`. There must be at least one.
+    pub fn intern(&mut self, frames: &[FrameId], end: Caller) -> Option<StackId> {
+        self.interner.stack(frames, end)
+    }
+
+    /// Counts a sample whose innermost frame is `frame`. The machine code of functions that have many can be kept.
+    pub fn count_own_sample(&mut self, frame: FrameId) {
+        *self.own_samples.entry(frame).or_default() += 1;
+    }
+
+    /// Removes those counts. Call it before the segment ends.
+    pub fn take_own_samples(&mut self) -> FxHashMap<Frame, u64> {
+        self.own_samples.drain().map(|(id, count)| (self.interner.frame(id), count)).collect()
+    }
+
+    /// Where a frame of the current segment is.
+    pub fn frame(&self, id: FrameId) -> Frame {
+        self.interner.frame(id)
+    }
+
+    /// How many stacks each frame of the current segment has been in.
+    pub fn heat(&self) -> &Table<FrameId, u32> {
+        &self.interner.heat
+    }
+
+    fn in_file(&mut self, machine: &mut impl Machine, file: Rc<MappedFile>, address: ElfAddress) -> InFile {
+        let (module, binary) = self.files.module(machine, &file, self.latest);
+        InFile {
+            module: self.interner.module(module),
+            binary: Arc::clone(binary),
+            address,
+            file: Rc::clone(&file),
+        }
+    }
+
+    /// The file that holds the instruction of `sample`, and the offset of that in it.
+    pub fn code_at(
+        &mut self,
+        machine: &mut impl Machine,
+        sample: &Sample<'_>,
+    ) -> Option<(InFile, FileOffset)> {
+        let (pid, address) = (sample.task.pid, sample.ip);
+        self.latest = self.latest.max(sample.time);
+        let Mapping::File(file, base) = self.tasks.process(pid).mappings.get(address)?.clone() else {
+            return None;
+        };
+        let offset = FileOffset(address.0.wrapping_sub(base.0));
+        let address = self.files.module(machine, &file, self.latest).1.address_of(offset)?;
+        Some((self.in_file(machine, file, address), offset))
+    }
+
+    /// The file that holds the static data at `address` in a process. A file's data lies beside its code, and the part
+    /// that starts as zero is mapped without the file's name.
+    pub fn static_data_at(
+        &mut self,
+        machine: &mut impl Machine,
+        pid: Pid,
+        address: Address,
+    ) -> Option<InFile> {
+        let (file, inside) =
+            self.tasks.process(pid).mappings.beside(address).find_map(|(end, mapping)| {
+                let Mapping::File(file, base) = mapping else { return None };
+                let binary = self.files.binary(machine, file, self.latest);
+                let code =
+                    binary.segments().iter().rfind(|code| base.0.wrapping_add(code.offset.0) < end.0)?;
+                let bias = base.0.wrapping_add(code.offset.0).wrapping_sub(code.address.0);
+                let inside = ElfAddress(address.0.wrapping_sub(bias));
+                binary.segment_around(inside).map(|_| (Rc::clone(file), inside))
+            })?;
+        Some(self.in_file(machine, file, inside))
+    }
+
+    /// What a process has at `address`, if [`Options::data_mappings`] is set.
+    pub fn data_mapping_at(&mut self, pid: Pid, address: Address) -> DataMapping {
+        let process = self.tasks.process(pid);
+        match process.data.get(address) {
+            Some((number, mapped)) => DataMapping::Mapped(*number, Rc::clone(mapped)),
+            None if process.is_known => DataMapping::Unmapped,
+            None => DataMapping::Unknown,
+        }
+    }
+
+    /// Removes the entries that the tables have gained since the last call.
+    pub fn take(&mut self) -> Interned {
+        self.tasks.forget_exited(self.latest);
+        self.interner.take(Vec::new())
+    }
+
+    /// The same for the last time in a segment, and with `is_last` for the last time of all.
+    pub fn take_rest(&mut self, is_last: bool) -> Interned {
+        let late_names = self.jits.name_late(&mut self.interner, is_last);
+        self.interner.take(late_names)
+    }
+
+    /// Whether it is time to end the segment.
+    pub fn is_segment_full(&self) -> bool {
+        self.interner.stack_count() >= STACKS_IN_A_SEGMENT || self.samples_in_segment >= SAMPLES_IN_A_SEGMENT
+    }
+
+    /// Drops the tables, whose [rest](Self::take_rest) must have been taken. Apart from those of events, no id that has
+    /// been given out means anything afterwards.
+    pub fn end_segment(&mut self) -> EndedSegment {
+        let ended = self.interner.end_segment();
+        self.events.iter().for_each(|event| _ = self.interner.tables.events.push(event.clone()));
+        self.tasks.end_segment();
+        self.files.end_segment();
+        self.samples_in_segment = 0;
+        ended
+    }
+
+    /// The id in the current segment for a `stack` of the `ended` one.
+    pub fn carry(&mut self, ended: &EndedSegment, stack: StackId) -> Option<StackId> {
+        self.interner.carry(ended, stack)
+    }
+}

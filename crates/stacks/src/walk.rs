@@ -1,0 +1,221 @@
+//! From a sample to its frames in user mode, by whatever it has captured: a copy of the stack, branches or a chain.
+
+use stallscope_binaries::jit::runtime_of;
+use stallscope_binaries::unwind::{self, CallPath, Code, Registers, Rule, Snapshot};
+use stallscope_perf::{Mode, Sample, UserRegisters, UserStack};
+use stallscope_recording::FrameId;
+use stallscope_types::{Address, Arch, CutReason, FileOffset, Pid, Runtime, Timestamp, USUAL_CHAIN_LIMIT};
+
+use crate::files::{Files, MappedFile};
+use crate::interner::{Interner, Site};
+use crate::jit::{GeneratedCode, Jits};
+use crate::machine::Machine;
+use crate::tasks::{Mapping, Phase, Process};
+
+/// The code of one process at one moment.
+pub(crate) struct UserCode<'a, M> {
+    pub(crate) machine: &'a mut M,
+    pub(crate) interner: &'a mut Interner,
+    pub(crate) files: &'a mut Files,
+    pub(crate) jits: &'a mut Jits,
+    pub(crate) pid: Pid,
+    pub(crate) process: &'a mut Process,
+    pub(crate) time: Timestamp,
+}
+
+impl<M: Machine> UserCode<'_, M> {
+    /// The site at `address`. Its rule is filled in only `for_unwinding`, since that reads the file.
+    fn site(&mut self, address: Address, for_unwinding: bool) -> Option<&mut Site> {
+        let offset_in = |base: &Address| FileOffset(address.0.wrapping_sub(base.0));
+        let file = match (self.process.mappings.get(address)?, &self.process.program) {
+            (Mapping::File(file, base), _) => Some((file, offset_in(base))),
+            // A program is never unloaded, so memory in the place of its code is a copy on huge pages.
+            (Mapping::Anonymous, Some(Mapping::File(file, base))) => {
+                let code = self.files.binary(self.machine, file, self.time).segments();
+                code.iter()
+                    .find_map(|segment| segment.address_of(offset_in(base)))
+                    .map(|_| (file, offset_in(base)))
+            }
+            (Mapping::Anonymous, _) => None,
+        };
+        match file
+            .filter(|(file, _)| !file.is_shared_memory(self.files.binary(self.machine, file, self.time)))
+        {
+            Some((file, offset)) => {
+                let (module, binary) = self.files.module(self.machine, file, self.time);
+                let site = self.interner.site(module, offset.0);
+                if for_unwinding && site.rule.is_none() {
+                    site.rule = Some(binary.rule(offset));
+                }
+                Some(site)
+            }
+            None => {
+                if self.process.jit.is_none() {
+                    let runtime = self.runtime();
+                    self.process.jit = Some(GeneratedCode::new(self.machine, self.pid, runtime));
+                }
+                let code = (self.process.jit.as_ref()?, self.process.jit_dump.as_deref());
+                Some(self.jits.site(self.machine, self.interner, code, (address, self.time)))
+            }
+        }
+    }
+
+    /// What generates the process's code.
+    fn runtime(&mut self) -> Option<Runtime> {
+        let program = self.process.program.as_ref().and_then(Mapping::file);
+        let is_library = |file: &&MappedFile| program.is_none_or(|program| !std::ptr::eq(program, *file));
+        let libraries = self.process.mappings.values().filter_map(Mapping::file).filter(is_library);
+        let program =
+            program.map(|file| (file.mapped_path(), &**self.files.binary(self.machine, file, self.time)));
+        runtime_of(program, libraries.map(MappedFile::mapped_path))
+    }
+
+    pub(crate) fn frame(&mut self, address: Address) -> Option<FrameId> {
+        self.site(address, false).map(|site| site.frame)
+    }
+
+    /// Adds the user's frames of `sample` to `out`, innermost first. An error is why they stop short of the root.
+    pub(crate) fn walk(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) -> Result<(), CutReason> {
+        let known_arch = self.machine.arch().map(Arch::from_machine);
+        let start = out.len();
+        let arch = sample
+            .registers
+            .filter(|registers| registers.is_64_bit)
+            .map(|registers| known_arch.unwrap_or(registers.likely_arch()));
+        let has_chain = sample.chain.is_some_and(|chain| chain.user().iter().len() > 0);
+        let end = match (arch, sample.registers, sample.stack) {
+            (Some(arch @ (Arch::X86_64 | Arch::Aarch64)), Some(registers), Some(stack)) => {
+                self.unwind(sample, (arch, registers, stack), out)
+            }
+            (_, Some(_), Some(_)) => {
+                self.follow_chain(sample, out);
+                Err(CutReason::UnsupportedArchitecture)
+            }
+            _ if sample.branch_calls().is_some_and(|calls| calls.len() > 0 || sample.mode == Mode::User) => {
+                self.follow_branches(sample, out);
+                Err(CutReason::BranchStack)
+            }
+            _ if has_chain => {
+                self.follow_chain(sample, out);
+                let length =
+                    sample.chain.map_or(0, |chain| chain.kernel().iter().len() + chain.user().iter().len());
+                let reason = match length {
+                    _ if self.machine.has_unwound_chains() => CutReason::UnwoundByRecorder,
+                    USUAL_CHAIN_LIMIT if out.len() == length => CutReason::ChainLimit,
+                    _ => CutReason::FramePointerChain,
+                };
+                Err(if out.len() > start { reason } else { CutReason::NoMapping })
+            }
+            _ if sample.chain.is_none() || sample.mode == Mode::User => Err(CutReason::NotRecorded),
+            // A kernel thread has no user's part to miss.
+            _ if sample.mode == Mode::Kernel
+                && self.process.mappings.is_empty()
+                && self.process.phase == Phase::Running =>
+            {
+                Ok(())
+            }
+            _ => Err(CutReason::NoUserStack),
+        };
+        if sample.mode == Mode::User {
+            // A precise event reports an instruction that the registers have already moved on from.
+            let Some(sampled) = self.frame(sample.ip) else {
+                out.clear();
+                return Err(CutReason::NoMapping);
+            };
+            out.splice(..out.len().min(1), [sampled]);
+            self.process.phase = Phase::Running;
+            return end;
+        }
+        match (end, self.process.phase) {
+            (Err(_), Phase::Starting) if out.len() == start => Err(CutReason::ExecInProgress),
+            (Err(CutReason::NoMapping), Phase::Exited) => Err(CutReason::NoUserStack),
+            (Err(_), _)
+                if sample.stack.is_some_and(|stack| stack.bytes.is_empty()) && out.len() <= start + 1 =>
+            {
+                Err(CutReason::NoUserStack)
+            }
+            _ => end,
+        }
+    }
+
+    /// A precise event puts its instruction among the registers of the interrupt, which came a little later and
+    /// which the kernel's chain starts from. Returns whether the stack has another shape at the two.
+    fn has_skidded(&mut self, sample: &Sample<'_>) -> bool {
+        let interrupted = sample.chain.and_then(|chain| chain.user().iter().next()).map(Address);
+        let mut rule = |address| self.at(address).map(|(_, rule)| rule.clone());
+        interrupted.is_some_and(|later| {
+            sample.mode == Mode::User && later != sample.ip && rule(later) != rule(sample.ip)
+        })
+    }
+
+    fn unwind(
+        &mut self,
+        sample: &Sample<'_>,
+        copy: (Arch, UserRegisters<'_>, UserStack<'_>),
+        out: &mut Vec<FrameId>,
+    ) -> Result<(), CutReason> {
+        if self.has_skidded(sample) {
+            return Err(CutReason::RegistersUnknown);
+        }
+        let (arch, registers, stack) = copy;
+        let snapshot = Snapshot {
+            arch,
+            registers: Registers::from_perf(arch, |number| registers.get(number)),
+            stack: stack.bytes,
+            filled: stack.filled,
+            chain: sample.chain.iter().flat_map(|chain| chain.user().iter().skip(1)),
+        };
+        unwind::unwind(snapshot, self, out)
+    }
+
+    /// Takes the processor's word for the callers. A sample in the kernel may lack the user's instruction, and then
+    /// the target of the last call stands for it.
+    fn follow_branches(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) {
+        let mut calls = sample.branch_calls().into_iter().flatten().peekable();
+        let interrupted = sample.chain.and_then(|chain| chain.user().iter().next()).map(Address);
+        let innermost = if sample.mode == Mode::User {
+            Some(sample.ip)
+        } else {
+            interrupted.or(calls.peek().map(|call| call.1))
+        };
+        out.extend(
+            innermost.into_iter().chain(calls.map(|call| call.0)).map_while(|address| self.frame(address)),
+        );
+    }
+
+    /// Takes the kernel's word for the callers, as far as they are in code. Go's `crosscall2` links one record that has
+    /// no return address.
+    fn follow_chain(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) {
+        let mut callee = None;
+        for (depth, address) in sample.chain.iter().flat_map(|chain| chain.user().iter()).enumerate() {
+            let address = Address(address.wrapping_sub((depth > 0).into()));
+            if let Some(frame) = self.frame(address) {
+                out.push(frame);
+                callee = Some(address);
+            } else if !callee.take().and_then(|callee| self.at(callee)).is_some_and(|(_, rule)| rule.is_go())
+            {
+                break;
+            }
+        }
+    }
+}
+
+impl<M: Machine> Code for UserCode<'_, M> {
+    type Frame = FrameId;
+
+    fn at(&mut self, address: Address) -> Option<(FrameId, &Rule)> {
+        let site = self.site(address, true)?;
+        Some((site.frame, site.rule.as_ref()?))
+    }
+
+    fn missing(&mut self) -> FrameId {
+        self.interner.missing_frames()
+    }
+
+    fn call_path(&mut self, call: Address, callee: Address) -> Option<CallPath> {
+        let Mapping::File(file, base) = self.process.mappings.get(call)? else { return None };
+        self.process.mappings.get(callee)?.file().filter(|other| std::ptr::eq(*other, &**file))?;
+        let [call, callee] = [call, callee].map(|address| FileOffset(address.0.wrapping_sub(base.0)));
+        self.files.binary(self.machine, file, self.time).call_path(call, callee)
+    }
+}
