@@ -30,9 +30,9 @@ pub struct FakeMachine {
 }
 
 impl FakeMachine {
-    /// One whose `/proc`, binaries and maps of generated code are under `root`.
+    /// One whose whole file system is under `root`.
     pub fn new(root: &Path) -> Self {
-        let places = Places { symbols: vec![root.to_owned()], ..Places::default() };
+        let places = Places { sysroot: Some(root.to_owned()), ..Places::default() };
         Self { finder: Finder::new(Host::at(root), places), running: FxHashMap::default(), files_opened: 0 }
     }
 }

@@ -26,6 +26,7 @@ struct Bench {
 impl Bench {
     fn new(options: Options) -> Self {
         let (root, sink) = (tempfile::tempdir().unwrap(), Arc::<Mutex<Window>>::default());
+        std::fs::create_dir(root.path().join("tmp")).unwrap();
         let writer = Writer::new(sink.clone(), Setup { kind: PassKind::CPU, ..Setup::default() });
         writer.begin(Timestamp(0));
         let (machine, stacks) = (FakeMachine::new(root.path()), Stacks::new(options));
@@ -165,7 +166,7 @@ fn a_number_that_is_given_out_again_is_another_thread() {
 #[test]
 fn each_segment_states_only_what_it_uses_and_a_stack_can_be_carried_into_the_next() {
     let mut bench = running_app();
-    std::fs::write(bench.root.path().join("perf-1.map"), "9000 100 generated\n").unwrap();
+    std::fs::write(bench.root.path().join("tmp/perf-1.map"), "9000 100 generated\n").unwrap();
     bench.follow(mmap(1, 0x9000, "//anon"));
     bench.follow(mmap(1, 0x5000, "/once"));
     bench.sample(task(1, 1), &[0x5010, 0x1020]);
@@ -185,7 +186,7 @@ fn each_segment_states_only_what_it_uses_and_a_stack_can_be_carried_into_the_nex
 fn names_that_a_runtime_publishes_late_reach_earlier_segments() {
     let mut bench = running_app();
     bench.follow(mmap(1, 0x9000, "//anon"));
-    let map = bench.root.path().join("perf-1.map");
+    let map = bench.root.path().join("tmp/perf-1.map");
     std::fs::write(&map, "").unwrap();
     bench.sample(task(1, 1), &[0x9010]);
     bench.end_segment();
