@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use stallscope_types::Timestamp;
 
@@ -17,7 +17,13 @@ use crate::sink::Sink;
 /// Write tables and names before the samples that need them, so that a file cut anywhere has names for all of its
 /// samples. After the sink has failed once, nothing more is written; whoever runs the pass [checks](Self::check) for that.
 #[derive(Clone)]
-pub struct Writer(Arc<Mutex<State>>);
+pub struct Writer {
+    state: Arc<Mutex<State>>,
+    /// Outside the lock, so that asking for it never waits for a disk.
+    failure: Failure,
+}
+
+type Failure = Arc<OnceLock<Arc<io::Error>>>;
 
 struct State {
     sink: Arc<dyn Sink>,
@@ -25,7 +31,7 @@ struct State {
     setup: Setup,
     segment: SegmentNumber,
     summary: SegmentSummary,
-    failure: Option<Arc<io::Error>>,
+    failure: Failure,
 }
 
 /// The sink would not take a chunk.
@@ -41,10 +47,12 @@ impl From<io::Error> for WriteError {
 
 impl State {
     fn write<P: Payload>(&mut self, segment: SegmentNumber, payload: &P) {
-        if self.failure.is_none() && !payload.is_empty() {
-            let owner = self.id + if P::SCOPE == Scope::Pass { 0 } else { segment.0.into() };
-            self.failure =
-                encode(owner, payload).and_then(|chunk| self.sink.append(&chunk)).err().map(Arc::new);
+        let owner = self.id + if P::SCOPE == Scope::Pass { 0 } else { segment.0.into() };
+        if self.failure.get().is_none()
+            && !payload.is_empty()
+            && let Err(error) = encode(owner, payload).and_then(|chunk| self.sink.append(&chunk))
+        {
+            self.failure.get_or_init(|| Arc::new(error));
         }
     }
 
@@ -63,8 +71,9 @@ impl Writer {
     pub fn new(sink: Arc<dyn Sink>, setup: Setup) -> Self {
         // The top bit stays clear, which leaves room for the ids of its segments.
         let id = RandomState::new().hash_one(()) >> 1;
-        let (segment, summary) = Default::default();
-        Self(Arc::new(Mutex::new(State { sink, id, setup, segment, summary, failure: None })))
+        let (segment, summary, failure): (_, _, Failure) = Default::default();
+        let state = State { sink, id, setup, segment, summary, failure: Arc::clone(&failure) };
+        Self { state: Arc::new(Mutex::new(state)), failure }
     }
 
     /// For a pass of made-up data, which has no circumstances. It is the first in `file`, and has begun.
@@ -76,7 +85,7 @@ impl Writer {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// States what the pass is, and that it began at `start`. Call it first, and again if the start becomes known better.
@@ -125,7 +134,7 @@ impl Writer {
 
     /// Fails if anything could not be written.
     pub fn check(&self) -> Result<(), WriteError> {
-        self.state().failure.clone().map_or(Ok(()), |error| Err(WriteError(error)))
+        self.failure.get().cloned().map_or(Ok(()), |error| Err(WriteError(error)))
     }
 }
 
