@@ -8,7 +8,7 @@ use crate::support::{Lab, assert_near, needs, tell};
 use crate::trace::{SURVIVORS, TAILS, assert_survivors, assert_tail_calls, named};
 
 fn build(lab: &Lab, name: &str, flags: &str) {
-    lab.sh(&format!("aarch64-linux-gnu-gcc -O2 -g -fomit-frame-pointer -D_GNU_SOURCE -pthread \"$W/{name}.c\" -o {name} {flags}"));
+    lab.build_with("aarch64-linux-gnu-gcc", &format!("{name}.c"), name, flags);
 }
 
 /// Runs `script` in the guest, in the lab's directory. With `LAB_ICOUNT=1` the PMU counts instructions.
@@ -62,13 +62,8 @@ fn signal_frames_and_odd_rules_unwind() {
 #[ignore = "scripts/test-arm64 runs it"]
 fn go_has_its_inlined_frames_and_a_new_thread_has_no_caller() {
     let lab = Lab::new();
-    let cache = needs::cache();
-    lab.sh(&format!(
-        "GOARCH=arm64 CGO_ENABLED=1 CC=aarch64-linux-gnu-gcc GOTOOLCHAIN=local GOCACHE={:?} {:?} build -ldflags='-s -w' \
-         -o switches \"$W/switches.go\"",
-        cache.join("go-build"),
-        cache.join("go-1.26/bin/go")
-    ));
+    let go = format!("GOARCH=arm64 CGO_ENABLED=1 CC=aarch64-linux-gnu-gcc {}", needs::go(26));
+    lab.build_go(&go, "switches.go", "switches", "-ldflags='-s -w'");
     build(&lab, "births", "");
     in_guest(
         &lab,
@@ -91,7 +86,7 @@ fn go_has_its_inlined_frames_and_a_new_thread_has_no_caller() {
 #[ignore = "scripts/test-arm64 runs it"]
 fn the_vdso_has_its_caller_though_it_has_no_tables() {
     let lab = Lab::new();
-    build(&lab, "calls", r#""$W/library.c""#);
+    lab.sh(r#"aarch64-linux-gnu-gcc -O2 -g -fomit-frame-pointer -D_GNU_SOURCE -pthread "$W/calls.c" "$W/library.c" -o calls"#);
     in_guest(&lab, "LAB_ICOUNT=1", "./stallscope record -o r.rawdata -- ./calls 300 vdso");
     let report = lab.report("r.rawdata");
     report.assert_mostly("main;read_clock");

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{FOREVER, Lab, Report, assert_near};
+use crate::support::{FOREVER, Lab, Report, assert_near, needs};
 
 const GROUP: &str = "-e '{cpu-clock,page-faults}:S'";
 
@@ -82,7 +82,8 @@ fn list_shows_what_opens_and_a_misspelt_event_gets_a_suggestion() {
     needs!("sampling");
     let lab = Lab::new();
     assert_eq!(lab.json("stallscope list --json 'page*lts'")["events"][0]["name"], "page-faults");
-    let has_pmu = lab.sh("stallscope doctor").contains("yes  hardware-counters");
+    let has_pmu = needs::can_sample("cycles");
+    assert_eq!(lab.sh("stallscope doctor").contains("yes  hardware-counters"), has_pmu);
     assert_eq!(lab.sh("stallscope list").lines().any(|line| line.ends_with("  cycles")), has_pmu);
     for command in ["record", "stat"] {
         assert!(

@@ -10,7 +10,10 @@ const PLACE: &str =
 
 fn lab_with(flags: &str, steps: &str) -> Lab {
     let lab = Lab::new();
-    lab.build("shares.cpp", "app", flags);
+    match flags.contains("-gsplit-dwarf") {
+        true => lab.build_in_place("shares.cpp", "app", flags),
+        false => lab.build("shares.cpp", "app", flags),
+    }
     lab.sh(steps);
     lab
 }

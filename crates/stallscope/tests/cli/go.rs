@@ -1,18 +1,13 @@
 //! Go's stacks, names and lines, from the table of its runtime.
 
-use std::path::Path;
-
 use crate::support::{Lab, needs, tell};
 
 const STRIPPED: &str = "-ldflags='-s -w'";
 const LINKED_BY_C: &str = "-buildmode=pie -ldflags='-s -w -linkmode=external'";
 
 /// Builds `switches` with `go`, and checks that each way off a goroutine's stack leads back to it.
-fn assert_stacks_cross(lab: &Lab, go: &Path, flags: &str) {
-    let cache = needs::cache().join("go-build");
-    lab.sh(&format!(
-        "CGO_ENABLED=1 CC=cc GOTOOLCHAIN=local GOCACHE={cache:?} {go:?} build {flags} -o switches \"$W/switches.go\""
-    ));
+fn assert_stacks_cross(lab: &Lab, go: &str, flags: &str) {
+    lab.build_go(&format!("CGO_ENABLED=1 CC=cc {go}"), "switches.go", "switches", flags);
     let report = lab.record("-- ./switches 120");
     let samples_in = |parts: &[&str]| {
         let has_all =
@@ -35,17 +30,17 @@ fn assert_stacks_cross(lab: &Lab, go: &Path, flags: &str) {
         let is_shared = ["main.inGo", "main.inVdso"].contains(&caller);
         assert!(
             crossed > 0 && (is_shared || 10 * crossed >= 8 * all),
-            "{go:?} {flags}: {caller}\n{}",
+            "{go} {flags}: {caller}\n{}",
             report.folded
         );
     }
     let (in_handler, cut) =
         (samples_in(&[";main.main;", "syscall.", "tramp"]), samples_in(&["[incomplete", "tramp"]));
-    assert!(in_handler > 2 * cut, "{go:?} {flags}\n{}", report.folded);
+    assert!(in_handler > 2 * cut, "{go} {flags}\n{}", report.folded);
     assert!(samples_in(&[";runtime.goexit", "runtime.gcDrain"]) > 0, "{}", report.folded);
     assert!(
         report.whole() > 0.97 && !report.folded.contains("no-unwind-info];runtime."),
-        "{go:?} {flags}\n{:#}",
+        "{go} {flags}\n{:#}",
         report.quality
     );
     let has_note = report.quality["notes"].to_string().contains("of the stacks have [missing frames]");
@@ -56,15 +51,15 @@ fn assert_stacks_cross(lab: &Lab, go: &Path, flags: &str) {
         row["function"] == "main.inlined" && row["line"].as_u64() == wanted.trim().parse().ok()
     };
     assert!(lines["lines"].as_array().unwrap().iter().any(is_it), "{lines:#}");
-    tell(&format!("{} {flags}: {:.1}% whole", go.display(), 100.0 * report.whole()));
+    tell(&format!("{go} {flags}: {:.1}% whole", 100.0 * report.whole()));
 }
 
 #[test]
 fn stacks_cross_every_switch_and_have_inlined_functions_without_dwarf() {
     needs!("root", "go", "recent-go");
     let lab = Lab::new();
-    assert_stacks_cross(&lab, Path::new("go"), STRIPPED);
-    assert_stacks_cross(&lab, &needs::cache().join("go-1.26/bin/go"), LINKED_BY_C);
+    assert_stacks_cross(&lab, "go", STRIPPED);
+    assert_stacks_cross(&lab, &needs::go(26), LINKED_BY_C);
 }
 
 #[test]
@@ -73,13 +68,12 @@ fn every_release_in_every_way_of_linking() {
     needs!("root", "micromamba");
     let lab = Lab::new();
     for minor in 18..=26 {
-        let root = needs::cache().join(format!("go-1.{minor}"));
         lab.sh(&format!(
             "XDG_CACHE_HOME={:?} \"$ROOT/scripts/recent-go\" 1.{minor}",
-            root.ancestors().nth(2).unwrap()
+            needs::cache().parent().unwrap()
         ));
         for flags in ["", STRIPPED, LINKED_BY_C, "-ldflags='-s -w -linkmode=internal'"] {
-            assert_stacks_cross(&lab, &root.join("bin/go"), flags);
+            assert_stacks_cross(&lab, &needs::go(minor), flags);
         }
     }
 }

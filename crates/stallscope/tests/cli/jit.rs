@@ -115,8 +115,8 @@ fn code_without_a_frame_pointer_is_left_by_its_table_or_as_pythons_trampoline() 
 fn the_advice_for_a_running_jvm_works_and_its_map_is_read_anew() {
     needs!("sampling", "javac");
     let lab = Lab::new();
-    lab.sh("javac -d . \"$W/Warming.java\"");
-    let mut target = lab.start("java -XX:-UsePerfData Warming");
+    lab.build("Warming.java", "classes", "");
+    let mut target = lab.start("java -XX:-UsePerfData -cp classes Warming");
     let dump = format!("jcmd {} Compiler.perfmap", target.pid());
     let mut recorder =
         lab.start_recorder(&format!("stallscope record -o r.rawdata -I 100 -d 60 -t 0 -p {}", target.pid()));

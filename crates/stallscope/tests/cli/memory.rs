@@ -209,7 +209,8 @@ fn cpp_workloads_get_their_verdicts() {
 fn rust_workloads_get_their_verdicts() {
     needs!("sampling", "two-cpus", "setpriv", "rustc");
     let lab = Lab::for_any_user();
-    lab.sh("rustc --edition 2021 -g \"$W/sharing.rs\" -o slow; rustc --edition 2021 -g -C opt-level=2 \"$W/sharing.rs\" -o fast");
+    lab.build("sharing.rs", "slow", "--edition 2021 -g");
+    lab.build("sharing.rs", "fast", "--edition 2021 -g -C opt-level=2");
     judge(lab, ["slow", "fast"], &RUST);
 }
 

@@ -73,8 +73,8 @@ fn closures_are_told_apart_by_line_and_generic_instances_by_address() {
     needs!("sampling");
     let lab = Lab::new();
     // The newer mangling gives each a name of its own.
-    let legacy = "RUSTC_BOOTSTRAP=1 rustc -Zunstable-options -Csymbol-mangling-version=legacy";
-    lab.sh(&format!("{legacy} --edition 2024 -O -g \"$W/closures.rs\""));
+    let legacy = "--edition 2024 -O -g -Zunstable-options -Csymbol-mangling-version=legacy";
+    lab.build("closures.rs", "closures", legacy);
     let report = lab.record("-- ./closures");
     let rows = |start: &str| -> Vec<&Value> {
         report
@@ -95,7 +95,7 @@ fn closures_are_told_apart_by_line_and_generic_instances_by_address() {
     }
 
     // The new closure takes the hash of the first, and that one the hash of the second.
-    lab.sh(&format!("{legacy} --edition 2024 -O -g --cfg added \"$W/closures.rs\""));
+    lab.build("closures.rs", "closures", &format!("{legacy} --cfg added"));
     lab.sh("stallscope record -o added.rawdata -- ./closures");
     let diff = lab.json("stallscope diff --by share --json r.rawdata added.rawdata");
     let rows = |start: &str| {

@@ -79,7 +79,7 @@ fn hundreds_of_megabytes_of_dwarf_lose_no_samples() {
     needs!("root", "c++", "ld.lld");
     let lab = Lab::new();
     lab.build("ballast.cpp", "ballast.o", "-c -std=c++20 -fno-eliminate-unused-debug-types");
-    lab.build("spin.c", "large", "-fuse-ld=lld $(yes ballast.o | head -$((300000000 / $(size -A ballast.o | awk '/^.debug_info/ {print $2}')))) -lstdc++");
+    lab.build_in_place("spin.c", "large", "-fuse-ld=lld $(yes ballast.o | head -$((300000000 / $(size -A ballast.o | awk '/^.debug_info/ {print $2}')))) -lstdc++");
     assert!(lab.path("large").metadata().unwrap().len() > 250 << 20);
     let target = lab.start(&format!("./large {FOREVER}"));
     let report = lab.record(&format!("-f 4000 -I 200 -d 2 -p {}", target.pid()));
@@ -106,9 +106,7 @@ fn go_is_named_and_unwound_even_when_stripped() {
     needs!("sampling", "go");
     let lab = Lab::new();
     for flags in ["", "-ldflags='-s -w'"] {
-        lab.sh(&format!(
-            "GOCACHE=\"$PWD/go-cache\" GOPATH=\"$PWD/go\" go build {flags} -o spin \"$W/spin.go\""
-        ));
+        lab.build_go("go", "spin.go", "spin", flags);
         let report = lab.record("-- ./spin");
         report.assert_mostly("runtime.main;main.main;main.outer;main.hot");
         assert!(report.whole() > 0.95, "{}", report.folded);

@@ -50,7 +50,11 @@ fn cpp_shares_are_right_with_overloads_inlines_and_lines() {
 fn rust_shares_are_right_and_an_array_type_stays_one_frame() {
     needs!("sampling", "rustc");
     let lab = Lab::new();
-    lab.sh("rustc --edition 2024 -O -g -C symbol-mangling-version=v0 -C force-frame-pointers=no \"$W/shares.rs\"");
+    lab.build(
+        "shares.rs",
+        "shares",
+        "--edition 2024 -O -g -C symbol-mangling-version=v0 -C force-frame-pointers=no",
+    );
     let report = lab.record("-f 4000 -- ./shares");
     assert_shares(&report, ["shares::generic::<[u8; 2]>", "shares::third", "shares::fifth"]);
     assert_near(report.share_with("shares::main;shares::generic::<[u8, 2]>"), 0.5, 0.03);

@@ -193,7 +193,7 @@ fn exceptions_pass_through_traced_functions() {
 fn panics_pass_through_traced_functions() {
     needs!("root", "uprobe-multi", "rustc");
     let lab = Lab::new();
-    lab.sh("rustc --edition 2024 -O \"$W/panics.rs\"");
+    lab.build("panics.rs", "panics", "--edition 2024 -O");
     for method in METHODS {
         let (out, view) = trace(&lab, method, "--function may_panic", "./panics");
         assert_eq!(out, lab.sh("./panics"));
@@ -206,9 +206,7 @@ fn go_is_counted_exactly_while_its_stacks_move() {
     needs!("root", "uprobe-multi", "go");
     let lab = Lab::new();
     for (method, flags) in METHODS.into_iter().zip(["", "-ldflags=-s"]) {
-        lab.sh(&format!(
-            "GOCACHE=\"$PWD/go-cache\" GOPATH=\"$PWD/go\" go build {flags} -o grows \"$W/grows.go\""
-        ));
+        lab.build_go("go", "grows.go", "grows", flags);
         let (out, view) = trace(&lab, method, "--function main.descend --function time.Sleep", "./grows");
         assert_eq!(out, lab.sh("./grows"));
         assert_calls(&view, &[("main.descend", 4000, 0), ("time.Sleep", 20, 0)]);

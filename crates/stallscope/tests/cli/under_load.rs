@@ -77,8 +77,8 @@ fn node_computes_rightly_and_the_calls_of_its_builtins_are_paired_or_skipped() {
 fn a_jvm_counts_rightly_and_its_sharing_is_not_denied() {
     needs!("sampling", "javac");
     let lab = Lab::new();
-    lab.sh("javac -d . \"$W/Neighbours.java\"");
-    let target = lab.start("java -XX:-UsePerfData Neighbours");
+    lab.build("Neighbours.java", "classes", "");
+    let target = lab.start("java -XX:-UsePerfData -cp classes Neighbours");
     let (out, errors) = lab.expect(0, &format!("stallscope record -m -t 0 -d 1 -p {}", target.pid()));
     assert!(
         out.ends_with("False sharing could not be judged\n") && errors.contains("a JIT's"),

@@ -132,13 +132,9 @@ fn probes_are_removed_before_a_suspension() {
 fn go_that_the_c_linker_has_linked_is_named_and_traced_where_its_functions_are() {
     needs!("root", "uprobe-multi", "recent-go");
     let lab = Lab::new();
-    let go = needs::cache().join("go-1.26/bin/go");
+    let go = format!("CGO_ENABLED=1 CC=cc {}", needs::go(26));
     for (build, flags) in [("", ""), ("-buildmode=pie", "--trace-method uprobe_multi")] {
-        lab.sh(&format!(
-            "CGO_ENABLED=1 CC=cc GOTOOLCHAIN=local GOCACHE='{}' '{}' build {build} -ldflags='-s -w' -o sorts \"$W/sorts.go\"",
-            needs::cache().join("go-build").display(),
-            go.display()
-        ));
+        lab.build_go(&go, "sorts.go", "sorts", &format!("{build} -ldflags='-s -w'"));
         let (out, view) = record_and_stop(&lab, "", flags, lab.start("./sorts"));
         assert_eq!(out, "0 wrong\n");
         lab.report("r.rawdata").assert_mostly("main.main;main.sortsRightly");

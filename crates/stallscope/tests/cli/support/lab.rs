@@ -10,14 +10,12 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use super::Report;
+use super::{Report, needs, workloads};
 
 /// A prefix that runs a command without root.
 pub(crate) const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 /// Milliseconds of work that outlast any test.
 pub(crate) const FOREVER: u32 = 120_000;
-
-const WORKLOADS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads");
 
 pub(crate) struct Lab {
     directory: tempfile::TempDir,
@@ -90,7 +88,7 @@ impl Lab {
         let mut command = Command::new("sh");
         command.args(["-ec", script]).current_dir(&self.directory).stdin(Stdio::null());
         command.env("PATH", format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()));
-        command.env("ROOT", super::ROOT).env("W", WORKLOADS).env("CORPUS", super::needs::corpus());
+        command.env("ROOT", super::ROOT).env("W", workloads::SOURCES).env("CORPUS", needs::corpus());
         command.env("HOME", self.path("")).env("DEBUGINFOD_CACHE_PATH", self.path("downloads"));
         for name in ["DEBUGINFOD_URLS", "SUDO_UID", "COLUMNS", "CLICOLOR_FORCE", "NO_COLOR"] {
             command.env_remove(name);
@@ -117,10 +115,30 @@ impl Lab {
         self.expect(0, script).0
     }
 
-    /// Compiles a workload, optimised and without frame pointers unless `flags` say otherwise.
+    /// Puts a compiled workload into the lab as `program`. Classes of Java go into a directory of that name.
     pub(crate) fn build(&self, source: &str, program: &str, flags: &str) {
-        let compiler = if source.ends_with(".cpp") { "c++" } else { "cc" };
-        self.sh(&format!("{compiler} -O2 -g -fomit-frame-pointer -Wall -D_GNU_SOURCE -pthread \"$W/{source}\" -o {program} {flags}"));
+        self.build_with("cc", source, program, flags);
+    }
+
+    /// Like `build`, with `cc` as the compiler of C.
+    pub(crate) fn build_with(&self, cc: &str, source: &str, program: &str, flags: &str) {
+        // As with a linker, the program gets a new inode. A child does the copying, because a file that this process
+        // had open for writing could be inherited by another test's child, and then not be executed (ETXTBSY).
+        let compiled = workloads::compiled(cc, source, flags);
+        self.sh(&format!("cp -R --remove-destination '{}' {program}", compiled.display()));
+    }
+
+    /// Like `build` but without the cache, for `flags` that read or write other files in the lab.
+    pub(crate) fn build_in_place(&self, source: &str, program: &str, flags: &str) {
+        self.sh(&workloads::compile_command("cc", source, program, flags));
+    }
+
+    /// Builds a workload in Go with the toolchain `go`. Go has a build cache of its own, which all tests share.
+    pub(crate) fn build_go(&self, go: &str, source: &str, program: &str, flags: &str) {
+        let cache = needs::cache().join("go-build");
+        self.sh(&format!(
+            "GOTOOLCHAIN=local GOCACHE={cache:?} {go} build {flags} -o {program} \"$W/{source}\""
+        ));
     }
 
     pub(crate) fn cgroup(&self, name: &str) -> Cgroup {
@@ -138,7 +156,8 @@ impl Lab {
     /// Builds `calls`, and the library that it needs.
     pub(crate) fn build_calls(&self, flags: &str) {
         self.build("library.c", "libwork.so", "-shared -fPIC -fno-toplevel-reorder");
-        self.build("calls.c", "calls", &format!("-L. -lwork -Wl,-rpath,\"$PWD\" {flags}"));
+        self.build("calls.c", "calls.o", &format!("-c {flags}"));
+        self.sh(&format!("cc -pthread calls.o -o calls -L. -lwork -Wl,-rpath,\"$PWD\" {flags}"));
     }
 
     pub(crate) fn spawn(&self, script: &str) -> Running {

@@ -7,6 +7,7 @@ mod lab;
 pub(crate) mod perf_file;
 mod report;
 pub(crate) mod spe_file;
+mod workloads;
 
 pub(crate) use container::Container;
 pub(crate) use lab::{AS_NOBODY, FOREVER, Lab, Running, free_port, wait_until};

@@ -1,13 +1,15 @@
 //! Skipping a test that this machine cannot run, with the reason.
+//!
+//! The answers come from the kernel and never from stallscope, so that a broken build cannot skip its own tests.
 
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
-/// Returns from the test unless everything named is at hand. See [`lack`] for the names.
+/// Returns from the test unless everything named is available. See [`why_missing`] for the names.
 macro_rules! needs {
     ($($what:expr),+) => {
-        if !$crate::support::needs::all_at_hand(&[$($what),+]) {
+        if !$crate::support::needs::all_available(&[$($what),+]) {
             return;
         }
     };
@@ -15,6 +17,12 @@ macro_rules! needs {
 
 /// The one reason for which CI may skip a test.
 const NO_HARDWARE: &str = "this machine has no PMU with top-down events";
+
+/// Looks for the signs of Intel's Skylake, of its Ice Lake and later, of Armv8.4, of the Neoverse N1, and of AMD's
+/// Zen 4 and later.
+const HAS_TOP_DOWN_EVENTS: &str = "cd /sys/bus/event_source/devices; grep -qx skylake cpu/caps/pmu_name ||
+    ls */events | grep -qxE 'topdown-retiring|stall_slot_backend' ||
+    grep -qE '^CPU part.*0xd0c$|perfmon_v2' /proc/cpuinfo";
 
 pub(crate) fn corpus() -> PathBuf {
     std::env::var_os("STALLSCOPE_CORPUS").unwrap_or_default().into()
@@ -26,6 +34,11 @@ pub(crate) fn cache() -> PathBuf {
         .map(PathBuf::from)
         .or(std::env::home_dir().map(|home| home.join(".cache")));
     cache.unwrap_or_default().join("stallscope")
+}
+
+/// The `go` command of the release 1.`minor` that `scripts/recent-go` has installed, quoted for a shell.
+pub(crate) fn go(minor: u32) -> String {
+    format!("'{}/go-1.{minor}/bin/go'", cache().display())
 }
 
 pub(crate) fn drm_shim() -> PathBuf {
@@ -41,8 +54,13 @@ fn succeeds(script: &str) -> bool {
     Command::new("sh").args(["-c", script]).output().is_ok_and(|output| output.status.success())
 }
 
-/// Why `what` is not at hand. Anything but the names here is a program, or the path of a file.
-fn lack(what: &str) -> Option<String> {
+/// Whether the kernel lets this user sample `event`, which is `cpu-clock` or `cycles`.
+pub(crate) fn can_sample(event: &str) -> bool {
+    Command::new(super::workloads::compiled("cc", "can_sample.c", "")).arg(event).status().unwrap().success()
+}
+
+/// Why `what` is not available. Anything but the names here is a program, or the path of a file.
+fn why_missing(what: &str) -> Option<String> {
     let (is_there, reason) = match what {
         "root" => (rustix::process::geteuid().is_root(), "it needs root"),
         "namespaces" => {
@@ -53,16 +71,10 @@ fn lack(what: &str) -> Option<String> {
                 && succeeds("grep -qx 2 /proc/sys/kernel/perf_event_paranoid"),
             "it needs root, to become another user, and kernel.perf_event_paranoid=2",
         ),
-        "sampling" => (
-            succeeds(concat!("'", env!("CARGO_BIN_EXE_stallscope"), "' doctor | grep -q '^yes  sampling'")),
-            "this user may not sample; see `stallscope doctor`",
-        ),
-        "top-down" => (
-            succeeds(concat!("'", env!("CARGO_BIN_EXE_stallscope"), "' doctor | grep -q '^yes  top-down'")),
-            NO_HARDWARE,
-        ),
+        "sampling" => (can_sample("cpu-clock"), "the kernel refuses this user's perf_event_open"),
+        "top-down" => (can_sample("cycles") && succeeds(HAS_TOP_DOWN_EVENTS), NO_HARDWARE),
         "uprobe-multi" => (
-            succeeds(concat!("'", env!("CARGO_BIN_EXE_stallscope"), "' doctor | grep -q uprobe_multi")),
+            succeeds("grep -q bpf_uprobe_multi_link_attach /proc/kallsyms"),
             "it needs uprobe_multi, from Linux 6.6",
         ),
         "inherited-groups" => (
@@ -93,8 +105,8 @@ fn lack(what: &str) -> Option<String> {
     (!is_there).then(|| reason.to_owned())
 }
 
-pub(crate) fn all_at_hand(wanted: &[&str]) -> bool {
-    let Some(reason) = wanted.iter().find_map(|what| lack(what)) else { return true };
+pub(crate) fn all_available(wanted: &[&str]) -> bool {
+    let Some(reason) = wanted.iter().find_map(|what| why_missing(what)) else { return true };
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     assert!(
         std::env::var_os("CI").is_none() || reason == NO_HARDWARE,
