@@ -319,7 +319,7 @@ fn code_stays_as_in_its_file_while_breakpoints_trace_it_as_root_and_not() {
         let view = lab.json(&format!("stallscope report -t trace --json {user}.rawdata"));
         assert_eq!(view["method"], "breakpoint", "{errors}");
         let churn = named(&view, "functions", "churn");
-        assert!(churn["calls"].as_u64() > Some(3) && churn["unfinished"].as_u64() <= Some(1), "{view:#}");
+        assert!(churn["calls"].as_u64() > Some(3) && churn["unfinished"].as_u64().unwrap() <= 1, "{view:#}");
     }
 }
 

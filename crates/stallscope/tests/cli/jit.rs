@@ -44,6 +44,10 @@ fn a_jitdump_names_an_address_by_the_time_of_the_sample() {
         assert_near(report.share("first"), 0.5, 0.08);
         assert_near(report.share("second"), 0.5, 0.08);
     }
+    for file in ["r.rawdata", "perf.data"] {
+        let script = lab.sh(&format!("stallscope script {file}"));
+        assert!(script.rfind(" first (").unwrap() < script.find(" second (").unwrap(), "{script}");
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{FOREVER, Lab};
+use crate::support::{FOREVER, Lab, state_of, wait_until};
 
 /// Says that it is ready, and on the signal `name` takes longer to save than any grace that a profiler might give.
 fn slow_saver(name: &str) -> String {
@@ -54,11 +54,12 @@ fn our_sigterm_is_passed_on_to_it_and_its_descendants() {
     needs!("sampling");
     let lab = Lab::new();
     lab.build("spin.c", "spin", "");
-    let mut recorder = lab
-        .start_recorder(&format!("stallscope record -I 100 -o r.rawdata -- sh -c './spin {FOREVER}; true'"));
+    let command = format!("sh -c './spin {FOREVER} & echo $! > pid; wait'");
+    let mut recorder = lab.start_recorder(&format!("stallscope record -I 100 -o r.rawdata -- {command}"));
     lab.await_samples(100);
+    let descendant = lab.sh("cat pid").trim().parse().unwrap();
     recorder.signal(Signal::TERM);
-    // This waits for everything that holds the recorder's output.
+    wait_until("the descendant has ended", || matches!(state_of(descendant), None | Some('Z')));
     assert_eq!(recorder.finish().0, Some(128 + Signal::TERM.as_raw()));
 }
 

@@ -46,9 +46,9 @@ fn a_full_disk_keeps_the_earlier_page() {
     let script =
         "mkdir disk; mount -t tmpfs -o size=4m none disk; stallscope report r.rawdata --html disk/page
         cp disk/page before; ! cat /dev/zero > disk/filler 2> /dev/null
-        ! stallscope report r.rawdata --html disk/page; cmp before disk/page; ls -A disk";
+        stallscope report r.rawdata --html disk/page || echo $?; cmp before disk/page; ls -A disk";
     let (out, errors) = lab.expect(0, &format!("unshare -m sh -ec '{script}'"));
-    assert!(out == "filler\npage\n" && errors.contains("No space left"), "{out}{errors}");
+    assert!(out == "1\nfiller\npage\n" && errors.contains("No space left"), "{out}{errors}");
 }
 
 #[test]

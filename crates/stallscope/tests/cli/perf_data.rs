@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{FOREVER, Lab, wait_until};
+use crate::support::{FOREVER, Lab, assert_near, wait_until};
 
 const CHAIN: &str = "main;outer;middle;hot";
 
@@ -48,7 +48,25 @@ fn a_pipe_with_a_tracepoint_and_a_group_of_counters() {
     lab.sh("perf record -q -e '{cpu-clock,task-clock}:S' -c 1000000 -o group.data -- ./spin 300");
     let member = lab.report("group.data -e task-clock");
     assert!(member.share("hot") > 0.85);
-    crate::support::assert_near(member.hot["weight"].as_f64().unwrap(), 300e6, 90e6);
+    assert_near(member.hot["weight"].as_f64().unwrap(), 300e6, 90e6);
+}
+
+/// Unlike a second clock, page faults cannot be confused with the leader's period.
+#[test]
+fn a_member_of_a_group_is_weighted_by_its_own_counts_as_in_perf() {
+    needs!("sampling", "perf");
+    let lab = Lab::new();
+    lab.build("planted.c", "planted", "");
+    lab.sh("perf record -q -e '{cpu-clock,page-faults}:Su' -c 1000000 -o perf.data -- ./planted faults");
+    let script = lab.sh("perf script -i perf.data -F period,event,ip,sym");
+    let perfs_sum = |function: &str| -> u64 {
+        let rows = script.lines().filter(|row| row.contains("page-faults") && row.ends_with(function));
+        rows.map(|row| row.split_whitespace().next().unwrap().parse::<u64>().unwrap()).sum()
+    };
+    let member = lab.report("perf.data -e page-faults");
+    assert!(perfs_sum(" remap") > 500, "{script}");
+    assert_eq!(member.hot["weight"], perfs_sum(""));
+    assert_eq!(member.function("remap").unwrap()["self_weight"], perfs_sum(" remap"));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{AS_NOBODY, Container, FOREVER, Lab, Running, assert_near, wait_until};
+use crate::support::{AS_NOBODY, Container, FOREVER, Lab, Running, assert_near, state_of, wait_until};
 
 const SOURCES: [&str; 2] = ["bpf", "tracepoints"];
 
@@ -42,9 +42,14 @@ fn share_behind(victim: &Value, path: &str) -> f64 {
 
 /// What schedstat says that a process has waited, once it stands still.
 fn waited(member: &Running) -> f64 {
-    let file = |name: &str| fs::read_to_string(format!("/proc/{}/{name}", member.pid())).unwrap();
-    wait_until("it is blocked or has ended", || !file("stat").contains(") R "));
-    file("schedstat").split(' ').nth(1).unwrap().parse().unwrap()
+    wait_until("it is blocked or has ended", || state_of(member.pid()) != Some('R'));
+    fs::read_to_string(format!("/proc/{}/schedstat", member.pid()))
+        .unwrap()
+        .split(' ')
+        .nth(1)
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 /// Measures while the last member of `container`, a waiter, does its work. Returns the view, and its wait by schedstat.
@@ -54,9 +59,7 @@ fn measure(lab: &Lab, command: &str, container: &mut Container) -> (Value, f64) 
     // Whatever schedstat gains until here, the watcher cannot have seen.
     let before = waited(waiter);
     waiter.release();
-    wait_until("the waiter has ended", || {
-        fs::read_to_string(format!("/proc/{}/stat", waiter.pid())).unwrap().contains(") Z ")
-    });
+    wait_until("the waiter has ended", || state_of(waiter.pid()) == Some('Z'));
     watcher.signal(Signal::INT);
     (serde_json::from_str(&watcher.finish().1).unwrap(), waited(waiter) - before)
 }
@@ -100,7 +103,7 @@ fn a_neighbour_own_threads_and_a_quota_get_three_verdicts_and_the_kernels_totals
                 cgroup["waits"]
             );
             assert!(
-                [&cgroup["p50_ns"], &cgroup["p99_ns"], &cgroup["max_ns"]].map(Value::as_u64).is_sorted(),
+                ["p50_ns", "p99_ns", "max_ns"].map(|key| cgroup[key].as_u64().unwrap()).is_sorted(),
                 "{cgroup:#}"
             );
         }
@@ -204,7 +207,10 @@ fn a_recording_has_the_waits_of_its_target_by_any_grain() {
         "{threads:#}"
     );
     let whole = row(&threads["cgroups"], "path", &*own.path)["wait_ns"].as_f64().unwrap();
-    assert_near(view("--from 0.5")["cgroups"][0]["wait_ns"].as_f64().unwrap() / whole, 0.5, 0.2);
+    // No range is half of the recording, where keeping the wrong side would give the same share.
+    for (range, share) in [("--from 0.8", 0.2), ("--to 0.8", 0.8), ("--from 0.4 --to 0.6", 0.2)] {
+        assert_near(view(range)["cgroups"][0]["wait_ns"].as_f64().unwrap() / whole, share, 0.15);
+    }
     let text = lab.sh("stallscope report -t sched --wide r.rawdata");
     assert!(
         text.contains(&format!("Neighbour: {} waited", own.path)) && text.contains(&other.path),

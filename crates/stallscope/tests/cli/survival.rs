@@ -54,6 +54,43 @@ fn a_failing_command_is_reported_and_still_recorded() {
     assert_eq!(lab.report("r.rawdata").quality["truncated_file"], false);
 }
 
+/// Each call hits a breakpoint, so the number of samples that were due is known exactly.
+#[test]
+fn each_lost_sample_is_counted_once_whether_or_not_the_kernel_writes_a_record_of_the_loss() {
+    needs!("sampling");
+    const CALLS: u64 = 5000;
+    let lab = Lab::new();
+    lab.build("traced.c", "traced", "-no-pie");
+    let address = lab.sh("nm traced | sed -n 's/ T tiny$//p'");
+    // The kernel writes PERF_RECORD_LOST only with the next sample that fits into the same CPU's ring.
+    for later_calls in [0, 1] {
+        lab.sh("rm -f r.rawdata flooded");
+        let mut target = lab.start(&format!("taskset -c 0 ./traced flood {CALLS}"));
+        let mut recorder = lab.start_recorder(&format!(
+            "stallscope record -o r.rawdata -e mem:0x{}:x -t 0 -d 60 -I 100 --buffer-size 128K -p {}",
+            address.trim(),
+            target.pid()
+        ));
+        recorder.stop();
+        target.release();
+        lab.await_path("flooded");
+        recorder.signal(Signal::CONT);
+        lab.await_samples(1);
+        match later_calls {
+            0 => target.signal(Signal::KILL),
+            _ => target.release(),
+        }
+        assert_eq!(recorder.finish().0, Some(0));
+        let report = lab.report("r.rawdata");
+        let lost = report.hot["lost"].as_u64().unwrap();
+        assert!(
+            lost > 0 && lost + report.samples() == CALLS + later_calls,
+            "{later_calls}: {:#}",
+            report.hot
+        );
+    }
+}
+
 #[test]
 fn lost_samples_are_counted_and_show_in_every_view() {
     needs!("sampling");

@@ -118,6 +118,8 @@ fn a_command_that_outlasts_the_duration_is_ended() {
     let lab = Lab::new();
     lab.build("spin.c", "spin", "");
     assert!(lab.record(&format!("-d 700ms -- ./spin {FOREVER}")).samples_with("hot") > 0.0);
+    let summary = lab.json("stallscope report --json r.rawdata");
+    assert_eq!(summary["recordings"][0]["exit_status"], 128 + Signal::TERM.as_raw());
 }
 
 #[test]

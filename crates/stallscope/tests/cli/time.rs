@@ -63,11 +63,12 @@ fn threads_that_share_a_cpu_wait_for_it_and_are_not_blocked() {
     needs!("root");
     let lab = Lab::new().alone();
     lab.build("spin.c", "spin", "");
-    let targets = [(); 2].map(|()| lab.start(&format!("taskset -c 0 ./spin {FOREVER}")));
+    // With two threads, the time on the CPU and the wait for it could be swapped unnoticed.
+    let targets = [(); 3].map(|()| lab.start(&format!("taskset -c 0 ./spin {FOREVER}")));
     lab.record(&format!("--off-cpu -t 0 -d 2 -p {}", targets[0].pid()));
     let [on_cpu, runnable, blocked] = shares(&view(&lab, ""), "spin");
     assert!(
-        (on_cpu - 0.5).abs() < 0.1 && (runnable - 0.5).abs() < 0.1 && blocked < 0.03,
+        (on_cpu - 1.0 / 3.0).abs() < 0.1 && (runnable - 2.0 / 3.0).abs() < 0.1 && blocked < 0.03,
         "{on_cpu} {runnable} {blocked}"
     );
     let (preempted, wall) = (lab.report("r.rawdata -e preempted"), lab.report("r.rawdata --wall"));

@@ -229,7 +229,7 @@ fn by_default_the_callers_are_traced_and_a_function_that_is_called_too_often_is_
         let view = view(&lab);
         let (request, tiny) = (named(&view, "functions", "request"), named(&view, "skipped", "tiny"));
         assert!(
-            request["calls"].as_u64() > Some(20) && request["unfinished"].as_u64() <= Some(1),
+            request["calls"].as_u64() > Some(20) && request["unfinished"].as_u64().unwrap() <= 1,
             "{view:#}"
         );
         assert!(

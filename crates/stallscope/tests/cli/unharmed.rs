@@ -1,11 +1,9 @@
 //! A recording with the defaults leaves its target as it was.
 
-use std::fs;
-
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{AS_NOBODY, Lab, Running, needs, wait_until};
+use crate::support::{AS_NOBODY, Lab, Running, needs, state_of, wait_until};
 use crate::trace::{await_calls, code_of, named, view};
 
 /// Records `target` with the defaults, then has it stop. Returns what it printed, and the trace.
@@ -16,11 +14,6 @@ pub(crate) fn record_and_stop(lab: &Lab, user: &str, flags: &str, mut target: Ru
     lab.sh("rm stop");
     assert_eq!(status, Some(0), "{out}{errors}");
     (out, view(lab))
-}
-
-fn state_of(pid: u32) -> char {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    stat.rsplit_once(") ").unwrap().1.chars().next().unwrap()
 }
 
 #[test]
@@ -75,7 +68,7 @@ fn a_debugger_that_comes_during_the_trace_and_leaves_after_it_does_no_harm() {
     assert_eq!(recorder.finish().0, Some(0));
     debugger.release();
     assert!(debugger.finish().1.contains("Breakpoint 1, "));
-    assert!(code_of(target.pid()) == original && state_of(target.pid()) == 'R');
+    assert!(code_of(target.pid()) == original && state_of(target.pid()) == Some('R'));
 }
 
 #[test]
@@ -102,7 +95,7 @@ fn the_budget_holds_while_the_recorder_is_stopped() {
     recorder.signal(Signal::CONT);
     recorder.finish();
     let view = view(&lab);
-    assert!(view["cost_ns"].as_u64() <= Some(300_000_000), "{view:#}");
+    assert!(view["cost_ns"].as_u64().unwrap() <= 300_000_000, "{view:#}");
     // A hit for each of its calls would have taken it many seconds.
     let spent: u64 = lab.sh("cat flooded").trim().parse().unwrap();
     assert!(spent < 600, "{spent} ms");
@@ -122,7 +115,7 @@ fn probes_are_removed_before_a_suspension() {
     await_calls(&lab);
     assert!(code_of(target.pid()) != original);
     recorder.signal(Signal::TSTP);
-    wait_until("the recorder is suspended", || state_of(recorder.pid()) == 'T');
+    wait_until("the recorder is suspended", || state_of(recorder.pid()) == Some('T'));
     assert!(code_of(target.pid()) == original);
     recorder.signal(Signal::CONT);
     assert!(recorder.finish().2.contains("the recorder was suspended"));

@@ -49,6 +49,11 @@ pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// The letter for the state of a process in `/proc/PID/stat`, or `None` if it is gone.
+pub(crate) fn state_of(pid: u32) -> Option<char> {
+    fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+}
+
 pub(crate) fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
@@ -277,6 +282,12 @@ impl Running {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Stops it with SIGSTOP, and waits until its main thread has stopped.
+    pub(crate) fn stop(&self) {
+        self.signal(Signal::STOP);
+        wait_until("it has stopped", || state_of(self.pid()) == Some('T'));
     }
 
     /// Signals it and all that it has started, as a terminal does.

@@ -10,7 +10,7 @@ pub(crate) mod spe_file;
 mod workloads;
 
 pub(crate) use container::Container;
-pub(crate) use lab::{AS_NOBODY, FOREVER, Lab, Running, free_port, wait_until};
+pub(crate) use lab::{AS_NOBODY, FOREVER, Lab, Running, free_port, state_of, wait_until};
 pub(crate) use needs::tell;
 pub(crate) use report::{Report, assert_near};
 
