@@ -22,6 +22,22 @@ fn in_guest(lab: &Lab, settings: &str, script: &str) -> (String, String) {
     lab.expect(0, &format!("ln -f \"$STALLSCOPE_ARM64\" stallscope 2> /dev/null || cp \"$STALLSCOPE_ARM64\" stallscope; {start}"))
 }
 
+/// `STALLSCOPE_ARM64_UNIT_TESTS` lists their executables, one on each line. They share one boot of the guest.
+/// Tests start in alphabetical order, and this long one should not be the last.
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn a_crates_unit_tests_all_pass() {
+    let lab = Lab::new();
+    lab.sh(r#"mkdir units; echo "$STALLSCOPE_ARM64_UNIT_TESTS" | xargs -d '\n' cp -t units"#);
+    let script = "for unit in units/*; do echo $unit; $unit || status=1; done; exit ${status:-0}";
+    let (out, _) = in_guest(&lab, "LAB_TIMEOUT=900", script);
+    assert_eq!(
+        out.matches("test result: ok.").count(),
+        lab.path("units").read_dir().unwrap().count(),
+        "{out}"
+    );
+}
+
 #[test]
 #[ignore = "scripts/test-arm64 runs it"]
 fn cycles_are_sampled_with_whole_stacks() {

@@ -50,7 +50,7 @@ fn assert_known_counts(view: &Value) {
 /// A screen of the test's own, whose pixels are in a file, and the environment for using it.
 fn screen(lab: &Lab) -> (Running, String) {
     let server = lab.start("Xvfb -displayfd 1 -nolisten tcp -noreset -screen 0 640x480x24 -fbdir .");
-    let environment = format!("{LLVMPIPE} DISPLAY=:{}", server.greeting.trim());
+    let environment = format!("{LLVMPIPE} DISPLAY=:{}", server.startup_output.trim());
     (server, environment)
 }
 
@@ -70,20 +70,20 @@ fn known_draws_give_exact_counts() {
 }
 
 #[test]
-fn a_filling_lane_wakes_the_recorder() {
+fn a_filling_ring_wakes_the_recorder() {
     needs!("sampling", EGL);
     let (_, view) = record(&with_frames(), LLVMPIPE, "-- ./frames cost");
-    // The lane holds 1,092 of these 5,100, and time alone has it emptied once a second.
+    // The ring holds 1,092 of these 5,100 frames, and without a wake-up the recorder reads it only once a second.
     assert!(frames(&view).len() > 4000, "{} frames, {} lost", frames(&view).len(), view["lost_frames"]);
 }
 
 #[test]
-fn fast_frames_are_written_in_short_stretches() {
+fn fast_frames_are_written_at_short_intervals() {
     needs!("sampling", EGL);
     let lab = with_frames();
     let killer = "sh -c './frames cost; kill -9 $PPID'";
     lab.expect(137, &format!("{LLVMPIPE} stallscope record -o r.rawdata --gpu -- {killer}; exit $?"));
-    // Time alone would have had nothing written within the first second.
+    // The usual interval would have written nothing within the first second.
     let view = lab.json("stallscope report -t gpu --json r.rawdata");
     assert!(frames(&view).len() > 1500, "{} frames", frames(&view).len());
 }

@@ -30,7 +30,7 @@ fn code_without_a_map_says_so_and_can_be_named_later() {
         report.unnamed("jit-without-map") > 0.85
             && report.miss("jit-without-map").unwrap()["searched"].to_string().contains(&map)
     );
-    lab.sh(&format!("echo '{} 20 at last' > bin/{map}", target.greeting.trim()));
+    lab.sh(&format!("echo '{} 20 at last' > bin/{map}", target.startup_output.trim()));
     lab.report("r.rawdata --symbols .").assert_mostly("run;at last");
 }
 
@@ -59,7 +59,7 @@ fn a_fifo_a_link_or_a_strangers_file_in_the_place_of_a_map_is_refused() {
     let tmp = format!("/proc/{}/root/tmp", target.child_pid());
     lab.sh(&format!(
         "echo '{} 20 classified' > {tmp}/secret; chmod 600 {tmp}/secret",
-        target.greeting.trim()
+        target.startup_output.trim()
     ));
     for (plant, outcome) in [
         ("mkfifo perf-1.map", "not a regular file"),

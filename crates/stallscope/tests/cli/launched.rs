@@ -29,7 +29,7 @@ fn its_status_is_stored_and_becomes_ours() {
 #[test]
 fn after_ctrl_c_it_may_take_its_time_to_save() {
     needs!("sampling");
-    let lab = Lab::new();
+    let lab = Lab::new().mostly_asleep();
     let command = format!("env --default-signal=INT stallscope record -o r.rawdata -- {}", slow_saver("INT"));
     let mut recorder = lab.start_recorder(&command);
     lab.await_path("ready");
@@ -42,7 +42,7 @@ fn after_ctrl_c_it_may_take_its_time_to_save() {
 #[test]
 fn at_the_duration_it_gets_the_sigterm_that_was_announced_and_nothing_more() {
     needs!("sampling");
-    let lab = Lab::new();
+    let lab = Lab::new().mostly_asleep();
     let (out, errors) =
         lab.expect(0, &format!("stallscope record -o r.rawdata -d 0.5 -- {}", slow_saver("TERM")));
     assert!(out.contains("saved\n") && errors.starts_with("note: The command gets SIGTERM"), "{out}{errors}");
@@ -66,7 +66,7 @@ fn our_sigterm_is_passed_on_to_it_and_its_descendants() {
 #[test]
 fn one_that_only_says_for_how_long_is_left_to_finish() {
     needs!("sampling");
-    let lab = Lab::new();
+    let lab = Lab::new().mostly_asleep();
     let target = lab.start("sh -c 'echo ready; exec sleep 60'");
     let out = lab.sh(&format!("stallscope record -p {} -d 0.2 -- sh -c 'sleep 2; echo done'", target.pid()));
     assert!(out.lines().any(|line| line == "done"), "{out}");

@@ -21,7 +21,7 @@ impl Server {
             &format!("env LD_LIBRARY_PATH=. stallscope serve --listen 127.0.0.1:0 {flags}"),
             "Serving",
         );
-        Self { address: running.greeting.split('/').nth(2).unwrap().to_owned(), running }
+        Self { address: running.startup_output.split('/').nth(2).unwrap().to_owned(), running }
     }
 
     fn metrics(&self) -> String {
@@ -159,7 +159,7 @@ fn pprof_reads_a_profile_of_the_machine_or_a_cgroup_and_an_export() {
 #[test]
 fn requests_beyond_the_limits_are_refused_and_the_server_goes_on() {
     needs!("root");
-    let lab = Lab::new();
+    let lab = Lab::new().mostly_asleep();
     let (server, plain) = (Server::start(&lab, "--profiles"), Server::start(&lab, ""));
     let profile = |query: &str| get(&server.address, &format!("/debug/pprof/profile?{query}")).unwrap().0;
     assert_eq!(
@@ -206,8 +206,8 @@ fn the_capabilities_of_the_unit_are_enough() {
         "{} --inh-caps {capabilities} --ambient-caps {capabilities} stallscope serve --listen 127.0.0.1:0 -e cs",
         crate::support::AS_NOBODY
     );
-    let greeting = lab.start_until(&command, "Serving").greeting.clone();
-    assert!(greeting.ends_with("waits from bpf"), "{greeting}");
+    let startup_output = lab.start_until(&command, "Serving").startup_output.clone();
+    assert!(startup_output.ends_with("waits from bpf"), "{startup_output}");
 }
 
 #[test]

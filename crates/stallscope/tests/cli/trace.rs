@@ -285,7 +285,7 @@ fn a_forked_child_is_freed_of_the_traps_and_its_calls_are_said_to_be_missing() {
 #[test]
 fn when_the_main_thread_ends_the_trace_goes_on_or_says_that_it_does_not() {
     needs!("root", "uprobe-multi");
-    let lab = Lab::new();
+    let lab = Lab::new().mostly_asleep();
     lab.build("traced.c", "traced", "");
     let [link, events] = METHODS.map(|method| trace(&lab, method, "--function nap", "./traced orphan").1);
     assert_calls(&link, &[("nap", 30, 0)]);

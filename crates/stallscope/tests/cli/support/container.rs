@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use super::{Lab, Running};
 
-/// Dropping it ends its members and removes it.
+/// A cgroup with processes in it. Dropping it kills them and removes the cgroup.
 pub(crate) struct Container {
-    /// As stallscope names it.
+    /// Its path below the root cgroup, as stallscope prints it.
     pub(crate) path: String,
     /// Its directory in each hierarchy. The last has the `cpu` controller.
     directories: Vec<PathBuf>,
@@ -27,7 +27,7 @@ impl Container {
         Self { path: format!("/{}", String::from_utf8_lossy(&name)), directories, members: Vec::new() }
     }
 
-    /// Leaves it only in v1's `cpu` hierarchy, where there is one.
+    /// Removes it from cgroup v2, if it is also in the `cpu` hierarchy of cgroup v1.
     pub(crate) fn without_v2(mut self) -> Self {
         self.directories
             .drain(..self.directories.len() - 1)
@@ -35,7 +35,7 @@ impl Container {
         self
     }
 
-    /// Allows it so many percent of a CPU.
+    /// Sets its quota to `percent` of one CPU.
     pub(crate) fn limit(self, percent: u32) -> Self {
         let directory = self.directories.last().unwrap();
         let file = ["cpu.cfs_quota_us", "cpu.max"]
@@ -69,7 +69,7 @@ impl Container {
 impl Drop for Container {
     fn drop(&mut self) {
         self.members.clear();
-        // The children of its members may take a moment longer to go.
+        // The children of its members may take a moment longer to exit.
         self.directories.iter().for_each(|directory| {
             super::wait_until("the cgroup is empty", || {
                 fs::remove_dir(directory).is_ok() || !directory.exists() || std::thread::panicking()

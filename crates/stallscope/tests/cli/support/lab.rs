@@ -10,24 +10,24 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
+use super::schedule::{Demand, Permit};
 use super::{Report, needs, workloads};
 
 /// A prefix that runs a command without root.
 pub(crate) const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
-/// Milliseconds of work that outlast any test.
+/// Milliseconds of CPU time for a workload that must run until its test ends.
 pub(crate) const FOREVER: u32 = 120_000;
 
 pub(crate) struct Lab {
     directory: tempfile::TempDir,
-    /// Locked for as long as the test runs, and by it alone if it needs the CPUs to itself.
-    turn: fs::File,
+    permit: Permit,
 }
 
-/// A command in the background. Dropping it kills it and all that it started.
+/// A command in the background. Dropping it kills its process group.
 pub(crate) struct Running {
     child: Child,
-    /// The first line that it printed.
-    pub(crate) greeting: String,
+    /// What it printed until the test stopped waiting for it: one line, unless it came from `start_until`.
+    pub(crate) startup_output: String,
 }
 
 /// An empty cgroup of the test's own. Make it before its members, so that it is removed after them.
@@ -59,28 +59,35 @@ pub(crate) fn free_port() -> u16 {
 }
 
 impl Lab {
+    /// Waits until a CPU is free. A test must hold only one lab at a time, or it may wait for itself.
     pub(crate) fn new() -> Self {
         let directory = tempfile::tempdir().unwrap();
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o777)).unwrap();
         fs::create_dir(directory.path().join("bin")).unwrap();
         let binary = std::env::var_os("STALLSCOPE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_stallscope").into());
         std::os::unix::fs::symlink(binary, directory.path().join("bin/stallscope")).unwrap();
-        let turn = fs::File::open(std::env::current_exe().unwrap()).unwrap();
-        turn.lock_shared().unwrap();
-        Self { directory, turn }
+        Self { directory, permit: Permit::wait_for(Demand::OneCpu) }
     }
 
-    /// Waits until no other test runs, and keeps it so.
+    /// Waits until no other test runs, and lets none start until the lab is dropped.
     pub(crate) fn alone(self) -> Self {
-        self.turn.unlock().unwrap();
-        self.turn.lock().unwrap();
-        self
+        self.with_demand(Demand::IdleMachine)
+    }
+
+    /// Leaves the test's CPU to another test. It is for tests that mostly wait, and assert nothing about time.
+    pub(crate) fn mostly_asleep(self) -> Self {
+        self.with_demand(Demand::MostlyAsleep)
+    }
+
+    fn with_demand(self, demand: Demand) -> Self {
+        drop(self.permit);
+        Self { directory: self.directory, permit: Permit::wait_for(demand) }
     }
 
     /// A lab whose stallscope any user can run, wherever the build directory is.
     pub(crate) fn for_any_user() -> Self {
         let lab = Self::new();
-        lab.sh("cp -L bin/stallscope copy && chmod 755 copy bin && mv copy bin/stallscope");
+        lab.sh("ln -L bin/stallscope copy || cp -L bin/stallscope copy; chmod 755 copy bin; mv copy bin/stallscope");
         lab
     }
 
@@ -88,7 +95,7 @@ impl Lab {
         self.directory.path().join(name)
     }
 
-    /// A shell in the lab. `$ROOT` is the repository, `$W` the folder of workloads, and `$CORPUS` the corpus.
+    /// A shell in the lab. `$ROOT` is the repository, `$W` the directory of workloads, and `$CORPUS` the corpus.
     fn shell(&self, script: &str) -> Command {
         let mut command = Command::new("sh");
         command.args(["-ec", script]).current_dir(&self.directory).stdin(Stdio::null());
@@ -106,7 +113,7 @@ impl Lab {
         self.shell(script).output().unwrap()
     }
 
-    /// Runs `script`, which must end with `status`, and returns its two streams.
+    /// Runs `script`, which must end with `status`, and returns its standard output and standard error.
     pub(crate) fn expect(&self, status: i32, script: &str) -> (String, String) {
         let output = self.output(script);
         let [out, errors] =
@@ -168,14 +175,16 @@ impl Lab {
     pub(crate) fn spawn(&self, script: &str) -> Running {
         let mut command = self.shell(script);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        Running { child: command.spawn().unwrap(), greeting: String::new() }
+        Running { child: command.spawn().unwrap(), startup_output: String::new() }
     }
 
     /// Starts a command, and waits for its first line.
     pub(crate) fn start(&self, command: &str) -> Running {
         let mut running = self.spawn(&format!("exec {command}"));
-        BufReader::new(running.child.stdout.as_mut().unwrap()).read_line(&mut running.greeting).unwrap();
-        assert!(!running.greeting.is_empty(), "{command} ended at once: {:?}", running.finish());
+        BufReader::new(running.child.stdout.as_mut().unwrap())
+            .read_line(&mut running.startup_output)
+            .unwrap();
+        assert!(!running.startup_output.is_empty(), "{command} ended at once: {:?}", running.finish());
         running
     }
 
@@ -190,17 +199,17 @@ impl Lab {
         let errors = running.child.stderr.as_mut().unwrap();
         let (mut byte, mut line) = ([0], String::new());
         while !(line.starts_with(word) && line.ends_with('\n')) {
-            assert_eq!(errors.read(&mut byte).unwrap(), 1, "{}{line}", running.greeting);
+            assert_eq!(errors.read(&mut byte).unwrap(), 1, "{}{line}", running.startup_output);
             if line.ends_with('\n') {
-                running.greeting += &std::mem::take(&mut line);
+                running.startup_output += &std::mem::take(&mut line);
             }
             line.push(byte[0].into());
         }
-        running.greeting += line.trim_end();
+        running.startup_output += line.trim_end();
         running
     }
 
-    /// Records into `r.rawdata`, and reads that.
+    /// Records into `r.rawdata`, and returns its report.
     pub(crate) fn record(&self, arguments: &str) -> Report {
         self.record_with("", arguments)
     }
@@ -211,7 +220,7 @@ impl Lab {
         self.report("r.rawdata")
     }
 
-    /// Records a running program until the profile has some hundreds of samples.
+    /// Records a running program until the profile has 300 samples.
     pub(crate) fn attach(&self, prefix: &str, pid: u32) -> Report {
         self.sh("rm -f r.rawdata");
         let mut recorder =
@@ -231,7 +240,7 @@ impl Lab {
         wait_until("the file can be read", || self.output("stallscope report r.rawdata").status.success());
     }
 
-    /// Waits until so many samples have reached `r.rawdata`.
+    /// Waits until `count` samples have reached `r.rawdata`.
     pub(crate) fn await_samples(&self, count: u64) {
         wait_until("there are enough samples", || {
             std::thread::sleep(Duration::from_millis(100));
@@ -246,7 +255,7 @@ impl Lab {
         serde_json::from_str(&self.sh(script)).unwrap()
     }
 
-    /// Runs a script of `tests/readers` that drives a browser, which must see nothing amiss.
+    /// Runs a script of `tests/readers` that drives a browser, and asserts that the page had no errors.
     pub(crate) fn browse(&self, script: &str) -> serde_json::Value {
         let seen = self.json(&format!("node \"$W\"/../readers/{script}"));
         assert_eq!(seen["faults"], serde_json::json!([]));
@@ -271,7 +280,7 @@ impl Running {
         self.child.id()
     }
 
-    /// The one process that it has started.
+    /// The pid of its only child.
     pub(crate) fn child_pid(&self) -> u32 {
         fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid()))
             .unwrap()
@@ -290,17 +299,17 @@ impl Running {
         wait_until("it has stopped", || state_of(self.pid()) == Some('T'));
     }
 
-    /// Signals it and all that it has started, as a terminal does.
+    /// Signals its process group, as a terminal does.
     pub(crate) fn signal_group(&self, signal: Signal) {
         kill_process_group(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Lets a workload go on from `await_line`.
+    /// Writes a line to its standard input, for which a workload waits in `await_line`.
     pub(crate) fn release(&mut self) {
         writeln!(self.child.stdin.as_mut().unwrap()).unwrap();
     }
 
-    /// Waits for its end, and returns its status and the rest of its two streams.
+    /// Waits for it to exit, and returns its status and the rest of its standard output and standard error.
     pub(crate) fn finish(&mut self) -> (Option<i32>, String, String) {
         let out = std::io::read_to_string(self.child.stdout.take().unwrap()).unwrap();
         let errors = std::io::read_to_string(self.child.stderr.take().unwrap()).unwrap();

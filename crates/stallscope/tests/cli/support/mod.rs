@@ -6,6 +6,7 @@ mod container;
 mod lab;
 pub(crate) mod perf_file;
 mod report;
+mod schedule;
 pub(crate) mod spe_file;
 mod workloads;
 

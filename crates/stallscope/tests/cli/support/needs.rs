@@ -28,7 +28,7 @@ pub(crate) fn corpus() -> PathBuf {
     std::env::var_os("STALLSCOPE_CORPUS").unwrap_or_default().into()
 }
 
-/// Where the scripts leave what they fetch.
+/// The directory into which the scripts install what they download.
 pub(crate) fn cache() -> PathBuf {
     let cache = std::env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)

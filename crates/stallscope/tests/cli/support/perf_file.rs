@@ -18,11 +18,11 @@ fn padded(text: &str, multiple: usize) -> Vec<u8> {
     bytes
 }
 
-fn words(values: &[u64]) -> Vec<u8> {
+fn u64s(values: &[u64]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_be_bytes()).collect()
 }
 
-fn halves(values: &[u32]) -> Vec<u8> {
+fn u32s(values: &[u32]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_be_bytes()).collect()
 }
 
@@ -31,15 +31,15 @@ impl BoardFile {
     pub(crate) fn new(start: u64, end: u64) -> Self {
         let mut file = Self::default();
         file.kernel_mapping("[kernel.kallsyms]_text", start, end - start, start);
-        file.stamped(3, 0, &[halves(&[PID, PID]), padded("iperf", 8)].concat());
+        file.record_with_sample_id(3, 0, &[u32s(&[PID, PID]), padded("iperf", 8)].concat());
         file
     }
 
     pub(crate) fn kernel_mapping(&mut self, name: &str, start: u64, length: u64, offset: u64) {
-        self.stamped(
+        self.record_with_sample_id(
             1,
             KERNEL_MODE,
-            &[halves(&[u32::MAX, 0]), words(&[start, length, offset]), padded(name, 8)].concat(),
+            &[u32s(&[u32::MAX, 0]), u64s(&[start, length, offset]), padded(name, 8)].concat(),
         );
     }
 
@@ -50,7 +50,7 @@ impl BoardFile {
         );
     }
 
-    fn stamped(&mut self, kind: u32, misc: u16, body: &[u8]) {
+    fn record_with_sample_id(&mut self, kind: u32, misc: u16, body: &[u8]) {
         self.record(kind, misc, &[body, &[0; 16]].concat());
     }
 
@@ -58,27 +58,24 @@ impl BoardFile {
     pub(crate) fn kernel_samples(&mut self, address: u64, count: u64) {
         for index in 0..count {
             self.time += PERIOD_NS;
-            let body =
-                [words(&[address + index * 4 % 256]), halves(&[PID, PID]), words(&[self.time, PERIOD_NS])];
+            let body = [u64s(&[address + index * 4 % 256]), u32s(&[PID, PID]), u64s(&[self.time, PERIOD_NS])];
             self.record(9, KERNEL_MODE, &body.concat());
         }
     }
 
     pub(crate) fn finish(self, kernel_release: &str) -> Vec<u8> {
-        // cpu-clock. Bit fields fill from the top: mmap, comm and sample_id_all.
+        // cpu-clock. Big-endian bit fields start at the top bit: mmap, comm and sample_id_all.
         let flags = 1 << (63 - 8) | 1 << (63 - 9) | 1 << (63 - 18);
-        let event =
-            [halves(&[1, 96]), words(&[0, PERIOD_NS, SAMPLE_TYPE, 0, flags]), vec![0; 48 + 16]].concat();
+        let event = [u32s(&[1, 96]), u64s(&[0, PERIOD_NS, SAMPLE_TYPE, 0, flags]), vec![0; 48 + 16]].concat();
         let (records_at, event_size) = (104 + event.len() as u64, event.len() as u64);
         let mut file = b"2ELIFREP".to_vec();
-        file.extend(words(&[104, event_size, 104, event_size, records_at, self.records.len() as u64, 0, 0]));
+        file.extend(u64s(&[104, event_size, 104, event_size, records_at, self.records.len() as u64, 0, 0]));
         // The bitmap is an array of 32-bit longs: hostname, release and architecture.
-        file.extend(halves(&[1 << 3 | 1 << 4 | 1 << 6, 0, 0, 0, 0, 0, 0, 0]));
+        file.extend(u32s(&[1 << 3 | 1 << 4 | 1 << 6, 0, 0, 0, 0, 0, 0, 0]));
         file.extend([event, self.records].concat());
-        let features =
-            ["board", kernel_release, "ppc"].map(|text| [halves(&[64]), padded(text, 64)].concat());
+        let features = ["board", kernel_release, "ppc"].map(|text| [u32s(&[64]), padded(text, 64)].concat());
         let first = file.len() as u64 + 3 * 16;
-        file.extend((0..3).flat_map(|index| words(&[first + index * 68, 68])));
+        file.extend((0..3).flat_map(|index| u64s(&[first + index * 68, 68])));
         [file, features.concat()].concat()
     }
 }

@@ -44,7 +44,7 @@ impl Report {
             .map(|(stack, count)| (stack, count.parse().unwrap()))
     }
 
-    /// The samples whose folded stack has `frames`, in a row and as whole frames.
+    /// The samples whose folded stack has `frames`, as consecutive frames.
     pub(crate) fn samples_with(&self, frames: &str) -> f64 {
         self.stacks()
             .filter(|(stack, _)| format!(";{stack};").contains(&format!(";{frames};")))
@@ -56,11 +56,12 @@ impl Report {
         self.samples_with(frames) / self.stacks().map(|(_, count)| count).sum::<f64>()
     }
 
+    /// The share of the stacks that reach their root.
     pub(crate) fn whole(&self) -> f64 {
         self.quality["complete"].as_f64().unwrap() / self.samples() as f64
     }
 
-    /// The largest cause of missing names with this reason.
+    /// The quality view's largest entry for unresolved addresses with this reason.
     pub(crate) fn miss(&self, reason: &str) -> Option<&Value> {
         self.quality["unresolved"].as_array().unwrap().iter().find(|cause| cause["reason"] == reason)
     }

@@ -6,12 +6,12 @@ const PMU: u64 = 8;
 /// IP, TID, TIME, CPU and IDENTIFIER.
 const SAMPLE_TYPE: u64 = 0x1_0087;
 
-fn words(values: &[u64]) -> Vec<u8> {
+fn u64s(values: &[u64]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_le_bytes()).collect()
 }
 
 fn record(kind: u64, body: &[u64]) -> Vec<u8> {
-    [words(&[kind | (8 + 8 * body.len() as u64) << 48]), words(body)].concat()
+    [u64s(&[kind | (8 + 8 * body.len() as u64) << 48]), u64s(body)].concat()
 }
 
 /// A packet of the trace. The header says how much of `value` it takes.
@@ -35,10 +35,10 @@ pub(crate) fn spe_file(traces: &[Vec<u8>]) -> Vec<u8> {
     }
     let (sample_id_all, cpu_id_feature) = (1 << 18, 1 << 9);
     let event =
-        [words(&[PMU | 112 << 32, 1, 1024, SAMPLE_TYPE, 4, sample_id_all]), vec![0; 64], words(&[104, 8])]
+        [u64s(&[PMU | 112 << 32, 1, 1024, SAMPLE_TYPE, 4, sample_id_all]), vec![0; 64], u64s(&[104, 8])]
             .concat();
     let length = records.len() as u64;
-    let header = words(&[104, 128, 112, 128, 240, length, 0, 0, cpu_id_feature, 0, 0, 0, 1]);
+    let header = u64s(&[104, 128, 112, 128, 240, length, 0, 0, cpu_id_feature, 0, 0, 0, 1]);
     let cpu_id = [&64u32.to_le_bytes()[..], format!("{MIDR:#018x}").as_bytes(), &[0; 46]].concat();
-    [b"PERFILE2".to_vec(), header, event, records, words(&[240 + length + 16, 68]), cpu_id].concat()
+    [b"PERFILE2".to_vec(), header, event, records, u64s(&[240 + length + 16, 68]), cpu_id].concat()
 }
