@@ -13,13 +13,9 @@ use crate::FunctionSymbol;
 use crate::code::{Body, CodeError};
 use crate::elf::Elf;
 use crate::elf::symbols::SymbolTable;
-use crate::find::{Finder, Root, Search};
-use crate::go::GoTable;
+use crate::find::{Finder, MEMBER_SEPARATOR, Program, Root, Search, VDSO};
+use crate::go::{self, GoTable};
 use crate::unwind::{self, CallPath, Rule, Tables};
-
-pub(crate) const VDSO: &str = "[vdso]";
-/// Between the path of an archive and the name of a library in it, as Android writes that.
-pub(crate) const MEMBER_SEPARATOR: &str = "!/";
 
 /// An address without a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,15 +30,16 @@ pub struct Unnamed<'a> {
 /// Debug files, symbols and unwind tables are each loaded when first needed.
 pub struct Binary {
     pub(crate) path: PathBuf,
-    pub(crate) build_id: Option<BuildId>,
+    build_id: Option<BuildId>,
     pub(crate) program: Search,
-    pub(crate) root: Root,
+    root: Root,
     pub(crate) finder: Arc<Finder>,
     segments: Vec<Segment>,
     mapped_from: FileOffset,
     debug: OnceLock<Search>,
     symbols: OnceLock<(SymbolTable, Miss)>,
     variables: OnceLock<SymbolTable>,
+    go_layout: OnceLock<Option<go::Layout>>,
     unwind: Tables,
 }
 
@@ -67,6 +64,7 @@ impl Binary {
             debug: OnceLock::new(),
             symbols: OnceLock::new(),
             variables: OnceLock::new(),
+            go_layout: OnceLock::new(),
             unwind: Tables::default(),
         }
     }
@@ -133,10 +131,25 @@ impl Binary {
             .filter_map(|search| search.warning.as_deref())
     }
 
+    /// What a search for its debug files starts from.
+    pub(crate) fn as_program(&self) -> Program<'_> {
+        Program {
+            path: &self.path,
+            build_id: self.build_id(),
+            elf: self.program.found.as_ref(),
+            root: &self.root,
+        }
+    }
+
+    pub(crate) fn go_table(&self) -> Option<GoTable<'_>> {
+        let elf = self.program.found.as_ref()?;
+        GoTable::at(elf, (*self.go_layout.get_or_init(|| go::Layout::of(elf)))?)
+    }
+
     fn debug_search(&self) -> &Search {
         self.debug.get_or_init(|| match &self.program.found {
             Some(elf) if elf.has_symbol_table() && elf.has_dwarf() => Search::default(),
-            _ => self.finder.debug_file(self),
+            _ => self.finder.debug_file(self.as_program()),
         })
     }
 
@@ -189,7 +202,7 @@ impl Binary {
     pub fn rule(&self, offset: FileOffset) -> Rule {
         let Some(elf) = &self.program.found else { return Rule::stop(CutReason::FileMissing) };
         let Some(address) = self.address_of(offset) else { return Rule::stop(CutReason::NoUnwindInfo) };
-        let rule = self.unwind.rule(elf, || self.debug_file(), address);
+        let rule = self.unwind.rule(elf, self.go_table(), || self.debug_file(), address);
         let rule = if rule == Rule::TRY_FRAME_POINTER && self.is_frameless(elf, address) {
             Rule::FRAMELESS
         } else {
@@ -212,9 +225,9 @@ impl Binary {
     /// How the call whose last byte is at `call` leads to the function around `callee`, if the code shows that.
     pub fn call_path(&self, call: FileOffset, callee: FileOffset) -> Option<CallPath> {
         let (elf, callee) = (self.program.found.as_ref()?, self.address_of(callee)?);
-        let in_go = GoTable::of(elf).and_then(|table| Some(table.find(callee)?.bounds.start));
+        let in_go = self.go_table().and_then(|table| Some(table.find(callee)?.bounds.start));
         let start = in_go.or_else(|| Some(self.symbols().find(callee)?.start.0))?;
-        unwind::call_path(elf, self.address_of(call)?, start)
+        unwind::call_path(elf, self.go_table(), self.address_of(call)?, start)
     }
 
     /// The linker's name for the function at `address`.
@@ -234,14 +247,14 @@ impl Binary {
             .filter(|found| found.has_size || start().is_none_or(|at| at <= found.start));
         // Go's table lies in the mapped file, so the name is copied before the file is checked.
         let from_go = || {
-            let function = GoTable::of(program?)?.find(address)?;
+            let function = self.go_table()?.find(address)?;
             let name = String::from_utf8_lossy(function.name).into_owned();
             (!self.changed()).then(|| FunctionSymbol::new(name, Some(function.bounds.start)))
         };
         symbol
             .map(FunctionSymbol::from)
             .or_else(from_go)
-            .or_else(|| program?.is_stub(address).then(|| FunctionSymbol::new("[lazy binding]@plt", None)))
+            .or_else(|| program?.is_in_plt(address).then(|| FunctionSymbol::new("[lazy binding]@plt", None)))
             .ok_or_else(|| Unnamed { miss, start: start() })
     }
 
@@ -249,9 +262,8 @@ impl Binary {
     pub fn function_around(&self, address: ElfAddress) -> Result<Range<ElfAddress>, CodeError> {
         let elf = self.program.found.as_ref().ok_or(CodeError::NoCode)?;
         let symbol = self.symbols().find(address).filter(|found| found.has_size);
-        let from_tables = || {
-            self.unwind.function_at(elf, address).or_else(|| Some(GoTable::of(elf)?.find(address)?.bounds))
-        };
+        let from_tables =
+            || self.unwind.function_at(elf, address).or_else(|| Some(self.go_table()?.find(address)?.bounds));
         let bounds =
             symbol.map(|found| found.start.0..found.end.0).or_else(from_tables).ok_or(CodeError::NoBounds)?;
         Ok(ElfAddress(bounds.start)..ElfAddress(bounds.end))

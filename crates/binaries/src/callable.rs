@@ -34,7 +34,7 @@ impl Binary {
             raw_symbols::for_each_function(elf, &mut pass_on);
         }
         for function in
-            GoTable::of(program).iter().filter(|_| !program.has_symbol_table()).flat_map(GoTable::functions)
+            self.go_table().iter().filter(|_| !program.has_symbol_table()).flat_map(GoTable::functions)
         {
             pass_on(function.name, ElfAddress(function.bounds.start), false);
         }
@@ -48,7 +48,7 @@ impl Binary {
 
     /// Whether Go's runtime knows the function at `address`.
     pub fn is_go(&self, address: ElfAddress) -> bool {
-        self.program.found.as_ref().and_then(|elf| GoTable::of(elf)?.find(address)).is_some()
+        self.go_table().and_then(|table| table.find(address)).is_some()
     }
 
     /// The source file of the function at `address`, if that is a static one.
@@ -65,12 +65,12 @@ impl Binary {
     pub fn probes(&self, start: ElfAddress) -> Result<Vec<Probe>, Unprobeable> {
         let elf = self.program.found.as_ref().ok_or(CodeError::NoCode)?;
         let name = self.name(Some(start)).unwrap_or_default();
-        let go = GoTable::of(elf).and_then(|table| table.find(start));
+        let go = self.go_table().and_then(|table| table.find(start));
         if go.as_ref().is_some_and(|function| function.is_assembly() || name.ends_with(".abi0")) {
             return Err(Unprobeable::GoAssembly);
         }
         let bounds = self.function_around(start)?;
-        if bounds.start != start || elf.is_stub(start) || whole_of(&name).is_some() {
+        if bounds.start != start || elf.is_in_plt(start) || whole_of(&name).is_some() {
             return Err(Unprobeable::Fragment);
         }
         // A cold part that only a switch leads to can be found by nothing but its name.
@@ -82,7 +82,7 @@ impl Binary {
             .map(|(bounds, _)| self.decode(ElfAddress(bounds.start)..ElfAddress(bounds.end)))
             .collect::<Result<_, _>>()?;
         let body = self.decode(bounds)?;
-        if go.is_some() && !GoTable::of(elf).is_some_and(|table| agrees(&table, &body)) {
+        if go.is_some() && !self.go_table().is_some_and(|table| agrees(&table, &body)) {
             return Err(Unprobeable::Unconfirmed);
         }
         code::plan(body, parts, go.is_some(), self)
@@ -125,7 +125,7 @@ pub fn whole_of(name: &str) -> Option<&str> {
 
 impl Surroundings for Binary {
     fn body_around(&self, address: ElfAddress) -> Option<Result<Body, CodeError>> {
-        let is_stub = self.program.found.as_ref()?.is_stub(address);
+        let is_stub = self.program.found.as_ref()?.is_in_plt(address);
         self.function_around(address).ok().filter(|_| !is_stub).map(|bounds| self.decode(bounds))
     }
 

@@ -14,12 +14,15 @@ mod go;
 pub mod jit;
 pub mod kernel;
 mod lines;
+mod open;
+mod source_line;
 pub mod unwind;
 mod variables;
 
 pub use binary::{Binary, Unnamed};
 pub use callable::{Callable, whole_of};
 pub use function::FunctionSymbol;
-pub use lines::{Declaration, Lines, SourceLine};
+pub use lines::Lines;
+pub use source_line::{Declaration, SourceLine};
 pub use stallscope_demangle::{Demangled, demangle};
 pub use variables::Variables;

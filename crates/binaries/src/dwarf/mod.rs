@@ -79,7 +79,7 @@ impl Storage {
     pub(crate) fn load(&self) -> Option<Dwarf<Slice<'_>>> {
         let elf = self.binary.dwarf_file()?;
         let mut dwarf = self.dwarf(elf, |id| Some(id.name()))?;
-        if let Some((path, search)) = self.binary.finder.supplement(&self.binary, elf) {
+        if let Some((path, search)) = self.binary.finder.supplement(self.binary.as_program(), elf) {
             match search.found.and_then(|found| self.dwarf(self.files.alloc(found), |id| Some(id.name()))) {
                 Some(supplement) => dwarf.set_sup(supplement),
                 None => self.warn(format!(
@@ -116,7 +116,8 @@ impl Storage {
             Some(id) if id == load.dwo_id => Ok(()),
             _ => Err(Refusal::new(MissReason::BuildIdMismatch, "another build")),
         };
-        let Some(elf) = self.binary.finder.split_file(&self.binary, &path, is_this_unit).found else {
+        let Some(elf) = self.binary.finder.split_file(self.binary.as_program(), &path, is_this_unit).found
+        else {
             self.warn(format!("no matching {} was found; give its directory with --symbols", path.display()));
             return None;
         };
@@ -128,7 +129,9 @@ impl Storage {
     fn package(&self) -> Option<DwarfPackage<Slice<'_>>> {
         let mut path: PathBuf = self.binary.path.clone();
         path.as_mut_os_string().push(".dwp");
-        let elf = &*self.files.alloc(self.binary.finder.split_file(&self.binary, &path, |_| Ok(())).found?);
+        let elf = &*self
+            .files
+            .alloc(self.binary.finder.split_file(self.binary.as_program(), &path, |_| Ok(())).found?);
         DwarfPackage::load(|id| self.section(elf, id.dwo_name()), EndianSlice::new(&[], elf.gimli_endian()))
             .ok()
     }

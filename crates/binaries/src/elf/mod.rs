@@ -14,7 +14,6 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 
 use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, elf};
@@ -74,8 +73,6 @@ pub(crate) struct Elf {
     pub(crate) damage: Option<ElfError>,
     /// For an image from memory, what the loader added to the addresses in it.
     pub(crate) load_bias: u64,
-    /// Set if it has a table of Go functions that fits its code.
-    pub(crate) go_layout: OnceLock<Option<crate::go::Layout>>,
 }
 
 impl Elf {
@@ -185,7 +182,6 @@ impl Elf {
             eh_frame_header: of_kind(elf::PT_GNU_EH_FRAME).next().map(segment_of),
             damage,
             load_bias: 0,
-            go_layout: OnceLock::new(),
             contents,
         })
     }
@@ -235,6 +231,16 @@ impl Elf {
     /// A section that has content in this file.
     pub(crate) fn section(&self, name: &str) -> Option<&Section> {
         self.sections.iter().find(|section| section.name == name && section.kind != elf::SHT_NOBITS)
+    }
+
+    /// The sections of PLT stubs, through which it calls into libraries.
+    fn plt_sections(&self) -> impl Iterator<Item = &Section> {
+        let is_plt = |name: &str| matches!(name, ".plt" | ".plt.sec" | ".plt.got" | ".iplt");
+        self.sections.iter().filter(move |section| section.executable && is_plt(&section.name))
+    }
+
+    pub(crate) fn is_in_plt(&self, address: ElfAddress) -> bool {
+        self.plt_sections().any(|section| section.segment.offset_of(address).is_some())
     }
 
     /// Whether it is a program, and not a debug file split from one.

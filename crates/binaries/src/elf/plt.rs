@@ -9,24 +9,8 @@ use object::{Endianness, elf};
 use rustc_hash::FxHashMap;
 use stallscope_types::{Arch, ElfAddress};
 
+use super::Elf;
 use super::raw_symbols::RawTable;
-use super::{Elf, Section};
-
-fn sections(elf: &Elf) -> impl Iterator<Item = &Section> {
-    let is_plt = |name: &str| matches!(name, ".plt" | ".plt.sec" | ".plt.got" | ".iplt");
-    elf.sections.iter().filter(move |section| section.executable && is_plt(&section.name))
-}
-
-/// Whether `address` is in a section of stubs.
-pub(super) fn holds(elf: &Elf, address: u64) -> bool {
-    sections(elf).any(|section| section.segment.offset_of(ElfAddress(address)).is_some())
-}
-
-impl Elf {
-    pub(crate) fn is_stub(&self, address: ElfAddress) -> bool {
-        holds(self, address.0)
-    }
-}
 
 /// Every stub, named `function@plt`. `name_at` names the resolver of a function that the loader picks.
 pub(super) fn stubs(
@@ -34,7 +18,7 @@ pub(super) fn stubs(
     name_at: impl Fn(ElfAddress) -> Option<Vec<u8>>,
 ) -> Vec<(Range<u64>, Vec<u8>)> {
     let mut jumps = Vec::new();
-    for section in sections(elf) {
+    for section in elf.plt_sections() {
         let code = elf.bytes_of(section.segment).unwrap_or_default();
         match elf.arch() {
             Arch::X86_64 => jumps.extend(x86_64_jumps(code, section.segment.address.0)),

@@ -4,7 +4,7 @@ use object::read::elf::{Dyn, Sym};
 use object::{Endianness, elf};
 use stallscope_types::ElfAddress;
 
-use super::{Elf, c_string, plt};
+use super::{Elf, c_string};
 
 /// An entry of a symbol table.
 pub(super) struct RawSymbol<'a> {
@@ -100,7 +100,7 @@ pub(crate) fn for_each_function(elf: &Elf, mut visit: impl FnMut(&[u8], ElfAddre
     for symbol in tables.into_iter().flatten().flat_map(RawTable::iter) {
         if matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC)
             && symbol.section != elf::SHN_UNDEF
-            && !plt::holds(elf, symbol.address)
+            && !elf.is_in_plt(ElfAddress(symbol.address))
         {
             let name = symbol.name.split(|byte| *byte == b'@').next().unwrap_or_default();
             visit(name, ElfAddress(symbol.address), symbol.kind == elf::STT_GNU_IFUNC);

@@ -115,7 +115,7 @@ impl SymbolTable {
         let is_label = symbol.kind == elf::STT_NOTYPE && section.is_some_and(|section| section.executable);
         // `$x` and its kin mark kinds of content on Arm; mold names its stubs `f$plt`.
         let is_marker = matches!(symbol.name, [] | [b'$', ..] | [b'.', b'L', ..])
-            || !elf.loads.is_empty() && plt::holds(elf, symbol.address);
+            || !elf.loads.is_empty() && elf.is_in_plt(ElfAddress(symbol.address));
         if !(is_function || is_label) || is_marker || symbol.section == elf::SHN_UNDEF {
             return;
         }

@@ -1,18 +1,14 @@
 //! Opening the files of a running process, whatever has become of their paths.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use stallscope_host::{FileKey, MapsEntry, Process};
 use stallscope_types::{Address, BuildId, FileOffset, MissReason};
 
-use super::{Finder, Refusal, Root, Search, same_build};
-use crate::Binary;
-use crate::binary::VDSO;
+use super::{Finder, Refusal, Root, Search, VDSO, same_build};
 use crate::elf::{Elf, ElfError, contents, memory};
 
 /// A file that a process has mapped.
@@ -37,28 +33,9 @@ pub struct LiveFile<'a> {
 }
 
 impl Finder {
-    /// Opens the file behind a mapping. Call it as soon as the mapping is seen.
-    pub fn live(self: &Arc<Self>, file: LiveFile<'_>) -> Binary {
-        self.live_with(file, |_| {})
-    }
-
-    /// Like [`live`](Self::live), and keeps the very file that was read. `None` if there is no file.
-    pub fn live_and_open(self: &Arc<Self>, file: LiveFile<'_>) -> Option<(Binary, File)> {
-        let kept = Cell::new(None);
-        let binary = self.live_with(file, |opened| kept.set(opened.try_clone().ok()));
-        kept.take().filter(|_| binary.is_found() && !binary.program.from_memory).map(|kept| (binary, kept))
-    }
-
-    /// Opens a program or a library that is about to be run.
-    pub fn upcoming(self: &Arc<Self>, path: &Path) -> Option<(Binary, File)> {
-        let (file, mut search) = (Root::default().open(path).ok()?, Search::default());
-        search.try_with(&path.to_string_lossy(), || {
-            Ok(Elf::open(file.try_clone().map_err(ElfError::Io)?, path.to_owned())?)
-        });
-        search.found.is_some().then(|| (Binary::new(path, None, search, Root::default(), self), file))
-    }
-
-    fn live_with(self: &Arc<Self>, file: LiveFile<'_>, keep: impl Fn(&File)) -> Binary {
+    /// Looks for the file behind a mapping, and also returns the process's view of the file system. `keep` is
+    /// given each file that is opened.
+    pub(crate) fn search_live(&self, file: LiveFile<'_>, keep: impl Fn(&File)) -> (Search, Root) {
         let directory = file.process.and_then(Process::live_directory);
         let root = directory.as_deref().and_then(|directory| Root::of_process(directory).ok());
         let ours = Root::default();
@@ -89,8 +66,7 @@ impl Finder {
             search.try_with(&place.to_string_lossy(), || read_from_memory(process, &place, file));
             search.from_memory = search.found.is_some();
         }
-        Binary::new(file.path, file.build_id.cloned(), search, root.unwrap_or_default(), self)
-            .laid_out(&[], file.offset)
+        (search, root.unwrap_or_default())
     }
 
     fn open_mapped(
@@ -126,14 +102,7 @@ impl Finder {
             })
     }
 
-    /// The vDSO of this machine's 64-bit processes, which is the same in all of them.
-    pub fn vdso(self: &Arc<Self>) -> Binary {
-        let mut search = Search::default();
-        search.try_with("this machine's vDSO", || self.own_vdso());
-        Binary::new(Path::new(VDSO), None, search, Root::default(), self)
-    }
-
-    pub(super) fn own_vdso(&self) -> Result<Elf, Refusal> {
+    pub(crate) fn own_vdso(&self) -> Result<Elf, Refusal> {
         let process = self.host.own_process();
         let maps = process.maps().unwrap_or_default();
         let entry =

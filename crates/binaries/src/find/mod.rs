@@ -20,16 +20,18 @@ use std::time::SystemTime;
 use stallscope_host::{FileKey, Host};
 use stallscope_types::{BuildId, FileOffset, MissReason, Segment};
 
+pub(crate) use debug::Program;
 pub use debuginfod::Debuginfod;
 pub use live::LiveFile;
 pub(crate) use root::Root;
 pub use root::open_as;
 pub(crate) use search::{Refusal, Search, describe, same_build};
 
-use crate::Binary;
-use crate::binary::{MEMBER_SEPARATOR, VDSO};
 use crate::elf::Elf;
 
+pub(crate) const VDSO: &str = "[vdso]";
+/// Between the path of an archive and the name of a library in it, as Android writes that.
+pub(crate) const MEMBER_SEPARATOR: &str = "!/";
 const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 /// A `--symbols` directory is searched through only so far, in case it is something like `/`.
 const MOST_FILES_INDEXED: usize = 200_000;
@@ -106,15 +108,13 @@ impl Finder {
     }
 
     /// Looks for a file that a recording names.
-    pub fn recorded(self: &Arc<Self>, file: RecordedFile<'_>) -> Binary {
-        let sysroot = self.sysroot();
+    pub(crate) fn search_recorded(&self, file: RecordedFile<'_>) -> Search {
         let mut search = Search { mapped_from: file.mapped_from, ..Search::default() };
         match file.build_id {
             Some(id) => self.program_by_build_id(&mut search, file.path, id),
             None => self.program_by_path(&mut search, file),
         }
-        Binary::new(file.path, file.build_id.cloned(), search, sysroot.unwrap_or_default(), self)
-            .laid_out(file.segments, file.mapped_from)
+        search
     }
 
     pub(crate) fn sysroot(&self) -> Option<Root> {

@@ -28,7 +28,8 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub(super) fn of(elf: &Elf) -> Option<Self> {
+    /// `None` unless `elf` has a table of Go functions that fits its code.
+    pub(crate) fn of(elf: &Elf) -> Option<Self> {
         let section = elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"));
         match section {
             Some(section) => Self::with_table(elf, section.segment.address),

@@ -72,11 +72,8 @@ pub(crate) struct GoFunction<'a> {
 }
 
 impl<'a> GoTable<'a> {
-    pub(crate) fn of(elf: &'a Elf) -> Option<Self> {
-        Self::at(elf, (*elf.go_layout.get_or_init(|| Layout::of(elf)))?)
-    }
-
-    fn at(elf: &'a Elf, layout: Layout) -> Option<Self> {
+    /// The table of `elf`, whose `layout` takes a search to find and so is kept by the caller.
+    pub(crate) fn at(elf: &'a Elf, layout: Layout) -> Option<Self> {
         let (bytes, endian) = (elf.bytes_at(layout.table)?, elf.endian);
         let field = |index: usize| match elf.is_64 {
             true => Some(endian.read_u64(*bytes.get(8 + 8 * index..)?.first_chunk()?)),

@@ -7,20 +7,9 @@ use std::rc::Rc;
 use gimli::{AttributeValue, DebugInfoOffset, UnitOffset};
 use rustc_hash::FxHashMap;
 
+use crate::Declaration;
 use crate::dwarf::entry::{Entry, File, Unit};
 use crate::dwarf::{Package, Storage};
-
-/// The place at which a function's source begins.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Declaration {
-    /// Its file, if the DWARF has more than lines.
-    pub file: Option<String>,
-    /// Its line, likewise.
-    pub line: Option<u32>,
-    /// The offsets of the compilation unit, and of the function's entry in that. Copies that were inlined in one unit
-    /// have the same.
-    pub entry: Option<(u64, u64)>,
-}
 
 #[derive(Default)]
 pub(super) struct Declarations<'a> {

@@ -10,26 +10,11 @@ use std::sync::Arc;
 use addr2line::{LookupContinuation, LookupResult};
 use stallscope_types::ElfAddress;
 
-use crate::Binary;
 use crate::dwarf::entry::File;
 use crate::dwarf::{Package, Slice, Storage};
-use crate::go::GoTable;
-pub use declarations::Declaration;
+use crate::{Binary, SourceLine};
 use declarations::Declarations;
 use units::Units;
-
-/// One level of the source at an instruction.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SourceLine {
-    /// The function that the line is in, by its linker's name if it has one.
-    pub function: Option<String>,
-    /// The source file.
-    pub file: Option<String>,
-    /// The line.
-    pub line: Option<u32>,
-    /// Where the function is declared.
-    pub declaration: Declaration,
-}
 
 struct Parsed<'a> {
     units: Option<Units<'a>>,
@@ -62,8 +47,7 @@ impl Lines {
                 Parsed { units, package: Package::new(), declarations: Declarations::default() }
             })
         });
-        let is_go = || binary.program.found.as_ref().and_then(GoTable::of).is_some();
-        (dwarf.is_some() || is_go()).then_some(Self { dwarf, binary })
+        (dwarf.is_some() || binary.go_table().is_some()).then_some(Self { dwarf, binary })
     }
 
     /// The source of the instruction at `address`: each inlined function, innermost first, and then
@@ -73,7 +57,7 @@ impl Lines {
             .dwarf
             .as_ref()
             .and_then(|cell| cell.with_dependent(|storage, parsed| parsed.at(storage, address)));
-        let from_go = || GoTable::of(self.binary.program.found.as_ref()?)?.find(address)?.source(address);
+        let from_go = || self.binary.go_table()?.find(address)?.source(address);
         from_dwarf.filter(|lines| !lines.is_empty()).or_else(from_go).unwrap_or_default()
     }
 

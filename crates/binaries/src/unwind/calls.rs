@@ -17,7 +17,12 @@ pub enum CallPath {
 }
 
 /// How the call whose last byte is at `call` leads to the function that starts at `wanted`, if the code shows that.
-pub(crate) fn call_path(elf: &Elf, call: ElfAddress, wanted: u64) -> Option<CallPath> {
+pub(crate) fn call_path(
+    elf: &Elf,
+    go_table: Option<GoTable<'_>>,
+    call: ElfAddress,
+    wanted: u64,
+) -> Option<CallPath> {
     let instruction = |last: ElfAddress| {
         let length = call_length(elf.arch());
         let start = last.0.checked_sub(length as u64 - 1)?;
@@ -27,8 +32,7 @@ pub(crate) fn call_path(elf: &Elf, call: ElfAddress, wanted: u64) -> Option<Call
     if first == wanted {
         return Some(CallPath::Direct);
     }
-    let between =
-        GoTable::of(elf)?.find(ElfAddress(first)).filter(|found| found.bounds.start == first)?.bounds;
+    let between = go_table?.find(ElfAddress(first)).filter(|found| found.bounds.start == first)?.bounds;
     let code = elf
         .bytes_at(ElfAddress(first))?
         .get(..(between.end - first).min(LONGEST_FUNCTION_SEARCHED) as usize)?;

@@ -38,6 +38,7 @@ impl Tables {
     pub(crate) fn rule<'a>(
         &self,
         elf: &'a Elf,
+        go_table: Option<GoTable<'_>>,
         debug_file: impl FnOnce() -> Option<&'a Elf>,
         address: ElfAddress,
     ) -> Rule {
@@ -47,7 +48,7 @@ impl Tables {
         if arch.is_signal_return(address, |start| elf.bytes_at(start)) {
             return self.share((arch.signal_rule)());
         }
-        let rule = match GoTable::of(elf).and_then(|table| table.find(address)) {
+        let rule = match go_table.and_then(|table| table.find(address)) {
             Some(function) => match go::step(elf, arch, &function, address) {
                 Step::Frame(rule) => self.share(Arc::unwrap_or_clone(rule)),
                 step => Rule(step),
@@ -72,7 +73,7 @@ impl Tables {
         if let Some((section, bases, entry)) = self.eh_frame_entry(elf, address) {
             return self.rule_in(&section, &bases, &entry, address);
         }
-        if elf.is_stub(address) {
+        if elf.is_in_plt(address) {
             return self.share((arch.entry_rule)());
         }
 

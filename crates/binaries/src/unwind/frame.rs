@@ -4,8 +4,7 @@ use stallscope_types::{Address, CutReason};
 
 use super::expression::{self, Failure};
 use super::rule::{FrameAddress, FrameRule, Recovery, Registers, Rule, Step};
-use super::walk::MOST_FRAMES;
-use super::{CallPath, Code, Conventions};
+use super::{CallPath, Code, Conventions, MOST_FRAMES};
 
 /// A signal frame, with all vector registers, is far smaller than this.
 const LARGEST_SIGNAL_FRAME: u64 = 64 << 10;

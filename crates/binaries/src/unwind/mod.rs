@@ -9,6 +9,7 @@ mod aarch64;
 mod calls;
 mod cfi;
 mod chain;
+mod code;
 mod expression;
 mod frame;
 mod generated;
@@ -24,11 +25,15 @@ use stallscope_types::{Arch, ElfAddress};
 pub use calls::CallPath;
 pub(crate) use calls::call_path;
 pub(crate) use cfi::Tables;
+pub use code::Code;
 pub use generated::{Trampoline, generated_rule};
 pub use rule::{Registers, Rule};
-pub use walk::{Code, Snapshot, unwind};
+pub use walk::{Snapshot, unwind};
 
 use rule::FrameRule;
+
+/// More than the largest copy can hold, so that only a loop in the rules reaches it.
+const MOST_FRAMES: usize = 8200;
 
 /// What differs between instruction sets. Registers have their DWARF numbers.
 struct Conventions {

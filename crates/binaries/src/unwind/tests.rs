@@ -7,7 +7,6 @@ use proptest::prelude::*;
 use stallscope_types::{Address, CutReason};
 
 use super::rule::{FrameAddress, Recovery, StackSwitch, Step};
-use super::walk::MOST_FRAMES;
 use super::*;
 
 /// Functions of 0x100 bytes each, from address 0x100.

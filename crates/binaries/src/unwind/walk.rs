@@ -10,25 +10,7 @@ use super::chain::{self, Callee, End};
 use super::expression::Failure;
 use super::frame::Cursor;
 use super::rule::{Registers, Rule, StackSwitch, Step};
-use super::{CallPath, Conventions};
-
-/// More than the largest copy can hold, so that only a loop in the rules reaches it.
-pub(super) const MOST_FRAMES: usize = 8200;
-
-/// The code of the process whose stack is walked.
-pub trait Code {
-    /// Whatever the caller wants to have for each frame.
-    type Frame;
-
-    /// The frame and rule for the instruction at `address`, if code is mapped there.
-    fn at(&mut self, address: Address) -> Option<(Self::Frame, &Rule)>;
-
-    /// A frame that stands for one or more which are known to be there, but not which they are.
-    fn missing(&mut self) -> Self::Frame;
-
-    /// How the call whose last byte is at `call` leads to the function around `callee`, if the code shows that.
-    fn call_path(&mut self, call: Address, callee: Address) -> Option<CallPath>;
-}
+use super::{Code, Conventions, MOST_FRAMES};
 
 /// A thread at the moment of a sample.
 pub struct Snapshot<'a, Chain> {

@@ -1,0 +1,20 @@
+//! What a walk asks its caller about the code of the process.
+
+use stallscope_types::Address;
+
+use super::{CallPath, Rule};
+
+/// The code of the process whose stack is walked.
+pub trait Code {
+    /// Whatever the caller wants to have for each frame.
+    type Frame;
+
+    /// The frame and rule for the instruction at `address`, if code is mapped there.
+    fn at(&mut self, address: Address) -> Option<(Self::Frame, &Rule)>;
+
+    /// A frame that stands for one or more which are known to be there, but not which they are.
+    fn missing(&mut self) -> Self::Frame;
+
+    /// How the call whose last byte is at `call` leads to the function around `callee`, if the code shows that.
+    fn call_path(&mut self, call: Address, callee: Address) -> Option<CallPath>;
+}
