@@ -1,27 +1,21 @@
 //! Which context is current on each thread.
 
 use std::cell::RefCell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
 use crate::context::Context;
 use crate::hud::Hud;
-use crate::session;
 use crate::window::Handle;
+use crate::{contain_panics, session};
 
 type Entry = (Handle, Arc<Mutex<Context>>);
 
 static ALL: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 thread_local!(static CURRENT: RefCell<Option<Entry>> = const { RefCell::new(None) });
 
-/// A panic must not reach the program. It poisons the lock that was held, and what that guards stays unused.
-pub(crate) fn contained<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
-    catch_unwind(AssertUnwindSafe(work)).ok()?
-}
-
 /// Runs `work` on the calling thread's context, if it has one.
 pub(crate) fn with<T>(work: impl FnOnce(&mut Context) -> T) -> Option<T> {
-    contained(|| {
+    contain_panics(|| {
         CURRENT.try_with(|current| Some(work(&mut *current.borrow().as_ref()?.1.try_lock().ok()?))).ok()?
     })
 }
@@ -35,7 +29,7 @@ pub(crate) fn refresh() {
             with(Context::enter);
         }
     };
-    contained(|| CURRENT.try_with(update).ok());
+    contain_panics(|| CURRENT.try_with(update).ok());
 }
 
 /// After a context was made current. One that was destroyed is gone by then, and the new one may have its address.
@@ -56,7 +50,7 @@ fn entry(handle: Handle) -> Option<Entry> {
 
 /// Forgets the contexts that are about to be destroyed. One that is current lives on until it is released.
 pub(crate) fn forget(is_doomed: impl Fn(&Handle) -> bool) {
-    contained(|| {
+    contain_panics(|| {
         let doomed: Vec<Entry> = ALL.lock().ok()?.extract_if(.., |(handle, _)| is_doomed(handle)).collect();
         doomed
             .iter()

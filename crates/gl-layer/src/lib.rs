@@ -27,6 +27,7 @@ mod queries;
 mod window;
 
 use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::LazyLock;
 
 use stallscope_gl_channel::{Channel, PATH_VARIABLE, Settings};
@@ -45,6 +46,11 @@ fn session() -> Option<&'static Session> {
         Some(Session { settings: channel.settings()?, channel })
     });
     SESSION.as_ref()
+}
+
+/// A panic must not reach the program. It poisons the lock that was held, and what that guards stays unused.
+fn contain_panics<T>(work: impl FnOnce() -> Option<T>) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()?
 }
 
 #[used]

@@ -31,13 +31,14 @@ struct LoadedObject {
 
 /// `Dl_info`.
 #[repr(C)]
-struct Owner {
+struct AddressInfo {
     path: *const c_char,
-    rest: [usize; 3],
+    base: usize,
+    symbol: [usize; 2],
 }
 
 unsafe extern "C" {
-    fn dladdr(address: Pointer, owner: &mut Owner) -> c_int;
+    fn dladdr(address: Pointer, info: &mut AddressInfo) -> c_int;
     fn dlopen(path: *const c_char, flags: c_int) -> Pointer;
     fn dlvsym(handle: Pointer, name: *const c_char, version: *const c_char) -> Pointer;
     // The loader only passes the list along.
@@ -108,15 +109,19 @@ pub(crate) fn after_us(name: &CStr) -> Option<Pointer> {
     unsafe { look_up(RTLD_NEXT, name) }
 }
 
+/// The loaded library that `address` lies in.
+fn library_at(address: Pointer) -> Option<AddressInfo> {
+    let mut info = AddressInfo { path: std::ptr::null(), base: 0, symbol: [0; 2] };
+    // SAFETY: dladdr accepts any address, and `info` has the layout of what it fills in.
+    (unsafe { dladdr(address, &mut info) } != 0).then_some(info)
+}
+
 /// Like [`after_us`], for a result that is kept: its library stays loaded from then on.
 fn pinned_after_us(name: &CStr) -> Option<Pointer> {
     after_us(name).inspect(|function| {
-        let mut owner = Owner { path: std::ptr::null(), rest: [0; 3] };
-        // SAFETY: dladdr accepts any address, and fills in a path that ends in a zero if it succeeds.
-        unsafe {
-            if dladdr(*function, &mut owner) != 0 && !owner.path.is_null() {
-                open(CStr::from_ptr(owner.path), RTLD_NOLOAD);
-            }
+        if let Some(library) = library_at(*function).filter(|library| !library.path.is_null()) {
+            // SAFETY: the path that dladdr gives ends in a zero.
+            open(unsafe { CStr::from_ptr(library.path) }, RTLD_NOLOAD);
         }
     })
 }
@@ -136,7 +141,9 @@ fn in_any_library(name: &CStr) -> Option<Pointer> {
         .iter()
         .filter(|path| !path.is_empty())
         .filter_map(|path| unsafe { look_up(open(path, RTLD_NOLOAD)?, name) });
-    found.find(|found| Some(*found) != crate::hooks::find(name))
+    let base_of = |address| library_at(address).map(|library| library.base);
+    let own_base = base_of(in_any_library as Pointer);
+    found.find(|found| base_of(*found) != own_base)
 }
 
 fn from_driver(name: &CStr) -> Option<Pointer> {

@@ -10,7 +10,7 @@ use crate::gl::{self, system};
 use crate::linker::{self, Inside};
 use crate::outbox::Outbox;
 use crate::window::{self, EGL_NONE, EGL_OPENGL_API, EGL_OPENGL_ES_API, EGL_VERSION_2, Opaque};
-use crate::{current, native, session};
+use crate::{contain_panics, native, session};
 
 const PLATFORM_DEVICE: u32 = 0x313F;
 const PLATFORM_SURFACELESS: u32 = 0x31DD;
@@ -83,7 +83,7 @@ pub(crate) extern "C" fn run_if_asked() {
     if std::env::var_os(LIST_VARIABLE).is_none() {
         return;
     }
-    let listed = current::contained(|| {
+    let listed = contain_panics(|| {
         let (_inside, mut outbox) = (Inside::enter(), Outbox::new(&session()?.channel));
         // A list can be longer than a lane. The wait is bounded in case the reader has died.
         let send = |message: Message| {

@@ -198,7 +198,7 @@ impl Binding {
     pub(crate) fn lend(&self, sibling: Handle, draw: impl FnOnce() -> Option<()>) -> Option<()> {
         // A program may have asked that releasing its context flush nothing, and would then draw over us.
         crate::gl::glFlush();
-        let drawn = self.bind(sibling.context).then(|| crate::current::contained(draw)).flatten();
+        let drawn = self.bind(sibling.context).then(|| crate::contain_panics(draw)).flatten();
         self.bind(self.handle.context);
         drawn
     }
