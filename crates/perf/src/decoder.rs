@@ -13,7 +13,8 @@ use stallscope_types::{Address, BuildId, Cpu, FileOffset, Pid, Tid, Timestamp};
 
 use crate::cursor::{ByteOrder, Cursor, Malformed};
 use crate::format::EventFormat;
-use crate::record::{FileIdentity, Mmap, Record, RecordHeader, Switch, Task};
+use crate::record::{FileIdentity, Mmap, Record, Switch};
+use crate::record_header::{RecordHeader, Task};
 use crate::sample::Sample;
 use crate::spe;
 

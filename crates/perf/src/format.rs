@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings as sys;
 
 use crate::cursor::{ByteOrder, Cursor, Malformed};
-use crate::event::{HARDWARE, SOFTWARE};
+use crate::generic_events::{HARDWARE, SOFTWARE};
 
 // Positions in the attribute's bit field.
 const INHERIT: u32 = 1;

@@ -36,7 +36,7 @@ const ACCESSES: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
 
 /// The spellings, type and number of each.
-pub(super) fn all() -> impl Iterator<Item = (String, u32, u64)> {
+pub(crate) fn all() -> impl Iterator<Item = (String, u32, u64)> {
     let numbered = |names: &'static [&str], kind: u32| {
         names.iter().zip(0..).map(move |(name, number)| ((*name).to_owned(), kind, number))
     };

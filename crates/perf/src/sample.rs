@@ -6,7 +6,7 @@ use stallscope_types::{Address, Arch, Cpu, Timestamp};
 use crate::cursor::{Cursor, Malformed, Words};
 use crate::format::{EventFormat, Rate};
 use crate::memory::MemoryAccess;
-use crate::record::{Mode, RecordHeader, Task};
+use crate::record_header::{Mode, RecordHeader, Task};
 
 /// A record holds under 64 KiB, so the kernel shortens the largest copies to leave room for the rest.
 const LARGEST_CERTAIN_COPY: usize = 62 * 1024;

@@ -7,7 +7,8 @@ use stallscope_host::{CorePmu, Host, Pmu, Tracefs};
 use wildmatch::WildMatch;
 
 use super::syntax::{number, split_list};
-use super::{Encoding, Event, EventError, Group, Modifiers, generic, syntax, terms, unknown};
+use super::{Encoding, Event, EventError, Group, Modifiers, syntax, terms, unknown};
+use crate::generic_events;
 
 /// Where a name comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +60,7 @@ impl Catalog {
 
     /// Every name that it knows. Whether the hardware has a generic event shows only on opening it.
     pub fn names(&self) -> Vec<(String, Kind)> {
-        let generic = generic::all().map(|(spellings, kind, _)| {
+        let generic = generic_events::all().map(|(spellings, kind, _)| {
             let kind = match kind {
                 sys::PERF_TYPE_HARDWARE => Kind::Hardware,
                 sys::PERF_TYPE_SOFTWARE => Kind::Software,
@@ -178,7 +179,7 @@ impl Catalog {
 
 /// The type and number of a generic event, or of a raw one such as `r01c2`.
 fn plain_code(name: &str) -> Option<(u32, u64)> {
-    let generic = generic::all()
+    let generic = generic_events::all()
         .find(|(spellings, ..)| spellings.split('|').any(|spelling| spelling.eq_ignore_ascii_case(name)));
     let raw = || u64::from_str_radix(name.strip_prefix('r')?.trim_start_matches("0x"), 16).ok();
     generic.map(|(_, kind, config)| (kind, config)).or_else(|| Some((sys::PERF_TYPE_RAW, raw()?)))

@@ -1,7 +1,6 @@
 //! Events by name, in perf's syntax.
 
 mod catalog;
-mod generic;
 mod syntax;
 mod terms;
 
@@ -9,7 +8,6 @@ use perf_event_open_sys::bindings as sys;
 use stallscope_types::Cpu;
 
 pub use catalog::{Catalog, Kind};
-pub(crate) use generic::{HARDWARE, SOFTWARE};
 
 use crate::{EventFormat, Rate};
 

@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use stallscope_types::{Tid, Timestamp};
 
 use crate::cursor::{ByteOrder, Malformed};
-use crate::record::RecordHeader;
+use crate::record_header::RecordHeader;
 use crate::{CallChain, Record};
 
 /// With so many bytes of records behind it, a sample goes on without its user part.

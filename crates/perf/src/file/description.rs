@@ -12,7 +12,7 @@ use super::simpleperf;
 use super::trace::Trace;
 use super::tracing_data::{Tracepoint, Tracepoints};
 use crate::cursor::{ByteOrder, Cursor, Malformed};
-use crate::record::{HEADER_BYTES, Mode, RecordHeader};
+use crate::record_header::{HEADER_BYTES, Mode, RecordHeader};
 use crate::tracepoint::Field;
 use crate::{Decoder, EventFormat};
 

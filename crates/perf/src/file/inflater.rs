@@ -3,7 +3,7 @@
 use zstd::stream::raw::{Decoder as Zstd, InBuffer, Operation, OutBuffer};
 
 use crate::cursor::{ByteOrder, Malformed};
-use crate::record::{HEADER_BYTES, RecordHeader};
+use crate::record_header::{HEADER_BYTES, RecordHeader};
 
 const INFLATE_STEP: usize = 256 << 10;
 /// What a compressed byte may inflate to, with each record counted as `RECORD_COST` bytes more.

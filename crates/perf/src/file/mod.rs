@@ -29,7 +29,7 @@ use perf_event_open_sys::bindings::{
 };
 use stallscope_types::Timestamp;
 
-use crate::record::RecordHeader;
+use crate::record_header::RecordHeader;
 use crate::spe;
 
 use delivery::Delivery;

@@ -3,7 +3,7 @@
 use super::header::LARGEST_SECTION;
 use super::{Description, Outcome, Recorder, simpleperf};
 use crate::cursor::{Cursor, Malformed};
-use crate::record::RecordHeader;
+use crate::record_header::RecordHeader;
 
 /// Kinds from here on are the recorder's own; those below are the kernel's.
 pub(super) const FIRST_TOOL_RECORD: u32 = 64;

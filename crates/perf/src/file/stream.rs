@@ -13,7 +13,7 @@ use super::side_records::{FIRST_TOOL_RECORD, SideRecords, UNREADABLE};
 use super::window::Window;
 use super::{Description, Outcome, Recorder, simpleperf};
 use crate::cursor::{ByteOrder, Cursor};
-use crate::record::{HEADER_BYTES, RecordHeader};
+use crate::record_header::{HEADER_BYTES, RecordHeader};
 use crate::spe;
 
 const FINISHED_ROUND: u32 = 68;

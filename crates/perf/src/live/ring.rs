@@ -14,7 +14,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
 use crate::cursor::ByteOrder;
-use crate::record::{HEADER_BYTES, RecordHeader};
+use crate::record_header::{HEADER_BYTES, RecordHeader};
 
 pub(super) struct Ring {
     map: MmapRaw,
