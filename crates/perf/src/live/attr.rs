@@ -88,10 +88,10 @@ impl Capabilities {
     }
 
     /// The event that owns a ring, and wakes its reader once `watermark` bytes wait.
-    pub(super) fn ring_attr(&self, watermark: u32) -> perf_event_attr {
+    pub(super) fn ring_attr(&self, watermark: usize) -> perf_event_attr {
         let mut attr = self.base_attr();
         attr.set_watermark(1);
-        attr.__bindgen_anon_2.wakeup_watermark = watermark;
+        attr.__bindgen_anon_2.wakeup_watermark = u32::try_from(watermark).unwrap_or(u32::MAX);
         attr
     }
 

@@ -7,29 +7,21 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::time::{ClockId, clock_gettime};
 use stallscope_types::Timestamp;
 
-use super::ring::Ring;
+use super::ring_set::RingSet;
 use super::spe::TraceRing;
 use crate::{Decoder, Malformed, Record, Sample};
 
-/// The present moment on the clock that live records use.
-pub fn now() -> Timestamp {
-    let time = clock_gettime(ClockId::Monotonic);
-    Timestamp(time.tv_sec.cast_unsigned() * 1_000_000_000 + time.tv_nsec.cast_unsigned())
-}
-
 /// The reading side of a [`Sampler`](super::Sampler).
 pub struct Drain {
-    rings: Vec<Ring>,
+    pub(super) rings: RingSet,
     traces: Vec<TraceRing>,
-    decoder: Arc<RwLock<Decoder>>,
 }
 
 /// Records copied out of the rings. Reuse one to keep its memory.
@@ -40,24 +32,20 @@ pub struct Batch {
 }
 
 impl Drain {
-    pub(super) fn new(rings: Vec<Ring>, traces: Vec<TraceRing>, decoder: Arc<RwLock<Decoder>>) -> Self {
-        Self { rings, traces, decoder }
+    pub(super) fn new(rings: RingSet, traces: Vec<TraceRing>) -> Self {
+        Self { rings, traces }
     }
 
     /// The decoder for its batches, which learns of each event that is opened later.
     pub fn decoder(&self) -> Arc<RwLock<Decoder>> {
-        Arc::clone(&self.decoder)
-    }
-
-    pub(super) fn set_decoder(&mut self, decoder: Decoder) {
-        self.decoder = Arc::new(RwLock::new(decoder));
+        self.rings.shared_decoder()
     }
 
     /// Sleeps until a ring wants reading, `stop` is readable or closed, or `timeout` has passed.
     /// Returns whether it was `stop`.
     pub fn wait(&self, stop: Option<BorrowedFd<'_>>, timeout: Duration) -> io::Result<bool> {
         let mut watched = Vec::from_iter(stop.as_ref().map(|stop| PollFd::new(stop, PollFlags::IN)));
-        watched.extend(self.rings.iter().map(|ring| PollFd::new(ring, PollFlags::IN)));
+        watched.extend(self.rings.owners().map(|ring| PollFd::from_borrowed_fd(ring, PollFlags::IN)));
         let traces: Vec<_> = self.traces.iter().filter(|trace| !trace.has_hung_up.get()).collect();
         watched.extend(traces.iter().map(|trace| PollFd::new(&trace.ring, PollFlags::IN)));
         match poll(&mut watched, Timespec::try_from(timeout).ok().as_ref()) {
@@ -74,12 +62,12 @@ impl Drain {
     pub fn read(&mut self, until: Timestamp, batch: &mut Batch) {
         batch.bytes.clear();
         batch.records.clear();
-        let decoder = self.decoder.read().unwrap_or_else(PoisonError::into_inner);
+        let (rings, decoder) = self.rings.for_reading();
         // The hardware hands a trace over late, so its operations may be older than the last batch.
         self.traces
             .iter_mut()
             .for_each(|trace| trace.read(|time, record| batch.push(time, record, &decoder)));
-        for ring in self.rings.iter_mut().chain(self.traces.iter_mut().map(|trace| &mut trace.ring)) {
+        for ring in rings.iter_mut().chain(self.traces.iter_mut().map(|trace| &mut trace.ring)) {
             ring.read(|record| {
                 let time = decoder.time(record).unwrap_or_default();
                 if time <= until {

@@ -7,28 +7,35 @@
 //! push out the records that give them their meaning.
 
 mod attr;
-mod births;
+mod bpf_output;
 pub mod breakpoint;
+mod clock;
 mod counters;
 mod drain;
 mod gate;
+mod hit;
 mod holder;
-pub mod probe;
 mod ring;
+mod ring_set;
 mod sampler;
 mod scope;
 mod spe;
 mod syscall;
 mod tap;
 mod trial;
+mod uprobe;
 mod watch;
 
 pub use attr::{Capabilities, Sampling};
 pub use counters::{Counters, Reading};
-pub use drain::{Batch, Drain, now};
+pub use bpf_output::BpfOutput;
+pub use clock::now;
+pub use drain::{Batch, Drain};
+pub use hit::{ForkTimes, Hit, hit_ring_bytes};
+pub use ring_set::RingError;
+pub use uprobe::Uprobe;
 pub use gate::{Held, spawn_held};
-pub use sampler::{Loss, RingError, Sampler};
+pub use sampler::{Loss, Sampler};
 pub use scope::Scope;
-pub use syscall::with_unlimited_locked_memory;
 pub use tap::{Tap, TapOptions, Tapped};
 pub use watch::{Burst, Trap};

@@ -1,8 +1,6 @@
 //! The events of one recording, and the rings that they write to.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::sync::{Arc, PoisonError, RwLock};
 
 use rustc_hash::FxHashSet;
 use rustix::io::Errno;
@@ -12,12 +10,12 @@ use stallscope_types::{Cpu, Pid, Tid};
 use super::attr::{Capabilities, Sampling, reader_of};
 use super::drain::Drain;
 use super::holder::{Holders, Request};
-use super::ring::Ring;
+use super::ring_set::{RingError, RingSet, RingSpec, first_that_fits, halvings, lacks_memory};
 use super::scope::Scope;
 use super::spe::Spe;
-use super::syscall::{self, Subject};
+use super::syscall::Subject;
+use crate::Rate;
 use crate::event::{Encoding, Event, Group};
-use crate::{ByteOrder, Decoder, EventFormat, Rate};
 
 const TASK_RING_BYTES: usize = 256 << 10;
 /// What every user may lock for each CPU by default. A second ring would halve the first.
@@ -30,27 +28,6 @@ pub struct Loss {
     pub samples: u64,
     /// Records of mappings and tasks.
     pub task_records: u64,
-}
-
-/// Why there are no rings.
-#[derive(Debug, thiserror::Error)]
-pub enum RingError {
-    /// Not even the smallest fit in the memory that this user may lock.
-    #[error(
-        "cannot lock even {} KiB for each CPU's sample buffer; end this user's other profilers, \
-         or raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb", .0 >> 10
-    )]
-    LockedMemory(usize),
-    /// Anything else.
-    #[error("cannot set up the sample buffers: {0}")]
-    Other(#[from] io::Error),
-}
-
-/// Where one CPU's records go.
-struct Lane {
-    cpu: Cpu,
-    sample_ring: RawFd,
-    task_ring: RawFd,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,10 +46,8 @@ pub struct Sampler {
     capabilities: Capabilities,
     /// The index of the event for task records.
     tasks: usize,
-    lanes: Vec<Lane>,
-    rings: Vec<Ring>,
+    rings: RingSet,
     ring_bytes: usize,
-    decoder: Arc<RwLock<Decoder>>,
     followed: FxHashSet<Tid>,
     lost_by_closed_events: u64,
     /// Its index in the decoder follows that of the task records.
@@ -99,50 +74,41 @@ impl Sampler {
                 sampling,
             )
         });
-        let mut decoder = Decoder::new(ByteOrder::NATIVE);
-        for attr in attrs.chain([capabilities.task_attr()]) {
-            decoder.add_event(
-                EventFormat::parse(syscall::attr_bytes(&attr), ByteOrder::NATIVE)
-                    .map_err(io::Error::other)?,
-            );
-        }
-        let smallest =
-            (2 * sampling.stack_bytes as usize).max(rustix::param::page_size()).next_power_of_two();
+        let mut rings = RingSet::new(attrs.chain([capabilities.task_attr()]))?;
+        let tasks = rings.decoder().events().len() - 1;
+        let page = rustix::param::page_size();
+        let smallest = (2 * sampling.stack_bytes as usize).max(page).next_power_of_two();
         let wanted = ring_bytes.next_power_of_two().max(smallest);
-        let mut ring_bytes = wanted;
-        let map = |ring_bytes: usize, task_rings: bool| {
-            let page = rustix::param::page_size();
-            let each = ring_bytes + page + if task_rings { TASK_RING_BYTES + page } else { 0 };
-            if each * cpus.len() > most_locked && (task_rings || ring_bytes > smallest) {
+        let mut map = |bytes: usize, has_task_ring: bool| {
+            let each = bytes + page + if has_task_ring { TASK_RING_BYTES + page } else { 0 };
+            if each * cpus.len() > most_locked && (has_task_ring || bytes > smallest) {
                 return Err(Errno::PERM.into());
             }
-            map_rings(capabilities, cpus, ring_bytes, task_rings)
+            // The rings belong to disabled events on our own thread, so that they outlive any thread of the target.
+            let spec = |bytes, watermark| RingSpec {
+                owner: capabilities.ring_attr(watermark),
+                subject: Subject::ThisThread,
+                bytes,
+            };
+            let task_ring = has_task_ring.then(|| spec(TASK_RING_BYTES, 1));
+            rings.map_per_cpu(cpus, spec(bytes, bytes / 4), task_ring).map(|()| bytes)
         };
-        let (lanes, rings) = loop {
-            let task_rings = ring_bytes == wanted || ring_bytes > UNPRIVILEGED_RING_BYTES;
-            let mapped = map(ring_bytes, task_rings).or_else(|error: io::Error| {
-                let worth_sharing = task_rings && ring_bytes <= UNPRIVILEGED_RING_BYTES;
-                if worth_sharing { map(ring_bytes, false) } else { Err(error) }
-            });
-            match mapped {
-                Ok(mapped) => break mapped,
-                Err(error) if !matches!(Errno::from_io_error(&error), Some(Errno::PERM | Errno::NOMEM)) => {
-                    return Err(error.into());
-                }
-                Err(_) if ring_bytes == smallest => return Err(RingError::LockedMemory(smallest)),
-                Err(_) => ring_bytes /= 2,
-            }
-        };
+        let ring_bytes = first_that_fits(halvings(wanted, smallest), |bytes| match bytes {
+            _ if bytes > UNPRIVILEGED_RING_BYTES => map(bytes, true),
+            _ if bytes == wanted => map(bytes, true).or_else(|_| map(bytes, false)),
+            _ => map(bytes, false),
+        })
+        .map_err(|error| {
+            if lacks_memory(&error) { RingError::LockedMemory(smallest) } else { error.into() }
+        })?;
         Ok(Self {
             holders: Holders::new(),
             groups: groups.to_vec(),
             sampling,
             capabilities,
-            tasks: decoder.events().len() - 1,
-            lanes,
+            tasks,
             rings,
             ring_bytes,
-            decoder: Arc::new(RwLock::new(decoder)),
             followed: FxHashSet::default(),
             lost_by_closed_events: 0,
             spe: None,
@@ -151,13 +117,8 @@ impl Sampler {
 
     /// Adds an event of Arm's statistical profiler. Call it before attaching.
     pub fn add_spe(&mut self, host: &Host, event: &Event) -> io::Result<()> {
-        let spe = Spe::new(host, self.capabilities, event, self.lanes.iter().map(|lane| lane.cpu));
-        let format =
-            EventFormat::parse(syscall::attr_bytes(spe.attr().ok_or(Errno::NODEV)?), ByteOrder::NATIVE);
-        self.decoder
-            .write()
-            .unwrap_or_else(PoisonError::into_inner)
-            .add_event(format.map_err(io::Error::other)?);
+        let spe = Spe::new(host, self.capabilities, event, self.rings.cpus().iter().map(|rings| rings.cpu));
+        self.rings.add_attr(spe.attr().ok_or(Errno::NODEV)?)?;
         self.spe = Some(spe);
         Ok(())
     }
@@ -175,23 +136,23 @@ impl Sampler {
 
     fn sample_requests(&self, scope: Scope<'_>, only: Option<Tid>) -> Vec<Request<Tag>> {
         let mut requests = Vec::new();
-        for lane in &self.lanes {
+        for rings in self.rings.cpus() {
             let mut first_event = 0;
             for group in &self.groups {
-                let exists = group.first().is_some_and(|leader| leader.on(lane.cpu).is_some());
+                let exists = group.first().is_some_and(|leader| leader.on(rings.cpu).is_some());
                 for (index, encoding) in group
                     .iter()
                     .enumerate()
-                    .filter_map(|(index, event)| Some((index, event.on(lane.cpu).filter(|_| exists)?)))
+                    .filter_map(|(index, event)| Some((index, event.on(rings.cpu).filter(|_| exists)?)))
                 {
                     let attr = self.capabilities.member_attr(group, index, encoding, self.sampling);
                     requests.push(Request {
                         tag: Tag { event: first_event + index, only },
                         attr: if only.is_some() { attr } else { scope.adapt(attr) },
                         subject: scope.subject(),
-                        cpu: Some(lane.cpu),
+                        cpu: Some(rings.cpu),
                         is_member: index > 0,
-                        ring: Some(lane.sample_ring),
+                        ring: Some(rings.samples),
                     });
                 }
                 first_event += group.len();
@@ -206,15 +167,16 @@ impl Sampler {
         subject: Subject,
     ) -> Vec<Request<Tag>> {
         let tag = Tag { event: self.tasks, only: None };
-        self.lanes
+        self.rings
+            .cpus()
             .iter()
-            .map(|lane| Request {
+            .map(|rings| Request {
                 tag,
                 attr,
                 subject,
-                cpu: Some(lane.cpu),
+                cpu: Some(rings.cpu),
                 is_member: false,
-                ring: Some(lane.task_ring),
+                ring: Some(rings.task_records),
             })
             .collect()
     }
@@ -235,8 +197,8 @@ impl Sampler {
             _ => requests.extend(self.sample_requests(scope, None)),
         }
         self.open(&requests)?;
-        for id in self.spe.as_mut().map(|spe| spe.attach(scope)).transpose()?.into_iter().flatten() {
-            self.decoder.write().unwrap_or_else(PoisonError::into_inner).add_id(id, self.tasks + 1);
+        if let Some(spe) = &mut self.spe {
+            self.rings.add_ids(spe.attach(scope)?.into_iter().map(|id| (id, self.tasks + 1)));
         }
         Ok(())
     }
@@ -300,15 +262,14 @@ impl Sampler {
 
     fn open(&mut self, requests: &[Request<Tag>]) -> io::Result<()> {
         let ids = self.holders.open(requests)?;
-        let mut decoder = self.decoder.write().unwrap_or_else(PoisonError::into_inner);
-        ids.iter().zip(requests).for_each(|(id, request)| decoder.add_id(*id, request.tag.event));
+        self.rings.add_ids(ids.iter().zip(requests).map(|(id, request)| (*id, request.tag.event)));
         Ok(())
     }
 
     /// Hands over the reading side. Call it once.
     pub fn drain(&mut self) -> Drain {
         let traces = self.spe.as_mut().map(|spe| std::mem::take(&mut spe.rings)).unwrap_or_default();
-        Drain::new(std::mem::take(&mut self.rings), traces, Arc::clone(&self.decoder))
+        Drain::new(self.rings.split_off_rings(), traces)
     }
 
     /// Starts the records of mappings and tasks.
@@ -338,27 +299,4 @@ impl Sampler {
         let loss = Loss { samples, task_records: self.lost(move |tag| tag.event == tasks)? };
         Ok(self.capabilities.lost_count.then_some(loss))
     }
-}
-
-/// The rings belong to disabled events on our own thread, so that they outlive any thread of the target.
-fn map_rings(
-    capabilities: Capabilities,
-    cpus: &[Cpu],
-    ring_bytes: usize,
-    task_rings: bool,
-) -> io::Result<(Vec<Lane>, Vec<Ring>)> {
-    let (mut lanes, mut rings) = (Vec::new(), Vec::new());
-    let mut map = |cpu: Cpu, size: usize, watermark: usize| -> io::Result<RawFd> {
-        let attr = capabilities.ring_attr(u32::try_from(watermark).unwrap_or(u32::MAX));
-        let ring = Ring::map(syscall::open(attr, Subject::ThisThread, Some(cpu), None)?, size)?;
-        let fd = ring.as_fd().as_raw_fd();
-        rings.push(ring);
-        Ok(fd)
-    };
-    for &cpu in cpus {
-        let sample_ring = map(cpu, ring_bytes, ring_bytes / 4)?;
-        let task_ring = if task_rings { map(cpu, TASK_RING_BYTES, 1)? } else { sample_ring };
-        lanes.push(Lane { cpu, sample_ring, task_ring });
-    }
-    Ok((lanes, rings))
 }

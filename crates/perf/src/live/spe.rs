@@ -13,10 +13,10 @@ use stallscope_host::Host;
 use stallscope_types::{Cpu, Timestamp};
 
 use super::attr::Capabilities;
-use super::drain::now;
+use super::clock::now;
 use super::holder::{Holders, Request};
 use super::ring::Ring;
-use super::sampler::RingError;
+use super::ring_set::{RingError, first_that_fits, lacks_memory};
 use super::scope::Scope;
 use super::syscall::{self, Subject};
 use crate::event::Event;
@@ -90,12 +90,11 @@ impl Spe {
     /// Opens events for `scope` on every CPU, and returns their ids.
     pub(super) fn attach(&mut self, scope: Scope<'_>) -> io::Result<Vec<u64>> {
         if self.owners.is_empty() {
-            let mut attempts = TRACE_BYTES.into_iter().map(|size| self.open_owners(scope, size));
-            let lacks_memory =
-                |error: &io::Error| matches!(Errno::from_io_error(error), Some(Errno::PERM | Errno::NOMEM));
-            self.rings = attempts
-                .find(|rings| !rings.as_ref().is_err_and(lacks_memory))
-                .unwrap_or_else(|| Err(io::Error::other(RingError::LockedMemory(TRACE_BYTES[2]))))?;
+            self.rings =
+                first_that_fits(TRACE_BYTES, |size| self.open_owners(scope, size)).map_err(|error| {
+                    let too_large = RingError::LockedMemory(TRACE_BYTES[2]);
+                    if lacks_memory(&error) { io::Error::other(too_large) } else { error }
+                })?;
             self.owners = self
                 .rings
                 .iter()

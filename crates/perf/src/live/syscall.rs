@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
@@ -12,8 +11,7 @@ use perf_event_open_sys::bindings::{
 };
 use perf_event_open_sys::ioctls;
 use rustix::io::Errno;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use stallscope_types::{Cpu, FileOffset, Tid};
+use stallscope_types::{Cpu, Tid};
 
 /// Whose activity an event counts.
 #[derive(Clone, Copy, Debug)]
@@ -63,18 +61,6 @@ fn open_once(
     let fd = check(unsafe { perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, leader, flags) })?;
     // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
-}
-
-/// A probe in the memory of `thread`.
-pub(super) fn open_uprobe(pmu: u32, path: &CStr, offset: FileOffset, thread: Tid) -> io::Result<OwnedFd> {
-    let mut attr = perf_event_attr {
-        size: size_of::<perf_event_attr>() as u32,
-        type_: pmu,
-        ..perf_event_attr::default()
-    };
-    attr.__bindgen_anon_3.uprobe_path = path.as_ptr().expose_provenance() as u64;
-    attr.__bindgen_anon_4.probe_offset = offset.0;
-    open(attr, Subject::Thread(thread), None, None)
 }
 
 pub(super) fn set_program(event: BorrowedFd<'_>, program: BorrowedFd<'_>) -> io::Result<()> {
@@ -159,16 +145,6 @@ pub(super) fn system_counter() -> Option<(u64, u64)> {
 #[cfg(not(target_arch = "aarch64"))]
 pub(super) fn system_counter() -> Option<(u64, u64)> {
     None
-}
-
-/// Before Linux 5.11 even root's BPF maps and programs count against the limit on locked memory. It is
-/// lifted only during `create`, so that a launched command does not inherit that.
-pub fn with_unlimited_locked_memory<T>(create: impl FnOnce() -> T) -> T {
-    let limit = getrlimit(Resource::Memlock);
-    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
-    let created = create();
-    let _ = setrlimit(Resource::Memlock, limit);
-    created
 }
 
 #[cfg(test)]

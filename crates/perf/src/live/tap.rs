@@ -1,20 +1,20 @@
 //! Samples as the kernel gives them, one at a time, with no threads and no records of mappings.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::{Arc, RwLock};
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use stallscope_types::{Cpu, Pid, Timestamp};
 
 use super::attr::Capabilities;
-use super::drain::{Batch, Drain, now};
+use super::clock::now;
+use super::drain::{Batch, Drain};
 use super::holder::{Holders, Request};
-use super::ring::Ring;
+use super::ring_set::{CpuRings, RingSet, RingSpec};
 use super::scope::Scope;
-use super::syscall::{self, Subject};
-use crate::event::{Encoding, Event};
-use crate::{ByteOrder, Decoder, EventFormat, Record, Sample};
+use super::syscall::Subject;
+use crate::event::Event;
+use crate::{Record, Sample};
 
 /// A record is in its ring within this time of its stamp, unless its CPU is taken from the machine.
 const SETTLING: Duration = Duration::from_millis(1);
@@ -56,9 +56,7 @@ pub struct Tap {
     events: Vec<Event>,
     options: TapOptions,
     holders: Holders<()>,
-    lanes: Vec<(Cpu, RawFd)>,
     drain: Drain,
-    decoder: Decoder,
     batch: Batch,
     next: usize,
     losses: Losses,
@@ -79,39 +77,24 @@ impl Tap {
             .checked_next_power_of_two()
             .ok_or(io::ErrorKind::OutOfMemory)?;
         // A ring that belongs to a thread which has ended always seems ready.
-        let owner = if capabilities.whole_machine {
+        let subject = if capabilities.whole_machine {
             Subject::Everything
         } else {
             Subject::Thread(Pid(std::process::id()).main_thread())
         };
-        let attr = capabilities.ring_attr(u32::try_from(size / 4).unwrap_or(u32::MAX));
-        let rings = cpus
-            .iter()
-            .map(|cpu| Ring::map(syscall::open(attr, owner, Some(*cpu), None)?, size))
-            .collect::<io::Result<Vec<_>>>()?;
-        let lanes = cpus.iter().zip(&rings).map(|(cpu, ring)| (*cpu, ring.as_fd().as_raw_fd())).collect();
-        let mut decoder = Decoder::new(ByteOrder::NATIVE);
-        for event in &events {
-            let attr = capabilities.tap_attr(
-                event,
-                event.encodings.first().unwrap_or(&Encoding::default()),
-                options.frequency,
-                options.call_chains,
-            );
-            decoder.add_event(
-                EventFormat::parse(syscall::attr_bytes(&attr), ByteOrder::NATIVE)
-                    .map_err(io::Error::other)?,
-            );
-        }
-        let drain = Drain::new(rings, Vec::new(), Arc::new(RwLock::new(decoder.clone())));
+        let attr_of = |event: &Event| {
+            let encoding = event.encodings.first().cloned().unwrap_or_default();
+            capabilities.tap_attr(event, &encoding, options.frequency, options.call_chains)
+        };
+        let mut rings = RingSet::new(events.iter().map(attr_of))?;
+        let owner = capabilities.ring_attr(size / 4);
+        rings.map_per_cpu(cpus, RingSpec { owner, subject, bytes: size }, None)?;
         Ok(Self {
             capabilities,
             events,
             options,
             holders: Holders::common(),
-            lanes,
-            drain,
-            decoder,
+            drain: Drain::new(rings, Vec::new()),
             batch: Batch::default(),
             next: 0,
             losses: Losses::default(),
@@ -122,7 +105,7 @@ impl Tap {
     /// Opens the events for `scope` on every CPU that has a ring. They stay silent until they are started.
     pub fn attach(&mut self, scope: Scope<'_>) -> io::Result<()> {
         let (mut indices, mut requests) = (Vec::new(), Vec::new());
-        for &(cpu, ring) in &self.lanes {
+        for &CpuRings { cpu, samples, .. } in self.drain.rings.cpus() {
             for (index, event, encoding) in self
                 .events
                 .iter()
@@ -142,23 +125,16 @@ impl Tap {
                     subject: scope.subject(),
                     cpu: Some(cpu),
                     is_member: false,
-                    ring: Some(ring),
+                    ring: Some(samples),
                 });
             }
         }
-        self.holders
-            .open(&requests)?
-            .into_iter()
-            .zip(indices)
-            .for_each(|(id, index)| self.decoder.add_id(id, index));
+        self.drain.rings.add_ids(self.holders.open(&requests)?.into_iter().zip(indices));
         Ok(())
     }
 
     /// Starts or stops the events.
     pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
-        if enabled {
-            self.drain.set_decoder(self.decoder.clone());
-        }
         self.is_stopped = !enabled;
         self.holders.set_enabled(|()| true, enabled)
     }
@@ -201,7 +177,7 @@ impl Tap {
         while self.unreported() == 0
             && let Some(bytes) = self.batch.get(self.next)
         {
-            match self.decoder.decode(bytes) {
+            match self.drain.rings.decoder().decode(bytes) {
                 Ok(Record::Sample(_) | Record::Throttle) => return true,
                 Ok(Record::Lost { count, .. }) => self.losses.in_rings += count,
                 _ => {}
@@ -219,7 +195,7 @@ impl Tap {
             return Some(Tapped::Lost(lost));
         }
         self.next += 1;
-        Some(match self.decoder.decode(self.batch.get(self.next - 1)?) {
+        Some(match self.drain.rings.decoder().decode(self.batch.get(self.next - 1)?) {
             Ok(Record::Sample(sample)) => Tapped::Sample(sample),
             _ => Tapped::Throttled,
         })

@@ -4,16 +4,15 @@
 //! and the kernel itself switches it off after a few hits, whatever becomes of the recorder.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use stallscope_types::{Address, Tid};
 
 use super::attr::{Capabilities, Sampling};
-use super::ring::Ring;
+use super::ring_set::RingSet;
 use super::syscall::{self, Subject};
 use crate::event::{Encoding, Event, Modifiers};
-use crate::{ByteOrder, Decoder, EventFormat, Record, Sample};
+use crate::{Record, Sample};
 
 const HITS: u16 = 16;
 /// Enough to get from an atomic or a lock in a library to the code that called it.
@@ -31,11 +30,7 @@ pub enum Trap {
 }
 
 /// Watchpoints that are armed. Dropping this removes them.
-pub struct Burst {
-    /// For each thread, the ring of its first watchpoint, and the others.
-    threads: Vec<(Ring, Vec<OwnedFd>)>,
-    decoder: Decoder,
-}
+pub struct Burst(RingSet);
 
 fn attr(capabilities: Capabilities, trap: Trap, address: Address) -> perf_event_attr {
     let (access, length) = match trap {
@@ -72,41 +67,29 @@ impl Burst {
         trap: Trap,
         addresses: &[Address],
     ) -> io::Result<Self> {
-        let watch = |tid: &Tid| -> io::Result<_> {
-            let mut events = addresses.iter().map(|address| {
+        let mut rings = RingSet::new([attr(capabilities, trap, Address(0))])?;
+        let mut watch = |tid: &Tid| {
+            let mut opened = addresses.iter().map(|address| {
                 syscall::open(attr(capabilities, trap, *address), Subject::Thread(*tid), None, None)
             });
-            let ring =
-                Ring::map(events.next().unwrap_or(Err(io::ErrorKind::InvalidInput.into()))?, RING_BYTES)?;
-            // A debugger may hold some of the registers.
-            let others: Vec<OwnedFd> = events.map_while(Result::ok).collect();
-            others.iter().try_for_each(|event| syscall::redirect(event.as_fd(), ring.as_fd().as_raw_fd()))?;
-            Ok((ring, others))
+            let first = opened.next().transpose()?;
+            // A debugger may hold some of the registers, so only the first watchpoint is required.
+            rings.map_for_thread(first.into_iter().chain(opened.map_while(Result::ok)).collect(), RING_BYTES)
         };
-        let mut failure = None;
-        let threads: Vec<_> =
-            threads.iter().filter_map(|tid| watch(tid).map_err(|error| failure = Some(error)).ok()).collect();
-        failure.filter(|_| threads.is_empty()).map_or(Ok(()), Err)?;
-        for (ring, others) in &threads {
-            others
-                .iter()
-                .map(AsFd::as_fd)
-                .chain([ring.as_fd()])
-                .try_for_each(|event| syscall::enable_for(event, HITS))?;
+        let mut failures: Vec<_> = threads.iter().filter_map(|tid| watch(tid).err()).collect();
+        if failures.len() == threads.len() {
+            failures.pop().map_or(Ok(()), Err)?;
         }
-        let mut decoder = Decoder::new(ByteOrder::NATIVE);
-        decoder.add_event(
-            EventFormat::parse(syscall::attr_bytes(&attr(capabilities, trap, Address(0))), ByteOrder::NATIVE)
-                .map_err(io::Error::other)?,
-        );
-        Ok(Self { threads, decoder })
+        rings.events().try_for_each(|event| syscall::enable_for(event, HITS))?;
+        Ok(Self(rings))
     }
 
     /// Passes each hit to `visit`, and removes the watchpoints. A hit's address is the one that was watched.
-    pub fn finish(self, mut visit: impl FnMut(&Sample<'_>)) {
-        for (mut ring, _others) in self.threads {
+    pub fn finish(mut self, mut visit: impl FnMut(&Sample<'_>)) {
+        let (rings, decoder) = self.0.for_reading();
+        for ring in rings {
             ring.read(|record| {
-                if let Ok(Record::Sample(sample)) = self.decoder.decode(record) {
+                if let Ok(Record::Sample(sample)) = decoder.decode(record) {
                     visit(&sample);
                 }
                 true

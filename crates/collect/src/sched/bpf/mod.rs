@@ -6,11 +6,7 @@ mod names;
 use std::error::Error;
 use std::time::Duration;
 
-use aya::maps::{Array, HashMap, MapData, MapError};
-use aya::programs::BtfTracePoint;
-use aya::{Btf, Ebpf, EbpfLoader};
-use bytemuck::{Pod, cast};
-use stallscope_perf::live::with_unlimited_locked_memory;
+use stallscope_bpf::{Loader, Object, possible_cpus};
 
 use super::Options;
 use super::tally::{Harvest, Holder};
@@ -32,48 +28,36 @@ pub(super) type Failure = Box<dyn Error + Send + Sync>;
 
 /// The program at work. It goes away with its descriptors.
 pub(super) struct Program {
-    loaded: Ebpf,
+    object: Object,
     names: Names,
     epoch: u64,
     lost: u64,
 }
 
 impl Program {
-    pub(super) fn start(options: Options) -> Result<Self, Failure> {
-        with_unlimited_locked_memory(|| Self::load(options))
-    }
-
-    fn load(Options { grain, skips_light_culprits, .. }: Options) -> Result<Self, Failure> {
-        let cpus: u32 = aya::util::nr_cpus().map_err(|(_, error)| error)?.try_into()?;
+    pub(super) fn start(Options { grain, skips_light_culprits, .. }: Options) -> Result<Self, Failure> {
+        let cpus = possible_cpus()?;
         let shards = cpus.div_ceil(CPUS_FOR_A_SHARD).clamp(1, MOST_SHARDS);
-        let mut loaded = EbpfLoader::new()
-            .override_global("grain", &(grain as u32), true)
-            .override_global("admission_ns", &if skips_light_culprits { LIGHT_NANOSECONDS } else { 0 }, true)
-            .override_global("cpus_in_a_shard", &cpus.div_ceil(shards), true)
-            .map_max_entries("lanes", cpus)
-            .map_max_entries("threads", 8 * ROWS * shards)
-            .map_max_entries("tallies", ROWS * shards)
-            .map_max_entries("behind", 8 * ROWS * shards)
-            .map_max_entries("names", 2 * ROWS)
-            .load(aya::include_bytes_aligned!("waits.bpf.o"))?;
-        let btf = Btf::from_sys_fs()?;
-        for name in TRACEPOINTS {
-            let program: &mut BtfTracePoint = loaded.program_mut(name).ok_or(name)?.try_into()?;
-            program.load(name, &btf)?;
-        }
-        for name in TRACEPOINTS {
-            <&mut BtfTracePoint>::try_from(loaded.program_mut(name).ok_or(name)?)?.attach()?;
-        }
-        Ok(Self { loaded, names: Names::default(), epoch: 0, lost: 0 })
+        let mut object = Loader::new(include_bytes!("waits.bpf.o"))
+            .constant("grain", grain as u32)
+            .constant("admission_ns", if skips_light_culprits { LIGHT_NANOSECONDS } else { 0 })
+            .constant("cpus_in_a_shard", cpus.div_ceil(shards))
+            .max_entries("lanes", cpus)
+            .max_entries("threads", 8 * ROWS * shards)
+            .max_entries("tallies", ROWS * shards)
+            .max_entries("behind", 8 * ROWS * shards)
+            .max_entries("names", 2 * ROWS)
+            .load()?;
+        object.attach_tracepoints(&TRACEPOINTS)?;
+        Ok(Self { object, names: Names::default(), epoch: 0, lost: 0 })
     }
 
     pub(super) fn harvest(&mut self) -> Result<Harvest, Failure> {
         let half = self.epoch & 1;
         self.epoch += 1;
-        let mut controls = Array::<_, u64>::try_from(self.loaded.map_mut("controls").ok_or("controls")?)?;
-        controls.set(EPOCH, self.epoch, 0)?;
-        let lost = controls.get(&LOST, 0)?;
-        let has_throttle_clock = controls.get(&HAS_THROTTLE_CLOCK, 0)? != 0;
+        self.object.set("controls", EPOCH, self.epoch)?;
+        let lost: u64 = self.object.get("controls", LOST)?;
+        let has_throttle_clock = self.object.get::<u64>("controls", HAS_THROTTLE_CLOCK)? != 0;
         std::thread::sleep(GRACE);
 
         let mut harvest = Harvest {
@@ -82,8 +66,7 @@ impl Program {
             ..Harvest::default()
         };
         self.names.advance();
-        drain::<NameKey, Name, { size_of::<NameKey>() }, { size_of::<Name>() }>(
-            &mut self.loaded,
+        self.object.drain::<NameKey, Name>(
             "names",
             |key| key.half == half,
             |key, name| {
@@ -91,8 +74,7 @@ impl Program {
             },
         )?;
         let is_old = |key: &TallyKey| u64::from(key.half) == half;
-        drain::<TallyKey, Sums, { size_of::<TallyKey>() }, { size_of::<Sums>() }>(
-            &mut self.loaded,
+        self.object.drain::<TallyKey, Sums>(
             "tallies",
             is_old,
             |key, sums| {
@@ -108,8 +90,7 @@ impl Program {
                 );
             },
         )?;
-        drain::<BehindKey, u64, { size_of::<BehindKey>() }, 8>(
-            &mut self.loaded,
+        self.object.drain::<BehindKey, u64>(
             "behind",
             |key| is_old(&key.victim),
             |key, time| {
@@ -129,19 +110,3 @@ impl Program {
     }
 }
 
-/// Takes the chosen entries out of a map. They pass as bytes, since aya has its own unsafe trait for plain data.
-fn drain<K: Pod, V: Pod, const KEY: usize, const VALUE: usize>(
-    loaded: &mut Ebpf,
-    name: &str,
-    is_chosen: impl Fn(&K) -> bool,
-    mut take: impl FnMut(K, V),
-) -> Result<(), Failure> {
-    let mut map: HashMap<&mut MapData, [u8; KEY], [u8; VALUE]> =
-        loaded.map_mut(name).ok_or(name)?.try_into()?;
-    let keys: Vec<[u8; KEY]> = map.keys().collect::<Result<_, MapError>>()?;
-    for key in keys.into_iter().filter(|key| is_chosen(&cast(*key))) {
-        take(cast(key), cast(map.get(&key, 0)?));
-        map.remove(&key)?;
-    }
-    Ok(())
-}

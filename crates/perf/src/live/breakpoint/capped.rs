@@ -5,16 +5,15 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use stallscope_types::{Tid, Timestamp};
 
-use super::{Breakpoint, DebugRegisters, HIT_BYTES, attr, decoder};
-use crate::live::now;
-use crate::live::probe::Hit;
-use crate::live::ring::Ring;
+use super::{Breakpoint, DebugRegisters, HIT_BYTES, attr, ring_set};
+use crate::live::ring_set::RingSet;
+use crate::live::{Hit, now};
 use crate::live::syscall::{self, Subject};
-use crate::{Decoder, Record};
+use crate::Record;
 
 /// The hits that one breakpoint has had, and those that it was granted.
 #[derive(Default)]
@@ -42,16 +41,14 @@ impl Account {
 struct Watched {
     breakpoint: Breakpoint,
     id: u64,
-    /// The first is the owner of the ring.
-    event: Option<OwnedFd>,
     account: Account,
 }
 
 /// The breakpoints of one thread. Dropping this removes them.
 pub struct Capped {
-    ring: Ring,
+    /// One ring, and an event for each of `watched`.
+    rings: RingSet,
     watched: Vec<Watched>,
-    decoder: Decoder,
     credit: u16,
     ran_out: Option<Timestamp>,
 }
@@ -64,29 +61,25 @@ impl Capped {
         breakpoints: &[Breakpoint],
         credit: u16,
     ) -> io::Result<Self> {
-        let open = |breakpoint: &Breakpoint| -> io::Result<Watched> {
+        let (mut events, mut watched) = (Vec::new(), Vec::new());
+        for &breakpoint in breakpoints {
             let attr = attr(registers.capabilities, breakpoint.address);
             let event = syscall::open(attr, Subject::Thread(thread), None, None)?;
-            let id = syscall::id(event.as_fd())?;
-            Ok(Watched { breakpoint: *breakpoint, id, event: Some(event), account: Account::default() })
-        };
-        let mut watched = breakpoints.iter().map(open).collect::<io::Result<Vec<_>>>()?;
-        let owner = watched.first_mut().and_then(|first| first.event.take());
-        let size = (breakpoints.len() * usize::from(credit) * HIT_BYTES).max(rustix::param::page_size());
-        let ring = Ring::map(owner.ok_or(io::ErrorKind::InvalidInput)?, size.next_power_of_two())?;
-        for event in watched.iter().filter_map(|watched| watched.event.as_ref()) {
-            syscall::redirect(event.as_fd(), ring.as_fd().as_raw_fd())?;
+            watched.push(Watched { breakpoint, id: syscall::id(event.as_fd())?, account: Account::default() });
+            events.push(event);
         }
-        Ok(Self { ring, watched, decoder: decoder(registers.capabilities)?, credit, ran_out: None })
+        let size = (breakpoints.len() * usize::from(credit) * HIT_BYTES).max(rustix::param::page_size());
+        let mut rings = ring_set(registers.capabilities)?;
+        rings.map_for_thread(events, size.next_power_of_two())?;
+        Ok(Self { rings, watched, credit, ran_out: None })
     }
 
     /// Restores the credit of each breakpoint that has used a quarter of it.
     pub fn renew(&mut self) -> io::Result<()> {
-        for Watched { event, account, .. } in &mut self.watched {
+        for (Watched { account, .. }, event) in self.watched.iter_mut().zip(self.rings.events()) {
             let outstanding = account.granted.saturating_sub(account.hits) as u16;
             let used = self.credit - outstanding;
             if used >= self.credit.div_ceil(4) {
-                let event: BorrowedFd<'_> = event.as_ref().map_or(self.ring.as_fd(), AsFd::as_fd);
                 syscall::enable_for(event, used)?;
                 account.grant(used.into(), now());
             }
@@ -96,8 +89,9 @@ impl Capped {
 
     /// Passes the hits up to `until` to `visit`, oldest first.
     pub fn read(&mut self, until: Timestamp, mut visit: impl FnMut(Hit)) {
-        self.ring.read(|record| {
-            let Ok(Record::Sample(sample)) = self.decoder.decode(record) else { return true };
+        let ([ring], decoder) = self.rings.for_reading() else { return };
+        ring.read(|record| {
+            let Ok(Record::Sample(sample)) = decoder.decode(record) else { return true };
             if sample.time > until {
                 return false;
             }

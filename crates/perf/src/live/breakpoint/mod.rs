@@ -18,10 +18,10 @@ use stallscope_types::{Address, Cpu};
 pub use capped::Capped;
 pub use inherited::{Inheritance, Inherited};
 
-use super::Capabilities;
-use super::probe::Hit;
+use super::ring_set::RingSet;
+use super::{Capabilities, Hit};
 use super::syscall::{self, Subject};
-use crate::{ByteOrder, Decoder, EventFormat, Sample};
+use crate::Sample;
 
 /// The numbers of the stack pointer and of Go's `g`: rsp and r14, or sp and x28.
 const REGISTERS: (u8, u8) = if cfg!(target_arch = "aarch64") { (31, 28) } else { (7, 22) };
@@ -125,11 +125,9 @@ fn attr(capabilities: Capabilities, address: Address) -> perf_event_attr {
     attr
 }
 
-fn decoder(capabilities: Capabilities) -> io::Result<Decoder> {
-    let format = EventFormat::parse(syscall::attr_bytes(&attr(capabilities, Address(0))), ByteOrder::NATIVE);
-    let mut decoder = Decoder::new(ByteOrder::NATIVE);
-    decoder.add_event(format.map_err(io::Error::other)?);
-    Ok(decoder)
+/// Breakpoints differ only in their addresses, so one attribute decodes the hits of all.
+fn ring_set(capabilities: Capabilities) -> io::Result<RingSet> {
+    RingSet::new([attr(capabilities, Address(0))])
 }
 
 impl Breakpoint {

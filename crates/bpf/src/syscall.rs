@@ -1,4 +1,4 @@
-//! The few commands of `bpf(2)` that probes need, behind safe signatures.
+//! The commands of `bpf(2)` that probes need, behind safe signatures. aya cannot load a program that has no object file.
 //!
 //! Each command takes one member of `union bpf_attr`. Here that is written as whole words, in the
 //! order of `linux/bpf.h`, and the kernel takes the fields that are left off as zero.
@@ -10,7 +10,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use stallscope_types::Tid;
 
-use crate::live::with_unlimited_locked_memory;
+use crate::memlock::with_unlimited_locked_memory;
 
 const MAP_CREATE: u32 = 0;
 const MAP_LOOKUP_ELEM: u32 = 1;
@@ -23,7 +23,7 @@ const TRACE_UPROBE_MULTI: u32 = 48;
 const LICENCE: &CStr = c"Dual MIT/GPL";
 
 #[derive(Clone, Copy)]
-pub(super) enum MapKind {
+pub(crate) enum MapKind {
     Array = 2,
     PerfEvents = 4,
 }
@@ -61,7 +61,7 @@ unsafe fn create(command: u32, attr: &[u64]) -> io::Result<OwnedFd> {
 }
 
 /// A map whose keys are the numbers below `entries`.
-pub(super) fn create_map(kind: MapKind, entries: u32) -> io::Result<OwnedFd> {
+pub(crate) fn create_map(kind: MapKind, entries: u32) -> io::Result<OwnedFd> {
     let value_bytes = match kind {
         MapKind::Array => 8,
         MapKind::PerfEvents => 4,
@@ -71,13 +71,13 @@ pub(super) fn create_map(kind: MapKind, entries: u32) -> io::Result<OwnedFd> {
 }
 
 /// Puts an event into a map of [`MapKind::PerfEvents`].
-pub(super) fn set_descriptor(map: BorrowedFd<'_>, key: u32, event: BorrowedFd<'_>) -> io::Result<()> {
+pub(crate) fn set_descriptor(map: BorrowedFd<'_>, key: u32, event: BorrowedFd<'_>) -> io::Result<()> {
     let value = u64::from(number(event));
     // SAFETY: the kernel reads a key and a value, and no map of ours has larger ones than these.
     unsafe { bpf(MAP_UPDATE_ELEM, &[number(map).into(), address(&key), address(&value)]).map(drop) }
 }
 
-pub(super) fn lookup(map: BorrowedFd<'_>, key: u32) -> io::Result<u64> {
+pub(crate) fn lookup(map: BorrowedFd<'_>, key: u32) -> io::Result<u64> {
     let mut value = 0u64;
     // SAFETY: the kernel reads a key and writes a value, and no map of ours has larger ones than these.
     unsafe { bpf(MAP_LOOKUP_ELEM, &[number(map).into(), address(&key), address(&raw mut value)]) }?;
@@ -85,7 +85,7 @@ pub(super) fn lookup(map: BorrowedFd<'_>, key: u32) -> io::Result<u64> {
 }
 
 /// Loads a program for probes: for those of a link, or for a perf event.
-pub(super) fn load(instructions: &[u64], for_link: bool) -> io::Result<OwnedFd> {
+pub(crate) fn load(instructions: &[u64], for_link: bool) -> io::Result<OwnedFd> {
     let attr = [
         pair(PROG_TYPE_KPROBE, instructions.len() as u32),
         address(instructions),
@@ -102,7 +102,7 @@ pub(super) fn load(instructions: &[u64], for_link: bool) -> io::Result<OwnedFd> 
 }
 
 /// Probes `offsets` of the file at `path`. The program can ask for the cookie of the one that was hit.
-pub(super) fn link_uprobes(
+pub(crate) fn link_uprobes(
     program: BorrowedFd<'_>,
     thread: Tid,
     path: &CStr,

@@ -9,10 +9,10 @@ use std::fs::File;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use stallscope_perf::{Record, Task};
 use stallscope_types::{Pid, Timestamp};
 
 use super::Site;
-use crate::{Record, Task};
 
 /// Where some probes are.
 pub(super) struct Placement {

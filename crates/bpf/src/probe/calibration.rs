@@ -6,10 +6,10 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use stallscope_host::Host;
+use stallscope_perf::Task;
 use stallscope_types::{Address, FileOffset, Pid, ProbeMethod, Timestamp};
 
 use super::{OWN_SITE, ProbeError, Prober, Site};
-use crate::Task;
 
 const CALLS: usize = 101;
 

@@ -4,38 +4,30 @@
 //! meet it. At each hit a small BPF program writes a record to the ring of its CPU. Every probe
 //! belongs to a descriptor, and so goes away with the recorder however that ends.
 
-mod bpf;
 mod calibration;
-mod lives;
+mod forks;
 mod program;
 
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use rustix::io::Errno;
 use stallscope_host::Host;
+use stallscope_perf::live::{BpfOutput, ForkTimes, Uprobe, hit_ring_bytes, now};
+use stallscope_perf::{Record, Task};
 use stallscope_types::{Cpu, FileOffset, ProbeMethod, Tid, Timestamp};
 
-pub use lives::Forks;
+pub use forks::Forks;
+pub use stallscope_perf::live::Hit;
 
-use super::births::Births;
-use super::drain::{Batch, Drain, now};
-use super::ring::Ring;
-use super::syscall::{self, Subject};
-use crate::{ByteOrder, Decoder, EventFormat, Record, Task};
-use lives::{Lives, Placement};
+use crate::syscall;
+use forks::{Lives, Placement};
 use program::{Maps, Payload};
-
-/// The rings of all CPUs together take about this much.
-const ALL_RINGS: usize = 64 << 20;
-const SMALLEST_RING: usize = 256 << 10;
-const LARGEST_RING: usize = 8 << 20;
 
 /// The id of the probes that we set for our own ends. No site of a trace has it.
 const OWN_SITE: u32 = u32::MAX >> 2;
@@ -49,25 +41,6 @@ pub struct Site {
     pub id: u32,
     /// Whether Go's register for the goroutine is valid there.
     pub is_go: bool,
-}
-
-/// A thread that reached a probe or a breakpoint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Hit {
-    /// When.
-    pub time: Timestamp,
-    /// Who.
-    pub task: Task,
-    /// When its process and its thread began, if that was seen.
-    pub births: [Option<Timestamp>; 2],
-    /// The id of the site.
-    pub site: u32,
-    /// The address of the goroutine's descriptor, or zero outside Go.
-    pub goroutine: u64,
-    /// How far the stack has grown. Go moves stacks, so there it counts from the stack's own top.
-    pub depth: u64,
-    /// A number that differs between two hits if any may have been lost between them.
-    pub losses: u64,
 }
 
 /// Why no probes can be set.
@@ -113,11 +86,10 @@ pub struct Prober {
     maps: Maps,
     /// The program of every link.
     shared_program: Option<OwnedFd>,
-    drain: Drain,
-    batch: Batch,
+    output: BpfOutput,
     removals: Vec<JoinHandle<()>>,
     lives: Lives,
-    births: Births,
+    fork_times: ForkTimes,
 }
 
 impl Prober {
@@ -125,7 +97,11 @@ impl Prober {
     pub fn new(host: &Host, cpus: &[Cpu], method: Option<ProbeMethod>) -> Result<Self, ProbeError> {
         let uprobe_pmu =
             host.pmus().iter().find(|pmu| pmu.name == "uprobe").ok_or(ProbeError::NoUprobes)?.type_id;
-        let (maps, drain) = open_rings(cpus)?;
+        let maps = Maps::new(cpus.iter().map(|cpu| cpu.0 + 1).max().unwrap_or(1))?;
+        let output = BpfOutput::open(cpus, hit_ring_bytes(cpus))?;
+        for (cpu, event) in output.events() {
+            syscall::set_descriptor(maps.rings.as_fd(), cpu.0, event)?;
+        }
         let mut prober = Self {
             method: method.unwrap_or(ProbeMethod::Multi),
             hit_cost: Duration::ZERO,
@@ -133,11 +109,10 @@ impl Prober {
             uprobe_pmu,
             maps,
             shared_program: None,
-            drain,
-            batch: Batch::default(),
+            output,
             removals: Vec::new(),
             lives: Lives::default(),
-            births: Births::default(),
+            fork_times: ForkTimes::default(),
         };
         prober.hit_cost = calibration::hit_cost(host, &mut prober).or_else(|error| match method {
             Some(_) => Err(error),
@@ -167,9 +142,9 @@ impl Prober {
 
     /// Counts how often one thread reaches `site` within `time`. This needs no program, and so does not linger.
     pub fn glance(&self, thread: Tid, file: &File, site: Site, time: Duration) -> io::Result<u64> {
-        let event = syscall::open_uprobe(self.uprobe_pmu, &path_of(file)?, site.offset, thread)?;
+        let event = Uprobe::open(self.uprobe_pmu, &path_of(file)?, site.offset, thread)?;
         thread::sleep(time);
-        Ok(syscall::read(event.as_fd())?.first().copied().unwrap_or(0))
+        event.count()
     }
 
     /// Probes `sites` of `file` in every thread of the process of `task`, for as long as that thread lives.
@@ -194,17 +169,17 @@ impl Prober {
         if *is_link {
             let program = match &mut self.shared_program {
                 Some(program) => program,
-                none => none.insert(bpf::load(&program::assemble(&self.maps, None), true)?),
+                none => none.insert(syscall::load(&program::assemble(&self.maps, None), true)?),
             };
             let (offsets, cookies): (Vec<u64>, Vec<u64>) =
                 sites.iter().map(|site| (site.offset.0, u64::from(program::cookie(site)))).unzip();
-            return Ok(vec![bpf::link_uprobes(program.as_fd(), thread, &path, &offsets, &cookies)?]);
+            return Ok(vec![syscall::link_uprobes(program.as_fd(), thread, &path, &offsets, &cookies)?]);
         }
         let open = |site: &Site| {
             // Cookies are younger than some kernels that need this method, so each site has a program.
-            let program = bpf::load(&program::assemble(&self.maps, Some(site)), false)?;
-            let event = syscall::open_uprobe(self.uprobe_pmu, &path, site.offset, thread)?;
-            syscall::set_program(event.as_fd(), program.as_fd()).map(|()| event)
+            let program = syscall::load(&program::assemble(&self.maps, Some(site)), false)?;
+            let event = Uprobe::open(self.uprobe_pmu, &path, site.offset, thread)?;
+            event.attach_program(program.as_fd())
         };
         sites.iter().map(open).collect()
     }
@@ -233,20 +208,15 @@ impl Prober {
 
     /// Passes the hits up to `until` to `visit`, oldest first, and frees forked children of their traps.
     pub fn read(&mut self, until: Timestamp, mut visit: impl FnMut(Hit)) {
-        self.drain.read(until, &mut self.batch);
-        let decoder = self.drain.decoder();
-        for (time, record) in self.batch.records(&decoder.read().unwrap_or_else(PoisonError::into_inner)) {
-            match record {
-                Ok(Record::Sample(sample)) => Payload::parse(sample.raw)
-                    .into_iter()
-                    .for_each(|payload| visit(self.births.date(payload.into_hit(time, sample.task)))),
-                Ok(other) => {
-                    self.lives.follow(time, &other);
-                    self.births.follow(time, &other);
-                }
-                Err(_) => {}
+        self.output.read(until, |time, record| match record {
+            Record::Sample(sample) => Payload::parse(sample.raw)
+                .into_iter()
+                .for_each(|payload| visit(self.fork_times.annotate(payload.into_hit(time, sample.task)))),
+            other => {
+                self.lives.follow(time, &other);
+                self.fork_times.update(time, &other);
             }
-        }
+        });
         for placement in self.lives.inherited() {
             let sites: Vec<Site> =
                 placement.sites.iter().map(|site| Site { id: OWN_SITE, ..*site }).collect();
@@ -268,7 +238,7 @@ impl Prober {
 
     /// How many hits have found their ring full.
     pub fn losses(&self) -> io::Result<u64> {
-        bpf::lookup(self.maps.losses.as_fd(), 0)
+        syscall::lookup(self.maps.losses.as_fd(), 0)
     }
 }
 
@@ -283,34 +253,3 @@ fn path_of(file: &File) -> io::Result<CString> {
     Ok(CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?)
 }
 
-/// The size of a ring for hits, on each of `cpus`.
-pub(super) fn ring_bytes(cpus: &[Cpu]) -> usize {
-    (ALL_RINGS / cpus.len().next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING)
-}
-
-fn open_rings(cpus: &[Cpu]) -> io::Result<(Maps, Drain)> {
-    let size = ring_bytes(cpus);
-    let mut attr = perf_event_attr {
-        size: size_of::<perf_event_attr>() as u32,
-        type_: sys::PERF_TYPE_SOFTWARE,
-        config: sys::PERF_COUNT_SW_BPF_OUTPUT.into(),
-        sample_type: (sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_RAW).into(),
-        clockid: libc::CLOCK_MONOTONIC,
-        ..perf_event_attr::default()
-    };
-    attr.set_use_clockid(1);
-    attr.set_task(1);
-    attr.set_sample_id_all(1);
-    attr.__bindgen_anon_1.sample_period = 1;
-    let maps = Maps::new(cpus.iter().map(|cpu| cpu.0 + 1).max().unwrap_or(1))?;
-    let open = |cpu: &Cpu| {
-        let ring = Ring::map(syscall::open(attr, Subject::Everything, Some(*cpu), None)?, size)?;
-        bpf::set_descriptor(maps.rings.as_fd(), cpu.0, ring.as_fd()).map(|()| ring)
-    };
-    let rings = cpus.iter().map(open).collect::<io::Result<_>>()?;
-    let mut decoder = Decoder::new(ByteOrder::NATIVE);
-    decoder.add_event(
-        EventFormat::parse(syscall::attr_bytes(&attr), ByteOrder::NATIVE).map_err(io::Error::other)?,
-    );
-    Ok((maps, Drain::new(rings, Vec::new(), Arc::new(RwLock::new(decoder)))))
-}

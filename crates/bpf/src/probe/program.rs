@@ -11,11 +11,12 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use stallscope_perf::Task;
+use stallscope_perf::live::Hit;
 use stallscope_types::Timestamp;
 
-use super::bpf::{self, MapKind};
-use super::{Hit, Site};
-use crate::Task;
+use super::Site;
+use crate::syscall::{self, MapKind};
 
 const IS_GO: u32 = 1;
 /// Where `struct pt_regs` has the stack pointer and Go's `g`: rsp and r14, or sp and x28.
@@ -37,8 +38,8 @@ pub(super) struct Maps {
 impl Maps {
     pub(super) fn new(cpus: u32) -> io::Result<Self> {
         Ok(Self {
-            rings: bpf::create_map(MapKind::PerfEvents, cpus)?,
-            losses: bpf::create_map(MapKind::Array, 1)?,
+            rings: syscall::create_map(MapKind::PerfEvents, cpus)?,
+            losses: syscall::create_map(MapKind::Array, 1)?,
         })
     }
 }

@@ -1,0 +1,125 @@
+//! BPF objects that were compiled from C: loading them, attaching their programs and reading their maps.
+//!
+//! Keys, values and constants are any [`Pod`] type. A type whose size differs from the object's is an error.
+
+use aya::maps::{Array, HashMap, Map, MapData};
+use aya::programs::BtfTracePoint;
+use aya::{Btf, Ebpf, EbpfLoader};
+use bytemuck::Pod;
+
+use crate::BpfError;
+use crate::memlock::with_unlimited_locked_memory;
+
+/// The number of CPUs that could ever be online, and so the size of an array with an entry for each.
+pub fn possible_cpus() -> Result<u32, BpfError> {
+    aya::util::nr_cpus().map_err(|(_, error)| BpfError::new(error))?.try_into().map_err(BpfError::new)
+}
+
+/// An object file, and what to change in it before it is loaded.
+pub struct Loader<'a> {
+    elf: &'a [u8],
+    constants: Vec<(&'a str, Vec<u8>)>,
+    map_sizes: Vec<(&'a str, u32)>,
+}
+
+/// A loaded object. Dropping it detaches its programs and frees its maps.
+pub struct Object(Ebpf);
+
+/// Lets aya, which has a trait of its own for plain data, take the types that bytemuck has checked.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+
+// SAFETY: it has the layout of `T`, and bytemuck's `Pod` promises that `T` has no padding and that any bytes are valid.
+#[expect(unsafe_code, reason = "aya's trait is unsafe")]
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
+
+impl<'a> Loader<'a> {
+    /// Starts from the bytes of an object file, as `include_bytes!` gives them.
+    pub fn new(elf: &'a [u8]) -> Self {
+        Self { elf, constants: Vec::new(), map_sizes: Vec::new() }
+    }
+
+    /// Sets a `const volatile` global. The verifier knows its value, and drops the code that it rules out.
+    pub fn constant(mut self, name: &'a str, value: impl Pod) -> Self {
+        self.constants.push((name, bytemuck::bytes_of(&value).to_vec()));
+        self
+    }
+
+    /// Sets the `max_entries` of a map.
+    pub fn max_entries(mut self, map: &'a str, entries: u32) -> Self {
+        self.map_sizes.push((map, entries));
+        self
+    }
+
+    /// Creates the maps, and relocates the programs for the running kernel. None of them runs yet.
+    pub fn load(self) -> Result<Object, BpfError> {
+        let mut loader = EbpfLoader::new();
+        for (name, value) in &self.constants {
+            loader.override_global(name, value.as_slice(), true);
+        }
+        for (map, entries) in self.map_sizes {
+            loader.map_max_entries(map, entries);
+        }
+        // The ELF parser reads the headers in place, so they must be aligned.
+        let mut words = vec![0u64; self.elf.len().div_ceil(8)];
+        let aligned = &mut bytemuck::cast_slice_mut(&mut words)[..self.elf.len()];
+        aligned.copy_from_slice(self.elf);
+        with_unlimited_locked_memory(|| loader.load(aligned)).map(Object).map_err(BpfError::new)
+    }
+}
+
+impl Object {
+    /// Attaches the `tp_btf` programs with these names, in order, each to the tracepoint of the same name. All of them
+    /// pass the verifier first, so that they start within moments of each other.
+    pub fn attach_tracepoints(&mut self, names: &[&str]) -> Result<(), BpfError> {
+        let btf = Btf::from_sys_fs().map_err(BpfError::new)?;
+        with_unlimited_locked_memory(|| {
+            for name in names {
+                self.tracepoint(name)?.load(name, &btf).map_err(BpfError::new)?;
+            }
+            names.iter().try_for_each(|name| self.tracepoint(name)?.attach().map(drop).map_err(BpfError::new))
+        })
+    }
+
+    /// An element of an array map.
+    pub fn get<V: Pod>(&mut self, array: &str, index: u32) -> Result<V, BpfError> {
+        Ok(self.array(array)?.get(&index, 0).map_err(BpfError::new)?.0)
+    }
+
+    /// Sets an element of an array map.
+    pub fn set<V: Pod>(&mut self, array: &str, index: u32, value: V) -> Result<(), BpfError> {
+        self.array(array)?.set(index, Plain(value), 0).map_err(BpfError::new)
+    }
+
+    /// Removes the chosen entries from a hash map, and passes them to `take`. The programs must have stopped writing
+    /// to those entries, or what they add meanwhile is lost.
+    pub fn drain<K: Pod, V: Pod>(
+        &mut self,
+        map: &str,
+        is_chosen: impl Fn(&K) -> bool,
+        mut take: impl FnMut(K, V),
+    ) -> Result<(), BpfError> {
+        let mut map = HashMap::<_, Plain<K>, Plain<V>>::try_from(self.map(map)?).map_err(BpfError::new)?;
+        // Removing a key during the iteration would make it start over.
+        let keys = map.keys().collect::<Result<Vec<_>, _>>().map_err(BpfError::new)?;
+        for key in keys.into_iter().filter(|key| is_chosen(&key.0)) {
+            take(key.0, map.get(&key, 0).map_err(BpfError::new)?.0);
+            map.remove(&key).map_err(BpfError::new)?;
+        }
+        Ok(())
+    }
+
+    fn tracepoint(&mut self, name: &str) -> Result<&mut BtfTracePoint, BpfError> {
+        let program = self.0.program_mut(name).ok_or_else(|| BpfError::missing("program", name))?;
+        program.try_into().map_err(BpfError::new)
+    }
+
+    fn map(&mut self, name: &str) -> Result<&mut Map, BpfError> {
+        self.0.map_mut(name).ok_or_else(|| BpfError::missing("map", name))
+    }
+
+    fn array<V: Pod>(&mut self, name: &str) -> Result<Array<&mut MapData, Plain<V>>, BpfError> {
+        self.map(name)?.try_into().map_err(BpfError::new)
+    }
+}
