@@ -7,9 +7,9 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
+use stallscope_bpf::probe::{Prober, Probes};
 use stallscope_host::Host;
 use stallscope_perf::live::now;
-use stallscope_perf::live::probe::{Prober, Probes};
 use stallscope_recording::TracedId;
 use stallscope_types::{ProbeMethod, Role, Timestamp};
 

@@ -3,8 +3,8 @@
 use std::io;
 
 use rustix::io::Errno;
+use stallscope_bpf::probe::ProbeError;
 use stallscope_perf::live::breakpoint::BreakpointError;
-use stallscope_perf::live::probe::ProbeError;
 
 /// Why functions cannot be traced, as a clause.
 #[derive(Debug, thiserror::Error)]

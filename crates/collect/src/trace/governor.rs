@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use stallscope_perf::live::probe::Forks;
+use stallscope_bpf::probe::Forks;
 use stallscope_types::ProbeMethod;
 
 const CENSUS_PART: f64 = 0.25;

@@ -7,11 +7,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 use stallscope_binaries::code::{Probe, Unprobeable};
 use stallscope_binaries::demangle;
+use stallscope_bpf::probe::{Prober, Probes, Site};
 use stallscope_host::Host;
 use stallscope_perf::Task;
 use stallscope_perf::live::breakpoint::{Breakpoint, DebugRegisters};
 use stallscope_perf::live::now;
-use stallscope_perf::live::probe::{Prober, Probes, Site};
 use stallscope_recording::{Table, Traced, TracedId};
 use stallscope_types::{ElfAddress, Pid, ProbeMethod, Role, Timestamp};
 

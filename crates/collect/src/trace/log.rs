@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use stallscope_bpf::probe;
 use stallscope_host::Host;
 use stallscope_perf::Task;
-use stallscope_perf::live::probe;
 use stallscope_recording::{
     Hit, Hits, Note, Table, Tables, Thread, ThreadId, TraceSetup, Traced, TracedId, Watches, Writer,
 };

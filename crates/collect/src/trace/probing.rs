@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::io;
 use std::time::Duration;
 
+use stallscope_bpf::probe::{Prober, Probes};
 use stallscope_perf::live::now;
-use stallscope_perf::live::probe::{Prober, Probes};
 use stallscope_recording::TracedId;
 use stallscope_types::Timestamp;
 

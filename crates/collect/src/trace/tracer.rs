@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stallscope_binaries::find::Finder;
+use stallscope_bpf::probe::{ProbeError, Prober};
 use stallscope_host::Host;
 use stallscope_perf::live::breakpoint::DebugRegisters;
-use stallscope_perf::live::probe::{ProbeError, Prober};
 use stallscope_perf::live::{Capabilities, spawn_held};
 use stallscope_recording::{Recording, Writer};
 use stallscope_session::DeferredSuspension;

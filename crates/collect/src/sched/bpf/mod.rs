@@ -74,22 +74,19 @@ impl Program {
             },
         )?;
         let is_old = |key: &TallyKey| u64::from(key.half) == half;
-        self.object.drain::<TallyKey, Sums>(
-            "tallies",
-            is_old,
-            |key, sums| {
-                let tally = harvest.tallies.entry(self.names.party(key.who)).or_default();
-                tally.count += sums.count;
-                tally.total += sums.total;
-                tally.longest = tally.longest.max(sums.longest);
-                tally.throttled += sums.throttled;
-                tally.gaps += sums.gaps;
-                tally.extrapolated += sums.extrapolated;
-                (0..=u8::MAX).zip(sums.buckets).filter(|(_, count)| *count > 0).for_each(
-                    |(bucket, count)| *tally.buckets.entry(bucket).or_default() += u64::from(count),
-                );
-            },
-        )?;
+        self.object.drain::<TallyKey, Sums>("tallies", is_old, |key, sums| {
+            let tally = harvest.tallies.entry(self.names.party(key.who)).or_default();
+            tally.count += sums.count;
+            tally.total += sums.total;
+            tally.longest = tally.longest.max(sums.longest);
+            tally.throttled += sums.throttled;
+            tally.gaps += sums.gaps;
+            tally.extrapolated += sums.extrapolated;
+            (0..=u8::MAX)
+                .zip(sums.buckets)
+                .filter(|(_, count)| *count > 0)
+                .for_each(|(bucket, count)| *tally.buckets.entry(bucket).or_default() += u64::from(count));
+        })?;
         self.object.drain::<BehindKey, u64>(
             "behind",
             |key| is_old(&key.victim),
@@ -109,4 +106,3 @@ impl Program {
         Ok(harvest)
     }
 }
-
