@@ -246,12 +246,10 @@ fn explain(kind: SchedSource, host: &Host, failure: &Failure) -> SchedError {
         .join(": ");
     let cause = match kind {
         SchedSource::Schedstat => text,
+        SchedSource::Bpf => stallscope_bpf::explain(host, text),
         _ if !host.permissions().privileged => {
             "it needs privileges; run with sudo, or with CAP_BPF and CAP_PERFMON".to_owned()
         }
-        SchedSource::Bpf => format!(
-            "{text}; it needs CAP_BPF, Linux 5.8 with CONFIG_DEBUG_INFO_BTF=y, and before 5.11 a high `ulimit -l`"
-        ),
         SchedSource::Tracepoints => text,
     };
     SchedError::Source { kind, cause }
