@@ -47,6 +47,27 @@ pub(super) struct Callee {
     pub(super) leaves_goroutine: bool,
 }
 
+/// Appends the frames of a call chain that the kernel collected, for a sample that has no copy of the stack to check
+/// it against. `chain` starts with the sampled instruction, and is followed as far as its addresses are in code.
+pub fn follow_chain<C: Code>(chain: impl Iterator<Item = u64>, code: &mut C, frames: &mut Vec<C::Frame>) {
+    let mut previous = None;
+    for (depth, address) in chain.enumerate() {
+        let address = Address(address.wrapping_sub((depth > 0).into()));
+        if let Some(frame) = code.frame_at(address) {
+            frames.push(frame);
+            previous = Some(address);
+        } else if !may_be_crosscall2_record(previous.take(), code) {
+            break;
+        }
+    }
+}
+
+/// Whether to skip an entry of a chain that is not in code, given the entry before it. From Go 1.21, `crosscall2` links
+/// one more frame record, which has no return address.
+fn may_be_crosscall2_record(previous: Option<Address>, code: &mut impl Code) -> bool {
+    previous.and_then(|address| code.at(address)).is_some_and(|(_, rule)| rule.is_go())
+}
+
 /// Appends the callers of `callee`, given the `returns` in the records from its frame pointer on.
 pub(super) fn follow<C: Code>(
     mut callee: Callee,
@@ -59,11 +80,12 @@ pub(super) fn follow<C: Code>(
     let (mut certain, mut own) = (None, callee.leaves_goroutine.then_some(frames.len()));
     let (mut go_frames, mut calls) =
         (0, returns.map_while(|address| (address & arch.address_mask).checked_sub(1)).map(Address));
+    let mut previous = None;
     let has_run_out = loop {
         let Some(call) = calls.next() else { break true };
         let Some((frame, rule)) = code.at(call) else {
-            // From Go 1.21, `crosscall2` links one more record, which has no return address.
-            if std::mem::take(&mut go_frames) > 0 {
+            if may_be_crosscall2_record(previous.take(), code) {
+                go_frames = 0;
                 continue;
             }
             break false;
@@ -90,6 +112,7 @@ pub(super) fn follow<C: Code>(
         }
         own = own.or(leaves_goroutine.then_some(frames.len()));
         callee = Callee { address: call, has_record, leaves_goroutine };
+        previous = Some(call);
         go_frames = if is_go { go_frames + 1 } else { 0 };
     };
     if has_run_out && go_frames >= CONVINCING_FRAMES && own.is_none() {

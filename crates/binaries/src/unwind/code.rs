@@ -12,6 +12,11 @@ pub trait Code {
     /// The frame and rule for the instruction at `address`, if code is mapped there.
     fn at(&mut self, address: Address) -> Option<(Self::Frame, &Rule)>;
 
+    /// The frame alone. An implementation can skip working out the rule, which reads the file.
+    fn frame_at(&mut self, address: Address) -> Option<Self::Frame> {
+        self.at(address).map(|(frame, _)| frame)
+    }
+
     /// A frame that stands for one or more which are known to be there, but not which they are.
     fn missing(&mut self) -> Self::Frame;
 

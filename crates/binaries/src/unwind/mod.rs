@@ -25,6 +25,7 @@ use stallscope_types::{Arch, ElfAddress};
 pub use calls::CallPath;
 pub(crate) use calls::call_path;
 pub(crate) use cfi::Tables;
+pub use chain::follow_chain;
 pub use code::Code;
 pub use generated::{Trampoline, generated_rule};
 pub use rule::{Registers, Rule};

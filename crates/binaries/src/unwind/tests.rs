@@ -182,6 +182,19 @@ fn a_switch_without_a_record_leaves_a_marked_gap_and_a_stale_goroutine_is_left_o
     assert_eq!(across(true, &[0x210]), (vec![0x110], Ok(())));
 }
 
+#[test]
+fn a_chain_alone_skips_one_entry_outside_code_and_only_after_go() {
+    let go = shared(FrameRule { is_go: true, ..(Conventions::of(Arch::X86_64).unwrap().go_rule)(8) });
+    let follow = |chain: &[u64]| {
+        let mut frames = Vec::new();
+        follow_chain(chain.iter().copied(), &mut Functions(vec![go.clone(), plain()]), &mut frames);
+        frames
+    };
+    assert_eq!(follow(&[0x110, 0x9999, 0x210]), [0x110, 0x20f]);
+    assert_eq!(follow(&[0x110, 0x9999, 0x9999, 0x210]), [0x110]);
+    assert_eq!(follow(&[0x210, 0x9999, 0x110]), [0x210]);
+}
+
 proptest! {
     #[test]
     fn any_stack_ends(
