@@ -123,7 +123,7 @@ impl Binary {
         self.program.found.as_ref().is_some_and(Elf::is_watched)
     }
 
-    /// What its user should know: damage that was worked around, and files that were taken on trust.
+    /// What its user should know: damage that was worked around, and files that could not be verified.
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
         [Some(&self.program), self.debug.get()]
             .into_iter()
@@ -178,7 +178,7 @@ impl Binary {
         offset.0.checked_add(shift - shift.checked_rem(code.alignment)?).map(ElfAddress)
     }
 
-    /// The place in the file of the code that belongs at `address`, given that the loader mapped
+    /// The file offset of the code that belongs at `address`, given that the loader mapped
     /// `known_offset` at `known_address`. `None` if no code of this file belongs there.
     pub fn code_at(
         &self,
@@ -211,8 +211,8 @@ impl Binary {
         if elf.changed() { Rule::stop(CutReason::FileMissing) } else { rule }
     }
 
-    /// Whether the function around `address` is known, and has made no frame record before that. On aarch64 the link
-    /// register tells.
+    /// Whether the function around `address` is known, and has made no frame record before that. On aarch64 this is
+    /// not needed, since the link register has the caller.
     fn is_frameless(&self, elf: &Elf, address: ElfAddress) -> bool {
         // mov %rsp,%rbp, in the two ways of writing that.
         let sets_frame_pointer =
@@ -341,7 +341,9 @@ impl Binary {
             Some(elf) if elf.damage.is_some() => MissReason::FileDamaged,
             Some(_) if self.program.from_memory => MissReason::FileMissing,
             Some(_) => MissReason::Stripped,
-            None => self.program.refusal.or(self.debug_search().refusal).unwrap_or(MissReason::FileMissing),
+            None => {
+                self.program.rejection.or(self.debug_search().rejection).unwrap_or(MissReason::FileMissing)
+            }
         };
         (symbols, Miss { reason, searched })
     }

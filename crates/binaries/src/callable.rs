@@ -6,7 +6,7 @@ use std::ops::Range;
 use stallscope_types::{Arch, ElfAddress, FileOffset};
 
 use crate::Binary;
-use crate::code::{self, Body, CodeError, Flow, Probe, Surroundings, Unprobeable};
+use crate::code::{self, Body, CodeError, Flow, FunctionLookup, Probe, Unprobeable};
 use crate::elf::raw_symbols;
 use crate::go::GoTable;
 
@@ -17,7 +17,7 @@ pub struct Callable<'a> {
     pub name: &'a str,
     /// Where it starts.
     pub start: ElfAddress,
-    /// Whether that code only chooses, at load time, among variants for different CPUs.
+    /// Whether it is an IFUNC resolver, which only chooses at load time among variants for different CPUs.
     pub is_resolver: bool,
 }
 
@@ -56,7 +56,7 @@ impl Binary {
         self.function(Some(address)).ok()?.unit.map(Cow::into_owned)
     }
 
-    /// Whether the code at two addresses may belong to one function, and is not of static ones from two files.
+    /// Whether the code at two addresses may belong to one function. Static functions of two source files cannot.
     pub fn may_be_parts(&self, one: ElfAddress, other: ElfAddress) -> bool {
         self.unit(one).zip(self.unit(other)).is_none_or(|(one, other)| one == other)
     }
@@ -82,13 +82,13 @@ impl Binary {
             .map(|(bounds, _)| self.decode(ElfAddress(bounds.start)..ElfAddress(bounds.end)))
             .collect::<Result<_, _>>()?;
         let body = self.decode(bounds)?;
-        if go.is_some() && !self.go_table().is_some_and(|table| agrees(&table, &body)) {
+        if go.is_some() && !self.go_table().is_some_and(|table| agrees_with_go_table(&table, &body)) {
             return Err(Unprobeable::Unconfirmed);
         }
         code::plan(body, parts, go.is_some(), self)
     }
 
-    /// The place in the file of the code at `address`.
+    /// The file offset of the code at `address`.
     pub fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {
         self.segments().iter().find_map(|segment| segment.offset_of(address))
     }
@@ -109,9 +109,9 @@ impl Binary {
     }
 }
 
-/// Whether the code of a Go function bears out the table, which may be the only source of its bounds: it returns only
+/// Whether the code of a Go function confirms the table, which may be the only source of its bounds: it returns only
 /// where the table has no frame on the stack.
-fn agrees(table: &GoTable<'_>, body: &Body) -> bool {
+fn agrees_with_go_table(table: &GoTable<'_>, body: &Body) -> bool {
     let mut returns = body.instructions.iter().filter(|instruction| instruction.flow == Flow::Return);
     returns
         .all(|at| table.find(at.address).is_some_and(|function| function.frame_size(at.address) <= Some(0)))
@@ -123,13 +123,13 @@ pub fn whole_of(name: &str) -> Option<&str> {
     number.trim_start_matches('.').bytes().all(|byte| byte.is_ascii_digit()).then_some(whole)
 }
 
-impl Surroundings for Binary {
+impl FunctionLookup for Binary {
     fn body_around(&self, address: ElfAddress) -> Option<Result<Body, CodeError>> {
         let is_stub = self.program.found.as_ref()?.is_in_plt(address);
         self.function_around(address).ok().filter(|_| !is_stub).map(|bounds| self.decode(bounds))
     }
 
-    fn is_framed(&self, address: ElfAddress) -> bool {
+    fn has_stack_frame(&self, address: ElfAddress) -> bool {
         let on_entry = match self.program.found.as_ref().map(|elf| elf.arch()) {
             Some(Arch::X86_64) => (7, 8),
             _ => (31, 0),

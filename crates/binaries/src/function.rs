@@ -31,8 +31,8 @@ impl<'a> FunctionSymbol<'a> {
 
     /// The source's names for the first few other functions that have its code.
     pub fn folded_names(&self) -> Vec<String> {
-        const MOST_NAMES: usize = 8;
-        // Functions have further symbols for large files and for calls from nearby.
+        const MAX_NAMES: usize = 8;
+        // A function may have aliases such as `open64` for large files, or `f.localalias` for calls from nearby.
         let extends = |long: &str, short: &str| {
             long.strip_prefix(short).is_some_and(|end| end == "64" || end.starts_with('.'))
         };
@@ -41,7 +41,7 @@ impl<'a> FunctionSymbol<'a> {
             .iter()
             .filter(|other| !extends(&other.name, &self.name) && !extends(&self.name, &other.name));
         let own = LazyCell::new(|| demangle(&self.name).name);
-        let mut names = Vec::from_iter(others.take(MOST_NAMES).filter_map(|other| {
+        let mut names = Vec::from_iter(others.take(MAX_NAMES).filter_map(|other| {
             let name = demangle(&other.name).name;
             match &other.unit {
                 _ if name != *own => Some(name),
@@ -55,8 +55,8 @@ impl<'a> FunctionSymbol<'a> {
         names
     }
 
-    /// The same code as that one of its functions which the DWARF has at `outermost`. That may give a linker's name, or
-    /// one without its scope. `None` if it could be several, or seems to be none.
+    /// Among the symbols that share this code, chooses the one that the DWARF names at `outermost`. The DWARF may give
+    /// a linker's name, or one without its scope. `None` if several match, or none does.
     pub fn described_as(mut self, outermost: &SourceLine) -> Option<Self> {
         let described = outermost.function.as_deref()?;
         let mut all = std::mem::take(&mut self.folded);

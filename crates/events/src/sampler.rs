@@ -46,12 +46,12 @@ pub struct SamplerBuilder {
 /// ```
 pub struct Sampler {
     pub(crate) tap: Tap,
-    events: Vec<Source>,
+    events: Vec<SampledEvent>,
     time: Duration,
 }
 
 #[derive(Debug)]
-struct Source {
+struct SampledEvent {
     name: String,
     tracepoint: Option<u64>,
 }
@@ -73,10 +73,10 @@ pub enum Record<'a> {
     Throttled {},
 }
 
-/// A moment in the life of a thread.
+/// One sample of a thread's execution.
 #[derive(Debug)]
 pub struct Sample<'a> {
-    source: &'a Source,
+    event: &'a SampledEvent,
     time: Duration,
     cpu: u32,
     task: Task,
@@ -121,14 +121,14 @@ impl SamplerBuilder {
                 "a sampler takes no groups; list the events without braces and `:S`",
             ));
         }
-        let sources = events
+        let sampled = events
             .iter()
-            .map(|event| Source { name: event.name.clone(), tracepoint: event.tracepoint() })
+            .map(|event| SampledEvent { name: event.name.clone(), tracepoint: event.tracepoint() })
             .collect();
         let mut tap = Tap::new(request.capabilities, events, &request.cpus, self.options)
             .map_err(Error::from_kernel)?;
         request.for_each_scope(|scope| tap.attach(scope))?;
-        Ok(Sampler { tap, events: sources, time: Duration::ZERO })
+        Ok(Sampler { tap, events: sampled, time: Duration::ZERO })
     }
 }
 
@@ -170,7 +170,7 @@ impl Sampler {
     pub(crate) fn take(&mut self) -> Option<Record<'_>> {
         Some(match self.tap.take()? {
             Tapped::Sample(inner) => Record::Sample(Sample {
-                source: self.events.get(inner.event)?,
+                event: self.events.get(inner.event)?,
                 time: {
                     self.time = self.time.max(Duration::from_nanos(inner.time.0));
                     self.time
@@ -197,7 +197,7 @@ impl fmt::Debug for Sampler {
 impl<'a> Sample<'a> {
     /// The event, as it was written.
     pub fn event(&self) -> &'a str {
-        &self.source.name
+        &self.event.name
     }
 
     /// When it was taken, on `CLOCK_MONOTONIC`. It never goes back: one that reached its ring late has the time of the one before.
@@ -238,6 +238,6 @@ impl<'a> Sample<'a> {
 
     /// Its fields, if it comes from the tracepoint with that id.
     pub(crate) fn fields_of(&self, tracepoint: u64) -> Option<&'a [u8]> {
-        (self.source.tracepoint == Some(tracepoint)).then_some(self.raw)
+        (self.event.tracepoint == Some(tracepoint)).then_some(self.raw)
     }
 }

@@ -28,7 +28,7 @@ fn own_tid() -> u32 {
     rustix::thread::gettid().as_raw_pid().cast_unsigned()
 }
 
-/// Makes a system call that a tracepoint tells of, and that does nothing else.
+/// Makes a system call that a tracepoint reports, and that does nothing else.
 fn rename() {
     rustix::thread::set_name(c"renamed").unwrap();
 }
@@ -136,7 +136,7 @@ fn ten_thousand_objects_leave_no_descriptor_mapping_or_thread() {
             threads.count(),
         )
     };
-    // A stream that another test has dropped may still be letting go.
+    // A stream that another test has dropped may still be closing its events.
     while held().2 > 0 {
         std::thread::sleep(Duration::from_millis(10));
     }
@@ -154,7 +154,7 @@ fn ten_thousand_objects_leave_no_descriptor_mapping_or_thread() {
 }
 
 #[test]
-fn a_cgroups_stream_has_its_wake_ups_from_outside_and_no_strangers() {
+fn a_cgroups_stream_has_its_wake_ups_from_outside_and_no_unrelated_tasks() {
     let Some(_turn) = turn() else { return };
     let mount = String::from_utf8(
         Command::new("findmnt").args(["-no", "TARGET", "-t", "cgroup2"]).output().unwrap().stdout,

@@ -21,7 +21,7 @@ const fn counter(name: &'static str, target: u32, since: (u32, u32)) -> Portable
 /// The nanoseconds between two timestamps in the command stream. It is counter 0 of every context.
 pub const SPAN: Portable = counter("gpu_ns", 0x8E28, (1, 5));
 
-/// The others. Their order gives their ids in our GL_AMD_performance_monitor.
+/// The other portable counters. Their order gives their ids in our GL_AMD_performance_monitor.
 pub const PORTABLE: [Portable; 12] = [
     counter("vertices", 0x82EE, (1, 5)),
     counter("primitives", 0x82EF, (1, 5)),

@@ -1,12 +1,12 @@
 //! The shared memory between the GL layer and the recorder.
 //!
 //! This crate is internal to stallscope and has no stable API. The memory is a run of atomic words: a
-//! header, the settings, the HUD's picture, and lanes. Each GL context owns a lane, which has one writer
+//! header, the settings, the HUD's picture, and rings of messages. Each GL context owns a ring, which has one writer
 //! and one reader, so a program that is stopped or killed at any moment holds up nobody else. A writer
 //! never waits. The reader trusts nothing that it reads, since the program can overwrite any of it.
 
-mod bell;
 mod counters;
+mod futex;
 mod mapping;
 mod message;
 
@@ -27,22 +27,22 @@ pub const LIST_VARIABLE: &str = "STALLSCOPE_GL_LIST";
 
 const CONTEXTS: usize = 0;
 const LOST_FRAMES: usize = 1;
-const LANES_USED: usize = 2;
-const BELL: usize = 3;
+const RINGS_USED: usize = 2;
+const READER_FUTEX: usize = 3;
 const SETTINGS: usize = 8;
 const PICTURE: usize = SETTINGS + 1024;
 /// The most pixels in a picture.
 pub const MOST_PIXELS: usize = 1 << 18;
-const FIRST_LANE: usize = PICTURE + 8 + MOST_PIXELS;
-const LANES: usize = 256;
-/// A lane starts with its owner, its head and its tail.
-const LANE_HEADER: usize = 8;
-const LANE_WORDS: usize = 1 << 15;
-/// A lane that holds more wakes the reader. The rest is room for the time that the reader takes to come.
-const CALLING_WORDS: u64 = LANE_WORDS as u64 / 4;
+const FIRST_RING: usize = PICTURE + 8 + MOST_PIXELS;
+const RINGS: usize = 256;
+/// A ring starts with its owner, its head and its tail.
+const RING_HEADER: usize = 8;
+const RING_WORDS: usize = 1 << 15;
+/// A ring that holds more wakes the reader. The rest is room for the time that the reader takes to come.
+const WAKEUP_WATERMARK: u64 = RING_WORDS as u64 / 4;
 
 /// The size of the file. Only the pages that are used take memory.
-pub const BYTES: usize = 8 * (FIRST_LANE + LANES * (LANE_HEADER + LANE_WORDS));
+pub const BYTES: usize = 8 * (FIRST_RING + RINGS * (RING_HEADER + RING_WORDS));
 
 /// Rows of pixels from the top, each as red, green, blue and alpha.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,9 +53,9 @@ pub struct Picture {
     pub pixels: Vec<[u8; 4]>,
 }
 
-/// The right to write to one lane.
+/// The right to write to one ring.
 #[derive(Debug)]
-pub struct Lane(usize);
+pub struct RingWriter(usize);
 
 /// One process's view of the memory.
 pub struct Channel(Mapping);
@@ -98,68 +98,68 @@ impl Channel {
     }
 
     /// The owner, the head, the tail and the data.
-    fn lane(&self, index: usize) -> ([&AtomicU64; 3], &[AtomicU64]) {
-        let lane = &self.words()[FIRST_LANE + index * (LANE_HEADER + LANE_WORDS)..];
-        ([&lane[0], &lane[1], &lane[2]], &lane[LANE_HEADER..][..LANE_WORDS])
+    fn ring(&self, index: usize) -> ([&AtomicU64; 3], &[AtomicU64]) {
+        let ring = &self.words()[FIRST_RING + index * (RING_HEADER + RING_WORDS)..];
+        ([&ring[0], &ring[1], &ring[2]], &ring[RING_HEADER..][..RING_WORDS])
     }
 
-    /// Takes a free lane for this process, or else one whose process was killed.
-    pub fn claim(&self) -> Option<Lane> {
+    /// Takes a free ring for this process, or else one whose process was killed.
+    pub fn claim(&self) -> Option<RingWriter> {
         let owner = u64::from(std::process::id());
         let take = |index: usize, from: u64| {
-            self.lane(index).0[0].compare_exchange(from, owner, Acquire, Relaxed).is_ok()
+            self.ring(index).0[0].compare_exchange(from, owner, Acquire, Relaxed).is_ok()
         };
         let is_abandoned = |index: &usize| {
-            let last = self.lane(*index).0[0].load(Relaxed);
+            let last = self.ring(*index).0[0].load(Relaxed);
             !std::path::Path::new(&format!("/proc/{last}")).exists() && take(*index, last)
         };
-        let index = (0..LANES).find(|index| take(*index, 0)).or_else(|| (0..LANES).find(is_abandoned))?;
-        self.words()[LANES_USED].fetch_max(index as u64 + 1, Relaxed);
-        Some(Lane(index))
+        let index = (0..RINGS).find(|index| take(*index, 0)).or_else(|| (0..RINGS).find(is_abandoned))?;
+        self.words()[RINGS_USED].fetch_max(index as u64 + 1, Relaxed);
+        Some(RingWriter(index))
     }
 
-    /// Frees a lane, unless it was inherited through a fork. What is in it can still be read.
-    pub fn release(&self, lane: Lane) {
-        let _ = self.lane(lane.0).0[0].compare_exchange(std::process::id().into(), 0, Release, Relaxed);
+    /// Frees a ring, unless it was inherited through a fork. What is in it can still be read.
+    pub fn release(&self, ring: RingWriter) {
+        let _ = self.ring(ring.0).0[0].compare_exchange(std::process::id().into(), 0, Release, Relaxed);
     }
 
     /// Returns whether there was room.
-    pub fn send(&self, lane: &Lane, message: &Message) -> bool {
-        let (([_, head, tail], data), words) = (self.lane(lane.0), message.encode());
+    pub fn send(&self, ring: &RingWriter, message: &Message) -> bool {
+        let (([_, head, tail], data), words) = (self.ring(ring.0), message.encode());
         let start = head.load(Relaxed);
         let filled = start.wrapping_sub(tail.load(Acquire)).saturating_add(words.len() as u64);
-        if filled > CALLING_WORDS {
+        if filled > WAKEUP_WATERMARK {
             self.wake_reader();
         }
-        if filled > LANE_WORDS as u64 {
+        if filled > RING_WORDS as u64 {
             return false;
         }
         for (offset, word) in words.iter().enumerate() {
-            data[(start as usize % LANE_WORDS + offset) % LANE_WORDS].store(*word, Relaxed);
+            data[(start as usize % RING_WORDS + offset) % RING_WORDS].store(*word, Relaxed);
         }
         head.store(start.wrapping_add(words.len() as u64), Release);
         true
     }
 
-    /// Sleeps until a lane calls for [reading](Self::receive), and returns whether one did before the `timeout`.
+    /// Sleeps until a ring needs [reading](Self::receive), and returns whether one did before the `timeout`.
     pub fn wait(&self, timeout: Duration) -> bool {
-        bell::wait(&self.words()[BELL], timeout)
+        futex::wait(&self.words()[READER_FUTEX], timeout)
     }
 
-    /// Ends the present or the next [`wait`](Self::wait).
+    /// Ends the current or the next [`wait`](Self::wait).
     pub fn wake_reader(&self) {
-        bell::ring(&self.words()[BELL]);
+        futex::wake(&self.words()[READER_FUTEX]);
     }
 
-    /// Passes on each new message with the number of its lane. Returns whether all were intact.
+    /// Passes on each new message with the number of its ring. Returns whether all were intact.
     pub fn receive(&self, mut take: impl FnMut(usize, Message)) -> bool {
         let mut is_intact = true;
-        for index in 0..LANES.min(self.words()[LANES_USED].load(Relaxed) as usize) {
-            let ([_, head, tail], data) = self.lane(index);
+        for index in 0..RINGS.min(self.words()[RINGS_USED].load(Relaxed) as usize) {
+            let ([_, head, tail], data) = self.ring(index);
             let (start, end) = (tail.load(Relaxed), head.load(Acquire));
-            let length = end.wrapping_sub(start).min(LANE_WORDS as u64) as usize;
+            let length = end.wrapping_sub(start).min(RING_WORDS as u64) as usize;
             let mut words = (0..length)
-                .map(|offset| data[(start as usize % LANE_WORDS + offset) % LANE_WORDS].load(Relaxed));
+                .map(|offset| data[(start as usize % RING_WORDS + offset) % RING_WORDS].load(Relaxed));
             while words.len() > 0 {
                 let Some(message) = Message::decode(&mut words) else {
                     is_intact = false;
@@ -174,7 +174,7 @@ impl Channel {
 
     /// Replaces the HUD's picture. Its version is odd while that goes on.
     pub fn show(&self, picture: &Picture) {
-        let words = &self.words()[PICTURE..FIRST_LANE];
+        let words = &self.words()[PICTURE..FIRST_RING];
         let version = words[0].load(Relaxed) | 1;
         words[0].store(version, Relaxed);
         fence(Release);
@@ -189,7 +189,7 @@ impl Channel {
 
     /// The picture, if it is whole and newer than the version `seen`, which is then brought up to date.
     pub fn new_picture(&self, seen: &mut u64) -> Option<Picture> {
-        let words = &self.words()[PICTURE..FIRST_LANE];
+        let words = &self.words()[PICTURE..FIRST_RING];
         let version = Some(words[0].load(Acquire)).filter(|version| version != seen && version % 2 == 0)?;
         let (width, count) = (words[1].load(Relaxed) as usize, words[2].load(Relaxed) as usize);
         let pixels =
@@ -219,24 +219,24 @@ mod tests {
     }
 
     #[test]
-    fn a_full_lane_refuses_messages_and_wraps_around_once_it_is_read() {
+    fn a_full_ring_refuses_messages_and_wraps_around_once_it_is_read() {
         let [writer, reader] = both_ends();
-        let lane = writer.claim().unwrap();
+        let ring = writer.claim().unwrap();
         for round in 0..3 {
             let message = |number| Message::Problem(format!("{round} ü {number}"));
             let sent: Vec<Message> =
-                (0..).map(message).take_while(|message| writer.send(&lane, message)).collect();
+                (0..).map(message).take_while(|message| writer.send(&ring, message)).collect();
             assert!(sent.len() > 1000);
             assert_eq!(received(&reader), (sent, true));
         }
     }
 
     #[test]
-    fn the_reader_sleeps_until_a_lane_is_a_quarter_full() {
+    fn the_reader_sleeps_until_a_ring_is_a_quarter_full() {
         let [writer, reader] = both_ends();
-        let (lane, message) = (writer.claim().unwrap(), Message::Frame(Frame::default()));
-        let send = |count| (0..count).for_each(|_| assert!(writer.send(&lane, &message)));
-        send(LANE_WORDS / 4 / message.encode().len());
+        let (ring, message) = (writer.claim().unwrap(), Message::Frame(Frame::default()));
+        let send = |count| (0..count).for_each(|_| assert!(writer.send(&ring, &message)));
+        send(RING_WORDS / 4 / message.encode().len());
         assert!(!reader.wait(Duration::from_millis(1)));
         std::thread::scope(|scope| {
             let sleeper = scope.spawn(|| reader.wait(Duration::from_secs(3600)));
@@ -248,13 +248,13 @@ mod tests {
     }
 
     #[test]
-    fn lanes_run_out_and_can_be_used_again() {
+    fn rings_run_out_and_can_be_used_again() {
         let [writer, _] = both_ends();
-        let mut lanes: Vec<Lane> = std::iter::from_fn(|| writer.claim()).collect();
-        assert_eq!(lanes.len(), LANES);
-        writer.release(lanes.swap_remove(7));
+        let mut rings: Vec<RingWriter> = std::iter::from_fn(|| writer.claim()).collect();
+        assert_eq!(rings.len(), RINGS);
+        writer.release(rings.swap_remove(7));
         assert_eq!(writer.claim().unwrap().0, 7);
-        writer.lane(9).0[0].store(u32::MAX.into(), Relaxed);
+        writer.ring(9).0[0].store(u32::MAX.into(), Relaxed);
         assert_eq!(writer.claim().unwrap().0, 9);
     }
 
@@ -262,8 +262,8 @@ mod tests {
     fn memory_that_the_program_overwrote_is_noticed() {
         for garbage in [u64::MAX, 0x0101_0101_0101_0101, 1 << 40] {
             let [writer, reader] = both_ends();
-            writer.words()[..FIRST_LANE + 100].iter().for_each(|word| word.store(garbage, Relaxed));
-            writer.lane(0).0[2].store(0, Relaxed);
+            writer.words()[..FIRST_RING + 100].iter().for_each(|word| word.store(garbage, Relaxed));
+            writer.ring(0).0[2].store(0, Relaxed);
             assert_eq!(received(&reader), (Vec::new(), false));
         }
     }

@@ -42,9 +42,9 @@ pub struct Frame {
     pub cpu: u64,
     /// The counters whose readings will follow.
     pub asked: u64,
-    /// Those that gave way to the program's own queries.
+    /// Those that were skipped in favour of the program's own queries.
     pub yielded: u64,
-    /// Those whose ring was full.
+    /// Those that had too many frames pending in the GPU.
     pub dropped: u64,
 }
 
@@ -62,7 +62,7 @@ pub struct Offer {
 /// From the layer to the recorder.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
-    /// What follows in the lane is of a new context.
+    /// What follows in the ring belongs to a new context.
     Context {
         /// Its process.
         pid: u64,

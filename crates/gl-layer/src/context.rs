@@ -15,8 +15,8 @@ use crate::hud::Hud;
 use crate::monitors::Monitors;
 use crate::native::{self, Rotation};
 use crate::outbox::Outbox;
-use crate::queries::{Ring, prepare_softpipe};
-use crate::window::System;
+use crate::queries::{QueryRing, prepare_softpipe};
+use crate::window::WindowSystem;
 use crate::{Session, clock};
 
 pub(crate) struct Context {
@@ -27,9 +27,9 @@ pub(crate) struct Context {
     /// The driver's string of extensions with ours added, once the program has asked for it.
     pub(crate) extensions: Option<&'static CStr>,
     /// The targets on which the program has a query open.
-    pub(crate) taken: Vec<u32>,
-    /// Those that a display list uses. Its execution cannot be seen, so they are the program's for good.
-    listed: Vec<u32>,
+    pub(crate) program_targets: Vec<u32>,
+    /// The targets that a display list uses. Its execution cannot be seen, so we never use them again.
+    display_list_targets: Vec<u32>,
     /// The targets and names of the queries in the display list that is being compiled.
     compiling: Option<Vec<(u32, Option<u32>)>>,
     /// The driver's monitors that the program has open.
@@ -39,8 +39,8 @@ pub(crate) struct Context {
     /// Whether it has been destroyed, and lasts only until it is released.
     pub(crate) is_retired: bool,
     session: &'static Session,
-    system: System,
-    rings: Vec<Ring>,
+    system: WindowSystem,
+    query_rings: Vec<QueryRing>,
     rotation: Rotation,
     frame: Option<Frame>,
     /// The thread's CPU time when it was last added to the frame.
@@ -51,7 +51,7 @@ pub(crate) struct Context {
 
 impl Context {
     /// The context must be current.
-    pub(crate) fn new(session: &'static Session, system: System) -> Self {
+    pub(crate) fn new(session: &'static Session, system: WindowSystem) -> Self {
         let driver = Driver::of_current();
         session.channel.count_context();
         if driver.has_timestamps && gl::string(gl::RENDERER, None).contains("softpipe") {
@@ -62,8 +62,8 @@ impl Context {
             errors: Errors::default(),
             monitors: Monitors::new(driver).filter(|_| !driver.has_monitors),
             extensions: None,
-            taken: Vec::new(),
-            listed: Vec::new(),
+            program_targets: Vec::new(),
+            display_list_targets: Vec::new(),
             compiling: None,
             open_monitors: Vec::new(),
             outbox: Outbox::new(&session.channel),
@@ -71,7 +71,7 @@ impl Context {
             is_retired: false,
             session,
             system,
-            rings: Vec::new(),
+            query_rings: Vec::new(),
             rotation: Rotation::default(),
             frame: None,
             cpu: 0,
@@ -87,9 +87,9 @@ impl Context {
             self.driver.counts(counter) && (is_default_counter(counter.name) || is_wanted("", counter.name))
         });
         let mut offers: Vec<(&str, &str)> = vec![("", SPAN.name)];
-        self.rings.extend(self.driver.counts(&SPAN).then(|| Ring::new(0, SPAN.target)));
+        self.query_rings.extend(self.driver.counts(&SPAN).then(|| QueryRing::new(0, SPAN.target)));
         for counter in portable {
-            self.rings.push(Ring::new(offers.len(), counter.target));
+            self.query_rings.push(QueryRing::new(offers.len(), counter.target));
             offers.push(("", counter.name));
         }
         let first = offers.len();
@@ -138,7 +138,7 @@ impl Context {
         }
         let Some(frame) = &mut self.frame else { return self.choose_counters() };
         self.rotation.close(frame);
-        self.rings.iter_mut().rev().for_each(|ring| ring.close(frame));
+        self.query_rings.iter_mut().rev().for_each(|ring| ring.close(frame));
         frame.swap = clock::now();
     }
 
@@ -148,27 +148,27 @@ impl Context {
             return;
         }
         // A query that failed to begin, or was deleted while it was open, is never ended.
-        self.taken.retain(|target| {
+        self.program_targets.retain(|target| {
             let mut open = 0;
             self.errors.attempt(|| self.driver.ask_target(*target, gl::CURRENT_QUERY, &mut open)) && open != 0
         });
         self.add_cpu_time();
         let (now, ended) = (clock::now(), self.frame.take());
         ended.inspect(|frame| self.outbox.frame(Frame { end: now, tid: self.tid, ..*frame }));
-        self.harvest();
+        self.collect_results();
         let frame = self.frame.insert(Frame {
             number: ended.map_or(0, |frame| frame.number + 1),
             start: now,
             ..Frame::default()
         });
-        let taken: Vec<u32> = self
-            .taken
+        let program_targets: Vec<u32> = self
+            .program_targets
             .iter()
-            .chain(&self.listed)
+            .chain(&self.display_list_targets)
             .copied()
             .chain(self.monitors.iter().flat_map(Monitors::targets))
             .collect();
-        self.rings.iter_mut().for_each(|ring| ring.open(self.driver, frame, &taken));
+        self.query_rings.iter_mut().for_each(|ring| ring.open(self.driver, frame, &program_targets));
         if let Err(name) = self.rotation.open(frame, !self.open_monitors.is_empty(), &mut self.errors) {
             self.outbox.notify(Message::Problem(format!(
                 "The driver lists the counter `{name}`, but refuses to count it."
@@ -176,12 +176,14 @@ impl Context {
         }
     }
 
-    fn harvest(&mut self) {
+    fn collect_results(&mut self) {
         let mut send = |frame: u64, counter: usize, value: f64| {
             self.outbox.send(&Message::Reading { frame, counter: counter as u64, value });
         };
-        self.driver.reading(|| self.rings.iter_mut().for_each(|ring| ring.harvest(self.driver, &mut send)));
-        self.rotation.harvest(&mut send);
+        self.driver.reading(|| {
+            self.query_rings.iter_mut().for_each(|ring| ring.collect_results(self.driver, &mut send))
+        });
+        self.rotation.collect_results(&mut send);
     }
 
     fn add_cpu_time(&mut self) {
@@ -193,43 +195,46 @@ impl Context {
     pub(crate) fn enter(&mut self) {
         (self.cpu, self.tid) = (clock::cpu(), clock::tid());
         if let Some(frame) = &mut self.frame {
-            self.rings.iter_mut().for_each(|ring| ring.resume(self.driver, frame));
+            self.query_rings.iter_mut().for_each(|ring| ring.resume(self.driver, frame));
             self.rotation.resume(frame, &mut self.errors);
         }
     }
 
-    /// It is about to be released, perhaps for good.
+    /// It is about to be released, perhaps for the last time.
     pub(crate) fn leave(&mut self) {
         self.add_cpu_time();
         self.rotation.suspend();
-        self.rings.iter_mut().for_each(Ring::suspend);
-        self.harvest();
+        self.query_rings.iter_mut().for_each(QueryRing::suspend);
+        self.collect_results();
     }
 
     /// It is being destroyed, which the driver may carry out at any later call.
     pub(crate) fn retire(&mut self) {
         self.leave();
-        (self.frame, self.rings, self.rotation, self.is_retired) =
+        (self.frame, self.query_rings, self.rotation, self.is_retired) =
             (None, Vec::new(), Rotation::default(), true);
     }
 
     /// Before the program uses or deletes the query `name`.
     pub(crate) fn give_up_name(&mut self, name: u32) {
         if let Some(frame) = &mut self.frame {
-            self.rings.iter_mut().for_each(|ring| ring.give_up_name(name, frame));
+            self.query_rings.iter_mut().for_each(|ring| ring.give_up_name(name, frame));
         }
     }
 
     /// Whether a query of ours is open on `target`.
     pub(crate) fn holds(&self, target: u32) -> bool {
-        self.rings.iter().any(|ring| ring.holds(target))
+        self.query_rings.iter().any(|ring| ring.holds(target))
             || self.monitors.iter().any(|monitors| monitors.holds(target))
     }
 
     /// Ends the frame's query on `target`, which somebody else is about to use.
-    pub(crate) fn vacate(&mut self, target: u32) {
+    pub(crate) fn end_own_query(&mut self, target: u32) {
         if let Some(frame) = &mut self.frame {
-            self.rings.iter_mut().filter(|ring| ring.holds(target)).for_each(|ring| ring.give_way(frame));
+            self.query_rings
+                .iter_mut()
+                .filter(|ring| ring.holds(target))
+                .for_each(|ring| ring.yield_to_program(frame));
         }
     }
 
@@ -239,29 +244,30 @@ impl Context {
         if let Some(queries) = &mut self.compiling {
             return queries.push((target, name));
         }
-        self.vacate(target);
-        self.monitors.iter_mut().for_each(|monitors| monitors.give_way(target));
-        self.taken.retain(|taken| *taken != target);
-        self.taken.extend(name.map(|_| target));
+        self.end_own_query(target);
+        self.monitors.iter_mut().for_each(|monitors| monitors.yield_to_program(target));
+        self.program_targets.retain(|program_targets| *program_targets != target);
+        self.program_targets.extend(name.map(|_| target));
         name.inspect(|name| self.give_up_name(*name));
     }
 
     /// Before the program begins to compile a display list, which may also be executed meanwhile.
     pub(crate) fn before_list(&mut self, is_executed: bool) {
-        PORTABLE.iter().filter(|_| is_executed).for_each(|counter| self.vacate(counter.target));
+        PORTABLE.iter().filter(|_| is_executed).for_each(|counter| self.end_own_query(counter.target));
         self.compiling.get_or_insert_default();
     }
 
     pub(crate) fn after_list(&mut self) {
         for (target, name) in self.compiling.take().unwrap_or_default() {
             self.before_query(target, name);
-            self.listed.extend((!self.listed.contains(&target)).then_some(target));
+            self.display_list_targets
+                .extend((!self.display_list_targets.contains(&target)).then_some(target));
         }
     }
 
     /// Before the program begins one of the driver's monitors.
     pub(crate) fn before_monitor(&mut self, monitor: u32) {
-        self.frame.iter_mut().for_each(|frame| self.rotation.give_way(frame));
+        self.frame.iter_mut().for_each(|frame| self.rotation.yield_to_program(frame));
         self.open_monitors.retain(|open| *open != monitor);
         self.open_monitors.push(monitor);
     }

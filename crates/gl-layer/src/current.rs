@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use crate::context::Context;
 use crate::hud::Hud;
-use crate::window::Handle;
+use crate::window::ContextHandle;
 use crate::{contain_panics, session};
 
-type Entry = (Handle, Arc<Mutex<Context>>);
+type Entry = (ContextHandle, Arc<Mutex<Context>>);
 
 static ALL: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 thread_local!(static CURRENT: RefCell<Option<Entry>> = const { RefCell::new(None) });
@@ -24,7 +24,7 @@ pub(crate) fn with<T>(work: impl FnOnce(&mut Context) -> T) -> Option<T> {
 pub(crate) fn refresh() {
     let update = |current: &RefCell<Option<Entry>>| {
         if !current.borrow().as_ref().is_some_and(|(known, _)| known.is_current()) {
-            let entry = Handle::current().and_then(entry);
+            let entry = ContextHandle::current().and_then(entry);
             current.replace(entry);
             with(Context::enter);
         }
@@ -40,7 +40,7 @@ pub(crate) fn switched() {
     refresh();
 }
 
-fn entry(handle: Handle) -> Option<Entry> {
+fn entry(handle: ContextHandle) -> Option<Entry> {
     let mut all = ALL.lock().ok()?;
     if all.iter().all(|(known, _)| *known != handle) {
         all.push((handle, Arc::new(Mutex::new(Context::new(session()?, handle.system)))));
@@ -49,19 +49,20 @@ fn entry(handle: Handle) -> Option<Entry> {
 }
 
 /// Forgets the contexts that are about to be destroyed. One that is current lives on until it is released.
-pub(crate) fn forget(is_doomed: impl Fn(&Handle) -> bool) {
+pub(crate) fn forget(is_being_destroyed: impl Fn(&ContextHandle) -> bool) {
     contain_panics(|| {
-        let doomed: Vec<Entry> = ALL.lock().ok()?.extract_if(.., |(handle, _)| is_doomed(handle)).collect();
-        doomed
+        let destroyed: Vec<Entry> =
+            ALL.lock().ok()?.extract_if(.., |(handle, _)| is_being_destroyed(handle)).collect();
+        destroyed
             .iter()
-            .filter_map(|(_, context)| context.lock().ok()?.hud.replace(Hud::never()))
+            .filter_map(|(_, context)| context.lock().ok()?.hud.replace(Hud::disabled()))
             .for_each(Hud::destroy);
         Some(())
     });
 }
 
-/// Leaves the lanes to the processes that come later.
-pub(crate) extern "C" fn release_lanes() {
+/// Frees our rings in the channel for later processes.
+pub(crate) extern "C" fn release_rings() {
     for (_, context) in ALL.try_lock().iter().flat_map(|all| all.iter()) {
         context.try_lock().iter_mut().for_each(|context| context.outbox.close());
     }

@@ -9,7 +9,7 @@ use std::ffi::{CStr, c_char};
 use std::ptr::null_mut;
 
 use crate::hooks;
-use crate::linker::{self, Inside, Pointer, RTLD_DEFAULT, RTLD_NEXT};
+use crate::linker::{self, HookGuard, Pointer, RTLD_DEFAULT, RTLD_NEXT};
 
 /// Both architectures return this in two registers.
 #[repr(C)]
@@ -23,11 +23,11 @@ struct Decision {
 /// The arguments are valid for `dlsym`.
 unsafe fn answer(handle: Pointer, name: &CStr) -> Option<Pointer> {
     let ours = hooks::find(name)?;
-    let _inside = Inside::enter()?;
+    let _inside = HookGuard::enter()?;
     let mut system = linker::in_system(name);
     if handle == RTLD_DEFAULT || handle == RTLD_NEXT {
         // These find our export by themselves, which must not make a program think that it has GL.
-        return linker::after_us(name).or_else(|| system.next()).is_none().then(null_mut);
+        return linker::find_next(name).or_else(|| system.next()).is_none().then(null_mut);
     }
     // SAFETY: the caller vouches for the handle.
     let found = unsafe { linker::look_up(handle, name) }?;
@@ -40,7 +40,7 @@ unsafe extern "C" fn decide(handle: Pointer, name: *const c_char) -> Decision {
     match unsafe { answer(handle, CStr::from_ptr(name)) } {
         Some(answer) => {
             if answer.is_null() {
-                linker::fail();
+                linker::set_dlerror();
             }
             Decision { answer, real: null_mut() }
         }

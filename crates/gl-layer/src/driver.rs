@@ -15,13 +15,13 @@ pub(crate) struct Driver {
     pub(crate) is_es: bool,
     pub(crate) has_timestamps: bool,
     /// llvmpipe takes a timestamp once it has drawn all that is flushed with it, later commands too.
-    pub(crate) stamps_late: bool,
+    pub(crate) has_late_timestamps: bool,
     pub(crate) has_query_buffers: bool,
     pub(crate) has_monitors: bool,
     /// How many extensions it lists by index, if it can.
     pub(crate) extension_count: Option<u32>,
     /// How many later frames must have ended before a result is asked for.
-    pub(crate) patience: usize,
+    pub(crate) poll_delay_frames: usize,
     version: (u32, u32),
     has_statistics: bool,
 }
@@ -33,7 +33,7 @@ fn parse_version(text: &str) -> Option<(u32, u32)> {
 
 /// Panfrost and Asahi wait for the GPU when they are merely asked whether a result is there. A swap chain has
 /// at most three frames in flight, so an older one is done.
-fn patience(renderer: &str) -> usize {
+fn poll_delay_frames(renderer: &str) -> usize {
     if renderer.contains("Panfrost") || renderer.starts_with("Apple ") { 3 } else { 0 }
 }
 
@@ -60,12 +60,12 @@ impl Driver {
         Self {
             is_es,
             has_timestamps: timestamp_bits > 0,
-            stamps_late: renderer.starts_with("llvmpipe"),
+            has_late_timestamps: renderer.starts_with("llvmpipe"),
             has_query_buffers: desktop_has((4, 4), "GL_ARB_query_buffer_object")
                 || has("GL_AMD_query_buffer_object"),
             has_monitors: has(MONITOR_EXTENSION),
             extension_count,
-            patience: patience(&renderer),
+            poll_delay_frames: poll_delay_frames(&renderer),
             version,
             has_statistics: desktop_has((4, 6), "GL_ARB_pipeline_statistics_query"),
         }
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn only_drivers_that_would_wait_are_asked_late() {
         assert_eq!(
-            ["Mali-G52 r1 (Panfrost)", "Apple M1 (G13G B1)", "Mali-G78", "softpipe"].map(patience),
+            ["Mali-G52 r1 (Panfrost)", "Apple M1 (G13G B1)", "Mali-G78", "softpipe"].map(poll_delay_frames),
             [3, 3, 0, 0]
         );
     }

@@ -12,7 +12,7 @@ macro_rules! system {
             type Function = unsafe extern "C" fn($($kind),*) $(-> $result)?;
             static SYMBOL: $crate::linker::Symbol = $crate::linker::Symbol::new(concat!(stringify!($name), "\0"));
             // SAFETY: the signature is the one in the Khronos registry.
-            SYMBOL.bottom().map(|found| unsafe { std::mem::transmute::<$crate::linker::Pointer, Function>(found)($($argument),*) }).unwrap_or_default()
+            SYMBOL.real().map(|found| unsafe { std::mem::transmute::<$crate::linker::Pointer, Function>(found)($($argument),*) }).unwrap_or_default()
         }
     )*};
 }
@@ -97,7 +97,7 @@ pub(crate) fn string(name: u32, index: Option<u32>) -> String {
     text.unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// An error that the program has yet to see: one that was taken out of our way, or one of our own
+/// An error that the program has yet to see: one that we cleared before a call of ours, or one of our own
 /// extension's. As in the driver, the first is kept.
 #[derive(Default)]
 pub(crate) struct Errors(Option<u32>);
@@ -107,7 +107,7 @@ impl Errors {
         self.0 = self.0.or(first_error()).or(Some(error));
     }
 
-    /// Returns whether `calls` succeeded. The program never learns.
+    /// Returns whether `calls` succeeded. The program does not see their errors.
     pub(crate) fn attempt(&mut self, calls: impl FnOnce()) -> bool {
         self.0 = self.0.or(first_error());
         calls();

@@ -9,7 +9,7 @@ use std::ffi::{CStr, c_char};
 use stallscope_gl_channel::{Channel, Picture};
 
 use crate::gl::system;
-use crate::window::{Binding, Handle, Opaque};
+use crate::window::{Binding, ContextHandle, Opaque};
 
 const MARGIN: i32 = 8;
 /// The picture is doubled in size on a surface of this height.
@@ -49,11 +49,11 @@ system! {
 
 #[derive(Default)]
 pub(crate) struct Hud {
-    context: Option<Handle>,
+    context: Option<ContextHandle>,
     has_failed: bool,
     version: u64,
     size: (i32, i32),
-    /// The last surface and its height. Asking for that can take a trip to the X server.
+    /// The last surface and its height. Asking for that can take a round trip to the X server.
     surface: (Opaque, i32),
 }
 
@@ -81,7 +81,7 @@ fn set_up() -> Option<()> {
 
 impl Hud {
     /// For a context that has been destroyed, perhaps on another thread: once released, it cannot be bound again.
-    pub(crate) fn never() -> Self {
+    pub(crate) fn disabled() -> Self {
         Self { has_failed: true, ..Self::default() }
     }
 
@@ -100,8 +100,8 @@ impl Hud {
         let is_new = self.context.is_none();
         self.context = self.context.or_else(|| binding.create_sibling());
         let context = self.context;
-        let paint = |context: Handle| {
-            binding.lend(context, || (!is_new || set_up().is_some()).then(|| self.paint(picture)))
+        let paint = |context: ContextHandle| {
+            binding.with_sibling(context, || (!is_new || set_up().is_some()).then(|| self.paint(picture)))
         };
         self.has_failed = context.and_then(paint).is_none();
         if self.has_failed {

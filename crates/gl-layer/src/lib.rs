@@ -59,4 +59,4 @@ static AT_START: extern "C" fn() = list::run_if_asked;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static AT_EXIT: extern "C" fn() = current::release_lanes;
+static AT_EXIT: extern "C" fn() = current::release_rings;

@@ -1,7 +1,7 @@
-//! Finding the functions that lie behind ours.
+//! Finding the functions that our hooks interpose.
 //!
-//! The *next* definition of a function may be another preloaded library's. The *bottom* one is the
-//! system's. Hooks call the next, and our own work calls the bottom, so that nobody else sees it.
+//! The *next* definition of a function may be another preloaded library's. The *real* one is the
+//! system's. Hooks call the next, and the layer's own GL calls go to the real one, so that no other layer sees them.
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -52,10 +52,10 @@ unsafe extern "C" {
 
 /// What `find` gave the first time that it gave anything.
 fn cached(cell: &AtomicPtr<c_void>, find: impl FnOnce() -> Option<Pointer>) -> Option<Pointer> {
-    present(cell.load(Relaxed)).or_else(|| find().inspect(|found| cell.store(*found, Relaxed)))
+    non_null(cell.load(Relaxed)).or_else(|| find().inspect(|found| cell.store(*found, Relaxed)))
 }
 
-pub(crate) fn present(pointer: Pointer) -> Option<Pointer> {
+pub(crate) fn non_null(pointer: Pointer) -> Option<Pointer> {
     (!pointer.is_null()).then_some(pointer)
 }
 
@@ -63,7 +63,7 @@ pub(crate) fn real_dlsym() -> Option<Dlsym> {
     static REAL: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
     // SAFETY: both strings end in a zero.
     let real =
-        cached(&REAL, || present(unsafe { dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), FIRST_VERSION.as_ptr()) }))?;
+        cached(&REAL, || non_null(unsafe { dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), FIRST_VERSION.as_ptr()) }))?;
     // SAFETY: that is the signature of dlsym.
     Some(unsafe { std::mem::transmute::<Pointer, Dlsym>(real) })
 }
@@ -76,11 +76,11 @@ pub(crate) unsafe fn look_up(handle: Pointer, name: &CStr) -> Option<Pointer> {
     // SAFETY: the caller vouches for the handle.
     let found = unsafe { real_dlsym()?(handle, name.as_ptr()) };
     dlerror();
-    present(found)
+    non_null(found)
 }
 
 /// Leaves a message for the program's next `dlerror`, which it expects after a lookup that found nothing.
-pub(crate) fn fail() {
+pub(crate) fn set_dlerror() {
     // SAFETY: both strings end in a zero.
     unsafe { dlvsym(RTLD_NEXT, c"a GL function".as_ptr(), FIRST_VERSION.as_ptr()) };
 }
@@ -90,7 +90,7 @@ fn open(library: &CStr, flags: c_int) -> Option<Pointer> {
     // SAFETY: the path ends in a zero, and names a library that is loaded already, or the system's EGL.
     let handle = unsafe { dlopen(library.as_ptr(), RTLD_LAZY | flags) };
     dlerror();
-    present(handle)
+    non_null(handle)
 }
 
 /// Returns whether the system has EGL.
@@ -104,7 +104,7 @@ pub(crate) fn in_system(name: &CStr) -> impl Iterator<Item = Pointer> {
     LIBRARIES.into_iter().filter_map(move |library| unsafe { look_up(open(library, RTLD_NOLOAD)?, name) })
 }
 
-pub(crate) fn after_us(name: &CStr) -> Option<Pointer> {
+pub(crate) fn find_next(name: &CStr) -> Option<Pointer> {
     // SAFETY: dlsym accepts RTLD_NEXT.
     unsafe { look_up(RTLD_NEXT, name) }
 }
@@ -116,9 +116,9 @@ fn library_at(address: Pointer) -> Option<AddressInfo> {
     (unsafe { dladdr(address, &mut info) } != 0).then_some(info)
 }
 
-/// Like [`after_us`], for a result that is kept: its library stays loaded from then on.
-fn pinned_after_us(name: &CStr) -> Option<Pointer> {
-    after_us(name).inspect(|function| {
+/// Like [`find_next`], for a result that is kept: its library stays loaded from then on.
+fn find_next_and_pin(name: &CStr) -> Option<Pointer> {
+    find_next(name).inspect(|function| {
         if let Some(library) = library_at(*function).filter(|library| !library.path.is_null()) {
             // SAFETY: the path that dladdr gives ends in a zero.
             open(unsafe { CStr::from_ptr(library.path) }, RTLD_NOLOAD);
@@ -155,7 +155,7 @@ fn from_driver(name: &CStr) -> Option<Pointer> {
         .skip(name.to_bytes().starts_with(b"glX").into());
     asking.flat_map(in_system).find_map(|ask| {
         // SAFETY: both functions have this signature.
-        present(unsafe { std::mem::transmute::<Pointer, extern "C" fn(*const c_char) -> Pointer>(ask) }(
+        non_null(unsafe { std::mem::transmute::<Pointer, extern "C" fn(*const c_char) -> Pointer>(ask) }(
             name.as_ptr(),
         ))
     })
@@ -165,45 +165,45 @@ fn from_driver(name: &CStr) -> Option<Pointer> {
 pub(crate) struct Symbol {
     pub(crate) name: &'static CStr,
     next: AtomicPtr<c_void>,
-    bottom: AtomicPtr<c_void>,
+    real: AtomicPtr<c_void>,
 }
 
 impl Symbol {
     /// `name` ends in a zero.
     pub(crate) const fn new(name: &'static str) -> Self {
         let name = if let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) { name } else { c"" };
-        Self { name, next: AtomicPtr::new(null_mut()), bottom: AtomicPtr::new(null_mut()) }
+        Self { name, next: AtomicPtr::new(null_mut()), real: AtomicPtr::new(null_mut()) }
     }
 
-    pub(crate) fn bottom(&self) -> Option<Pointer> {
-        cached(&self.bottom, || {
+    pub(crate) fn real(&self) -> Option<Pointer> {
+        cached(&self.real, || {
             in_system(self.name)
                 .next()
                 .or_else(|| from_driver(self.name))
-                .or_else(|| pinned_after_us(self.name))
+                .or_else(|| find_next_and_pin(self.name))
                 .or_else(|| in_any_library(self.name))
         })
     }
 
     pub(crate) fn next(&self) -> Option<Pointer> {
-        cached(&self.next, || self.bottom().map(|bottom| pinned_after_us(self.name).unwrap_or(bottom)))
+        cached(&self.next, || self.real().map(|real| find_next_and_pin(self.name).unwrap_or(real)))
     }
 }
 
-thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+thread_local!(static IS_IN_HOOK: Cell<bool> = const { Cell::new(false) });
 
 /// Marks a thread that is in one of our hooks. Calls that reach a hook from there come from the driver or
-/// from another layer, and go straight to the bottom: passing them to the next could go round for ever.
-pub(crate) struct Inside(());
+/// from another layer, and go straight to the real function: passing them to the next could recurse for ever.
+pub(crate) struct HookGuard(());
 
-impl Inside {
+impl HookGuard {
     pub(crate) fn enter() -> Option<Self> {
-        (!IS_INSIDE.replace(true)).then(|| Self(()))
+        (!IS_IN_HOOK.replace(true)).then(|| Self(()))
     }
 }
 
-impl Drop for Inside {
+impl Drop for HookGuard {
     fn drop(&mut self) {
-        IS_INSIDE.set(false);
+        IS_IN_HOOK.set(false);
     }
 }

@@ -7,7 +7,7 @@ use stallscope_gl_channel::{LIST_VARIABLE, Message, Offer, PORTABLE, SPAN};
 
 use crate::driver::Driver;
 use crate::gl::{self, system};
-use crate::linker::{self, Inside};
+use crate::linker::{self, HookGuard};
 use crate::outbox::Outbox;
 use crate::window::{self, EGL_NONE, EGL_OPENGL_API, EGL_OPENGL_ES_API, EGL_VERSION_2, Opaque};
 use crate::{contain_panics, native, session};
@@ -84,8 +84,8 @@ pub(crate) extern "C" fn run_if_asked() {
         return;
     }
     let listed = contain_panics(|| {
-        let (_inside, mut outbox) = (Inside::enter(), Outbox::new(&session()?.channel));
-        // A list can be longer than a lane. The wait is bounded in case the reader has died.
+        let (_inside, mut outbox) = (HookGuard::enter(), Outbox::new(&session()?.channel));
+        // A list can be longer than a ring. The wait is bounded in case the reader has died.
         let send = |message: Message| {
             (0..5000).any(|_| {
                 outbox.send(&message) || {

@@ -13,7 +13,7 @@ use crate::queries::{Query, collide};
 
 pub(crate) type Outcome<T = ()> = Result<T, u32>;
 /// A group and a counter.
-type Place = (u32, u32);
+type CounterId = (u32, u32);
 
 const GROUPS: [(&str, &[Portable]); 2] = [("stallscope time", &[SPAN]), ("stallscope pipeline", &PORTABLE)];
 /// A group, a counter and two words of value.
@@ -21,9 +21,9 @@ const RECORD_BYTES: usize = 16;
 
 #[derive(Default)]
 struct Monitor {
-    selected: BTreeSet<Place>,
+    selected: BTreeSet<CounterId>,
     /// The queries of its last session, if that is valid.
-    session: Option<Vec<(Place, Query)>>,
+    session: Option<Vec<(CounterId, Query)>>,
 }
 
 pub(crate) struct Monitors {
@@ -61,12 +61,12 @@ impl Monitors {
         self.counters(group).map(|_| GROUPS[group as usize].0)
     }
 
-    pub(crate) fn counter(&self, (group, id): Place) -> Outcome<&'static Portable> {
+    pub(crate) fn counter(&self, (group, id): CounterId) -> Outcome<&'static Portable> {
         let counter = GROUPS.get(group as usize).and_then(|(_, counters)| counters.get(id as usize));
         counter.filter(|counter| self.driver.counts(counter)).ok_or(INVALID_VALUE)
     }
 
-    pub(crate) fn info(&self, place: Place, what: u32) -> Outcome<Vec<u8>> {
+    pub(crate) fn info(&self, place: CounterId, what: u32) -> Outcome<Vec<u8>> {
         match self.counter(place).map(|_| what)? {
             gl::COUNTER_TYPE => Ok(gl::UNSIGNED_INT64.to_ne_bytes().into()),
             gl::COUNTER_RANGE => Ok([0, u64::MAX].map(u64::to_ne_bytes).concat()),
@@ -146,7 +146,7 @@ impl Monitors {
     pub(crate) fn data(&self, id: u32, what: u32, room: usize) -> Outcome<Vec<u8>> {
         let session =
             self.all.get(&id).ok_or(INVALID_VALUE)?.session.as_ref().filter(|_| self.open != Some(id));
-        let record = |((group, counter), query): &(Place, Query)| {
+        let record = |((group, counter), query): &(CounterId, Query)| {
             Some([&group.to_ne_bytes()[..], &counter.to_ne_bytes(), &query.value()?.to_ne_bytes()].concat())
         };
         let word = match (what, session) {
@@ -178,7 +178,7 @@ impl Monitors {
         self.targets().any(|own| collide(own, target))
     }
 
-    pub(crate) fn give_way(&mut self, target: u32) {
+    pub(crate) fn yield_to_program(&mut self, target: u32) {
         let Some(queries) = self.open.and_then(|id| self.all.get_mut(&id)?.session.as_mut()) else { return };
         for (_, query) in queries.extract_if(.., |(_, query)| collide(query.target, target)) {
             query.end();

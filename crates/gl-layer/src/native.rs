@@ -1,6 +1,6 @@
 //! The driver's own counters, through its GL_AMD_performance_monitor.
 //!
-//! A group can count only so many at once, so the chosen ones are dealt into rounds, and each frame gets
+//! A group can count only so many at once, so the chosen ones are split into rounds, and each frame gets
 //! the next round. Drivers have further limits that they do not state: a round that is refused is halved.
 
 use std::collections::VecDeque;
@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use stallscope_gl_channel::{Frame, Offer};
 
 use crate::gl::{self, Errors};
-use crate::queries::{MOST_PARTS, RING};
+use crate::queries::{MAX_PARTS, MAX_PENDING_FRAMES};
 
 /// Asking whether its result is there clears the result, so it cannot be read without waiting.
 const UNPOLLABLE_GROUP: &str = "Zink counters";
@@ -72,17 +72,17 @@ struct Chosen {
 }
 
 /// Masks of counters that fit their groups' limits. A group with few counters repeats in later rounds.
-fn deal(chosen: &[Chosen]) -> Vec<u64> {
+fn split_into_rounds(chosen: &[Chosen]) -> Vec<u64> {
     let (alone, mut sorted): (Vec<&Chosen>, Vec<&Chosen>) =
         chosen.iter().partition(|chosen| needs_own_round(&chosen.counter.offer));
     sorted.sort_by_key(|chosen| chosen.counter.group);
-    let mask = |hand: &[&Chosen]| hand.iter().fold(0u64, |mask, chosen| mask | 1 << chosen.number);
+    let mask = |batch: &[&Chosen]| batch.iter().fold(0u64, |mask, chosen| mask | 1 << chosen.number);
     let groups = sorted.chunk_by(|a, b| a.counter.group == b.counter.group);
-    let hands: Vec<Vec<u64>> =
+    let batches: Vec<Vec<u64>> =
         groups.map(|group| group.chunks(group[0].counter.offer.limit as usize).map(mask).collect()).collect();
-    let rounds = hands.iter().map(Vec::len).max().unwrap_or(0);
-    let mixed =
-        (0..rounds).map(|round| hands.iter().fold(0, |mask, hands| mask | hands[round % hands.len()]));
+    let rounds = batches.iter().map(Vec::len).max().unwrap_or(0);
+    let mixed = (0..rounds)
+        .map(|round| batches.iter().fold(0, |mask, batches| mask | batches[round % batches.len()]));
     mixed.chain(alone.chunks(1).map(mask)).collect()
 }
 
@@ -109,7 +109,7 @@ fn delete(monitor: u32) {
 
 /// The counters of one frame, and a monitor for each of the parts that `queries` describes.
 #[derive(Default)]
-struct Turn {
+struct FrameMonitors {
     round: u64,
     parts: Vec<u32>,
     is_open: bool,
@@ -119,7 +119,7 @@ struct Turn {
 pub(crate) struct Rotation {
     chosen: Vec<Chosen>,
     rounds: VecDeque<u64>,
-    turn: Turn,
+    current: FrameMonitors,
     /// The parts of each earlier frame, after its number unless it was cut short.
     pending: VecDeque<(Option<u64>, Vec<u32>)>,
 }
@@ -133,7 +133,7 @@ impl Rotation {
             Chosen { number, counter, kind: kind[0] }
         };
         let chosen: Vec<Chosen> = counters.into_iter().zip(first..).map(choose).collect();
-        Self { rounds: deal(&chosen).into(), chosen, ..Self::default() }
+        Self { rounds: split_into_rounds(&chosen).into(), chosen, ..Self::default() }
     }
 
     fn members(&self, round: u64) -> Vec<&Chosen> {
@@ -143,7 +143,7 @@ impl Rotation {
     /// Returns whether the driver has begun to count `round`.
     fn begin(&mut self, round: u64, errors: &mut Errors) -> bool {
         let mut monitor = 0;
-        self.turn.is_open = errors.attempt(|| {
+        self.current.is_open = errors.attempt(|| {
             // SAFETY: there is room for one monitor, and each list has one counter.
             unsafe {
                 gl::glGenPerfMonitorsAMD(1, &mut monitor);
@@ -153,13 +153,13 @@ impl Rotation {
             }
             gl::glBeginPerfMonitorAMD(monitor);
         });
-        if self.turn.is_open {
-            self.turn.round = round;
-            self.turn.parts.push(monitor);
+        if self.current.is_open {
+            self.current.round = round;
+            self.current.parts.push(monitor);
         } else {
             errors.attempt(|| delete(monitor));
         }
-        self.turn.is_open
+        self.current.is_open
     }
 
     /// Begins the next round, unless the program has a monitor of its own open. The error is a counter
@@ -173,7 +173,7 @@ impl Rotation {
         let Some(round) = self.rounds.pop_front() else { return Ok(()) };
         if is_taken {
             frame.yielded |= round;
-        } else if self.pending.len() >= RING {
+        } else if self.pending.len() >= MAX_PENDING_FRAMES {
             frame.dropped |= round;
         } else if !self.begin(round, errors) {
             self.split(round)?;
@@ -197,22 +197,22 @@ impl Rotation {
     }
 
     pub(crate) fn suspend(&mut self) {
-        if std::mem::take(&mut self.turn.is_open) {
-            self.turn.parts.last().into_iter().for_each(|monitor| gl::glEndPerfMonitorAMD(*monitor));
+        if std::mem::take(&mut self.current.is_open) {
+            self.current.parts.last().into_iter().for_each(|monitor| gl::glEndPerfMonitorAMD(*monitor));
         }
     }
 
     pub(crate) fn resume(&mut self, frame: &mut Frame, errors: &mut Errors) {
-        let Turn { round, ref parts, is_open } = self.turn;
-        if round != 0 && !is_open && (parts.len() >= MOST_PARTS || !self.begin(round, errors)) {
-            self.give_way(frame);
+        let FrameMonitors { round, ref parts, is_open } = self.current;
+        if round != 0 && !is_open && (parts.len() >= MAX_PARTS || !self.begin(round, errors)) {
+            self.yield_to_program(frame);
         }
     }
 
     /// Returns the counters that were counting.
     fn finish(&mut self, frame: Option<u64>) -> u64 {
         self.suspend();
-        let Turn { round, parts, .. } = std::mem::take(&mut self.turn);
+        let FrameMonitors { round, parts, .. } = std::mem::take(&mut self.current);
         self.pending.extend((round != 0).then_some((frame, parts)));
         round
     }
@@ -221,12 +221,12 @@ impl Rotation {
         frame.asked |= self.finish(Some(frame.number));
     }
 
-    pub(crate) fn give_way(&mut self, frame: &mut Frame) {
+    pub(crate) fn yield_to_program(&mut self, frame: &mut Frame) {
         frame.yielded |= self.finish(None);
     }
 
     /// Passes each result that has arrived to `send`, after its frame and its counter.
-    pub(crate) fn harvest(&mut self, send: &mut impl FnMut(u64, usize, f64)) {
+    pub(crate) fn collect_results(&mut self, send: &mut impl FnMut(u64, usize, f64)) {
         let room = 4 * self.chosen.len();
         let ask = |monitor: u32, what: u32| {
             let (mut words, mut written) = (vec![0; room], 0);
@@ -278,8 +278,11 @@ mod tests {
     #[test]
     fn rounds_keep_to_the_limit_of_each_group() {
         let (two, one) = ((7, 2, 0), (3, 1, 0));
-        assert_eq!(deal(&chosen(&[two, one, two, two, two, two])), [0b00_0111, 0b01_1010, 0b10_0010]);
-        assert_eq!(deal(&[]), []);
+        assert_eq!(
+            split_into_rounds(&chosen(&[two, one, two, two, two, two])),
+            [0b00_0111, 0b01_1010, 0b10_0010]
+        );
+        assert_eq!(split_into_rounds(&[]), []);
     }
 
     #[test]

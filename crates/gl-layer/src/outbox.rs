@@ -2,19 +2,19 @@
 
 use std::collections::VecDeque;
 
-use stallscope_gl_channel::{Channel, Frame, Lane, Message};
+use stallscope_gl_channel::{Channel, Frame, Message, RingWriter};
 
 pub(crate) struct Outbox {
     channel: &'static Channel,
     /// Taken at the first frame, since most contexts of a large program never have one.
-    lane: Option<Lane>,
-    /// What must not get lost, and must come before any frame.
+    ring: Option<RingWriter>,
+    /// Messages that must not be dropped, and must come before any frame.
     notices: VecDeque<Message>,
 }
 
 impl Outbox {
     pub(crate) fn new(channel: &'static Channel) -> Self {
-        Self { channel, lane: None, notices: VecDeque::new() }
+        Self { channel, ring: None, notices: VecDeque::new() }
     }
 
     pub(crate) fn notify(&mut self, message: Message) {
@@ -23,10 +23,10 @@ impl Outbox {
 
     /// Returns whether there was room.
     pub(crate) fn send(&mut self, message: &Message) -> bool {
-        self.lane = self.lane.take().or_else(|| self.channel.claim());
-        let Some(lane) = &self.lane else { return false };
-        while self.notices.pop_front_if(|notice| self.channel.send(lane, notice)).is_some() {}
-        self.notices.is_empty() && self.channel.send(lane, message)
+        self.ring = self.ring.take().or_else(|| self.channel.claim());
+        let Some(ring) = &self.ring else { return false };
+        while self.notices.pop_front_if(|notice| self.channel.send(ring, notice)).is_some() {}
+        self.notices.is_empty() && self.channel.send(ring, message)
     }
 
     pub(crate) fn frame(&mut self, frame: Frame) {
@@ -35,9 +35,9 @@ impl Outbox {
         }
     }
 
-    /// Frees the lane.
+    /// Frees the ring.
     pub(crate) fn close(&mut self) {
-        self.lane.take().into_iter().for_each(|lane| self.channel.release(lane));
+        self.ring.take().into_iter().for_each(|ring| self.channel.release(ring));
     }
 }
 

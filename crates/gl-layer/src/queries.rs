@@ -13,9 +13,9 @@ use crate::driver::Driver;
 use crate::{clock, gl};
 
 /// How many frames a counter may be behind the program.
-pub(crate) const RING: usize = 8;
+pub(crate) const MAX_PENDING_FRAMES: usize = 8;
 /// A frame with more parts than this is not counted.
-pub(crate) const MOST_PARTS: usize = 32;
+pub(crate) const MAX_PARTS: usize = 32;
 
 /// Whether two targets cannot have open queries at once.
 pub(crate) fn collide(one: u32, other: u32) -> bool {
@@ -25,7 +25,7 @@ pub(crate) fn collide(one: u32, other: u32) -> bool {
 
 /// The GL queries behind a [`Query`].
 #[derive(Clone, Copy)]
-enum Names {
+enum QueryNames {
     Count(u32),
     /// Two timestamps. Unlike a timer query, those can overlap the program's own.
     Span([u32; 2]),
@@ -33,7 +33,7 @@ enum Names {
     SpanEnd(u32),
 }
 
-impl Names {
+impl QueryNames {
     fn all(&self) -> &[u32] {
         match self {
             Self::Count(name) | Self::SpanEnd(name) => std::slice::from_ref(name),
@@ -49,11 +49,11 @@ fn new_name(driver: Driver) -> u32 {
     name
 }
 
-/// One counter over one stretch of commands.
+/// One counter over one range of GL commands.
 pub(crate) struct Query {
     pub(crate) target: u32,
     driver: Driver,
-    names: Names,
+    names: QueryNames,
     /// When a span began, on the CPU's clock.
     begun: u64,
 }
@@ -61,16 +61,19 @@ pub(crate) struct Query {
 impl Query {
     pub(crate) fn new(driver: Driver, target: u32) -> Self {
         let name = new_name(driver);
-        let names =
-            if target == SPAN.target { Names::Span([name, new_name(driver)]) } else { Names::Count(name) };
+        let names = if target == SPAN.target {
+            QueryNames::Span([name, new_name(driver)])
+        } else {
+            QueryNames::Count(name)
+        };
         Self { target, driver, names, begun: 0 }
     }
 
     /// A flush in every frame would cost too much, so the CPU's clock stands in for a first timestamp
     /// that needs one.
     fn for_frames(driver: Driver, target: u32) -> Self {
-        if driver.stamps_late && target == SPAN.target {
-            Self { target, driver, names: Names::SpanEnd(new_name(driver)), begun: 0 }
+        if driver.has_late_timestamps && target == SPAN.target {
+            Self { target, driver, names: QueryNames::SpanEnd(new_name(driver)), begun: 0 }
         } else {
             Self::new(driver, target)
         }
@@ -90,16 +93,16 @@ impl Query {
     /// A timestamp that later commands cannot delay.
     fn stamp_now(&self, name: u32) {
         self.stamp(name);
-        if self.driver.stamps_late {
+        if self.driver.has_late_timestamps {
             gl::glFlush();
         }
     }
 
     pub(crate) fn begin(&mut self) {
         match self.names {
-            Names::Count(name) => gl::glBeginQuery(self.target, name),
-            Names::SpanEnd(_) => self.begun = clock::now(),
-            Names::Span([first, _]) => {
+            QueryNames::Count(name) => gl::glBeginQuery(self.target, name),
+            QueryNames::SpanEnd(_) => self.begun = clock::now(),
+            QueryNames::Span([first, _]) => {
                 self.begun = clock::now();
                 self.stamp_now(first);
             }
@@ -108,9 +111,9 @@ impl Query {
 
     pub(crate) fn end(&self) {
         match self.names {
-            Names::Count(_) => gl::glEndQuery(self.target),
-            Names::SpanEnd(last) => self.stamp(last),
-            Names::Span([_, last]) => self.stamp_now(last),
+            QueryNames::Count(_) => gl::glEndQuery(self.target),
+            QueryNames::SpanEnd(last) => self.stamp(last),
+            QueryNames::Span([_, last]) => self.stamp_now(last),
         }
     }
 
@@ -134,15 +137,15 @@ impl Query {
     pub(crate) fn value(&self) -> Option<u64> {
         let result = |name: u32| self.ask(name, gl::QUERY_RESULT);
         let span = match self.names {
-            Names::Count(name) => return Some(result(name)),
-            Names::SpanEnd(last) => result(last).checked_sub(self.begun)?,
-            Names::Span([first, last]) => result(last).checked_sub(result(first))?,
+            QueryNames::Count(name) => return Some(result(name)),
+            QueryNames::SpanEnd(last) => result(last).checked_sub(self.begun)?,
+            QueryNames::Span([first, last]) => result(last).checked_sub(result(first))?,
         };
         (span / 2 <= clock::now() - self.begun).then_some(span)
     }
 }
 
-/// softpipe counts samples only while its tally of open queries is not zero, and takes one off for each
+/// softpipe counts samples only while its count of open queries is not zero, and subtracts one for each
 /// timestamp. Ours would bring it to zero under an open query, the program's too, unless it is far below.
 pub(crate) fn prepare_softpipe(driver: Driver) {
     let mut query = Query::new(driver, SPAN.target);
@@ -166,8 +169,8 @@ impl LastDrawn {
     }
 }
 
-/// One counter over the frames.
-pub(crate) struct Ring {
+/// The queries of one counter, which are reused from frame to frame.
+pub(crate) struct QueryRing {
     number: usize,
     target: u32,
     free: Vec<Query>,
@@ -179,7 +182,7 @@ pub(crate) struct Ring {
     last_drawn: LastDrawn,
 }
 
-impl Ring {
+impl QueryRing {
     pub(crate) fn new(number: usize, target: u32) -> Self {
         Self {
             number,
@@ -196,7 +199,7 @@ impl Ring {
     pub(crate) fn open(&mut self, driver: Driver, frame: &mut Frame, taken: &[u32]) {
         if taken.iter().any(|target| collide(self.target, *target)) {
             frame.yielded |= 1 << self.number;
-        } else if self.pending.len() >= RING {
+        } else if self.pending.len() >= MAX_PENDING_FRAMES {
             frame.dropped |= 1 << self.number;
         } else {
             self.begin(driver);
@@ -218,8 +221,8 @@ impl Ring {
     }
 
     pub(crate) fn resume(&mut self, driver: Driver, frame: &mut Frame) {
-        if self.parts.len() >= MOST_PARTS {
-            self.give_way(frame);
+        if self.parts.len() >= MAX_PARTS {
+            self.yield_to_program(frame);
         } else if !self.parts.is_empty() && self.open.is_none() {
             self.begin(driver);
         }
@@ -239,7 +242,7 @@ impl Ring {
         frame.asked |= self.finish(Some(frame.number));
     }
 
-    pub(crate) fn give_way(&mut self, frame: &mut Frame) {
+    pub(crate) fn yield_to_program(&mut self, frame: &mut Frame) {
         frame.yielded |= self.finish(None);
     }
 
@@ -251,7 +254,7 @@ impl Ring {
     pub(crate) fn give_up_name(&mut self, name: u32, frame: &mut Frame) {
         let has_it = |query: &Query| query.names.all().contains(&name);
         if self.parts.iter().chain(&self.open).any(has_it) {
-            self.give_way(frame);
+            self.yield_to_program(frame);
         }
         let index = self.pending.iter().position(|(_, parts)| parts.iter().any(has_it));
         let pending =
@@ -260,8 +263,8 @@ impl Ring {
     }
 
     /// Passes each result that has arrived to `send`, after its frame and its counter.
-    pub(crate) fn harvest(&mut self, driver: Driver, send: &mut impl FnMut(u64, usize, f64)) {
-        while self.pending.len() > driver.patience
+    pub(crate) fn collect_results(&mut self, driver: Driver, send: &mut impl FnMut(u64, usize, f64)) {
+        while self.pending.len() > driver.poll_delay_frames
             && let Some((frame, parts)) =
                 self.pending.pop_front_if(|(_, parts)| parts.iter().all(Query::is_ready))
         {
@@ -272,15 +275,15 @@ impl Ring {
             }
             self.free.extend(parts);
         }
-        // The question flushes the newest timestamp, which would else be taken after the next frame's commands.
-        if driver.stamps_late && self.target == SPAN.target && self.pending.len() > 1 {
+        // Polling flushes the newest timestamp, which would otherwise be taken after the next frame's commands.
+        if driver.has_late_timestamps && self.target == SPAN.target && self.pending.len() > 1 {
             self.pending.back().into_iter().flat_map(|(_, parts)| parts).for_each(|span| _ = span.is_ready());
         }
     }
 
     fn value(&mut self, frame: u64, parts: &[Query]) -> Option<f64> {
         match parts {
-            [span @ Query { names: Names::SpanEnd(_), .. }] => {
+            [span @ Query { names: QueryNames::SpanEnd(_), .. }] => {
                 Some(self.last_drawn.trim(frame, span.begun, span.value()?)? as f64)
             }
             _ => parts.iter().map(|part| Some(part.value()? as f64)).sum(),

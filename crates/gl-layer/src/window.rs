@@ -50,7 +50,7 @@ system! {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum System {
+pub(crate) enum WindowSystem {
     Glx,
     Egl,
 }
@@ -58,7 +58,7 @@ pub(crate) enum System {
 /// Whether the program has used each. The other is never asked, since it may not be loaded.
 static IN_USE: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
 
-impl System {
+impl WindowSystem {
     pub(crate) fn name(self) -> &'static str {
         if self == Self::Glx { "GLX" } else { "EGL" }
     }
@@ -78,15 +78,15 @@ impl System {
 
 /// A context, by what its window system calls it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Handle {
-    pub(crate) system: System,
+pub(crate) struct ContextHandle {
+    pub(crate) system: WindowSystem,
     pub(crate) display: Opaque,
     pub(crate) context: Opaque,
 }
 
-impl Handle {
+impl ContextHandle {
     pub(crate) fn current() -> Option<Self> {
-        [System::Glx, System::Egl]
+        [WindowSystem::Glx, WindowSystem::Egl]
             .into_iter()
             .filter(|system| IN_USE[*system as usize].load(Relaxed))
             .find_map(|system| {
@@ -95,7 +95,7 @@ impl Handle {
             })
     }
 
-    /// Cheaper than [`Self::current`]: under libglvnd each question costs a system call.
+    /// Cheaper than [`Self::current`]: under libglvnd each query costs a system call.
     pub(crate) fn is_current(self) -> bool {
         self.system.current_context() == self.context
     }
@@ -105,25 +105,25 @@ impl Handle {
     pub(crate) unsafe fn destroy(self) {
         match self.system {
             // SAFETY: the caller vouches for both.
-            System::Glx => unsafe { glXDestroyContext(self.display, self.context) },
-            System::Egl => _ = eglDestroyContext(self.display, self.context),
+            WindowSystem::Glx => unsafe { glXDestroyContext(self.display, self.context) },
+            WindowSystem::Egl => _ = eglDestroyContext(self.display, self.context),
         }
     }
 }
 
 /// The program's context and surfaces. It is used only within the hook that found them current.
 pub(crate) struct Binding {
-    pub(crate) handle: Handle,
+    pub(crate) handle: ContextHandle,
     pub(crate) draw: Opaque,
     read: Opaque,
 }
 
 impl Binding {
     pub(crate) fn current() -> Option<Self> {
-        let handle = Handle::current()?;
+        let handle = ContextHandle::current()?;
         let (draw, read) = match handle.system {
-            System::Glx => (glXGetCurrentDrawable(), glXGetCurrentReadDrawable()),
-            System::Egl => (eglGetCurrentSurface(EGL_DRAW), eglGetCurrentSurface(EGL_READ)),
+            WindowSystem::Glx => (glXGetCurrentDrawable(), glXGetCurrentReadDrawable()),
+            WindowSystem::Egl => (eglGetCurrentSurface(EGL_DRAW), eglGetCurrentSurface(EGL_READ)),
         };
         (draw != 0).then_some(Self { handle, draw, read })
     }
@@ -132,8 +132,8 @@ impl Binding {
         let mut value = 0;
         match self.handle.system {
             // SAFETY: both are current.
-            System::Glx => unsafe { glXQueryDrawable(self.handle.display, self.draw, glx, &mut value) },
-            System::Egl => _ = eglQuerySurface(self.handle.display, self.draw, egl, &mut value),
+            WindowSystem::Glx => unsafe { glXQueryDrawable(self.handle.display, self.draw, glx, &mut value) },
+            WindowSystem::Egl => _ = eglQuerySurface(self.handle.display, self.draw, egl, &mut value),
         }
         value
     }
@@ -143,13 +143,14 @@ impl Binding {
     }
 
     /// A new context that can draw on the same surface, and shares nothing with the program's.
-    pub(crate) fn create_sibling(&self) -> Option<Handle> {
-        let context = if self.handle.system == System::Glx { self.create_glx() } else { self.create_egl() }?;
-        (context != 0).then_some(Handle { context, ..self.handle })
+    pub(crate) fn create_sibling(&self) -> Option<ContextHandle> {
+        let context =
+            if self.handle.system == WindowSystem::Glx { self.create_glx() } else { self.create_egl() }?;
+        (context != 0).then_some(ContextHandle { context, ..self.handle })
     }
 
     fn create_glx(&self) -> Option<Opaque> {
-        let Handle { display, context, .. } = self.handle;
+        let ContextHandle { display, context, .. } = self.handle;
         // SAFETY: the display and the context are current, and the list has the stated length until it is freed.
         unsafe {
             let of_context = |what: i32| {
@@ -186,16 +187,20 @@ impl Binding {
     }
 
     fn bind(&self, context: Opaque) -> bool {
-        let Self { handle: Handle { system, display, .. }, draw, read } = *self;
+        let Self { handle: ContextHandle { system, display, .. }, draw, read } = *self;
         0 != match system {
             // SAFETY: the context is the program's or its sibling, and the rest is current.
-            System::Glx => unsafe { glXMakeContextCurrent(display, draw, read, context) },
-            System::Egl => eglMakeCurrent(display, draw, read, context),
+            WindowSystem::Glx => unsafe { glXMakeContextCurrent(display, draw, read, context) },
+            WindowSystem::Egl => eglMakeCurrent(display, draw, read, context),
         }
     }
 
     /// Runs `draw` with `sibling` current, and then gives the program its context back.
-    pub(crate) fn lend(&self, sibling: Handle, draw: impl FnOnce() -> Option<()>) -> Option<()> {
+    pub(crate) fn with_sibling(
+        &self,
+        sibling: ContextHandle,
+        draw: impl FnOnce() -> Option<()>,
+    ) -> Option<()> {
         // A program may have asked that releasing its context flush nothing, and would then draw over us.
         crate::gl::glFlush();
         let drawn = self.bind(sibling.context).then(|| crate::contain_panics(draw)).flatten();

@@ -1,4 +1,4 @@
-//! The cgroup by which the scheduler's view of a task is named, and the quota that holds it back.
+//! The cgroup that a task's waits for a CPU are reported under, and the CPU quota that throttles it.
 //!
 //! A task's cgroup is its v2 path. If that is the root, or there is no v2, it is its path in v1's `cpu`
 //! hierarchy. Quotas are in whichever hierarchy has the `cpu` controller.
@@ -14,7 +14,7 @@ use stallscope_types::{Pid, Tid};
 use crate::cgroup::{cgroup_members, lists, relative, subdirectories};
 use crate::{Host, ReadError};
 
-/// The kernel gives the host's namespaces these numbers.
+/// The kernel gives the host's namespaces these inode numbers.
 const HOSTS_NAMESPACES: [&str; 2] = ["pid:[4026531836]", "cgroup:[4026531835]"];
 
 /// A thread's place in the two hierarchies.
@@ -130,12 +130,12 @@ impl Hierarchies {
         Some(membership)
     }
 
-    /// Whether either has `cgroup`.
+    /// Whether either hierarchy has `cgroup`.
     pub fn has(&self, cgroup: &Path) -> bool {
         self.mounts().any(|mount| mount.join(relative(cgroup)).is_dir())
     }
 
-    /// The path from its root of a cgroup that is given so, or as its directory.
+    /// A cgroup's path from the root of its hierarchy. `given` is such a path, or the cgroup's directory.
     pub fn resolve(&self, given: &Path) -> Option<PathBuf> {
         let directory = given.canonicalize().unwrap_or_default();
         let inside = self
@@ -146,7 +146,7 @@ impl Hierarchies {
             .filter(|path| self.has(path))
     }
 
-    /// `cgroup`, and the paths in v2 by which the members of its namesake in v1 go.
+    /// `cgroup`, and the v2 paths of the members of the v1 cgroup with the same path.
     pub fn with_aliases(&self, cgroup: PathBuf) -> BTreeSet<PathBuf> {
         let members = self
             .cpu

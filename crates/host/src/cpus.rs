@@ -36,7 +36,7 @@ impl Host {
             .max()
     }
 
-    /// Whether an idle CPU may go into a state beyond the lightest.
+    /// Whether an idle CPU may enter a cpuidle state deeper than the first.
     pub fn has_deep_idle_states(&self) -> bool {
         (1..)
             .map_while(|state| {

@@ -1,6 +1,6 @@
 //! What this user may do with perf events, and how to explain a refusal.
 //!
-//! The kernel has the last word: callers try first, and come here to learn why it said no.
+//! Only the kernel decides: callers try first, and come here to learn why it refused.
 
 use std::io;
 
@@ -32,7 +32,7 @@ pub struct Permissions {
     pub seccomp_filter: bool,
 }
 
-/// Why the kernel refuses even the most modest event: our own thread, in user mode.
+/// Why the kernel refuses even the least privileged event: one for our own thread, in user mode.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     /// The kernel was built without perf events.
@@ -90,7 +90,7 @@ impl Host {
 }
 
 impl Permissions {
-    /// Names the cause of `error`, which the kernel gave for the most modest event.
+    /// Names the cause of `error`, which the kernel gave for the least privileged event.
     pub fn explain(&self, error: io::Error) -> Refusal {
         // The sysctl answers EACCES. Filters answer what they were told to, mostly EPERM or ENOSYS.
         let errno = Errno::from_io_error(&error);

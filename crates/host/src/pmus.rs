@@ -9,7 +9,7 @@ use stallscope_types::Cpu;
 use crate::Host;
 use crate::cpus::{EVENT_SOURCES, parse_list};
 
-/// A source of events.
+/// A PMU, which is any source of events in `/sys/bus/event_source`.
 #[derive(Clone, Debug)]
 pub struct Pmu {
     /// The kernel's name for it.
@@ -35,14 +35,14 @@ fn names_in(directory: &Path) -> Vec<String> {
     names
 }
 
-/// The content of the file `name` in `directory`. The name comes from the user, and stays a name.
+/// The content of the file `name` in `directory`. The name comes from the user, so it is not treated as a path.
 fn content(directory: &Path, name: &str) -> Option<String> {
     let text = std::fs::read_to_string(directory.join(Path::new(name).file_name()?)).ok()?;
     Some(text.trim().to_owned())
 }
 
 impl Host {
-    /// Every source of events.
+    /// Every PMU.
     pub fn pmus(&self) -> Vec<Pmu> {
         let sources = self.path(EVENT_SOURCES);
         let pmu = |name: String| {

@@ -19,7 +19,7 @@ pub struct Process {
 /// What `/proc/PID/status` says.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
-    /// The process, which differs from the number asked for if that was a thread's.
+    /// The process, which differs from the number asked for if that was a thread id.
     pub pid: Pid,
     /// The number by which the process knows itself, in its own pid namespace.
     pub inner_pid: Pid,
@@ -53,7 +53,7 @@ impl Host {
     }
 
     /// Whether `/proc` numbers processes as our system calls do. It does not after `unshare --pid`
-    /// or `nsenter --pid` without a new mount, and every pid would then lead to a stranger.
+    /// or `nsenter --pid` without a new mount, and each pid would then refer to an unrelated process.
     pub fn proc_matches_our_pids(&self) -> bool {
         let own = self.own_process();
         own.status().is_ok_and(|status| status.pid == own.pid)
@@ -140,7 +140,7 @@ impl Process {
         SystemTime::now().checked_sub(uptime.saturating_sub(since_boot) + MARGIN)
     }
 
-    /// The status that `wait` will give, if it has ended and has yet to be collected.
+    /// The status that `wait` will give, if it has ended and has yet to be reaped.
     pub fn wait_status(&self) -> Option<i32> {
         self.stat_fields()
             .filter(|fields| fields.first().is_some_and(|state| state == "Z"))?

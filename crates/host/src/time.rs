@@ -1,4 +1,4 @@
-//! The kernel's own account of where each thread's time has gone.
+//! The kernel's accounting of each thread's time, from `stat` and `schedstat`.
 
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
@@ -14,13 +14,12 @@ use crate::{Host, Process, ReadError, read};
 pub struct ThreadClock {
     /// Its name.
     pub name: String,
-    /// When it began, in whole ticks since the machine did. A later thread with its number has another.
+    /// When it began, in whole ticks since boot. This tells it from a later thread with the same id.
     pub started: Duration,
     /// How long ago it began, which may be up to a tick too much.
     pub age: Duration,
-    /// Whether it has ended, and only waits to be collected.
+    /// Whether it has ended, and only waits to be reaped.
     pub has_ended: bool,
-
     /// Whether it is on a CPU or waits for one.
     pub can_run: bool,
     /// Its time in user mode, in whole ticks.
@@ -31,7 +30,7 @@ pub struct ThreadClock {
     pub schedule: Option<Schedule>,
 }
 
-/// A process's totals in whole ticks, with those of its dead threads and of the children that it has collected.
+/// A process's totals in whole ticks, with those of its dead threads and of the children that it has reaped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ProcessClock {
     /// Its parent.
@@ -49,7 +48,7 @@ pub struct Schedule {
     pub on_cpu: Duration,
     /// Its waits for a CPU, as far as they are over.
     pub runnable: Duration,
-    /// How often it has been given one.
+    /// How many timeslices it has run.
     pub turns: u64,
 }
 
@@ -58,7 +57,7 @@ pub struct Schedule {
 pub struct MachineClock {
     /// The time in which they ran something.
     pub busy: Duration,
-    /// The time in which they wanted to, and the hypervisor ran something else.
+    /// The time in which they were ready to run, and the hypervisor ran something else.
     pub steal: Duration,
 }
 
@@ -120,7 +119,7 @@ impl Process {
         })
     }
 
-    /// The stack pointer and the instruction pointer of a thread, unless it runs. This takes the right to ptrace it.
+    /// The stack pointer and the instruction pointer of a thread, unless it runs. This needs ptrace access.
     pub fn blocked_at(&self, tid: Tid) -> Result<Option<[Address; 2]>, ReadError> {
         let text = String::from_utf8_lossy(&self.thread_file(tid, "syscall")?).into_owned();
         let mut from_end = text.split_whitespace().rev().map(|word| {
@@ -130,7 +129,7 @@ impl Process {
         Ok(stack.zip(instruction).map(Into::into))
     }
 
-    /// Fills `buffer` from its memory, as far as that is mapped, and returns how far. This takes the right to ptrace it.
+    /// Fills `buffer` from its memory, as far as that is mapped, and returns how far. This needs ptrace access.
     pub fn read_memory(&self, address: Address, buffer: &mut [u8]) -> std::io::Result<usize> {
         std::fs::File::open(self.live_directory().ok_or(std::io::ErrorKind::NotFound)?.join("mem"))?
             .read_at(buffer, address.0)
@@ -145,7 +144,6 @@ fn parse_stat(stat: &str, uptime: Duration) -> Option<ThreadClock> {
         started: ticks(fields.get(19)?)?,
         age: uptime.saturating_sub(ticks(fields.get(19)?)?),
         has_ended: matches!(fields[0], "Z" | "X"),
-
         can_run: fields[0] == "R",
         user: ticks(fields[11])?,
         kernel: ticks(fields[12])?,

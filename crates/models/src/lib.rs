@@ -6,7 +6,7 @@
 //! not take them, or they retired. Level 2 splits each of the four in two.
 //!
 //! Formulas see every counter as a rate per cycle, so counters that were never in one group can
-//! meet in one formula. A missing counter is NaN in a formula, and leaves here as `None`.
+//! meet in one formula. A missing counter is NaN in a formula, and `None` in the results.
 
 #![forbid(unsafe_code)]
 
@@ -42,8 +42,8 @@ pub struct Counter {
 }
 
 impl Counter {
-    /// Whether it is of no use if it grew by `total` in a whole measurement. A hypervisor that filters events
-    /// accepts the others too, and leaves them at zero.
+    /// Whether a `total` over a whole measurement shows that it does not count. A hypervisor that filters events
+    /// lets the filtered ones be opened, and leaves them at zero.
     pub fn is_dead(self, total: f64) -> bool {
         total == 0.0 && !self.may_stay_zero
     }

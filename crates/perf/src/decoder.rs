@@ -20,10 +20,10 @@ use crate::spe;
 
 const BEFORE_TIME: u32 = sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_TID;
 const BEFORE_ID: u32 = BEFORE_TIME | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_ADDR;
-// Other records end in a stamp, whose fields are therefore found from the end.
+// Other records end in a `sample_id`, whose fields are therefore found from the end.
 const AFTER_ID: u32 = sys::PERF_SAMPLE_STREAM_ID | sys::PERF_SAMPLE_CPU | sys::PERF_SAMPLE_IDENTIFIER;
 const AFTER_TIME: u32 = AFTER_ID | sys::PERF_SAMPLE_ID;
-const STAMP: u32 = AFTER_TIME | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_TID;
+const SAMPLE_ID_FIELDS: u32 = AFTER_TIME | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_TID;
 
 /// Reads the records of a set of events.
 #[derive(Clone, Debug)]
@@ -70,7 +70,7 @@ impl Decoder {
         Cursor::new(&body[body.len().checked_sub((index + 1) * 8)?..], self.order).u64().ok()
     }
 
-    /// Records that perf made up have id zero and the layout of the first event.
+    /// Records that perf synthesized have id zero and the layout of the first event.
     fn format_of(&self, kind: u32, body: &[u8]) -> Option<(usize, &EventFormat)> {
         let first = self.events.first()?;
         let sample = kind == sys::PERF_RECORD_SAMPLE;
@@ -100,24 +100,24 @@ impl Decoder {
         let (_, format) = self.format_of(header.kind, body).filter(|(_, f)| f.has(sys::PERF_SAMPLE_TIME))?;
         let time = match header.kind {
             sys::PERF_RECORD_SAMPLE => self.word_from_start(body, format.count(BEFORE_TIME)),
-            kind if has_stamp(format, kind, body) => self.word_from_end(body, format.count(AFTER_TIME)),
+            kind if has_sample_id(format, kind, body) => self.word_from_end(body, format.count(AFTER_TIME)),
             _ => None,
         };
         time.map(Timestamp)
     }
 
-    /// The thread and CPU in the stamp that ends a record, as far as it has them.
-    fn stamp(&self, kind: u32, body: &[u8]) -> (Option<Task>, Option<Cpu>) {
+    /// The thread and CPU in the `sample_id` that ends a record, as far as it has them.
+    fn sample_id(&self, kind: u32, body: &[u8]) -> (Option<Task>, Option<Cpu>) {
         let format = self.format_of(kind, body);
         let field = |field: u32, following: u32| {
-            let (_, format) = format.filter(|(_, f)| f.stamps_all_records() && f.has(field))?;
+            let (_, format) = format.filter(|(_, f)| f.has_sample_id_all() && f.has(field))?;
             Some(Cursor::new(
                 &body[body.len().checked_sub(8 * format.count(field | following))?..],
                 self.order,
             ))
         };
         (
-            field(sys::PERF_SAMPLE_TID, STAMP).and_then(|mut task| Task::read(&mut task).ok()),
+            field(sys::PERF_SAMPLE_TID, SAMPLE_ID_FIELDS).and_then(|mut task| Task::read(&mut task).ok()),
             field(sys::PERF_SAMPLE_CPU, sys::PERF_SAMPLE_IDENTIFIER)
                 .and_then(|mut cpu| cpu.u32().ok())
                 .map(Cpu),
@@ -148,7 +148,7 @@ impl Decoder {
                 // The first kernels with perf events wrote no time here, and before that no threads.
                 let child = Task { pid, tid: Tid(body.u32().unwrap_or(pid.0)) };
                 let parent = Task { pid: parent_pid, tid: Tid(body.u32().unwrap_or(parent_pid.0)) };
-                // Before perf had a flag for it, a made-up fork was known by having a time of zero.
+                // Before perf had a flag for it, a synthesized fork was known by having a time of zero.
                 let synthetic = header.has(sys::PERF_RECORD_MISC_FORK_EXEC) || body.u64() == Ok(0);
                 match header.kind {
                     sys::PERF_RECORD_FORK => Record::Fork { child, parent, synthetic },
@@ -159,12 +159,12 @@ impl Decoder {
                 let event = self.event_of(body.u64()?).and_then(|index| self.events.get(index));
                 Record::Lost { count: body.u64()?, samples: !event.is_some_and(EventFormat::is_dummy) }
             }
-            // perf ends a file with a timeless total for each event, which repeats the LOST records.
+            // perf ends a file with a total without a time for each event, which repeats the LOST records.
             sys::PERF_RECORD_LOST_SAMPLES if self.time(record) != Some(Timestamp(0)) => {
                 Record::Dropped(body.u64()?)
             }
             sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
-                let (task, cpu) = self.stamp(header.kind, body.rest());
+                let (task, cpu) = self.sample_id(header.kind, body.rest());
                 let direction = if !header.has(sys::PERF_RECORD_MISC_SWITCH_OUT) {
                     Switch::In
                 } else if header.has(sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) {
@@ -175,7 +175,7 @@ impl Decoder {
                 Record::Switch { task: task.unwrap_or(Task::UNKNOWN), cpu, direction }
             }
             sys::PERF_RECORD_ITRACE_START => {
-                let (_, cpu) = self.stamp(header.kind, body.rest());
+                let (_, cpu) = self.sample_id(header.kind, body.rest());
                 let task = Task::read(&mut body)?;
                 cpu.map_or(Record::Other, |cpu| Record::Runs(task, cpu))
             }
@@ -241,12 +241,12 @@ impl Decoder {
     }
 }
 
-/// Whether a record other than a sample ends in a stamp. A record that a tool made up may lack the one that its
+/// Whether a record other than a sample ends in a `sample_id`. A record that a tool synthesized may lack the one that its
 /// event promises, and the end of its name must not be taken for a time.
-fn has_stamp(format: &EventFormat, kind: u32, body: &[u8]) -> bool {
-    let own = &body[..body.len().saturating_sub(8 * format.count(STAMP))];
+fn has_sample_id(format: &EventFormat, kind: u32, body: &[u8]) -> bool {
+    let own = &body[..body.len().saturating_sub(8 * format.count(SAMPLE_ID_FIELDS))];
     let has_name_from = |start: usize| own.get(start..).is_some_and(|name| name.contains(&0));
-    format.stamps_all_records()
+    format.has_sample_id_all()
         && match kind {
             sys::PERF_RECORD_COMM => has_name_from(8),
             sys::PERF_RECORD_MMAP => has_name_from(32),

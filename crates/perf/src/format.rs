@@ -18,9 +18,9 @@ const BUILD_ID: u32 = 34;
 /// How often an event is sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rate {
-    /// So many times in each second on a CPU.
+    /// This many times in each second on a CPU.
     Frequency(u64),
-    /// Once in so many occurrences.
+    /// Once in this many occurrences.
     Period(u64),
 }
 
@@ -87,7 +87,7 @@ impl EventFormat {
         self.flags >> bit & 1 != 0
     }
 
-    pub(crate) fn stamps_all_records(&self) -> bool {
+    pub(crate) fn has_sample_id_all(&self) -> bool {
         self.flag(SAMPLE_ID_ALL)
     }
 
@@ -216,6 +216,6 @@ mod tests {
         let format = EventFormat::parse(&attr, ByteOrder::Big).unwrap();
         assert_eq!(format.generic_name(), "cpu-clock");
         assert_eq!(format.rate(), Rate::Frequency(4000));
-        assert!(format.is_inherited() && format.stamps_all_records() && !format.excludes_kernel());
+        assert!(format.is_inherited() && format.has_sample_id_all() && !format.excludes_kernel());
     }
 }

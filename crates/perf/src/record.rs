@@ -80,13 +80,13 @@ pub enum Record<'a> {
         /// Whether that was because it started another program.
         exec: bool,
     },
-    /// A thread or a process was born.
+    /// A thread or a process was created.
     Fork {
         /// The new thread.
         child: Task,
         /// The thread that made it.
         parent: Task,
-        /// Whether perf made this record up for a task that was already running.
+        /// Whether perf synthesized this record for a task that was already running.
         synthetic: bool,
     },
     /// A thread ended.
@@ -100,7 +100,7 @@ pub enum Record<'a> {
     },
     /// The hardware or a filter dropped samples before they reached a ring.
     Dropped(u64),
-    /// The kernel paused an event that took too much of a CPU.
+    /// The kernel throttled an event that took too much of a CPU.
     Throttle,
     /// The kernel added or removed generated code, such as a BPF program.
     KernelSymbol {
@@ -128,7 +128,7 @@ pub enum Record<'a> {
     },
     /// Arm's statistical profiler sampled an operation.
     Operation(Operation),
-    /// The hardware has written to the trace buffer, and may have dropped some.
+    /// The hardware has written to the AUX buffer, and may have dropped some.
     TraceWritten {
         /// Whether the buffer filled up, which stops the event.
         truncated: bool,

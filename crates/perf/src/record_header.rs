@@ -41,7 +41,7 @@ impl RecordHeader {
     }
 }
 
-/// Whose code an address belongs to.
+/// The CPU mode of a record, which says whose code an address belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// A process's.
@@ -62,7 +62,7 @@ pub struct Task {
 }
 
 impl Task {
-    /// What the kernel reports for a thread that has already given up its number.
+    /// What the kernel reports for a thread that has already released its id.
     pub const UNKNOWN: Self = Self { pid: Pid(u32::MAX), tid: Tid(u32::MAX) };
 
     pub(crate) fn read(body: &mut Cursor<'_>) -> Result<Self, Malformed> {

@@ -19,7 +19,7 @@ const BRANCH_WORDS: usize = 3;
 pub struct Sample<'a> {
     /// The event, as an index into the decoder's events.
     pub event: usize,
-    /// The descriptor that the event was opened as.
+    /// The kernel's id for the descriptor that the event was opened as.
     pub id: Option<u64>,
     /// Whose code was running.
     pub mode: Mode,
@@ -29,9 +29,9 @@ pub struct Sample<'a> {
     pub task: Task,
     /// When; zero if the event records no times.
     pub time: Timestamp,
-    /// Where.
+    /// The CPU.
     pub cpu: Option<Cpu>,
-    /// How many occurrences of the event it stands for.
+    /// Its period: how many occurrences of the event it stands for.
     pub period: u64,
     /// The return addresses that the kernel collected.
     pub chain: Option<CallChain<'a>>,
@@ -56,7 +56,7 @@ pub struct Sample<'a> {
 /// The running total of a counter that was read with a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Counter {
-    /// The descriptor that the counter was opened as.
+    /// The kernel's id for the descriptor that the counter was opened as.
     pub id: u64,
     /// Its total so far.
     pub value: u64,

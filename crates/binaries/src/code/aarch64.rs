@@ -71,7 +71,7 @@ fn describe(raw: &a64::Instruction, out: &mut Instruction) {
         _ if starts(&["ret"]) => Flow::Return,
         _ => Flow::Next,
     };
-    // Linux neither steps through nor emulates a jump that checks its pointer, `bc.cond`, or a system instruction.
+    // Linux neither single-steps nor emulates a jump that checks its pointer, `bc.cond`, or a system instruction.
     out.is_probeable = !matches!(out.flow, Flow::Call | Flow::Stop)
         && !matches!(raw.opcode, Opcode::BCcc(_))
         && !starts(&[

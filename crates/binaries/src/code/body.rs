@@ -1,4 +1,4 @@
-//! The instructions of one function, and the ways that control takes through them.
+//! The instructions of one function, and the control flow between them.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -17,7 +17,7 @@ pub enum CodeError {
     #[error("neither a symbol nor an unwind table gives its bounds")]
     NoBounds,
     /// Its file is missing, or is for another instruction set.
-    #[error("its code is not at hand, or is neither x86-64 nor aarch64")]
+    #[error("its code is not available, or is neither x86-64 nor aarch64")]
     NoCode,
     /// It is past the limit.
     #[error("it is larger than 1 MiB")]
@@ -86,7 +86,7 @@ impl Body {
     }
 
     /// Whether a function that is called must leave `register` as it was.
-    pub(super) fn survives_calls(&self, register: Register) -> bool {
+    pub(super) fn is_callee_saved(&self, register: Register) -> bool {
         if self.arch == Arch::X86_64 {
             matches!(register, 3 | 6 | 7 | 12..=15)
         } else {
@@ -104,7 +104,7 @@ impl Body {
     }
 
     /// The instructions that lead to instruction `index`.
-    pub(super) fn ways_to(&self, index: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn direct_predecessors(&self, index: usize) -> impl Iterator<Item = usize> {
         let first = self.jumps.partition_point(|(to, _)| *to < index);
         let jumps = self.jumps[first..].iter().take_while(move |(to, _)| *to == index).map(|(_, from)| *from);
         index
@@ -129,9 +129,9 @@ impl Body {
     }
 
     /// The instructions that may have run just before instruction `index`. If that is the one way into
-    /// a loop, only those in the loop count, since all rounds but the first come from there.
+    /// a loop, only those in the loop count, since all iterations but the first come from there.
     pub(super) fn predecessors(&self, index: usize) -> Vec<usize> {
-        let mut all: Vec<usize> = self.ways_to(index).collect();
+        let mut all: Vec<usize> = self.direct_predecessors(index).collect();
         if all.len() > 1 {
             let (from_outside, from_here) = (self.reach(0, Some(index)), self.reach(index, None));
             let is_padding = |from: usize| {
@@ -153,9 +153,10 @@ impl Body {
         let Some((span, address)) = self.loop_around(index).zip(operand.address) else {
             return self.instructions[index].repeats;
         };
-        let round = &self.instructions[span];
+        let iteration = &self.instructions[span];
         let step = |register: Register| {
-            let changes = round.iter().filter_map(|instruction| instruction.assignment(register)?.shift());
+            let changes =
+                iteration.iter().filter_map(|instruction| instruction.assignment(register)?.shift());
             changes
                 .filter(|(source, _)| *source == register)
                 .fold(0, |sum: u64, (_, step)| sum.wrapping_add(step))
@@ -168,7 +169,7 @@ impl Body {
             other.direction == operand.direction
                 && other.address.is_some_and(|other| other.terms == address.terms)
         };
-        let covered = round
+        let covered = iteration
             .iter()
             .flat_map(|instruction| &instruction.operands)
             .filter(is_alike)

@@ -171,7 +171,7 @@ pub struct Instruction {
     pub(super) stores: Option<Register>,
     /// Whether it is a loop by itself, as `rep movsb` is.
     pub(super) repeats: bool,
-    /// Whether every kernel can run it from a copy, as it must for a probe.
+    /// Whether every kernel can execute it out of line, as it must for a uprobe.
     pub(super) is_probeable: bool,
 }
 

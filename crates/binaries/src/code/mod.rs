@@ -16,7 +16,7 @@ mod x86_64;
 
 pub use body::{Body, CodeError};
 pub use instruction::{Flow, Instruction, Operand};
-pub(crate) use origin::{Holder, Origin};
+pub(crate) use origin::{Origin, PointerLocation};
+pub(crate) use probes::{FunctionLookup, plan};
 pub use probes::{Probe, Unprobeable};
-pub(crate) use probes::{Surroundings, plan};
 pub use replay::{Found, Moment, Window};

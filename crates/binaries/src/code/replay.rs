@@ -1,7 +1,7 @@
 //! Working out, from one sample's registers, which memory the instructions around it touch.
 //!
-//! A timer stops a thread just after the instruction that held it up. A [`Window`] is the path
-//! through that point as far as it is certain: back to the last call or fork, and on to the next.
+//! A timer stops a thread just after the instruction that stalled it. A [`Window`] is the path
+//! through that point as far as it is certain: back to the last call or branch, and on to the next.
 //! The registers are first taken back along it, as far as each instruction can be undone, and then
 //! carried forward, with the stack copy standing in for memory. An address is given only if every
 //! register in it is known, and a path that would not end in the sampled registers is thrown away.
@@ -15,7 +15,7 @@ use super::instruction::{Flow, Instruction, Sum, Value, extend};
 use crate::unwind::Registers;
 
 /// The instructions to look at on each side. Unoptimised code takes a dozen for `a[i].x++`.
-const REACH: usize = 16;
+const MAX_STEPS: usize = 16;
 /// The bytes below the stack pointer that a function may use without moving it.
 const RED_ZONE: u64 = 128;
 
@@ -43,7 +43,7 @@ pub struct Found {
     pub direction: Direction,
     /// Whether its loop walks through memory without leaving gaps.
     pub sweeps: bool,
-    /// Whether the thread was held up by it. At most one access of a sample is.
+    /// Whether the thread was stalled by it. At most one access of a sample is.
     pub is_culprit: bool,
 }
 
@@ -52,7 +52,7 @@ struct Step {
     sweeps: bool,
 }
 
-/// The certain path through one instruction.
+/// The instructions that certainly run just before and after one instruction.
 pub struct Window {
     body: Rc<Body>,
     path: Vec<Step>,
@@ -75,7 +75,7 @@ impl Window {
             }
         };
         let mut path = vec![here];
-        while path.len() <= REACH
+        while path.len() <= MAX_STEPS
             && let [only] = before(path[0])[..]
             && body.instructions[only].flow != Flow::Call
             && !path.contains(&only)
@@ -88,7 +88,9 @@ impl Window {
             Flow::Jump(target) => body.index_of(target),
             _ => None,
         };
-        path.extend(std::iter::successors(next(&here), next).take_while(|index| *index != here).take(REACH));
+        path.extend(
+            std::iter::successors(next(&here), next).take_while(|index| *index != here).take(MAX_STEPS),
+        );
         let is_ambiguous = past == 0
             && before(here).iter().any(|index| {
                 body.instructions[*index].flow == Flow::Next && !body.instructions[*index].operands.is_empty()
@@ -116,10 +118,10 @@ impl Window {
 
     /// The instruction with an access that a sample here was spent on.
     pub fn culprit(&self) -> Option<&Instruction> {
-        self.suspect().map(|step| self.instruction(step))
+        self.culprit_step().map(|step| self.instruction(step))
     }
 
-    fn suspect(&self) -> Option<usize> {
+    fn culprit_step(&self) -> Option<usize> {
         // A compare and its branch are one operation to the core.
         let is_branch = |step: &usize| self.instruction(*step).flow.target().is_some();
         let last = self
@@ -131,7 +133,7 @@ impl Window {
 
     /// Fills `out` with the accesses along the path. The error is why none of them is the culprit.
     pub fn replay(&self, moment: &Moment<'_>, out: &mut Vec<Found>) -> Result<(), BlankReason> {
-        let suspect = self.suspect();
+        let culprit_step = self.culprit_step();
         let undone = self.undo(moment.registers);
         let mut replay = Replay::new(self, moment, &undone);
         let mut registers = undone[0];
@@ -140,7 +142,7 @@ impl Window {
             if let Some(known) = undone.get(step)
                 && !registers.adopt(known)
             {
-                // The thread came another way.
+                // The registers show that the thread did not take this path.
                 out.clear();
                 registers = *known;
             }
@@ -155,8 +157,9 @@ impl Window {
                 else {
                     continue;
                 };
-                let is_culprit =
-                    suspect == Some(step) && !self.is_ambiguous && out.iter().all(|found| !found.is_culprit);
+                let is_culprit = culprit_step == Some(step)
+                    && !self.is_ambiguous
+                    && out.iter().all(|found| !found.is_culprit);
                 let is_local = operand.address.and_then(|sum| sum.terms[0]).is_some_and(|base| {
                     [self.body.stack_pointer(), self.body.frame_pointer()].contains(&base.register)
                 }) && replay.is_on_stack(address);
@@ -217,7 +220,7 @@ struct Replay<'a> {
     window: &'a Window,
     moment: &'a Moment<'a>,
     stack_pointer: u64,
-    /// The stores between the step at hand and the sample. What they touch differs from the copy.
+    /// The stores between the current step and the sample. What they touch differs from the copy.
     overwritten: Vec<(usize, u64, u16)>,
 }
 

@@ -10,7 +10,7 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::dwarf::{Package, Slice, Storage};
+use crate::dwarf::{DwarfStorage, Package, Slice};
 
 /// One file's DWARF.
 pub(crate) struct File<'a> {
@@ -87,7 +87,7 @@ impl<'a> Unit<'a> {
     }
 
     /// The unit with its entries, which `-gsplit-dwarf` puts in another file.
-    pub(crate) fn whole(self, storage: &'a Storage, package: &Package<'a>) -> Option<Self> {
+    pub(crate) fn whole(self, storage: &'a DwarfStorage, package: &Package<'a>) -> Option<Self> {
         let Some(dwo_id) = self.raw.dwo_id else { return Some(self) };
         let path = self.raw.dwo_name().ok()?.and_then(|name| self.reader().attr_string(name).ok());
         let load = SplitDwarfLoad {

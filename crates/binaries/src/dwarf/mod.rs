@@ -16,14 +16,14 @@ use typed_arena::Arena;
 
 use crate::Binary;
 use crate::elf::Elf;
-use crate::find::Refusal;
+use crate::find::Rejection;
 
 pub(crate) type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 /// The `.dwp` file, once it has been looked for.
 pub(crate) type Package<'a> = OnceCell<Option<DwarfPackage<Slice<'a>>>>;
 
 /// What the parsed DWARF borrows from. It only ever grows.
-pub(crate) struct Storage {
+pub(crate) struct DwarfStorage {
     pub(crate) binary: Arc<Binary>,
     with_variables: bool,
     files: Arena<Elf>,
@@ -32,7 +32,7 @@ pub(crate) struct Storage {
     pub(crate) shortfall: OnceCell<String>,
 }
 
-impl Storage {
+impl DwarfStorage {
     /// `None` if `binary` has no DWARF.
     pub(crate) fn new(binary: Arc<Binary>, with_variables: bool) -> Option<Self> {
         binary.dwarf_file()?;
@@ -114,7 +114,7 @@ impl Storage {
         let path = part(load.comp_dir).join(part(load.path));
         let is_this_unit = |elf: &Elf| match split_unit_id(elf) {
             Some(id) if id == load.dwo_id => Ok(()),
-            _ => Err(Refusal::new(MissReason::BuildIdMismatch, "another build")),
+            _ => Err(Rejection::new(MissReason::BuildIdMismatch, "another build")),
         };
         let Some(elf) = self.binary.finder.split_file(self.binary.as_program(), &path, is_this_unit).found
         else {

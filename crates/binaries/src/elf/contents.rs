@@ -54,7 +54,7 @@ impl Contents {
         }
     }
 
-    /// Leaves the pages that have been read to the kernel's cache. They come back when they are read again.
+    /// Unmaps the pages that have been read. They stay in the page cache, and fault back in when they are next read.
     pub(crate) fn release_pages(&self) {
         if let Self::Mapped { map, .. } = self {
             // SAFETY: the mapping is shared and read-only, so its bytes are the file's before and after.

@@ -1,6 +1,6 @@
 //! Rebuilding a program file from the memory of a process that has it mapped.
 //!
-//! This is the last resort for a deleted library when `map_files` is closed to us. Memory holds the
+//! This is the last resort for a deleted library when we may not open `map_files`. Memory holds the
 //! dynamic symbols and the unwind tables, but no symbol table and no debug information.
 
 use std::fs::File;

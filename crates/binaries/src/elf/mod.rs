@@ -82,7 +82,7 @@ impl Elf {
 
     /// Opens `file`, or if that is an archive, the member whose code is mapped from `offset`.
     pub(crate) fn open_mapped(file: File, path: PathBuf, offset: FileOffset) -> Result<Self, ElfError> {
-        const MOST_MEMBERS_TRIED: usize = 8;
+        const MAX_MEMBERS_TRIED: usize = 8;
         match Self::open(file.try_clone()?, path.clone()) {
             Err(ElfError::NotElf) if !path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") => {}
             opened => return opened,
@@ -94,7 +94,7 @@ impl Elf {
         let member = |start: u64| {
             Self::parse_from(Contents::of(file.try_clone().ok()?).ok()?, start, path.clone()).ok()
         };
-        let starts = archive::starts_before(&file, offset).take(MOST_MEMBERS_TRIED);
+        let starts = archive::starts_before(&file, offset).take(MAX_MEMBERS_TRIED);
         starts.filter_map(member).find(has_code_there).ok_or(ElfError::NotElf)
     }
 
@@ -271,7 +271,7 @@ impl Elf {
                 let (size, packed) = bytes.strip_prefix(b"ZLIB")?.split_first_chunk()?;
                 read_up_to(
                     flate2::bufread::ZlibDecoder::new(packed),
-                    believable(u64::from_be_bytes(*size), packed)?,
+                    plausible_size(u64::from_be_bytes(*size), packed)?,
                 )
                 .map(Cow::Owned)
             }
@@ -281,7 +281,7 @@ impl Elf {
 
     fn inflate<Header: CompressionHeader<Endian = Endianness>>(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         let (header, packed) = object::pod::from_bytes::<Header>(bytes).ok()?;
-        let size = believable(header.ch_size(self.endian).into(), packed)?;
+        let size = plausible_size(header.ch_size(self.endian).into(), packed)?;
         match header.ch_type(self.endian) {
             elf::ELFCOMPRESS_ZLIB => read_up_to(flate2::bufread::ZlibDecoder::new(packed), size),
             elf::ELFCOMPRESS_ZSTD => read_up_to(zstd::Decoder::with_buffer(packed).ok()?, size),
@@ -308,7 +308,7 @@ impl Elf {
         Some((&bytes[..end], &bytes[end + 1..]))
     }
 
-    /// The file of local symbols that Fedora and its kin pack into a stripped program.
+    /// The file of local symbols that Fedora and related distributions embed in a stripped program (MiniDebugInfo).
     pub(crate) fn mini_debug_info(&self) -> Option<Self> {
         const LARGEST: u32 = 256 << 20;
         let packed = self.bytes_of(self.section(".gnu_debugdata")?.segment)?;
@@ -323,10 +323,10 @@ fn slice(data: &[u8], segment: Segment) -> Option<&[u8]> {
 }
 
 /// `size`, unless `packed` would be a compression bomb.
-fn believable(size: u64, packed: &[u8]) -> Option<u64> {
+fn plausible_size(size: u64, packed: &[u8]) -> Option<u64> {
     const FREE_INFLATION: u64 = 256 << 20;
-    const MOST_INFLATION: u64 = 200;
-    (size <= FREE_INFLATION + MOST_INFLATION * packed.len() as u64).then_some(size)
+    const MAX_INFLATION: u64 = 200;
+    (size <= FREE_INFLATION + MAX_INFLATION * packed.len() as u64).then_some(size)
 }
 
 /// Memory grows with what really comes out, whatever size the file claims.

@@ -1,7 +1,7 @@
-//! Names for the stubs through which a program calls into libraries.
+//! Names for the PLT stubs through which a program calls into libraries.
 //!
 //! Linkers lay stubs out in many ways, so their order says nothing. But each stub jumps through a
-//! slot, and a relocation says which function the loader puts into that slot.
+//! GOT slot, and a relocation says which function the loader puts into that slot.
 
 use std::ops::Range;
 

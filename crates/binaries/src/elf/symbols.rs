@@ -13,7 +13,7 @@ use super::raw_symbols::{RawSymbol, RawTable};
 use super::{Elf, plt};
 
 /// Thousands of empty functions may share their code, and each frame in it would pay for all.
-const MOST_FOLDED: usize = 64;
+const MAX_FOLDED: usize = 64;
 
 #[derive(Clone)]
 struct Entry {
@@ -113,7 +113,7 @@ impl SymbolTable {
         let section = symbol.section.index().and_then(|index| elf.sections.get(usize::from(index)));
         let is_function = matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
         let is_label = symbol.kind == elf::STT_NOTYPE && section.is_some_and(|section| section.executable);
-        // `$x` and its kin mark kinds of content on Arm; mold names its stubs `f$plt`.
+        // Arm's mapping symbols, such as `$x`, only mark code or data; mold names its stubs `f$plt`.
         let is_marker = matches!(symbol.name, [] | [b'$', ..] | [b'.', b'L', ..])
             || !elf.loads.is_empty() && elf.is_in_plt(ElfAddress(symbol.address));
         if !(is_function || is_label) || is_marker || symbol.section == elf::SHN_UNDEF {
@@ -168,7 +168,7 @@ impl SymbolTable {
                     || alias.unit != kept.unit;
                 if same && alias.is_own_name && kept.is_own_name && is_other {
                     let folded = self.folded.entry(kept.range.start).or_default();
-                    folded.extend((folded.len() < MOST_FOLDED).then(|| alias.clone()));
+                    folded.extend((folded.len() < MAX_FOLDED).then(|| alias.clone()));
                 }
                 same
             });

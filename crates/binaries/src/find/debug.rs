@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use stallscope_types::{BuildId, MissReason};
 
-use super::{Finder, Refusal, Root, SYSTEM_DEBUG_DIRECTORY, Search, by_build_id, same_build};
+use super::{Finder, Rejection, Root, SYSTEM_DEBUG_DIRECTORY, Search, by_build_id, same_build};
 use crate::elf::Elf;
 
 /// The program whose debug files are searched for.
@@ -39,13 +39,13 @@ impl Finder {
                 (Some(id), _) => same_build(elf, id)?,
                 (None, Some((_, checksum))) if crc32fast::hash(elf.bytes()) == checksum => {}
                 _ => {
-                    return Err(Refusal::new(
+                    return Err(Rejection::new(
                         MissReason::BuildIdMismatch,
                         "another build (its checksum differs)",
                     ));
                 }
             }
-            if has(elf) { Ok(()) } else { Err(Refusal::lacking(lack)) }
+            if has(elf) { Ok(()) } else { Err(Rejection::lacking(lack)) }
         };
         let name = link.and_then(|(name, _)| Path::new(OsStr::from_bytes(name)).file_name());
         let mut search = Search::default();
@@ -82,7 +82,7 @@ impl Finder {
         search: &mut Search,
         root: &Root,
         id: &BuildId,
-        check: impl Fn(&Elf) -> Result<(), Refusal>,
+        check: impl Fn(&Elf) -> Result<(), Rejection>,
     ) {
         let path = by_build_id(Path::new(SYSTEM_DEBUG_DIRECTORY), id, ".debug");
         search.try_path(root, &path, &check);
@@ -114,7 +114,7 @@ impl Finder {
         &self,
         program: Program<'_>,
         path: &Path,
-        check: impl Fn(&Elf) -> Result<(), Refusal>,
+        check: impl Fn(&Elf) -> Result<(), Rejection>,
     ) -> Search {
         let mut search = Search::default();
         search.try_path(program.root, path, &check);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use stallscope_types::BuildId;
 use ureq::tls::{Certificate, TlsConfig, TlsProvider};
 
-use super::{Refusal, Root, Search};
+use super::{Rejection, Root, Search};
 use crate::elf::{Elf, ElfError};
 
 /// As in elfutils. A server may need this long to unpack a large package.
@@ -68,7 +68,7 @@ impl Debuginfod {
         search: &mut Search,
         id: &BuildId,
         artifact: &str,
-        check: impl Fn(&Elf) -> Result<(), Refusal>,
+        check: impl Fn(&Elf) -> Result<(), Rejection>,
     ) {
         let cached = self.cache.join(format!("{id}/{artifact}"));
         // elfutils notes a miss as an empty file.
@@ -86,10 +86,10 @@ impl Debuginfod {
         server: &Server,
         url: &str,
         cached: &Path,
-        check: impl Fn(&Elf) -> Result<(), Refusal>,
-    ) -> Result<Elf, Refusal> {
+        check: impl Fn(&Elf) -> Result<(), Rejection>,
+    ) -> Result<Elf, Rejection> {
         if server.unreachable.load(Relaxed) {
-            return Err(Refusal::lacking("not asked, because the server failed earlier"));
+            return Err(Rejection::lacking("not asked, because the server failed earlier"));
         }
         let ask = || self.agent.get_or_init(|| self.agent()).get(url).call();
         let is_final = |answer: &Result<_, _>| matches!(answer, Ok(_) | Err(ureq::Error::StatusCode(..500)));
@@ -97,13 +97,13 @@ impl Debuginfod {
         let response = answer.map_err(|error| {
             server.unreachable.store(!matches!(error, ureq::Error::StatusCode(_)), Relaxed);
             match error {
-                ureq::Error::StatusCode(404) => Refusal::lacking("not found"),
-                _ => Refusal::lacking(&error.to_string()),
+                ureq::Error::StatusCode(404) => Rejection::lacking("not found"),
+                _ => Rejection::lacking(&error.to_string()),
             }
         })?;
         (self.announce)(&without_password(url));
         let unwritable = |error: io::Error| {
-            Refusal::lacking(&format!("cannot write to {}: {error}", self.cache.display()))
+            Rejection::lacking(&format!("cannot write to {}: {error}", self.cache.display()))
         };
         let directory = cached.with_file_name("");
         let mut file = std::fs::create_dir_all(&directory)

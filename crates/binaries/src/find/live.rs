@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use stallscope_host::{FileKey, MapsEntry, Process};
 use stallscope_types::{Address, BuildId, FileOffset, MissReason};
 
-use super::{Finder, Refusal, Root, Search, VDSO, same_build};
+use super::{Finder, Rejection, Root, Search, VDSO, same_build};
 use crate::elf::{Elf, ElfError, contents, memory};
 
 /// A file that a process has mapped.
@@ -75,14 +75,14 @@ impl Finder {
         path: &Path,
         file: LiveFile<'_>,
         keep: impl Fn(&File),
-    ) -> Result<Elf, Refusal> {
+    ) -> Result<Elf, Rejection> {
         let opened = root.open(path).map_err(ElfError::Io)?;
         if file.build_id.is_none() {
             let modified = opened.metadata().and_then(|status| status.modified()).map_err(ElfError::Io)?;
             let rewritten =
                 file.mapped_at.is_some_and(|mapped| mapped < modified && modified <= SystemTime::now());
             if rewritten || !file.inode.is_some_and(|key| self.is_inode(&opened, key)) {
-                return Err(Refusal::new(MissReason::BuildIdMismatch, "not the file that was mapped"));
+                return Err(Rejection::new(MissReason::BuildIdMismatch, "not the file that was mapped"));
             }
         }
         keep(&opened);
@@ -102,11 +102,11 @@ impl Finder {
             })
     }
 
-    pub(crate) fn own_vdso(&self) -> Result<Elf, Refusal> {
+    pub(crate) fn own_vdso(&self) -> Result<Elf, Rejection> {
         let process = self.host.own_process();
         let maps = process.maps().unwrap_or_default();
         let entry =
-            maps.iter().find(|entry| entry.path == Path::new(VDSO)).ok_or(Refusal::lacking("not found"))?;
+            maps.iter().find(|entry| entry.path == Path::new(VDSO)).ok_or(Rejection::lacking("not found"))?;
         let mut image = vec![0; (entry.end.0 - entry.start.0) as usize];
         let memory =
             File::open(process.live_directory().unwrap_or_default().join("mem")).map_err(ElfError::Io)?;
@@ -116,7 +116,7 @@ impl Finder {
     }
 }
 
-fn read_from_memory(process: &Process, memory: &Path, file: LiveFile<'_>) -> Result<Elf, Refusal> {
+fn read_from_memory(process: &Process, memory: &Path, file: LiveFile<'_>) -> Result<Elf, Rejection> {
     let maps = process.maps().unwrap_or_default();
     let is_it =
         |entry: &&MapsEntry| entry.start <= file.start && file.start < entry.end && entry.file.inode != 0;
@@ -125,7 +125,7 @@ fn read_from_memory(process: &Process, memory: &Path, file: LiveFile<'_>) -> Res
         .find(is_it)
         .map(|entry| entry.file)
         .filter(|key| file.inode.is_none_or(|inode| inode == *key));
-    let key = key.ok_or(Refusal::lacking("no longer mapped"))?;
+    let key = key.ok_or(Rejection::lacking("no longer mapped"))?;
     let pieces: Vec<&MapsEntry> = maps.iter().filter(|entry| entry.file == key).collect();
     let elf = memory::read_image(&File::open(memory).map_err(ElfError::Io)?, &pieces, file.path.to_owned())?;
     file.build_id.map_or(Ok(()), |id| same_build(&elf, id)).map(|()| elf)

@@ -25,7 +25,7 @@ pub use debuginfod::Debuginfod;
 pub use live::LiveFile;
 pub(crate) use root::Root;
 pub use root::open_as;
-pub(crate) use search::{Refusal, Search, describe, same_build};
+pub(crate) use search::{Rejection, Search, describe, same_build};
 
 use crate::elf::Elf;
 
@@ -34,7 +34,7 @@ pub(crate) const VDSO: &str = "[vdso]";
 pub(crate) const MEMBER_SEPARATOR: &str = "!/";
 const SYSTEM_DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 /// A `--symbols` directory is searched through only so far, in case it is something like `/`.
-const MOST_FILES_INDEXED: usize = 200_000;
+const MAX_FILES_INDEXED: usize = 200_000;
 
 /// Where to look, besides the usual places.
 #[derive(Debug, Default)]
@@ -124,7 +124,7 @@ impl Finder {
     fn program_by_build_id(&self, search: &mut Search, path: &Path, id: &BuildId) {
         let check = |elf: &Elf| {
             same_build(elf, id)?;
-            if elf.has_code() { Ok(()) } else { Err(Refusal::lacking("a debug file, without the code")) }
+            if elf.has_code() { Ok(()) } else { Err(Rejection::lacking("a debug file, without the code")) }
         };
         let ours = Root::default();
         if path == Path::new(VDSO) {
@@ -147,7 +147,7 @@ impl Finder {
 
     fn program_by_path(&self, search: &mut Search, file: RecordedFile<'_>) {
         let is_program = |elf: &Elf| {
-            if elf.has_code() { Ok(()) } else { Err(Refusal::lacking("a debug file, without the code")) }
+            if elf.has_code() { Ok(()) } else { Err(Rejection::lacking("a debug file, without the code")) }
         };
         let same_layout = |elf: &Elf| {
             let code = elf.loads.iter().filter(|load| load.executable).map(|load| load.segment);
@@ -155,7 +155,7 @@ impl Finder {
             if same {
                 is_program(elf)
             } else {
-                Err(Refusal::new(MissReason::BuildIdMismatch, "another build (its code differs in size)"))
+                Err(Rejection::new(MissReason::BuildIdMismatch, "another build (its code differs in size)"))
             }
         };
         if file.path.is_absolute() {
@@ -183,7 +183,7 @@ impl Finder {
                     .inode
                     .is_some_and(|(key, ended)| self.is_inode(&opened, key) && untouched_since(ended))
                 {
-                    return Err(Refusal::new(
+                    return Err(Rejection::new(
                         MissReason::FileUnverified,
                         "nothing shows that it is the file that ran",
                     ));
@@ -213,7 +213,7 @@ impl Finder {
         search: &mut Search,
         name: Option<&std::ffi::OsStr>,
         id: Option<&BuildId>,
-        check: impl Fn(&Elf) -> Result<(), Refusal>,
+        check: impl Fn(&Elf) -> Result<(), Rejection>,
     ) {
         if search.found.is_some() || self.places.symbols.is_empty() {
             return;
@@ -225,7 +225,8 @@ impl Finder {
             search.try_path(&Root::default(), path, &check);
         }
         for directory in &self.places.symbols {
-            search.try_with(&directory.to_string_lossy(), || Err(Refusal::lacking("no file in it serves")));
+            search
+                .try_with(&directory.to_string_lossy(), || Err(Rejection::lacking("no file in it matches")));
         }
     }
 
@@ -234,7 +235,7 @@ impl Finder {
         search: &mut Search,
         id: &BuildId,
         artifact: &str,
-        check: impl Fn(&Elf) -> Result<(), Refusal>,
+        check: impl Fn(&Elf) -> Result<(), Rejection>,
     ) {
         if let Some(client) = &self.places.debuginfod {
             client.fetch(search, id, artifact, |elf| same_build(elf, id).and_then(|()| check(elf)));
@@ -248,7 +249,7 @@ impl Index {
         for directory in directories {
             let entries =
                 walkdir::WalkDir::new(directory).follow_links(true).sort_by_file_name().into_iter().flatten();
-            for entry in entries.filter(|entry| !entry.file_type().is_dir()).take(MOST_FILES_INDEXED) {
+            for entry in entries.filter(|entry| !entry.file_type().is_dir()).take(MAX_FILES_INDEXED) {
                 index.by_build.extend(build_id_of(entry.path()).map(|id| (id, entry.path().to_owned())));
                 index.by_name.entry(entry.file_name().to_owned()).or_default().push(entry.into_path());
             }

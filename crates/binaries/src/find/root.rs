@@ -67,8 +67,8 @@ impl Root {
         self.open_with(path, OFlags::empty())
     }
 
-    /// Like [`open`](Self::open), but refuses a link of either kind.
-    pub(crate) fn open_unlinked(&self, path: &Path) -> io::Result<File> {
+    /// Like [`open`](Self::open), but refuses a symbolic link or a hard link.
+    pub(crate) fn open_refusing_links(&self, path: &Path) -> io::Result<File> {
         let file = self.open_with(path, OFlags::NOFOLLOW)?;
         if file.metadata()?.nlink() > 1 {
             Err(io::Error::other("a hard link, which is not followed"))
@@ -82,7 +82,7 @@ impl Root {
             self.owner.filter(|owner| ![0, rustix::process::geteuid().as_raw()].contains(&owner.uid));
         // Opening a FIFO blocks and opening a device acts on it, so first look without opening.
         let handle = {
-            let _rights = other_user.map(Rights::borrow).transpose()?;
+            let _credentials = other_user.map(FsCredentials::assume).transpose()?;
             self.resolve(path, flags | OFlags::PATH)?
         };
         let status = rustix::fs::fstat(&handle)?;
@@ -133,19 +133,19 @@ pub fn open_as(owner: Option<Owner>, directory: Option<&Path>, path: &Path) -> i
     Ok((file, resolved))
 }
 
-/// While it lives, the calling thread meets the file system as another user. If it may not become one, it is
-/// itself, without the capabilities that pass through closed directories.
-struct Rights(Owner, CapabilitySets);
+/// While this exists, the calling thread has another user's fsuid and fsgid. If it may not change those, it keeps
+/// its own, and only drops the capabilities that bypass permission checks.
+struct FsCredentials(Owner, CapabilitySets);
 
-impl Rights {
-    fn borrow(owner: Owner) -> Result<Self, Errno> {
+impl FsCredentials {
+    fn assume(owner: Owner) -> Result<Self, Errno> {
         let own = capabilities(None)?;
-        let rights = Self(Self::switch(owner), own);
-        rights.hold(own.effective - OVERRIDES).map(|()| rights)
+        let credentials = Self(Self::switch(owner), own);
+        credentials.set_effective(own.effective - OVERRIDES).map(|()| credentials)
     }
 
     /// Changing the user has done this already, unless that was not allowed.
-    fn hold(&self, effective: CapabilitySet) -> Result<(), Errno> {
+    fn set_effective(&self, effective: CapabilitySet) -> Result<(), Errno> {
         let differs = (capabilities(None)?.effective ^ effective).intersects(OVERRIDES);
         if differs { set_capabilities(None, CapabilitySets { effective, ..self.1 }) } else { Ok(()) }
     }
@@ -157,11 +157,11 @@ impl Rights {
     }
 }
 
-impl Drop for Rights {
+impl Drop for FsCredentials {
     fn drop(&mut self) {
         Self::switch(self.0);
         // Without them, a later file is reported as unreadable.
-        let _ = self.hold(self.1.effective);
+        let _ = self.set_effective(self.1.effective);
     }
 }
 
@@ -183,7 +183,9 @@ mod tests {
 
         let root = Root::at(&inside).unwrap();
         assert_eq!(io::read_to_string(root.open(Path::new("/link")).unwrap()).unwrap(), "inside");
-        assert!(root.open_unlinked(Path::new("/link")).unwrap_err().to_string().contains("symbolic link"));
+        assert!(
+            root.open_refusing_links(Path::new("/link")).unwrap_err().to_string().contains("symbolic link")
+        );
         assert_eq!(root.open(Path::new("/fifo")).unwrap_err().to_string(), "not a regular file");
     }
 

@@ -1,4 +1,4 @@
-//! One hunt for one file, with an account of every place tried.
+//! A search for one file, with a record of every place that was tried.
 
 use std::io;
 use std::path::Path;
@@ -8,13 +8,13 @@ use stallscope_types::{Attempt, BuildId, FileOffset, MissReason};
 use super::Root;
 use crate::elf::{Elf, ElfError};
 
-/// Why a file that exists does not serve.
-pub(crate) struct Refusal {
+/// Why a candidate file was rejected.
+pub(crate) struct Rejection {
     pub(crate) reason: Option<MissReason>,
     pub(crate) outcome: String,
 }
 
-impl Refusal {
+impl Rejection {
     pub(crate) fn new(reason: MissReason, outcome: impl Into<String>) -> Self {
         Self { reason: Some(reason), outcome: outcome.into() }
     }
@@ -25,7 +25,7 @@ impl Refusal {
     }
 }
 
-impl From<ElfError> for Refusal {
+impl From<ElfError> for Rejection {
     fn from(error: ElfError) -> Self {
         match error {
             ElfError::Io(error) => Self::lacking(&describe(&error)),
@@ -42,11 +42,11 @@ pub(crate) fn describe(error: &io::Error) -> String {
     }
 }
 
-pub(crate) fn same_build(elf: &Elf, wanted: &BuildId) -> Result<(), Refusal> {
+pub(crate) fn same_build(elf: &Elf, wanted: &BuildId) -> Result<(), Rejection> {
     match &elf.build_id {
         Some(id) if id.matches(wanted) => Ok(()),
-        Some(id) => Err(Refusal::new(MissReason::BuildIdMismatch, format!("another build ({id})"))),
-        None => Err(Refusal::new(MissReason::BuildIdMismatch, "another build (it has no build id)")),
+        Some(id) => Err(Rejection::new(MissReason::BuildIdMismatch, format!("another build ({id})"))),
+        None => Err(Rejection::new(MissReason::BuildIdMismatch, "another build (it has no build id)")),
     }
 }
 
@@ -54,8 +54,8 @@ pub(crate) fn same_build(elf: &Elf, wanted: &BuildId) -> Result<(), Refusal> {
 pub(crate) struct Search {
     pub(crate) found: Option<Elf>,
     pub(crate) attempts: Vec<Attempt>,
-    /// The reason for which the first file that existed was turned down.
-    pub(crate) refusal: Option<MissReason>,
+    /// The reason for which the first file that existed was rejected.
+    pub(crate) rejection: Option<MissReason>,
     pub(crate) warning: Option<String>,
     /// Whether the file was rebuilt from a process's memory, and so has no symbol table.
     pub(crate) from_memory: bool,
@@ -69,7 +69,7 @@ impl Search {
         &mut self,
         root: &Root,
         path: &Path,
-        check: impl FnOnce(&Elf) -> Result<(), Refusal>,
+        check: impl FnOnce(&Elf) -> Result<(), Rejection>,
     ) {
         let (place, offset) = (root.show(path), self.mapped_from);
         self.try_with(&place.to_string_lossy(), || {
@@ -78,7 +78,7 @@ impl Search {
         });
     }
 
-    pub(crate) fn try_with(&mut self, place: &str, open: impl FnOnce() -> Result<Elf, Refusal>) {
+    pub(crate) fn try_with(&mut self, place: &str, open: impl FnOnce() -> Result<Elf, Rejection>) {
         if self.found.is_some() || self.attempts.iter().any(|attempt| attempt.place == place) {
             return;
         }
@@ -90,9 +90,9 @@ impl Search {
                 }
                 self.found = Some(elf);
             }
-            Err(refusal) => {
-                self.refusal = self.refusal.or(refusal.reason);
-                self.attempts.push(Attempt { place: place.to_owned(), outcome: refusal.outcome });
+            Err(rejection) => {
+                self.rejection = self.rejection.or(rejection.reason);
+                self.attempts.push(Attempt { place: place.to_owned(), outcome: rejection.outcome });
             }
         }
     }

@@ -11,29 +11,29 @@ use stallscope_types::{Arch, ElfAddress};
 use super::{GoTable, Version};
 use crate::elf::Elf;
 
-/// The place of `text` among the words of `moduledata`.
+/// The index of `text` among the words of `moduledata`.
 const TEXT_WORD: u64 = 22;
 /// Over half of all functions begin by checking their stack. From a wrong start, at most a tenth seem to.
-const LEAST_CHECKING: f64 = 0.3;
-/// So many functions show whether the table fits the code.
+const MIN_SHARE_WITH_STACK_CHECK: f64 = 0.3;
+/// This many functions are checked to see whether the table matches the code.
 const SAMPLED_FUNCTIONS: usize = 256;
-const MOST_CANDIDATES: usize = 16;
+const MAX_CANDIDATES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
     pub(super) table: ElfAddress,
     pub(super) text: u64,
-    /// What the places of inline trees count from: `moduledata.gofunc`.
+    /// What the offsets of inline trees are relative to: `moduledata.gofunc`.
     pub(super) function_data: Option<ElfAddress>,
 }
 
 impl Layout {
-    /// `None` unless `elf` has a table of Go functions that fits its code.
+    /// `None` unless `elf` has a table of Go functions that matches its code.
     pub(crate) fn of(elf: &Elf) -> Option<Self> {
         let section = elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"));
         match section {
             Some(section) => Self::with_table(elf, section.segment.address),
-            None => merged_tables(elf).take(MOST_CANDIDATES).find_map(|table| Self::with_table(elf, table)),
+            None => merged_tables(elf).take(MAX_CANDIDATES).find_map(|table| Self::with_table(elf, table)),
         }
     }
 
@@ -46,8 +46,8 @@ impl Layout {
             let function_data = word(function_data_word).map(ElfAddress);
             Some(Self { text: word(TEXT_WORD)?, function_data, ..unplaced })
         });
-        let stated = Self { text: table.stated_text, ..unplaced };
-        in_module_data.chain([stated]).find(|layout| fits(elf, &table, layout.text))
+        let stated = Self { text: table.header_text, ..unplaced };
+        in_module_data.chain([stated]).find(|layout| matches_code(elf, &table, layout.text))
     }
 }
 
@@ -62,7 +62,7 @@ fn merged_tables(elf: &Elf) -> impl Iterator<Item = ElfAddress> {
     })
 }
 
-fn fits(elf: &Elf, table: &GoTable<'_>, text: u64) -> bool {
+fn matches_code(elf: &Elf, table: &GoTable<'_>, text: u64) -> bool {
     let check: &[u8] = match elf.arch() {
         // cmp rsp, [r14 + 16]
         Arch::X86_64 => b"\x49\x3b\x66\x10",
@@ -74,14 +74,15 @@ fn fits(elf: &Elf, table: &GoTable<'_>, text: u64) -> bool {
     let code = sample.clone().map_while(|index| table.start(index));
     let code = code.filter_map(|start| elf.bytes_at(ElfAddress(text.checked_add(start)?)));
     text != 0
-        && code.filter(|code| code.starts_with(check)).count() as f64 > LEAST_CHECKING * sample.len() as f64
+        && code.filter(|code| code.starts_with(check)).count() as f64
+            > MIN_SHARE_WITH_STACK_CHECK * sample.len() as f64
 }
 
 fn word_size(elf: &Elf) -> u64 {
     if elf.is_64 { 8 } else { 4 }
 }
 
-/// The place and the value of each pointer that the loader fills in.
+/// The address and the value of each pointer that the loader fills in.
 fn relocations(elf: &Elf) -> impl Iterator<Item = (u64, u64)> {
     let sections = elf.sections.iter().filter(|section| section.kind == elf::SHT_RELA && elf.is_64);
     let lists = sections.filter_map(|section| {
@@ -112,5 +113,5 @@ fn pointers_to(elf: &Elf, target: ElfAddress) -> impl Iterator<Item = u64> {
         places.zip(words.map_while(|word| read_word(elf, word)))
     });
     let pointers = relocations(elf).chain(words).filter(move |(_, value)| *value == target.0);
-    pointers.map(|(place, _)| place).take(MOST_CANDIDATES)
+    pointers.map(|(place, _)| place).take(MAX_CANDIDATES)
 }

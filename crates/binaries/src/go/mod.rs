@@ -1,9 +1,9 @@
-//! The table by which Go's runtime names functions and walks stacks, from Go 1.18 on.
+//! `.gopclntab`, the table by which Go's runtime names functions and walks stacks, from Go 1.18 on.
 //!
 //! Stripping a Go program leaves this table, because the program needs it.
 
 mod layout;
-mod source;
+mod lines;
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ pub(crate) use layout::Layout;
 
 use crate::elf::{Elf, c_string};
 
-// The places of the fields in a function's description, which the runtime calls `_func`.
+// The offsets of the fields in the runtime's `_func`, which describes one function.
 const NAME: usize = 4;
 const FRAME_SIZES: usize = 16;
 
@@ -40,8 +40,8 @@ impl Version {
         }
     }
 
-    /// The size of the fixed part of a description. Its last four bytes hold the flags and a count.
-    fn description_size(self) -> usize {
+    /// The size of the fixed part of `_func`. Its last four bytes hold the flags and a count.
+    fn func_struct_size(self) -> usize {
         if self == Self::Go118 { 40 } else { 44 }
     }
 }
@@ -52,13 +52,13 @@ pub(crate) struct GoTable<'a> {
     layout: Layout,
     version: Version,
     instruction_size: u64,
-    stated_text: u64,
+    header_text: u64,
     names: &'a [u8],
-    /// For each compilation unit, the places of its files' names.
+    /// For each compilation unit, the offsets of its files' names.
     units: &'a [u8],
     files: &'a [u8],
     values: &'a [u8],
-    /// Pairs of a function's start and the place of its description, then the end of the last.
+    /// Pairs of a function's start and the offset of its `_func`, then the end of the last.
     functions: &'a [u8],
     count: usize,
 }
@@ -67,7 +67,7 @@ pub(crate) struct GoFunction<'a> {
     pub(crate) name: &'a [u8],
     pub(crate) bounds: Range<u64>,
     table: GoTable<'a>,
-    description: &'a [u8],
+    func_struct: &'a [u8],
     flags: u8,
 }
 
@@ -86,7 +86,7 @@ impl<'a> GoTable<'a> {
             layout,
             version: Version::of(elf, bytes)?,
             instruction_size: (*bytes.get(6)?).into(),
-            stated_text: field(2)?,
+            header_text: field(2)?,
             names: part(3)?,
             units: part(4)?,
             files: part(5)?,
@@ -106,14 +106,14 @@ impl<'a> GoTable<'a> {
     }
 
     fn function(&self, index: usize) -> Option<GoFunction<'a>> {
-        let description = self.functions.get(self.word(self.functions, 8 * index + 4)?..)?;
+        let func_struct = self.functions.get(self.word(self.functions, 8 * index + 4)?..)?;
         let address = |index| self.layout.text.checked_add(self.start(index)?);
         Some(GoFunction {
-            name: c_string(self.names, self.word(description, NAME)?)?,
+            name: c_string(self.names, self.word(func_struct, NAME)?)?,
             bounds: address(index)?..address(index + 1)?,
             table: *self,
-            description,
-            flags: *description.get(self.version.description_size() - 3)?,
+            func_struct,
+            flags: *func_struct.get(self.version.func_struct_size() - 3)?,
         })
     }
 
@@ -150,7 +150,7 @@ impl GoFunction<'_> {
     }
 
     fn field(&self, at: usize) -> Option<usize> {
-        self.table.word(self.description, at)
+        self.table.word(self.func_struct, at)
     }
 
     /// The value, `inside` bytes into the function, of the list that the field `at` refers to. A list is a run of

@@ -24,7 +24,7 @@ pub(super) fn read(
     mut reader: BufReader<&File>,
     length: u64,
     consumed: &mut u64,
-    has_our_clock: bool,
+    has_monotonic_clock: bool,
     found: &mut Vec<Function>,
 ) -> io::Result<()> {
     let mut header = [0; 40];
@@ -37,7 +37,7 @@ pub(super) fn read(
     };
     let word = |bytes: &[u8], at: usize| Some(endian.read_u32(*bytes.get(at..)?.first_chunk()?));
     let long = |bytes: &[u8], at: usize| Some(endian.read_u64(*bytes.get(at..)?.first_chunk()?));
-    let has_times = has_our_clock && long(&header, 32).is_some_and(|flags| flags & COUNTER_TIMES == 0);
+    let has_times = has_monotonic_clock && long(&header, 32).is_some_and(|flags| flags & COUNTER_TIMES == 0);
     *consumed = (*consumed).max(word(&header, 8).unwrap_or(0).into());
     reader.seek(SeekFrom::Start(*consumed))?;
 

@@ -6,7 +6,7 @@ use super::Function;
 
 const LARGEST_READ: u64 = 512 << 20;
 
-/// Reads from the byte `consumed`, where `reader` stands. While the file is still `growing`, a line
+/// Reads from the byte `consumed`, at which `reader` is positioned. While the file is still `growing`, a line
 /// without its end is left for the next time.
 pub(super) fn read(
     reader: impl BufRead,

@@ -1,13 +1,13 @@
 //! Names for code that a process generated, from the files that its runtime writes for profilers.
 //!
-//! Runtimes reuse addresses, so a name holds from a moment on. A jitdump file gives that moment.
+//! Runtimes reuse addresses, so a name is valid only from a certain time on. A jitdump file gives that time.
 //! A perf map does not, but it is read as it grows, and a line cannot be older than the last read
 //! that lacked it.
 
 mod dump;
 mod map;
 mod runtime;
-mod source;
+mod symbol_file;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use stallscope_host::Process;
 use stallscope_types::{Address, Arch, Miss, MissReason, Pid, Timestamp};
 
 pub use runtime::runtime_of;
-use source::{Format, Lifetime, Source};
+use symbol_file::{Format, Lifetime, SymbolFile};
 
 use crate::find::{Finder, Root};
 use crate::unwind::{Rule, Trampoline, generated_rule};
@@ -46,7 +46,7 @@ struct Function {
 pub struct JitSymbols {
     root: Option<Root>,
     lifetime: Lifetime,
-    sources: Vec<Source>,
+    files: Vec<SymbolFile>,
     last_read: Timestamp,
     /// Each function, and the earliest moment from which it may have existed.
     functions: Vec<(Function, Timestamp)>,
@@ -64,7 +64,7 @@ impl JitSymbols {
             lifetime: Lifetime { started: process.start_time(), ended: None },
             ..Self::default()
         };
-        symbols.add_source(Format::Map, &map_path(inner_pid), None);
+        symbols.add_file(Format::Map, &map_path(inner_pid), None);
         symbols
     }
 
@@ -75,30 +75,30 @@ impl JitSymbols {
         let lifetime = Lifetime { started: None, ended: written_here.filter(|_| sysroot.is_none()) };
         let mut symbols =
             Self { root: sysroot.or(written_here.map(|_| Root::default())), lifetime, ..Self::default() };
-        symbols.add_source(Format::Map, &map_path(pid), Some(finder));
+        symbols.add_file(Format::Map, &map_path(pid), Some(finder));
 
         symbols
     }
 
     /// Adds the jitdump file at `path`. Its times are used if samples are on the monotonic clock too.
-    pub fn add_dump(&mut self, finder: &Finder, path: &Path, has_our_clock: bool) {
-        self.add_source(Format::Dump { has_our_clock }, path, Some(finder));
+    pub fn add_dump(&mut self, finder: &Finder, path: &Path, has_monotonic_clock: bool) {
+        self.add_file(Format::Dump { has_monotonic_clock }, path, Some(finder));
     }
 
-    fn add_source(&mut self, format: Format, path: &Path, finder: Option<&Finder>) {
+    fn add_file(&mut self, format: Format, path: &Path, finder: Option<&Finder>) {
         let given =
             finder.into_iter().flat_map(|finder| finder.given_files(path.file_name().unwrap_or_default()));
         let given = given.map(|path| (None, path.clone()));
         let places = given.chain(self.root.clone().map(|root| (Some(root), path.to_owned()))).collect();
-        self.sources.push(Source::new(format, places));
+        self.files.push(SymbolFile::new(format, places));
     }
 
-    /// Reads what the files have gained. `now` is the present on the clock of the samples.
+    /// Reads what the files have gained. `now` is the current time on the clock of the samples.
     pub fn refresh(&mut self, now: Timestamp) {
         let mut found = Vec::new();
-        for source in &mut self.sources {
+        for file in &mut self.files {
             // What is unreadable now is tried again next time.
-            let _ = source.read(self.lifetime, &mut found);
+            let _ = file.read(self.lifetime, &mut found);
         }
         for mut function in found {
             if let Some(start) = function.moved_from {
@@ -120,10 +120,10 @@ impl JitSymbols {
         self.last_read = now;
     }
 
-    /// Whether a line of a map only repeats what holds already.
+    /// Whether a line of a map only repeats a function that is still current.
     fn is_current(&self, function: &Function) -> bool {
-        /// Beyond so many later functions nearby, the line is merely kept twice.
-        const MOST_COMPARED: usize = 256;
+        /// Beyond this many later functions nearby, the line is merely kept twice.
+        const MAX_COMPARED: usize = 256;
         let Some(&index) =
             self.latest.get(&function.start).filter(|index| self.functions[**index].0 == *function)
         else {
@@ -136,7 +136,7 @@ impl JitSymbols {
             BLOCK_BITS.into_iter().flat_map(|bits| [(bits, function.start >> bits), (bits, end >> bits)]);
         blocks.filter_map(|block| self.blocks.get(&block)).all(|block| {
             let later = &block[block.partition_point(|other| *other <= index)..];
-            later.len() <= MOST_COMPARED && later.iter().all(|other| is_apart(&self.functions[*other].0))
+            later.len() <= MAX_COMPARED && later.iter().all(|other| is_apart(&self.functions[*other].0))
         })
     }
 
@@ -171,9 +171,9 @@ impl JitSymbols {
         found.map(|(index, (function, _))| (index, function.name.as_str()))
     }
 
-    /// The account for an address that [`find`](Self::find) does not know.
+    /// Why [`find`](Self::find) does not know an address, with the files that were tried.
     pub fn miss(&self) -> Miss {
-        let searched = self.sources.iter().flat_map(|source| source.attempts.iter().cloned()).collect();
+        let searched = self.files.iter().flat_map(|file| file.attempts.iter().cloned()).collect();
         Miss { reason: MissReason::JitWithoutMap, searched }
     }
 }

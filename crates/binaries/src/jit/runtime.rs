@@ -6,9 +6,9 @@ use stallscope_types::Runtime;
 
 use crate::Binary;
 
-/// Each with the starts of its files' names, and a function that it exports. An earlier one wins: Python generates
+/// Each runtime with the prefixes of its files' names, and a function that it exports. An earlier one wins: Python generates
 /// little code, and is embedded in much else.
-const SIGNS: [(Runtime, &[&str], &str); 10] = [
+const SIGNATURES: [(Runtime, &[&str], &str); 10] = [
     (Runtime::Art, &["libart.so"], "artAllocObjectFromCodeResolvedRosAlloc"),
     (Runtime::HotSpot, &["libjvm.so"], "JNI_CreateJavaVM"),
     (Runtime::Node, &["node", "libnode.so"], "node_module_register"),
@@ -28,15 +28,15 @@ pub fn runtime_of<'a>(
 ) -> Option<Runtime> {
     let by_name = |path: &Path| {
         let name = path.file_name()?.to_str()?;
-        SIGNS.iter().position(|(_, names, _)| names.iter().any(|start| name.starts_with(start)))
+        SIGNATURES.iter().position(|(_, names, _)| names.iter().any(|start| name.starts_with(start)))
     };
     let mut found = Vec::from_iter(libraries.filter_map(by_name));
     match program {
         Some((_, binary)) if binary.is_found() => binary.for_each_exported_function(|name| {
-            found.extend(SIGNS.iter().position(|(_, _, function)| function.as_bytes() == name));
+            found.extend(SIGNATURES.iter().position(|(_, _, function)| function.as_bytes() == name));
         }),
         Some((path, _)) => found.extend(by_name(path)),
         None => {}
     }
-    found.into_iter().min().map(|index| SIGNS[index].0)
+    found.into_iter().min().map(|index| SIGNATURES[index].0)
 }

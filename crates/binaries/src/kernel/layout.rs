@@ -1,4 +1,4 @@
-//! Judging addresses and symbol files by where the recorded kernel lay.
+//! Checking addresses and symbol files against where the recorded kernel was loaded.
 
 use stallscope_types::{Address, KernelText, MissReason};
 
@@ -51,7 +51,7 @@ pub fn is_kernel_address(machine: &str, address: Address) -> bool {
     }
 }
 
-/// How far the recorded kernel lay from where a symbol file has it, if the file can be that kernel.
+/// The KASLR offset of the recorded kernel from the addresses in a symbol file, if the file can be that kernel.
 ///
 /// `ends` are the places at which the file's kernel could be said to end. Two builds often start
 /// at the same address, so the size is compared too; and a kernel that was moved can be recognised

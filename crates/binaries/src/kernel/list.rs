@@ -74,7 +74,7 @@ impl SymbolList {
                 continue;
             };
             let (Ok(address), [kind]) = (u64::from_str_radix(address, 16), kind.as_bytes()) else { continue };
-            // `$x` and its kin mark kinds of content on Arm, and absolute symbols are not places at all.
+            // Arm's mapping symbols, such as `$x`, only mark code or data, and absolute symbols are not addresses.
             if name.starts_with('$') || name.starts_with(".L") || kind.eq_ignore_ascii_case(&b'a') {
                 continue;
             }

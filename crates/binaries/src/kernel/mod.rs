@@ -19,7 +19,7 @@ pub use list::{ListError, SymbolList};
 pub use module::ModuleFile;
 
 use crate::elf::{Elf, raw_symbols};
-use crate::find::{Finder, Refusal, Root, Search, same_build};
+use crate::find::{Finder, Rejection, Root, Search, same_build};
 use crate::{Binary, FunctionSymbol};
 
 /// The symbols by which the various versions of perf, and we, measure the end of a kernel.
@@ -28,7 +28,7 @@ const ENDS: [&str; 3] = ["_etext", "_edata", "_end"];
 /// A kernel as a recording describes it.
 #[derive(Clone, Copy, Debug)]
 pub struct RecordedKernel<'a> {
-    /// Where its code lay, unless it hid that.
+    /// Where its code was loaded, unless it hid that.
     pub text: Option<&'a KernelText>,
     /// Its build id.
     pub build_id: Option<&'a BuildId>,
@@ -38,9 +38,9 @@ pub struct RecordedKernel<'a> {
     pub hostname: Option<&'a str>,
 }
 
-/// The symbols of one kernel, or the account of why there are none.
+/// The symbols of one kernel, or the reason why there are none.
 pub struct Kernel {
-    /// Each source comes with what to take from a recorded address before looking it up.
+    /// Both come with the KASLR offset, which is subtracted from a recorded address before it is looked up.
     list: Option<(SymbolList, u64)>,
     image: Option<(Arc<Binary>, u64)>,
     miss: Miss,
@@ -99,7 +99,7 @@ impl Kernel {
         } else if let Some(path) = &finder.places.vmlinux {
             kernel.refuse(path, "the recording does not say where its kernel lay".to_owned());
         }
-        // What the user gave must not be passed over in silence, even if something else serves.
+        // A file that the user gave must not be ignored silently, even if another one has the symbols.
         let given = [&finder.places.kallsyms, &finder.places.vmlinux].into_iter().flatten();
         let refused = given
             .filter_map(|path| kernel.miss.searched.iter().find(|attempt| Path::new(&attempt.place) == path));
@@ -165,13 +165,13 @@ impl Kernel {
         let (mut search, ours) = (Search::default(), Root::default());
         if let Some(path) = &finder.places.vmlinux {
             search.try_path(&ours, path, check);
-            if search.refusal == Some(MissReason::BuildIdMismatch) {
+            if search.rejection == Some(MissReason::BuildIdMismatch) {
                 self.miss.reason = MissReason::KernelSymbolsMismatch;
             }
         }
         if let Some(id) = recorded.build_id {
             finder.try_symbol_directories(&mut search, None, Some(id), check);
-            // An image takes a gigabyte, so it is not sought far and wide when a list will do.
+            // An image takes a gigabyte, so it is not searched for elsewhere or downloaded when a list will do.
             if self.list.is_none() {
                 finder.try_system_directories(&mut search, &ours, id, check);
                 if let Some(release) = recorded.release {
@@ -279,10 +279,10 @@ fn list_slide(list: &SymbolList, text: &KernelText, same_build: bool) -> Result<
     layout::slide(text, anchor, &ends, same_build)
 }
 
-fn image_slide(elf: &Elf, text: &KernelText, same_build: bool) -> Result<u64, Refusal> {
+fn image_slide(elf: &Elf, text: &KernelText, same_build: bool) -> Result<u64, Rejection> {
     let address_of = |name: &str| raw_symbols::address_of(elf, name).map(|address| Address(address.0));
-    let anchor = address_of(&text.anchor).ok_or(Refusal::lacking("it has no kernel symbols"))?;
+    let anchor = address_of(&text.anchor).ok_or(Rejection::lacking("it has no kernel symbols"))?;
     let ends: Vec<Address> = ENDS.into_iter().filter_map(address_of).collect();
     layout::slide(text, anchor, &ends, same_build)
-        .map_err(|outcome| Refusal::new(MissReason::BuildIdMismatch, outcome))
+        .map_err(|outcome| Rejection::new(MissReason::BuildIdMismatch, outcome))
 }

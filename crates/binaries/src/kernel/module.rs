@@ -13,13 +13,13 @@ use stallscope_types::{Attempt, BuildId, ElfAddress, MissReason};
 use crate::FunctionSymbol;
 use crate::elf::symbols::SymbolTable;
 use crate::elf::{Elf, ElfError, read_up_to};
-use crate::find::{Finder, Refusal, Root, Search, same_build};
+use crate::find::{Finder, Rejection, Root, Search, same_build};
 
 const LARGEST_MODULE: u64 = 1 << 30;
 /// The kernel gives these another size as it loads a module, so nothing shows where later sections lie.
 const RESIZED_SECTIONS: [&str; 2] = [".plt", ".text.ftrace_trampoline"];
 
-/// The symbols of one module, or the account of why there are none.
+/// The symbols of one module, or the reason why there are none.
 pub struct ModuleFile {
     symbols: Option<SymbolTable>,
     /// Where it was looked for.
@@ -35,7 +35,7 @@ impl ModuleFile {
             build_id.map_or(Ok(()), |id| same_build(elf, id))?;
             elf.has_symbol_table()
                 .then_some(())
-                .ok_or(Refusal::new(MissReason::Stripped, "it has no symbol table"))
+                .ok_or(Rejection::new(MissReason::Stripped, "it has no symbol table"))
         };
         let (mut search, ours) = (Search::default(), Root::default());
         let mut try_path = |root: &Root, path: &Path| {

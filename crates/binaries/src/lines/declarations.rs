@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Declaration;
 use crate::dwarf::entry::{Entry, File, Unit};
-use crate::dwarf::{Package, Storage};
+use crate::dwarf::{DwarfStorage, Package};
 
 #[derive(Default)]
 pub(super) struct Declarations<'a> {
@@ -21,7 +21,7 @@ impl<'a> Declarations<'a> {
     /// That of the function, inlined or not, which has `entry` in the unit at `unit`.
     pub(super) fn of(
         &self,
-        storage: &'a Storage,
+        storage: &'a DwarfStorage,
         package: &Package<'a>,
         (unit, entry): (DebugInfoOffset, UnitOffset),
     ) -> Option<Declaration> {

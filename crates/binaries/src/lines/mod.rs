@@ -11,7 +11,7 @@ use addr2line::{LookupContinuation, LookupResult};
 use stallscope_types::ElfAddress;
 
 use crate::dwarf::entry::File;
-use crate::dwarf::{Package, Slice, Storage};
+use crate::dwarf::{DwarfStorage, Package, Slice};
 use crate::{Binary, SourceLine};
 use declarations::Declarations;
 use units::Units;
@@ -24,7 +24,7 @@ struct Parsed<'a> {
 
 self_cell::self_cell! {
     struct Cell {
-        owner: Storage,
+        owner: DwarfStorage,
         #[not_covariant]
         dependent: Parsed,
     }
@@ -40,7 +40,7 @@ pub struct Lines {
 impl Lines {
     /// Opens the lines of `binary`, if it has any.
     pub fn open(binary: Arc<Binary>) -> Option<Self> {
-        let dwarf = Storage::new(Arc::clone(&binary), false).map(|storage| {
+        let dwarf = DwarfStorage::new(Arc::clone(&binary), false).map(|storage| {
             Cell::new(storage, |storage| {
                 let (units, damage) = storage.load().map(Units::new).unzip();
                 damage.flatten().inspect(|error| storage.damaged(error));
@@ -68,7 +68,7 @@ impl Lines {
 }
 
 impl<'a> Parsed<'a> {
-    fn at(&self, storage: &'a Storage, address: ElfAddress) -> Option<Vec<SourceLine>> {
+    fn at(&self, storage: &'a DwarfStorage, address: ElfAddress) -> Option<Vec<SourceLine>> {
         let units = self.units.as_ref()?;
         let (unit, context) = units.context(address.0)?;
         let context = context.inspect_err(|error| storage.damaged(error)).ok()?;

@@ -1,4 +1,4 @@
-//! Turning a file's unwind tables into [`Rule`]s.
+//! Turning a file's call frame information (`.eh_frame`, `.debug_frame`) into [`Rule`]s.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -18,7 +18,7 @@ use crate::go::GoTable;
 
 type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 type Entry<'a> = FrameDescriptionEntry<Slice<'a>>;
-/// The start of each function, and the place of its entry in the section.
+/// The start of each function, and the offset of its FDE in the section.
 type Index = Vec<(u64, usize)>;
 
 /// The dynamic loader's first instructions have no rules. They are never longer than this.
@@ -111,7 +111,7 @@ impl Tables {
         } else if self.function_at(elf, next).is_some_and(|function| function.start == next.0)
             && (arch.is_padding)(code_at(-4))
         {
-            Rule(Step::Planted)
+            Rule(Step::ContextStart)
         } else {
             Rule::TRY_FRAME_POINTER
         }

@@ -1,7 +1,7 @@
-//! Going on along frame pointers where the copy of the stack ends.
+//! Following frame pointers from where the copy of the stack ends.
 //!
 //! A frame record holds a return address into the caller of the function that made it. So the chain is right for as
-//! long as each function makes one. It passes over the caller of a function that does not, and may be junk from there.
+//! long as each function makes one. It passes over the caller of a function that does not, and may be garbage from there.
 //! It is followed past such a function only into Go's code, which never uses the register for anything else, and the
 //! frames count only if they lead to a root or are many.
 
@@ -10,12 +10,12 @@ use stallscope_types::{Address, CutReason};
 use super::rule::Step;
 use super::{CallPath, Code, Conventions};
 
-/// So many Go frames in a row are no junk.
-const CONVINCING_FRAMES: usize = 8;
+/// This many Go frames in a row are unlikely to be garbage.
+const MIN_TRUSTED_GO_FRAMES: usize = 8;
 
 /// How a chain ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum End {
+pub(super) enum ChainEnd {
     Root,
     /// At a function that makes no frame record.
     Broken,
@@ -25,8 +25,8 @@ pub(super) enum End {
     Limit,
 }
 
-impl End {
-    /// How the stack ends, given the reason if the chain has got no further.
+impl ChainEnd {
+    /// How the stack ends, given the reason if the chain has not reached a root.
     pub(super) fn or(self, reason: CutReason) -> Result<(), CutReason> {
         match self {
             Self::Root => Ok(()),
@@ -43,7 +43,7 @@ pub(super) struct Callee {
     /// Whether the frame pointer points at its own record.
     pub(super) has_record: bool,
     /// Whether its thread has left the goroutine that called it. That may since have run elsewhere and written over
-    /// its records, so they count only if the code bears them out. The thread's own stack is whole without them.
+    /// its records, so they count only if the calls in the code confirm them. The thread's own stack is whole without them.
     pub(super) leaves_goroutine: bool,
 }
 
@@ -75,7 +75,7 @@ pub(super) fn follow<C: Code>(
     arch: &Conventions,
     code: &mut C,
     frames: &mut Vec<C::Frame>,
-) -> End {
+) -> ChainEnd {
     // How many frames there were at the first doubtful step, and at the end of the thread's own stack.
     let (mut certain, mut own) = (None, callee.leaves_goroutine.then_some(frames.len()));
     let (mut go_frames, mut calls) =
@@ -108,20 +108,20 @@ pub(super) fn follow<C: Code>(
         }
         frames.push(frame);
         if is_root {
-            return End::Root;
+            return ChainEnd::Root;
         }
         own = own.or(leaves_goroutine.then_some(frames.len()));
         callee = Callee { address: call, has_record, leaves_goroutine };
         previous = Some(call);
         go_frames = if is_go { go_frames + 1 } else { 0 };
     };
-    if has_run_out && go_frames >= CONVINCING_FRAMES && own.is_none() {
-        return End::Limit;
+    if has_run_out && go_frames >= MIN_TRUSTED_GO_FRAMES && own.is_none() {
+        return ChainEnd::Limit;
     }
     frames.truncate(own.or(certain).unwrap_or(frames.len()));
     match own {
-        Some(_) => End::Root,
-        None if certain.is_some() || !callee.has_record => End::Broken,
-        None => End::Exhausted,
+        Some(_) => ChainEnd::Root,
+        None if certain.is_some() || !callee.has_record => ChainEnd::Broken,
+        None => ChainEnd::Exhausted,
     }
 }

@@ -17,7 +17,7 @@ pub trait Code {
         self.at(address).map(|(frame, _)| frame)
     }
 
-    /// A frame that stands for one or more which are known to be there, but not which they are.
+    /// A placeholder for one or more frames that are known to exist but cannot be identified.
     fn missing(&mut self) -> Self::Frame;
 
     /// How the call whose last byte is at `call` leads to the function around `callee`, if the code shows that.

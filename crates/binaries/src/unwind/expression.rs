@@ -4,7 +4,7 @@ use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleE
 
 use super::rule::Registers;
 
-const MOST_STEPS: u32 = 200;
+const MAX_STEPS: u32 = 200;
 
 /// Why an expression has no value.
 #[derive(PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub(super) fn evaluate(
 ) -> Result<u64, Failure> {
     let encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
     let mut evaluation = Expression(EndianSlice::new(code, LittleEndian)).evaluation(encoding);
-    evaluation.set_max_iterations(MOST_STEPS);
+    evaluation.set_max_iterations(MAX_STEPS);
     if let Some(initial) = initial {
         evaluation.set_initial_value(initial);
     }

@@ -1,16 +1,16 @@
-//! The registers of one frame, and the ways of getting from them to its caller's.
+//! The registers of one frame, and the methods of recovering its caller's from them.
 
 use stallscope_types::{Address, CutReason};
 
 use super::expression::{self, Failure};
 use super::rule::{FrameAddress, FrameRule, Recovery, Registers, Rule, Step};
-use super::{CallPath, Code, Conventions, MOST_FRAMES};
+use super::{CallPath, Code, Conventions, MAX_FRAMES};
 
 /// A signal frame, with all vector registers, is far smaller than this.
 const LARGEST_SIGNAL_FRAME: u64 = 64 << 10;
 /// A frame pointer further than this above the stack pointer is some other value.
 const LARGEST_FRAME: u64 = 8 << 20;
-/// A function saves no more than so many bytes of registers.
+/// A function saves no more than this many bytes of registers.
 const LARGEST_SAVE_AREA: u64 = 256;
 
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ impl Stack<'_> {
     }
 }
 
-pub(super) struct Cursor<'a> {
+pub(super) struct FrameCursor<'a> {
     pub(super) arch: &'static Conventions,
     registers: Registers,
     /// The caller's registers that the current rule names, until the step is sure.
@@ -37,13 +37,13 @@ pub(super) struct Cursor<'a> {
     /// Whether the current frame was stopped at an instruction, rather than making a call.
     pub(super) interrupted: bool,
     /// Whether its address was in a link register that no rule had saved.
-    pub(super) came_by_link: bool,
+    pub(super) came_by_link_register: bool,
     pub(super) stack_pointer_is_exact: bool,
     /// What it means if the next read misses the copy.
     pub(super) beyond_copy: CutReason,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> FrameCursor<'a> {
     /// The sampled frame. `filled` says whether `bytes` end because the copy is full.
     pub(super) fn new(
         arch: &'static Conventions,
@@ -58,7 +58,7 @@ impl<'a> Cursor<'a> {
             stack: Stack { base: registers.get(arch.stack_pointer).ok_or(CutReason::NoUserStack)?, bytes },
             first_record: registers.get(arch.frame_pointer),
             interrupted: true,
-            came_by_link: false,
+            came_by_link_register: false,
             stack_pointer_is_exact: true,
             beyond_copy: if filled { CutReason::StackTooDeep } else { CutReason::StackUnreadable },
         })
@@ -157,7 +157,7 @@ impl<'a> Cursor<'a> {
         self.registers.set(self.arch.stack_pointer, Some(stack_pointer));
         self.registers.set(self.arch.instruction_pointer, Some(address));
         (self.interrupted, self.stack_pointer_is_exact) = (rule.is_signal, true);
-        self.came_by_link = !rule.saves_return_address();
+        self.came_by_link_register = !rule.saves_return_address();
         Ok(address)
     }
 
@@ -170,7 +170,7 @@ impl<'a> Cursor<'a> {
     /// Leaves a function that has no tables and has not saved its return address, as in the aarch64 vDSO.
     /// The frame pointer is then still its caller's, and following that would skip the caller. `chained`
     /// is the first return address that the kernel found, whose record may lie beyond the copy.
-    pub(super) fn follow_link(&mut self, code: &mut impl Code, chained: Option<u64>) -> Option<u64> {
+    pub(super) fn follow_link_register(&mut self, code: &mut impl Code, chained: Option<u64>) -> Option<u64> {
         let link = self.arch.link_register.filter(|_| self.interrupted)?;
         let address = self.registers.get(link)? & self.arch.address_mask;
         let saved = self.stack.read(self.registers.get(self.arch.frame_pointer)?.wrapping_add(8));
@@ -207,7 +207,7 @@ impl<'a> Cursor<'a> {
         self.registers.set(self.arch.frame_pointer, frame_pointer);
         self.registers.set(self.arch.stack_pointer, Some(stack_pointer));
         self.registers.set(self.arch.instruction_pointer, Some(address));
-        (self.interrupted, self.came_by_link) = (false, false);
+        (self.interrupted, self.came_by_link_register) = (false, false);
         self.stack_pointer_is_exact = self.arch.frame_record_on_top;
     }
 
@@ -229,10 +229,10 @@ impl<'a> Cursor<'a> {
     ) -> impl Iterator<Item = u64> + use<'a, Chain> {
         let (stack, current) = (self.stack, self.registers.get(self.arch.frame_pointer));
         let records =
-            |first| std::iter::successors(first, move |record| stack.read(*record)).take(MOST_FRAMES);
+            |first| std::iter::successors(first, move |record| stack.read(*record)).take(MAX_FRAMES);
         let copied = records(current).map_while(move |record: u64| stack.read(record.wrapping_add(8)));
         let walked = records(self.first_record).position(|record| Some(record) == current);
         let chained = walked.map(|walked| chain.skip(walked + copied.clone().count()));
-        copied.chain(chained.into_iter().flatten()).take(MOST_FRAMES)
+        copied.chain(chained.into_iter().flatten()).take(MAX_FRAMES)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! For each instruction there is a [`Rule`] that recovers the caller's registers. Rules are worked
 //! out once from a file's tables and cached by the caller of [`unwind`], so that a step costs a
-//! lookup and a few reads. A walk always ends with a statement: either the stack is whole, or there
+//! lookup and a few reads. A walk never stops silently: either the stack is complete, or there
 //! is a reason why the next caller cannot be known.
 
 mod aarch64;
@@ -34,7 +34,7 @@ pub use walk::{Snapshot, unwind};
 use rule::FrameRule;
 
 /// More than the largest copy can hold, so that only a loop in the rules reaches it.
-const MOST_FRAMES: usize = 8200;
+const MAX_FRAMES: usize = 8200;
 
 /// What differs between instruction sets. Registers have their DWARF numbers.
 struct Conventions {
@@ -61,7 +61,7 @@ struct Conventions {
     has_no_frame_yet: fn(&[u8]) -> bool,
     /// Whether the fifth byte of this code is filler between functions, and not the end of a call.
     is_padding: fn(&[u8]) -> bool,
-    /// The rule in a Go function whose frame has grown by so many bytes.
+    /// The rule in a Go function whose frame has grown by the given number of bytes.
     go_rule: fn(i32) -> FrameRule,
     /// The same in one that Go's signal handler has made the thread enter.
     go_injected_rule: fn(i32) -> FrameRule,
@@ -70,7 +70,7 @@ struct Conventions {
     clone_numbers: &'static [&'static [u8]],
     /// The registers of its result, and of its second argument, which only a `clone` without a stack leaves zero.
     clone_registers: [u8; 2],
-    /// So many bytes from the start of the system call, the parent has returned.
+    /// Within this many bytes from the start of the system call, the parent has returned.
     clone_return_bytes: usize,
 }
 
@@ -104,8 +104,8 @@ impl Conventions {
         })
     }
 
-    /// Whether `address` is in the signal trampoline, or is the byte before it that stands for a
-    /// return to it. Only glibc on x86-64 describes its trampoline, so it is known by its code.
+    /// Whether `address` is in the signal trampoline, or is the pc - 1 by which a
+    /// return to it is looked up. Only glibc on x86-64 describes its trampoline, so it is known by its code.
     fn is_signal_return<'a>(
         &self,
         address: ElfAddress,

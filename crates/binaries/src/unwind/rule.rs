@@ -17,11 +17,11 @@ pub struct Rule(pub(super) Step);
 pub(super) enum Step {
     /// The thread began here.
     Root,
-    /// The same for a goroutine, or a thread of Go's runtime.
+    /// A goroutine, or a thread of Go's runtime, began here.
     GoRoot,
-    /// No call returns to just after here, which is a function's start. Someone wrote that address
+    /// The next byte is the start of a function, and no call returns there. That address was written
     /// at the bottom of a new stack, as `makecontext` does.
-    Planted,
+    ContextStart,
     Frame(Arc<FrameRule>),
     /// Nothing describes this code, but it may keep a frame pointer.
     TryFramePointer,
@@ -69,7 +69,7 @@ impl Rule {
 
     pub(crate) const FRAMELESS: Self = Self(Step::Frameless);
 
-    /// The rule for code from which there is no way on.
+    /// The rule for code whose caller cannot be found.
     pub const fn stop(reason: CutReason) -> Self {
         Self(Step::Stop(reason))
     }
@@ -165,7 +165,7 @@ impl Registers {
         self.values.get(usize::from(register)).copied().filter(|_| self.known >> register & 1 != 0)
     }
 
-    /// Takes on what `other` knows. Returns whether the two agreed wherever both knew.
+    /// Copies the registers that `other` knows. Returns whether the two agreed wherever both knew.
     pub(crate) fn adopt(&mut self, other: &Self) -> bool {
         let agree = (0..REGISTER_COUNT)
             .all(|at| (self.known & other.known) >> at & 1 == 0 || self.values[at] == other.values[at]);

@@ -204,6 +204,6 @@ proptest! {
         let signal = shared((Conventions::of(Arch::X86_64).unwrap().signal_rule)());
         let rules = [with_frame_pointer(), plain(), Rule::TRY_FRAME_POINTER, signal];
         let (frames, _) = walk_x86(&rules, rbp, &stack, &stack);
-        prop_assert!(!frames.is_empty() && frames.len() <= 2 * MOST_FRAMES);
+        prop_assert!(!frames.is_empty() && frames.len() <= 2 * MAX_FRAMES);
     }
 }

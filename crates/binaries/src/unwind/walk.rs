@@ -6,11 +6,11 @@
 
 use stallscope_types::{Address, Arch, CutReason};
 
-use super::chain::{self, Callee, End};
+use super::chain::{self, Callee, ChainEnd};
 use super::expression::Failure;
-use super::frame::Cursor;
+use super::frame::FrameCursor;
 use super::rule::{Registers, Rule, StackSwitch, Step};
-use super::{Code, Conventions, MOST_FRAMES};
+use super::{Code, Conventions, MAX_FRAMES};
 
 /// A thread at the moment of a sample.
 pub struct Snapshot<'a, Chain> {
@@ -34,44 +34,47 @@ pub fn unwind<C: Code>(
 ) -> Result<(), CutReason> {
     let arch = Conventions::of(snapshot.arch).ok_or(CutReason::UnsupportedArchitecture)?;
     let mut address = snapshot.registers.get(arch.instruction_pointer).ok_or(CutReason::NoUserStack)?;
-    let mut cursor = Cursor::new(arch, snapshot.registers, snapshot.stack, snapshot.filled)?;
+    let mut cursor = FrameCursor::new(arch, snapshot.registers, snapshot.stack, snapshot.filled)?;
     let (mut unmapped, chain) = (CutReason::NoMapping, snapshot.chain);
-    for _ in 0..MOST_FRAMES {
+    for _ in 0..MAX_FRAMES {
         let here = Address(address - u64::from(!cursor.interrupted));
         let (frame, Rule(step)) = code.at(here).ok_or(unmapped)?;
         let step = match step {
             Step::AfterClone(_) if cursor.is_new_thread() => &Step::Root,
             Step::AfterClone(parent) => &parent.0,
             // It would have lost its own return address with a call, so nothing returns to it.
-            Step::Frame(rule) if cursor.came_by_link && !rule.saves_return_address() => return Err(unmapped),
+            Step::Frame(rule) if cursor.came_by_link_register && !rule.saves_return_address() => {
+                return Err(unmapped);
+            }
             step => step,
         };
         frames.push(frame);
         let is_trampoline = !cursor.interrupted
-            && (*step == Step::Planted || matches!(step, Step::Frame(rule) if rule.is_signal && !rule.is_go));
+            && (*step == Step::ContextStart
+                || matches!(step, Step::Frame(rule) if rule.is_signal && !rule.is_go));
         let has_no_rule = matches!(step, Step::TryFramePointer | Step::Frameless);
         let is_guess = has_no_rule || matches!(step, Step::Frame(_)) && !cursor.stack_pointer_is_exact;
         unmapped = if is_guess { CutReason::NoUnwindInfo } else { CutReason::BadUnwindInfo };
         let mut callee = Callee { address: here, has_record: true, leaves_goroutine: false };
         let next = match step {
             Step::Root | Step::GoRoot => return Ok(()),
-            Step::Planted => Ok(0),
+            Step::ContextStart => Ok(0),
             Step::Stop(reason) => return Err(*reason),
             Step::Frame(rule) => cursor
                 .apply(rule)
                 .inspect_err(|_| callee.has_record = step.has_record(arch) && cursor.has_made_record(rule)),
             Step::Switch(switch) => {
-                match cross(&switch.clone(), here, &mut cursor, chain.clone(), code, frames)? {
+                match cross_stack_switch(&switch.clone(), here, &mut cursor, chain.clone(), code, frames)? {
                     Some(next) => Ok(next),
                     None => return Ok(()),
                 }
             }
             Step::Frameless => leave_frameless(here, &mut cursor, code, frames).ok_or(Failure::Other),
             Step::TryFramePointer | Step::AfterClone(_) => cursor
-                .follow_link(code, chain.clone().next())
+                .follow_link_register(code, chain.clone().next())
                 .map_or_else(|| cursor.follow_frame_pointer(), Ok),
         };
-        // Nothing called the trampoline, so the byte before it would fall in the previous function.
+        // Nothing called the trampoline, so pc - 1 would fall in the previous function.
         if is_trampoline && let Some((frame, _)) = code.at(Address(address)) {
             frames.pop();
             frames.push(frame);
@@ -97,7 +100,7 @@ pub fn unwind<C: Code>(
 /// Leaves a function that has no tables and no frame record. Returns the address from which the walk goes on.
 fn leave_frameless<C: Code>(
     address: Address,
-    cursor: &mut Cursor<'_>,
+    cursor: &mut FrameCursor<'_>,
     code: &mut C,
     frames: &mut Vec<C::Frame>,
 ) -> Option<u64> {
@@ -111,10 +114,10 @@ fn leave_frameless<C: Code>(
 
 /// Leaves a function of Go's runtime whose callers are on another stack. Returns the address from which the walk goes
 /// on by rules, or `None` if it has reached the root.
-fn cross<C: Code>(
+fn cross_stack_switch<C: Code>(
     switch: &StackSwitch,
     address: Address,
-    cursor: &mut Cursor<'_>,
+    cursor: &mut FrameCursor<'_>,
     chain: impl Iterator<Item = u64>,
     code: &mut C,
     frames: &mut Vec<C::Frame>,
@@ -133,7 +136,7 @@ fn cross<C: Code>(
         _ => None,
     });
     let next = next.ok_or(reason)?;
-    if end != End::Broken {
+    if end != ChainEnd::Broken {
         frames.truncate(known);
     }
     frames.push(code.missing());

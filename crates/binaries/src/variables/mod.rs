@@ -12,9 +12,9 @@ use rustc_hash::FxHashMap;
 use stallscope_types::ElfAddress;
 
 use crate::Binary;
-use crate::code::{Flow, Holder, Origin};
+use crate::code::{Flow, Origin, PointerLocation};
 use crate::dwarf::entry::{Entry, File, Unit};
-use crate::dwarf::{Package, Storage};
+use crate::dwarf::{DwarfStorage, Package};
 
 struct Parsed<'a> {
     file: Option<Rc<File<'a>>>,
@@ -26,7 +26,7 @@ struct Parsed<'a> {
 
 self_cell::self_cell! {
     struct Cell {
-        owner: Storage,
+        owner: DwarfStorage,
         #[not_covariant]
         dependent: Parsed,
     }
@@ -38,7 +38,7 @@ pub struct Variables(Cell);
 impl Variables {
     /// Opens the DWARF of `binary`, if it has any.
     pub fn open(binary: Arc<Binary>) -> Option<Self> {
-        Some(Self(Cell::new(Storage::new(binary, true)?, |storage| {
+        Some(Self(Cell::new(DwarfStorage::new(binary, true)?, |storage| {
             let file = storage.load().map(|dwarf| File::new(Arc::new(dwarf)));
             let searched = RefCell::new(vec![false; file.as_ref().map_or(0, |file| file.unit_count())]);
             Parsed { file, package: Package::new(), statics: RefCell::default(), searched }
@@ -46,21 +46,21 @@ impl Variables {
     }
 
     /// The name and member of the static variable at `address`, such as `slots[3].count`. The search
-    /// starts at the unit with the code at `near`, and ends once `may_go_on` says no.
+    /// starts at the unit with the code at `near`, and ends once `should_continue` returns false.
     pub fn at(
         &self,
         address: ElfAddress,
         near: Option<ElfAddress>,
-        may_go_on: &dyn Fn() -> bool,
+        should_continue: &dyn Fn() -> bool,
     ) -> Option<String> {
         self.0.with_dependent(|storage, parsed| {
-            let (variable, offset) = parsed.static_at(storage, address, near, may_go_on)?;
+            let (variable, offset) = parsed.static_at(storage, address, near, should_continue)?;
             Some(variable.name()? + &path::path(&variable.type_()?, offset, false).text)
         })
     }
 
     /// The start of a function that holds an inlined copy of one called `name`, without its scope.
-    pub fn inlined_into(&self, name: &str, may_go_on: &dyn Fn() -> bool) -> Option<ElfAddress> {
+    pub fn inlined_into(&self, name: &str, should_continue: &dyn Fn() -> bool) -> Option<ElfAddress> {
         self.0.with_dependent(|storage, parsed| {
             let file = parsed.file.as_ref()?;
             let is_it = |entry: &Entry<'_>| {
@@ -69,7 +69,7 @@ impl Variables {
                         own.split('<').next().and_then(|own| own.rsplit('.').next()) == Some(name)
                     })
             };
-            (0..file.unit_count()).take_while(|_| may_go_on()).find_map(|index| {
+            (0..file.unit_count()).take_while(|_| should_continue()).find_map(|index| {
                 let unit = file.unit(index)?.whole(storage, &parsed.package)?;
                 let mut copies = unit.entries().filter(is_it);
                 copies.find_map(|copy| {
@@ -81,7 +81,7 @@ impl Variables {
 
     /// The type and member that the instruction around `address` reaches through a pointer, such as
     /// `Stats.hits`. For a call, that is a lock or an atomic that it is given first.
-    pub fn behind(&self, address: ElfAddress, may_go_on: &dyn Fn() -> bool) -> Option<String> {
+    pub fn behind(&self, address: ElfAddress, should_continue: &dyn Fn() -> bool) -> Option<String> {
         self.0.with_dependent(|storage, parsed| {
             let body = storage.binary.decode(storage.binary.function_around(address).ok()?).ok()?;
             let index = body.index_around(address)?;
@@ -91,13 +91,13 @@ impl Variables {
                 .entries()
                 .find(|entry| entry.tag() == dw::DW_TAG_subprogram && entry.covers(address.0))?;
             let pointees = |origin: Origin| {
-                let holders = match origin.holder {
-                    Holder::Static(place) => {
-                        parsed.static_at(storage, place, Some(address), may_go_on).into_iter().collect()
+                let variables = match origin.location {
+                    PointerLocation::Static(place) => {
+                        parsed.static_at(storage, place, Some(address), should_continue).into_iter().collect()
                     }
                     _ => locals(&storage.binary, &function, &origin),
                 };
-                holders.into_iter().filter_map(move |(variable, inside)| {
+                variables.into_iter().filter_map(move |(variable, inside)| {
                     path::through_pointer(
                         &path::pointee(&variable.type_()?, inside)?,
                         origin.offset,
@@ -110,7 +110,8 @@ impl Variables {
             let mut origins = body.origins(index);
             // A variable in memory stays where it is, so asking about it once is enough.
             origins.dedup_by(|a, b| {
-                matches!(a.holder, Holder::Static(_)) && (a.holder, a.offset) == (b.holder, b.offset)
+                matches!(a.location, PointerLocation::Static(_))
+                    && (a.location, a.offset) == (b.location, b.offset)
             });
             let candidates =
                 origins.into_iter().flat_map(pointees).filter(|(_, path)| path.is_opaque || !is_call);
@@ -129,10 +130,10 @@ impl<'a> Parsed<'a> {
 
     fn static_at(
         &self,
-        storage: &'a Storage,
+        storage: &'a DwarfStorage,
         address: ElfAddress,
         near: Option<ElfAddress>,
-        may_go_on: &dyn Fn() -> bool,
+        should_continue: &dyn Fn() -> bool,
     ) -> Option<(Entry<'a>, u64)> {
         let (start, file) = (storage.binary.variable(address)?.0.start.0, self.file.as_ref()?);
         let known = || Some((self.statics.borrow().get(&start)?.clone(), address.0 - start));
@@ -140,7 +141,7 @@ impl<'a> Parsed<'a> {
             let order = near.and_then(|near| self.unit_around(near)).into_iter().chain(0..file.unit_count());
             let unsearched =
                 order.filter(|index| !std::mem::replace(&mut self.searched.borrow_mut()[*index], true));
-            unsearched.take_while(|_| may_go_on()).find_map(|index| {
+            unsearched.take_while(|_| should_continue()).find_map(|index| {
                 self.search(&file.unit(index)?.whole(storage, &self.package)?);
                 known()
             })
@@ -155,7 +156,7 @@ impl<'a> Parsed<'a> {
     }
 }
 
-/// The variables of `function` that `origin`'s holder is part of, each with the holder's offset in it.
+/// The variables of `function` that the pointer of `origin` is part of, each with the pointer's offset in it.
 fn locals<'a>(binary: &Binary, function: &Entry<'a>, origin: &Origin) -> Vec<(Entry<'a>, u64)> {
     let at = origin.at.0;
     let frame_base = match function.location(dw::DW_AT_frame_base, at).as_deref() {
@@ -165,19 +166,19 @@ fn locals<'a>(binary: &Binary, function: &Entry<'a>, origin: &Origin) -> Vec<(En
         }
         _ => None,
     };
-    let place = |variable: &Entry<'a>| match (&variable.location(dw::DW_AT_location, at)?[..], origin.holder)
-    {
-        (
-            [Operation::Register { register }]
-            | [Operation::Register { register }, Operation::Piece { .. }, ..],
-            Holder::Register(holder),
-        ) => (register.0 == u16::from(holder)).then_some(0),
-        ([Operation::FrameOffset { offset }], Holder::Slot(register, slot)) => {
-            let (_, base) = frame_base.filter(|(base, _)| *base == register)?;
-            u64::try_from(slot.checked_sub(base.checked_add(*offset)?)?).ok()
-        }
-        _ => None,
-    };
+    let place =
+        |variable: &Entry<'a>| match (&variable.location(dw::DW_AT_location, at)?[..], origin.location) {
+            (
+                [Operation::Register { register }]
+                | [Operation::Register { register }, Operation::Piece { .. }, ..],
+                PointerLocation::Register(wanted),
+            ) => (register.0 == u16::from(wanted)).then_some(0),
+            ([Operation::FrameOffset { offset }], PointerLocation::StackSlot(register, slot)) => {
+                let (_, base) = frame_base.filter(|(base, _)| *base == register)?;
+                u64::try_from(slot.checked_sub(base.checked_add(*offset)?)?).ok()
+            }
+            _ => None,
+        };
     let (mut scopes, mut found) = (vec![function.clone()], Vec::new());
     while let Some(scope) = scopes.pop() {
         for child in scope.children() {

@@ -5,8 +5,8 @@ use gimli::constants as dw;
 use crate::dwarf::entry::Entry;
 
 /// Deeper than any real type. Damaged DWARF can make a type contain itself.
-const DEPTH: usize = 48;
-/// Types whose insides are their library's business. A path ends at them.
+const MAX_DEPTH: usize = 48;
+/// Types whose members are private to their library, such as locks and atomics. A path ends at them.
 const OPAQUE: [&str; 22] = [
     "atomic",
     "atomic_flag",
@@ -32,9 +32,9 @@ const OPAQUE: [&str; 22] = [
     "sync.RWMutex",
 ];
 /// What Rust's shared pointers point to. The user's type is their last member.
-const COUNTED: [&str; 3] = ["ArcInner", "RcInner", "RcBox"];
+const REFERENCE_COUNTED: [&str; 3] = ["ArcInner", "RcInner", "RcBox"];
 
-/// The way from a type to one of its bytes.
+/// The member accesses that lead from a type to one of its bytes.
 #[derive(Debug, Default)]
 pub(super) struct Path {
     /// Such as `.slots[3].count`.
@@ -72,7 +72,7 @@ fn layers<'a>(type_: &Entry<'a>) -> impl Iterator<Item = Entry<'a>> + use<'a> {
         )
     };
     std::iter::successors(Some(type_.clone()), move |type_| is_alias(type_).then(|| type_.type_())?)
-        .take(DEPTH)
+        .take(MAX_DEPTH)
 }
 
 fn is_pointer(type_: &Entry<'_>) -> bool {
@@ -92,7 +92,7 @@ fn dimensions(array: &Entry<'_>) -> Vec<Option<u64>> {
 
 pub(super) fn size(type_: &Entry<'_>) -> Option<u64> {
     let (mut type_, mut count) = (layers(type_).last()?, 1u64);
-    for _ in 0..DEPTH {
+    for _ in 0..MAX_DEPTH {
         if type_.tag() != dw::DW_TAG_array_type {
             return type_.number(dw::DW_AT_byte_size).or(is_pointer(&type_).then_some(8))?.checked_mul(count);
         }
@@ -154,7 +154,7 @@ pub(super) fn path(type_: &Entry<'_>, mut offset: u64, mut is_indexed: bool) -> 
         (type_, offset) = (member.type_()?, inside);
         Some(())
     };
-    (0..DEPTH).try_for_each(|_| step(&mut path));
+    (0..MAX_DEPTH).try_for_each(|_| step(&mut path));
     path
 }
 
@@ -162,7 +162,7 @@ pub(super) fn path(type_: &Entry<'_>, mut offset: u64, mut is_indexed: bool) -> 
 /// a closure holds one somewhere inside.
 pub(super) fn pointee<'a>(type_: &Entry<'a>, mut offset: u64) -> Option<Entry<'a>> {
     let mut type_ = type_.clone();
-    for _ in 0..DEPTH {
+    for _ in 0..MAX_DEPTH {
         type_ = layers(&type_).last()?;
         if is_pointer(&type_) {
             return type_.type_().filter(|_| offset == 0);
@@ -175,7 +175,7 @@ pub(super) fn pointee<'a>(type_: &Entry<'a>, mut offset: u64) -> Option<Entry<'a
 
 /// The name of a `type_` that a pointer points to, and the path to `offset` bytes from there.
 pub(super) fn through_pointer(type_: &Entry<'_>, offset: u64, is_indexed: bool) -> Option<(String, Path)> {
-    let (type_, offset) = match COUNTED.contains(&plain_name(type_).as_str()) {
+    let (type_, offset) = match REFERENCE_COUNTED.contains(&plain_name(type_).as_str()) {
         true => member(type_, offset).and_then(|(member, inside)| Some((member.type_()?, inside)))?,
         false => (type_.clone(), offset),
     };

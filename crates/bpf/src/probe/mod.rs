@@ -252,4 +252,3 @@ impl Drop for Prober {
 fn path_of(file: &File) -> io::Result<CString> {
     Ok(CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?)
 }
-

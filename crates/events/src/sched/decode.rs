@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::event::{Event, Task};
-use super::roster::Roster;
+use super::task_table::TaskTable;
 use crate::{Bytes, Number, Result, Sample, Tracepoint};
 
 /// The bits of `prev_state` that say how a task sleeps. One above them says that it was preempted.
@@ -13,36 +13,36 @@ const DEAD_OR_ZOMBIE: u64 = 0x30;
 const CLONE_THREAD: u64 = 0x1_0000;
 
 /// The two fields by which a tracepoint names a task.
-struct Who(Number<u32>, Bytes);
+struct TaskFields(Number<u32>, Bytes);
 
-impl Who {
+impl TaskFields {
     fn of(tracepoint: &Tracepoint, prefix: &str) -> Result<Self> {
         Ok(Self(tracepoint.number(&format!("{prefix}pid"))?, tracepoint.bytes(&format!("{prefix}comm"))?))
     }
 
-    fn get(&self, sample: &Sample<'_>, roster: &mut Roster) -> Option<Task> {
-        Some(roster.task(self.0.get(sample)?, self.1.text(sample)?))
+    fn get(&self, sample: &Sample<'_>, task_table: &mut TaskTable) -> Option<Task> {
+        Some(task_table.task(self.0.get(sample)?, self.1.text(sample)?))
     }
 }
 
 enum Layout {
-    Switch { from: Who, state: Number<u64>, to: Who },
-    Wakeup { task: Who, cpu: Number<u32> },
-    Migrate { task: Who, from: Number<u32>, to: Number<u32> },
+    Switch { from: TaskFields, state: Number<u64>, to: TaskFields },
+    Wakeup { task: TaskFields, cpu: Number<u32> },
+    Migrate { task: TaskFields, from: Number<u32>, to: Number<u32> },
     Fork { child: Number<u32>, flags: Number<u64> },
-    Exit(Who),
+    Exit(TaskFields),
     Attach { tid: Number<u32>, hierarchy: Number<u32>, path: Bytes },
 }
 
 pub(super) struct Decoder {
     layouts: Vec<Layout>,
-    pub(super) roster: Roster,
+    pub(super) task_table: TaskTable,
     time: Duration,
 }
 
 impl Decoder {
     /// Also returns the list of tracepoints to sample.
-    pub(super) fn new(roster: Roster) -> Result<(Self, String)> {
+    pub(super) fn new(task_table: TaskTable) -> Result<(Self, String)> {
         let (mut names, mut layouts) = (Vec::new(), Vec::new());
         let mut add = |name: &'static str, layout: fn(&Tracepoint) -> Result<Layout>| {
             layouts.push(layout(&Tracepoint::find(name)?)?);
@@ -51,19 +51,19 @@ impl Decoder {
         };
         add("sched:sched_switch", |point| {
             Ok(Layout::Switch {
-                from: Who::of(point, "prev_")?,
+                from: TaskFields::of(point, "prev_")?,
                 state: point.number("prev_state")?,
-                to: Who::of(point, "next_")?,
+                to: TaskFields::of(point, "next_")?,
             })
         })?;
         for name in ["sched:sched_wakeup", "sched:sched_wakeup_new"] {
             add(name, |point| {
-                Ok(Layout::Wakeup { task: Who::of(point, "")?, cpu: point.number("target_cpu")? })
+                Ok(Layout::Wakeup { task: TaskFields::of(point, "")?, cpu: point.number("target_cpu")? })
             })?;
         }
         add("sched:sched_migrate_task", |point| {
             Ok(Layout::Migrate {
-                task: Who::of(point, "")?,
+                task: TaskFields::of(point, "")?,
                 from: point.number("orig_cpu")?,
                 to: point.number("dest_cpu")?,
             })
@@ -71,7 +71,7 @@ impl Decoder {
         add("task:task_newtask", |point| {
             Ok(Layout::Fork { child: point.number("pid")?, flags: point.number("clone_flags")? })
         })?;
-        add("sched:sched_process_exit", |point| Who::of(point, "").map(Layout::Exit))?;
+        add("sched:sched_process_exit", |point| TaskFields::of(point, "").map(Layout::Exit))?;
         add("cgroup:cgroup_attach_task", |point| {
             Ok(Layout::Attach {
                 tid: point.number("pid")?,
@@ -79,29 +79,29 @@ impl Decoder {
                 path: point.bytes("dst_path")?,
             })
         })?;
-        Ok((Self { layouts, roster, time: Duration::ZERO }, names.join(",")))
+        Ok((Self { layouts, task_table, time: Duration::ZERO }, names.join(",")))
     }
 
     pub(super) fn decode(&mut self, sample: &Sample<'_>) -> Option<Event> {
         self.time = sample.time();
-        self.layouts.iter().find_map(|layout| layout.decode(sample, self.time, &mut self.roster))
+        self.layouts.iter().find_map(|layout| layout.decode(sample, self.time, &mut self.task_table))
     }
 
     pub(super) fn lose(&mut self, count: u64) -> Event {
-        self.roster.doubt();
+        self.task_table.mark_stale();
         Event::Lost { time: self.time, count }
     }
 }
 
 impl Layout {
-    /// `None` if `sample` is of another tracepoint, or is news only to the roster.
-    fn decode(&self, sample: &Sample<'_>, time: Duration, roster: &mut Roster) -> Option<Event> {
+    /// `None` if `sample` is of another tracepoint, or only updates the task table.
+    fn decode(&self, sample: &Sample<'_>, time: Duration, task_table: &mut TaskTable) -> Option<Event> {
         Some(match self {
             Self::Switch { from, state, to } => {
                 let (state, from, to) =
-                    (state.get(sample)?, from.get(sample, roster)?, to.get(sample, roster)?);
+                    (state.get(sample)?, from.get(sample, task_table)?, to.get(sample, task_table)?);
                 if state & DEAD_OR_ZOMBIE != 0 {
-                    roster.forget(from.tid());
+                    task_table.forget(from.tid());
                 }
                 Event::Switch {
                     time,
@@ -112,22 +112,25 @@ impl Layout {
                 }
             }
             Self::Wakeup { task, cpu } => {
-                Event::Wakeup { time, cpu: cpu.get(sample)?, task: task.get(sample, roster)? }
+                Event::Wakeup { time, cpu: cpu.get(sample)?, task: task.get(sample, task_table)? }
             }
             Self::Migrate { task, from, to } => Event::Migrate {
                 time,
                 from: from.get(sample)?,
                 to: to.get(sample)?,
-                task: task.get(sample, roster)?,
+                task: task.get(sample, task_table)?,
             },
             Self::Fork { child, flags } => {
-                let (parent, child) =
-                    roster.fork(sample.tid()?, child.get(sample)?, flags.get(sample)? & CLONE_THREAD != 0);
+                let (parent, child) = task_table.fork(
+                    sample.tid()?,
+                    child.get(sample)?,
+                    flags.get(sample)? & CLONE_THREAD != 0,
+                );
                 Event::Fork { time, parent, child }
             }
-            Self::Exit(task) => Event::Exit { time, task: task.get(sample, roster)? },
+            Self::Exit(task) => Event::Exit { time, task: task.get(sample, task_table)? },
             Self::Attach { tid, hierarchy, path } => {
-                roster.attach(tid.get(sample)?, hierarchy.get(sample)?, Path::new(path.text(sample)?));
+                task_table.attach(tid.get(sample)?, hierarchy.get(sample)?, Path::new(path.text(sample)?));
                 return None;
             }
         })

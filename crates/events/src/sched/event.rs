@@ -101,10 +101,10 @@ impl Event {
 
 /// A thread, as it was at the time of an event. It is cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Task(pub(super) Arc<Facts>);
+pub struct Task(pub(super) Arc<TaskInfo>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Facts {
+pub(super) struct TaskInfo {
     pub(super) tid: u32,
     pub(super) name: OsString,
     pub(super) pid: Option<u32>,

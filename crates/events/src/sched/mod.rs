@@ -13,13 +13,13 @@
 //! # Ok::<(), stallscope_events::Error>(())
 //! ```
 //!
-//! A wake-up is reported by whoever wakes, so a perf event for a cgroup would miss those from outside.
+//! A wake-up is reported in the context of the waker, so a perf event for a cgroup would miss those from outside.
 //! The whole machine is therefore traced, and each event is kept or dropped by the cgroups of its tasks.
 
 mod decode;
 mod event;
 mod queue;
-mod roster;
+mod task_table;
 
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::os::fd::AsFd;
@@ -39,7 +39,7 @@ use crate::sampler::LATENCY;
 use crate::{Error, ErrorKind, Record, Result, Sampler, Target};
 use decode::Decoder;
 use queue::{Queue, Receiver};
-use roster::Roster;
+use task_table::TaskTable;
 
 /// The rings of all CPUs together take about this much.
 const ALL_RINGS: usize = 32 << 20;
@@ -104,13 +104,13 @@ impl Events {
                 "tracepoints name cgroups as the host does; join its cgroup namespace, or mount its cgroup v2 over this one's",
             ));
         }
-        let (mut decoder, tracepoints) = Decoder::new(Roster::new(host, hierarchies))?;
+        let (mut decoder, tracepoints) = Decoder::new(TaskTable::new(host, hierarchies))?;
         let ring_bytes = (ALL_RINGS / cpus.next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
         let mut sampler = Sampler::builder(&tracepoints).buffer_size(ring_bytes).open(&Target::Machine)?;
         let (queue, (stopped, stop)) = (Arc::<Queue>::default(), io::pipe().map_err(Error::from_kernel)?);
         let receiver = Receiver::new(Arc::clone(&queue));
         sampler.start()?;
-        decoder.roster.survey();
+        decoder.task_table.scan_proc();
         let stopped = Arc::new(stopped);
         let signal = Arc::clone(&stopped);
         let read = move || queue.close(read(&mut sampler, decoder, cgroup.as_deref(), &queue, &signal).err());
@@ -173,7 +173,7 @@ fn read(
             events.extend(event.filter(|event| cgroup.is_none_or(|cgroup| event.concerns(cgroup))));
         }
         queue.send(events.drain(..));
-        decoder.roster.survey();
+        decoder.task_table.scan_proc();
     }
 }
 

@@ -11,8 +11,8 @@ use super::Event;
 use crate::{Error, Result};
 
 const CAPACITY: usize = 65_536;
-/// The consumer takes so many at a time, so that the two threads seldom meet at the lock.
-const HANDFUL: usize = 256;
+/// The consumer takes this many at a time, so that the two threads seldom contend for the lock.
+const BATCH_SIZE: usize = 256;
 
 #[derive(Debug, Default)]
 struct State {
@@ -25,7 +25,7 @@ struct State {
 #[derive(Debug, Default)]
 pub(super) struct Queue {
     state: Mutex<State>,
-    news: Condvar,
+    ready: Condvar,
 }
 
 impl Queue {
@@ -33,10 +33,10 @@ impl Queue {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn announce(&self, mut state: MutexGuard<'_, State>) {
+    fn notify(&self, mut state: MutexGuard<'_, State>) {
         let waker = state.waker.take();
         drop(state);
-        self.news.notify_one();
+        self.ready.notify_one();
         waker.into_iter().for_each(Waker::wake);
     }
 
@@ -57,14 +57,14 @@ impl Queue {
             }
         }
         if !state.events.is_empty() {
-            self.announce(state);
+            self.notify(state);
         }
     }
 
     pub(super) fn close(&self, error: Option<Error>) {
         let mut state = self.lock();
         (state.is_closed, state.error) = (true, error);
-        self.announce(state);
+        self.notify(state);
     }
 }
 
@@ -75,12 +75,12 @@ pub(super) struct Receiver {
 }
 
 impl State {
-    fn has_news(&self) -> bool {
+    fn is_ready(&self) -> bool {
         !self.events.is_empty() || self.is_closed
     }
 
     fn take(&mut self, taken: &mut VecDeque<Event>) -> Option<Result<Event>> {
-        taken.extend(self.events.drain(..self.events.len().min(HANDFUL)));
+        taken.extend(self.events.drain(..self.events.len().min(BATCH_SIZE)));
         taken.pop_front().map(Ok).or_else(|| self.error.take().map(Err))
     }
 }
@@ -93,7 +93,7 @@ impl Receiver {
     pub(super) fn next(&mut self, timeout: Duration) -> Option<Result<Event>> {
         self.taken.pop_front().map(Ok).or_else(|| {
             let waited =
-                self.queue.news.wait_timeout_while(self.queue.lock(), timeout, |state| !state.has_news());
+                self.queue.ready.wait_timeout_while(self.queue.lock(), timeout, |state| !state.is_ready());
             waited.unwrap_or_else(PoisonError::into_inner).0.take(&mut self.taken)
         })
     }
@@ -108,7 +108,7 @@ impl Receiver {
             return Poll::Ready(Some(Ok(event)));
         }
         let mut state = self.queue.lock();
-        if state.has_news() {
+        if state.is_ready() {
             return Poll::Ready(state.take(&mut self.taken));
         }
         state.waker = Some(waker.clone());

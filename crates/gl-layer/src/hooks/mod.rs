@@ -20,12 +20,12 @@ macro_rules! hooks {
     (@one $next:ident $name:ident ($($argument:ident: $kind:ty),*) $result:ty $body:block) => {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name($($argument: $kind),*) -> $result {
-            use $crate::linker::{Inside, Pointer, Symbol};
+            use $crate::linker::{HookGuard, Pointer, Symbol};
             type Function = unsafe extern "C-unwind" fn($($kind),*) -> $result;
             static SYMBOL: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
-            let inside = Inside::enter();
+            let inside = HookGuard::enter();
             let $next = || {
-                let found = if inside.is_some() { SYMBOL.next() } else { SYMBOL.bottom() };
+                let found = if inside.is_some() { SYMBOL.next() } else { SYMBOL.real() };
                 // SAFETY: it is the same function, and gets the same arguments.
                 found.map(|found| unsafe { std::mem::transmute::<Pointer, Function>(found)($($argument),*) }).unwrap_or_default()
             };

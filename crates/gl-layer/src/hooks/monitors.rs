@@ -73,9 +73,9 @@ fn either(native: impl FnOnce(), provided: impl FnOnce(&mut Context) -> Outcome)
 }
 
 fn begin(context: &mut Context, monitor: u32) -> Outcome {
-    let taken = context.taken.clone();
-    let targets = ours(context)?.needs(monitor, &taken)?;
-    targets.iter().for_each(|target| context.vacate(*target));
+    let program_targets = context.program_targets.clone();
+    let targets = ours(context)?.needs(monitor, &program_targets)?;
+    targets.iter().for_each(|target| context.end_own_query(*target));
     ours(context)?.begin(monitor, targets)
 }
 
@@ -124,9 +124,9 @@ hooks! { next;
     }
     fn [glDeletePerfMonitorsAMD](count: i32, monitors: *const u32) -> () {
         // SAFETY: as specified.
-        let doomed = unsafe { ids(monitors, count) };
-        note_ended(doomed.as_deref().unwrap_or_default());
-        either(next, |context| ours(context)?.delete(&doomed?))
+        let destroyed = unsafe { ids(monitors, count) };
+        note_ended(destroyed.as_deref().unwrap_or_default());
+        either(next, |context| ours(context)?.delete(&destroyed?))
     }
     fn [glSelectPerfMonitorCountersAMD](monitor: u32, enable: u8, group: u32, count: i32, counters: *const u32) -> () {
         either(next, |context| {

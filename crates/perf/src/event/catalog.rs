@@ -21,7 +21,7 @@ pub enum Kind {
     Software,
     /// A PMU names it in sysfs.
     Pmu,
-    /// It is a place in the kernel's code.
+    /// It is a static tracepoint in the kernel's code.
     Tracepoint,
 }
 

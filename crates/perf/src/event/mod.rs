@@ -30,7 +30,7 @@ impl Encoding {
         matches!(self.kind, sys::PERF_TYPE_TRACEPOINT | sys::PERF_TYPE_BREAKPOINT)
     }
 
-    /// Whether it needs one of a PMU's few counters, and so may have to take turns with other events.
+    /// Whether it needs one of a PMU's few counters, and so may be multiplexed with other events.
     pub fn takes_turns(&self) -> bool {
         !self.is_discrete() && self.kind != sys::PERF_TYPE_SOFTWARE
     }
@@ -49,7 +49,7 @@ pub struct Modifiers {
     pub precision: u8,
     /// `P`.
     pub most_precise: bool,
-    /// `D`: never rotated out.
+    /// `D`: pinned to a counter, and so never multiplexed.
     pub pinned: bool,
     /// `S`: read the group with each sample.
     pub read: bool,

@@ -20,24 +20,24 @@ use crate::cursor::{ByteOrder, Malformed};
 use crate::record_header::RecordHeader;
 use crate::{CallChain, Record};
 
-/// With so many bytes of records behind it, a sample goes on without its user part.
-const MOST_HELD: usize = 64 << 20;
-/// With so many bytes, the user parts that no sample waits for are forgotten.
-const MOST_REMEMBERED: usize = 16 << 20;
+/// With this many bytes of records queued behind it, a sample is passed on without its user part.
+const MAX_HELD: usize = 64 << 20;
+/// Beyond this many bytes, the user parts that no sample waits for are forgotten.
+const MAX_REMEMBERED: usize = 16 << 20;
 /// What a held record or a cookie takes besides its content.
 const OVERHEAD: usize = 96;
 
 /// Unset while it may still come, and empty once it cannot.
 type UserPart = Rc<OnceCell<Box<[u64]>>>;
 
-pub(super) struct Held {
+pub(super) struct QueuedRecord {
     pub(super) time: Timestamp,
     pub(super) bytes: Box<[u8]>,
     user: Option<UserPart>,
     cost: usize,
 }
 
-impl Held {
+impl QueuedRecord {
     /// For a sample with a cookie, the user's addresses. There are none if they never came.
     pub(super) fn user_part(&self) -> Option<&[u64]> {
         self.user.as_ref().map(|part| part.get().map_or(&[][..], |addresses| addresses))
@@ -45,15 +45,15 @@ impl Held {
 }
 
 #[derive(Default)]
-pub(super) struct Joiner {
-    queue: VecDeque<Held>,
+pub(super) struct ChainJoiner {
+    queue: VecDeque<QueuedRecord>,
     held: usize,
     parts: FxHashMap<u64, UserPart>,
     latest_cookie: FxHashMap<Tid, u64>,
     remembered: usize,
 }
 
-impl Joiner {
+impl ChainJoiner {
     /// Takes note of `record`, which was decoded from `bytes`. Returns whether it was put in the queue; if not,
     /// nothing is ahead of it.
     #[inline]
@@ -89,22 +89,22 @@ impl Joiner {
     }
 
     /// The oldest record, unless it should wait longer.
-    pub(super) fn next_ready(&mut self) -> Option<Held> {
+    pub(super) fn next_ready(&mut self) -> Option<QueuedRecord> {
         let waits = self.queue.front()?.user.as_ref().is_some_and(|part| part.get().is_none());
-        if waits && self.held <= MOST_HELD { None } else { self.next_held() }
+        if waits && self.held <= MAX_HELD { None } else { self.next_held() }
     }
 
     /// The oldest record, with or without what it waits for.
-    pub(super) fn next_held(&mut self) -> Option<Held> {
+    pub(super) fn next_held(&mut self) -> Option<QueuedRecord> {
         self.queue.pop_front().inspect(|record| self.held -= record.cost)
     }
 
     fn enqueue(&mut self, time: Timestamp, bytes: &[u8], user: Option<UserPart>) {
-        // A part that comes later is paid for by its own record, further back in the queue.
+        // A part that comes later is counted with its own record, further back in the queue.
         let known = user.as_ref().and_then(|part| part.get()).map_or(0, |addresses| 8 * addresses.len());
         let cost = OVERHEAD + bytes.len() + known;
         self.held += cost;
-        self.queue.push_back(Held { time, bytes: bytes.into(), user, cost });
+        self.queue.push_back(QueuedRecord { time, bytes: bytes.into(), user, cost });
     }
 
     fn expect(&mut self, thread: Tid, cookie: u64) -> UserPart {
@@ -137,7 +137,7 @@ impl Joiner {
     }
 
     fn part(&mut self, cookie: u64) -> UserPart {
-        if self.remembered > MOST_REMEMBERED {
+        if self.remembered > MAX_REMEMBERED {
             self.parts.retain(|_, part| part.get().is_none() && Rc::strong_count(part) > 1);
             self.latest_cookie.retain(|_, cookie| self.parts.contains_key(cookie));
             // What is left belongs to samples in the queue, which has its own limit.

@@ -8,8 +8,8 @@ use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use rustc_hash::FxHashMap;
 use stallscope_types::BuildId;
 
+use super::aux_trace::AuxTraceInfo;
 use super::simpleperf;
-use super::trace::Trace;
 use super::tracing_data::{Tracepoint, Tracepoints};
 use crate::cursor::{ByteOrder, Cursor, Malformed};
 use crate::record_header::{HEADER_BYTES, Mode, RecordHeader};
@@ -55,7 +55,7 @@ const RECORD_TRACE_CLOCK: u32 = 79;
 const RECORD_FEATURE: u32 = 80;
 
 /// Twice the tracepoints of a large kernel, and every event of its PMUs.
-const MOST_EVENTS: usize = 10_000;
+const MAX_EVENTS: usize = 10_000;
 const UPDATE_NAME: u64 = 2;
 const BUILD_ID_HAS_SIZE: u32 = 1 << 15;
 
@@ -90,7 +90,7 @@ pub struct Description {
     pub command_line: Vec<String>,
     /// The longest line of its caches, in bytes.
     pub cache_line_size: Option<u32>,
-    pub(super) trace: Trace,
+    pub(super) trace: AuxTraceInfo,
     decoder: Decoder,
     event_names: FxHashMap<usize, String>,
     /// Names for the events with a given `type` and `config`, where they have none of their own.
@@ -110,7 +110,7 @@ impl Description {
             cpu_id: None,
             command_line: Vec::new(),
             cache_line_size: None,
-            trace: Trace::default(),
+            trace: AuxTraceInfo::default(),
             decoder: Decoder::new(order),
             event_names: FxHashMap::default(),
             code_names: FxHashMap::default(),
@@ -168,7 +168,7 @@ impl Description {
     }
 
     pub(super) fn add_event(&mut self, attr: &[u8], ids: &[u8]) -> Result<(), Malformed> {
-        if self.decoder.events().len() == MOST_EVENTS {
+        if self.decoder.events().len() == MAX_EVENTS {
             return Err(Malformed);
         }
         let order = self.decoder.order();
@@ -178,13 +178,13 @@ impl Description {
         Ok(())
     }
 
-    /// Takes in the table by which perf named tracepoints before 3.12.
+    /// Reads the table by which perf named tracepoints before 3.12.
     pub(super) fn add_event_types(&mut self, table: &[u8]) {
-        for entry in table.chunks(EVENT_TYPE_BYTES).take(MOST_EVENTS) {
+        for entry in table.chunks(EVENT_TYPE_BYTES).take(MAX_EVENTS) {
             let mut entry = Cursor::new(entry, self.decoder.order());
             if let Ok(config) = entry.u64()
                 && !entry.c_string().is_empty()
-                && self.code_names.len() < MOST_EVENTS
+                && self.code_names.len() < MAX_EVENTS
             {
                 let name = String::from_utf8_lossy(entry.c_string()).into_owned();
                 self.code_names.insert((PERF_TYPE_TRACEPOINT, config), name);
@@ -192,10 +192,10 @@ impl Description {
         }
     }
 
-    /// Takes in the `type`, `config` and name of each event. A hardware trace is listed without the options in its
+    /// Reads the `type`, `config` and name of each event. A hardware trace is listed without the options in its
     /// `config`, so it is found by its place in the list.
     fn add_code_names(&mut self, mut names: Vec<simpleperf::EventName>) {
-        names.truncate(MOST_EVENTS);
+        names.truncate(MAX_EVENTS);
         self.code_names = names.iter().cloned().collect();
         for (format, ((kind, _), name)) in self.decoder.events().iter().zip(names) {
             if format.kind == kind {
@@ -255,7 +255,7 @@ impl Description {
         Ok(())
     }
 
-    /// Takes in one of the recorder's own records, if it is of a kind that describes the file.
+    /// Reads one of the recorder's own records, if it is of a kind that describes the file.
     pub(super) fn add_record(&mut self, header: RecordHeader, mut body: Cursor<'_>) -> Result<(), Malformed> {
         let text = |body: Cursor<'_>| String::from_utf8_lossy(body.c_string()).into_owned();
         match header.kind {

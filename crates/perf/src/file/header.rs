@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::description::{Description, Recorder, feature};
-use super::window::Window;
+use super::reader::FileReader;
 use super::{OpenError, Outcome, simpleperf};
 use crate::cursor::{ByteOrder, Cursor, Malformed};
 
@@ -27,9 +27,9 @@ pub(super) fn has_magic(start: &[u8]) -> bool {
 }
 
 /// The byte order of the file, if it is perf.data.
-pub(super) fn byte_order(window: &mut Window) -> std::io::Result<Option<ByteOrder>> {
-    let size_starts_with_zero = window.get(8, 1)? == Some(&[0]);
-    Ok(match window.get(0, 8)?.filter(|magic| has_magic(magic)) {
+pub(super) fn byte_order(reader: &mut FileReader) -> std::io::Result<Option<ByteOrder>> {
+    let size_starts_with_zero = reader.get(8, 1)? == Some(&[0]);
+    Ok(match reader.get(0, 8)?.filter(|magic| has_magic(magic)) {
         None => None,
         Some(b"PERFILE2") => Some(ByteOrder::Little),
         Some(b"2ELIFREP") => Some(ByteOrder::Big),
@@ -50,8 +50,8 @@ impl Section {
         Ok(Self { offset: fields.u64()?, size: fields.u64()? })
     }
 
-    fn read(self, window: &mut Window) -> std::io::Result<Option<&[u8]>> {
-        if self.size > LARGEST_SECTION { Ok(None) } else { window.get(self.offset, self.size) }
+    fn read(self, reader: &mut FileReader) -> std::io::Result<Option<&[u8]>> {
+        if self.size > LARGEST_SECTION { Ok(None) } else { reader.get(self.offset, self.size) }
     }
 }
 
@@ -89,23 +89,23 @@ impl FileHeader {
 
 /// Fills in `description`, and returns where the records are.
 pub(super) fn read(
-    window: &mut Window,
+    reader: &mut FileReader,
     description: &mut Description,
     outcome: &mut Outcome,
 ) -> Result<Layout, OpenError> {
-    let (order, length) = (description.decoder().order(), window.file_length());
-    let size = match window.get(8, 8)?.map(|size| order.number(size)) {
+    let (order, length) = (description.decoder().order(), reader.file_length());
+    let size = match reader.get(8, 8)?.map(|size| order.number(size)) {
         Some(PIPE_HEADER_BYTES) => {
             return Ok(Layout { records: PIPE_HEADER_BYTES..length, initial_records: 0..0 });
         }
         Some(size) if OLD_HEADER_BYTES.contains(&size) => size,
         _ => FILE_HEADER_BYTES,
     };
-    let header = window.get(0, size)?.and_then(|bytes| FileHeader::parse(bytes, order).ok());
+    let header = reader.get(0, size)?.and_then(|bytes| FileHeader::parse(bytes, order).ok());
     let header = header.ok_or(OpenError::Damaged { part: "header", offset: 0 })?;
-    read_events(window, &header, description)?;
+    read_events(reader, &header, description)?;
     if header.event_types.size > 0 {
-        description.add_event_types(header.event_types.read(window)?.unwrap_or_default());
+        description.add_event_types(header.event_types.read(reader)?.unwrap_or_default());
     }
     if header.features.iter().any(|number| simpleperf::FEATURES.contains(number)) {
         description.recorder = Recorder::Simpleperf;
@@ -125,7 +125,7 @@ pub(super) fn read(
     for (index, number) in present.filter(|(_, number)| feature::WANTED.contains(number)) {
         let entry = end + index as u64 * SECTION_BYTES;
         let section =
-            window.get(entry, SECTION_BYTES)?.map(|bytes| Section::parse(&mut Cursor::new(bytes, order)));
+            reader.get(entry, SECTION_BYTES)?.map(|bytes| Section::parse(&mut Cursor::new(bytes, order)));
         let (offset, content) = match section {
             Some(Ok(Section { offset, size }))
                 if number == simpleperf::INIT_MAP && offset.saturating_add(size) <= length =>
@@ -133,7 +133,7 @@ pub(super) fn read(
                 layout.initial_records = offset..offset + size;
                 continue;
             }
-            Some(Ok(section)) => (section.offset, section.read(window)?),
+            Some(Ok(section)) => (section.offset, section.read(reader)?),
             _ => (entry, None),
         };
         if content.is_none_or(|content| description.add_feature(number, content).is_err()) {
@@ -145,21 +145,21 @@ pub(super) fn read(
 
 /// Each entry is an attribute, followed by the place of the ids that the event was opened as.
 fn read_events(
-    window: &mut Window,
+    reader: &mut FileReader,
     header: &FileHeader,
     description: &mut Description,
 ) -> Result<(), OpenError> {
     let damaged = || OpenError::Damaged { part: "table of events", offset: header.events.offset };
     let attr_size = header.event_size.checked_sub(SECTION_BYTES).ok_or_else(damaged)?;
-    let table = header.events.read(window)?.ok_or_else(damaged)?.to_vec();
+    let table = header.events.read(reader)?.ok_or_else(damaged)?.to_vec();
     let mut entries = Cursor::new(&table, description.decoder().order());
     // Entries could all point at the same ids, so it is their sum that must fit.
-    let mut id_bytes_left = window.file_length();
+    let mut id_bytes_left = reader.file_length();
     while !entries.rest().is_empty() {
         let attr = entries.bytes(attr_size).map_err(|_| damaged())?;
         let ids = Section::parse(&mut entries).map_err(|_| damaged())?;
         id_bytes_left = id_bytes_left.checked_sub(ids.size).ok_or_else(damaged)?;
-        let ids = if ids.size == 0 { &[] } else { ids.read(window)?.ok_or_else(damaged)? };
+        let ids = if ids.size == 0 { &[] } else { ids.read(reader)?.ok_or_else(damaged)? };
         description.add_event(attr, ids).map_err(|_| damaged())?;
     }
     Ok(())

@@ -6,20 +6,20 @@
 //!
 //! No length in the file is trusted: each is checked against the bytes that are really there.
 
+mod aux_trace;
+mod decompressor;
 mod deferred;
-mod delivery;
 mod description;
+mod emitter;
 mod header;
-mod inflater;
-mod side_records;
+mod reader;
 mod simpleperf;
 mod sorter;
 mod stream;
 #[cfg(test)]
 mod tests;
-mod trace;
+mod tool_records;
 mod tracing_data;
-mod window;
 
 use std::fs::File;
 use std::io;
@@ -32,11 +32,11 @@ use stallscope_types::Timestamp;
 use crate::record_header::RecordHeader;
 use crate::spe;
 
-use delivery::Delivery;
 pub use description::{Description, Recorder};
+use emitter::RecordEmitter;
+use reader::FileReader;
 use sorter::Sorter;
 use stream::{Item, Stream};
-use window::Window;
 
 use crate::Record;
 
@@ -120,12 +120,12 @@ pub struct PerfFile {
 impl PerfFile {
     /// Reads what the file says about itself. It must be a regular file.
     pub fn open(file: File) -> Result<Self, OpenError> {
-        let mut window = Window::new(file)?;
-        let order = header::byte_order(&mut window)?.ok_or(OpenError::NotPerfData)?;
+        let mut reader = FileReader::new(file)?;
+        let order = header::byte_order(&mut reader)?.ok_or(OpenError::NotPerfData)?;
         let (mut description, mut outcome) = (Description::new(order), Outcome::default());
-        let layout = header::read(&mut window, &mut description, &mut outcome)?;
+        let layout = header::read(&mut reader, &mut description, &mut outcome)?;
         let start = layout.records.start;
-        let mut stream = Stream::new(window, layout, order, description.recorder);
+        let mut stream = Stream::new(reader, layout, order, description.recorder);
         stream.read_preamble(&mut description, &mut outcome)?;
         if description.decoder().events().is_empty() {
             return Err(OpenError::Damaged { part: "list of events", offset: start });
@@ -145,7 +145,7 @@ impl PerfFile {
         visit: impl FnMut(&Description, Timestamp, Record<'_>),
     ) -> io::Result<(Description, Outcome)> {
         let (mut sorter, mut described) = (Sorter::default(), Timestamp(0));
-        let mut delivery = Delivery::new(visit);
+        let mut emitter = RecordEmitter::new(visit);
         self.stream.read(&mut self.description, &mut self.outcome, |description, item| {
             let round_ends = match item {
                 Item::RoundEnd => true,
@@ -157,7 +157,7 @@ impl PerfFile {
                         Some(Timestamp(0)) if kind == spe::RECORD_KIND && described.0 > 0 => {
                             sorter.push(described, offset, bytes)
                         }
-                        None | Some(Timestamp(0)) => delivery.push(description, Timestamp(0), offset, bytes),
+                        None | Some(Timestamp(0)) => emitter.push(description, Timestamp(0), offset, bytes),
                         Some(time) => {
                             if matches!(
                                 kind,
@@ -172,11 +172,11 @@ impl PerfFile {
                 }
             };
             if round_ends {
-                sorter.end_round(|time, offset, bytes| delivery.push(description, time, offset, bytes));
+                sorter.end_round(|time, offset, bytes| emitter.push(description, time, offset, bytes));
             }
         })?;
-        sorter.finish(|time, offset, bytes| delivery.push(&self.description, time, offset, bytes));
-        delivery.finish(&self.description, &mut self.outcome);
+        sorter.finish(|time, offset, bytes| emitter.push(&self.description, time, offset, bytes));
+        emitter.finish(&self.description, &mut self.outcome);
         Ok((self.description, self.outcome))
     }
 }

@@ -6,11 +6,11 @@ use std::ops::Range;
 use perf_event_open_sys::bindings::{PERF_RECORD_MAX, PERF_RECORD_SAMPLE};
 use stallscope_types::{Cpu, Tid};
 
+use super::decompressor::Decompressor;
 use super::description::{RECORD_TRACING_DATA, feature};
 use super::header::{LARGEST_SECTION, Layout};
-use super::inflater::Inflater;
-use super::side_records::{FIRST_TOOL_RECORD, SideRecords, UNREADABLE};
-use super::window::Window;
+use super::reader::FileReader;
+use super::tool_records::{FIRST_TOOL_RECORD, ToolRecords, UNREADABLE};
 use super::{Description, Outcome, Recorder, simpleperf};
 use crate::cursor::{ByteOrder, Cursor};
 use crate::record_header::{HEADER_BYTES, RecordHeader};
@@ -25,8 +25,8 @@ const COMPRESSED_PADDED: u32 = 83;
 const USUAL_KINDS: Range<u32> = 1..128;
 /// The kinds that another tool may have chosen. Damage nearly always gives a larger number, or zero.
 const POSSIBLE_KINDS: Range<u32> = 1..1 << 16;
-/// So many believable headers in a row show where the records go on after damage, and that an unusual kind is none.
-const HEADERS_TO_BELIEVE: usize = 4;
+/// This many plausible headers in a row show where the records resume after damage, or that an unusual kind is real.
+const HEADERS_TO_RESYNCHRONIZE: usize = 4;
 /// perf's record of tracing data holds only the size of what follows it. That of old simpleperf holds the data.
 const LARGEST_TRACING_DATA_HEADER: usize = 16;
 
@@ -40,27 +40,27 @@ pub(super) enum Item<'a> {
 }
 
 pub(super) struct Stream {
-    window: Window,
+    reader: FileReader,
     unread: Range<u64>,
     initial_records: Range<u64>,
     order: ByteOrder,
     recorder: Recorder,
-    inflater: Inflater,
-    side_records: SideRecords,
+    decompressor: Decompressor,
+    tool_records: ToolRecords,
     /// The size of the largest sample so far.
     largest: usize,
 }
 
 impl Stream {
-    pub(super) fn new(window: Window, layout: Layout, order: ByteOrder, recorder: Recorder) -> Self {
+    pub(super) fn new(reader: FileReader, layout: Layout, order: ByteOrder, recorder: Recorder) -> Self {
         Self {
-            window,
+            reader,
             unread: layout.records,
             initial_records: layout.initial_records,
             order,
             recorder,
-            inflater: Inflater::default(),
-            side_records: SideRecords::default(),
+            decompressor: Decompressor::default(),
+            tool_records: ToolRecords::default(),
             largest: 0,
         }
     }
@@ -88,10 +88,10 @@ impl Stream {
         mut visit: impl FnMut(&Description, Item<'_>),
     ) -> io::Result<()> {
         for records in [self.initial_records.clone(), self.unread.clone()] {
-            (self.unread, self.inflater) = (records, Inflater::default());
+            (self.unread, self.decompressor) = (records, Decompressor::default());
             self.read_unread(description, outcome, &mut visit)?;
         }
-        self.side_records.finish(outcome);
+        self.tool_records.finish(outcome);
         Ok(())
     }
 
@@ -110,7 +110,7 @@ impl Stream {
                 continue;
             }
             let torn = header.is_some() || self.unread.end - offset < HEADER_BYTES as u64;
-            self.unread.start = self.next_believable(offset + 1)?;
+            self.unread.start = self.resynchronize(offset + 1)?;
             if torn && self.unread.is_empty() {
                 outcome.cut_short = true;
                 outcome.damaged(offset, "the file ends inside a record");
@@ -124,7 +124,7 @@ impl Stream {
     /// The header at `offset`, if any tool could have written it.
     #[inline]
     fn header_at(&mut self, offset: u64) -> io::Result<Option<RecordHeader>> {
-        let bytes = self.window.get(offset, HEADER_BYTES as u64)?.filter(|_| offset < self.unread.end);
+        let bytes = self.reader.get(offset, HEADER_BYTES as u64)?.filter(|_| offset < self.unread.end);
         let header = bytes.and_then(|bytes| RecordHeader::read(&mut Cursor::new(bytes, self.order)).ok());
         let header = header.map(|header| match self.is_from_simpleperf(header) {
             true => RecordHeader { misc: 0, size: usize::from(header.misc) << 16 | header.size, ..header },
@@ -161,10 +161,10 @@ impl Stream {
         accept: impl Fn(&Self, RecordHeader) -> bool,
     ) -> io::Result<bool> {
         let mut at = start;
-        for _ in 0..HEADERS_TO_BELIEVE {
+        for _ in 0..HEADERS_TO_RESYNCHRONIZE {
             match self.header_at(at)?.filter(|header| accept(self, *header)) {
                 Some(header) if at > start && precedes_data(header) => break,
-                // A longer step would empty the window, for each place that is tried.
+                // A longer step would refill the read buffer for each place that is tried.
                 Some(header) if header.size > u16::MAX.into() => return Ok(at > start),
                 Some(header) => at += header.size as u64,
                 None => return Ok(at == self.unread.end),
@@ -173,7 +173,7 @@ impl Stream {
         Ok(true)
     }
 
-    fn next_believable(&mut self, from: u64) -> io::Result<u64> {
+    fn resynchronize(&mut self, from: u64) -> io::Result<u64> {
         for start in from..self.unread.end {
             if self.starts_records(start, Self::is_usual)? {
                 return Ok(start);
@@ -194,7 +194,7 @@ impl Stream {
         if header.size as u64 > LARGEST_SECTION.min(self.unread.end - offset) {
             return Ok(false);
         }
-        let Some(bytes) = self.window.get(offset, header.size as u64)? else { return Ok(false) };
+        let Some(bytes) = self.reader.get(offset, header.size as u64)? else { return Ok(false) };
         let mut body = Cursor::new(&bytes[HEADER_BYTES..], self.order);
         // Two kinds of record are followed by data that their size leaves out.
         let payload = match header.kind {
@@ -225,8 +225,8 @@ impl Stream {
                     .or_else(|| spe::parse_midr(description.cpu_id.as_deref()?));
                 // A CPU's buffer names the first thread of the target, but holds the records of all.
                 let tid = tid.filter(|_| cpu.is_none()).map(Tid);
-                let buffer = spe::Buffer { cpu, tid, midr: midr.unwrap_or(0) };
-                let records = self.window.get(end - payload, payload)?.unwrap_or_default();
+                let buffer = spe::AuxBuffer { cpu, tid, midr: midr.unwrap_or(0) };
+                let records = self.reader.get(end - payload, payload)?.unwrap_or_default();
                 buffer.split(
                     records,
                     self.order,
@@ -237,7 +237,7 @@ impl Stream {
             AUX_TRACE => outcome.aux_bytes += payload,
             RECORD_TRACING_DATA if payload > 0 => {
                 // The formats come first, so nothing is lost with the end of a very large section.
-                let data = self.window.get(end - payload, payload.min(LARGEST_SECTION))?.unwrap_or_default();
+                let data = self.reader.get(end - payload, payload.min(LARGEST_SECTION))?.unwrap_or_default();
                 if description.add_feature(feature::TRACING_DATA, data).is_err() {
                     outcome.damaged(offset, UNREADABLE);
                 }
@@ -249,20 +249,20 @@ impl Stream {
                 };
                 let each = |header: RecordHeader, bytes: &[u8]| match header.kind {
                     ..PERF_RECORD_MAX => visit(description, Item::Record { offset, bytes }),
-                    _ => self.side_records.add(offset, header, &bytes[HEADER_BYTES..], description, outcome),
+                    _ => self.tool_records.add(offset, header, &bytes[HEADER_BYTES..], description, outcome),
                 };
-                if packed.and_then(|packed| self.inflater.feed(packed, self.order, each)).is_err()
-                    && !std::mem::replace(&mut self.inflater.broken, true)
+                if packed.and_then(|packed| self.decompressor.feed(packed, self.order, each)).is_err()
+                    && !std::mem::replace(&mut self.decompressor.broken, true)
                 {
                     outcome.damaged(offset, "compressed data is unreadable, and so is all that follows it");
                 }
-                if self.inflater.is_bomb() {
+                if self.decompressor.is_bomb() {
                     return Err(io::Error::other(
                         "its compressed records inflate to far more than perf's ever do; copy it again from where it was made",
                     ));
                 }
             }
-            _ => self.side_records.add(offset, header, body.rest(), description, outcome),
+            _ => self.tool_records.add(offset, header, body.rest(), description, outcome),
         }
         Ok(true)
     }

@@ -7,8 +7,8 @@ use crate::tracepoint::{Abi, Field, fields_of, heading};
 
 const MAGIC: &[u8] = b"\x17\x08\x44tracing";
 /// Many times the fields of all the tracepoints of a large kernel.
-const MOST_FIELDS: usize = 500_000;
-/// A system is a directory of tracefs.
+const MAX_FIELDS: usize = 500_000;
+/// A tracepoint's system, such as `sched`, is the name of a directory in tracefs.
 const LONGEST_SYSTEM: usize = 255;
 
 #[derive(Clone, Debug)]
@@ -54,7 +54,7 @@ impl Tracepoints {
             let Some((id, name)) = id.zip(heading(&format, "name:")) else { continue };
             let fields = fields_of(&format, abi);
             self.cost += 1 + fields.len();
-            if self.cost > MOST_FIELDS || system.len() > LONGEST_SYSTEM {
+            if self.cost > MAX_FIELDS || system.len() > LONGEST_SYSTEM {
                 return Err(Malformed);
             }
             self.by_id.insert(

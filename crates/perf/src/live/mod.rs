@@ -27,15 +27,15 @@ mod uprobe;
 mod watch;
 
 pub use attr::{Capabilities, Sampling};
-pub use counters::{Counters, Reading};
 pub use bpf_output::BpfOutput;
 pub use clock::now;
+pub use counters::{Counters, Reading};
 pub use drain::{Batch, Drain};
+pub use gate::{Held, spawn_held};
 pub use hit::{ForkTimes, Hit, hit_ring_bytes};
 pub use ring_set::RingError;
-pub use uprobe::Uprobe;
-pub use gate::{Held, spawn_held};
 pub use sampler::{Loss, Sampler};
 pub use scope::Scope;
 pub use tap::{Tap, TapOptions, Tapped};
+pub use uprobe::Uprobe;
 pub use watch::{Burst, Trap};

@@ -33,7 +33,7 @@ pub(super) struct TraceRing {
     pub(super) ring: Ring,
     /// Whether the owner's thread has ended. Polling it then returns at once, though others still write to it.
     pub(super) has_hung_up: Cell<bool>,
-    buffer: spe::Buffer,
+    buffer: spe::AuxBuffer,
     bytes: Vec<u8>,
 }
 
@@ -124,7 +124,7 @@ impl Spe {
                 RECORD_RING_BYTES,
             )?;
             ring.map_trace(size)?;
-            let buffer = spe::Buffer { cpu: Some(cpu), tid: None, midr };
+            let buffer = spe::AuxBuffer { cpu: Some(cpu), tid: None, midr };
             Ok(TraceRing { ring, has_hung_up: Cell::new(false), buffer, bytes: Vec::new() })
         };
         self.places.iter().map(open).collect()

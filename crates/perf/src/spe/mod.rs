@@ -1,11 +1,11 @@
 //! Arm's Statistical Profiling Extension.
 //!
-//! The core writes its records to a trace buffer, apart from the kernel's. Each is wrapped here as
+//! The core writes its records to the AUX buffer, apart from the kernel's. Each is wrapped here as
 //! a record of a kind of our own, with its time on the kernel's clock, so that it is sorted among
 //! mappings and exits like any sample, live and in files alike.
 
+mod data_source;
 mod packets;
-mod source;
 
 use stallscope_types::{Address, Cpu, Direction, Supplier, Tid, Timestamp};
 
@@ -36,13 +36,13 @@ pub struct Operation {
 
 /// The buffer that some records come from.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Buffer {
+pub(crate) struct AuxBuffer {
     pub(crate) cpu: Option<Cpu>,
     pub(crate) tid: Option<Tid>,
     pub(crate) midr: u64,
 }
 
-impl Buffer {
+impl AuxBuffer {
     /// Passes each whole record in `trace` to `visit`, wrapped, with the time that `clock` makes of its ticks.
     pub(crate) fn split(
         &self,
@@ -51,7 +51,7 @@ impl Buffer {
         clock: impl Fn(u64) -> Timestamp,
         mut visit: impl FnMut(Timestamp, &[u8]),
     ) {
-        let (mut start, mut end, mut is_sound, mut wrapped) = (0, 0, true, Vec::new());
+        let (mut start, mut end, mut is_intact, mut wrapped) = (0, 0, true, Vec::new());
         for (packet, length) in packets::all(trace) {
             let is_between_records = start == end;
             end += length;
@@ -63,11 +63,11 @@ impl Buffer {
                     continue;
                 }
                 _ => {
-                    is_sound &= packet != Packet::Bad;
+                    is_intact &= packet != Packet::Bad;
                     continue;
                 }
             };
-            if std::mem::replace(&mut is_sound, true) && end - start <= LONGEST_RECORD {
+            if std::mem::replace(&mut is_intact, true) && end - start <= LONGEST_RECORD {
                 self.wrap(time, &trace[start..end], order, &mut wrapped);
                 visit(time, &wrapped);
             }
@@ -107,7 +107,7 @@ pub(crate) fn operation(body: &[u8]) -> Option<Operation> {
             Packet::Address(2, value) => data = Some(widen(value, value >> 52 & 0xf == 0xf)),
             Packet::Context(context) => tid = Some(context),
             Packet::Counter(0, cycles) => latency = cycles.into(),
-            Packet::Source(value) => source = Some(value),
+            Packet::DataSource(value) => source = Some(value),
             // With bit 1 set and the top three clear, bit 2 marks an atomic operation.
             Packet::Operation(LOAD_OR_STORE, kind) if kind & 0xe6 == 0x06 => {
                 direction = Some(Direction::ReadWrite)
@@ -122,7 +122,7 @@ pub(crate) fn operation(body: &[u8]) -> Option<Operation> {
     let memory = data.zip(direction).map(|(address, direction)| {
         let supplier = source
             .filter(|_| direction != Direction::Write)
-            .map_or(Supplier::Unknown, |source| source::supplier(midr, source));
+            .map_or(Supplier::Unknown, |source| data_source::supplier(midr, source));
         MemoryAccess { address, direction, latency, supplier }
     });
     let mode = if is_user { Mode::User } else { Mode::Kernel };
@@ -143,7 +143,7 @@ fn widen(value: u64, is_kernel: bool) -> Address {
 /// The operations in the bytes of a trace buffer, with their ticks, for the core that `midr` identifies.
 pub fn operations(trace: &[u8], midr: u64) -> Vec<(u64, Operation)> {
     let mut all = Vec::new();
-    Buffer { cpu: None, tid: None, midr }.split(trace, ByteOrder::NATIVE, Timestamp, |ticks, record| {
+    AuxBuffer { cpu: None, tid: None, midr }.split(trace, ByteOrder::NATIVE, Timestamp, |ticks, record| {
         all.extend(operation(&record[8..]).map(|operation| (ticks.0, operation)))
     });
     all

@@ -8,7 +8,7 @@ pub(super) enum Packet {
     /// It ends a record too.
     Timestamp(u64),
     Events(u64),
-    Source(u64),
+    DataSource(u64),
     Context(u32),
     /// Its class and its subclass.
     Operation(u8, u8),
@@ -34,7 +34,7 @@ pub(super) fn read(bytes: &[u8]) -> Option<(Packet, usize)> {
     let packet: fn(u8, u64) -> Packet = match header {
         0x71 => |_, value| Packet::Timestamp(value),
         0x42 | 0x52 | 0x62 | 0x72 => |_, value| Packet::Events(value),
-        0x43 | 0x53 | 0x63 | 0x73 => |_, value| Packet::Source(value),
+        0x43 | 0x53 | 0x63 | 0x73 => |_, value| Packet::DataSource(value),
         0x64..=0x67 => |_, value| Packet::Context(value as u32),
         0x48..=0x4b => |class, value| Packet::Operation(class, value as u8),
         0xb0..=0xb7 => Packet::Address,

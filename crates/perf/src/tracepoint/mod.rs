@@ -10,7 +10,7 @@ pub use text::render;
 use crate::ByteOrder;
 
 /// Several times what the kernel's largest tracepoint has.
-const MOST_FIELDS: usize = 512;
+const MAX_FIELDS: usize = 512;
 
 /// How the kernel that wrote a record lays out numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +46,9 @@ pub enum Shape {
     },
     /// An array of fixed length.
     Array,
-    /// The place and length of an array that comes after the fields.
+    /// The offset and length of an array that comes after the fields: `__data_loc` or `__rel_loc`.
     Elsewhere {
-        /// Whether the place counts from the end of this field, and not from the record's start.
+        /// Whether the offset counts from the end of this field, and not from the record's start.
         is_relative: bool,
     },
 }
@@ -61,7 +61,7 @@ pub fn fields(format: &str) -> Vec<Field> {
 pub(crate) fn fields_of(format: &str, abi: Abi) -> Vec<Field> {
     let enters_syscall = heading(format, "name:").is_some_and(|name| name.starts_with("sys_enter"));
     let printed_in_hex = printed_in_hex(heading(format, "print fmt:").unwrap_or_default());
-    let fields = format.lines().filter_map(|line| Field::parse(line, abi)).take(MOST_FIELDS);
+    let fields = format.lines().filter_map(|line| Field::parse(line, abi)).take(MAX_FIELDS);
     fields
         .map(|field| {
             let name = field.name.as_str();

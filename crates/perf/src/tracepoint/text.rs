@@ -8,7 +8,7 @@ use std::fmt::{self, Write};
 use super::{Field, Shape};
 
 const LONGEST_NAME: usize = 256;
-const MOST_ELEMENTS: usize = 64;
+const MAX_ELEMENTS: usize = 64;
 /// No further field is added to a line of this many bytes. Only fields that overlap can make it much longer.
 const LONGEST_LINE: usize = 32 << 10;
 
@@ -52,7 +52,7 @@ fn push_value(line: &mut String, field: &Field, raw: &[u8]) -> fmt::Result {
         if index > 0 {
             line.push(',');
         }
-        if index == MOST_ELEMENTS {
+        if index == MAX_ELEMENTS {
             line.push_str("...");
             break;
         }

@@ -10,10 +10,10 @@ use std::os::fd::AsFd;
 use stallscope_types::{Tid, Timestamp};
 
 use super::{Breakpoint, DebugRegisters, HIT_BYTES, attr, ring_set};
-use crate::live::ring_set::RingSet;
-use crate::live::{Hit, now};
-use crate::live::syscall::{self, Subject};
 use crate::Record;
+use crate::live::ring_set::RingSet;
+use crate::live::syscall::{self, Subject};
+use crate::live::{Hit, now};
 
 /// The hits that one breakpoint has had, and those that it was granted.
 #[derive(Default)]
@@ -65,7 +65,11 @@ impl Capped {
         for &breakpoint in breakpoints {
             let attr = attr(registers.capabilities, breakpoint.address);
             let event = syscall::open(attr, Subject::Thread(thread), None, None)?;
-            watched.push(Watched { breakpoint, id: syscall::id(event.as_fd())?, account: Account::default() });
+            watched.push(Watched {
+                breakpoint,
+                id: syscall::id(event.as_fd())?,
+                account: Account::default(),
+            });
             events.push(event);
         }
         let size = (breakpoints.len() * usize::from(credit) * HIT_BYTES).max(rustix::param::page_size());

@@ -12,10 +12,10 @@ use rustix::io::Errno;
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
 use super::{Breakpoint, DebugRegisters, HIT_BYTES, attr, free_registers, ring_set};
-use crate::live::ring_set::{CpuRings, RingSet, RingSpec, first_that_fits, halvings};
-use crate::live::{ForkTimes, Hit, hit_ring_bytes};
-use crate::live::syscall::{self, Subject};
 use crate::Record;
+use crate::live::ring_set::{CpuRings, RingSet, RingSpec, first_that_fits, halvings};
+use crate::live::syscall::{self, Subject};
+use crate::live::{ForkTimes, Hit, hit_ring_bytes};
 
 /// What a thread has of the breakpoints that its parent was being given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

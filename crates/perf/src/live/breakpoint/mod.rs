@@ -19,8 +19,8 @@ pub use capped::Capped;
 pub use inherited::{Inheritance, Inherited};
 
 use super::ring_set::RingSet;
-use super::{Capabilities, Hit};
 use super::syscall::{self, Subject};
+use super::{Capabilities, Hit};
 use crate::Sample;
 
 /// The numbers of the stack pointer and of Go's `g`: rsp and r14, or sp and x28.

@@ -9,7 +9,7 @@ use super::{GoFunction, Version};
 use crate::elf::c_string;
 use crate::{Declaration, SourceLine};
 
-// The places of fields in a function's description.
+// The offsets of fields in the runtime's `_func`.
 const FILES: usize = 20;
 const LINES: usize = 24;
 const LIST_COUNT: usize = 28;
@@ -56,12 +56,12 @@ impl<'a> GoFunction<'a> {
 
     fn inline_index(&self, inside: u64) -> Option<usize> {
         self.field(LIST_COUNT).filter(|count| *count > INLINE_INDEXES)?;
-        self.value(self.table.version.description_size() + 4 * INLINE_INDEXES, inside)?.try_into().ok()
+        self.value(self.table.version.func_struct_size() + 4 * INLINE_INDEXES, inside)?.try_into().ok()
     }
 
     fn inlined_call(&self, index: usize) -> Option<InlinedCall<'a>> {
-        let (table, size) = (&self.table, self.table.version.description_size());
-        self.description.get(size - 1).filter(|count| usize::from(**count) > INLINE_TREE)?;
+        let (table, size) = (&self.table, self.table.version.func_struct_size());
+        self.func_struct.get(size - 1).filter(|count| usize::from(**count) > INLINE_TREE)?;
         let tree = self.field(size + 4 * (self.field(LIST_COUNT)? + INLINE_TREE))?;
         let tree = table.elf.bytes_at(ElfAddress(table.layout.function_data?.0.checked_add(tree as u64)?))?;
         let (entry_size, name_at) = if table.version == Version::Go118 { (20, 12) } else { (16, 4) };

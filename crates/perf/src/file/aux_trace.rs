@@ -1,4 +1,4 @@
-//! What a file says about the hardware trace in it.
+//! What a file says about the hardware trace (AUX data) in it.
 
 use rustc_hash::FxHashMap;
 use stallscope_types::{Cpu, Timestamp};
@@ -8,9 +8,9 @@ use crate::cursor::{Cursor, Malformed};
 const ARM_SPE: u32 = 4;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Trace {
+pub(super) struct AuxTraceInfo {
     pub(super) is_spe: bool,
-    /// The kind of each core, which perf writes from 6.13 on.
+    /// The `MIDR_EL1` of each core, which perf writes from 6.13 on.
     pub(super) midrs: FxHashMap<Cpu, u64>,
     clock: Option<Clock>,
 }
@@ -25,7 +25,7 @@ struct Clock {
     short: Option<(u64, u64)>,
 }
 
-impl Trace {
+impl AuxTraceInfo {
     pub(super) fn add_info(&mut self, mut body: Cursor<'_>) -> Result<(), Malformed> {
         let (kind, _padding) = (body.u32()?, body.u32()?);
         self.is_spe = kind == ARM_SPE;

@@ -9,14 +9,14 @@ use std::os::unix::fs::FileExt;
 
 const READ_AHEAD: u64 = 512 << 10;
 
-pub(super) struct Window {
+pub(super) struct FileReader {
     file: File,
     length: u64,
     start: u64,
     buffer: Vec<u8>,
 }
 
-impl Window {
+impl FileReader {
     pub(super) fn new(file: File) -> io::Result<Self> {
         Ok(Self { length: file.metadata()?.len(), file, start: 0, buffer: Vec::new() })
     }

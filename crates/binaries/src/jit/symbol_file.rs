@@ -1,4 +1,4 @@
-//! Following one file of names as its runtime adds to it or writes it anew.
+//! Following one perf map or jitdump file as its runtime appends to it or rewrites it.
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufReader, Seek, SeekFrom};
@@ -11,37 +11,37 @@ use stallscope_types::Attempt;
 use super::{Function, dump, map};
 use crate::find::{Root, describe};
 
-/// So many bytes before the end of what has been read show whether a map was written anew.
+/// This many bytes before the end of what has been read are compared, to see whether a map was rewritten.
 const COMPARED_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
     Map,
-    Dump { has_our_clock: bool },
+    Dump { has_monotonic_clock: bool },
 }
 
-/// A file from outside these times belongs to another process with the same number.
+/// A file from outside these times belongs to another process with the same pid.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Lifetime {
     pub(super) started: Option<SystemTime>,
     pub(super) ended: Option<SystemTime>,
 }
 
-/// One file that may have names, in the places where it may be.
-pub(super) struct Source {
+/// A perf map or a jitdump file, and the paths at which it is looked for.
+pub(super) struct SymbolFile {
     format: Format,
     /// A place without a root is a file that the user gave, which is taken on trust.
     places: Vec<(Option<Root>, PathBuf)>,
     file: Option<File>,
     /// Its inode, length and time of last change when it was last read.
     stamp: (u64, u64, i64, i64),
-    /// How much of it has been understood, and the checksum of the end of that.
+    /// How much of it has been parsed, and the checksum of the end of that.
     consumed: u64,
     checksum: Option<u32>,
     pub(super) attempts: Vec<Attempt>,
 }
 
-impl Source {
+impl SymbolFile {
     pub(super) fn new(format: Format, places: Vec<(Option<Root>, PathBuf)>) -> Self {
         Self {
             format,
@@ -54,7 +54,7 @@ impl Source {
         }
     }
 
-    /// Adds the functions that are new in it to `found`, or all if it was written anew, as HotSpot's map is.
+    /// Adds the functions that are new in it to `found`, or all if it was rewritten, as HotSpot's map is.
     pub(super) fn read(&mut self, lifetime: Lifetime, found: &mut Vec<Function>) -> io::Result<()> {
         if self.file.as_ref().is_none_or(|file| file.metadata().is_ok_and(|status| status.nlink() == 0)) {
             self.file = self.find(lifetime).or(self.file.take());
@@ -75,11 +75,11 @@ impl Source {
                 self.checksum = checksum(file, self.consumed);
                 Ok(())
             }
-            Format::Dump { has_our_clock } => {
+            Format::Dump { has_monotonic_clock } => {
                 if status.len() < self.consumed {
                     self.consumed = 0;
                 }
-                dump::read(reader, status.len(), &mut self.consumed, has_our_clock, found)
+                dump::read(reader, status.len(), &mut self.consumed, has_monotonic_clock, found)
             }
         }
     }
@@ -112,7 +112,7 @@ fn checksum(file: &File, end: u64) -> Option<u32> {
 
 /// Anyone can put a file in `/tmp`, so it must be the process's own.
 fn open(root: &Root, path: &Path, Lifetime { started, ended }: Lifetime) -> io::Result<File> {
-    let file = root.open_unlinked(path)?;
+    let file = root.open_refusing_links(path)?;
     let status = file.metadata()?;
     if root.owner.is_some_and(|owner| ![owner.uid, 0].contains(&status.uid())) {
         return Err(io::Error::other("it belongs to another user than the process"));

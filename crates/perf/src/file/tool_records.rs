@@ -13,12 +13,12 @@ const LAST_KNOWN_TOOL_RECORD: u32 = 84;
 pub(super) const UNREADABLE: &str = "a record that describes the recording is unreadable";
 
 #[derive(Default)]
-pub(super) struct SideRecords {
+pub(super) struct ToolRecords {
     /// Where the pieces of a split record started, and their content so far.
     split: Option<(u64, Vec<u8>)>,
 }
 
-impl SideRecords {
+impl ToolRecords {
     /// Adds what the record at `offset` says to `description`, or counts it as unknown.
     pub(super) fn add(
         &mut self,

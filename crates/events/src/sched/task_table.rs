@@ -12,29 +12,29 @@ use rustc_hash::FxHashMap;
 use stallscope_host::{Hierarchies, Host};
 use stallscope_types::{Pid, Tid};
 
-use super::event::{Facts, Task};
+use super::event::{Task, TaskInfo};
 
-/// Reading all of `/proc` takes at most one part in so many of the time.
-const PAUSE_PER_COST: u32 = 50;
+/// The next scan of `/proc` is at least this many times as far off as the last one took.
+const SCAN_INTERVAL_PER_SCAN_TIME: u32 = 50;
 
-pub(super) struct Roster {
+pub(super) struct TaskTable {
     host: Host,
     hierarchies: Hierarchies,
     tasks: FxHashMap<u32, Task>,
     /// When `/proc` may next be read whole, and whether it should.
-    survey_due: Instant,
+    next_scan: Instant,
     is_stale: bool,
 }
 
-impl Roster {
+impl TaskTable {
     pub(super) fn new(host: Host, hierarchies: Hierarchies) -> Self {
-        Self { host, hierarchies, tasks: FxHashMap::default(), survey_due: Instant::now(), is_stale: true }
+        Self { host, hierarchies, tasks: FxHashMap::default(), next_scan: Instant::now(), is_stale: true }
     }
 
     /// Reads all of `/proc`, if that is needed and has not just been done.
-    pub(super) fn survey(&mut self) {
+    pub(super) fn scan_proc(&mut self) {
         let started = Instant::now();
-        if self.is_stale && started >= self.survey_due {
+        if self.is_stale && started >= self.next_scan {
             self.tasks.clear();
             for pid in self.host.processes().unwrap_or_default() {
                 self.host
@@ -44,7 +44,8 @@ impl Roster {
                     .into_iter()
                     .for_each(|tid| _ = self.entry(tid.0));
             }
-            (self.is_stale, self.survey_due) = (false, started + started.elapsed() * PAUSE_PER_COST);
+            (self.is_stale, self.next_scan) =
+                (false, started + started.elapsed() * SCAN_INTERVAL_PER_SCAN_TIME);
         }
     }
 
@@ -57,7 +58,7 @@ impl Roster {
                 .map(|status| status.pid.0)
                 .zip(self.hierarchies.membership(Tid(tid)))
                 .unzip();
-            Task(Arc::new(Facts {
+            Task(Arc::new(TaskInfo {
                 tid,
                 name: process.thread_name(Tid(tid)).unwrap_or_default().into(),
                 pid,
@@ -78,21 +79,21 @@ impl Roster {
     /// Returns the parent and the child.
     pub(super) fn fork(&mut self, parent: u32, tid: u32, is_thread: bool) -> (Task, Task) {
         let parent = self.entry(parent).clone();
-        let mut facts = Facts { tid, ..Facts::clone(&parent.0) };
+        let mut info = TaskInfo { tid, ..TaskInfo::clone(&parent.0) };
         if !is_thread {
-            // A process can be born into another cgroup, and no tracepoint tells of that.
-            (facts.pid, facts.membership) =
-                (Some(tid), self.hierarchies.membership(Tid(tid)).or(facts.membership));
+            // A process can be cloned into another cgroup, and no tracepoint reports that.
+            (info.pid, info.membership) =
+                (Some(tid), self.hierarchies.membership(Tid(tid)).or(info.membership));
         }
-        let child = Task(Arc::new(facts));
+        let child = Task(Arc::new(info));
         self.tasks.insert(tid, child.clone());
         (parent, child)
     }
 
     /// The thread `tid` has moved to `path` in the hierarchy with that number. Its whole process may have.
     pub(super) fn attach(&mut self, tid: u32, hierarchy: u32, path: &Path) {
-        let facts = Arc::make_mut(&mut self.entry(tid).0);
-        let membership = facts.membership.get_or_insert_default();
+        let info = Arc::make_mut(&mut self.entry(tid).0);
+        let membership = info.membership.get_or_insert_default();
         match &mut membership.cpu {
             _ if hierarchy == 0 => membership.unified = Some(path.to_owned()),
             Some((number, own)) if *number == hierarchy => *own = path.to_owned(),
@@ -110,7 +111,7 @@ impl Roster {
     }
 
     /// Events have been lost.
-    pub(super) fn doubt(&mut self) {
+    pub(super) fn mark_stale(&mut self) {
         self.is_stale = true;
     }
 }

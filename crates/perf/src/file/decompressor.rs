@@ -8,15 +8,15 @@ use crate::record_header::{HEADER_BYTES, RecordHeader};
 const INFLATE_STEP: usize = 256 << 10;
 /// What a compressed byte may inflate to, with each record counted as `RECORD_COST` bytes more.
 /// It is this high because copies of stacks are mostly zeros.
-const MOST_INFLATION: u64 = 10_000;
+const MAX_INFLATION: u64 = 10_000;
 const FREE_INFLATION: u64 = 256 << 20;
 /// Records differ in their times, so each takes more than a tenth of a byte.
-const RECORD_COST: u64 = MOST_INFLATION / 10;
+const RECORD_COST: u64 = MAX_INFLATION / 10;
 
 /// All compressed records of a file are pieces of one zstd stream, cut without regard to the
 /// records inside it.
 #[derive(Default)]
-pub(super) struct Inflater {
+pub(super) struct Decompressor {
     zstd: Option<Zstd<'static>>,
     /// Inflated bytes that are not yet a whole record.
     pending: Vec<u8>,
@@ -25,9 +25,9 @@ pub(super) struct Inflater {
     cost: u64,
 }
 
-impl Inflater {
+impl Decompressor {
     fn allowance(&self) -> u64 {
-        FREE_INFLATION + MOST_INFLATION * self.packed_bytes
+        FREE_INFLATION + MAX_INFLATION * self.packed_bytes
     }
 
     pub(super) fn is_bomb(&self) -> bool {
@@ -79,9 +79,9 @@ mod tests {
     fn inflate(records: impl Iterator<Item = Vec<u8>>) -> (usize, bool) {
         // The fastest level spends a byte on each record even where all are equal, and so makes no bomb.
         let packed = zstd::bulk::compress(&records.flatten().collect::<Vec<u8>>(), 9).unwrap();
-        let (mut inflater, mut count) = (Inflater::default(), 0);
-        inflater.feed(&packed, ByteOrder::Little, |_, _| count += 1).unwrap();
-        (count, inflater.is_bomb())
+        let (mut decompressor, mut count) = (Decompressor::default(), 0);
+        decompressor.feed(&packed, ByteOrder::Little, |_, _| count += 1).unwrap();
+        (count, decompressor.is_bomb())
     }
 
     fn sample(time: u64) -> Vec<u8> {

@@ -3,13 +3,13 @@
 use perf_event_open_sys::bindings::PERF_CONTEXT_USER;
 use stallscope_types::Timestamp;
 
-use super::deferred::{Held, Joiner};
+use super::deferred::{ChainJoiner, QueuedRecord};
 use super::{Description, Outcome, Recorder, simpleperf};
 use crate::{CallChain, Record, Words};
 
-pub(super) struct Delivery<V> {
+pub(super) struct RecordEmitter<V> {
     visit: V,
-    joiner: Joiner,
+    joiner: ChainJoiner,
     /// The call chain of the current sample, if it differs from the one in the file.
     chain: Vec<[u8; 8]>,
     problems: Outcome,
@@ -17,11 +17,11 @@ pub(super) struct Delivery<V> {
     last_malformed: Option<u64>,
 }
 
-impl<V: FnMut(&Description, Timestamp, Record<'_>)> Delivery<V> {
+impl<V: FnMut(&Description, Timestamp, Record<'_>)> RecordEmitter<V> {
     pub(super) fn new(visit: V) -> Self {
         Self {
             visit,
-            joiner: Joiner::default(),
+            joiner: ChainJoiner::default(),
             chain: Vec::new(),
             problems: Outcome::default(),
             last_malformed: None,
@@ -76,7 +76,7 @@ impl<V: FnMut(&Description, Timestamp, Record<'_>)> Delivery<V> {
         }
     }
 
-    fn release(&mut self, description: &Description, held: &Held) {
+    fn release(&mut self, description: &Description, held: &QueuedRecord) {
         let user_part = held.user_part();
         self.problems.missing_user_chains += u64::from(user_part.is_some_and(<[u64]>::is_empty));
         if let Ok(record) = description.decoder().decode(&held.bytes) {
