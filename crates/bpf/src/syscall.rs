@@ -28,7 +28,7 @@ pub(crate) enum MapKind {
     PerfEvents = 4,
 }
 
-/// Two fields of 32 bits. Both machines that we probe are little-endian.
+/// Two fields of 32 bits. Both architectures that we probe are little-endian.
 fn pair(first: u32, second: u32) -> u64 {
     u64::from(first) | u64::from(second) << 32
 }

@@ -13,10 +13,10 @@ use super::{OWN_SITE, ProbeError, Prober, Site};
 
 const CALLS: usize = 101;
 
-/// Its first instruction is of the dear kind, which the kernel steps through and does not emulate.
+/// Its first instruction is of the expensive kind, which the kernel single-steps and does not emulate.
 // SAFETY: it changes only a scratch register, and returns.
 #[unsafe(naked)]
-extern "C" fn specimen() {
+extern "C" fn calibration_target() {
     #[cfg(target_arch = "aarch64")]
     std::arch::naked_asm!("mov x9, x9", "ret");
     #[cfg(not(target_arch = "aarch64"))]
@@ -26,7 +26,7 @@ extern "C" fn specimen() {
 /// The calls come from another thread than the one that the probe is set through, because the first
 /// kernels with `uprobe_multi` reported only that one.
 pub(super) fn hit_cost(host: &Host, prober: &mut Prober) -> Result<Duration, ProbeError> {
-    let address = Address((specimen as *const ()).addr() as u64);
+    let address = Address((calibration_target as *const ()).addr() as u64);
     let maps = host.own_process().maps().map_err(io::Error::other)?;
     let code = maps
         .iter()
@@ -38,7 +38,7 @@ pub(super) fn hit_cost(host: &Host, prober: &mut Prober) -> Result<Duration, Pro
     let probes =
         prober.attach(Task { pid, tid: pid.main_thread() }, &File::open("/proc/self/exe")?, &[site])?;
     let caller = std::thread::Builder::new()
-        .spawn(|| (0..CALLS).for_each(|_| std::hint::black_box(specimen as extern "C" fn())()))?;
+        .spawn(|| (0..CALLS).for_each(|_| std::hint::black_box(calibration_target as extern "C" fn())()))?;
     let _ = caller.join();
     let first_byte = || {
         let mut byte = [0];

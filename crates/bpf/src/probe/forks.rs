@@ -1,9 +1,11 @@
-//! What the births and deaths of threads do to probes.
+//! What forks and the exits of threads do to probes.
 //!
-//! A forked child has its parent's traps. Those of a perf event remove themselves there at the first
-//! hit. Those of a link stay, and slow the child unheard, until any link to the same places goes away.
-//! And a perf event stops for the whole process when the one thread that it was opened for ends.
-//! A link goes on then, but no longer claims its process: freeing a child takes the parent's traps too.
+//! A forked child inherits its parent's trap instructions. Those of a perf event remove themselves in the child at the
+//! first hit. Those of a `uprobe_multi` link stay, and slow the child without reporting hits, until any link to the
+//! same offsets is closed. So [`Prober`](super::Prober) opens and closes such a link after each fork.
+//!
+//! A perf event stops for the whole process when the one thread that it was opened for exits. A link goes on then, but
+//! the kernel no longer counts it as that process's: removing a child's traps then removes the parent's too.
 
 use std::fs::File;
 use std::sync::{Arc, Weak};
@@ -14,8 +16,8 @@ use stallscope_types::{Pid, Timestamp};
 
 use super::Site;
 
-/// Where some probes are.
-pub(super) struct Placement {
+/// Probes that were set together, in one file of one process.
+pub(super) struct ProbeGroup {
     pub(super) task: Task,
     pub(super) file: File,
     pub(super) sites: Vec<Site>,
@@ -23,62 +25,61 @@ pub(super) struct Placement {
     pub(super) since: Timestamp,
 }
 
-/// What the forks of traced processes have come to.
+/// Totals for the forks of traced processes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Forks {
     /// How many there were.
     pub count: u64,
-    /// For how long, in all, children may have been held up by traps.
+    /// For how long, in all, children may have been slowed by inherited traps.
     pub exposure: Duration,
 }
 
 #[derive(Default)]
-pub(super) struct Lives {
-    placements: Vec<Weak<Placement>>,
-    /// For each child that has the traps of a link, its parent and its birth.
+pub(super) struct ForkTracker {
+    groups: Vec<Weak<ProbeGroup>>,
+    /// For each child that has the traps of a link, its parent and the time of the fork.
     exposed: Vec<(Pid, Timestamp)>,
     pub(super) forks: Forks,
-    /// Processes whose main thread has ended under a link.
-    unclaimed: Vec<Pid>,
-    /// The first thread whose end cost its process the probes, and when it did.
-    pub(super) lost_holder: Option<(Task, Timestamp)>,
+    /// Processes whose main thread has exited while they had a link.
+    without_main_thread: Vec<Pid>,
+    /// The first thread whose exit made its process lose the probes, and when they were lost.
+    pub(super) probes_lost: Option<(Task, Timestamp)>,
 }
 
-impl Lives {
-    pub(super) fn add(&mut self, placement: Placement) -> Arc<Placement> {
-        let placement = Arc::new(placement);
-        self.placements.retain(|known| known.strong_count() > 0);
-        self.placements.push(Arc::downgrade(&placement));
-        placement
+impl ForkTracker {
+    pub(super) fn add(&mut self, group: ProbeGroup) -> Arc<ProbeGroup> {
+        let group = Arc::new(group);
+        self.groups.retain(|known| known.strong_count() > 0);
+        self.groups.push(Arc::downgrade(&group));
+        group
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.placements().next().is_none()
+        self.groups().next().is_none()
     }
 
-    fn placements(&self) -> impl Iterator<Item = Arc<Placement>> {
-        self.placements.iter().filter_map(Weak::upgrade)
+    fn groups(&self) -> impl Iterator<Item = Arc<ProbeGroup>> {
+        self.groups.iter().filter_map(Weak::upgrade)
     }
 
-    pub(super) fn follow(&mut self, time: Timestamp, record: &Record<'_>) {
+    pub(super) fn update(&mut self, time: Timestamp, record: &Record<'_>) {
         match *record {
             Record::Fork { child, parent, .. } if child.pid != parent.pid => {
-                let inherited = self
-                    .placements()
-                    .find(|placement| placement.task.pid == parent.pid && placement.since <= time);
+                let inherited =
+                    self.groups().find(|group| group.task.pid == parent.pid && group.since <= time);
                 self.forks.count += u64::from(inherited.is_some());
-                if let Some(link) = inherited.filter(|placement| placement.is_link) {
+                if let Some(link) = inherited.filter(|group| group.is_link) {
                     self.exposed.push((parent.pid, time));
-                    if self.unclaimed.contains(&parent.pid) {
-                        self.lost_holder.get_or_insert((link.task, time));
+                    if self.without_main_thread.contains(&parent.pid) {
+                        self.probes_lost.get_or_insert((link.task, time));
                     }
                 }
             }
             Record::Exit(task) => {
-                let held = self.placements().find(|placement| placement.task == task);
-                match held {
-                    Some(held) if held.is_link => self.unclaimed.push(task.pid),
-                    Some(_) => _ = self.lost_holder.get_or_insert((task, time)),
+                let own = self.groups().find(|group| group.task == task);
+                match own {
+                    Some(own) if own.is_link => self.without_main_thread.push(task.pid),
+                    Some(_) => _ = self.probes_lost.get_or_insert((task, time)),
                     None => {}
                 }
             }
@@ -87,16 +88,16 @@ impl Lives {
     }
 
     /// The links whose traps children have.
-    pub(super) fn inherited(&self) -> Vec<Arc<Placement>> {
-        let is_inherited = |placement: &Arc<Placement>| {
-            placement.is_link && self.exposed.iter().any(|(parent, _)| *parent == placement.task.pid)
+    pub(super) fn inherited(&self) -> Vec<Arc<ProbeGroup>> {
+        let is_inherited = |group: &Arc<ProbeGroup>| {
+            group.is_link && self.exposed.iter().any(|(parent, _)| *parent == group.task.pid)
         };
-        self.placements().filter(is_inherited).collect()
+        self.groups().filter(is_inherited).collect()
     }
 
     /// Takes note that no child has traps from `time` on.
     pub(super) fn cleared(&mut self, time: Timestamp) {
-        self.forks.exposure += self.exposed.drain(..).map(|(_, birth)| time.since(birth)).sum::<Duration>();
+        self.forks.exposure += self.exposed.drain(..).map(|(_, forked)| time.since(forked)).sum::<Duration>();
     }
 }
 
@@ -105,10 +106,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_child_that_is_born_under_the_probes_is_exposed() {
+    fn only_a_child_that_is_forked_under_the_probes_is_exposed() {
         let task = |pid| Task { pid: Pid(pid), tid: Pid(pid).main_thread() };
-        let mut lives = Lives::default();
-        let _placement = lives.add(Placement {
+        let mut tracker = ForkTracker::default();
+        let _group = tracker.add(ProbeGroup {
             task: task(1),
             file: File::open("/dev/null").unwrap(),
             sites: Vec::new(),
@@ -116,13 +117,16 @@ mod tests {
             since: Timestamp(10),
         });
         for (time, parent) in [(9, 1), (11, 1), (12, 2)] {
-            lives.follow(
+            tracker.update(
                 Timestamp(time),
                 &Record::Fork { child: task(9), parent: task(parent), synthetic: false },
             );
         }
-        assert_eq!(lives.inherited().len(), 1);
-        lives.cleared(Timestamp(15));
-        assert_eq!((lives.forks.count, lives.forks.exposure.as_nanos(), lives.inherited().len()), (1, 4, 0));
+        assert_eq!(tracker.inherited().len(), 1);
+        tracker.cleared(Timestamp(15));
+        assert_eq!(
+            (tracker.forks.count, tracker.forks.exposure.as_nanos(), tracker.inherited().len()),
+            (1, 4, 0)
+        );
     }
 }

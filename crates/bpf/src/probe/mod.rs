@@ -1,7 +1,7 @@
 //! Probes on instructions of another process.
 //!
 //! The kernel puts a trap in that process's own copy of the page, so others that map the file never
-//! meet it. At each hit a small BPF program writes a record to the ring of its CPU. Every probe
+//! hit it. At each hit a small BPF program writes a record to the ring of its CPU. Every probe
 //! belongs to a descriptor, and so goes away with the recorder however that ends.
 
 mod calibration;
@@ -26,18 +26,18 @@ pub use forks::Forks;
 pub use stallscope_perf::live::Hit;
 
 use crate::syscall;
-use forks::{Lives, Placement};
+use forks::{ForkTracker, ProbeGroup};
 use program::{Maps, Payload};
 
-/// The id of the probes that we set for our own ends. No site of a trace has it.
+/// The id of the probes that we set for calibration and to clean up after forks. No site of a trace has it.
 const OWN_SITE: u32 = u32::MAX >> 2;
 
 /// An instruction to probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Site {
-    /// Its place in the file.
+    /// Its offset in the file.
     pub offset: FileOffset,
-    /// What its hits are known by.
+    /// The id that its hits carry.
     pub id: u32,
     /// Whether Go's register for the goroutine is valid there.
     pub is_go: bool,
@@ -49,10 +49,10 @@ pub enum ProbeError {
     /// We lack the privilege.
     #[error("probes need root; run with sudo")]
     Forbidden,
-    /// The kernel lacks them.
+    /// The kernel has no uprobes.
     #[error("this kernel has no uprobes; boot one that was built with CONFIG_UPROBE_EVENTS=y")]
     NoUprobes,
-    /// The kernel accepted a probe on our own code, and then said nothing.
+    /// The kernel accepted a probe on our own code, but reported no hits.
     #[error("this kernel's probes miss some threads; try another --trace-method")]
     Silent,
     /// Anything else.
@@ -74,7 +74,7 @@ impl From<io::Error> for ProbeError {
 /// Probes that are in place. Dropping this removes them, and waits for that.
 pub struct Probes {
     descriptors: Vec<OwnedFd>,
-    _placement: Arc<Placement>,
+    _group: Arc<ProbeGroup>,
 }
 
 /// Sets probes, and reads their hits. Dropping it waits until those given to `remove` are gone.
@@ -88,7 +88,7 @@ pub struct Prober {
     shared_program: Option<OwnedFd>,
     output: BpfOutput,
     removals: Vec<JoinHandle<()>>,
-    lives: Lives,
+    tracker: ForkTracker,
     fork_times: ForkTimes,
 }
 
@@ -111,7 +111,7 @@ impl Prober {
             shared_program: None,
             output,
             removals: Vec::new(),
-            lives: Lives::default(),
+            tracker: ForkTracker::default(),
             fork_times: ForkTimes::default(),
         };
         prober.hit_cost = calibration::hit_cost(host, &mut prober).or_else(|error| match method {
@@ -129,13 +129,13 @@ impl Prober {
         self.method
     }
 
-    /// What a hit costs a thread, on an instruction that the kernel has to step through.
+    /// What a hit costs a thread, on an instruction that the kernel has to single-step.
     pub fn hit_cost(&self) -> Duration {
         self.hit_cost
     }
 
-    /// For how long a probe that is being removed still slows its threads, and is not heard. Some kernels
-    /// take a perf event's program away first, and wait before they go on to the trap.
+    /// For how long a probe that is being removed still slows its threads without reporting hits. Some kernels
+    /// detach a perf event's program first, and wait for a grace period before they remove the trap.
     pub fn lingering(&self) -> Duration {
         self.lingering
     }
@@ -147,22 +147,22 @@ impl Prober {
         event.count()
     }
 
-    /// Probes `sites` of `file` in every thread of the process of `task`, for as long as that thread lives.
+    /// Probes `sites` of `file` in every thread of the process of `task`, for as long as that thread tracker.
     pub fn attach(&mut self, task: Task, file: &File, sites: &[Site]) -> io::Result<Probes> {
-        // Records of other processes' births may have filled the rings meanwhile.
-        if self.lives.is_empty() {
+        // Records of other processes' forks may have filled the rings meanwhile.
+        if self.tracker.is_empty() {
             self.read(now(), |_| {});
         }
         // A link can be set only through the main thread.
         let is_link = self.method == ProbeMethod::Multi && task.tid == task.pid.main_thread();
-        let placement =
-            Placement { task, file: file.try_clone()?, sites: sites.to_vec(), is_link, since: now() };
-        Ok(Probes { descriptors: self.open(&placement, sites)?, _placement: self.lives.add(placement) })
+        let group =
+            ProbeGroup { task, file: file.try_clone()?, sites: sites.to_vec(), is_link, since: now() };
+        Ok(Probes { descriptors: self.open(&group, sites)?, _group: self.tracker.add(group) })
     }
 
     fn open(
         &mut self,
-        Placement { task, file, is_link, .. }: &Placement,
+        ProbeGroup { task, file, is_link, .. }: &ProbeGroup,
         sites: &[Site],
     ) -> io::Result<Vec<OwnedFd>> {
         let (path, thread) = (path_of(file)?, task.tid);
@@ -176,7 +176,7 @@ impl Prober {
             return Ok(vec![syscall::link_uprobes(program.as_fd(), thread, &path, &offsets, &cookies)?]);
         }
         let open = |site: &Site| {
-            // Cookies are younger than some kernels that need this method, so each site has a program.
+            // Some kernels that need this method have no BPF cookies, so each site has a program.
             let program = syscall::load(&program::assemble(&self.maps, Some(site)), false)?;
             let event = Uprobe::open(self.uprobe_pmu, &path, site.offset, thread)?;
             event.attach_program(program.as_fd())
@@ -185,7 +185,7 @@ impl Prober {
     }
 
     /// Removes `probes` in the background, first to last. A trap goes at once, but the kernel then
-    /// waits some 50 ms, and makes perf events take turns at that.
+    /// waits some 50 ms, and for perf events it does so one at a time.
     pub fn remove(&mut self, probes: Vec<Probes>) {
         let each = probes.into_iter().map(|probes| probes.descriptors);
         if self.method == ProbeMethod::Multi {
@@ -206,34 +206,33 @@ impl Prober {
         self.removals.drain(..).for_each(|removal| drop(removal.join()));
     }
 
-    /// Passes the hits up to `until` to `visit`, oldest first, and frees forked children of their traps.
+    /// Passes the hits up to `until` to `visit`, oldest first, and removes the traps that forked children inherited.
     pub fn read(&mut self, until: Timestamp, mut visit: impl FnMut(Hit)) {
         self.output.read(until, |time, record| match record {
             Record::Sample(sample) => Payload::parse(sample.raw)
                 .into_iter()
                 .for_each(|payload| visit(self.fork_times.annotate(payload.into_hit(time, sample.task)))),
             other => {
-                self.lives.follow(time, &other);
+                self.tracker.update(time, &other);
                 self.fork_times.update(time, &other);
             }
         });
-        for placement in self.lives.inherited() {
-            let sites: Vec<Site> =
-                placement.sites.iter().map(|site| Site { id: OWN_SITE, ..*site }).collect();
+        for group in self.tracker.inherited() {
+            let sites: Vec<Site> = group.sites.iter().map(|site| Site { id: OWN_SITE, ..*site }).collect();
             // This fails if the parent has ended, and then its own link is soon removed.
-            self.open(&placement, &sites).into_iter().for_each(|link| self.close(link));
+            self.open(&group, &sites).into_iter().for_each(|link| self.close(link));
         }
-        self.lives.cleared(now());
+        self.tracker.cleared(now());
     }
 
     /// The forks of traced processes, as far as they have been read.
     pub fn forks(&self) -> Forks {
-        self.lives.forks
+        self.tracker.forks
     }
 
-    /// A thread that has ended and taken its process's probes with it, and when.
+    /// A thread whose exit made its process lose the probes, and when they were lost.
     pub fn lost_holder(&self) -> Option<(Task, Timestamp)> {
-        self.lives.lost_holder
+        self.tracker.probes_lost
     }
 
     /// How many hits have found their ring full.

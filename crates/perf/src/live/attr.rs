@@ -9,7 +9,7 @@ use super::syscall::{self, Subject};
 use crate::Rate;
 use crate::event::{Encoding, Event};
 
-const STAMP: u32 = sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME;
+const SAMPLE_ID_FIELDS: u32 = sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME;
 
 /// The general registers and the instruction pointer. Unwind rules may refer to any of them.
 const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
@@ -20,7 +20,7 @@ const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
     0
 };
 
-/// What each sample takes.
+/// What each sample captures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sampling {
     /// Samples for each second on a CPU, for events that have no rate of their own.
@@ -49,7 +49,7 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// Finds out by opening disabled events. The error is the kernel's answer to the most modest.
+    /// Finds out by opening disabled events. The error is the kernel's answer to the least privileged one.
     pub fn probe(cpu: Cpu) -> io::Result<Self> {
         let none = Self::default();
         let open = |attr, subject| syscall::open(attr, subject, Some(cpu), None);
@@ -74,7 +74,7 @@ impl Capabilities {
             size: size_of::<perf_event_attr>() as u32,
             type_: sys::PERF_TYPE_SOFTWARE,
             config: sys::PERF_COUNT_SW_DUMMY.into(),
-            sample_type: STAMP.into(),
+            sample_type: SAMPLE_ID_FIELDS.into(),
             read_format: if self.lost_count { sys::PERF_FORMAT_LOST.into() } else { 0 },
             clockid: libc::CLOCK_MONOTONIC,
             ..perf_event_attr::default()
@@ -138,7 +138,7 @@ impl Capabilities {
         attr
     }
 
-    /// An event that writes to a trace buffer, and hands that over each time `watermark` bytes wait.
+    /// An event that writes to an AUX buffer, and wakes its reader each time `watermark` bytes wait.
     /// Its records say which thread is on the CPU, because the trace itself says so only to root.
     pub(super) fn trace_attr(&self, event: &Event, encoding: &Encoding, watermark: u32) -> perf_event_attr {
         let mut attr = self.counting_attr(event, encoding, true);
@@ -187,7 +187,7 @@ impl Capabilities {
         let event = &group[index];
         let mut attr = self.counting_attr(event, encoding, index == 0);
         attr.read_format = self.base_attr().read_format;
-        let reader = reader_of(group);
+        let reader = sampling_member_of(group);
         if reader.is_some_and(|reader| reader != index) {
             return attr;
         }
@@ -209,7 +209,7 @@ impl Capabilities {
             fields |= sys::PERF_SAMPLE_READ;
             attr.read_format |= u64::from(sys::PERF_FORMAT_GROUP | sys::PERF_FORMAT_ID);
         }
-        // Hardware events may have to take turns. Times with each sample say how much was missed.
+        // Hardware events may be multiplexed. Times with each sample say how much was missed.
         if encoding.takes_turns() && !sampling.memory && (reader.is_some() || self.inherited_reads) {
             fields |= sys::PERF_SAMPLE_READ;
             attr.read_format |=
@@ -242,7 +242,7 @@ impl Capabilities {
 
 /// In a group that is read with each sample, the one member that samples. Intel's `slots` must
 /// lead its group but cannot sample, and leaves that to the second.
-pub(super) fn reader_of(group: &[Event]) -> Option<usize> {
+pub(super) fn sampling_member_of(group: &[Event]) -> Option<usize> {
     const SLOTS: u64 = 0x0400;
     let leads_slots = group
         .first()?

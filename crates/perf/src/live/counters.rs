@@ -5,7 +5,7 @@ use std::io;
 use stallscope_types::Cpu;
 
 use super::attr::Capabilities;
-use super::holder::{Holders, Request};
+use super::event_set::{EventRequest, EventSet};
 use super::scope::Scope;
 use crate::event::Group;
 
@@ -20,7 +20,7 @@ pub struct Reading {
     pub value: u64,
     /// The nanoseconds in which it should have counted.
     pub enabled: u64,
-    /// Those in which it had a counter.
+    /// The nanoseconds in which it had a counter.
     pub running: u64,
 }
 
@@ -28,18 +28,18 @@ pub struct Reading {
 pub struct Counters {
     capabilities: Capabilities,
     groups: Vec<Group>,
-    holders: Holders<(usize, usize)>,
+    events: EventSet<(usize, usize)>,
 }
 
 impl Counters {
     /// Prepares to count `groups`.
     pub fn new(capabilities: Capabilities, groups: Vec<Group>) -> Self {
-        Self { capabilities, groups, holders: Holders::new() }
+        Self { capabilities, groups, events: EventSet::new() }
     }
 
-    /// The same, with no threads of its own, and so within the limit on open files.
+    /// Like [`new`](Self::new), but starts no threads, and so is bound by the limit on open files.
     pub fn without_threads(capabilities: Capabilities, groups: Vec<Group>) -> Self {
-        Self { capabilities, groups, holders: Holders::common() }
+        Self { capabilities, groups, events: EventSet::in_shared_table() }
     }
 
     /// Opens the groups for `scope`: on one CPU, or for a thread wherever it runs.
@@ -63,7 +63,7 @@ impl Counters {
                 for (position, (index, event, encoding)) in members.enumerate() {
                     let attr = scope.adapt(self.capabilities.counting_attr(event, encoding, position == 0));
                     let tag = (unit, first_event + index);
-                    requests.push(Request {
+                    requests.push(EventRequest {
                         tag,
                         attr,
                         subject: scope.subject(),
@@ -75,12 +75,12 @@ impl Counters {
             }
             first_event += group.len();
         }
-        self.holders.open(&requests).map(drop)
+        self.events.open(&requests).map(drop)
     }
 
     /// Starts or stops all of them.
     pub fn set_enabled(&self, enabled: bool) -> io::Result<()> {
-        self.holders.set_enabled(|_| true, enabled)
+        self.events.set_enabled(|_| true, enabled)
     }
 
     /// Reads them, always in the same order.
@@ -90,6 +90,6 @@ impl Counters {
             // A pinned event that could not get a counter gives nothing at all.
             _ => Reading { unit, event, value: 0, enabled: 1, running: 0 },
         };
-        Ok(self.holders.read(|_| true)?.into_iter().map(reading).collect())
+        Ok(self.events.read(|_| true)?.into_iter().map(reading).collect())
     }
 }

@@ -15,13 +15,13 @@ use rustix::io::Errno;
 use stallscope_types::Timestamp;
 
 use super::ring_set::RingSet;
-use super::spe::TraceRing;
+use super::spe::AuxRing;
 use crate::{Decoder, Malformed, Record, Sample};
 
 /// The reading side of a [`Sampler`](super::Sampler).
 pub struct Drain {
     pub(super) rings: RingSet,
-    traces: Vec<TraceRing>,
+    aux_rings: Vec<AuxRing>,
 }
 
 /// Records copied out of the rings. Reuse one to keep its memory.
@@ -32,8 +32,8 @@ pub struct Batch {
 }
 
 impl Drain {
-    pub(super) fn new(rings: RingSet, traces: Vec<TraceRing>) -> Self {
-        Self { rings, traces }
+    pub(super) fn new(rings: RingSet, aux_rings: Vec<AuxRing>) -> Self {
+        Self { rings, aux_rings }
     }
 
     /// The decoder for its batches, which learns of each event that is opened later.
@@ -46,14 +46,14 @@ impl Drain {
     pub fn wait(&self, stop: Option<BorrowedFd<'_>>, timeout: Duration) -> io::Result<bool> {
         let mut watched = Vec::from_iter(stop.as_ref().map(|stop| PollFd::new(stop, PollFlags::IN)));
         watched.extend(self.rings.owners().map(|ring| PollFd::from_borrowed_fd(ring, PollFlags::IN)));
-        let traces: Vec<_> = self.traces.iter().filter(|trace| !trace.has_hung_up.get()).collect();
-        watched.extend(traces.iter().map(|trace| PollFd::new(&trace.ring, PollFlags::IN)));
+        let aux_rings: Vec<_> = self.aux_rings.iter().filter(|aux| !aux.has_hung_up.get()).collect();
+        watched.extend(aux_rings.iter().map(|aux| PollFd::new(&aux.ring, PollFlags::IN)));
         match poll(&mut watched, Timespec::try_from(timeout).ok().as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
-        for (trace, polled) in traces.iter().rev().zip(watched.iter().rev()) {
-            trace.has_hung_up.set(polled.revents().contains(PollFlags::HUP));
+        for (aux, polled) in aux_rings.iter().rev().zip(watched.iter().rev()) {
+            aux.has_hung_up.set(polled.revents().contains(PollFlags::HUP));
         }
         Ok(stop.is_some() && !watched[0].revents().is_empty())
     }
@@ -63,11 +63,9 @@ impl Drain {
         batch.bytes.clear();
         batch.records.clear();
         let (rings, decoder) = self.rings.for_reading();
-        // The hardware hands a trace over late, so its operations may be older than the last batch.
-        self.traces
-            .iter_mut()
-            .for_each(|trace| trace.read(|time, record| batch.push(time, record, &decoder)));
-        for ring in rings.iter_mut().chain(self.traces.iter_mut().map(|trace| &mut trace.ring)) {
+        // The hardware publishes its AUX data late, so its operations may be older than the last batch.
+        self.aux_rings.iter_mut().for_each(|aux| aux.read(|time, record| batch.push(time, record, &decoder)));
+        for ring in rings.iter_mut().chain(self.aux_rings.iter_mut().map(|aux| &mut aux.ring)) {
             ring.read(|record| {
                 let time = decoder.time(record).unwrap_or_default();
                 if time <= until {

@@ -8,9 +8,9 @@ use crate::{Record, Task};
 /// A thread that reached a probe or a breakpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hit {
-    /// When.
+    /// When it did.
     pub time: Timestamp,
-    /// Who.
+    /// The thread.
     pub task: Task,
     /// When its process and its thread were created, if that was seen.
     pub births: [Option<Timestamp>; 2],

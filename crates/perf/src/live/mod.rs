@@ -1,10 +1,10 @@
 //! Sampling and counting on the running kernel.
 //!
-//! Each CPU has a large ring for samples and a small one for task records: mappings, forks, exits
+//! While recording, each CPU has a large ring for samples and a small one for task records: mappings, forks, exits
 //! and names. The events of all threads are redirected into these. The sample ring wakes its
 //! reader when it is a quarter full. The task ring wakes it at once, so that the files of a
 //! process that lives for milliseconds can be opened while it exists, and a flood of samples cannot
-//! push out the records that give them their meaning.
+//! push out the records that are needed to interpret them.
 
 mod attr;
 mod bpf_output;
@@ -12,9 +12,9 @@ pub mod breakpoint;
 mod clock;
 mod counters;
 mod drain;
-mod gate;
+mod event_set;
 mod hit;
-mod holder;
+mod launch;
 mod ring;
 mod ring_set;
 mod sampler;
@@ -31,8 +31,8 @@ pub use bpf_output::BpfOutput;
 pub use clock::now;
 pub use counters::{Counters, Reading};
 pub use drain::{Batch, Drain};
-pub use gate::{Held, spawn_held};
 pub use hit::{ForkTimes, Hit, hit_ring_bytes};
+pub use launch::{Held, spawn_held};
 pub use ring_set::RingError;
 pub use sampler::{Loss, Sampler};
 pub use scope::Scope;

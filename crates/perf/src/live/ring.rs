@@ -23,39 +23,39 @@ pub(super) struct Ring {
     size: usize,
     /// Holds a record that wraps around the end.
     joined: Vec<u8>,
-    /// The buffer that hardware writes to, with a head and a tail of its own.
-    trace: Option<MmapRaw>,
+    /// The AUX buffer, which hardware writes to, with a head and a tail of its own.
+    aux: Option<MmapRaw>,
 }
 
 impl Ring {
     /// Maps the ring of `owner`. The kernel insists that `size` is a power of two of pages.
     pub(super) fn map(owner: OwnedFd, size: usize) -> io::Result<Self> {
         let map = MmapOptions::new().len(rustix::param::page_size() + size).map_raw(&owner)?;
-        Ok(Self { map, owner, size, joined: Vec::new(), trace: None })
+        Ok(Self { map, owner, size, joined: Vec::new(), aux: None })
     }
 
-    /// Adds a trace buffer of `size` bytes, a power of two of pages.
-    pub(super) fn map_trace(&mut self, size: usize) -> io::Result<()> {
+    /// Adds a AUX buffer of `size` bytes, a power of two of pages.
+    pub(super) fn map_aux(&mut self, size: usize) -> io::Result<()> {
         let offset = self.map.len() as u64;
         self.control(std::mem::offset_of!(perf_event_mmap_page, aux_offset)).store(offset, Ordering::Relaxed);
         self.control(std::mem::offset_of!(perf_event_mmap_page, aux_size))
             .store(size as u64, Ordering::Relaxed);
-        self.trace = Some(MmapOptions::new().offset(offset).len(size).map_raw(&self.owner)?);
+        self.aux = Some(MmapOptions::new().offset(offset).len(size).map_raw(&self.owner)?);
         Ok(())
     }
 
-    /// Replaces the contents of `out` with what waits in the trace buffer.
-    pub(super) fn read_trace(&mut self, out: &mut Vec<u8>) {
+    /// Replaces the contents of `out` with what waits in the AUX buffer.
+    pub(super) fn read_aux(&mut self, out: &mut Vec<u8>) {
         out.clear();
-        let Some(trace) = &self.trace else { return };
+        let Some(aux) = &self.aux else { return };
         let head = self.control(std::mem::offset_of!(perf_event_mmap_page, aux_head)).load(Ordering::Acquire);
         let tail = self.control(std::mem::offset_of!(perf_event_mmap_page, aux_tail));
-        let waiting = head.wrapping_sub(tail.load(Ordering::Relaxed)).min(trace.len() as u64) as usize;
-        let start = (head.wrapping_sub(waiting as u64) % trace.len() as u64) as usize;
-        let to_end = waiting.min(trace.len() - start);
+        let waiting = head.wrapping_sub(tail.load(Ordering::Relaxed)).min(aux.len() as u64) as usize;
+        let start = (head.wrapping_sub(waiting as u64) % aux.len() as u64) as usize;
+        let to_end = waiting.min(aux.len() - start);
         for (from, length) in [(start, to_end), (0, waiting - to_end)] {
             // SAFETY: both runs end within the mapping and lie between tail and head, where nothing writes.
-            out.extend_from_slice(unsafe { std::slice::from_raw_parts(trace.as_ptr().add(from), length) });
+            out.extend_from_slice(unsafe { std::slice::from_raw_parts(aux.as_ptr().add(from), length) });
         }
         tail.store(head, Ordering::Release);
     }

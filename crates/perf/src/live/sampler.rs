@@ -7,9 +7,9 @@ use rustix::io::Errno;
 use stallscope_host::Host;
 use stallscope_types::{Cpu, Pid, Tid};
 
-use super::attr::{Capabilities, Sampling, reader_of};
+use super::attr::{Capabilities, Sampling, sampling_member_of};
 use super::drain::Drain;
-use super::holder::{Holders, Request};
+use super::event_set::{EventRequest, EventSet};
 use super::ring_set::{RingError, RingSet, RingSpec, first_that_fits, halvings, lacks_memory};
 use super::scope::Scope;
 use super::spe::Spe;
@@ -40,7 +40,7 @@ struct Tag {
 
 /// A set of open events. Dropping it closes them and leaves nothing in the kernel.
 pub struct Sampler {
-    holders: Holders<Tag>,
+    events: EventSet<Tag>,
     groups: Vec<Group>,
     sampling: Sampling,
     capabilities: Capabilities,
@@ -102,7 +102,7 @@ impl Sampler {
             if lacks_memory(&error) { RingError::LockedMemory(smallest) } else { error.into() }
         })?;
         Ok(Self {
-            holders: Holders::new(),
+            events: EventSet::new(),
             groups: groups.to_vec(),
             sampling,
             capabilities,
@@ -131,10 +131,11 @@ impl Sampler {
     /// Whether new threads must be given their events with [`follow`](Self::follow), because this
     /// kernel does not let them inherit a group that is read with each sample.
     pub fn must_follow(&self) -> bool {
-        !self.capabilities.inherited_reads && self.groups.iter().any(|group| reader_of(group).is_some())
+        !self.capabilities.inherited_reads
+            && self.groups.iter().any(|group| sampling_member_of(group).is_some())
     }
 
-    fn sample_requests(&self, scope: Scope<'_>, only: Option<Tid>) -> Vec<Request<Tag>> {
+    fn sample_requests(&self, scope: Scope<'_>, only: Option<Tid>) -> Vec<EventRequest<Tag>> {
         let mut requests = Vec::new();
         for rings in self.rings.cpus() {
             let mut first_event = 0;
@@ -146,7 +147,7 @@ impl Sampler {
                     .filter_map(|(index, event)| Some((index, event.on(rings.cpu).filter(|_| exists)?)))
                 {
                     let attr = self.capabilities.member_attr(group, index, encoding, self.sampling);
-                    requests.push(Request {
+                    requests.push(EventRequest {
                         tag: Tag { event: first_event + index, only },
                         attr: if only.is_some() { attr } else { scope.adapt(attr) },
                         subject: scope.subject(),
@@ -165,12 +166,12 @@ impl Sampler {
         &self,
         attr: perf_event_open_sys::bindings::perf_event_attr,
         subject: Subject,
-    ) -> Vec<Request<Tag>> {
+    ) -> Vec<EventRequest<Tag>> {
         let tag = Tag { event: self.tasks, only: None };
         self.rings
             .cpus()
             .iter()
-            .map(|rings| Request {
+            .map(|rings| EventRequest {
                 tag,
                 attr,
                 subject,
@@ -181,7 +182,7 @@ impl Sampler {
             .collect()
     }
 
-    /// Opens events for `scope` on every CPU. They stay silent until they are started.
+    /// Opens events for `scope` on every CPU. They are disabled until they are started.
     pub fn attach(&mut self, scope: Scope<'_>) -> io::Result<()> {
         // A process in a cgroup may have mapped its files before it joined.
         let watched = if scope.follows_threads() { scope.subject() } else { Subject::Everything };
@@ -203,16 +204,16 @@ impl Sampler {
         Ok(())
     }
 
-    /// Starts sampling a thread that was born without events. Returns false if that had been done.
+    /// Starts sampling a thread that was created without events. Returns false if that had been done.
     pub fn follow(&mut self, tid: Tid) -> io::Result<bool> {
         if self.followed.contains(&tid) {
             return Ok(false);
         }
         self.open_alone(tid, false)?;
-        self.holders.set_enabled(move |tag| tag.only == Some(tid), true).map(|()| true)
+        self.events.set_enabled(move |tag| tag.only == Some(tid), true).map(|()| true)
     }
 
-    /// Gives events to a process that is [held](super::spawn_held). It switches them on by itself, at exec.
+    /// Gives events to a process that is [held](super::spawn_held). The kernel enables them at its exec.
     pub fn follow_from_exec(&mut self, pid: Pid) -> io::Result<()> {
         self.open_alone(pid.main_thread(), true)
     }
@@ -249,44 +250,44 @@ impl Sampler {
         if self.followed.remove(&tid) {
             let is_its_own = move |tag: Tag| tag.only == Some(tid);
             self.lost_by_closed_events += self.lost(is_its_own)?;
-            self.holders.close(is_its_own)?;
+            self.events.close(is_its_own)?;
         }
         Ok(())
     }
 
-    /// Starts a record of each BPF program that anyone loads. The events of a thread hear only of
-    /// its own, yet it runs those of others.
+    /// Starts a record of each BPF program that anyone loads. A thread's events report only the programs
+    /// that it loads itself, yet it also runs those of others.
     pub fn watch_kernel_code(&mut self) -> io::Result<()> {
         self.open(&self.task_requests(self.capabilities.kernel_code_attr(), Subject::Everything))
     }
 
-    fn open(&mut self, requests: &[Request<Tag>]) -> io::Result<()> {
-        let ids = self.holders.open(requests)?;
+    fn open(&mut self, requests: &[EventRequest<Tag>]) -> io::Result<()> {
+        let ids = self.events.open(requests)?;
         self.rings.add_ids(ids.iter().zip(requests).map(|(id, request)| (*id, request.tag.event)));
         Ok(())
     }
 
     /// Hands over the reading side. Call it once.
     pub fn drain(&mut self) -> Drain {
-        let traces = self.spe.as_mut().map(|spe| std::mem::take(&mut spe.rings)).unwrap_or_default();
-        Drain::new(self.rings.split_off_rings(), traces)
+        let aux_rings = self.spe.as_mut().map(|spe| std::mem::take(&mut spe.rings)).unwrap_or_default();
+        Drain::new(self.rings.split_off_rings(), aux_rings)
     }
 
     /// Starts the records of mappings and tasks.
     pub fn start_task_records(&self) -> io::Result<()> {
         let tasks = self.tasks;
-        self.holders.set_enabled(move |tag| tag.event == tasks, true)
+        self.events.set_enabled(move |tag| tag.event == tasks, true)
     }
 
-    /// Starts the samples, or restarts a trace that has stopped for lack of room.
+    /// Starts the samples, or restarts an SPE event that has stopped because its AUX buffer was full.
     pub fn start_samples(&self) -> io::Result<()> {
         let tasks = self.tasks;
         self.spe.iter().try_for_each(|spe| spe.set_enabled(true))?;
-        self.holders.set_enabled(move |tag| tag.event != tasks, true)
+        self.events.set_enabled(move |tag| tag.event != tasks, true)
     }
 
     fn lost(&self, chosen: impl Fn(Tag) -> bool + Copy + Send + 'static) -> io::Result<u64> {
-        Ok(if self.capabilities.lost_count { self.holders.lost(chosen)? } else { 0 })
+        Ok(if self.capabilities.lost_count { self.events.lost(chosen)? } else { 0 })
     }
 
     /// Stops everything, and gives the kernel's totals of lost records if it keeps them. A ring
@@ -294,7 +295,7 @@ impl Sampler {
     pub fn stop(&self) -> io::Result<Option<Loss>> {
         let tasks = self.tasks;
         self.spe.iter().try_for_each(|spe| spe.set_enabled(false))?;
-        self.holders.set_enabled(|_| true, false)?;
+        self.events.set_enabled(|_| true, false)?;
         let samples = self.lost_by_closed_events + self.lost(move |tag| tag.event != tasks)?;
         let loss = Loss { samples, task_records: self.lost(move |tag| tag.event == tasks)? };
         Ok(self.capabilities.lost_count.then_some(loss))

@@ -1,6 +1,6 @@
 //! Arm's statistical profiler on the running kernel.
 //!
-//! Only an event of that PMU can own a trace buffer, and the PMU allows no spare one. So the first
+//! Only an event of that PMU can own a AUX buffer, and the PMU allows no spare one. So the first
 //! event on each CPU owns that CPU's buffer, and those of later threads are redirected into it.
 
 use std::cell::Cell;
@@ -14,7 +14,7 @@ use stallscope_types::{Cpu, Timestamp};
 
 use super::attr::Capabilities;
 use super::clock::now;
-use super::holder::{Holders, Request};
+use super::event_set::{EventRequest, EventSet};
 use super::ring::Ring;
 use super::ring_set::{RingError, first_that_fits, lacks_memory};
 use super::scope::Scope;
@@ -22,14 +22,14 @@ use super::syscall::{self, Subject};
 use crate::event::Event;
 use crate::{ByteOrder, spe};
 
-/// With the smallest trace and the ring of task records, it fits in what every user may lock for each CPU.
+/// With the smallest AUX buffer and the ring of task records, it fits in what every user may lock for each CPU.
 const RECORD_RING_BYTES: usize = 64 << 10;
 /// Tried in this order, for the limit on locked memory.
-const TRACE_BYTES: [usize; 3] = [4 << 20, 1 << 20, 128 << 10];
+const AUX_BYTES: [usize; 3] = [4 << 20, 1 << 20, 128 << 10];
 const WATERMARK: u32 = 64 << 10;
 
-/// One CPU's records and trace.
-pub(super) struct TraceRing {
+/// One CPU's ring of records, with its AUX buffer.
+pub(super) struct AuxRing {
     pub(super) ring: Ring,
     /// Whether the owner's thread has ended. Polling it then returns at once, though others still write to it.
     pub(super) has_hung_up: Cell<bool>,
@@ -37,10 +37,10 @@ pub(super) struct TraceRing {
     bytes: Vec<u8>,
 }
 
-impl TraceRing {
+impl AuxRing {
     /// Passes each waiting operation to `visit`, as a record.
     pub(super) fn read(&mut self, visit: impl FnMut(Timestamp, &[u8])) {
-        self.ring.read_trace(&mut self.bytes);
+        self.ring.read_aux(&mut self.bytes);
         let (time, Some((ticks_now, frequency))) = (now(), syscall::system_counter()) else { return };
         let age =
             |ticks: u64| u128::from(ticks_now.saturating_sub(ticks)) * 1_000_000_000 / u128::from(frequency);
@@ -54,11 +54,11 @@ impl TraceRing {
 }
 
 pub(super) struct Spe {
-    /// Each CPU that has the PMU, with its attribute and its kind of core.
+    /// Each CPU that has the PMU, with its attribute and its `MIDR_EL1`.
     places: Vec<(Cpu, perf_event_attr, u64)>,
     owners: Vec<OwnedFd>,
-    others: Holders<()>,
-    pub(super) rings: Vec<TraceRing>,
+    others: EventSet<()>,
+    pub(super) rings: Vec<AuxRing>,
 }
 
 impl Capabilities {
@@ -80,7 +80,7 @@ impl Spe {
         let places = cpus.filter_map(|cpu| {
             Some((cpu, capabilities.trace_attr(event, event.on(cpu)?, WATERMARK), midr(cpu)))
         });
-        Self { places: places.collect(), owners: Vec::new(), others: Holders::new(), rings: Vec::new() }
+        Self { places: places.collect(), owners: Vec::new(), others: EventSet::new(), rings: Vec::new() }
     }
 
     pub(super) fn attr(&self) -> Option<&perf_event_attr> {
@@ -91,8 +91,8 @@ impl Spe {
     pub(super) fn attach(&mut self, scope: Scope<'_>) -> io::Result<Vec<u64>> {
         if self.owners.is_empty() {
             self.rings =
-                first_that_fits(TRACE_BYTES, |size| self.open_owners(scope, size)).map_err(|error| {
-                    let too_large = RingError::LockedMemory(TRACE_BYTES[2]);
+                first_that_fits(AUX_BYTES, |size| self.open_owners(scope, size)).map_err(|error| {
+                    let too_large = RingError::LockedMemory(AUX_BYTES[2]);
                     if lacks_memory(&error) { io::Error::other(too_large) } else { error }
                 })?;
             self.owners = self
@@ -102,7 +102,7 @@ impl Spe {
                 .collect::<io::Result<_>>()?;
             return self.owners.iter().map(|owner| syscall::id(owner.as_fd())).collect();
         }
-        let request = |((cpu, attr, _), owner): (&(Cpu, perf_event_attr, u64), &OwnedFd)| Request {
+        let request = |((cpu, attr, _), owner): (&(Cpu, perf_event_attr, u64), &OwnedFd)| EventRequest {
             tag: (),
             attr: scope.adapt(*attr),
             subject: scope.subject(),
@@ -117,15 +117,15 @@ impl Spe {
         }
     }
 
-    fn open_owners(&self, scope: Scope<'_>, size: usize) -> io::Result<Vec<TraceRing>> {
+    fn open_owners(&self, scope: Scope<'_>, size: usize) -> io::Result<Vec<AuxRing>> {
         let open = |&(cpu, attr, midr): &(Cpu, perf_event_attr, u64)| {
             let mut ring = Ring::map(
                 syscall::open(scope.adapt(attr), scope.subject(), Some(cpu), None)?,
                 RECORD_RING_BYTES,
             )?;
-            ring.map_trace(size)?;
+            ring.map_aux(size)?;
             let buffer = spe::AuxBuffer { cpu: Some(cpu), tid: None, midr };
-            Ok(TraceRing { ring, has_hung_up: Cell::new(false), buffer, bytes: Vec::new() })
+            Ok(AuxRing { ring, has_hung_up: Cell::new(false), buffer, bytes: Vec::new() })
         };
         self.places.iter().map(open).collect()
     }

@@ -34,7 +34,7 @@ pub(super) fn open(
 ) -> io::Result<OwnedFd> {
     let is = |errno: Errno, error: &io::Error| Errno::from_io_error(error) == Some(errno);
     open_once(attr, subject, cpu, leader).map_err(|error| {
-        // Newer kernels blame the device when the leader's thread has ended. Without a leader they name the cause.
+        // Newer kernels return ENODEV when the leader's thread has ended. Without a leader they return ESRCH.
         let alone =
             (leader.is_some() && is(Errno::NODEV, &error)).then(|| open_once(attr, subject, cpu, None));
         alone.and_then(Result::err).filter(|cause| is(Errno::SRCH, cause)).unwrap_or(error)
@@ -74,7 +74,7 @@ pub(super) fn set_enabled(event: BorrowedFd<'_>, enabled: bool) -> io::Result<()
     check(unsafe { request(event.as_raw_fd(), 0) }).map(drop)
 }
 
-/// Starts an event, and has the kernel stop it again after so many samples.
+/// Starts an event, and has the kernel stop it again after this many samples.
 pub(super) fn enable_for(event: BorrowedFd<'_>, samples: u16) -> io::Result<()> {
     // SAFETY: the request takes a plain number and touches no memory of ours.
     check(unsafe { ioctls::REFRESH(event.as_raw_fd(), samples.into()) }).map(drop)
@@ -101,7 +101,7 @@ pub(super) fn read(event: BorrowedFd<'_>) -> io::Result<Vec<u64>> {
 
 /// How many records an event has lost, or its whole group if its `read_format` is that of a group.
 ///
-/// The kernel refuses to read a group of which a thread inherited only a part, by being born while it was opened.
+/// The kernel refuses to read a group of which a thread inherited only a part, because it was cloned while the group was opened.
 /// Its losses are then known only as far as its ring has reported them.
 pub(super) fn lost(event: BorrowedFd<'_>, read_format: u64) -> io::Result<u64> {
     let has = |fields: u32| (read_format & u64::from(fields)).count_ones() as usize;
@@ -131,7 +131,7 @@ pub(super) fn attr_bytes(attr: &perf_event_attr) -> &[u8] {
     unsafe { std::slice::from_raw_parts(std::ptr::from_ref(attr).cast(), size_of::<perf_event_attr>()) }
 }
 
-/// The ticks of the counter by which Arm cores stamp their traces, and how many a second has.
+/// The ticks of the counter that Arm cores take their SPE timestamps from, and its frequency.
 #[cfg(target_arch = "aarch64")]
 pub(super) fn system_counter() -> Option<(u64, u64)> {
     let (ticks, frequency): (u64, u64);

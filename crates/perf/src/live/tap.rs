@@ -9,15 +9,15 @@ use stallscope_types::{Cpu, Pid, Timestamp};
 use super::attr::Capabilities;
 use super::clock::now;
 use super::drain::{Batch, Drain};
-use super::holder::{Holders, Request};
+use super::event_set::{EventRequest, EventSet};
 use super::ring_set::{CpuRings, RingSet, RingSpec};
 use super::scope::Scope;
 use super::syscall::Subject;
 use crate::event::Event;
 use crate::{Record, Sample};
 
-/// A record is in its ring within this time of its stamp, unless its CPU is taken from the machine.
-const SETTLING: Duration = Duration::from_millis(1);
+/// A record is in its ring within this time of its timestamp, unless a hypervisor has descheduled its CPU.
+const MAX_WRITE_DELAY: Duration = Duration::from_millis(1);
 
 /// How a [`Tap`] samples.
 #[derive(Clone, Copy, Debug)]
@@ -36,13 +36,13 @@ pub struct TapOptions {
 pub enum Tapped<'a> {
     /// A sample.
     Sample(Sample<'a>),
-    /// So many samples did not fit.
+    /// This many samples did not fit in the rings.
     Lost(u64),
-    /// The kernel paused an event that took too much of a CPU.
+    /// The kernel throttled an event that took too much of a CPU.
     Throttled,
 }
 
-/// The kernel tells of a loss in a ring, but only once another record fits, and it may keep a total too.
+/// `PERF_RECORD_LOST` reports a loss only once another record fits. From Linux 6.0 the kernel also keeps a total.
 #[derive(Default)]
 struct Losses {
     in_rings: u64,
@@ -50,12 +50,12 @@ struct Losses {
     reported: u64,
 }
 
-/// Events with their rings. Dropping it closes the one and unmaps the other.
+/// Events with their rings. Dropping it closes the events and unmaps the rings.
 pub struct Tap {
     capabilities: Capabilities,
     events: Vec<Event>,
     options: TapOptions,
-    holders: Holders<()>,
+    open_events: EventSet<()>,
     drain: Drain,
     batch: Batch,
     next: usize,
@@ -93,7 +93,7 @@ impl Tap {
             capabilities,
             events,
             options,
-            holders: Holders::common(),
+            open_events: EventSet::in_shared_table(),
             drain: Drain::new(rings, Vec::new()),
             batch: Batch::default(),
             next: 0,
@@ -102,7 +102,7 @@ impl Tap {
         })
     }
 
-    /// Opens the events for `scope` on every CPU that has a ring. They stay silent until they are started.
+    /// Opens the events for `scope` on every CPU that has a ring. They are disabled until they are started.
     pub fn attach(&mut self, scope: Scope<'_>) -> io::Result<()> {
         let (mut indices, mut requests) = (Vec::new(), Vec::new());
         for &CpuRings { cpu, samples, .. } in self.drain.rings.cpus() {
@@ -119,7 +119,7 @@ impl Tap {
                     self.options.call_chains,
                 ));
                 indices.push(index);
-                requests.push(Request {
+                requests.push(EventRequest {
                     tag: (),
                     attr,
                     subject: scope.subject(),
@@ -129,14 +129,14 @@ impl Tap {
                 });
             }
         }
-        self.drain.rings.add_ids(self.holders.open(&requests)?.into_iter().zip(indices));
+        self.drain.rings.add_ids(self.open_events.open(&requests)?.into_iter().zip(indices));
         Ok(())
     }
 
     /// Starts or stops the events.
     pub fn set_enabled(&mut self, enabled: bool) -> io::Result<()> {
         self.is_stopped = !enabled;
-        self.holders.set_enabled(|()| true, enabled)
+        self.open_events.set_enabled(|()| true, enabled)
     }
 
     /// Whether the events are stopped, so that nothing more will come once the rings are empty.
@@ -153,27 +153,27 @@ impl Tap {
     /// Copies out what waits in the rings, unless some of the last copy is left. Returns whether there is
     /// anything to take.
     pub fn fill(&mut self) -> io::Result<bool> {
-        if !self.skip_to_news() {
+        if !self.skip_to_next_item() {
             let until = if self.is_stopped {
                 Timestamp::MAX
             } else {
-                Timestamp(now().0.saturating_sub(SETTLING.as_nanos() as u64))
+                Timestamp(now().0.saturating_sub(MAX_WRITE_DELAY.as_nanos() as u64))
             };
             self.drain.read(until, &mut self.batch);
             self.next = 0;
             if self.batch.size() == 0 && self.capabilities.lost_count {
                 self.losses.counted =
-                    self.holders.read(|()| true)?.iter().filter_map(|(_, words)| words.last()).sum();
+                    self.open_events.read(|()| true)?.iter().filter_map(|(_, words)| words.last()).sum();
             }
         }
-        Ok(self.skip_to_news())
+        Ok(self.skip_to_next_item())
     }
 
     fn unreported(&self) -> u64 {
         self.losses.in_rings.max(self.losses.counted) - self.losses.reported
     }
 
-    fn skip_to_news(&mut self) -> bool {
+    fn skip_to_next_item(&mut self) -> bool {
         while self.unreported() == 0
             && let Some(bytes) = self.batch.get(self.next)
         {
@@ -189,7 +189,7 @@ impl Tap {
 
     /// The oldest of what [`fill`](Self::fill) has copied out.
     pub fn take(&mut self) -> Option<Tapped<'_>> {
-        self.skip_to_news().then_some(())?;
+        self.skip_to_next_item().then_some(())?;
         if let lost @ 1.. = self.unreported() {
             self.losses.reported += lost;
             return Some(Tapped::Lost(lost));

@@ -12,8 +12,8 @@ use super::attr::{Capabilities, Sampling};
 use super::syscall::{self, Subject};
 use crate::event::Event;
 
-/// Long enough for the kernel to rotate a group in, if others hold the counters by turns.
-const PATIENCE: Duration = Duration::from_millis(30);
+/// Long enough for the kernel to rotate a group in, if the counters are multiplexed.
+const SCHEDULING_TIMEOUT: Duration = Duration::from_millis(30);
 
 fn open_group(
     attrs: impl Iterator<Item = perf_event_attr>,
@@ -63,14 +63,14 @@ impl Capabilities {
         };
         let trial = || -> io::Result<bool> {
             let Some(cpu) = cpus.iter().find(move_to) else {
-                // We may not run there, so only the kernel's word is to be had.
+                // We may not run there, so we can only check that the kernel accepts the group.
                 return Ok(cpus.first().is_some_and(|cpu| self.can_count(group, false, *cpu).is_ok()));
             };
             let members = self.open_counting(group, Subject::ThisThread, *cpu)?;
             let Some(leader) = members.first() else { return Ok(false) };
             syscall::set_enabled(leader.as_fd(), true)?;
             let started = Instant::now();
-            while started.elapsed() < PATIENCE {
+            while started.elapsed() < SCHEDULING_TIMEOUT {
                 if matches!(syscall::read(leader.as_fd())?[..], [_, _, running] if running > 0) {
                     return Ok(true);
                 }

@@ -1,7 +1,7 @@
 //! Short bursts of hardware watchpoints.
 //!
 //! A hit costs the thread tens of microseconds. Each watchpoint is therefore one thread's alone,
-//! and the kernel itself switches it off after a few hits, whatever becomes of the recorder.
+//! and the kernel itself disables it after a few hits, even if the recorder is stopped.
 
 use std::io;
 
@@ -60,7 +60,7 @@ impl Burst {
     /// The size and alignment of a word.
     pub const WORD_BYTES: u64 = 8;
 
-    /// Watches `addresses` in each of `threads` that will have it. The error is why none would.
+    /// Watches `addresses` in as many of `threads` as possible. It is an error only if that is none of them.
     pub fn arm(
         capabilities: Capabilities,
         threads: &[Tid],

@@ -41,7 +41,7 @@ pub(super) struct Sums {
 #[repr(C)]
 pub(super) struct BehindKey {
     pub(super) victim: TallyKey,
-    pub(super) holder: Who,
+    pub(super) occupant: Who,
     pub(super) is_suspect: u64,
 }
 

@@ -1,4 +1,4 @@
-//! Loading the BPF program, and emptying its maps.
+//! Starting the BPF program that sums waits for a CPU, and draining its maps.
 
 mod layout;
 mod names;
@@ -13,20 +13,21 @@ use super::tally::{Harvest, Holder};
 use layout::{BehindKey, EPOCH, HAS_THROTTLE_CLOCK, IDLE, LOST, Name, NameKey, Sums, TallyKey};
 use names::Names;
 
-/// With the switch first, no wait begins whose end would be missed.
+/// With `sched_switch` attached first, no wait begins whose end would be missed.
 const TRACEPOINTS: [&str; 4] = ["sched_switch", "sched_migrate_task", "sched_wakeup", "sched_wakeup_new"];
-/// The victims that one harvest has room for.
+/// How many waiting tasks or cgroups the maps have room for between two reads.
 const ROWS: u32 = 8192;
 /// On a large machine the sums are kept in several shards, so that its CPUs do not all contend for them.
-const CPUS_FOR_A_SHARD: u32 = 32;
-const MOST_SHARDS: u32 = 4;
+const CPUS_PER_SHARD: u32 = 32;
+const MAX_SHARDS: u32 = 4;
+/// With `skips_light_culprits`, about this much of a wait behind each culprit may go unattributed.
 const LIGHT_NANOSECONDS: u32 = 3_000_000;
-/// A program that has read the old epoch is done by then.
+/// A program that has read the old epoch has finished within this time.
 const GRACE: Duration = Duration::from_millis(2);
 
 pub(super) type Failure = Box<dyn Error + Send + Sync>;
 
-/// The program at work. It goes away with its descriptors.
+/// The loaded and attached program. Dropping this detaches it.
 pub(super) struct Program {
     object: Object,
     names: Names,
@@ -37,12 +38,12 @@ pub(super) struct Program {
 impl Program {
     pub(super) fn start(Options { grain, skips_light_culprits, .. }: Options) -> Result<Self, Failure> {
         let cpus = possible_cpus()?;
-        let shards = cpus.div_ceil(CPUS_FOR_A_SHARD).clamp(1, MOST_SHARDS);
+        let shards = cpus.div_ceil(CPUS_PER_SHARD).clamp(1, MAX_SHARDS);
         let mut object = Loader::new(include_bytes!("waits.bpf.o"))
             .constant("grain", grain as u32)
             .constant("admission_ns", if skips_light_culprits { LIGHT_NANOSECONDS } else { 0 })
             .constant("cpus_in_a_shard", cpus.div_ceil(shards))
-            .max_entries("lanes", cpus)
+            .max_entries("histories", cpus)
             .max_entries("threads", 8 * ROWS * shards)
             .max_entries("tallies", ROWS * shards)
             .max_entries("behind", 8 * ROWS * shards)
@@ -91,10 +92,10 @@ impl Program {
             "behind",
             |key| is_old(&key.victim),
             |key, time| {
-                let holder = match key.holder.cgroup {
+                let holder = match key.occupant.cgroup {
                     0 => Holder::Unknown,
                     IDLE => Holder::Idle,
-                    _ => Holder::Party(self.names.party(key.holder)),
+                    _ => Holder::Party(self.names.party(key.occupant)),
                 };
                 harvest.tallies.entry(self.names.party(key.victim.who)).or_default().charge(
                     holder,

@@ -11,7 +11,7 @@ use stallscope_types::Tid;
 use super::layout::{Name, Who};
 use crate::sched::tally::UNKNOWN_CGROUP;
 
-/// A wait may be divided among holders that were last named this long ago.
+/// A wait may be divided among tasks whose names were last noted this long ago.
 const KEPT: Duration = Duration::from_secs(30);
 /// The program follows a cgroup's parents no further.
 const DEEPEST_CGROUP: usize = 32;

@@ -1,7 +1,7 @@
 /* Sums waits for a CPU in the kernel. `scripts/bpf` compiles this to waits.bpf.o, and layout.rs has the
  * same structures for the reader. ../ledger.rs does the same from tracepoints.
  *
- * Each CPU keeps its latest holders. When a wait ends, or moves to another CPU, it is divided among them.
+ * Each CPU keeps a history of the tasks that last ran on it. When a wait ends, or moves to another CPU, it is divided among them.
  * All of that happens under the lock of that CPU's run queue.
  *
  * Sums go to one half of each map, chosen by the parity of the epoch. The reader advances the epoch, and
@@ -14,7 +14,7 @@ typedef unsigned long long u64;
 #define INLINE static inline __attribute__((always_inline))
 #define EXISTS(field) __builtin_preserve_field_info(field, 2)
 
-/* The loader finds these fields in the running kernel, whatever stands around them. */
+/* The loader finds these fields in the running kernel, whatever their offsets are there (CO-RE). */
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct kernfs_node { const char *name; u64 id; };
 struct cgroup_subsys_state { struct cgroup *cgroup; struct cgroup_subsys_state *parent; };
@@ -54,18 +54,18 @@ enum { HASH = 1, ARRAY = 2, ONLY_IF_NEW = 1, EEXIST = 17, TASK_DEAD = 0x80 };
 enum { BY_CGROUP, BY_PROCESS, BY_THREAD };
 enum { EPOCH, LOST, HAS_THROTTLE_CLOCK, CONTROLS };
 enum { SLICES = 128, BUCKETS = 256, DEEPEST_CGROUP = 32, SCALE_BITS = 10, LARGEST_ADMISSION_NS = 100000000 };
-/* Without the kernel's word, a part of a wait that is this long may have been throttled. */
+/* Where the kernel does not count throttled time, a part of a wait that is this long may have been throttled. */
 enum { SUSPECT_NS = 1000000 };
 
 /* A cgroup's id is unique only within its hierarchy. */
 #define IN_V1 (1ull << 63)
 #define IDLE (~0ull)
 
-/* A birth tells a task from others that had its number. */
+/* A birth is a task's start time, which tells it from others that had its id. */
 struct who { u64 cgroup; u32 pid, tid, process_birth, thread_birth; };
 struct tally_key { struct who who; u32 half, shard; };
 struct tally { u64 count, total, longest, throttled, gaps, extrapolated; u32 buckets[BUCKETS]; };
-struct behind_key { struct tally_key victim; struct who holder; u64 is_suspect; };
+struct behind_key { struct tally_key victim; struct who occupant; u64 is_suspect; };
 /* A cgroup has its parent's id and its own name. A task has two names, and the birth and the pid of its
  * process's parent. */
 struct name_key { struct who who; u64 half; };
@@ -74,7 +74,8 @@ struct name { u64 parent; char text[256]; };
 /* A wait that is being divided, from its end backwards. Its gap is the time since its own cgroup last had the CPU. */
 struct division { struct behind_key key; u64 from, end, scale, is_in_gap, gap, admission; };
 
-struct lane {
+/* The tasks that last ran on one CPU, as a ring of timeslices. */
+struct history {
     struct division work;
     u64 newest;
     struct { u64 start; struct who who; } slices[SLICES];
@@ -98,7 +99,7 @@ struct thread {
 
 MAP(controls, ARRAY, u32, u64, CONTROLS);
 /* The loader sets the sizes of the others. */
-MAP(lanes, ARRAY, u32, struct lane, 1);
+MAP(histories, ARRAY, u32, struct history, 1);
 MAP(threads, HASH, u32, struct thread, 1);
 MAP(tallies, HASH, struct tally_key, struct tally, 1);
 MAP(behind, HASH, struct behind_key, u64, 1);
@@ -107,9 +108,9 @@ MAP(names, HASH, struct name_key, struct name, 1);
 const volatile u32 grain = BY_CGROUP;
 /* Neighbouring CPUs add to the same sums. */
 const volatile u32 cpus_in_a_shard = 1;
-/* How much of a holder's time a victim leaves unattributed, on average, before it has an entry. */
+/* How much of another task's time a victim leaves unattributed, on average, before it has an entry. */
 const volatile u32 admission_ns = 0;
-const volatile struct tally blank = {};
+const volatile struct tally zeros = {};
 /* The kernel lets only programs under such a licence read its structures. */
 char licence[] SECTION("license") = "Dual MIT/GPL";
 
@@ -126,7 +127,7 @@ INLINE void add(u64 *sum, u64 more) {
 
 /* Returns whether it has made a new entry. */
 INLINE int insert(void *map, const void *key) {
-    int failure = update(map, key, (const void *)&blank, ONLY_IF_NEW);
+    int failure = update(map, key, (const void *)&zeros, ONLY_IF_NEW);
     if (failure && failure != -EEXIST) add(control(LOST), 1);
     return !failure;
 }
@@ -221,39 +222,39 @@ INLINE void begin_wait(struct task_struct *task, struct thread *thread, u64 now)
 /* A pair gets an entry with a chance in proportion to the time, and has all of its time from then on. */
 INLINE void blame(const struct behind_key *key, u64 time, u32 admission) {
     u64 *sum = lookup(&behind, key);
-    if (!sum && (key->is_suspect || key->holder.cgroup == IDLE || time >= (u64)random() * admission >> 32)) sum = entry(&behind, key);
+    if (!sum && (key->is_suspect || key->occupant.cgroup == IDLE || time >= (u64)random() * admission >> 32)) sum = entry(&behind, key);
     add(sum, time);
 }
 
-/* Blames the holder that came `age` slices ago, and returns whether the wait reaches further back.
- * The verifier checks a function that is not static just once, and would otherwise follow every round. */
+/* Blames the task that ran `age` slices ago, and returns whether the wait reaches further back.
+ * The verifier checks a function that is not static just once, and would otherwise follow every iteration. */
 __attribute__((noinline)) int blame_slice(u32 cpu, u32 age) {
-    struct lane *lane = lookup(&lanes, &cpu);
-    if (!lane) return 0;
-    struct division *work = &lane->work;
-    u32 index = (lane->newest - age) % SLICES;
-    u64 start = lane->slices[index].start;
+    struct history *history = lookup(&histories, &cpu);
+    if (!history) return 0;
+    struct division *work = &history->work;
+    u32 index = (history->newest - age) % SLICES;
+    u64 start = history->slices[index].start;
     u64 time = (work->end - (start > work->from ? start : work->from)) * work->scale >> SCALE_BITS;
-    work->key.holder = lane->slices[index].who;
+    work->key.occupant = history->slices[index].who;
     blame(&work->key, time, work->admission);
-    if (work->key.holder.cgroup == work->key.victim.who.cgroup) work->is_in_gap = 0;
+    if (work->key.occupant.cgroup == work->key.victim.who.cgroup) work->is_in_gap = 0;
     if (work->is_in_gap) work->gap += time;
     work->end = start;
     return start > work->from;
 }
 
-/* Divides the wait so far among the holders of its CPU. Returns the victim's sums. */
+/* Divides the wait so far among the tasks that ran on its CPU meanwhile. Returns the victim's sums. */
 INLINE struct tally *divide(struct task_struct *task, struct thread *thread, struct tally_key *victim, u32 cpu, u64 now) {
     u64 from = thread->undivided, throttled = 0;
-    struct lane *lane = lookup(&lanes, &cpu);
+    struct history *history = lookup(&histories, &cpu);
     struct tally *tally = entry(&tallies, victim);
-    if (!lane || !tally || now <= from) return tally;
+    if (!history || !tally || now <= from) return tally;
     thread->undivided = now;
     if (has_throttle_clock(task) && thread->queue == (u64)task->se.cfs_rq)
         throttled = throttled_so_far(task->se.cfs_rq) - thread->throttled;
     add(&tally->throttled, throttled < now - from ? throttled : now - from);
 
-    struct division *work = &lane->work;
+    struct division *work = &history->work;
     work->key.victim = *victim;
     work->key.is_suspect = work->is_in_gap = has_throttle_clock(task) ? throttled > 0 : now - from >= SUSPECT_NS;
     work->from = from, work->end = now, work->gap = 0, work->scale = 1 << SCALE_BITS;
@@ -261,7 +262,7 @@ INLINE struct tally *divide(struct task_struct *task, struct thread *thread, str
     u64 admission = admission_ns && tally->total / 4 > admission_ns ? tally->total / 4 : admission_ns;
     work->admission = admission < LARGEST_ADMISSION_NS ? admission : LARGEST_ADMISSION_NS;
     /* If the wait is older than the slices, they stand for all of it. */
-    u64 oldest = lane->slices[(lane->newest + 1) % SLICES].start;
+    u64 oldest = history->slices[(history->newest + 1) % SLICES].start;
     if (oldest > from && oldest < now) {
         work->scale = ((now - from) << SCALE_BITS) / (now - oldest);
         add(&tally->extrapolated, oldest - from);
@@ -295,12 +296,12 @@ SECTION("tp_btf/sched_switch") int sched_switch(u64 *arguments) {
     struct task_struct *before = (void *)arguments[1], *next = (void *)arguments[2];
     u64 now = monotonic(), epoch = current_epoch(), state = state_of(before);
     u32 cpu = this_cpu();
-    struct lane *lane = lookup(&lanes, &cpu);
-    if (!lane) return 0;
+    struct history *history = lookup(&histories, &cpu);
+    if (!history) return 0;
 
-    struct who holder;
-    struct thread *thread = identify(before, &holder, epoch);
-    lane->slices[lane->newest % SLICES].who = holder;
+    struct who occupant;
+    struct thread *thread = identify(before, &occupant, epoch);
+    history->slices[history->newest % SLICES].who = occupant;
     if (thread) {
         thread->since = 0;
         if (state & TASK_DEAD) delete(&threads, &(u32){before->pid});
@@ -322,10 +323,10 @@ SECTION("tp_btf/sched_switch") int sched_switch(u64 *arguments) {
         }
     }
 
-    if (who->cgroup != holder.cgroup || who->pid != holder.pid || who->tid != holder.tid) {
-        u32 index = ++lane->newest % SLICES;
-        lane->slices[index].start = now;
-        lane->slices[index].who = *who;
+    if (who->cgroup != occupant.cgroup || who->pid != occupant.pid || who->tid != occupant.tid) {
+        u32 index = ++history->newest % SLICES;
+        history->slices[index].start = now;
+        history->slices[index].who = *who;
     }
     return 0;
 }

@@ -1,4 +1,5 @@
-//! Breakpoints in one thread, each of which the kernel switches off when it has used up its credit of hits.
+//! Breakpoints in one thread, each of which the kernel disables when it has used up its credit of hits
+//! (`PERF_EVENT_IOC_REFRESH`).
 //!
 //! Only a running reader renews the credit, so one that is stopped or starved costs the thread no more than
 //! what is outstanding. The ring holds all of that, so no hit is lost.
@@ -17,20 +18,20 @@ use crate::live::{Hit, now};
 
 /// The hits that one breakpoint has had, and those that it was granted.
 #[derive(Default)]
-struct Account {
+struct HitBudget {
     hits: u64,
     granted: u64,
     /// Each limit that has been raised since, and a moment by which it was.
     raised: VecDeque<(u64, Timestamp)>,
 }
 
-impl Account {
+impl HitBudget {
     fn grant(&mut self, hits: u64, time: Timestamp) {
         self.raised.extend((self.granted > 0).then_some((self.granted, time)));
         self.granted += hits;
     }
 
-    /// Counts a hit, and returns whether the kernel may have switched the breakpoint off after it.
+    /// Counts a hit, and returns whether the kernel may have disabled the breakpoint after it.
     fn is_last(&mut self, time: Timestamp) -> bool {
         self.hits += 1;
         let limit = self.raised.pop_front_if(|(limit, _)| *limit == self.hits);
@@ -41,7 +42,7 @@ impl Account {
 struct Watched {
     breakpoint: Breakpoint,
     id: u64,
-    account: Account,
+    budget: HitBudget,
 }
 
 /// The breakpoints of one thread. Dropping this removes them.
@@ -68,7 +69,7 @@ impl Capped {
             watched.push(Watched {
                 breakpoint,
                 id: syscall::id(event.as_fd())?,
-                account: Account::default(),
+                budget: HitBudget::default(),
             });
             events.push(event);
         }
@@ -80,12 +81,12 @@ impl Capped {
 
     /// Restores the credit of each breakpoint that has used a quarter of it.
     pub fn renew(&mut self) -> io::Result<()> {
-        for (Watched { account, .. }, event) in self.watched.iter_mut().zip(self.rings.events()) {
-            let outstanding = account.granted.saturating_sub(account.hits) as u16;
+        for (Watched { budget, .. }, event) in self.watched.iter_mut().zip(self.rings.events()) {
+            let outstanding = budget.granted.saturating_sub(budget.hits) as u16;
             let used = self.credit - outstanding;
             if used >= self.credit.div_ceil(4) {
                 syscall::enable_for(event, used)?;
-                account.grant(used.into(), now());
+                budget.grant(used.into(), now());
             }
         }
         Ok(())
@@ -100,7 +101,7 @@ impl Capped {
                 return false;
             }
             if let Some(watched) = self.watched.iter_mut().find(|watched| Some(watched.id) == sample.id) {
-                if watched.account.is_last(sample.time) {
+                if watched.budget.is_last(sample.time) {
                     self.ran_out.get_or_insert(sample.time);
                 }
                 watched.breakpoint.hit(&sample, 0).into_iter().for_each(&mut visit);
@@ -109,7 +110,7 @@ impl Capped {
         });
     }
 
-    /// When a breakpoint first ran out of credit, as far as has been read. Later hits lack their counterparts.
+    /// When a breakpoint first ran out of credit, as far as has been read. From then on, an entry may lack its exit.
     pub fn ran_out(&self) -> Option<Timestamp> {
         self.ran_out
     }
@@ -122,11 +123,11 @@ mod tests {
     #[test]
     fn credit_runs_out_unless_it_was_raised_before_the_hit_that_used_it_up() {
         let last_hits = |second_hit| {
-            let mut account = Account::default();
-            account.grant(2, Timestamp(0));
-            let first = account.is_last(Timestamp(1));
-            account.grant(1, Timestamp(10));
-            [first, account.is_last(Timestamp(second_hit)), account.is_last(Timestamp(20))]
+            let mut budget = HitBudget::default();
+            budget.grant(2, Timestamp(0));
+            let first = budget.is_last(Timestamp(1));
+            budget.grant(1, Timestamp(10));
+            [first, budget.is_last(Timestamp(second_hit)), budget.is_last(Timestamp(20))]
         };
         assert_eq!(last_hits(11), [false, false, true]);
         assert_eq!(last_hits(9), [false, true, true]);

@@ -1,7 +1,7 @@
 //! Breakpoints in every thread of some processes, and in those that they start later.
 //!
 //! Inherited events can write only to a ring for each CPU, so each thread has its breakpoints once for each
-//! CPU. They leave a process at its next exec, where their addresses lose their meaning.
+//! CPU. They are removed from a process at its next exec, where their addresses lose their meaning.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -20,11 +20,11 @@ use crate::live::{ForkTimes, Hit, hit_ring_bytes};
 /// What a thread has of the breakpoints that its parent was being given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inheritance {
-    /// It was born before them.
+    /// It was created before any was set.
     Nothing,
-    /// It was born meanwhile.
+    /// It was created while they were being set.
     Part,
-    /// It was born after them.
+    /// It was created after all were set.
     All,
 }
 
@@ -34,7 +34,7 @@ pub struct Inherited {
     rings: RingSet,
     breakpoints: FxHashMap<u64, Breakpoint>,
     /// Grows with every hit that may have lost ones before it.
-    doubts: u64,
+    loss_marker: u64,
     reported_lost: u64,
     execs: u64,
     fork_times: ForkTimes,
@@ -53,15 +53,15 @@ impl Inherited {
             registers,
             rings,
             breakpoints: FxHashMap::default(),
-            doubts: 0,
+            loss_marker: 0,
             reported_lost: 0,
             execs: 0,
             fork_times: ForkTimes::default(),
         })
     }
 
-    /// Sets `breakpoints` in `thread`. Switching them on later could miss a thread that is being born, so
-    /// they are live at once.
+    /// Sets `breakpoints` in `thread`. Enabling them later could miss a thread that is being cloned, so
+    /// they are enabled at once.
     pub fn add(&mut self, thread: Tid, breakpoints: &[Breakpoint]) -> io::Result<()> {
         for index in 0..self.rings.cpus().len() {
             for breakpoint in breakpoints {
@@ -74,7 +74,7 @@ impl Inherited {
         Ok(())
     }
 
-    /// Has `thread`, and those that it starts, report their births, their exits and their [`execs`](Self::execs).
+    /// Has `thread`, and those that it starts, report their forks, their exits and their [`execs`](Self::execs).
     pub fn follow_tasks(&mut self, thread: Tid) -> io::Result<()> {
         let mut attr = self.registers.capabilities.base_attr();
         attr.set_task(1);
@@ -94,7 +94,7 @@ impl Inherited {
     }
 
     /// What `thread` has inherited, if its parent was to get `count` breakpoints. They are set from the first
-    /// CPU to the last, so the registers that are free on those two tell.
+    /// CPU to the last, so the free registers on those two show how many it has.
     pub fn inheritance(&self, thread: Tid, count: usize) -> io::Result<Inheritance> {
         let taken = |rings: Option<&CpuRings>| -> io::Result<usize> {
             let cpu = rings.ok_or(Errno::NODEV)?.cpu;
@@ -110,8 +110,8 @@ impl Inherited {
 
     /// Passes the hits up to `until` to `visit`, oldest first.
     pub fn read(&mut self, until: Timestamp, mut visit: impl FnMut(Hit)) {
-        // A full ring tells of its losses only later, and a thread may be heard on another CPU before then.
-        let (mut hits, mut task_records, mut whole_until) = (Vec::new(), Vec::new(), Timestamp::MAX);
+        // A full ring reports its losses only later, and the thread may have hits on another CPU before then.
+        let (mut hits, mut task_records, mut complete_until) = (Vec::new(), Vec::new(), Timestamp::MAX);
         let (rings, decoder) = self.rings.for_reading();
         for ring in rings {
             let (is_full, mut last_time) = (ring.room() < 2 * HIT_BYTES, Timestamp::default());
@@ -132,13 +132,13 @@ impl Inherited {
                     Ok(Record::Comm { exec: true, .. }) => self.execs += 1,
                     Ok(Record::Lost { count, .. }) => {
                         self.reported_lost += count;
-                        self.doubts += 1;
+                        self.loss_marker += 1;
                     }
                     _ => {}
                 }
                 true
             });
-            whole_until = if is_full { whole_until.min(last_time) } else { whole_until };
+            complete_until = if is_full { complete_until.min(last_time) } else { complete_until };
         }
         hits.sort_by_key(|hit| hit.time);
         task_records.sort_by_key(|(time, _)| *time);
@@ -147,11 +147,11 @@ impl Inherited {
             while let Some((time, record)) = task_records.next_if(|(time, _)| *time < hit.time) {
                 self.fork_times.update(time, &record);
             }
-            self.doubts += u64::from(hit.time > whole_until);
-            visit(self.fork_times.annotate(Hit { losses: self.doubts, ..hit }));
+            self.loss_marker += u64::from(hit.time > complete_until);
+            visit(self.fork_times.annotate(Hit { losses: self.loss_marker, ..hit }));
         }
         task_records.for_each(|(time, record)| self.fork_times.update(time, &record));
-        self.doubts += u64::from(whole_until < Timestamp::MAX);
+        self.loss_marker += u64::from(complete_until < Timestamp::MAX);
     }
 
     /// How many hits have found their ring full. The kernel's own totals, from Linux 6.0, have the last loss too.

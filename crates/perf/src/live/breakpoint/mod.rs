@@ -2,7 +2,7 @@
 //!
 //! They live in the CPU's debug registers, so no byte of the target changes, and they need no more
 //! rights than sampling it does. A thread has only a few. The kernel can either stop one after a number
-//! of hits ([`Capped`]) or hand it down to new threads ([`Inherited`]), but not both.
+//! of hits ([`Capped`]) or let new threads inherit it ([`Inherited`]), but not both.
 
 mod capped;
 mod inherited;
@@ -27,18 +27,18 @@ use crate::Sample;
 const REGISTERS: (u8, u8) = if cfg!(target_arch = "aarch64") { (31, 28) } else { (7, 22) };
 /// The length that each architecture's kernel expects of an execution breakpoint.
 pub(super) const LENGTH: u64 = if cfg!(target_arch = "x86_64") { 8 } else { 4 };
-/// No hit takes more of a ring.
+/// The most that a hit takes in a ring.
 const HIT_BYTES: usize = 64;
 /// The most that aarch64 allows. x86-64 has four.
-const MOST_REGISTERS: usize = 16;
+const MAX_DEBUG_REGISTERS: usize = 16;
 const CALIBRATION_CALLS: u64 = 51;
 
 /// An instruction to watch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Breakpoint {
-    /// Its place in the process.
+    /// Its address in the process.
     pub address: Address,
-    /// What its hits are known by.
+    /// The id that its hits carry.
     pub site: u32,
     /// Whether Go's register for the goroutine is valid there.
     pub is_go: bool,
@@ -47,13 +47,13 @@ pub struct Breakpoint {
 /// Why there are no breakpoints.
 #[derive(Debug, thiserror::Error)]
 pub enum BreakpointError {
-    /// The kernel refused the first.
+    /// The kernel refused to open one.
     #[error("hardware breakpoints do not open here: {0}")]
     Refused(#[from] io::Error),
-    /// Others hold the registers.
+    /// Other events occupy the debug registers.
     #[error("a debugger or another profiler holds the CPU's debug registers")]
     Taken,
-    /// One on our own code was never hit.
+    /// A breakpoint on our own code was never hit.
     #[error("hardware breakpoints do not fire on this machine, as under some hypervisors")]
     Silent,
 }
@@ -69,7 +69,7 @@ pub struct DebugRegisters {
 }
 
 #[inline(never)]
-fn specimen() {
+fn calibration_target() {
     std::hint::black_box("a function that nothing else calls");
 }
 
@@ -80,13 +80,13 @@ impl DebugRegisters {
         if count < 2 {
             return Err(BreakpointError::Taken);
         }
-        let specimen = std::hint::black_box(specimen as fn());
-        let address = Address((specimen as *const ()).addr() as u64);
+        let calibration_target = std::hint::black_box(calibration_target as fn());
+        let address = Address((calibration_target as *const ()).addr() as u64);
         let event = syscall::open(attr(capabilities, address), Subject::ThisThread, None, None)?;
         syscall::set_enabled(event.as_fd(), true)?;
         let time_call = |_| {
             let start = Instant::now();
-            specimen();
+            calibration_target();
             start.elapsed()
         };
         let mut costs: Vec<Duration> = (0..CALIBRATION_CALLS).map(time_call).collect();
@@ -101,7 +101,7 @@ impl DebugRegisters {
 /// How many more breakpoints `subject` can take.
 fn free_registers(capabilities: Capabilities, subject: Subject, cpu: Option<Cpu>) -> io::Result<usize> {
     let mut held: Vec<OwnedFd> = Vec::new();
-    while held.len() < MOST_REGISTERS {
+    while held.len() < MAX_DEBUG_REGISTERS {
         match syscall::open(attr(capabilities, Address(0x1000)), subject, cpu, None) {
             Ok(event) => held.push(event),
             Err(error) if Errno::from_io_error(&error) == Some(Errno::NOSPC) => break,

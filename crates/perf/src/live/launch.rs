@@ -1,4 +1,4 @@
-//! Holding a new process back until its events, probes or breakpoints are set.
+//! Pausing a new process between fork and exec, until its events, probes or breakpoints are set.
 #![allow(unsafe_code)]
 
 use std::io::{self, PipeWriter, Read, Write};
@@ -11,21 +11,21 @@ use rustix::io::retry_on_intr;
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 use stallscope_types::Pid;
 
-/// A process between its fork and its exec. Dropping this lets it go on.
+/// A process between its fork and its exec. Dropping this lets it continue.
 pub struct Held {
     /// The process.
     pub pid: Pid,
-    gate: Option<PipeWriter>,
+    release_pipe: Option<PipeWriter>,
 }
 
 impl Held {
     fn release(&mut self) {
         // If it has died meanwhile, there is nobody to tell.
-        let _ = self.gate.take().map(|mut gate| gate.write_all(b"x"));
+        let _ = self.release_pipe.take().map(|mut release_pipe| release_pipe.write_all(b"x"));
     }
 
-    /// Lets it exec and start loading under ptrace, and calls `is_done` while it stands still: before its first
-    /// instruction, and then at each system call. Once that says so, it runs freely. Nothing is written to it.
+    /// Lets it exec and start loading under ptrace, and calls `is_done` while it is stopped: before its first
+    /// instruction, and then at each system call. Once that returns true, it is detached. Nothing is written to it.
     ///
     /// After an error it is still held. Unless we are root, a set-id program loses its privileges by this.
     pub fn step_until(&mut self, mut is_done: impl FnMut(Pid) -> bool) -> io::Result<()> {
@@ -39,7 +39,7 @@ impl Held {
         };
         request(libc::PTRACE_SEIZE, libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACESYSGOOD)?;
         self.release();
-        // If it exits, collecting it is left to whoever spawned it.
+        // If it exits, reaping it is left to whoever spawned it.
         let changes = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         let next_stop = || retry_on_intr(|| waitid(WaitId::Pid(pid), changes)).ok()??.trapping_signal();
         let mut resume = libc::PTRACE_CONT;
@@ -77,15 +77,15 @@ pub fn spawn_held(
     let ((mut from_child, to_parent), (from_parent, to_child)) = (io::pipe()?, io::pipe()?);
     let (announce, wait, release) = (to_parent.as_raw_fd(), from_parent.as_raw_fd(), to_child.as_raw_fd());
     let pipes_are_open = Arc::new(());
-    let witness = Arc::downgrade(&pipes_are_open);
+    let are_pipes_open = Arc::downgrade(&pipes_are_open);
     // SAFETY: the closure makes only system calls, on its own copies of the pipes and on local buffers. It stays
     // in `command`, but does nothing once we have returned.
     unsafe {
         command.pre_exec(move || {
-            if witness.strong_count() == 0 {
+            if are_pipes_open.strong_count() == 0 {
                 return Ok(());
             }
-            // Without its own copy of this end, it is let go also by our death.
+            // Once the child has closed its copy of this end, our death releases it too.
             libc::close(release);
             libc::write(announce, libc::getpid().to_ne_bytes().as_ptr().cast(), 4);
             libc::read(wait, [0u8].as_mut_ptr().cast(), 1);
@@ -97,7 +97,7 @@ pub fn spawn_held(
         std::thread::Builder::new().spawn_scoped(scope, move || {
             let mut pid = [0; 4];
             from_child.read_exact(&mut pid)?;
-            meanwhile(&mut Held { pid: Pid(u32::from_ne_bytes(pid)), gate: Some(to_child) });
+            meanwhile(&mut Held { pid: Pid(u32::from_ne_bytes(pid)), release_pipe: Some(to_child) });
             io::Result::Ok(())
         })?;
         let child = spawn(command);
