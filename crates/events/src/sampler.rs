@@ -200,7 +200,8 @@ impl<'a> Sample<'a> {
         &self.event.name
     }
 
-    /// When it was taken, on `CLOCK_MONOTONIC`. It never goes back: one that reached its ring late has the time of the one before.
+    /// When it was taken, on `CLOCK_MONOTONIC`. It never goes back: one that reached its ring late has the time of
+    /// the one before.
     pub fn time(&self) -> Duration {
         self.time
     }

@@ -91,7 +91,8 @@ impl DrmClient {
 }
 
 impl Host {
-    /// Whether it has a GPU or an accelerator that programs can use. A device that only drives a display has no render node.
+    /// Whether it has a GPU or an accelerator that programs can use. A device that only drives a display has no
+    /// render node.
     pub fn has_drm_devices(&self) -> bool {
         let names = ["sys/class/drm", "sys/class/accel"]
             .into_iter()

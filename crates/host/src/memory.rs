@@ -32,7 +32,8 @@ impl Host {
         path.ancestors().filter_map(left).min()
     }
 
-    /// Sets how readily the kernel kills this process when memory runs out, from -1000 to 1000, and returns the previous value.
+    /// Sets how readily the kernel kills this process when memory runs out, from -1000 to 1000, and returns the
+    /// previous value.
     pub fn replace_oom_score(&self, score: i32) -> Option<i32> {
         const FILE: &str = "proc/self/oom_score_adj";
         let before = self.value(FILE)?;

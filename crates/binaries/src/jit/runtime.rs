@@ -6,8 +6,8 @@ use stallscope_types::Runtime;
 
 use crate::Binary;
 
-/// Each runtime with the prefixes of its files' names, and a function that it exports. An earlier one wins: Python generates
-/// little code, and is embedded in much else.
+/// Each runtime with the prefixes of its files' names, and a function that it exports. An earlier one wins: Python
+/// generates little code, and is embedded in much else.
 const SIGNATURES: [(Runtime, &[&str], &str); 10] = [
     (Runtime::Art, &["libart.so"], "artAllocObjectFromCodeResolvedRosAlloc"),
     (Runtime::HotSpot, &["libjvm.so"], "JNI_CreateJavaVM"),

@@ -43,7 +43,8 @@ pub(super) struct Callee {
     /// Whether the frame pointer points at its own record.
     pub(super) has_record: bool,
     /// Whether its thread has left the goroutine that called it. That may since have run elsewhere and written over
-    /// its records, so they count only if the calls in the code confirm them. The thread's own stack is whole without them.
+    /// its records, so they count only if the calls in the code confirm them. The thread's own stack is whole without
+    /// them.
     pub(super) leaves_goroutine: bool,
 }
 

@@ -54,7 +54,7 @@ hooks! { next;
     fn [glQueryCounter, glQueryCounterEXT](name: u32, target: u32) -> () { with_names(&[name], next) }
     fn [glIsQuery, glIsQueryARB, glIsQueryEXT](name: u32) -> u8 { with_names(&[name], next) }
     fn [glDeleteQueries, glDeleteQueriesARB, glDeleteQueriesEXT](count: i32, names: *const u32) -> () {
-        // SAFETY: the program passes so many names.
+        // SAFETY: the program passes `count` names.
         with_names(&unsafe { super::monitors::ids(names, count) }.unwrap_or_default(), next)
     }
 

@@ -160,8 +160,8 @@ impl<Tag: Copy + Send + 'static> EventSet<Tag> {
         Ok(ids)
     }
 
-    /// The kernel misses a thread that is being cloned while an event is enabled or disabled. It may then swap that thread's
-    /// copies with its parent's, which passes the old state on to all later threads. A program that starts a
+    /// The kernel misses a thread that is being cloned while an event is enabled or disabled. It may then swap that
+    /// thread's copies with its parent's, which passes the old state on to all later threads. A program that starts a
     /// thread every millisecond lost them one time in twenty, so the ioctl is repeated for inherited events.
     pub(super) fn set_enabled(
         &self,
@@ -185,7 +185,8 @@ impl<Tag: Copy + Send + 'static> EventSet<Tag> {
     ) -> io::Result<()> {
         self.tables.iter().try_for_each(|table| {
             table.run(move |events| {
-                // A group follows its leader. A member that is enabled by itself may not run again until the next context switch.
+                // A group follows its leader. A member that is enabled by itself may not run again until the next
+                // context switch.
                 let mut leaders = events.iter().filter(|open| chosen(open.tag) && !open.is_member);
                 leaders.try_for_each(|open| syscall::set_enabled(open.event.as_fd(), enabled))
             })

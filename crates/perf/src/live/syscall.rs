@@ -101,8 +101,8 @@ pub(super) fn read(event: BorrowedFd<'_>) -> io::Result<Vec<u64>> {
 
 /// How many records an event has lost, or its whole group if its `read_format` is that of a group.
 ///
-/// The kernel refuses to read a group of which a thread inherited only a part, because it was cloned while the group was opened.
-/// Its losses are then known only as far as its ring has reported them.
+/// The kernel refuses to read a group of which a thread inherited only a part, because it was cloned while the group
+/// was opened. Its losses are then known only as far as its ring has reported them.
 pub(super) fn lost(event: BorrowedFd<'_>, read_format: u64) -> io::Result<u64> {
     let has = |fields: u32| (read_format & u64::from(fields)).count_ones() as usize;
     let words = match read(event) {

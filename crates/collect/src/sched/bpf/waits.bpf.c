@@ -1,8 +1,8 @@
 /* Sums waits for a CPU in the kernel. `scripts/bpf` compiles this to waits.bpf.o, and layout.rs has the
  * same structures for the reader. ../ledger.rs does the same from tracepoints.
  *
- * Each CPU keeps a history of the tasks that last ran on it. When a wait ends, or moves to another CPU, it is divided among them.
- * All of that happens under the lock of that CPU's run queue.
+ * Each CPU keeps a history of the tasks that last ran on it. When a wait ends, or moves to another CPU, it is
+ * divided among them. All of that happens under the lock of that CPU's run queue.
  *
  * Sums go to one half of each map, chosen by the parity of the epoch. The reader advances the epoch, and
  * then empties the other half. */

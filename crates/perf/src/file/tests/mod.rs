@@ -13,7 +13,7 @@ use super::{Description, Outcome, PerfFile, is_perf_data};
 use crate::{ByteOrder, Record};
 
 const BOTH: [Writer; 2] = [Writer(ByteOrder::Little), Writer(ByteOrder::Big)];
-/// The fields of every sample here, and of the stamp that ends the other records.
+/// The fields of every sample here, and of the `sample_id` that ends the other records.
 const TID_AND_TIME: u32 = sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME;
 const SAMPLE_ID_ALL: u64 = 1 << 18;
 
