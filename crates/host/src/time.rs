@@ -49,7 +49,7 @@ pub struct Schedule {
     /// Its waits for a CPU, as far as they are over.
     pub runnable: Duration,
     /// How many timeslices it has run.
-    pub turns: u64,
+    pub timeslices: u64,
 }
 
 /// The totals of all CPUs since the machine started.
@@ -107,7 +107,7 @@ impl Process {
     /// Reads what the scheduler has counted for one of its threads.
     pub fn schedule(&self, tid: Tid) -> Option<Schedule> {
         let text = String::from_utf8(self.thread_file(tid, "schedstat").ok()?).ok()?;
-        let [on_cpu, runnable, turns] =
+        let [on_cpu, runnable, timeslices] =
             text.split_whitespace().map_while(|number| number.parse().ok()).collect::<Vec<u64>>()[..]
         else {
             return None;
@@ -115,7 +115,7 @@ impl Process {
         Some(Schedule {
             on_cpu: Duration::from_nanos(on_cpu),
             runnable: Duration::from_nanos(runnable),
-            turns,
+            timeslices,
         })
     }
 

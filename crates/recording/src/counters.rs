@@ -61,7 +61,7 @@ pub struct Place {
     pub cgroup: Option<String>,
 }
 
-/// What was counted in a stretch of time.
+/// What was counted in an interval.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Counts {
     /// The events.
@@ -72,7 +72,7 @@ pub struct Counts {
     pub cores: Vec<CoreCounters>,
     /// Whether time in the kernel went uncounted.
     pub user_only: bool,
-    /// When the stretch began, from the start of counting.
+    /// When the interval began, from the start of counting.
     pub from: Duration,
     /// When it ended.
     pub to: Duration,

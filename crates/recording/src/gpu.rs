@@ -51,7 +51,7 @@ pub struct GlFrame {
     pub dropped: u64,
 }
 
-/// A counter's value for a frame. It comes after the frame, often in a later stretch.
+/// A counter's value for a frame. It comes after the frame, often in a later interval.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GlReading {
     /// The context.
@@ -121,7 +121,7 @@ pub struct GpuUser {
     pub memory: Option<u64>,
 }
 
-/// One GPU over a stretch of time.
+/// One GPU over an interval.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuUse {
     /// Its PCI address, or else its driver.
@@ -130,7 +130,7 @@ pub struct GpuUse {
     pub name: String,
     /// `nvml` or `fdinfo`.
     pub source: String,
-    /// When the stretch began.
+    /// When the interval began.
     pub from: Timestamp,
     /// When it ended.
     pub to: Timestamp,
@@ -140,7 +140,7 @@ pub struct GpuUse {
     pub users: Vec<GpuUser>,
 }
 
-/// What arrived in one stretch of a pass.
+/// What arrived in one interval of a pass.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
     /// How many contexts were first made current, with frames or not; `None` without the GL layer.

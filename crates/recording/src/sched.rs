@@ -1,4 +1,4 @@
-//! Waits for a CPU, summed over a stretch of time.
+//! Waits for a CPU, summed over an interval.
 
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Tid, Timestamp};
@@ -101,7 +101,7 @@ pub struct Waits {
     pub buckets: Vec<(u8, u64)>,
 }
 
-/// The waits that ended in one stretch.
+/// The waits that ended in one interval.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sched {
     /// Where they come from.

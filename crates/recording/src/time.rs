@@ -12,7 +12,7 @@ pub const BLOCKED_EVENT: &str = "off-cpu";
 /// The same for threads that lost their CPU while they could have run on.
 pub const PREEMPTED_EVENT: &str = "preempted";
 
-/// A stretch of a pass. `Who` is a [`Thread`] in a file, and its id once that has been read.
+/// An interval of a pass. `Who` is a [`Thread`] in a file, and its id once that has been read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Times<Who> {
     /// When it began.

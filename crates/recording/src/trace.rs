@@ -19,7 +19,7 @@ impl PassKind {
 pub struct TraceSetup {
     /// How.
     pub method: ProbeMethod,
-    /// The nanoseconds that a hit costs a thread, at its dearest.
+    /// The nanoseconds that a hit costs a thread, at its most expensive.
     pub hit_ns: u64,
     /// The functions that were traced, and those that were considered and left out.
     pub functions: Table<TracedId, Traced>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use stallscope_binaries::Binary;
+use stallscope_binaries::unwind::Code;
 use stallscope_perf::{Mmap, Mode, Record, Sample, Task};
 use stallscope_recording::{
     Caller, Event, EventId, Frame, FrameId, ModuleId, StackId, Table, Thread, ThreadId,
@@ -255,7 +256,7 @@ impl Stacks {
         sample: &Sample<'_>,
         address: Address,
     ) -> Option<FrameId> {
-        self.user_code(machine, sample).frame(address)
+        self.user_code(machine, sample).frame_at(address)
     }
 
     /// The stack of `frames`, innermost first, beyond which lies `end`. There must be at least one.

@@ -70,10 +70,6 @@ impl<M: Machine> UserCode<'_, M> {
         runtime_of(program, libraries.map(MappedFile::mapped_path))
     }
 
-    pub(crate) fn frame(&mut self, address: Address) -> Option<FrameId> {
-        self.site(address, false).map(|site| site.frame)
-    }
-
     /// Adds the user's frames of `sample` to `out`, innermost first. An error is why they stop short of the root.
     pub(crate) fn walk(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) -> Result<(), CutReason> {
         let known_arch = self.machine.arch().map(Arch::from_machine);
@@ -118,7 +114,7 @@ impl<M: Machine> UserCode<'_, M> {
         };
         if sample.mode == Mode::User {
             // A precise event reports an instruction that the registers have already moved on from.
-            let Some(sampled) = self.frame(sample.ip) else {
+            let Some(sampled) = self.frame_at(sample.ip) else {
                 out.clear();
                 return Err(CutReason::NoMapping);
             };
@@ -168,8 +164,8 @@ impl<M: Machine> UserCode<'_, M> {
         unwind::unwind(snapshot, self, out)
     }
 
-    /// Takes the processor's word for the callers. A sample in the kernel may lack the user's instruction, and then
-    /// the target of the last call stands for it.
+    /// Takes the callers from the processor's stack of branches (LBR). A sample in the kernel may lack the user's
+    /// instruction, and then the target of the last call stands for it.
     fn follow_branches(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) {
         let mut calls = sample.branch_calls().into_iter().flatten().peekable();
         let interrupted = sample.chain.and_then(|chain| chain.user().iter().next()).map(Address);
@@ -179,24 +175,12 @@ impl<M: Machine> UserCode<'_, M> {
             interrupted.or(calls.peek().map(|call| call.1))
         };
         out.extend(
-            innermost.into_iter().chain(calls.map(|call| call.0)).map_while(|address| self.frame(address)),
+            innermost.into_iter().chain(calls.map(|call| call.0)).map_while(|address| self.frame_at(address)),
         );
     }
 
-    /// Takes the kernel's word for the callers, as far as they are in code. Go's `crosscall2` links one record that has
-    /// no return address.
     fn follow_chain(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) {
-        let mut callee = None;
-        for (depth, address) in sample.chain.iter().flat_map(|chain| chain.user().iter()).enumerate() {
-            let address = Address(address.wrapping_sub((depth > 0).into()));
-            if let Some(frame) = self.frame(address) {
-                out.push(frame);
-                callee = Some(address);
-            } else if !callee.take().and_then(|callee| self.at(callee)).is_some_and(|(_, rule)| rule.is_go())
-            {
-                break;
-            }
-        }
+        unwind::follow_chain(sample.chain.iter().flat_map(|chain| chain.user().iter()), self, out);
     }
 }
 
@@ -206,6 +190,10 @@ impl<M: Machine> Code for UserCode<'_, M> {
     fn at(&mut self, address: Address) -> Option<(FrameId, &Rule)> {
         let site = self.site(address, true)?;
         Some((site.frame, site.rule.as_ref()?))
+    }
+
+    fn frame_at(&mut self, address: Address) -> Option<FrameId> {
+        self.site(address, false).map(|site| site.frame)
     }
 
     fn missing(&mut self) -> FrameId {

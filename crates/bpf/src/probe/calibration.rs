@@ -53,7 +53,7 @@ pub(super) fn hit_cost(host: &Host, prober: &mut Prober) -> Result<Duration, Pro
     {
         std::thread::sleep(Duration::from_micros(500));
     }
-    prober.lingering = removed.elapsed();
+    prober.removal_delay = removed.elapsed();
 
     let mut times: Vec<Timestamp> = Vec::new();
     prober.read(Timestamp::MAX, |hit| times.push(hit.time));

@@ -81,7 +81,7 @@ pub struct Probes {
 pub struct Prober {
     method: ProbeMethod,
     hit_cost: Duration,
-    lingering: Duration,
+    removal_delay: Duration,
     uprobe_pmu: u32,
     maps: Maps,
     /// The program of every link.
@@ -105,7 +105,7 @@ impl Prober {
         let mut prober = Self {
             method: method.unwrap_or(ProbeMethod::Multi),
             hit_cost: Duration::ZERO,
-            lingering: Duration::ZERO,
+            removal_delay: Duration::ZERO,
             uprobe_pmu,
             maps,
             shared_program: None,
@@ -136,12 +136,12 @@ impl Prober {
 
     /// For how long a probe that is being removed still slows its threads without reporting hits. Some kernels
     /// detach a perf event's program first, and wait for a grace period before they remove the trap.
-    pub fn lingering(&self) -> Duration {
-        self.lingering
+    pub fn removal_delay(&self) -> Duration {
+        self.removal_delay
     }
 
-    /// Counts how often one thread reaches `site` within `time`. This needs no program, and so does not linger.
-    pub fn glance(&self, thread: Tid, file: &File, site: Site, time: Duration) -> io::Result<u64> {
+    /// Counts how often one thread reaches `site` within `time`. This needs no program, and so is removed at once.
+    pub fn count_hits(&self, thread: Tid, file: &File, site: Site, time: Duration) -> io::Result<u64> {
         let event = Uprobe::open(self.uprobe_pmu, &path_of(file)?, site.offset, thread)?;
         thread::sleep(time);
         event.count()
@@ -231,7 +231,7 @@ impl Prober {
     }
 
     /// A thread whose exit made its process lose the probes, and when they were lost.
-    pub fn lost_holder(&self) -> Option<(Task, Timestamp)> {
+    pub fn probes_lost(&self) -> Option<(Task, Timestamp)> {
         self.tracker.probes_lost
     }
 

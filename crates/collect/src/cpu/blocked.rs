@@ -84,11 +84,15 @@ impl BlockedThreadPoller {
         for &pid in processes {
             let Some(process) = machine.process(pid) else { continue };
             for tid in process.threads().unwrap_or_default() {
-                let turns =
-                    || process.schedule(tid).map(|schedule| schedule.turns).filter(|turns| *turns > 0);
-                let turns_before = turns();
-                if before.remove(&tid).flatten().is_some_and(|earlier| Some(earlier) == turns_before) {
-                    self.blocked.insert(tid, turns_before);
+                let timeslices = || {
+                    process
+                        .schedule(tid)
+                        .map(|schedule| schedule.timeslices)
+                        .filter(|timeslices| *timeslices > 0)
+                };
+                let timeslices_before = timeslices();
+                if before.remove(&tid).flatten().is_some_and(|earlier| Some(earlier) == timeslices_before) {
+                    self.blocked.insert(tid, timeslices_before);
                     off_cpu.confirm(tid);
                     continue;
                 } else if self.has_switches && off_cpu.is_waiting(tid) {
@@ -99,7 +103,7 @@ impl BlockedThreadPoller {
                 let Ok(Some(pointers)) = place else { continue };
                 // The copy is of no use if the thread has run meanwhile.
                 if let Ok(length) = process.read_memory(pointers[0], &mut self.stack)
-                    && turns() == turns_before
+                    && timeslices() == timeslices_before
                 {
                     let (pointers, is_filled) =
                         (pointers.map(|pointer| pointer.0.to_ne_bytes()), length == self.stack.len());
@@ -114,7 +118,7 @@ impl BlockedThreadPoller {
                             is_filled,
                         ),
                     );
-                    self.blocked.insert(tid, turns_before);
+                    self.blocked.insert(tid, timeslices_before);
                 }
             }
         }

@@ -175,10 +175,10 @@ fn checked(
 /// Only an event that is read with each sample tells how long it was off the counters. Where new threads cannot
 /// inherit such an event, that is worth its cost only if the events do not all fit at once.
 fn read_if_multiplexed(support: &Support, groups: &mut [Group]) {
-    let takes_turns = |event: &Event| event.encodings.iter().any(Encoding::takes_turns);
-    if support.check_group(&groups.concat().into_iter().filter(takes_turns).collect()).is_err() {
+    let is_multiplexed = |event: &Event| event.encodings.iter().any(Encoding::is_multiplexed);
+    if support.check_group(&groups.concat().into_iter().filter(is_multiplexed).collect()).is_err() {
         let single = groups.iter_mut().filter(|group| group.len() == 1).flatten();
-        single.filter(|event| takes_turns(event)).for_each(|event| event.modifiers.read = true);
+        single.filter(|event| is_multiplexed(event)).for_each(|event| event.modifiers.read = true);
     }
 }
 

@@ -185,7 +185,8 @@ fn nanoseconds(total: Duration, before: Duration) -> u64 {
 fn growth(before: &ThreadClock, clock: &ThreadClock, wall: Duration) -> Spent {
     let (user, kernel) = (nanoseconds(clock.user, before.user), nanoseconds(clock.kernel, before.kernel));
     // A kernel that keeps no such account may still have the file, with zeros.
-    let schedule = clock.schedule.filter(|schedule| schedule.turns > 0 || schedule.runnable > Duration::ZERO);
+    let schedule =
+        clock.schedule.filter(|schedule| schedule.timeslices > 0 || schedule.runnable > Duration::ZERO);
     let grown = |part: fn(Schedule) -> Duration| {
         schedule.map(|now| nanoseconds(part(now), part(before.schedule.unwrap_or_default())))
     };
@@ -202,7 +203,8 @@ fn with_open_wait(before: &ThreadClock, clock: &ThreadClock, wall: Duration, adv
     let spent = growth(before, clock, wall);
     let Some(added) = spent.runnable else { return spent };
     let has_run = spent.on_cpu > 0
-        || before.schedule.map(|schedule| schedule.turns) != clock.schedule.map(|schedule| schedule.turns);
+        || before.schedule.map(|schedule| schedule.timeslices)
+            != clock.schedule.map(|schedule| schedule.timeslices);
     let runnable =
         if before.can_run && clock.can_run && !has_run { spent.wall } else { added.saturating_sub(*advance) };
     *advance = if has_run { 0 } else { (*advance + runnable).saturating_sub(added) };
@@ -215,12 +217,12 @@ mod tests {
 
     #[test]
     fn a_starved_thread_is_runnable_all_along_and_only_once() {
-        let clock = |on_cpu, runnable, turns| ThreadClock {
+        let clock = |on_cpu, runnable, timeslices| ThreadClock {
             can_run: true,
             schedule: Some(Schedule {
                 on_cpu: Duration::from_nanos(on_cpu),
                 runnable: Duration::from_nanos(runnable),
-                turns,
+                timeslices,
             }),
             ..ThreadClock::default()
         };

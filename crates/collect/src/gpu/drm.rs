@@ -10,25 +10,25 @@ use stallscope_types::{Pid, Timestamp};
 /// Looking through every descriptor of every process may take one part in so many of our time.
 const SEARCH_SHARE: u32 = 500;
 /// Programs open their GPU early, so a new process is looked through at each of so many readings.
-const READINGS_OF_YOUTH: u32 = 40;
+const READINGS_OF_A_NEW_PROCESS: u32 = 40;
 /// These open devices for others, and keep a descriptor.
-const KEEPERS: [&str; 4] = ["systemd", "systemd-logind", "elogind", "seatd"];
+const SEAT_MANAGERS: [&str; 4] = ["systemd", "systemd-logind", "elogind", "seatd"];
 
 /// A device, and a client's id or, if the driver gives none, its process and descriptor.
 type Key = (String, Result<u64, (Pid, u32)>);
 
 pub(super) struct Drm {
     host: Host,
-    processes: BTreeMap<Pid, Holder>,
+    processes: BTreeMap<Pid, DrmProcess>,
     next_search: Instant,
     /// The highest totals so far. A driver's may dip for a while.
     clients: BTreeMap<Key, (Pid, DrmClient)>,
 }
 
 #[derive(Default)]
-struct Holder {
+struct DrmProcess {
     descriptors: Vec<u32>,
-    is_keeper: bool,
+    is_seat_manager: bool,
     searches_due: u32,
 }
 
@@ -60,7 +60,7 @@ struct Shares(BTreeMap<String, f64>);
 impl Shares {
     fn add(&mut self, engine: &str, share: f64) {
         let sum = self.0.entry(engine.to_owned()).or_default();
-        // Work is often booked when it ends, so a stretch can hold more than its length.
+        // Work is often booked when it ends, so an interval can hold more than its length.
         *sum = (*sum + share).min(1.0);
     }
 
@@ -82,19 +82,20 @@ impl Drm {
     fn search(&mut self) {
         let (started, mut known) = (Instant::now(), std::mem::take(&mut self.processes));
         let is_due = started >= self.next_search;
-        let searches_due = if known.is_empty() { 0 } else { READINGS_OF_YOUTH };
+        let searches_due = if known.is_empty() { 0 } else { READINGS_OF_A_NEW_PROCESS };
         for pid in self.host.processes().into_iter().flatten() {
-            let mut holder = known.remove(&pid).unwrap_or(Holder { searches_due, ..Holder::default() });
-            if is_due || holder.searches_due > 0 {
+            let mut entry =
+                known.remove(&pid).unwrap_or(DrmProcess { searches_due, ..DrmProcess::default() });
+            if is_due || entry.searches_due > 0 {
                 let process = self.host.process(pid);
-                holder.searches_due = holder.searches_due.saturating_sub(1);
-                holder.descriptors = process.descriptors_of(&DRM_DIRECTORIES);
-                holder.is_keeper = !holder.descriptors.is_empty()
+                entry.searches_due = entry.searches_due.saturating_sub(1);
+                entry.descriptors = process.descriptors_of(&DRM_DIRECTORIES);
+                entry.is_seat_manager = !entry.descriptors.is_empty()
                     && process
                         .thread_name(pid.main_thread())
-                        .is_some_and(|name| KEEPERS.contains(&name.as_str()));
+                        .is_some_and(|name| SEAT_MANAGERS.contains(&name.as_str()));
             }
-            self.processes.insert(pid, holder);
+            self.processes.insert(pid, entry);
         }
         if is_due {
             self.next_search = started + started.elapsed() * SEARCH_SHARE;
@@ -103,12 +104,12 @@ impl Drm {
 
     /// A shared client goes to the first that has it.
     fn descriptors(&self) -> Vec<(Pid, u32)> {
-        let mut holders: Vec<_> =
-            self.processes.iter().filter(|(_, holder)| !holder.descriptors.is_empty()).collect();
-        holders.sort_by_key(|(_, holder)| holder.is_keeper);
-        holders
+        let mut with_devices: Vec<_> =
+            self.processes.iter().filter(|(_, entry)| !entry.descriptors.is_empty()).collect();
+        with_devices.sort_by_key(|(_, entry)| entry.is_seat_manager);
+        with_devices
             .into_iter()
-            .flat_map(|(pid, holder)| holder.descriptors.iter().map(|descriptor| (*pid, *descriptor)))
+            .flat_map(|(pid, entry)| entry.descriptors.iter().map(|descriptor| (*pid, *descriptor)))
             .collect()
     }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use stallscope_binaries::find::Finder;
 use stallscope_host::cgroup_members;
 use stallscope_perf::Decoder;
-use stallscope_perf::live::{self, Drain, Sampler, Scope, spawn_held};
+use stallscope_perf::live::{self, Drain, Sampler, Scope, spawn_paused};
 use stallscope_recording::{Note, Writer};
 use stallscope_session::{Context, Level, SampleCounts, Spawn, Status, Target, raise_descriptor_limit};
 use stallscope_stacks::naming::Namer;
@@ -150,7 +150,7 @@ impl SampleStream {
             return spawn(command);
         }
         let mut followed = Ok(());
-        let child = spawn_held(command, spawn, |held| {
+        let child = spawn_paused(command, spawn, |held| {
             raise_descriptor_limit();
             followed = sampler.follow_from_exec(held.pid);
         });

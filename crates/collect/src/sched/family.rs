@@ -48,15 +48,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stranger_with_the_number_of_a_dead_member_is_none_and_nor_is_its_child() {
+    fn another_process_with_the_number_of_a_dead_member_is_none_and_nor_is_its_child() {
         let task = |tid, birth| (Tid(tid), Birth(birth));
-        let (init, root, child, stranger, its_child) =
+        let (init, root, child, other, its_child) =
             (task(1, 0), task(7, 1), task(8, 2), task(7, 3), task(9, 4));
         let mut family = Family::new(&[Pid(7)]);
-        family.update([stranger].into_iter(), vec![(its_child, stranger), (stranger, init), (child, root)]);
-        assert_eq!(
-            [root, child, stranger, its_child].map(|task| family.has(task)),
-            [true, true, false, false]
-        );
+        family.update([other].into_iter(), vec![(its_child, other), (other, init), (child, root)]);
+        assert_eq!([root, child, other, its_child].map(|task| family.has(task)), [true, true, false, false]);
     }
 }

@@ -1,15 +1,15 @@
 //! Measuring waits for a CPU, and who held it meanwhile.
 //!
 //! ```text
-//! bpf | tracepoints -> ledger | schedstat  ->  tally  ->  Sched
+//! bpf | tracepoints -> run_queues | schedstat  ->  tally  ->  Sched
 //! ```
 //!
 //! Every source watches the whole machine, since a target's culprits are outside it.
 
 mod bpf;
 mod family;
-mod ledger;
 mod pass;
+mod run_queues;
 mod schedstat;
 mod tally;
 mod throttling;
@@ -32,7 +32,7 @@ use bpf::{Failure, Program};
 use family::Family;
 pub use pass::SchedPass;
 use schedstat::Schedstat;
-use tally::Harvest;
+use tally::Collected;
 use throttling::Throttling;
 use tracepoints::Tracepoints;
 
@@ -47,7 +47,7 @@ pub enum SchedError {
     NoCgroup(PathBuf),
     /// A source does not work.
     #[error("cannot measure waits with {}: {cause}", kind.code())]
-    Source {
+    WaitSource {
         /// The source.
         kind: SchedSource,
         /// Why, and the fix.
@@ -62,7 +62,7 @@ pub struct Options {
     pub grain: Grain,
     /// The source, unless it is to be the best that works.
     pub source: Option<SchedSource>,
-    /// Whether the first few milliseconds behind each culprit may go unattributed in each stretch. Among
+    /// Whether the first few milliseconds behind each culprit may go unattributed in each interval. Among
     /// hundreds of cgroups most pairs come to less, and reading them all would be most of the work.
     pub skips_light_culprits: bool,
 }
@@ -74,7 +74,7 @@ impl Options {
     }
 }
 
-enum Source {
+enum WaitSource {
     Bpf(Program),
     Tracepoints(Tracepoints),
     Schedstat(Schedstat),
@@ -94,7 +94,7 @@ pub struct Watcher {
     /// Why the better sources were passed over.
     pub passed_over: Vec<SchedError>,
     kind: SchedSource,
-    source: Source,
+    source: WaitSource,
     victims: Victims,
     throttling: Throttling,
     since: Timestamp,
@@ -147,7 +147,7 @@ impl Watcher {
             _ => None,
         };
         let open = |kind| {
-            Source::start(kind, host, Options { grain, ..options }, obstacle)
+            WaitSource::start(kind, host, Options { grain, ..options }, obstacle)
                 .map(|source| (kind, source))
                 .map_err(|cause| explain(kind, host, &cause))
         };
@@ -194,16 +194,16 @@ impl Watcher {
     /// The waits that have ended since the last call. Call it every few seconds, or the kernel's maps fill up.
     pub fn take(&mut self) -> Result<Sched, SchedError> {
         let to = now();
-        let harvest = match &mut self.source {
-            Source::Bpf(source) => source.harvest(),
-            Source::Tracepoints(source) => source.harvest(),
-            Source::Schedstat(source) => source.harvest(),
+        let collected = match &mut self.source {
+            WaitSource::Bpf(source) => source.collect(),
+            WaitSource::Tracepoints(source) => source.collect(),
+            WaitSource::Schedstat(source) => source.collect(),
         };
-        let mut harvest =
-            harvest.map_err(|cause| SchedError::Source { kind: self.kind, cause: cause.to_string() })?;
-        let is_throttling_estimated = !harvest.has_throttling;
+        let mut collected = collected
+            .map_err(|cause| SchedError::WaitSource { kind: self.kind, cause: cause.to_string() })?;
+        let is_throttling_estimated = !collected.has_throttling;
         if is_throttling_estimated {
-            self.throttling.apply(&mut harvest);
+            self.throttling.apply(&mut collected);
         }
         let from = std::mem::replace(&mut self.since, to);
         Ok(Sched {
@@ -211,13 +211,13 @@ impl Watcher {
             from,
             to,
             is_throttling_estimated,
-            lost: harvest.lost,
-            parties: self.victims.select(harvest),
+            lost: collected.lost,
+            parties: self.victims.select(collected),
         })
     }
 }
 
-impl Source {
+impl WaitSource {
     /// `obstacle` is why the BPF program could not pick out the target.
     fn start(
         kind: SchedSource,
@@ -252,7 +252,7 @@ fn explain(kind: SchedSource, host: &Host, failure: &Failure) -> SchedError {
         }
         SchedSource::Tracepoints => text,
     };
-    SchedError::Source { kind, cause }
+    SchedError::WaitSource { kind, cause }
 }
 
 impl Victims {
@@ -266,7 +266,10 @@ impl Victims {
         }
     }
 
-    fn select(&mut self, Harvest { tallies, parents, names, .. }: Harvest) -> Vec<(Party, Option<Waits>)> {
+    fn select(
+        &mut self,
+        Collected { tallies, parents, names, .. }: Collected,
+    ) -> Vec<(Party, Option<Waits>)> {
         if let Self::Family(family) = self {
             family.update(
                 tallies.keys().filter_map(|party| party.process.as_ref()).map(SchedTask::key),

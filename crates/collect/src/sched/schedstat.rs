@@ -10,7 +10,7 @@ use stallscope_recording::{Birth, Grain, Party, SchedTask};
 use stallscope_types::{Pid, Tid};
 
 use super::bpf::Failure;
-use super::tally::{Harvest, Holder};
+use super::tally::{Collected, OnCpu};
 
 pub(super) struct Schedstat {
     host: Host,
@@ -26,15 +26,15 @@ fn birth_of(host: &Host, pid: Pid, tid: Tid) -> Option<Birth> {
 impl Schedstat {
     pub(super) fn start(host: Host, grain: Grain) -> Result<Self, Failure> {
         let mut source = Self { hierarchies: host.hierarchies()?, host, grain, totals: FxHashMap::default() };
-        source.harvest()?;
-        match source.totals.values().any(|(_, totals)| totals.turns > 0) {
+        source.collect()?;
+        match source.totals.values().any(|(_, totals)| totals.timeslices > 0) {
             true => Ok(source),
             false => Err("this kernel keeps no totals, which takes CONFIG_SCHED_INFO=y".into()),
         }
     }
 
-    pub(super) fn harvest(&mut self) -> Result<Harvest, Failure> {
-        let (before, mut harvest) = (std::mem::take(&mut self.totals), Harvest::default());
+    pub(super) fn collect(&mut self) -> Result<Collected, Failure> {
+        let (before, mut collected) = (std::mem::take(&mut self.totals), Collected::default());
         for pid in self.host.processes()? {
             let process = self.host.process(pid);
             let process_birth =
@@ -43,7 +43,7 @@ impl Schedstat {
                 && let Ok(Status { parent, .. }) = process.status()
                 && let Some(parent_birth) = birth_of(&self.host, parent, parent.main_thread())
             {
-                harvest
+                collected
                     .parents
                     .push(((pid.main_thread(), *process_birth), (parent.main_thread(), parent_birth)));
             }
@@ -62,8 +62,9 @@ impl Schedstat {
                 self.totals.insert(tid, (birth, totals));
                 let Some(membership) = self.hierarchies.membership(tid) else { continue };
                 // A thread that calls exec takes over the main thread's number and birth, but keeps its own totals.
-                let is_same =
-                    |(born, earlier): &(Birth, Schedule)| *born == birth && earlier.turns <= totals.turns;
+                let is_same = |(born, earlier): &(Birth, Schedule)| {
+                    *born == birth && earlier.timeslices <= totals.timeslices
+                };
                 let (_, earlier) = known.filter(is_same).unwrap_or_default();
                 let task =
                     |tid, birth| SchedTask { tid, name: process.thread_name(tid).unwrap_or_default(), birth };
@@ -73,14 +74,17 @@ impl Schedstat {
                     thread: (self.grain >= Grain::Thread).then(|| task(tid, birth)),
                 };
                 let (tally, time) = (
-                    harvest.tallies.entry(Arc::new(party)).or_default(),
+                    collected.tallies.entry(Arc::new(party)).or_default(),
                     totals.runnable.saturating_sub(earlier.runnable).as_nanos() as u64,
                 );
-                (tally.count, tally.total, tally.gaps) =
-                    (tally.count + totals.turns - earlier.turns, tally.total + time, tally.gaps + time);
-                tally.charge(Holder::Unknown, true, time);
+                (tally.count, tally.total, tally.gaps) = (
+                    tally.count + totals.timeslices - earlier.timeslices,
+                    tally.total + time,
+                    tally.gaps + time,
+                );
+                tally.charge(OnCpu::Unknown, true, time);
             }
         }
-        Ok(harvest)
+        Ok(collected)
     }
 }

@@ -5,7 +5,7 @@
 //! out of those parts: first out of idle time, and then evenly out of other cgroups' time.
 //!
 //! Where the kernel does not say for how long each wait was throttled, the cgroup's total has to do. That
-//! counts a stretch once, however many tasks waited through it, and so does a *gap*: the time on a CPU
+//! counts a throttled period once, however many tasks waited through it, and so does a *gap*: the time on a CPU
 //! since the waiting cgroup last had it. The total, over the sum of the gaps, is thus the throttled share.
 
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ use stallscope_recording::{Party, TaskKey, Waits};
 pub(super) const UNKNOWN_CGROUP: &[u8] = b"/[unknown]";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Holder {
+pub(super) enum OnCpu {
     Idle,
     Unknown,
     Party(Arc<Party>),
@@ -35,12 +35,12 @@ pub(super) struct Tally {
     pub(super) extrapolated: u64,
     pub(super) buckets: BTreeMap<u8, u64>,
     /// For each holder, the time that is beyond suspicion and the time that is not.
-    behind: FxHashMap<Holder, (u64, u64)>,
+    behind: FxHashMap<OnCpu, (u64, u64)>,
 }
 
 /// What a source has gathered since it was last asked.
 #[derive(Default)]
-pub(super) struct Harvest {
+pub(super) struct Collected {
     pub(super) tallies: FxHashMap<Arc<Party>, Tally>,
     /// Processes, each with its parent.
     pub(super) parents: Vec<(TaskKey, TaskKey)>,
@@ -56,14 +56,14 @@ fn part(time: u64, numerator: u64, denominator: u64) -> u64 {
         as u64
 }
 
-impl Holder {
+impl OnCpu {
     pub(super) fn is_in(&self, cgroup: &[u8]) -> bool {
         matches!(self, Self::Party(party) if party.cgroup == cgroup)
     }
 }
 
 impl Tally {
-    pub(super) fn charge(&mut self, holder: Holder, is_suspect: bool, time: u64) {
+    pub(super) fn charge(&mut self, holder: OnCpu, is_suspect: bool, time: u64) {
         let (certain, suspect) = self.behind.entry(holder).or_default();
         *(if is_suspect { suspect } else { certain }) += time;
     }
@@ -74,10 +74,10 @@ impl Tally {
 
     /// The waits of a party in `cgroup`. `index_of` numbers the holders.
     pub(super) fn settle(mut self, cgroup: &[u8], mut index_of: impl FnMut(&Arc<Party>) -> u32) -> Waits {
-        let (idle, suspect_idle) = self.behind.remove(&Holder::Idle).unwrap_or_default();
+        let (idle, suspect_idle) = self.behind.remove(&OnCpu::Idle).unwrap_or_default();
         let (rest, suspect_time) = (self.throttled.saturating_sub(suspect_idle), self.suspect_time(cgroup));
-        let blame = |(holder, (certain, suspect)): (&Holder, &(u64, u64))| {
-            let Holder::Party(party) = holder else { return None };
+        let blame = |(holder, (certain, suspect)): (&OnCpu, &(u64, u64))| {
+            let OnCpu::Party(party) = holder else { return None };
             let excused = if holder.is_in(cgroup) { 0 } else { part(*suspect, rest, suspect_time) };
             Some(certain + suspect - excused).filter(|time| *time > 0).map(|time| (index_of(party), time))
         };
@@ -97,7 +97,7 @@ impl Tally {
     }
 }
 
-impl Harvest {
+impl Collected {
     /// Gives the tallies their throttled time. `claim` is offered each cgroup with the sum of its gaps,
     /// and returns for how much of that it was throttled.
     pub(super) fn estimate_throttling(&mut self, mut claim: impl FnMut(&[u8], u64) -> u64) {
@@ -121,12 +121,12 @@ mod tests {
 
     #[test]
     fn throttled_time_comes_out_of_idle_time_and_then_out_of_other_cgroups() {
-        let party = |name: &str| Holder::Party(Arc::new(Party { cgroup: name.into(), ..Party::default() }));
+        let party = |name: &str| OnCpu::Party(Arc::new(Party { cgroup: name.into(), ..Party::default() }));
         let settle = |throttled| {
             let mut tally = Tally { throttled, ..Tally::default() };
             for (holder, is_suspect, time) in [
-                (Holder::Idle, true, 50),
-                (Holder::Idle, false, 1),
+                (OnCpu::Idle, true, 50),
+                (OnCpu::Idle, false, 1),
                 (party("own"), true, 7),
                 (party("a"), true, 30),
                 (party("b"), true, 10),

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 use stallscope_host::Hierarchies;
 
-use super::tally::Harvest;
+use super::tally::Collected;
 
 #[derive(Clone, Copy, Default)]
 struct Account {
     total: u64,
-    /// The part of the last growth that no wait has claimed. Its wait may end in the next stretch.
+    /// The part of the last growth that no wait has claimed. Its wait may end in the next interval.
     unclaimed: u64,
 }
 
@@ -33,7 +33,7 @@ impl Throttling {
         Self { hierarchies, accounts, directories: FxHashMap::default() }
     }
 
-    pub(super) fn apply(&mut self, harvest: &mut Harvest) {
+    pub(super) fn apply(&mut self, collected: &mut Collected) {
         let (before, mut known) = (std::mem::take(&mut self.accounts), std::mem::take(&mut self.directories));
         let mut available: FxHashMap<PathBuf, u64> = FxHashMap::default();
         for (directory, total) in self.hierarchies.throttling() {
@@ -46,7 +46,7 @@ impl Throttling {
         if available.is_empty() {
             return;
         }
-        harvest.estimate_throttling(|cgroup, gaps| {
+        collected.estimate_throttling(|cgroup, gaps| {
             let Some(directory) = self
                 .hierarchies
                 .quota_directory(Path::new(OsStr::from_bytes(cgroup)))

@@ -1,4 +1,4 @@
-//! Feeding the ledger from the library's stream of events, on a thread of its own.
+//! Feeding the run queues from the library's stream of events, on a thread of its own.
 
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -14,23 +14,23 @@ use stallscope_recording::{Birth, Grain, Party, SchedTask, TaskKey};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
 use super::bpf::Failure;
-use super::ledger::Ledger;
-use super::tally::{Harvest, Holder, UNKNOWN_CGROUP};
+use super::run_queues::RunQueues;
+use super::tally::{Collected, OnCpu, UNKNOWN_CGROUP};
 
 const TICK: Duration = Duration::from_millis(50);
 
 pub(super) struct Tracepoints {
-    /// Each request asks for the harvest up to a time.
+    /// Each request asks for the waits up to a time.
     requests: Option<Sender<Timestamp>>,
-    harvests: Receiver<Result<Harvest, stallscope_events::Error>>,
+    harvests: Receiver<Result<Collected, stallscope_events::Error>>,
     thread: Option<JoinHandle<()>>,
 }
 
-struct Feeder {
+struct EventReader {
     host: Host,
     grain: Grain,
-    ledger: Ledger,
-    holders: FxHashMap<Tid, (Task, Holder)>,
+    run_queues: RunQueues,
+    holders: FxHashMap<Tid, (Task, OnCpu)>,
     /// When each task began, if its fork was seen.
     births: FxHashMap<Tid, Birth>,
     /// The tasks that ended in the last interval, and in this one. A task still runs for a moment after its exit.
@@ -39,12 +39,12 @@ struct Feeder {
 
 impl Tracepoints {
     pub(super) fn start(host: Host, grain: Grain) -> Result<Self, Failure> {
-        let (events, feeder) = (
+        let (events, reader) = (
             Events::of_machine()?,
-            Feeder {
+            EventReader {
                 host,
                 grain,
-                ledger: Ledger::default(),
+                run_queues: RunQueues::default(),
                 holders: FxHashMap::default(),
                 births: FxHashMap::default(),
                 ended: Default::default(),
@@ -52,18 +52,18 @@ impl Tracepoints {
         );
         let ((requests, inbox), (outbox, harvests)) = (mpsc::channel(), mpsc::channel());
         let run = move || {
-            feeder
-                .run(events, &inbox, |harvest| _ = outbox.send(Ok(harvest)))
+            reader
+                .run(events, &inbox, |collected| _ = outbox.send(Ok(collected)))
                 .unwrap_or_else(|error| _ = outbox.send(Err(error)))
         };
         Ok(Self {
             requests: Some(requests),
             harvests,
-            thread: Some(thread::Builder::new().name("ledger".into()).spawn(run)?),
+            thread: Some(thread::Builder::new().name("sched events".into()).spawn(run)?),
         })
     }
 
-    pub(super) fn harvest(&mut self) -> Result<Harvest, Failure> {
+    pub(super) fn collect(&mut self) -> Result<Collected, Failure> {
         let _ = self.requests.as_ref().map(|requests| requests.send(now()));
         Ok(self.harvests.recv()??)
     }
@@ -76,12 +76,12 @@ impl Drop for Tracepoints {
     }
 }
 
-impl Feeder {
+impl EventReader {
     fn run(
         mut self,
         mut events: Events,
         requests: &Receiver<Timestamp>,
-        deliver: impl Fn(Harvest),
+        deliver: impl Fn(Collected),
     ) -> Result<(), stallscope_events::Error> {
         let mut due = None;
         loop {
@@ -93,13 +93,13 @@ impl Feeder {
                 request => due = due.or(request.ok()),
             }
             if due.take_if(|due| *due < time).is_some() {
-                deliver(self.harvest());
+                deliver(self.collect());
             }
             event.into_iter().for_each(|event| self.handle(time, event));
         }
     }
 
-    fn harvest(&mut self) -> Harvest {
+    fn collect(&mut self) -> Collected {
         Vec::from_iter(self.holders.keys().copied()).into_iter().for_each(|tid| self.retire(tid));
         for (tid, birth) in std::mem::take(&mut self.ended[0]) {
             let is_reused = self.key(tid) != (tid, birth);
@@ -114,13 +114,13 @@ impl Feeder {
             }
         }
         self.ended.swap(0, 1);
-        std::mem::take(&mut self.ledger.harvest)
+        std::mem::take(&mut self.run_queues.collected)
     }
 
     /// Forgets the task that has the number `tid`, but for its last name.
     fn retire(&mut self, tid: Tid) {
         if let Some((task, _)) = self.holders.remove(&tid) {
-            self.ledger.harvest.names.insert(self.key(tid), task.name().to_string_lossy().into_owned());
+            self.run_queues.collected.names.insert(self.key(tid), task.name().to_string_lossy().into_owned());
         }
     }
 
@@ -132,34 +132,34 @@ impl Feeder {
         match event {
             Event::Switch { cpu, from, preempted, to, .. } => {
                 let (from, to) = (self.identify(from), self.identify(to));
-                self.ledger.switch(time, Cpu(cpu), from, preempted, to);
+                self.run_queues.switch(time, Cpu(cpu), from, preempted, to);
             }
-            Event::Wakeup { task, .. } => self.ledger.wake(time, Tid(task.tid())),
+            Event::Wakeup { task, .. } => self.run_queues.wake(time, Tid(task.tid())),
             Event::Migrate { task, from, .. } => {
                 let task = self.identify(task);
-                self.ledger.migrate(time, Cpu(from), task);
+                self.run_queues.migrate(time, Cpu(from), task);
             }
             Event::Fork { parent, child, .. } if self.grain >= Grain::Process => {
                 self.retire(Tid(child.tid()));
                 self.births.insert(Tid(child.tid()), Birth((time.0 / 1_000_000) as u32));
                 let [child, parent] = [child, parent].map(|task| task.pid().map(|pid| self.key(Tid(pid))));
-                self.ledger.harvest.parents.extend(child.zip(parent));
+                self.run_queues.collected.parents.extend(child.zip(parent));
             }
             Event::Exit { task, .. } if self.grain >= Grain::Process => {
                 let key = self.key(Tid(task.tid()));
                 self.ended[1].push(key);
             }
-            Event::Lost { count, .. } => self.ledger.lose(count),
+            Event::Lost { count, .. } => self.run_queues.lose(count),
             _ => {}
         }
     }
 
-    fn identify(&mut self, task: Task) -> (Tid, Holder) {
+    fn identify(&mut self, task: Task) -> (Tid, OnCpu) {
         let tid = Tid(task.tid());
         if let Some((_, holder)) = self.holders.get(&tid).filter(|(known, _)| *known == task) {
             return (tid, holder.clone());
         }
-        let holder = if task.is_idle() { Holder::Idle } else { Holder::Party(Arc::new(self.party(&task))) };
+        let holder = if task.is_idle() { OnCpu::Idle } else { OnCpu::Party(Arc::new(self.party(&task))) };
         self.holders.insert(tid, (task, holder.clone()));
         (tid, holder)
     }

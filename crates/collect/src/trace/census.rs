@@ -2,7 +2,7 @@
 //!
 //! Only entries are probed, and they are added one at a time. A function that is called a million
 //! times a second all but stops its threads, so its probe is taken away within a millisecond or so.
-//! Where probes linger, that would be too late, and a glance at one thread comes first.
+//! Where removing a probe takes long, that would be too late, so the calls of one thread are counted first.
 
 use std::time::{Duration, Instant};
 
@@ -15,10 +15,10 @@ use stallscope_types::{ProbeMethod, Role, Timestamp};
 
 use super::TOO_OFTEN;
 use super::governor::{Governor, Tally, Verdict};
-use super::lineup::Lineup;
+use super::probe_set::ProbeSet;
 
 const TICK: Duration = Duration::from_micros(400);
-const NOTABLE_LINGERING: Duration = Duration::from_millis(3);
+const NOTABLE_REMOVAL_DELAY: Duration = Duration::from_millis(3);
 
 struct Counted {
     id: TracedId,
@@ -29,7 +29,7 @@ struct Counted {
 
 struct Census<'a> {
     prober: &'a mut Prober,
-    lineup: &'a mut Lineup,
+    probe_set: &'a mut ProbeSet,
     governor: &'a Governor,
     counted: Vec<Counted>,
     hits: u64,
@@ -39,31 +39,32 @@ struct Census<'a> {
 pub(super) fn take(
     host: &Host,
     prober: &mut Prober,
-    lineup: &mut Lineup,
+    probe_set: &mut ProbeSet,
     governor: &Governor,
     is_stopped: impl Fn() -> bool,
 ) -> u64 {
-    let mut census = Census { prober, lineup, governor, counted: Vec::new(), hits: 0 };
+    let mut census = Census { prober, probe_set, governor, counted: Vec::new(), hits: 0 };
     let is_over =
         |census: &Census<'_>| governor.is_census_spent(census.hits, census.prober.forks()) || is_stopped();
-    if census.prober.lingering() > NOTABLE_LINGERING {
-        for id in census.lineup.active() {
+    if census.prober.removal_delay() > NOTABLE_REMOVAL_DELAY {
+        for id in census.probe_set.active() {
             if !is_over(&census) {
                 census.screen(id);
             }
         }
     }
-    let wanted = census.lineup.active().into_iter().map(|id| (id, census.lineup.functions[id].callee_share));
+    let wanted =
+        census.probe_set.active().into_iter().map(|id| (id, census.probe_set.functions[id].callee_share));
     for id in order(&wanted.collect::<Vec<_>>()) {
         if is_over(&census) {
-            census.lineup.skip(id, "the census had to end before its turn".to_owned());
+            census.probe_set.skip(id, "the census had to end before its turn".to_owned());
         } else if let Some(probes) =
-            census.lineup.attach_function(host, census.prober, id, |role, _| role == Role::Entry)
+            census.probe_set.attach_function(host, census.prober, id, |role, _| role == Role::Entry)
         {
             let tally = Tally {
                 calls: 0,
                 watched: Duration::ZERO,
-                probes: census.lineup.functions[id].probe_count(),
+                probes: census.probe_set.functions[id].probe_count(),
             };
             census.counted.push(Counted { id, since: now(), tally, probes });
             census.counted.sort_by_key(|counted| counted.id);
@@ -78,7 +79,7 @@ pub(super) fn take(
     while started.elapsed() < governor.census_length() && !census.counted.is_empty() && !is_over(&census) {
         census.tick();
     }
-    census.weed(true);
+    census.skip_costly(true);
     census.prober.remove(census.counted.drain(..).flat_map(|counted| counted.probes).collect());
     census.prober.await_removals();
     census.prober.read(now(), |_| census.hits += 1);
@@ -99,12 +100,15 @@ impl Census<'_> {
     /// Skips a function that even one thread calls too often.
     fn screen(&mut self, id: TracedId) {
         let watched = self.governor.time_to_judge();
-        let tally =
-            Tally { calls: self.lineup.glance(self.prober, id, watched).unwrap_or(0), watched, probes: 0 };
+        let tally = Tally {
+            calls: self.probe_set.count_hits(self.prober, id, watched).unwrap_or(0),
+            watched,
+            probes: 0,
+        };
         self.hits += tally.calls;
         if self.governor.is_urgent(&tally) && self.governor.judge(&[tally]) == [Verdict::TooOften] {
-            self.lineup.functions[id].traced.rate = Some(tally.rate().round() as u64);
-            self.lineup.skip(id, TOO_OFTEN.to_owned());
+            self.probe_set.functions[id].traced.rate = Some(tally.rate().round() as u64);
+            self.probe_set.skip(id, TOO_OFTEN.to_owned());
         }
     }
 
@@ -115,22 +119,22 @@ impl Census<'_> {
             self.hits += 1;
             let is_entered = |counted: &&mut Counted| {
                 hit.time >= counted.since
-                    && self.lineup.meanings(hit.site).contains(&(Role::Entry, counted.id))
+                    && self.probe_set.meanings(hit.site).contains(&(Role::Entry, counted.id))
             };
             self.counted.iter_mut().filter(is_entered).for_each(|counted| counted.tally.calls += 1);
         });
         self.counted.iter_mut().for_each(|counted| counted.tally.watched = time.since(counted.since));
-        self.weed(false);
+        self.skip_costly(false);
     }
 
     /// Skips the functions that do not fit: at the end all of them, and before that the costly ones.
-    fn weed(&mut self, is_final: bool) {
+    fn skip_costly(&mut self, is_final: bool) {
         let mut has_dropped = false;
         let tallies: Vec<Tally> = self.counted.iter().map(|counted| counted.tally).collect();
         for (counted, verdict) in
             std::mem::take(&mut self.counted).into_iter().zip(self.governor.judge(&tallies))
         {
-            self.lineup.functions[counted.id].traced.rate = Some(counted.tally.rate().round() as u64);
+            self.probe_set.functions[counted.id].traced.rate = Some(counted.tally.rate().round() as u64);
             let reason = match verdict {
                 Verdict::Trace => None,
                 Verdict::TooOften => Some(TOO_OFTEN),
@@ -143,13 +147,13 @@ impl Census<'_> {
                 is_final || (verdict == Verdict::TooOften && self.governor.is_urgent(&counted.tally))
             });
             if is_final || reason.is_some() {
-                self.hits += (counted.tally.rate() * self.prober.lingering().as_secs_f64()) as u64;
+                self.hits += (counted.tally.rate() * self.prober.removal_delay().as_secs_f64()) as u64;
             }
             match reason {
                 Some(reason) => {
                     self.prober.remove(counted.probes);
                     has_dropped = true;
-                    self.lineup.skip(counted.id, reason.to_owned());
+                    self.probe_set.skip(counted.id, reason.to_owned());
                 }
                 None => self.counted.push(counted),
             }

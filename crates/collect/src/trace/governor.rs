@@ -1,6 +1,6 @@
 //! Keeping what the probes cost the target within a tenth of the window.
 //!
-//! The cost is the hits times the cost of the dearest kind of hit, summed over all threads. Of that
+//! The cost is the hits times the cost of the most expensive kind of hit, summed over all threads. Of that
 //! budget the census may use a quarter. Functions are chosen so that, at their rates in the census,
 //! they use 40% more. A function that takes the trace far ahead of that plan is given up. The
 //! trace stops at 70%, which leaves room for the probes to go. Time for which a forked child has traps
@@ -31,17 +31,17 @@ pub(super) struct Limits {
     functions: usize,
     probes: usize,
     /// The seconds for which a probe still fires after the trace, on average, while others are removed.
-    lingering: f64,
+    removal_delay: f64,
 }
 
 impl Limits {
     pub(super) fn of(method: ProbeMethod) -> Self {
         match method {
             ProbeMethod::Multi | ProbeMethod::Breakpoint => {
-                Self { candidates: 32, named: 1000, functions: 20, probes: usize::MAX, lingering: 0.0 }
+                Self { candidates: 32, named: 1000, functions: 20, probes: usize::MAX, removal_delay: 0.0 }
             }
             ProbeMethod::Perf => {
-                Self { candidates: 12, named: 100, functions: 12, probes: 24, lingering: 0.6 }
+                Self { candidates: 12, named: 100, functions: 12, probes: 24, removal_delay: 0.6 }
             }
         }
     }
@@ -113,23 +113,24 @@ impl Governor {
 
     /// Whether `tally` says enough for its function to be dropped before the census is over.
     pub(super) fn is_urgent(&self, tally: &Tally) -> bool {
-        tally.calls >= self.telling_calls()
+        tally.calls >= self.significant_calls()
     }
 
     /// How long a function that is called without pause takes to become urgent.
     pub(super) fn time_to_judge(&self) -> Duration {
-        self.hit_cost.mul_f64(2.0 * self.telling_calls() as f64)
+        self.hit_cost.mul_f64(2.0 * self.significant_calls() as f64)
     }
 
-    fn telling_calls(&self) -> u64 {
+    fn significant_calls(&self) -> u64 {
         ((CENSUS_PART * self.budget) as u64 / self.limits.candidates as u64)
             .clamp(FEWEST_CALLS, 2 * FEWEST_CALLS)
     }
 
     /// Goes through `tallies`, which come most wanted first, and takes each that still fits.
     pub(super) fn judge(&self, tallies: &[Tally]) -> Vec<Verdict> {
-        let affordable =
-            PLANNED_PART * self.budget / HITS_IN_A_CALL / (self.window.as_secs_f64() + self.limits.lingering);
+        let affordable = PLANNED_PART * self.budget
+            / HITS_IN_A_CALL
+            / (self.window.as_secs_f64() + self.limits.removal_delay);
         let (mut rate, mut functions, mut probes) = (0.0, 0, 0);
         let verdict = |tally: &Tally| {
             if tally.rate() > affordable {

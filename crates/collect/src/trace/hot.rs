@@ -15,7 +15,7 @@ use stallscope_types::{ElfAddress, FileOffset, Pid};
 
 use super::MOST_PROCESSES;
 use super::image::Image;
-use super::lineup::Lineup;
+use super::probe_set::ProbeSet;
 
 /// A function is hot with this share of the samples in its own code.
 const HOT_SHARE: f64 = 0.01;
@@ -50,17 +50,17 @@ struct Heat {
     last_counted: Option<(StackId, Task)>,
 }
 
-pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, candidates: usize) -> Lineup {
+pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, candidates: usize) -> ProbeSet {
     let (heats, processes) = measure(recording);
-    let mut lineup = Lineup::new(Image::of_processes(finder, &processes), false);
+    let mut probe_set = ProbeSet::new(Image::of_processes(finder, &processes), false);
     for Heat { frame, threads, own, total, .. } in rank(recording, heats, candidates) {
         let mut threads: Vec<_> =
             threads.into_iter().filter(|(task, _)| processes.contains(&task.pid)).collect();
         threads.sort_unstable_by_key(|(task, samples)| (Reverse(*samples), task.tid));
         let is_alive = |task: &Task| finder.host().process(task.pid).thread_name(task.tid).is_some();
         let threads = threads.into_iter().map(|(task, _)| task).filter(is_alive).take(MOST_THREADS).collect();
-        if let Some((image, start, name)) = locate(&lineup, recording, frame) {
-            if let Some(function) = lineup.add(finder.host(), image, start, &name) {
+        if let Some((image, start, name)) = locate(&probe_set, recording, frame) {
+            if let Some(function) = probe_set.add(finder.host(), image, start, &name) {
                 (function.threads, function.callee_share) = (threads, total - own);
             }
         } else if let Symbol::Named(name) = recording.symbols[frame] {
@@ -71,15 +71,16 @@ pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, candidates: us
                 }
                 _ => "its code is in no file, so its entry and its ways out are not known",
             };
-            lineup.add_skipped(recording.text(name.name), module.name(), reason);
+            probe_set.add_skipped(recording.text(name.name), module.name(), reason);
         }
     }
-    for id in lineup.active().into_iter().filter(|id| !lineup.functions[*id].can_return()).collect::<Vec<_>>()
+    for id in
+        probe_set.active().into_iter().filter(|id| !probe_set.functions[*id].can_return()).collect::<Vec<_>>()
     {
-        lineup.skip(id, "it never returns".to_owned());
+        probe_set.skip(id, "it never returns".to_owned());
     }
-    super::namesakes::qualify(&mut lineup);
-    lineup
+    super::same_names::qualify(&mut probe_set);
+    probe_set
 }
 
 /// The functions with their shares of the samples, and the busiest processes.
@@ -140,12 +141,16 @@ fn rank(recording: &Recording, mut heats: Vec<Heat>, places: usize) -> Vec<Heat>
 }
 
 /// The image, the start and the linker's name of the function that holds `frame`, if its code is still there.
-fn locate(lineup: &Lineup, recording: &Recording, frame: FrameId) -> Option<(usize, ElfAddress, String)> {
+fn locate(
+    probe_set: &ProbeSet,
+    recording: &Recording,
+    frame: FrameId,
+) -> Option<(usize, ElfAddress, String)> {
     let frame = recording.frames[frame];
     let Module { path, build_id, .. } = &recording.modules[frame.module];
     let is_it = |image: &Image| image.path == *path && image.binary.build_id() == build_id.as_ref();
-    let index = lineup.images.iter().position(is_it)?;
-    let (start, name) = function_at(&lineup.images[index], FileOffset(frame.offset))?;
+    let index = probe_set.images.iter().position(is_it)?;
+    let (start, name) = function_at(&probe_set.images[index], FileOffset(frame.offset))?;
     Some((index, start, name))
 }
 

@@ -12,7 +12,7 @@ use stallscope_recording::{
 use stallscope_types::{ProbeMethod, Tid, Timestamp};
 
 use super::goroutines::Goroutines;
-use super::lineup::Lineup;
+use super::probe_set::ProbeSet;
 
 const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 const HITS_IN_A_CHUNK: usize = 16_384;
@@ -41,7 +41,7 @@ impl Log {
     pub(super) fn new(
         host: Host,
         writer: Writer,
-        lineup: &Lineup,
+        probe_set: &ProbeSet,
         (method, hit_cost): (ProbeMethod, Duration),
     ) -> Self {
         let state = TraceSetup {
@@ -57,7 +57,7 @@ impl Log {
         Self {
             state,
             watches: Watches::default(),
-            hits_of: lineup.functions.map(|_| 0),
+            hits_of: probe_set.functions.map(|_| 0),
             since: Timestamp::default(),
             host,
             writer,
@@ -109,13 +109,18 @@ impl Log {
     }
 
     /// Keeps what `hit` means for each function that `is_watched`.
-    pub(super) fn add(&mut self, lineup: &Lineup, hit: probe::Hit, is_watched: impl Fn(TracedId) -> bool) {
+    pub(super) fn add(
+        &mut self,
+        probe_set: &ProbeSet,
+        hit: probe::Hit,
+        is_watched: impl Fn(TracedId) -> bool,
+    ) {
         let probe::Hit { time, task, births, site, goroutine, depth, losses } = hit;
         self.note_birth(task.pid.main_thread(), births[0]);
         self.note_birth(task.tid, births[1]);
-        for &(role, function) in lineup.meanings(site) {
+        for &(role, function) in probe_set.meanings(site) {
             if time < self.since
-                || lineup.functions[function].traced.skipped.is_some()
+                || probe_set.functions[function].traced.skipped.is_some()
                 || !is_watched(function)
             {
                 continue;
@@ -153,9 +158,9 @@ impl Log {
         self.writer.write(&self.batch.take());
     }
 
-    pub(super) fn finish(mut self, lineup: &Lineup, end: Timestamp, note: Option<&Note>) -> TraceSetup {
+    pub(super) fn finish(mut self, probe_set: &ProbeSet, end: Timestamp, note: Option<&Note>) -> TraceSetup {
         self.flush();
-        self.restate(lineup.listed());
+        self.restate(probe_set.listed());
         note.into_iter().for_each(|note| self.writer.write(note));
         self.writer.end(end);
         self.state

@@ -3,7 +3,7 @@
 //! ```text
 //!                     hardware breakpoints            probes, which change the target's code
 //! hot functions       turns, within a budget          probing, after a census
-//! named functions     following, in every thread      probing
+//! named functions     inherited, in every thread      probing
 //! ```
 //!
 //! Probes are used only if the user asks for them, or names functions that breakpoints cannot cover. Nothing
@@ -12,18 +12,18 @@
 mod budget;
 mod census;
 mod error;
-mod following;
 mod goroutines;
 mod governor;
 mod hot;
 mod image;
-mod lineup;
+mod inherited;
 mod log;
 mod named;
-mod namesakes;
 mod pass;
+mod probe_set;
 mod probing;
 mod running;
+mod same_names;
 mod tracer;
 mod turns;
 

@@ -14,7 +14,7 @@ use stallscope_types::{ElfAddress, Pid, ProbeMethod};
 use super::error::NameError;
 use super::governor::Limits;
 use super::image::Image;
-use super::lineup::Lineup;
+use super::probe_set::ProbeSet;
 use super::{MOST_PROCESSES, family};
 
 const NEAR_NAMES: usize = 5;
@@ -23,7 +23,7 @@ const DWARF_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where to look for functions by their names.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Subject<'a> {
+pub(super) enum SearchScope<'a> {
     /// In these processes and their descendants.
     Processes(&'a [Pid]),
     /// In a program that is about to be launched, and the libraries that it links to.
@@ -42,56 +42,56 @@ struct Match {
 pub(super) fn choose(
     finder: &Arc<Finder>,
     patterns: &[String],
-    subject: Subject<'_>,
-) -> Result<Lineup, NameError> {
+    subject: SearchScope<'_>,
+) -> Result<ProbeSet, NameError> {
     let images = match subject {
-        Subject::Program(name) => {
+        SearchScope::Program(name) => {
             let path = on_path(name)
                 .filter(|path| path.exists())
                 .ok_or_else(|| NameError::Missing(name.display().to_string()))?;
             Image::of_program(finder, &path)
                 .ok_or_else(|| NameError::NotAProgram(name.display().to_string()))?
         }
-        Subject::Processes(roots) => Image::of_processes(finder, &family(finder.host(), roots)),
+        SearchScope::Processes(roots) => Image::of_processes(finder, &family(finder.host(), roots)),
     };
     let matches: Vec<Vec<Match>> = patterns.iter().map(|pattern| find(&images, pattern)).collect();
     check_count(matches.iter().map(Vec::len).sum(), ProbeMethod::Multi)?;
-    let mut lineup = Lineup::new(images, true);
+    let mut probe_set = ProbeSet::new(images, true);
     let mut unmatched = Vec::new();
     for (pattern, matches) in patterns.iter().zip(matches) {
         if matches.is_empty() {
-            unmatched.push((pattern, explain(&lineup.images, pattern)));
+            unmatched.push((pattern, explain(&probe_set.images, pattern)));
         }
         for Match { image, start, raw_name, is_resolver, .. } in matches {
             if is_resolver {
                 let reason = format!(
                     "it only picks a variant for the CPU when the program starts; trace those, as '*{raw_name}_*'"
                 );
-                let module = lineup.images[image].name().to_owned();
-                lineup.add_skipped(&raw_name, &module, &reason);
+                let module = probe_set.images[image].name().to_owned();
+                probe_set.add_skipped(&raw_name, &module, &reason);
             } else {
-                lineup.add(finder.host(), image, start, &raw_name);
+                probe_set.add(finder.host(), image, start, &raw_name);
             }
         }
     }
-    unmatched.iter().for_each(|(pattern, reason)| lineup.add_skipped(pattern, "", reason));
-    super::namesakes::qualify(&mut lineup);
-    check_any(&lineup).map(|()| lineup)
+    unmatched.iter().for_each(|(pattern, reason)| probe_set.add_skipped(pattern, "", reason));
+    super::same_names::qualify(&mut probe_set);
+    check_any(&probe_set).map(|()| probe_set)
 }
 
 /// Leaves out what probes cannot trace.
-pub(super) fn fit_to_probes(lineup: &mut Lineup, method: ProbeMethod) -> Result<(), NameError> {
-    check_count(lineup.active().len(), method)?;
+pub(super) fn fit_to_probes(probe_set: &mut ProbeSet, method: ProbeMethod) -> Result<(), NameError> {
+    check_count(probe_set.active().len(), method)?;
     let (mut users, mut seen) = (Vec::new(), FxHashSet::default());
     users.extend(
-        lineup.images.iter().flat_map(|image| image.users.iter().copied()).filter(|pid| seen.insert(*pid)),
+        probe_set.images.iter().flat_map(|image| image.users.iter().copied()).filter(|pid| seen.insert(*pid)),
     );
     if let Some(kept) = users.get(..MOST_PROCESSES).filter(|kept| kept.len() < users.len()) {
-        lineup.images.iter_mut().for_each(|image| image.users.retain(|pid| kept.contains(pid)));
-        lineup.too_many_processes = Some(users.len());
+        probe_set.images.iter_mut().for_each(|image| image.users.retain(|pid| kept.contains(pid)));
+        probe_set.too_many_processes = Some(users.len());
     }
-    lineup.skip_unprobeable();
-    check_any(lineup)
+    probe_set.skip_unprobeable();
+    check_any(probe_set)
 }
 
 fn check_count(found: usize, method: ProbeMethod) -> Result<(), NameError> {
@@ -99,9 +99,9 @@ fn check_count(found: usize, method: ProbeMethod) -> Result<(), NameError> {
     if found > most { Err(NameError::TooMany { found, most }) } else { Ok(()) }
 }
 
-fn check_any(lineup: &Lineup) -> Result<(), NameError> {
-    let reasons = || lineup.omissions().into_iter().take(NEAR_NAMES).collect::<Vec<_>>().join(". Also, ");
-    if lineup.active().is_empty() { Err(NameError::Nothing(reasons())) } else { Ok(()) }
+fn check_any(probe_set: &ProbeSet) -> Result<(), NameError> {
+    let reasons = || probe_set.omissions().into_iter().take(NEAR_NAMES).collect::<Vec<_>>().join(". Also, ");
+    if probe_set.active().is_empty() { Err(NameError::Nothing(reasons())) } else { Ok(()) }
 }
 
 /// A name without its scope, type arguments and parameters.

@@ -16,7 +16,7 @@ use stallscope_session::{
 use stallscope_types::{ProbeMethod, brief};
 
 use super::error::Untraceable;
-use super::named::Subject;
+use super::named::SearchScope;
 use super::running::Outcome;
 use super::tracer::Tracer;
 use crate::worker::Worker;
@@ -91,7 +91,7 @@ impl Pass for TracePass {
                 finder,
                 *method,
                 functions,
-                program.map_or(Subject::Processes(&context.roots), Subject::Program),
+                program.map_or(SearchScope::Processes(&context.roots), SearchScope::Program),
             ),
             false => Tracer::for_hot(finder, *method, &context.roots),
         };

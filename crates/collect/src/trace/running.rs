@@ -9,8 +9,8 @@ use stallscope_recording::{Exit, Note, TraceSetup};
 use stallscope_session::DeferredSuspension;
 use stallscope_types::{Pid, ProbeMethod, Timestamp};
 
-use super::lineup::Lineup;
 use super::log::Log;
+use super::probe_set::ProbeSet;
 use crate::worker::Worker;
 
 /// Probes cost the target until this thread gets a CPU and takes them away.
@@ -19,7 +19,7 @@ const NICENESS: i32 = -15;
 /// What each way of tracing works with.
 pub(super) struct Run {
     pub(super) host: Host,
-    pub(super) lineup: Lineup,
+    pub(super) probe_set: ProbeSet,
     pub(super) log: Log,
     /// `None` for as long as a command runs.
     pub(super) window: Option<Duration>,
@@ -79,14 +79,14 @@ pub(super) fn spawn(
         let end = trace(&mut run)?;
         let death =
             living.iter().find_map(|pid| death(&run, *pid, matches!(subjects, TracedProcesses::Launched(_))));
-        let Run { lineup, mut log, .. } = run;
+        let Run { probe_set, mut log, .. } = run;
         if death.is_some() {
             log.state.stopped = Some("the target ended".to_owned());
         } else if is_suspending() {
             log.state.stopped = Some("the recorder was suspended".to_owned());
         }
         let (length, execs) = (end.since(log.since), log.watches.execs);
-        let state = log.finish(&lineup, end, death.clone().map(Note::Death).as_ref());
+        let state = log.finish(&probe_set, end, death.clone().map(Note::Death).as_ref());
         Ok(Outcome { state, length, death, execs })
     })
 }

@@ -9,24 +9,24 @@ use stallscope_binaries::find::Finder;
 use stallscope_bpf::probe::{ProbeError, Prober};
 use stallscope_host::Host;
 use stallscope_perf::live::breakpoint::DebugRegisters;
-use stallscope_perf::live::{Capabilities, spawn_held};
+use stallscope_perf::live::{Capabilities, spawn_paused};
 use stallscope_recording::{Recording, Writer};
 use stallscope_session::DeferredSuspension;
 use stallscope_types::{Pid, ProbeMethod};
 
 use super::error::Untraceable;
-use super::following::{self, Following};
 use super::governor::Limits;
-use super::lineup::{Attached, Lineup};
+use super::inherited::{self, InheritedBreakpoints};
 use super::log::Log;
-use super::named::{self, Subject};
+use super::named::{self, SearchScope};
+use super::probe_set::{Attached, ProbeSet};
 use super::running::{self, Outcome, Run, TracedProcesses};
 use super::{hot, probing, turns};
 use crate::worker::Worker;
 
 /// What hears the hits, with those traps that are in place already.
 enum Mechanism {
-    Breakpoints(DebugRegisters, Option<Box<Following>>),
+    Breakpoints(DebugRegisters, Option<Box<InheritedBreakpoints>>),
     Probes(Box<Prober>, Option<Attached>),
 }
 
@@ -34,7 +34,7 @@ enum Mechanism {
 pub(crate) struct Tracer {
     finder: Arc<Finder>,
     mechanism: Mechanism,
-    lineup: Lineup,
+    probe_set: ProbeSet,
     /// The method that the user chose.
     wanted: Option<ProbeMethod>,
     subjects: TracedProcesses,
@@ -56,10 +56,10 @@ fn prober(host: &Host, method: Option<ProbeMethod>) -> Result<Box<Prober>, Probe
     Prober::new(host, &host.online_cpus().map_err(io::Error::other)?, method).map(Box::new)
 }
 
-/// Probes for `lineup` in place of the breakpoints that failed for `cause`, unless the user chose those.
+/// Probes for `probe_set` in place of the breakpoints that failed for `cause`, unless the user chose those.
 fn fall_back(
     host: &Host,
-    lineup: &mut Lineup,
+    probe_set: &mut ProbeSet,
     wanted: Option<ProbeMethod>,
     cause: Untraceable,
 ) -> Result<(Box<Prober>, String), Untraceable> {
@@ -67,7 +67,7 @@ fn fall_back(
         return Err(cause);
     }
     match prober(host, None) {
-        Ok(prober) => named::fit_to_probes(lineup, prober.method())
+        Ok(prober) => named::fit_to_probes(probe_set, prober.method())
             .map(|()| (prober, cause.to_string()))
             .map_err(Into::into),
         Err(error) => Err(Untraceable::Neither(Box::new(cause), error)),
@@ -83,12 +83,12 @@ impl Tracer {
     fn new(
         finder: Arc<Finder>,
         mechanism: Mechanism,
-        lineup: Lineup,
+        probe_set: ProbeSet,
         wanted: Option<ProbeMethod>,
         roots: &[Pid],
     ) -> Self {
         let subjects = TracedProcesses::Attached(roots.to_vec());
-        Self { finder, mechanism, lineup, wanted, subjects, failure: None, fallback: None }
+        Self { finder, mechanism, probe_set, wanted, subjects, failure: None, fallback: None }
     }
 
     /// For the hot functions of `roots`, which are [chosen](Self::choose_hot) later. It never falls back to probes.
@@ -101,7 +101,7 @@ impl Tracer {
             None | Some(ProbeMethod::Breakpoint) => Mechanism::Breakpoints(registers(finder.host())?, None),
             Some(_) => Mechanism::Probes(prober(finder.host(), wanted)?, None),
         };
-        Ok(Self::new(finder, mechanism, Lineup::default(), wanted, roots))
+        Ok(Self::new(finder, mechanism, ProbeSet::default(), wanted, roots))
     }
 
     /// For the functions that match `patterns`.
@@ -109,34 +109,34 @@ impl Tracer {
         finder: Arc<Finder>,
         wanted: Option<ProbeMethod>,
         patterns: &[String],
-        subject: Subject<'_>,
+        subject: SearchScope<'_>,
     ) -> Result<Self, Untraceable> {
-        let (host, mut lineup, mut fallback) =
+        let (host, mut probe_set, mut fallback) =
             (finder.host(), named::choose(&finder, patterns, subject)?, None);
-        let roots = if let Subject::Processes(roots) = subject { roots } else { &[] };
+        let roots = if let SearchScope::Processes(roots) = subject { roots } else { &[] };
         let breakpoints = || {
             let registers = registers(host)?;
-            lineup.check_fit(registers)?;
+            probe_set.check_fit(registers)?;
             let loses_privileges =
-                roots.is_empty() && host.permissions().uid != 0 && lineup.images[0].is_set_id();
+                roots.is_empty() && host.permissions().uid != 0 && probe_set.images[0].is_set_id();
             if loses_privileges { Err(Untraceable::SetId) } else { Ok(registers) }
         };
         let mechanism = match wanted.filter(|method| *method != ProbeMethod::Breakpoint) {
             Some(_) => {
                 let prober = prober(host, wanted)?;
-                named::fit_to_probes(&mut lineup, prober.method())?;
+                named::fit_to_probes(&mut probe_set, prober.method())?;
                 Mechanism::Probes(prober, None)
             }
             None => match breakpoints() {
                 Ok(registers) => Mechanism::Breakpoints(registers, None),
                 Err(cause) => {
-                    let (prober, cause) = fall_back(host, &mut lineup, wanted, cause)?;
+                    let (prober, cause) = fall_back(host, &mut probe_set, wanted, cause)?;
                     fallback = Some(cause);
                     Mechanism::Probes(prober, None)
                 }
             },
         };
-        Ok(Self { fallback, ..Self::new(finder, mechanism, lineup, wanted, roots) })
+        Ok(Self { fallback, ..Self::new(finder, mechanism, probe_set, wanted, roots) })
     }
 
     /// How it hears of calls.
@@ -147,7 +147,7 @@ impl Tracer {
         }
     }
 
-    /// What a hit costs a thread, at its dearest.
+    /// What a hit costs a thread, at its most expensive.
     pub(crate) fn hit_cost(&self) -> Duration {
         match &self.mechanism {
             Mechanism::Breakpoints(registers, _) => registers.hit_cost,
@@ -157,25 +157,25 @@ impl Tracer {
 
     /// Whether the kernel itself limits what the trace costs the target.
     pub(super) fn is_capped(&self) -> bool {
-        self.method() == ProbeMethod::Breakpoint && !self.lineup.is_named
+        self.method() == ProbeMethod::Breakpoint && !self.probe_set.is_named
     }
 
     /// The named functions and the processes that are left out, each with the reason.
     pub(super) fn omissions(&self) -> Vec<String> {
-        self.lineup.omissions()
+        self.probe_set.omissions()
     }
 
     /// Chooses the hot functions of `recording`, and their main callers.
     pub(super) fn choose_hot(&mut self, recording: &Recording) {
-        self.lineup = hot::choose(&self.finder, recording, Limits::of(self.method()).candidates);
+        self.probe_set = hot::choose(&self.finder, recording, Limits::of(self.method()).candidates);
         if self.method() != ProbeMethod::Breakpoint {
-            self.lineup.skip_unprobeable();
+            self.probe_set.skip_unprobeable();
         }
     }
 
     /// Whether any function has been chosen, even one that cannot be traced.
     pub(super) fn has_functions(&self) -> bool {
-        !self.lineup.functions.values().is_empty()
+        !self.probe_set.functions.values().is_empty()
     }
 
     /// Names the launched command whose hot functions are traced.
@@ -189,24 +189,24 @@ impl Tracer {
         command: &mut Command,
         spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
     ) -> io::Result<Child> {
-        spawn_held(command, spawn, |held| {
+        spawn_paused(command, spawn, |held| {
             let (host, pid, wanted) = (self.finder.host(), held.pid, self.wanted);
             self.subjects = TracedProcesses::Launched(pid);
-            let attach = |lineup: &mut Lineup, prober: &mut Prober| {
-                lineup.images.iter_mut().for_each(|image| image.users = vec![pid]);
-                Some(lineup.attach(host, prober))
+            let attach = |probe_set: &mut ProbeSet, prober: &mut Prober| {
+                probe_set.images.iter_mut().for_each(|image| image.users = vec![pid]);
+                Some(probe_set.attach(host, prober))
             };
             let mut probes = None;
             match &mut self.mechanism {
-                Mechanism::Probes(prober, attached) => *attached = attach(&mut self.lineup, prober),
-                Mechanism::Breakpoints(registers, following) => {
-                    *following =
-                        following::launch(host, *registers, &mut self.lineup, held, |lineup, cause| {
-                            let fallen_back = fall_back(host, lineup, wanted, cause);
-                            probes = Some(
-                                fallen_back
-                                    .map(|(mut prober, cause)| (attach(lineup, &mut prober), prober, cause)),
-                            );
+                Mechanism::Probes(prober, attached) => *attached = attach(&mut self.probe_set, prober),
+                Mechanism::Breakpoints(registers, inherited) => {
+                    *inherited =
+                        inherited::launch(host, *registers, &mut self.probe_set, held, |probe_set, cause| {
+                            let fallen_back = fall_back(host, probe_set, wanted, cause);
+                            probes =
+                                Some(fallen_back.map(|(mut prober, cause)| {
+                                    (attach(probe_set, &mut prober), prober, cause)
+                                }));
                         })
                         .map(Box::new)
                 }
@@ -227,11 +227,12 @@ impl Tracer {
         let (host, TracedProcesses::Attached(roots)) = (self.finder.host(), &self.subjects) else {
             return Ok(());
         };
-        let Mechanism::Breakpoints(registers, following) = &mut self.mechanism else { return Ok(()) };
-        match self.lineup.is_named.then(|| following::attach(host, *registers, &mut self.lineup, roots)) {
-            Some(Ok(attached)) => *following = Some(Box::new(attached)),
+        let Mechanism::Breakpoints(registers, inherited) = &mut self.mechanism else { return Ok(()) };
+        match self.probe_set.is_named.then(|| inherited::attach(host, *registers, &mut self.probe_set, roots))
+        {
+            Some(Ok(attached)) => *inherited = Some(Box::new(attached)),
             Some(Err(cause)) => {
-                let (prober, cause) = fall_back(host, &mut self.lineup, self.wanted, cause)?;
+                let (prober, cause) = fall_back(host, &mut self.probe_set, self.wanted, cause)?;
                 (self.mechanism, self.fallback) = (Mechanism::Probes(prober, None), Some(cause));
             }
             None => {}
@@ -247,10 +248,10 @@ impl Tracer {
         suspension: Option<DeferredSuspension>,
     ) -> io::Result<Worker<io::Result<Outcome>>> {
         let (host, cost) = (self.finder.host().clone(), (self.method(), self.hit_cost()));
-        let log = Log::new(host.clone(), writer, &self.lineup, cost);
-        let run = Run { host, lineup: self.lineup, log, window, is_stopped: Box::new(|| false) };
+        let log = Log::new(host.clone(), writer, &self.probe_set, cost);
+        let run = Run { host, probe_set: self.probe_set, log, window, is_stopped: Box::new(|| false) };
         running::spawn(run, self.subjects, suspension, |run| match self.mechanism {
-            Mechanism::Breakpoints(_, Some(following)) => Ok(following::trace(run, *following)),
+            Mechanism::Breakpoints(_, Some(inherited)) => Ok(inherited::trace(run, *inherited)),
             Mechanism::Breakpoints(registers, None) => turns::trace(run, registers),
             Mechanism::Probes(prober, attached) => probing::trace(run, *prober, attached),
         })

@@ -46,18 +46,18 @@ struct Watched {
 
 /// Returns when the trace ended.
 pub(super) fn trace(run: &mut Run, registers: DebugRegisters) -> io::Result<Timestamp> {
-    run.log.begin(run.lineup.listed_without(&run.lineup.active(), NO_TURN), now());
+    run.log.begin(run.probe_set.listed_without(&run.probe_set.active(), NO_TURN), now());
     let (deadline, budget) =
         (run.deadline(), Budget::new(run.window.unwrap_or_default(), registers.hit_cost));
     let turns = budget::turns(census(run, &registers, budget), registers.count);
     for (index, functions) in turns.iter().enumerate() {
         let (left, spent, start) = (turns.len() - index, run.log.state.hits, now());
         if start >= deadline || (run.is_stopped)() {
-            turns[index..].concat().into_iter().for_each(|id| run.lineup.skip(id, NO_TURN.to_owned()));
+            turns[index..].concat().into_iter().for_each(|id| run.probe_set.skip(id, NO_TURN.to_owned()));
             break;
         }
         let threads = open(run, &registers, budget, functions);
-        run.log.restate(run.lineup.listed_without(&turns[index + 1..].concat(), NO_TURN));
+        run.log.restate(run.probe_set.listed_without(&turns[index + 1..].concat(), NO_TURN));
         let end = Timestamp(start.0 + (deadline.0 - start.0) / left as u64);
         take_turn(run, threads, end, budget.limit(spent, left))?;
     }
@@ -67,8 +67,8 @@ pub(super) fn trace(run: &mut Run, registers: DebugRegisters) -> io::Result<Time
 /// The functions that get a turn. The others are skipped, with the reason.
 fn census(run: &mut Run, registers: &DebugRegisters, budget: Budget) -> Vec<Candidate> {
     let mut candidates = Vec::new();
-    for id in run.lineup.active() {
-        let needed = run.lineup.registers_for(&[id]);
+    for id in run.probe_set.active() {
+        let needed = run.probe_set.registers_for(&[id]);
         let rate = if needed > registers.count {
             Err(format!(
                 "with all its ways out it needs more than the {} breakpoints that a thread has; --function traces it with probes",
@@ -84,10 +84,10 @@ fn census(run: &mut Run, registers: &DebugRegisters, budget: Budget) -> Vec<Cand
         let frequent = candidates.iter().filter(|other: &&Candidate| other.rate > FREQUENT_RATE).count();
         match rate {
             Ok(rate) if rate > FREQUENT_RATE && frequent == MOST_FREQUENT => {
-                run.lineup.skip(id, TURNS_TAKEN.to_owned())
+                run.probe_set.skip(id, TURNS_TAKEN.to_owned())
             }
             Ok(rate) => candidates.push(Candidate { id, registers: needed, rate }),
-            Err(reason) => run.lineup.skip(id, reason),
+            Err(reason) => run.probe_set.skip(id, reason),
         }
     }
     candidates
@@ -102,11 +102,11 @@ fn count_entries(
 ) -> Result<f64, String> {
     let credit = budget.credit(run.log.state.hits, 1).ok_or(NO_BUDGET)?.min(CENSUS_HITS);
     let open = |task: &Task| {
-        let entries = run.lineup.breakpoints(&[id], task.pid, |role| role == Role::Entry);
+        let entries = run.probe_set.breakpoints(&[id], task.pid, |role| role == Role::Entry);
         Capped::open(registers, task.tid, &entries, credit)
             .and_then(|mut capped| capped.renew().map(|()| capped))
     };
-    let attempts = run.lineup.functions[id].threads.iter().map(open);
+    let attempts = run.probe_set.functions[id].threads.iter().map(open);
     let mut first_error = None;
     let opened = attempts
         .filter_map(|result| result.map_err(|error| _ = first_error.get_or_insert(error)).ok())
@@ -120,7 +120,7 @@ fn count_entries(
     let watched = entry.ran_out().unwrap_or_else(now).since(start).max(registers.hit_cost * calls);
     let rate = f64::from(calls) / watched.as_secs_f64();
     run.log.state.hits += u64::from(calls);
-    run.lineup.functions[id].traced.rate = Some(rate.round() as u64);
+    run.probe_set.functions[id].traced.rate = Some(rate.round() as u64);
     if entry.ran_out().is_some() && watched < gap * calls { Err(TOO_OFTEN.to_owned()) } else { Ok(rate) }
 }
 
@@ -143,7 +143,7 @@ fn tasks_of(run: &Run, pid: Pid) -> Vec<Task> {
 fn open(run: &mut Run, registers: &DebugRegisters, budget: Budget, functions: &[TracedId]) -> Vec<Watched> {
     let mut wanted: Vec<(Task, Vec<TracedId>)> = Vec::new();
     for &id in functions {
-        let function = &run.lineup.functions[id];
+        let function = &run.probe_set.functions[id];
         let busiest = function.threads.first().filter(|_| function.is_go());
         for task in busiest.map_or_else(|| function.threads.clone(), |task| tasks_of(run, task.pid)) {
             match wanted.iter_mut().find(|(other, _)| *other == task) {
@@ -153,10 +153,10 @@ fn open(run: &mut Run, registers: &DebugRegisters, budget: Budget, functions: &[
         }
     }
     let breakpoints =
-        |(task, functions): &(Task, Vec<TracedId>)| run.lineup.breakpoints(functions, task.pid, |_| true);
+        |(task, functions): &(Task, Vec<TracedId>)| run.probe_set.breakpoints(functions, task.pid, |_| true);
     let all: Vec<_> = wanted.iter().map(breakpoints).collect();
     let Some(credit) = budget.credit(run.log.state.hits, all.iter().map(Vec::len).sum()) else {
-        functions.iter().for_each(|id| run.lineup.skip(*id, NO_BUDGET.to_owned()));
+        functions.iter().for_each(|id| run.probe_set.skip(*id, NO_BUDGET.to_owned()));
         return Vec::new();
     };
     let (mut threads, mut reason) = (Vec::<Watched>::new(), refusal(None));
@@ -174,12 +174,12 @@ fn open(run: &mut Run, registers: &DebugRegisters, budget: Budget, functions: &[
             Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => {}
             Err(error) => {
                 reason = refusal(Some(error));
-                functions.iter().filter(|_| is_go).for_each(|id| run.lineup.skip(*id, reason.clone()));
+                functions.iter().filter(|_| is_go).for_each(|id| run.probe_set.skip(*id, reason.clone()));
             }
         }
     }
     let unwatched = functions.iter().filter(|id| !threads.iter().any(|thread| thread.functions.contains(id)));
-    unwatched.for_each(|id| run.lineup.skip(*id, reason.clone()));
+    unwatched.for_each(|id| run.probe_set.skip(*id, reason.clone()));
     threads
 }
 
@@ -218,7 +218,7 @@ fn take_turn(run: &mut Run, mut threads: Vec<Watched>, end: Timestamp, limit: u6
             // A call must not be paired across turns, nor across threads with unwatched ones between them.
             hit.losses = if thread.is_go { first_of_turn } else { thread.first_turn } as u64;
             if (thread.from..=end_of(thread).unwrap_or(time)).contains(&hit.time) {
-                run.log.add(&run.lineup, hit, |function| thread.functions.contains(&function));
+                run.log.add(&run.probe_set, hit, |function| thread.functions.contains(&function));
             }
         }
         let is_over = is_stopped || time >= end || run.log.state.hits >= limit;

@@ -31,7 +31,7 @@ impl Encoding {
     }
 
     /// Whether it needs one of a PMU's few counters, and so may be multiplexed with other events.
-    pub fn takes_turns(&self) -> bool {
+    pub fn is_multiplexed(&self) -> bool {
         !self.is_discrete() && self.kind != sys::PERF_TYPE_SOFTWARE
     }
 }

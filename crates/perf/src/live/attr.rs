@@ -210,7 +210,7 @@ impl Capabilities {
             attr.read_format |= u64::from(sys::PERF_FORMAT_GROUP | sys::PERF_FORMAT_ID);
         }
         // Hardware events may be multiplexed. Times with each sample say how much was missed.
-        if encoding.takes_turns() && !sampling.memory && (reader.is_some() || self.inherited_reads) {
+        if encoding.is_multiplexed() && !sampling.memory && (reader.is_some() || self.inherited_reads) {
             fields |= sys::PERF_SAMPLE_READ;
             attr.read_format |=
                 u64::from(sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING);

@@ -12,13 +12,13 @@ use rustix::process::{WaitId, WaitIdOptions, waitid};
 use stallscope_types::Pid;
 
 /// A process between its fork and its exec. Dropping this lets it continue.
-pub struct Held {
+pub struct PausedChild {
     /// The process.
     pub pid: Pid,
     release_pipe: Option<PipeWriter>,
 }
 
-impl Held {
+impl PausedChild {
     fn release(&mut self) {
         // If it has died meanwhile, there is nobody to tell.
         let _ = self.release_pipe.take().map(|mut release_pipe| release_pipe.write_all(b"x"));
@@ -60,7 +60,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for PausedChild {
     fn drop(&mut self) {
         self.release();
     }
@@ -69,10 +69,10 @@ impl Drop for Held {
 /// Has `spawn` start `command`, and runs `meanwhile` after the fork and before the exec. What is
 /// set then is in place from the program's first instruction. As with `execvp`, a file in no
 /// known format is then handed to `/bin/sh`.
-pub fn spawn_held(
+pub fn spawn_paused(
     command: &mut Command,
     spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
-    meanwhile: impl FnOnce(&mut Held) + Send,
+    meanwhile: impl FnOnce(&mut PausedChild) + Send,
 ) -> io::Result<Child> {
     let ((mut from_child, to_parent), (from_parent, to_child)) = (io::pipe()?, io::pipe()?);
     let (announce, wait, release) = (to_parent.as_raw_fd(), from_parent.as_raw_fd(), to_child.as_raw_fd());
@@ -97,7 +97,7 @@ pub fn spawn_held(
         std::thread::Builder::new().spawn_scoped(scope, move || {
             let mut pid = [0; 4];
             from_child.read_exact(&mut pid)?;
-            meanwhile(&mut Held { pid: Pid(u32::from_ne_bytes(pid)), release_pipe: Some(to_child) });
+            meanwhile(&mut PausedChild { pid: Pid(u32::from_ne_bytes(pid)), release_pipe: Some(to_child) });
             io::Result::Ok(())
         })?;
         let child = spawn(command);

@@ -32,7 +32,7 @@ pub use clock::now;
 pub use counters::{Counters, Reading};
 pub use drain::{Batch, Drain};
 pub use hit::{ForkTimes, Hit, hit_ring_bytes};
-pub use launch::{Held, spawn_held};
+pub use launch::{PausedChild, spawn_paused};
 pub use ring_set::RingError;
 pub use sampler::{Loss, Sampler};
 pub use scope::Scope;

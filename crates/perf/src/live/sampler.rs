@@ -213,7 +213,7 @@ impl Sampler {
         self.events.set_enabled(move |tag| tag.only == Some(tid), true).map(|()| true)
     }
 
-    /// Gives events to a process that is [held](super::spawn_held). The kernel enables them at its exec.
+    /// Gives events to a process that is [paused](super::spawn_paused). The kernel enables them at its exec.
     pub fn follow_from_exec(&mut self, pid: Pid) -> io::Result<()> {
         self.open_alone(pid.main_thread(), true)
     }

@@ -110,12 +110,12 @@ impl Bench {
     }
 
     pub(super) fn top(&mut self) -> Result<()> {
-        const STRETCH: Duration = Duration::from_secs(45);
+        const INTERVAL: Duration = Duration::from_secs(45);
         let target = self.start("plain")?;
         self.run(&format!("tmux -S top.socket -f /dev/null new-session -d -P -F #{{pane_pid}} -x 120 -y 40 {OURS} top -d 150 -p {}", target.0.id()))?;
         let process = format!("/proc/{}", self.output()?.trim());
         let measure = || -> Result<[f64; 2]> {
-            std::thread::sleep(STRETCH);
+            std::thread::sleep(INTERVAL);
             let numbers = |file: &str| {
                 fs::read_to_string(format!("{process}/{file}"))
                     .map(|text| text.split(' ').map(|word| word.parse().unwrap_or(0.0)).collect::<Vec<f64>>())
@@ -131,7 +131,7 @@ impl Bench {
         self.row(
             "CPU of top at 1000 Hz, against 3%",
             "%",
-            100.0 * last[0] / (3 * STRETCH).as_secs_f64(),
+            100.0 * last[0] / (3 * INTERVAL).as_secs_f64(),
             3.0,
             1.0,
         )?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use stallscope_bpf::{Loader, Object, possible_cpus};
 
 use super::Options;
-use super::tally::{Harvest, Holder};
+use super::tally::{Collected, OnCpu};
 use layout::{BehindKey, EPOCH, HAS_THROTTLE_CLOCK, IDLE, LOST, Name, NameKey, Sums, TallyKey};
 use names::Names;
 
@@ -53,7 +53,7 @@ impl Program {
         Ok(Self { object, names: Names::default(), epoch: 0, lost: 0 })
     }
 
-    pub(super) fn harvest(&mut self) -> Result<Harvest, Failure> {
+    pub(super) fn collect(&mut self) -> Result<Collected, Failure> {
         let half = self.epoch & 1;
         self.epoch += 1;
         self.object.set("controls", EPOCH, self.epoch)?;
@@ -61,22 +61,22 @@ impl Program {
         let has_throttle_clock = self.object.get::<u64>("controls", HAS_THROTTLE_CLOCK)? != 0;
         std::thread::sleep(GRACE);
 
-        let mut harvest = Harvest {
+        let mut collected = Collected {
             lost: lost - std::mem::replace(&mut self.lost, lost),
             has_throttling: has_throttle_clock,
-            ..Harvest::default()
+            ..Collected::default()
         };
         self.names.advance();
         self.object.drain::<NameKey, Name>(
             "names",
             |key| key.half == half,
             |key, name| {
-                harvest.parents.extend(self.names.add(key.who, &name));
+                collected.parents.extend(self.names.add(key.who, &name));
             },
         )?;
         let is_old = |key: &TallyKey| u64::from(key.half) == half;
         self.object.drain::<TallyKey, Sums>("tallies", is_old, |key, sums| {
-            let tally = harvest.tallies.entry(self.names.party(key.who)).or_default();
+            let tally = collected.tallies.entry(self.names.party(key.who)).or_default();
             tally.count += sums.count;
             tally.total += sums.total;
             tally.longest = tally.longest.max(sums.longest);
@@ -93,17 +93,17 @@ impl Program {
             |key| is_old(&key.victim),
             |key, time| {
                 let holder = match key.occupant.cgroup {
-                    0 => Holder::Unknown,
-                    IDLE => Holder::Idle,
-                    _ => Holder::Party(self.names.party(key.occupant)),
+                    0 => OnCpu::Unknown,
+                    IDLE => OnCpu::Idle,
+                    _ => OnCpu::Party(self.names.party(key.occupant)),
                 };
-                harvest.tallies.entry(self.names.party(key.victim.who)).or_default().charge(
+                collected.tallies.entry(self.names.party(key.victim.who)).or_default().charge(
                     holder,
                     key.is_suspect != 0,
                     time,
                 );
             },
         )?;
-        Ok(harvest)
+        Ok(collected)
     }
 }

@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 use stallscope_binaries::Lines;
 use stallscope_types::ElfAddress;
 
-use super::lineup::{Function, Lineup};
+use super::probe_set::{Function, ProbeSet};
 
 /// Gives each namesake the first of these that only it has: its parameters, its file, its line and its address.
 /// DWARF is read only if a line is needed.
-pub(super) fn qualify(lineup: &mut Lineup) {
-    let (all, mut lines) = (lineup.functions.values(), FxHashMap::default());
+pub(super) fn qualify(probe_set: &mut ProbeSet) {
+    let (all, mut lines) = (probe_set.functions.values(), FxHashMap::default());
     let qualifier = |function: &Function| {
         let namesakes = all.iter().filter(|other| other.traced.name == function.traced.name);
         let is_overloaded = namesakes.clone().any(|other| other.parameters != function.parameters);
@@ -26,7 +26,7 @@ pub(super) fn qualify(lineup: &mut Lineup) {
         if rivals.is_empty() {
             return parameters.to_owned();
         }
-        let binary = &lineup.images[image].binary;
+        let binary = &probe_set.images[image].binary;
         let unique = |describe: &dyn Fn(ElfAddress) -> Option<String>| {
             describe(start).filter(|own| rivals.iter().all(|rival| describe(*rival).as_ref() != Some(own)))
         };
@@ -37,7 +37,7 @@ pub(super) fn qualify(lineup: &mut Lineup) {
         format!("{parameters} [{}]", place.unwrap_or_else(|| format!("{:#x}", start.0)))
     };
     let qualifiers: Vec<String> = all.iter().map(qualifier).collect();
-    for (function, qualifier) in lineup.functions.values_mut().iter_mut().zip(qualifiers) {
+    for (function, qualifier) in probe_set.functions.values_mut().iter_mut().zip(qualifiers) {
         function.qualifier = qualifier;
     }
 }

@@ -59,7 +59,7 @@ pub(super) struct Attached {
 }
 
 #[derive(Default)]
-pub(super) struct Lineup {
+pub(super) struct ProbeSet {
     pub(super) images: Vec<Image>,
     /// Most wanted first.
     pub(super) functions: Table<TracedId, Function>,
@@ -72,7 +72,7 @@ pub(super) struct Lineup {
     site_ids: FxHashMap<(usize, ElfAddress), u32>,
 }
 
-impl Lineup {
+impl ProbeSet {
     pub(super) fn new(images: Vec<Image>, is_named: bool) -> Self {
         Self { images, is_named, ..Self::default() }
     }
@@ -274,10 +274,10 @@ impl Lineup {
     }
 
     /// How often a function's busiest thread calls it within `time`.
-    pub(super) fn glance(&self, prober: &Prober, id: TracedId, time: Duration) -> Option<u64> {
+    pub(super) fn count_hits(&self, prober: &Prober, id: TracedId, time: Duration) -> Option<u64> {
         let Function { place, sites, threads, .. } = &self.functions[id];
         let (_, entry) = sites.iter().find(|(role, _)| *role == Role::Entry)?;
-        prober.glance(threads.first()?.tid, &self.images[(*place)?.0].file, *entry, time).ok()
+        prober.count_hits(threads.first()?.tid, &self.images[(*place)?.0].file, *entry, time).ok()
     }
 
     /// Sets those probes of one function that are `wanted`. If the kernel refuses, the function is skipped.

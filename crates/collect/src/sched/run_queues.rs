@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use stallscope_recording::{Party, bucket_of};
 use stallscope_types::{Cpu, Tid, Timestamp};
 
-use super::tally::{Harvest, Holder};
+use super::tally::{Collected, OnCpu};
 
 /// The holders that each CPU remembers. They stand for all of a wait that is older than they are.
 const SLICES: usize = 4096;
@@ -25,14 +25,14 @@ struct Wait {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct RunQueues {
     /// For each CPU, its holders and since when, latest first.
-    lanes: FxHashMap<Cpu, VecDeque<(Timestamp, Holder)>>,
+    histories: FxHashMap<Cpu, VecDeque<(Timestamp, OnCpu)>>,
     waits: FxHashMap<Tid, Wait>,
-    pub(super) harvest: Harvest,
+    pub(super) collected: Collected,
 }
 
-impl Ledger {
+impl RunQueues {
     pub(super) fn wake(&mut self, time: Timestamp, tid: Tid) {
         self.waits.entry(tid).or_insert(Wait { since: time, undivided: time });
     }
@@ -41,35 +41,35 @@ impl Ledger {
         &mut self,
         time: Timestamp,
         cpu: Cpu,
-        (from, holder): (Tid, Holder),
+        (from, holder): (Tid, OnCpu),
         is_preempted: bool,
-        (to, next): (Tid, Holder),
+        (to, next): (Tid, OnCpu),
     ) {
-        let lane = self.lanes.entry(cpu).or_default();
-        let since = lane.pop_front().map_or(Timestamp(0), |(since, _)| since);
-        lane.push_front((since, holder.clone()));
+        let history = self.histories.entry(cpu).or_default();
+        let since = history.pop_front().map_or(Timestamp(0), |(since, _)| since);
+        history.push_front((since, holder.clone()));
         self.waits.remove(&from);
         if is_preempted {
             self.wake(time, from);
         }
-        if let (Some(wait), Holder::Party(victim)) = (self.waits.remove(&to), &next) {
+        if let (Some(wait), OnCpu::Party(victim)) = (self.waits.remove(&to), &next) {
             self.divide(victim, cpu, wait.undivided, time);
             let (tally, length) =
-                (self.harvest.tallies.entry(Arc::clone(victim)).or_default(), time.0 - wait.since.0);
+                (self.collected.tallies.entry(Arc::clone(victim)).or_default(), time.0 - wait.since.0);
             (tally.count, tally.total, tally.longest) =
                 (tally.count + 1, tally.total + length, tally.longest.max(length));
             *tally.buckets.entry(bucket_of(length)).or_default() += 1;
         }
         if next != holder {
-            let lane = self.lanes.entry(cpu).or_default();
-            lane.truncate(SLICES - 1);
-            lane.push_front((time, next));
+            let history = self.histories.entry(cpu).or_default();
+            history.truncate(SLICES - 1);
+            history.push_front((time, next));
         }
     }
 
     /// The thread leaves the queue of `cpu` for another.
-    pub(super) fn migrate(&mut self, time: Timestamp, cpu: Cpu, (tid, who): (Tid, Holder)) {
-        if let (Some(wait), Holder::Party(victim)) = (self.waits.get_mut(&tid), &who) {
+    pub(super) fn migrate(&mut self, time: Timestamp, cpu: Cpu, (tid, who): (Tid, OnCpu)) {
+        if let (Some(wait), OnCpu::Party(victim)) = (self.waits.get_mut(&tid), &who) {
             let from = std::mem::replace(&mut wait.undivided, time);
             self.divide(victim, cpu, from, time);
         }
@@ -77,20 +77,20 @@ impl Ledger {
 
     /// The end of any wait may be among the lost events.
     pub(super) fn lose(&mut self, count: u64) {
-        self.harvest.lost += count;
+        self.collected.lost += count;
         self.waits.clear();
-        self.lanes.clear();
+        self.histories.clear();
     }
 
     fn divide(&mut self, victim: &Arc<Party>, cpu: Cpu, from: Timestamp, to: Timestamp) {
-        let Some(lane) = self.lanes.get(&cpu) else { return };
-        let tally = self.harvest.tallies.entry(Arc::clone(victim)).or_default();
-        let oldest = lane.back().map_or(from, |(since, _)| from.max(*since));
+        let Some(history) = self.histories.get(&cpu) else { return };
+        let tally = self.collected.tallies.entry(Arc::clone(victim)).or_default();
+        let oldest = history.back().map_or(from, |(since, _)| from.max(*since));
         let (is_suspect, scale) =
             (to.0 - from.0 >= SUSPECT_NANOSECONDS, (to.0 - from.0) as f64 / (to.0 - oldest.0).max(1) as f64);
         tally.extrapolated += oldest.0 - from.0;
         let (mut end, mut is_in_gap) = (to, is_suspect);
-        for (since, holder) in lane {
+        for (since, holder) in history {
             if end <= from {
                 break;
             }
@@ -114,23 +114,28 @@ mod tests {
         const MILLISECOND: u64 = 1_000_000;
         let task = |letter: u8| {
             let party = Party { cgroup: vec![letter.to_ascii_uppercase()], ..Party::default() };
-            (Tid(letter.into()), if letter == b'_' { Holder::Idle } else { Holder::Party(Arc::new(party)) })
+            (Tid(letter.into()), if letter == b'_' { OnCpu::Idle } else { OnCpu::Party(Arc::new(party)) })
         };
-        let mut ledger = Ledger::default();
+        let mut run_queues = RunQueues::default();
         for (word, time) in script.split(' ').zip((1..).map(|step| Timestamp(step * MILLISECOND))) {
             match *word.as_bytes() {
-                [b'^', who] => ledger.wake(time, task(who).0),
-                [b'~', who, cpu] => ledger.migrate(time, Cpu(cpu.into()), task(who)),
+                [b'^', who] => run_queues.wake(time, task(who).0),
+                [b'~', who, cpu] => run_queues.migrate(time, Cpu(cpu.into()), task(who)),
                 [from, how, to, cpu] => {
-                    ledger.switch(time, Cpu(cpu.into()), task(from), how == b'!', task(to))
+                    run_queues.switch(time, Cpu(cpu.into()), task(from), how == b'!', task(to))
                 }
-                [b'?'] => ledger.lose(1),
+                [b'?'] => run_queues.lose(1),
                 _ => {}
             }
         }
-        ledger.harvest.estimate_throttling(|_, _| throttled * MILLISECOND);
-        let tally =
-            ledger.harvest.tallies.into_iter().find(|(party, _)| party.cgroup == b"V").unwrap_or_default().1;
+        run_queues.collected.estimate_throttling(|_, _| throttled * MILLISECOND);
+        let tally = run_queues
+            .collected
+            .tallies
+            .into_iter()
+            .find(|(party, _)| party.cgroup == b"V")
+            .unwrap_or_default()
+            .1;
         let mut waits = tally.settle(b"V", |party| party.cgroup[0].into());
         waits.behind.sort_unstable();
         let behind = waits.behind.iter().map(|(letter, time)| (char::from(*letter as u8).to_string(), *time));

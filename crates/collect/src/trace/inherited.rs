@@ -7,12 +7,12 @@ use rustc_hash::FxHashSet;
 use rustix::io::Errno;
 use stallscope_host::Host;
 use stallscope_perf::live::breakpoint::{DebugRegisters, Inheritance, Inherited};
-use stallscope_perf::live::{Held, now};
+use stallscope_perf::live::{PausedChild, now};
 use stallscope_session::raise_descriptor_limit;
 use stallscope_types::{Address, Pid, Timestamp};
 
 use super::error::Untraceable;
-use super::lineup::Lineup;
+use super::probe_set::ProbeSet;
 use super::running::Run;
 
 const TICK: Duration = Duration::from_millis(2);
@@ -22,7 +22,7 @@ const ATTEMPTS: usize = 10;
 const MOST_STOPS: usize = 10_000;
 
 /// Breakpoints that are in place.
-pub(super) struct Following {
+pub(super) struct InheritedBreakpoints {
     breakpoints: Inherited,
     /// When the last was set. Hits from before then may lack their counterparts.
     since: Timestamp,
@@ -37,13 +37,13 @@ fn rings(host: &Host, registers: DebugRegisters) -> Result<Inherited, Untraceabl
 pub(super) fn attach(
     host: &Host,
     registers: DebugRegisters,
-    lineup: &mut Lineup,
+    probe_set: &mut ProbeSet,
     roots: &[Pid],
-) -> Result<Following, Untraceable> {
+) -> Result<InheritedBreakpoints, Untraceable> {
     for _ in 0..ATTEMPTS {
         let mut breakpoints = rings(host, registers)?;
-        if cover(host, &mut breakpoints, registers, lineup, roots)? {
-            return Ok(Following { breakpoints, since: now() });
+        if cover(host, &mut breakpoints, registers, probe_set, roots)? {
+            return Ok(InheritedBreakpoints { breakpoints, since: now() });
         }
     }
     Err(Untraceable::Threads)
@@ -54,19 +54,19 @@ fn cover(
     host: &Host,
     breakpoints: &mut Inherited,
     registers: DebugRegisters,
-    lineup: &mut Lineup,
+    probe_set: &mut ProbeSet,
     roots: &[Pid],
 ) -> Result<bool, Untraceable> {
     let mut seen = FxHashSet::default();
     for pass in 0..ATTEMPTS {
         let family = super::family(host, roots);
-        lineup.find_in(host, &family);
-        lineup.check_fit(registers)?;
+        probe_set.find_in(host, &family);
+        probe_set.check_fit(registers)?;
         // All are listed before any is given a breakpoint, so that none of the first pass has inherited one.
         let threads = family.into_iter().map(|pid| (pid, host.process(pid).threads().unwrap_or_default()));
         let mut is_settled = true;
         for (pid, threads) in threads.collect::<Vec<_>>() {
-            let wanted = lineup.breakpoints(&lineup.active(), pid, |_| true);
+            let wanted = probe_set.breakpoints(&probe_set.active(), pid, |_| true);
             for tid in threads.into_iter().filter(|tid| !wanted.is_empty() && seen.insert(*tid)) {
                 let inheritance = if pass == 0 {
                     Ok(Inheritance::Nothing)
@@ -101,29 +101,29 @@ fn is_gone(error: &io::Error) -> bool {
 pub(super) fn launch(
     host: &Host,
     registers: DebugRegisters,
-    lineup: &mut Lineup,
-    held: &mut Held,
-    mut instead: impl FnMut(&mut Lineup, Untraceable),
-) -> Option<Following> {
+    probe_set: &mut ProbeSet,
+    held: &mut PausedChild,
+    mut instead: impl FnMut(&mut ProbeSet, Untraceable),
+) -> Option<InheritedBreakpoints> {
     if !host.proc_matches_our_pids() {
-        instead(lineup, Untraceable::Unseen);
+        instead(probe_set, Untraceable::Unseen);
         return None;
     }
-    let mut following = None::<Following>;
-    let (mut missing, mut loader, mut stops) = (lineup.active(), None, 0);
-    let mut set_mapped = |lineup: &mut Lineup, pid: Pid| -> Result<bool, Untraceable> {
-        let Following { breakpoints, .. } = match &mut following {
-            Some(following) => following,
+    let mut inherited = None::<InheritedBreakpoints>;
+    let (mut missing, mut loader, mut stops) = (probe_set.active(), None, 0);
+    let mut set_mapped = |probe_set: &mut ProbeSet, pid: Pid| -> Result<bool, Untraceable> {
+        let InheritedBreakpoints { breakpoints, .. } = match &mut inherited {
+            Some(inherited) => inherited,
             none => {
                 let mut breakpoints = rings(host, registers)?;
                 breakpoints.follow_tasks(pid.main_thread())?;
-                none.insert(Following { breakpoints, since: now() })
+                none.insert(InheritedBreakpoints { breakpoints, since: now() })
             }
         };
-        lineup.find_in(host, &[pid]);
+        probe_set.find_in(host, &[pid]);
         let mapped: Vec<_> =
-            missing.extract_if(.., |id| !lineup.breakpoints(&[*id], pid, |_| true).is_empty()).collect();
-        breakpoints.add(pid.main_thread(), &lineup.breakpoints(&mapped, pid, |_| true))?;
+            missing.extract_if(.., |id| !probe_set.breakpoints(&[*id], pid, |_| true).is_empty()).collect();
+        breakpoints.add(pid.main_thread(), &probe_set.breakpoints(&mapped, pid, |_| true))?;
         if missing.is_empty() {
             return Ok(true);
         }
@@ -133,18 +133,18 @@ pub(super) fn launch(
     };
     let mut has_failed = false;
     let stepped = held.step_until(|pid| {
-        set_mapped(lineup, pid).unwrap_or_else(|cause| {
-            instead(lineup, cause);
+        set_mapped(probe_set, pid).unwrap_or_else(|cause| {
+            instead(probe_set, cause);
             has_failed = true;
             true
         })
     });
-    stepped.unwrap_or_else(|error| instead(lineup, Untraceable::Ptrace(error)));
-    let following = following.filter(|_| !has_failed)?;
+    stepped.unwrap_or_else(|error| instead(probe_set, Untraceable::Ptrace(error)));
+    let inherited = inherited.filter(|_| !has_failed)?;
     missing
         .into_iter()
-        .for_each(|id| lineup.skip(id, "the program started without loading its library".to_owned()));
-    Some(following)
+        .for_each(|id| probe_set.skip(id, "the program started without loading its library".to_owned()));
+    Some(inherited)
 }
 
 /// The start of the mapping in which the stopped process `pid` stands. While it loads libraries, that is the loader's.
@@ -160,14 +160,17 @@ fn mapping_at_instruction(host: &Host, pid: Pid) -> Option<Address> {
 }
 
 /// Returns when the trace ended.
-pub(super) fn trace(run: &mut Run, Following { mut breakpoints, since }: Following) -> Timestamp {
-    run.log.begin(run.lineup.listed(), since);
+pub(super) fn trace(
+    run: &mut Run,
+    InheritedBreakpoints { mut breakpoints, since }: InheritedBreakpoints,
+) -> Timestamp {
+    run.log.begin(run.probe_set.listed(), since);
     let deadline = run.deadline();
     loop {
         let (is_stopped, time) = ((run.is_stopped)(), now().min(deadline));
         breakpoints.read(time, |hit| {
             run.log.state.hits += 1;
-            run.log.add(&run.lineup, hit, |_| true);
+            run.log.add(&run.probe_set, hit, |_| true);
         });
         (run.log.watches.execs, run.log.state.stopped) = (breakpoints.execs(), run.log.overflow());
         if is_stopped || time == deadline || run.log.state.stopped.is_some() {
