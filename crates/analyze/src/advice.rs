@@ -4,9 +4,8 @@ use rustc_hash::FxHashMap;
 use stallscope_recording::{MISSING_FRAMES, Module, ModuleKind, Origin, Symbol};
 use stallscope_types::{CutReason, MissReason, Runtime, USUAL_CHAIN_LIMIT};
 
-use crate::summary::Finding;
 use crate::words::{brief, number, percent};
-use crate::{Amount, FunctionId, Profile, Unsampled, UnsampledCause};
+use crate::{Amount, Finding, FunctionId, Profile, Unsampled, UnsampledCause, stack_table};
 
 /// The largest stack copy that fits in a perf record.
 const LARGEST_COPY: u32 = 65_528;
@@ -62,7 +61,7 @@ pub(crate) fn gaps(profile: &Profile<'_>) -> Vec<Finding> {
     }
     if coverage.throttled > 0 {
         let title = format!(
-            "The kernel throttled sampling ({} pauses), so busy stretches are under-counted.",
+            "The kernel throttled sampling ({} pauses), so busy intervals are under-counted.",
             coverage.throttled
         );
         add(
@@ -136,8 +135,9 @@ pub(crate) fn missing_frames(profile: &Profile<'_>) -> Option<String> {
         .symbols
         .map(|symbol| matches!(symbol, Symbol::Named(name) if recording.text(name.name) == MISSING_FRAMES));
     is_gap.values().contains(&true).then_some(())?;
-    let with_gaps =
-        profile.stacks.iter().filter(|(stack, _)| recording.frames_of(*stack).any(|frame| is_gap[frame]));
+    let has_gap =
+        stack_table::inherit(recording, |_, stack, above| is_gap[stack.frame] || above == Some(true));
+    let with_gaps = profile.stacks.iter().filter(|(stack, _)| has_gap[*stack]);
     let amount: Amount = with_gaps.map(|(_, amount)| *amount).sum();
     (amount.samples > 0).then(|| {
         format!(
@@ -163,10 +163,9 @@ fn unwind_fix(profile: &Profile<'_>) -> &'static str {
     const COMPILED: &str = "Build it with -fasynchronous-unwind-tables, static libraries too, and give assembly .cfi directives.";
     let (recording, mut sums) = (profile.recording, FxHashMap::<_, Amount>::default());
     let cut = profile.stacks.iter().filter(|(stack, _)| profile.cut(*stack) == Some(CutReason::NoUnwindInfo));
-    for (frame, amount) in
-        cut.filter_map(|(stack, amount)| Some((recording.frames_of(*stack).last()?, *amount)))
-    {
-        let module = recording.frames[frame].module;
+    let outermost = stack_table::inherit(recording, |_, stack, above| above.unwrap_or(stack.frame));
+    for &(stack, amount) in cut {
+        let module = recording.frames[outermost[stack]].module;
         let fix = match (&recording.modules[module].kind, recording.runtimes.get(&module)) {
             (ModuleKind::Jit { .. }, Some(Runtime::HotSpot)) => {
                 "Start Java with -XX:+PreserveFramePointer; a JVM that is running cannot change that."
@@ -255,7 +254,7 @@ pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, Stri
         ),
         CutReason::ChainLimit => (
             "only frame pointers led to the callers, and the kernel follows only so many",
-            "Raise kernel.perf_event_max_stack, which is 127 by default.",
+            &*format!("Raise kernel.perf_event_max_stack, which is {USUAL_CHAIN_LIMIT} by default."),
         ),
         CutReason::BranchStack => (
             "the processor's record of calls (LBR) holds only the innermost 8 to 32, and was not seen to reach main",

@@ -8,8 +8,7 @@ use stallscope_recording::{CodeLines, Entry, FrameId, MachineCode, ModuleKind};
 use stallscope_types::ElfAddress;
 
 use crate::hot::hot;
-use crate::lines::SourceLine;
-use crate::site::own_line;
+use crate::lines::{SourceLine, has_binary_to_read, own_line};
 use crate::{Amount, FunctionId, Profile};
 
 /// One instruction.
@@ -100,6 +99,12 @@ pub fn listings<'a>(profile: &Profile<'a>, functions: &[FunctionId]) -> Vec<List
     let mut listings: Vec<Listing<'a>> = bodies.into_iter().map(list).collect();
     listings.sort_by_key(|listing| (listing.own.descending(), listing.function));
     listings
+}
+
+/// Whether the machine code of any sampled function is in the recording, or can be read from its binary.
+pub fn has_data(profile: &Profile<'_>) -> bool {
+    let has_code = |frame| profile.recording.code_around(profile.recording.frames[frame]).is_some();
+    profile.own_frames().into_keys().any(|frame| has_code(frame) || has_binary_to_read(profile, frame))
 }
 
 /// The view, or why the recording cannot give it.

@@ -13,7 +13,7 @@ pub struct Charge {
     pub growth: u64,
     /// The samples that it was read with.
     pub samples: u64,
-    /// The cycles of those samples. Groups take turns, so this differs between counters.
+    /// The cycles of those samples. Groups are multiplexed, so this differs between counters.
     pub(crate) cycles: u64,
 }
 

@@ -4,7 +4,7 @@
 //! period by wall time, so a thread that sleeps is sampled several times as often as was asked. Their time is the
 //! kernel's own account of each thread, divided among its samples by weight.
 //!
-//! A thread's account goes with it, so only that of a long-lived one is near its total. The others are taken
+//! A thread's account disappears when it exits, so only that of a long-lived one is near its total. The others are taken
 //! together: they have what is left of their processes' time, and cycles last as long in them as in the rest.
 
 use std::time::Duration;
@@ -24,7 +24,7 @@ const SMALLEST_GAP_SHARE: f64 = 0.02;
 /// Why time on a CPU has no samples.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum UnsampledCause {
-    /// So many threads ended, each with part of a sampling period.
+    /// This many threads ended, each with part of a sampling period.
     ShortLives(u64),
     /// The kernel took the events away at the exec of these programs.
     SetId(Vec<String>),
@@ -33,9 +33,9 @@ pub enum UnsampledCause {
 /// Time on a CPU that has no samples. Nobody knows when it was or in which thread, so no filter applies.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Unsampled {
-    /// Why.
+    /// The reason.
     pub cause: UnsampledCause,
-    /// How much.
+    /// The CPU time.
     pub time: Duration,
     /// Its part of all time on a CPU, from 0 to 1.
     pub share: f64,
@@ -114,7 +114,7 @@ impl Accounts {
         let unit = match event.unit {
             Unit::Nanoseconds => 1.0,
             _ if long_samples.samples < FEWEST_SAMPLES => pooled,
-            // Without the totals of processes, `short_time` is only what some looks happened to see.
+            // Without the totals of processes, `short_time` is only what the polls of /proc happened to see.
             _ if pass.usage.is_none() => long_time / long_samples.weight.max(1) as f64,
             _ => pooled.min(long_time / long_samples.weight.max(1) as f64),
         };
@@ -196,9 +196,9 @@ fn threads(
         sums.all += sampled.all;
         sums.selected += sampled.selected;
     }
-    for stretch in pass.times() {
-        let part = selection.part_of(pass, stretch.from, stretch.to);
-        for (id, spent) in &stretch.threads {
+    for interval in pass.times() {
+        let part = selection.part_of(pass, interval.from, interval.to);
+        for (id, spent) in &interval.threads {
             let ticks = spent.user as f64 + spent.kernel as f64;
             let sampled_part = if event.user_only && ticks > 0.0 { spent.user as f64 / ticks } else { 1.0 };
             let (thread, on_cpu) =

@@ -184,7 +184,7 @@ impl Selection {
         self.threads[thread]
     }
 
-    /// The part of the stretch from `from` to `to` of `pass` that lies in the chosen time, from 0 to 1.
+    /// The part of the interval from `from` to `to` of `pass` that lies in the chosen time, from 0 to 1.
     pub(crate) fn part_of(&self, pass: &Pass, from: Timestamp, to: Timestamp) -> f64 {
         let (from, to) = (from.since(pass.start), to.since(pass.start));
         if from < to {

@@ -1,10 +1,13 @@
 //! Source lines by the samples taken on them.
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::FrameId;
+use stallscope_recording::{FrameId, ModuleKind, Origin, Symbol};
 
-use crate::site::own_line;
 use crate::{Amount, FunctionId, Profile};
+
+/// Parts of the paths of the standard libraries' source files.
+pub(crate) const LIBRARY_FILES: [&str; 5] =
+    ["/rustc/", "/lib/rustlib/src/", "/include/c++/", "/usr/lib/gcc/", "/usr/include/"];
 
 /// A place in the source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +39,29 @@ pub fn source_lines<'a>(
         Some(SourceLine { file: recording.text(location.file), line: location.line })
             .filter(|place| !place.file.is_empty())
     })
+}
+
+/// Among the lines of one instruction, innermost first, the first that is not a library's, or else the last.
+pub(crate) fn own_line<'a>(lines: impl Iterator<Item = SourceLine<'a>>) -> Option<SourceLine<'a>> {
+    let is_own = |line: &SourceLine<'_>| {
+        !line.file.starts_with("library/") && !LIBRARY_FILES.iter().any(|part| line.file.contains(part))
+    };
+    lines.reduce(|inner, outer| if is_own(&inner) { inner } else { outer })
+}
+
+/// Whether a sample has a line, or may get one once lines are looked up.
+pub fn has_data(profile: &Profile<'_>) -> bool {
+    let has_line = |frame| source_lines(profile, frame).next().flatten().is_some();
+    profile.own_frames().into_keys().any(|frame| has_line(frame) || has_binary_to_read(profile, frame))
+}
+
+/// Whether a view can learn more about `frame` from its binary. A perf.data file has no lines and no code, so those are
+/// looked up only for the views that show them, and a name proves that the binary was found.
+pub(crate) fn has_binary_to_read(profile: &Profile<'_>, frame: FrameId) -> bool {
+    let recording = profile.recording;
+    let module = &recording.modules[recording.frames[frame].module];
+    matches!((&module.kind, recording.symbols[frame]), (ModuleKind::File { .. }, Symbol::Named(_)))
+        && recording.cpu_passes().all(|pass| pass.setup.origin == Origin::Perf)
 }
 
 /// Every sampled line, hottest first.

@@ -1,19 +1,22 @@
-//! The selected samples of a recording, summed by thread and stack.
+//! The selected samples of a recording, summed by stack and by thread.
+//!
+//! Sums by thread and stack together can be as many as the samples, and few views need them. Those that do read the
+//! samples again, through [`Profile::for_each_amount`].
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{
-    Caller, Event, EventId, FrameId, GapKind, Note, Pass, Recording, Sample, StackId, Table, ThreadId, Unit,
+    Caller, Event, EventId, FrameId, GapKind, Id, Pass, Recording, Sample, StackId, Table, ThreadId, Unit,
 };
 use stallscope_types::CutReason;
 
 use crate::cpu_time::{Accounts, Sampled, Unsampled};
 use crate::filter::Selection;
+use crate::index_sums::IndexSums;
 use crate::stack_sums::{StackSum, StackSums};
-use crate::tree::Label;
-use crate::{Amount, Filter, FilterError, Functions, Level, off_cpu};
+use crate::{Amount, Filter, FilterError, Functions, Label, Level, off_cpu, stack_table};
 
 /// Beyond these there is only the runtime's start-up code, so a stack that reaches one is whole.
 const ROOT_FUNCTIONS: [&str; 16] = [
@@ -70,8 +73,13 @@ pub struct Profile<'a> {
     pub total: Amount,
     /// What the profile covers and lacks.
     pub coverage: Coverage,
-    pub(crate) by_thread: Vec<StackSum>,
-    pub(crate) stacks: Vec<(StackId, Amount)>,
+    /// Each sampled stack with its samples, in the order of their ids.
+    pub stacks: Vec<(StackId, Amount)>,
+    /// Each sampled thread with its samples, in the order of their ids.
+    pub threads: Vec<(ThreadId, Amount)>,
+    /// The sums by thread and stack, if the event has waits. Each sum of time is rounded to a number of samples, so
+    /// these cannot be read again one sample at a time.
+    waits: Option<Vec<StackSum>>,
     /// The sum of the squared weights, from which their unevenness follows.
     pub(crate) squared_weights: f64,
     /// The events that it is made of, each with the factor for its weights.
@@ -83,10 +91,11 @@ pub struct Profile<'a> {
     pub(crate) selection: Selection,
 }
 
-#[derive(Default)]
 struct EventSums {
-    stacks: Vec<StackSum>,
-    samples: u64,
+    stacks: IndexSums,
+    threads: IndexSums,
+    waits: Option<Vec<StackSum>>,
+    total: Amount,
     squared_weights: f64,
 }
 
@@ -105,9 +114,8 @@ impl<'a> Profile<'a> {
     ) -> Result<Self, FilterError> {
         let selection = Selection::new(filter, recording)?;
         let (mut sums, is_derived) =
-            (recording.events.map(|_| EventSums::default()), off_cpu::derived(recording));
-        let (mut growing, mut coverage) =
-            (recording.events.map(|_| StackSums::default()), Coverage::default());
+            (recording.events.map(|_| EventSums::new(recording)), off_cpu::derived(recording));
+        let mut coverage = Coverage::default();
         let is_clock =
             |(_, event): &(EventId, &Event)| event.unit != Unit::Count && !off_cpu::is_off_cpu(event);
         let clocks = || recording.events.iter().filter(is_clock);
@@ -119,17 +127,14 @@ impl<'a> Profile<'a> {
             pass.for_each_sample(|sample| {
                 let is_admitted = selection.admits(pass, &sample);
                 coverage.samples += u64::from(is_admitted && !is_derived[sample.event]);
-                let counted = sample.counters.iter().copied().filter(|(_, growth)| *growth > 0);
-                for (event, weight) in counted.chain([(sample.event, sample.weight)]) {
-                    let amount = Amount { samples: 1, weight };
+                for (event, amount) in amounts(&sample) {
                     if clock.is_some_and(|(id, _)| id == event) {
                         threads.extend((by_clock[sample.thread].all.samples == 0).then_some(sample.thread));
                         by_clock[sample.thread].add(amount, is_admitted);
                     }
                     if is_admitted {
-                        growing[event].add(sample.thread, sample.stack, amount);
-                        sums[event].samples += 1;
-                        sums[event].squared_weights += (weight as f64).powi(2);
+                        sums[event].add(sample.thread, sample.stack, amount);
+                        sums[event].squared_weights += (amount.weight as f64).powi(2);
                     }
                 }
             });
@@ -140,10 +145,8 @@ impl<'a> Profile<'a> {
         }
         let clock = clock.map(|(id, _)| (id, accounts.selected()));
         coverage.unsampled = accounts.unsampled();
-        for (event, _) in recording.events.iter() {
-            sums[event].stacks = std::mem::take(&mut growing[event]).into_rows();
-        }
-        let sampled = sums.iter().filter(|(id, _)| !is_derived[*id]).map(|(id, sums)| (id, sums.samples));
+        let sampled =
+            sums.iter().filter(|(id, _)| !is_derived[*id]).map(|(id, sums)| (id, sums.total.samples));
         coverage.events = sampled.filter(|(id, samples)| *id != EventId::default() || *samples > 0).collect();
         let first_sampled =
             coverage.events.iter().find(|(_, samples)| *samples > 0).or(coverage.events.first());
@@ -151,31 +154,37 @@ impl<'a> Profile<'a> {
 
         let mut parts = vec![(event, 1.0)];
         let accounted = clock.filter(|(id, _)| *id == event).and_then(|(_, time)| time);
-        let (event, EventSums { stacks: by_thread, squared_weights, .. }) = match &recording.events[event] {
-            _ if filter.wall => {
-                let wall = off_cpu::wall(recording)?;
-                let (on_cpu, time) =
-                    clock.and_then(|(id, time)| Some((id, time?))).ok_or(FilterError::NoClock)?;
-                let weight: Amount = sums[on_cpu].stacks.iter().map(|row| row.2).sum();
-                let scale = time.as_nanos() as f64 / weight.weight.max(1) as f64;
-                let waits = recording
-                    .events
-                    .iter()
-                    .filter(|(_, event)| off_cpu::is_off_cpu(event))
-                    .map(|(id, _)| (id, 1.0));
-                parts = waits.chain([(on_cpu, scale)]).collect();
-                let sums = EventSums::in_time(recording, &functions, &wall, &sums, &parts);
-                (wall, sums)
-            }
-            waits if off_cpu::is_off_cpu(waits) => {
-                (waits.clone(), EventSums::in_time(recording, &functions, waits, &sums, &parts))
-            }
-            other => (other.clone(), std::mem::take(&mut sums[event])),
+        let in_time = |shown: &Event, parts: &[(EventId, f64)]| {
+            let read = |event| {
+                let mut sums = StackSums::default();
+                read_amounts(recording, filter, &selection, event, |thread, stack, amount| {
+                    sums.add(thread, stack, amount)
+                });
+                sums.into_rows()
+            };
+            EventSums::in_time(recording, &functions, shown, parts, read)
         };
-        let same_stack = by_thread.chunk_by(|a, b| a.1 == b.1);
-        let stacks: Vec<(StackId, Amount)> =
-            same_stack.map(|same| (same[0].1, same.iter().map(|row| row.2).sum())).collect();
-        let total: Amount = stacks.iter().map(|(_, amount)| *amount).sum();
+        let (event, EventSums { stacks, threads, waits, total, squared_weights }) =
+            match &recording.events[event] {
+                _ if filter.wall => {
+                    let wall = off_cpu::wall(recording)?;
+                    let (on_cpu, time) =
+                        clock.and_then(|(id, time)| Some((id, time?))).ok_or(FilterError::NoClock)?;
+                    let weight = sums[on_cpu].total;
+                    let scale = time.as_nanos() as f64 / weight.weight.max(1) as f64;
+                    let waits = recording
+                        .events
+                        .iter()
+                        .filter(|(_, event)| off_cpu::is_off_cpu(event))
+                        .map(|(id, _)| (id, 1.0));
+                    parts = waits.chain([(on_cpu, scale)]).collect();
+                    let sums = in_time(&wall, &parts);
+                    (wall, sums)
+                }
+                waits if off_cpu::is_off_cpu(waits) => (waits.clone(), in_time(waits, &parts)),
+                other => (other.clone(), std::mem::replace(&mut sums[event], EventSums::new(recording))),
+            };
+        let (stacks, threads) = (stacks.rows(StackId::at), threads.rows(ThreadId::at));
         let cpu_time = match event.unit {
             _ if off_cpu::has_waits(&event) => None,
             Unit::Nanoseconds => Some(Duration::from_nanos(total.weight)),
@@ -191,8 +200,9 @@ impl<'a> Profile<'a> {
             cuts,
             functions,
             coverage,
-            by_thread,
             stacks,
+            threads,
+            waits,
             squared_weights,
             parts,
             selection,
@@ -241,10 +251,14 @@ impl<'a> Profile<'a> {
         self.recording.frames_of(stack).flat_map(|frame| self.functions.levels(frame)).copied()
     }
 
-    /// The same as labels, with one more at the end if the stack is cut.
+    /// The label that stands for the missing callers of `stack`, if it is cut and stacks were recorded at all.
+    pub fn cut_label(&self, stack: StackId) -> Option<Label> {
+        self.cut(stack).filter(|reason| *reason != CutReason::NotRecorded).map(Label::Incomplete)
+    }
+
+    /// The labels of `stack`, innermost first, with one more at the end if it is cut.
     pub fn labels(&self, stack: StackId) -> impl Iterator<Item = Label> {
-        let cut = self.cut(stack).filter(|reason| *reason != CutReason::NotRecorded);
-        self.levels(stack).map(Label::Function).chain(cut.map(Label::Incomplete))
+        self.levels(stack).map(Label::Function).chain(self.cut_label(stack))
     }
 
     /// Each frame that samples were taken in, with those samples, in no order.
@@ -256,9 +270,21 @@ impl<'a> Profile<'a> {
         sums
     }
 
-    /// Each thread and stack with its samples.
-    pub fn by_thread(&self) -> &[(ThreadId, StackId, Amount)] {
-        &self.by_thread
+    /// Passes the parts of `total` to `visit`, each with its thread and stack. A pair can come many times.
+    pub(crate) fn for_each_amount(&self, mut visit: impl FnMut(ThreadId, StackId, Amount)) {
+        match &self.waits {
+            Some(sums) => sums.iter().for_each(|&(thread, stack, amount)| visit(thread, stack, amount)),
+            None => self.parts.iter().for_each(|(event, _)| {
+                read_amounts(self.recording, &self.filter, &self.selection, *event, &mut visit);
+            }),
+        }
+    }
+
+    /// Each pair of a thread and a stack with its samples, ordered by stack and then by thread.
+    pub fn by_thread(&self) -> Vec<(ThreadId, StackId, Amount)> {
+        let mut sums = StackSums::default();
+        self.for_each_amount(|thread, stack, amount| sums.add(thread, stack, amount));
+        sums.into_rows()
     }
 
     /// Passes each selected sample to `visit`: those of every event, unless the filter named one.
@@ -277,72 +303,61 @@ impl<'a> Profile<'a> {
             });
         }
     }
-
-    /// What is missing from the profile or doubtful in it, as sentences with their fixes.
-    pub fn warnings(&self) -> Vec<String> {
-        let gaps = crate::advice::gaps(self).into_iter();
-        let gaps = gaps.map(|gap| format!("{} {}", gap.title, gap.advice));
-        self.deaths().chain(gaps).chain(self.other_warnings()).collect()
-    }
-
-    /// Those of them that tell of time which has no samples.
-    pub fn unsampled_warnings(&self) -> impl Iterator<Item = String> {
-        self.coverage
-            .unsampled
-            .iter()
-            .map(crate::advice::unsampled)
-            .map(|gap| format!("{} {}", gap.title, gap.advice))
-    }
-
-    /// The warnings that arose while the recording was made or read.
-    pub fn noted_warnings(&self) -> impl Iterator<Item = String> {
-        self.deaths().chain(self.other_warnings())
-    }
-
-    fn deaths(&self) -> impl Iterator<Item = String> {
-        self.recording
-            .notes
-            .iter()
-            .filter_map(|note| if let Note::Death(text) = note { Some(text.clone()) } else { None })
-    }
-
-    fn other_warnings(&self) -> impl Iterator<Item = String> {
-        self.recording.notes.iter().filter_map(|note| match note {
-            Note::Warning(text) => Some(text.clone()),
-            Note::PartialLines { module, cause } => {
-                Some(format!("Some lines and inlined functions of {module} are missing: {cause}."))
-            }
-            Note::Remark(_) | Note::Death(_) => None,
-        })
-    }
-
-    /// The circumstances that the recorder noted, and what else a reader of the names should know.
-    pub fn remarks(&self) -> impl Iterator<Item = String> {
-        let noted = self.recording.notes.iter().filter_map(|note| match note {
-            Note::Remark(text) => Some(text.clone()),
-            _ => None,
-        });
-        noted.chain(crate::advice::folded_code(self)).chain(crate::advice::missing_frames(self))
-    }
 }
 
 fn chosen_passes<'a>(recording: &'a Recording, filter: &Filter) -> impl Iterator<Item = &'a Pass> + use<'a> {
     recording.cpu_passes().skip(filter.pass.unwrap_or(0)).take(filter.pass.map_or(usize::MAX, |_| 1))
 }
 
+/// What `sample` adds to its own event, and to each counter that was read with it and has grown.
+pub(crate) fn amounts(sample: &Sample<'_>) -> impl Iterator<Item = (EventId, Amount)> {
+    let counted = sample.counters.iter().copied().filter(|(_, growth)| *growth > 0);
+    let all = counted.chain([(sample.event, sample.weight)]);
+    all.map(|(event, weight)| (event, Amount { samples: 1, weight }))
+}
+
+fn read_amounts(
+    recording: &Recording,
+    filter: &Filter,
+    selection: &Selection,
+    event: EventId,
+    mut visit: impl FnMut(ThreadId, StackId, Amount),
+) {
+    for pass in chosen_passes(recording, filter) {
+        pass.for_each_sample(|sample| {
+            if selection.admits(pass, &sample) {
+                let of_event = amounts(&sample).filter(|(id, _)| *id == event);
+                of_event.for_each(|(_, amount)| visit(sample.thread, sample.stack, amount));
+            }
+        });
+    }
+}
+
 impl EventSums {
+    fn new(recording: &Recording) -> Self {
+        let [stacks, threads] =
+            [recording.stacks.values().len(), recording.threads.values().len()].map(IndexSums::new);
+        Self { stacks, threads, waits: None, total: Amount::default(), squared_weights: 0.0 }
+    }
+
+    fn add(&mut self, thread: ThreadId, stack: StackId, amount: Amount) {
+        self.stacks.add(stack.index(), amount);
+        self.threads.add(thread.index(), amount);
+        self.total += amount;
+    }
+
     /// The sums of `parts`, each an event with the nanoseconds in a unit of its weights, as samples of `shown`.
     fn in_time(
         recording: &Recording,
         functions: &Functions,
         shown: &Event,
-        all: &Table<EventId, Self>,
         parts: &[(EventId, f64)],
+        by_thread: impl Fn(EventId) -> Vec<StackSum>,
     ) -> Self {
         let mut times: FxHashMap<(ThreadId, StackId), f64> = FxHashMap::default();
         for &(id, scale) in parts {
             let event = &recording.events[id];
-            for &(thread, stack, amount) in &all[id].stacks {
+            for (thread, stack, amount) in by_thread(id) {
                 let stack = if off_cpu::is_off_cpu(event) {
                     off_cpu::trimmed(recording, functions, event, stack)
                 } else {
@@ -351,17 +366,11 @@ impl EventSums {
                 *times.entry((thread, stack)).or_default() += amount.weight as f64 * scale;
             }
         }
-        let mut sums = StackSums::default();
-        for ((thread, stack), time) in times {
-            sums.add(thread, stack, off_cpu::as_samples(shown, time as u64));
-        }
-        let stacks = sums.into_rows();
-        let total: Amount = stacks.iter().map(|row| row.2).sum();
-        Self {
-            stacks,
-            samples: total.samples,
-            squared_weights: (total.weight as f64).powi(2) / total.samples.max(1) as f64,
-        }
+        let as_samples = |((thread, stack), time)| (thread, stack, off_cpu::as_samples(shown, time as u64));
+        let (waits, mut sums) = (Vec::from_iter(times.into_iter().map(as_samples)), Self::new(recording));
+        waits.iter().for_each(|&(thread, stack, amount)| sums.add(thread, stack, amount));
+        let squared_weights = (sums.total.weight as f64).powi(2) / sums.total.samples.max(1) as f64;
+        Self { waits: Some(waits), squared_weights, ..sums }
     }
 }
 
@@ -386,18 +395,8 @@ impl Coverage {
 
 fn cuts(recording: &Recording, functions: &Functions) -> Cuts {
     let is_root = functions.table().map(|function| ROOT_FUNCTIONS.contains(&function.plain_name()));
-    let mut cuts = Table::default();
-    for stack in recording.stacks.values() {
-        let cut = match stack.caller {
-            Caller::Root => None,
-            Caller::Cut(reason) => Some(reason),
-            Caller::Stack(caller) => cuts[caller],
-        };
-        cuts.push(
-            cut.filter(|reason| {
-                *reason == CutReason::NotRecorded || !is_root[functions.holding(stack.frame)]
-            }),
-        );
-    }
-    cuts
+    stack_table::inherit(recording, |_, stack, above| {
+        let cut = if let Caller::Cut(reason) = stack.caller { Some(reason) } else { above.flatten() };
+        cut.filter(|reason| *reason == CutReason::NotRecorded || !is_root[functions.holding(stack.frame)])
+    })
 }

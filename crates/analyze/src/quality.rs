@@ -1,10 +1,10 @@
 //! How far a profile can be trusted: which stacks are cut, which samples have no name, and why.
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{FrameId, Module, StackId, Symbol, Table};
+use stallscope_recording::{FrameId, Module, Symbol, Table};
 use stallscope_types::{Attempt, CutReason, MissReason};
 
-use crate::{Amount, Profile, advice};
+use crate::{Amount, Profile, advice, stack_table};
 
 /// Stacks that are cut for one reason.
 #[derive(Clone, Debug)]
@@ -58,27 +58,17 @@ impl Quality<'_> {
     }
 }
 
-struct Cause<'a> {
-    own: Unresolved<'a>,
-    in_callers: Amount,
-    last_counted: Option<StackId>,
-}
-
 /// Finds the gaps.
 pub fn quality<'a>(profile: &Profile<'a>) -> Quality<'a> {
-    let (mut causes, cause_of) = causes(profile);
+    let (recording, (mut causes, cause_of)) = (profile.recording, causes(profile));
     let mut cuts: FxHashMap<Option<CutReason>, Amount> = FxHashMap::default();
     for &(stack, amount) in &profile.stacks {
         *cuts.entry(profile.cut(stack)).or_default() += amount;
-        for (depth, frame) in profile.recording.frames_of(stack).enumerate() {
-            let Some(cause) = cause_of[frame].map(|index| &mut causes[index]) else { continue };
-            if depth == 0 {
-                let (offset, (lowest, highest)) = (profile.recording.frames[frame].offset, cause.own.span);
-                cause.own.amount += amount;
-                cause.own.span = (lowest.min(offset), highest.max(offset));
-            } else if cause.last_counted.replace(stack) != Some(stack) {
-                cause.in_callers += amount;
-            }
+        let frame = recording.stacks[stack].frame;
+        if let Some(cause) = cause_of[frame].map(|index| &mut causes[index]) {
+            let (offset, (lowest, highest)) = (recording.frames[frame].offset, cause.span);
+            cause.amount += amount;
+            cause.span = (lowest.min(offset), highest.max(offset));
         }
     }
     let complete = cuts.remove(&None).unwrap_or_default();
@@ -89,12 +79,17 @@ pub fn quality<'a>(profile: &Profile<'a>) -> Quality<'a> {
     let mut incomplete: Vec<Incomplete> = cuts.into_iter().filter_map(describe).collect();
     incomplete.sort_by_key(|cut| (cut.amount.descending(), cut.reason));
 
-    let (sampled, others): (Vec<_>, Vec<_>) =
-        causes.into_iter().partition(|cause| cause.own.amount.samples > 0);
-    let callers = others.into_iter().filter(|cause| cause.in_callers.samples > 0);
-    let mut unresolved: Vec<_> = sampled.into_iter().map(|cause| cause.own).collect();
-    let mut unresolved_callers: Vec<_> =
-        callers.map(|cause| Unresolved { amount: cause.in_callers, ..cause.own }).collect();
+    let anywhere = stack_table::inclusive_sums(&recording.stacks, &profile.stacks, causes.len(), |frame| {
+        cause_of[frame].into_iter()
+    });
+    let (mut unresolved, mut unresolved_callers) = (Vec::new(), Vec::new());
+    for (cause, amount) in causes.into_iter().zip(anywhere) {
+        if cause.amount.samples > 0 {
+            unresolved.push(cause);
+        } else if amount.samples > 0 {
+            unresolved_callers.push(Unresolved { amount, ..cause });
+        }
+    }
     for list in [&mut unresolved, &mut unresolved_callers] {
         list.sort_by_key(|cause| cause.amount.descending());
     }
@@ -102,7 +97,7 @@ pub fn quality<'a>(profile: &Profile<'a>) -> Quality<'a> {
 }
 
 /// Each pair of a module and a reason, and which of them each frame belongs to.
-fn causes<'a>(profile: &Profile<'a>) -> (Vec<Cause<'a>>, Table<FrameId, Option<usize>>) {
+fn causes<'a>(profile: &Profile<'a>) -> (Vec<Unresolved<'a>>, Table<FrameId, Option<usize>>) {
     let recording = profile.recording;
     let (mut causes, mut indexes) = (Vec::new(), FxHashMap::default());
     let cause_of = recording.frames.iter().map(|(id, frame)| {
@@ -112,7 +107,7 @@ fn causes<'a>(profile: &Profile<'a>) -> (Vec<Cause<'a>>, Table<FrameId, Option<u
         Some(*indexes.entry((&module.path, &module.build_id, runtime, miss.reason)).or_insert_with(|| {
             let (cause, fix) = advice::for_miss(module, runtime, miss.reason);
             let (amount, span) = (Amount::default(), (u64::MAX, 0));
-            let own = Unresolved {
+            causes.push(Unresolved {
                 reason: miss.reason,
                 module,
                 amount,
@@ -120,8 +115,7 @@ fn causes<'a>(profile: &Profile<'a>) -> (Vec<Cause<'a>>, Table<FrameId, Option<u
                 span,
                 cause,
                 fix,
-            };
-            causes.push(Cause { own, in_callers: amount, last_counted: None });
+            });
             causes.len() - 1
         }))
     });

@@ -2,7 +2,7 @@
 
 use stallscope_recording::{FrameId, StackId};
 
-use crate::lines::{SourceLine, source_lines};
+use crate::lines::{LIBRARY_FILES, SourceLine, source_lines};
 use crate::{FunctionId, Profile};
 
 const LIBRARY_MODULES: [&str; 9] =
@@ -22,8 +22,6 @@ const LIBRARY_NAMES: [&str; 12] = [
     "runtime.",
     "runtime/internal/",
 ];
-const LIBRARY_FILES: [&str; 5] =
-    ["/rustc/", "/lib/rustlib/src/", "/include/c++/", "/usr/lib/gcc/", "/usr/include/"];
 
 /// A place in the user's code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,14 +32,6 @@ pub struct Site<'a> {
     pub line: Option<SourceLine<'a>>,
     /// The path of the binary.
     pub module: &'a str,
-}
-
-/// Among the lines of one instruction, innermost first, the first that is not a library's, or else the last.
-pub(crate) fn own_line<'a>(lines: impl Iterator<Item = SourceLine<'a>>) -> Option<SourceLine<'a>> {
-    let is_own = |line: &SourceLine<'_>| {
-        !line.file.starts_with("library/") && !LIBRARY_FILES.iter().any(|part| line.file.contains(part))
-    };
-    lines.reduce(|inner, outer| if is_own(&inner) { inner } else { outer })
 }
 
 /// The innermost place of `stack` outside the standard library, or else simply the innermost, and its frame.

@@ -44,7 +44,7 @@ pub struct Section {
     pub topdown: Option<Analysis>,
 }
 
-/// What was counted in a stretch of time.
+/// What was counted in an interval of time.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stat {
     /// When it ended, from the start of counting.

@@ -1,30 +1,17 @@
 //! The first look at a profile: what stands out, and what to be wary of.
 
+use rustc_hash::FxHashMap;
 use stallscope_types::{CutReason, MissReason};
 
 use crate::findings::{self, Ranked};
 use crate::hot::{HotFunction, hot};
 use crate::quality::{Quality, quality};
-use crate::table::{Cell, Column, table};
-use crate::{Amount, Profile, advice, words};
+use crate::{Amount, Finding, Profile, advice, words};
 
 /// A gap that affects more of the samples than this deserves a finding.
 const NOTABLE_SHARE: f64 = 0.05;
 /// With fewer samples a share can be off by ten points.
 pub(crate) const FEW_SAMPLES: u64 = 100;
-
-/// Something that the reader should know.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Finding {
-    /// Its kind, by the name that scripts see.
-    pub kind: &'static str,
-    /// What was found, in one sentence.
-    pub title: String,
-    /// What shows it.
-    pub evidence: String,
-    /// What to do.
-    pub advice: String,
-}
 
 /// The summary view.
 pub struct Summary<'a> {
@@ -62,16 +49,9 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
             Ranked::caution(profile, caution, share)
         })
         .collect();
-    let names = table(profile, &[Column::Command]).into_iter();
     Summary {
         findings: findings::rank(profile, &functions, cautions),
-        threads: names
-            .filter_map(
-                |(cells, amount)| {
-                    if let [Cell::Name(name)] = cells[..] { Some((name, amount)) } else { None }
-                },
-            )
-            .collect(),
+        threads: threads_by_name(profile),
         kernel: functions
             .iter()
             .filter(|row| profile.functions[row.function].is_kernel)
@@ -80,6 +60,16 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
         functions,
         quality,
     }
+}
+
+fn threads_by_name<'a>(profile: &Profile<'a>) -> Vec<(&'a str, Amount)> {
+    let mut sums: FxHashMap<&str, Amount> = FxHashMap::default();
+    for (thread, amount) in &profile.threads {
+        *sums.entry(&profile.recording.threads[*thread].name).or_default() += *amount;
+    }
+    let mut rows = Vec::from_iter(sums);
+    rows.sort_unstable_by_key(|(name, amount)| (amount.descending(), *name));
+    rows
 }
 
 fn percent(profile: &Profile<'_>, amount: Amount) -> String {

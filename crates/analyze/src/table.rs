@@ -1,8 +1,9 @@
 //! Samples grouped by any columns, as `perf report --sort` has them.
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{FrameId, Thread};
+use stallscope_recording::{FrameId, Id, Thread, ThreadId};
 
+use crate::index_sums::IndexSums;
 use crate::lines::{SourceLine, source_lines};
 use crate::{Amount, FunctionId, Profile};
 
@@ -64,11 +65,7 @@ pub fn table<'a>(profile: &Profile<'a>, columns: &[Column]) -> Vec<(Vec<Cell<'a>
         Column::Function => Cell::Function(profile.functions.holding(frame)),
         Column::Line => Cell::Line(source_lines(profile, frame).next().flatten()),
     };
-    // Many stacks end in one frame, so summing by frame first leaves far fewer rows to build.
-    let mut by_frame: FxHashMap<_, Amount> = FxHashMap::default();
-    for &(thread, stack, amount) in &profile.by_thread {
-        *by_frame.entry((thread, recording.stacks[stack].frame)).or_default() += amount;
-    }
+    let by_frame = by_thread_and_frame(profile, columns);
     let mut groups: FxHashMap<Vec<Cell<'a>>, Amount> = FxHashMap::default();
     for ((thread, frame), amount) in by_frame {
         *groups
@@ -76,6 +73,25 @@ pub fn table<'a>(profile: &Profile<'a>, columns: &[Column]) -> Vec<(Vec<Cell<'a>
             .or_default() += amount;
     }
     let mut rows: Vec<_> = groups.into_iter().collect();
-    rows.sort_by(|a, b| (a.1.descending(), &a.0).cmp(&(b.1.descending(), &b.0)));
+    rows.sort_unstable_by(|a, b| (a.1.descending(), &a.0).cmp(&(b.1.descending(), &b.0)));
     rows
+}
+
+/// The sums by thread and by sampled frame. One of the two is left at its default if no column needs it, and then the
+/// samples need not be read again.
+fn by_thread_and_frame(profile: &Profile<'_>, columns: &[Column]) -> Vec<((ThreadId, FrameId), Amount)> {
+    let is_of_thread = |column: &Column| matches!(column, Column::Command | Column::Process | Column::Thread);
+    if columns.iter().all(is_of_thread) {
+        profile.threads.iter().map(|&(thread, amount)| ((thread, FrameId::default()), amount)).collect()
+    } else if columns.iter().any(is_of_thread) {
+        let (recording, frames) = (profile.recording, profile.recording.frames.values().len());
+        let mut sums = IndexSums::new(recording.threads.values().len() * frames);
+        profile.for_each_amount(|thread, stack, amount| {
+            sums.add(thread.index() * frames + recording.stacks[stack].frame.index(), amount);
+        });
+        sums.rows(|index| (ThreadId::at(index / frames), FrameId::at(index % frames)))
+    } else {
+        let frames = profile.own_frames().into_iter();
+        frames.map(|(frame, amount)| ((ThreadId::default(), frame), amount)).collect()
+    }
 }

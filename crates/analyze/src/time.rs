@@ -11,7 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::{BLOCKED_EVENT, Pass, Spent, StackId, Thread, ThreadId, ThreadKey, Times, Unit};
 use stallscope_types::CutReason;
 
-use crate::{FunctionId, Profile, off_cpu};
+use crate::trie::Trie;
+use crate::{Profile, off_cpu};
 
 const NO_ACCOUNT: &str = "The recording has no account of its threads' time. `stallscope record` keeps one wherever it can read their entries in /proc; perf.data has one if it was recorded with --switch-events.";
 
@@ -39,13 +40,11 @@ pub struct ThreadTime<'a> {
 pub struct Blocking<'a> {
     /// The name of the threads.
     pub thread: &'a str,
-    /// Its functions, innermost first.
-    pub functions: Vec<FunctionId>,
     /// Why it stops short of its root.
     pub cut: Option<CutReason>,
     /// The sum of its waits.
     pub time: Duration,
-    /// One of the stacks that have those functions.
+    /// One of the stacks that have the same functions. Their addresses may differ.
     pub example: StackId,
 }
 
@@ -63,40 +62,47 @@ pub struct Time<'a> {
     pub blocking: Option<Vec<Blocking<'a>>>,
 }
 
+/// Whether the recording has an account of its threads' time.
+pub fn has_data(profile: &Profile<'_>) -> bool {
+    profile.recording.cpu_passes().any(|pass| pass.has_times())
+}
+
 /// Sums the account of the threads and the time that `profile` selects.
 pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
     let recording = profile.recording;
-    recording.cpu_passes().find(|pass| pass.has_times()).ok_or(NO_ACCOUNT)?;
+    if !has_data(profile) {
+        return Err(NO_ACCOUNT);
+    }
     let mut sums: FxHashMap<ThreadKey, (&Thread, Spent, f64)> = FxHashMap::default();
     let (mut steal, mut is_estimated) = (0.0, false);
-    for (pass, stretch) in
-        recording.cpu_passes().flat_map(|pass| pass.times().map(move |stretch| (pass, stretch)))
+    for (pass, interval) in
+        recording.cpu_passes().flat_map(|pass| pass.times().map(move |interval| (pass, interval)))
     {
-        let part = profile.selection.part_of(pass, stretch.from, stretch.to);
+        let part = profile.selection.part_of(pass, interval.from, interval.to);
         let is_cut = part > 0.0 && part < 1.0;
-        let sampled = if is_cut { sampled_parts(profile, pass, &stretch) } else { FxHashMap::default() };
+        let sampled = if is_cut { sampled_parts(profile, pass, &interval) } else { FxHashMap::default() };
         is_estimated |= is_cut;
-        steal += stretch.steal as f64 * part;
+        steal += interval.steal as f64 * part;
         // The machine's time is counted in ticks, which a thread that runs in short bursts can slip between.
-        let busy = stretch
+        let busy = interval
             .threads
             .iter()
             .map(|(_, spent)| spent.on_cpu)
             .fold(1, u64::saturating_add)
-            .max(stretch.busy);
+            .max(interval.busy);
         for &(id, spent) in
-            stretch.threads.iter().filter(|(id, _)| part > 0.0 && profile.selection.has_thread(*id))
+            interval.threads.iter().filter(|(id, _)| part > 0.0 && profile.selection.has_thread(*id))
         {
             let thread = &recording.threads[id];
             let sum = sums.entry(thread.key()).or_insert((thread, Spent::default(), 0.0));
             let chosen = portion(spent, part, sampled.get(&thread.key()).copied().unwrap_or(part));
             sum.0 = thread;
             sum.1 += chosen;
-            sum.2 += chosen.on_cpu as f64 * stretch.steal as f64 / busy as f64;
+            sum.2 += chosen.on_cpu as f64 * interval.steal as f64 / busy as f64;
         }
     }
     let sampled: FxHashSet<ThreadKey> =
-        profile.by_thread.iter().map(|(id, ..)| recording.threads[*id].key()).collect();
+        profile.threads.iter().map(|(id, _)| recording.threads[*id].key()).collect();
     let unaccounted = sampled.iter().filter(|task| !sums.contains_key(task)).count();
     let mut threads: Vec<_> =
         sums.into_values().map(|(thread, spent, stolen)| divide(thread, spent, stolen as u64)).collect();
@@ -110,15 +116,19 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
     })
 }
 
-/// For each thread that was sampled in `stretch`, the part of its time on a CPU that lies in the chosen time.
-fn sampled_parts(profile: &Profile<'_>, pass: &Pass, stretch: &Times<ThreadId>) -> FxHashMap<ThreadKey, f64> {
+/// For each thread that was sampled in `interval`, the part of its time on a CPU that lies in the chosen time.
+fn sampled_parts(
+    profile: &Profile<'_>,
+    pass: &Pass,
+    interval: &Times<ThreadId>,
+) -> FxHashMap<ThreadKey, f64> {
     let recording = profile.recording;
     let clock =
         recording.events.iter().find(|(_, event)| event.unit != Unit::Count && !off_cpu::is_off_cpu(event));
     let mut weights: FxHashMap<ThreadKey, (f64, f64)> = FxHashMap::default();
     pass.for_each_sample(|sample| {
         if clock.is_some_and(|(id, _)| id == sample.event)
-            && (stretch.from..stretch.to).contains(&sample.time)
+            && (interval.from..interval.to).contains(&sample.time)
         {
             let thread = &recording.threads[sample.thread];
             let (chosen, all) = weights.entry(thread.key()).or_default();
@@ -178,10 +188,11 @@ fn blocking<'a>(profile: &Profile<'a>) -> Option<Vec<Blocking<'a>>> {
             }
         });
     }
+    let mut trie = Trie::new(profile);
     let mut stacks: FxHashMap<_, (Duration, StackId)> = FxHashMap::default();
     for ((thread, stack), time) in waits {
         let stack = off_cpu::trimmed(recording, &profile.functions, event, stack);
-        let functions: Vec<FunctionId> = profile.levels(stack).map(|level| level.function).collect();
+        let functions = trie.add(profile, stack, None, |level| level.function);
         let sum = stacks
             .entry((recording.threads[thread].name.as_str(), functions, profile.cut(stack)))
             .or_default();
@@ -189,9 +200,9 @@ fn blocking<'a>(profile: &Profile<'a>) -> Option<Vec<Blocking<'a>>> {
     }
     let mut rows: Vec<_> = stacks
         .into_iter()
-        .map(|((thread, functions, cut), (time, example))| Blocking { thread, functions, cut, time, example })
+        .map(|((thread, _, cut), (time, example))| Blocking { thread, cut, time, example })
         .collect();
-    rows.sort_by_key(|row| (Reverse(row.time), row.thread));
+    rows.sort_by_key(|row| (Reverse(row.time), row.thread, row.example));
     Some(rows)
 }
 

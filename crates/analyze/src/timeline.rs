@@ -8,12 +8,13 @@ use stallscope_recording::{BLOCKED_EVENT, Pass, Sample, Samples, StackId, Thread
 use stallscope_types::{Cpu, Timestamp};
 
 use crate::gpu::Gpu;
+use crate::profile::amounts;
 use crate::site::own_site;
-use crate::{Profile, off_cpu, trace};
+use crate::{Amount, Profile, off_cpu, trace};
 
 /// A sample as its profile counts it.
 #[derive(Clone, Copy, Debug)]
-pub struct Tick {
+pub struct TimedSample {
     /// When it was taken.
     pub time: Timestamp,
     /// The same from the start of its recording, as filters count.
@@ -30,9 +31,9 @@ pub struct Tick {
 
 /// The samples that `profile` sums, in order of time.
 ///
-/// Batches overlap a little, so they are decoded in the order of their earliest samples, and a tick is held
+/// Batches overlap a little, so they are decoded in the order of their earliest samples, and a sample is held
 /// until no later batch can have one before it.
-pub fn ticks<'p>(profile: &'p Profile<'_>) -> impl Iterator<Item = Tick> + 'p {
+pub fn samples<'p>(profile: &'p Profile<'_>) -> impl Iterator<Item = TimedSample> + 'p {
     let passes = profile.recording.cpu_passes();
     let mut batches: Vec<_> = passes
         .flat_map(|pass| {
@@ -40,29 +41,28 @@ pub fn ticks<'p>(profile: &'p Profile<'_>) -> impl Iterator<Item = Tick> + 'p {
         })
         .collect();
     batches.sort_by_key(|(earliest, ..)| *earliest);
-    let (mut held, mut sorted) = (Vec::<Tick>::new(), 0);
+    let (mut held, mut sorted) = (Vec::<TimedSample>::new(), 0);
     (0..batches.len()).flat_map(move |index| {
         let (_, pass, batch) = batches[index];
-        let samples: Samples = pass.decode(batch).unwrap_or_default();
-        samples.iter().for_each(|sample| add_ticks(profile, pass, &sample, &mut held));
+        let decoded: Samples = pass.decode(batch).unwrap_or_default();
+        decoded.iter().for_each(|sample| add_samples(profile, pass, &sample, &mut held));
         let next = batches.get(index + 1).map(|(earliest, ..)| *earliest);
         // Where many batches overlap, sorting after each would take quadratic time.
         if next.is_some() && held.len() < 2 * sorted {
             return Vec::new();
         }
-        held.sort_by_key(|tick| tick.at);
-        let later = held.split_off(held.partition_point(|tick| next.is_none_or(|next| tick.at <= next)));
+        held.sort_by_key(|sample| sample.at);
+        let later = held.split_off(held.partition_point(|sample| next.is_none_or(|next| sample.at <= next)));
         sorted = later.len();
         std::mem::replace(&mut held, later)
     })
 }
 
-fn add_ticks(profile: &Profile<'_>, pass: &Pass, sample: &Sample<'_>, ticks: &mut Vec<Tick>) {
+fn add_samples(profile: &Profile<'_>, pass: &Pass, sample: &Sample<'_>, samples: &mut Vec<TimedSample>) {
     if !profile.selection.admits(pass, sample) {
         return;
     }
-    let counted = sample.counters.iter().copied().filter(|(_, growth)| *growth > 0);
-    for (id, weight) in counted.chain([(sample.event, sample.weight)]) {
+    for (id, Amount { weight, .. }) in amounts(sample) {
         let Some((_, scale)) = profile.parts.iter().find(|(part, _)| *part == id) else { continue };
         let (recording, Sample { time, thread, cpu, stack, .. }) = (profile.recording, *sample);
         let event = &recording.events[id];
@@ -71,7 +71,7 @@ fn add_ticks(profile: &Profile<'_>, pass: &Pass, sample: &Sample<'_>, ticks: &mu
         } else {
             stack
         };
-        ticks.push(Tick {
+        samples.push(TimedSample {
             time,
             at: time.since(pass.start),
             thread,
@@ -82,14 +82,14 @@ fn add_ticks(profile: &Profile<'_>, pass: &Pass, sample: &Sample<'_>, ticks: &mu
     }
 }
 
-/// Whether a profile's ticks are whole waits, which count for more than one sample each.
+/// Whether a profile's samples are whole waits, which count for more than one sample each.
 pub fn has_waits(profile: &Profile<'_>) -> bool {
     off_cpu::has_waits(&profile.event)
 }
 
-/// A row under a thread. The spans of one lane nest or follow each other.
+/// A row under a thread. The spans of one track nest or follow each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Lane {
+pub enum Track {
     /// The frames of one context.
     Frames(usize),
     /// The traced calls on one stack of one pass.
@@ -98,7 +98,7 @@ pub enum Lane {
     Waits,
 }
 
-impl Lane {
+impl Track {
     /// What to call it.
     pub fn title(self) -> &'static str {
         match self {
@@ -114,8 +114,8 @@ impl Lane {
 pub struct Span {
     /// Its thread.
     pub thread: ThreadId,
-    /// Its lane.
-    pub lane: Lane,
+    /// Its track.
+    pub track: Track,
     /// What it was.
     pub name: String,
     /// When it began.
@@ -128,12 +128,12 @@ pub struct Span {
     pub values: Vec<(String, f64)>,
 }
 
-/// The spans that `profile` selects, by lane, and each before those within it.
+/// The spans that `profile` selects, by track, and each before those within it.
 pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
     let (recording, mut spans) = (profile.recording, Vec::new());
-    let span = |thread, lane, name, start, end| Span {
+    let span = |thread, track, name, start, end| Span {
         thread,
-        lane,
+        track,
         name,
         start,
         end,
@@ -146,7 +146,7 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
         spans.extend(calls.values().iter().filter(|call| pass.admits(profile, call)).map(|call| {
             span(
                 call.thread,
-                Lane::Calls(index, call.track),
+                Track::Calls(index, call.track),
                 pass.setup.functions[call.function].name.clone(),
                 call.start,
                 call.end,
@@ -164,7 +164,7 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
                 let name = format!("{kind} in {}", profile.functions[site.function].name);
                 spans.push(Span {
                     stack: Some(sample.stack),
-                    ..span(sample.thread, Lane::Waits, name, sample.time, after(sample.time, sample.weight))
+                    ..span(sample.thread, Track::Waits, name, sample.time, after(sample.time, sample.weight))
                 });
             }
         });
@@ -187,7 +187,7 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
                 values,
                 ..span(
                     thread,
-                    Lane::Frames(index),
+                    Track::Frames(index),
                     "frame".to_owned(),
                     timing.start,
                     after(timing.start, timing.length),
@@ -195,8 +195,9 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
             });
         }
     }
-    spans
-        .sort_by_key(|span| (recording.threads[span.thread].key(), span.lane, span.start, Reverse(span.end)));
+    spans.sort_by_key(|span| {
+        (recording.threads[span.thread].key(), span.track, span.start, Reverse(span.end))
+    });
     spans
 }
 
@@ -208,7 +209,7 @@ mod tests {
     use crate::Filter;
 
     #[test]
-    fn ticks_are_in_order_however_their_batches_overlap() {
+    fn samples_are_in_order_however_their_batches_overlap() {
         let batches: [&[u64]; 6] = [&[0, 9, 4], &[7, 12], &[], &[2, 20, 13], &[21, 22], &[15]];
         let mut recording = Recording::default();
         let mut pass = Import::new(&mut recording, "f");
@@ -230,7 +231,7 @@ mod tests {
         }
         pass.finish().unwrap();
         let profile = Profile::new(&recording, &Filter::default()).unwrap();
-        let times: Vec<u64> = ticks(&profile).map(|tick| tick.time.0).collect();
+        let times: Vec<u64> = samples(&profile).map(|sample| sample.time.0).collect();
         assert_eq!(times, [0, 2, 4, 7, 9, 12, 13, 15, 20, 21, 22]);
     }
 }

@@ -22,11 +22,11 @@ pub enum Gauge {
     Gpu,
     /// Instructions in a cycle.
     Ipc,
-    /// The shares of the core's slots.
+    /// The front-end bound share of the core's slots.
     Frontend,
-    /// Likewise.
+    /// The share lost to bad speculation.
     Speculation,
-    /// Likewise.
+    /// The back-end bound share.
     Backend,
 }
 
@@ -56,14 +56,14 @@ impl History {
         let busy = stat
             .devices
             .iter()
-            .flat_map(|device| &device.courses)
-            .filter(|course| course.metric == GpuMetric::Busy);
+            .flat_map(|device| &device.metrics)
+            .filter(|series| series.metric == GpuMetric::Busy);
         let shares = stat.whole.topdown.as_ref().map(|topdown| &topdown.shares);
         let values = [
             (Gauge::Cpu, per_second(|spent| Some(spent.on_cpu))),
             (Gauge::RunQueue, per_second(|spent| spent.runnable)),
             (Gauge::Faults, faults.map(|faults| faults / stat.elapsed.as_secs_f64())),
-            (Gauge::Gpu, busy.map(|course| course.mean).reduce(f64::max)),
+            (Gauge::Gpu, busy.map(|series| series.mean).reduce(f64::max)),
             (Gauge::Ipc, metric("ipc")),
             (Gauge::Frontend, shares.and_then(|shares| shares.frontend_bound)),
             (Gauge::Speculation, shares.and_then(|shares| shares.bad_speculation)),

@@ -184,6 +184,15 @@ fn blend(cores: &[(f64, Shares)]) -> Shares {
     Shares { frontend_bound, bad_speculation, retiring, backend_bound, level_2 }
 }
 
+/// Whether top-down counters were read with the selected samples.
+pub fn has_data(profile: &Profile<'_>) -> bool {
+    let recording = profile.recording;
+    let counters =
+        recording.cores.iter().flat_map(|core| &core.events).filter(|(counter, _)| counter != CYCLES.name);
+    let mut events = counters.filter_map(|(_, name)| event_named(recording, name));
+    events.any(|event| profile.coverage.events.iter().any(|(id, samples)| *id == event && *samples > 0))
+}
+
 /// The view, or why the recording cannot give it.
 pub fn topdown(profile: &Profile<'_>, inlines: bool) -> Result<Topdown, &'static str> {
     let recording = profile.recording;

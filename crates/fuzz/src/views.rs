@@ -3,12 +3,10 @@
 use std::io::{self, Write};
 
 use stallscope_analyze::table::Column;
-use stallscope_analyze::{
-    Filter, Profile, asm, counters, diff, gpu, hot, lines, memory, quality, sched, summary, table, time,
-    topdown, trace, tree,
-};
+use stallscope_analyze::{Filter, Profile, diff, memory, trace};
 use stallscope_present::text::Page;
-use stallscope_present::{self as present, Sources, csv, json};
+use stallscope_present::views::{self, Request, SortView, VIEWS, View};
+use stallscope_present::{self as present, csv};
 use stallscope_recording::{Grain, Recording};
 
 /// Unlike [`io::sink`], it does not skip formatting.
@@ -27,53 +25,44 @@ impl Write for Nowhere {
 /// The summary, which draws on every analysis. Gives 1 if there are samples.
 pub(crate) fn summarise(recording: &Recording) -> usize {
     let Ok(profile) = Profile::new(recording, &Filter::default()) else { return 0 };
-    json::summary(&profile, &summary::summary(&profile, false), "");
+    _ = views::named("summary").map(|view| views::document(view, &Request::new(&profile)));
     usize::from(profile.total.samples > 0)
 }
 
 /// Counts the views that have something to show.
 pub(crate) fn show(recording: &Recording) -> usize {
     let Ok(profile) = Profile::new(recording, &Filter::default()) else { return 0 };
-    let page = &mut Page { out: &mut Nowhere, width: Some(80), rows: Some(20) };
-    of_samples(&profile, page).unwrap();
-    export(&profile);
-    usize::from(profile.total.samples > 0) + of_passes(&profile, page).unwrap()
-}
-
-fn of_samples(profile: &Profile<'_>, page: &mut Page<'_>) -> io::Result<()> {
-    let (rows, columns) = (hot::hot(profile, true), counters::columns(profile, true));
-    csv::table(&mut Nowhere, &json::hot(profile, &rows, &columns), "functions")?;
-    page.hot(profile, &rows, &columns)?;
-    page.summary(profile, &summary::summary(profile, false), "")?;
-    page.tree(profile, &tree::tree(profile, 0.0), false)?;
-    page.tree(profile, &Vec::from_iter(tree::callers(profile, &[], 0.005)), true)?;
-    page.lines(profile, &lines::lines(profile))?;
-    page.quality(profile, &quality::quality(profile))?;
     let columns = Column::KEYS.map(|(_, column)| column);
-    page.table(profile, &columns, &table::table(profile, &columns))?;
+    let sorted = SortView(&columns);
+    for view in VIEWS.iter().copied().chain([&sorted as &dyn View]) {
+        show_view(view, &profile);
+    }
     if profile.total.samples > 0 {
         for by in [diff::By::Time, diff::By::Share] {
-            page.diff([("before", profile), ("after", profile)], &diff::diff(profile, profile, by))?;
+            let diff = diff::diff(&profile, &profile, by);
+            page(&mut Nowhere).diff([("before", &profile), ("after", &profile)], &diff).unwrap();
         }
     }
-    Ok(())
+    export(&profile);
+    VIEWS.iter().filter(|view| view.has_data(&profile)).count()
 }
 
-fn of_passes(profile: &Profile<'_>, page: &mut Page<'_>) -> io::Result<usize> {
-    let of_waits = |grain| sched::account(profile, grain).ok();
-    let shown = [
-        asm::asm(profile, &[]).ok().map(|listings| page.asm(profile, &listings, &Sources::default())),
-        topdown::topdown(profile, false).ok().map(|view| page.topdown(profile, &view)),
-        memory::memory(profile).ok().map(|view| {
-            present::memory::write(&mut Nowhere, profile, &view).and_then(|()| page.memory(profile, &view))
-        }),
-        trace::trace(profile, &[]).ok().map(|view| page.trace(profile, &view)),
-        time::time(profile).ok().map(|view| page.time(profile, &view)),
-        of_waits(Grain::Cgroup).map(|account| page.recorded_sched(profile, &account)),
-        of_waits(Grain::Thread).map(|account| page.recorded_sched(profile, &account)),
-        gpu::gpu(profile).ok().map(|view| page.gpu(profile, &view)),
-    ];
-    shown.into_iter().flatten().try_fold(0, |count, written| written.map(|()| count + 1))
+fn page(out: &mut dyn Write) -> Page<'_> {
+    Page { out, width: Some(80), rows: Some(20) }
+}
+
+/// Shows `view` as text without flags, and as text and CSV with each flag that changes what it shows. A view may
+/// refuse an output that is too large.
+fn show_view(view: &dyn View, profile: &Profile<'_>) {
+    let plain = Request::new(profile);
+    let flagged = Request { inlines: true, by: Some(Grain::Thread), min_percent: Some(0.0), ..plain };
+    for request in [&plain].into_iter().chain((!view.about().flags.is_empty()).then_some(&flagged)) {
+        _ = views::write_text(view, request, &mut page(&mut Nowhere));
+    }
+    if let Ok(document) = views::document(view, &flagged) {
+        let table = document.main_table;
+        csv::document(&mut Nowhere, document, table).unwrap();
+    }
 }
 
 /// An export may refuse a recording, as the SVG does one without samples.
@@ -92,7 +81,8 @@ fn export(profile: &Profile<'_>) {
     for pass in trace::passes(profile).iter().flatten() {
         _ = present::trace::write(&mut Nowhere, profile, pass);
     }
-    let listings = asm::listings(profile, &asm::choose(profile, &[], 4));
-    let code = (&lines::own_lines(profile)[..], &listings[..]);
-    _ = present::html::report(&mut Nowhere, profile, code, &Sources::default(), (&[], ""));
+    if let Ok(view) = memory::memory(profile) {
+        _ = present::memory::write(&mut Nowhere, profile, &view);
+    }
+    _ = present::html::report(&mut Nowhere, &Request::new(profile), &[]);
 }

@@ -31,13 +31,13 @@
  * @typedef {{name: string, tid: number, wall_ns: number, on_cpu_ns: number, runnable_ns: ?number, blocked_ns: number,
  *   estimated_steal_ns: number}} ThreadTime
  * @typedef {{threads: ThreadTime[], blocking: ?{thread: string, blocked_ns: number, stack: string[]}[]}} Time
- * @typedef {{mean: number, max: number, readings: {value: number}[]}} Course
+ * @typedef {{mean: number, max: number, readings: {value: number}[]}} MetricSeries
  * @typedef {{warnings: string[], dropped_frames: number, contexts: {renderer: string, api: string}[],
  *   times: ?{frames_per_second: number, frame: Percentiles, cpu: ?Percentiles, swap: ?Percentiles, gpu: ?Percentiles},
  *   counters: {name: string, frames: number, min: ?number, mean: ?number, max: ?number}[],
  *   worst_frames: {start_ns: number, frame_ns: number, cpu_ns: number, gpu_ns: ?number,
  *     functions: {name: string, samples: number}[]}[],
- *   devices: {name: string, id: string, metrics: Record<string, Course>}[]}} Gpu
+ *   devices: {name: string, id: string, metrics: Record<string, MetricSeries>}[]}} Gpu
  * @typedef {{starts: number[], lengths: number[]}} Frames In microseconds.
  * @typedef {{reason: string, module?: string, samples: number, cause: string, fix: string}} Gap
  * @typedef {{complete: number, lost: number, warnings: string[], notes: string[], incomplete: Gap[],

@@ -69,11 +69,11 @@ function frames(report, view, times, select) {
 
 /** @param {Gpu["devices"][number]} device */
 function device({ name, id, metrics }) {
-  /** @typedef {[string, import("page/data.js").Course]} Row */
+  /** @typedef {[string, import("page/data.js").MetricSeries]} Row */
   const isShare = (/** @type {string} */ metric) => !/_(bytes|watts)$/.test(metric);
   const write = (/** @type {string} */ metric, /** @type {number} */ value) =>
     isShare(metric) ? percent(value) : metric.endsWith("watts") ? `${value.toFixed(1)} W` : `${number(value / 2 ** 20)} MiB`;
-  const course = (/** @type {Row} */ [metric, { readings, max }]) => {
+  const series = (/** @type {Row} */ [metric, { readings, max }]) => {
     const step = Math.ceil(readings.length / SPARK_BARS);
     const peak = (/** @type {number} */ bar) => Math.max(...readings.slice(bar * step, (bar + 1) * step).map(({ value }) => value));
     return spark(Array.from({ length: Math.ceil(readings.length / step) }, (_, bar) => peak(bar)), isShare(metric) ? 1 : max);
@@ -83,7 +83,7 @@ function device({ name, id, metrics }) {
     { title: "Metric", kind: "wide", value: ([metric]) => metric },
     { title: "Mean", kind: "number", value: ([, it]) => it.mean, show: ([metric, it]) => write(metric, it.mean) },
     { title: "Peak", kind: "number", value: ([, it]) => it.max, show: ([metric, it]) => write(metric, it.max) },
-    { title: "Over time", value: () => null, show: course },
+    { title: "Over time", value: () => null, show: series },
   ];
   return [element("h3", {}, name, soft(` ${id}, all of its users`)), table(columns, Object.entries(metrics)).node];
 }

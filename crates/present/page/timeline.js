@@ -30,7 +30,7 @@ export class Timeline {
   /** The index of the one thread that is chosen, or -1. */
   thread = -1;
   canvas = element("canvas", { role: "img", "aria-label": "Samples over time. The From and To fields select a range." });
-  /** For each row, the weight of each category in each stretch. @type {Float64Array[]} */
+  /** For each row, the weight of each category in each interval. @type {Float64Array[]} */
   bins = [];
   summary = element("span", { id: "selected", "aria-live": "polite" });
   clear = button("Clear", () => this.choose(null, -1));

@@ -3,30 +3,15 @@
 use std::io::{self, Write};
 
 use serde_json::{Map, Value};
-use stallscope_analyze::stat::{Stat, Total};
-use stallscope_recording::{GpuMetric, Place, Unit};
+use stallscope_analyze::stat::Stat;
+use stallscope_recording::GpuMetric;
 
+use crate::counter_names::{place, unit};
+use crate::json::{Document, Field, LongList};
 use crate::printable;
 
 const HEADER: [&str; 7] = ["time_ns", "place", "name", "value", "unit", "running", "reason"];
 const SHARES: [&str; 4] = ["frontend_bound", "bad_speculation", "retiring", "backend_bound"];
-
-pub(crate) fn unit(total: &Total) -> &str {
-    match (&total.event.scale, total.event.unit) {
-        (Some((_, unit)), _) => unit,
-        (None, Unit::Nanoseconds) => "ns",
-        (None, Unit::Count | Unit::Cycles) => "count",
-    }
-}
-
-/// What to call a part of a target.
-pub(crate) fn place(place: &Place) -> String {
-    let thread = place.thread.as_ref().map(|(tid, name)| format!("{name} ({tid})"));
-    thread
-        .or(place.cgroup.clone())
-        .or(place.cpu.map(|cpu| format!("CPU {cpu}")))
-        .unwrap_or_else(|| "all".to_owned())
-}
 
 /// A spreadsheet would run a cell that starts like a formula, and a thread can have any name.
 fn text(text: &str) -> String {
@@ -72,10 +57,10 @@ pub fn stat(out: &mut dyn Write, stat: &Stat, is_first: bool) -> io::Result<()> 
             ]))?;
         }
     }
-    for (device, course) in
-        stat.devices.iter().flat_map(|device| device.courses.iter().map(move |course| (device, course)))
+    for (device, series) in
+        stat.devices.iter().flat_map(|device| device.metrics.iter().map(move |series| (device, series)))
     {
-        let unit = match course.metric {
+        let unit = match series.metric {
             GpuMetric::Memory | GpuMetric::MemoryTotal => "bytes",
             GpuMetric::Power => "W",
             _ => "ratio",
@@ -84,8 +69,8 @@ pub fn stat(out: &mut dyn Write, stat: &Stat, is_first: bool) -> io::Result<()> 
         table.write_record([
             &*time,
             &place,
-            &text(&course.metric.code()),
-            &format!("{:.4}", course.mean),
+            &text(&series.metric.code()),
+            &format!("{:.4}", series.mean),
             unit,
             "",
             "",
@@ -149,33 +134,43 @@ fn rows(value: &Value, name: &str, outer: &Map<String, Value>, all: &mut Vec<Map
 pub fn table(out: &mut dyn Write, view: &Value, name: &str) -> io::Result<()> {
     let mut all = Vec::new();
     rows(view, name, &Map::new(), &mut all);
-    let columns = all.iter().flat_map(Map::keys).map(|key| (key.clone(), Value::Null)).collect();
-    write_rows(out, &columns, all.into_iter().map(Value::Object))
+    let keys: Map<_, _> = all.iter().flat_map(Map::keys).map(|key| (key.clone(), Value::Null)).collect();
+    let cell = |value: Option<&Value>| match value {
+        Some(Value::String(string)) => text(string),
+        Some(Value::Null) | None => String::new(),
+        Some(other) => other.to_string(),
+    };
+    let rows = all.iter().map(|row| keys.keys().map(|key| cell(row.get(key))));
+    write_rows(out, &Vec::from_iter(keys.keys().map(String::as_str)), rows)
 }
 
-/// The same for the rows of a [`Long`](crate::json::Long) view.
-pub fn long_table(out: &mut dyn Write, rows: impl Iterator<Item = Value>) -> io::Result<()> {
-    let mut rows = rows.peekable();
-    let columns = rows.peek().and_then(Value::as_object).cloned().unwrap_or_default();
-    write_rows(out, &columns, rows)
+/// Writes the list `name` of a document.
+pub fn document(out: &mut dyn Write, document: Document<'_>, name: &str) -> io::Result<()> {
+    let Some(LongList { keys, rows, .. }) = document.long.filter(|long| long.name == name) else {
+        return table(out, &document.value, name);
+    };
+    let cell = |field: Field<'_>| match field {
+        Field::Null => String::new(),
+        Field::Bool(value) => value.to_string(),
+        Field::Unsigned(number) => number.to_string(),
+        Field::Signed(number) => number.to_string(),
+        Field::Text(string) => text(&string),
+    };
+    write_rows(out, &keys, rows.map(|fields| fields.into_iter().map(cell)))
 }
 
 fn write_rows(
     out: &mut dyn Write,
-    columns: &Map<String, Value>,
-    rows: impl Iterator<Item = Value>,
+    keys: &[&str],
+    rows: impl Iterator<Item: Iterator<Item = String>>,
 ) -> io::Result<()> {
     const HELD_BYTES: usize = 1 << 16;
-    let mut table = ::csv::Writer::from_writer(Vec::new());
-    if !columns.is_empty() {
-        table.write_record(columns.keys().map(|key| text(key)))?;
+    let (mut table, mut rows) = (::csv::Writer::from_writer(Vec::new()), rows.peekable());
+    if !keys.is_empty() && rows.peek().is_some() {
+        table.write_record(keys.iter().map(|key| text(key)))?;
     }
     for row in rows {
-        table.write_record(columns.keys().map(|key| match &row[key] {
-            Value::String(string) => text(string),
-            Value::Null => String::new(),
-            other => other.to_string(),
-        }))?;
+        table.write_record(row)?;
         if table.get_ref().len() > HELD_BYTES {
             finish(out, std::mem::replace(&mut table, ::csv::Writer::from_writer(Vec::new())))?;
         }

@@ -8,16 +8,21 @@ use fxprof_processed_profile::{
     SamplingInterval, StackHandle, StaticSchemaMarker, StaticSchemaMarkerField, StringHandle, ThreadHandle,
 };
 use rustc_hash::FxHashMap;
-use stallscope_analyze::timeline::{self, Lane};
-use stallscope_analyze::tree::Label;
-use stallscope_analyze::{Amount, Profile, gpu};
-use stallscope_recording::{Id, ProcessKey, Rate, StackId, ThreadId, ThreadKey};
+use stallscope_analyze::size::depths;
+use stallscope_analyze::timeline::{self, Track};
+use stallscope_analyze::{Amount, Label, Profile, gpu};
+use stallscope_recording::{Caller, Id, ProcessKey, Rate, StackId, ThreadId, ThreadKey};
 use stallscope_types::Timestamp;
 
+use crate::limits;
 use crate::text::{number, quantity};
 
 /// The format is one JSON document, which its writer and the browser each hold whole.
 const MOST_SAMPLES: u64 = 500_000;
+/// Each thread has its own tables of strings, frames and stacks.
+const MOST_THREADS: u64 = 250_000;
+/// The handle of one caller in this many is kept, so that a new stack is walked only about as far as it is new.
+const KEPT_CALLERS: usize = 64;
 
 struct Marker {
     name: StringHandle,
@@ -65,7 +70,8 @@ struct Builder<'p, 'a> {
     threads: FxHashMap<ThreadKey, ThreadHandle>,
     named: FxHashMap<ThreadId, ThreadHandle>,
     frames: FxHashMap<(ThreadId, Label), FrameHandle>,
-    stacks: FxHashMap<(ThreadId, StackId), Option<StackHandle>>,
+    /// By whether the stack hangs from a label that says why it is cut.
+    stacks: FxHashMap<(ThreadId, StackId, bool), Option<StackHandle>>,
 }
 
 impl Builder<'_, '_> {
@@ -94,24 +100,60 @@ impl Builder<'_, '_> {
         *self.frames.entry((id, label)).or_insert_with(|| {
             let functions = &self.profile.functions;
             let is_kernel = matches!(label, Label::Function(level) if functions[level.function].is_kernel);
-            let frame = fx::Frame::Label(self.out.intern_string(&label.name(self.profile)));
+            let frame = fx::Frame::Label(self.out.intern_string(&label.name(functions)));
             let category_pair = self.categories[usize::from(is_kernel)].into();
             self.out.intern_frame(thread, FrameInfo { frame, category_pair, flags: FrameFlags::empty() })
         })
     }
 
-    fn stack(&mut self, id: ThreadId, thread: ThreadHandle, stack: StackId) -> Option<StackHandle> {
-        if let Some(handle) = self.stacks.get(&(id, stack)) {
-            return *handle;
+    fn extend(
+        &mut self,
+        id: ThreadId,
+        thread: ThreadHandle,
+        caller: Option<StackHandle>,
+        label: Label,
+    ) -> Option<StackHandle> {
+        let frame = self.frame(id, thread, label);
+        Some(self.out.intern_stack(thread, caller, frame))
+    }
+
+    fn stack(&mut self, id: ThreadId, thread: ThreadHandle, leaf: StackId) -> Option<StackHandle> {
+        let (profile, cut) = (self.profile, self.profile.cut_label(leaf));
+        let (mut unseen, mut next) = (Vec::new(), Caller::Stack(leaf));
+        let mut handle = loop {
+            let Caller::Stack(stack) = next else {
+                break cut.and_then(|cut| self.extend(id, thread, None, cut));
+            };
+            if let Some(handle) = self.stacks.get(&(id, stack, cut.is_some())) {
+                break *handle;
+            }
+            unseen.push(stack);
+            next = profile.recording.stacks[stack].caller;
+        };
+        for (distance, stack) in unseen.into_iter().enumerate().rev() {
+            for level in profile.functions.levels(profile.recording.stacks[stack].frame).iter().rev() {
+                handle = self.extend(id, thread, handle, Label::Function(*level));
+            }
+            if distance % KEPT_CALLERS == 0 {
+                self.stacks.insert((id, stack, cut.is_some()), handle);
+            }
         }
-        let labels: Vec<Label> = self.profile.labels(stack).collect();
-        let handle = labels.into_iter().rfold(None, |caller, label| {
-            let frame = self.frame(id, thread, label);
-            Some(self.out.intern_stack(thread, caller, frame))
-        });
-        self.stacks.insert((id, stack), handle);
         handle
     }
+}
+
+fn check_size(profile: &Profile<'_>) -> io::Result<()> {
+    let (threads, depths) = (profile.threads.len() as u64, depths(profile));
+    limits::check(threads, "threads", MOST_THREADS, "use `--format perfetto` or `report --html`")?;
+    let deepest = profile.stacks.iter().map(|(stack, _)| depths[*stack]).max().unwrap_or(0);
+    if threads * u64::from(deepest) <= limits::MOST_HELD_FRAMES {
+        return Ok(());
+    }
+    // Threads share no frames, so each adds at least those of its deepest stack.
+    let mut of_thread = profile.recording.threads.map(|_| 0);
+    timeline::samples(profile)
+        .for_each(|sample| of_thread[sample.thread] = depths[sample.stack].max(of_thread[sample.thread]));
+    limits::check_held(profile.threads.iter().map(|(id, _)| of_thread[*id]).collect(), limits::USE_A_TREE)
 }
 
 /// How many samples each exported one stands for.
@@ -132,6 +174,7 @@ pub fn warning(profile: &Profile<'_>) -> Option<String> {
 
 /// Writes the profile as JSON.
 pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
+    check_size(profile)?;
     let first = profile.recording.cpu_passes().min_by_key(|pass| pass.start);
     let (origin, setup) = (
         first.map(|pass| pass.start).unwrap_or_default(),
@@ -166,25 +209,25 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
         stacks: FxHashMap::default(),
     };
     let (step, mut seen) = (thinning(profile), profile.recording.threads.map(|_| 0u64));
-    for tick in timeline::ticks(profile) {
+    for sample in timeline::samples(profile) {
         // Threads that run side by side take turns, so each is counted on its own, and from another start.
-        seen[tick.thread] += 1;
-        if !(seen[tick.thread] + tick.thread.index() as u64).is_multiple_of(step) {
+        seen[sample.thread] += 1;
+        if !(seen[sample.thread] + sample.thread.index() as u64).is_multiple_of(step) {
             continue;
         }
-        let thread = builder.thread(tick.thread);
+        let thread = builder.thread(sample.thread);
         let (stack, cpu) = (
-            builder.stack(tick.thread, thread, tick.stack),
-            profile.cpu_time(Amount { samples: step, weight: tick.weight.saturating_mul(step) }),
+            builder.stack(sample.thread, thread, sample.stack),
+            profile.cpu_time(Amount { samples: step, weight: sample.weight.saturating_mul(step) }),
         );
         let samples = if timeline::has_waits(profile) {
-            (tick.weight / period).clamp(1, i32::MAX as u64) as i32
+            (sample.weight / period).clamp(1, i32::MAX as u64) as i32
         } else {
             step as i32
         };
         builder.out.add_sample(
             thread,
-            at(tick.time),
+            at(sample.time),
             stack,
             CpuDelta::from_nanos(cpu.unwrap_or_default().as_nanos() as u64),
             samples,
@@ -195,13 +238,13 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
             builder.thread(span.thread),
             span.values.iter().map(|(name, value)| format!(", {name} {}", quantity(*value))),
         );
-        let category = match span.lane {
-            Lane::Frames(_) => frames,
-            Lane::Calls(..) => calls,
-            Lane::Waits => waits,
+        let category = match span.track {
+            Track::Frames(_) => frames,
+            Track::Calls(..) => calls,
+            Track::Waits => waits,
         };
         let (name, details) = (
-            builder.out.intern_string(span.lane.title()),
+            builder.out.intern_string(span.track.title()),
             builder.out.intern_string(&(span.name + &values.collect::<String>())),
         );
         let timing = span.end.map_or(MarkerTiming::Instant(at(span.start)), |end| {

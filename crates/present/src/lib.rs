@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod container;
+mod counter_names;
 pub mod csv;
 mod escape;
 pub mod firefox;
@@ -14,6 +15,7 @@ mod format;
 pub mod html;
 pub mod hud;
 pub mod json;
+mod limits;
 pub mod memory;
 pub mod metrics;
 pub mod perfetto;
@@ -24,6 +26,7 @@ pub mod svg;
 pub mod text;
 pub mod top;
 pub mod trace;
+pub mod views;
 
 pub use escape::printable;
 pub use format::Format;

@@ -1,27 +1,40 @@
 //! Samples one at a time, laid out as `perf script` does.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use stallscope_analyze::Profile;
 use stallscope_analyze::lines::source_lines;
+use stallscope_analyze::size::{Size, depths};
 use stallscope_recording::{FrameId, Sample, Table};
 
-use crate::printable;
+use crate::{limits, printable};
 
 /// Writes each sample: a line about it, a line for each function from the innermost, and a blank line.
 pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
+    check_size(profile)?;
     let mut frames = profile.recording.frames.map(|_| None);
+    // Each frame is a short write, which is slow through a trait object.
+    let mut out = BufWriter::with_capacity(128 << 10, out);
     let mut written = Ok(());
     profile.for_each_sample(|sample| {
         if written.is_ok() {
-            written = write_sample(out, profile, sample, &mut frames);
+            written = write_sample(&mut out, profile, sample, &mut frames);
         }
     });
-    written
+    written.and_then(|()| out.flush())
+}
+
+fn check_size(profile: &Profile<'_>) -> io::Result<()> {
+    let (depths, mut size) = (depths(profile), Size::default());
+    // Counting takes another pass over the samples, and only deep stacks can reach the limit.
+    if depths.values().iter().any(|depth| *depth > limits::FRAMES_PER_STACK) {
+        profile.for_each_sample(|sample| size.add(depths[sample.stack]));
+    }
+    limits::check_streamed(size, limits::USE_A_TREE)
 }
 
 fn write_sample(
-    out: &mut dyn Write,
+    out: &mut impl Write,
     profile: &Profile<'_>,
     sample: &Sample<'_>,
     frames: &mut Table<FrameId, Option<String>>,

@@ -7,10 +7,10 @@ use stallscope_analyze::Profile;
 use stallscope_analyze::folded::Folded;
 
 use crate::text::header;
-use crate::{folded, printable};
+use crate::{folded, limits, printable};
 
 /// To inferno, a number at the end of a stack is a second count, and `# ` at its start a comment.
-fn disarmed(mut stack: String) -> String {
+fn escaped(mut stack: String) -> String {
     let before_number =
         stack.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').strip_suffix(' ').map(str::len);
     for space in before_number.into_iter().chain(stack.starts_with("# ").then_some(1)) {
@@ -23,9 +23,13 @@ fn disarmed(mut stack: String) -> String {
 pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
     let (mut options, mut svg) = (Options::default(), Vec::new());
     let narrowest_drawn = (profile.total.samples as f64 * options.min_width / 100.0) as u64;
-    let lines: Vec<String> = (Folded::new(profile, folded::frame).coarse(narrowest_drawn).into_iter())
-        .map(|(names, samples)| format!("{} {samples}", disarmed(names.join(";"))))
-        .collect();
+    let (mut folded, mut lines) = (Folded::new(profile, folded::frame), Vec::new());
+    folded.prune(narrowest_drawn);
+    limits::check_held(folded.size(), limits::USE_A_TREE)?;
+    folded.try_for_each(|names, samples| {
+        lines.push(format!("{} {samples}", escaped(names.join(";"))));
+        io::Result::Ok(())
+    })?;
     options.title = printable(
         &profile.recording.cpu_passes().next().map(|pass| header::describe(&pass.setup)).unwrap_or_default(),
     )
@@ -43,7 +47,7 @@ mod tests {
     #[test]
     fn names_are_not_taken_for_counts_or_comments() {
         assert_eq!(
-            ["# a;job 12", "a b;c1"].map(|stack| disarmed(stack.into())),
+            ["# a;job 12", "a b;c1"].map(|stack| escaped(stack.into())),
             ["#\u{a0}a;job\u{a0}12", "a b;c1"]
         );
     }

@@ -20,7 +20,7 @@ pub(super) fn fault(profile: &Profile<'_>) -> Option<(String, &'static str)> {
     failed.or_else(|| is_cut.then(|| ("was interrupted or cut short".to_owned(), "record again")))
 }
 
-fn scarcity(profile: &Profile<'_>) -> Option<String> {
+fn too_few_samples(profile: &Profile<'_>) -> Option<String> {
     let (samples, lost) = (profile.total.samples, profile.coverage.lost);
     if samples < FEW_SAMPLES {
         Some(format!(
@@ -53,6 +53,6 @@ pub fn obstacle(sides: [(&str, &Profile<'_>); 2], diff: &Diff, by: By) -> Option
         _ => None,
     };
     of_side(|profile| fault(profile).map(|(what, fix)| format!("{what}; {fix}")))
-        .or_else(|| of_side(scarcity))
+        .or_else(|| of_side(too_few_samples))
         .or_else(unlike)
 }

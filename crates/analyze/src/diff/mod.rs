@@ -21,8 +21,7 @@ pub use names::common_names;
 use crate::filter::plain_event_name;
 use crate::hot::hot;
 use crate::quality::quality;
-use crate::summary::{self, Finding};
-use crate::{Amount, FunctionId, Profile};
+use crate::{Amount, Finding, FunctionId, Profile, summary};
 use time::Costs;
 
 /// What the user wants compared.

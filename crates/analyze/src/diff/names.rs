@@ -14,7 +14,7 @@ use crate::functions::unknown_name;
 use crate::hot::hot;
 use crate::{Function, FunctionId, Profile};
 
-/// More functions than this under one name are not told apart, to bound the time that a file can ask for.
+/// More functions than this under one name are not told apart, so that a crafted file cannot take quadratic time.
 const MOST_NAMESAKES: usize = 1000;
 
 /// One function of one side: its identity, and its pieces and specialised copies.

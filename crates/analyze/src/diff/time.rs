@@ -19,12 +19,12 @@ const LEAST_ACCOUNTED: f64 = 0.8;
 /// the descendants which it did not wait for.
 fn accounted(profile: &Profile<'_>, pass: &Pass, span: Span) -> f64 {
     let selection = &profile.selection;
-    let of_stretch = |stretch: Times<ThreadId>| {
-        let chosen = stretch.threads.iter().filter(|(id, _)| selection.has_thread(*id));
-        selection.part_of(pass, stretch.from, stretch.to)
+    let of_interval = |interval: Times<ThreadId>| {
+        let chosen = interval.threads.iter().filter(|(id, _)| selection.has_thread(*id));
+        selection.part_of(pass, interval.from, interval.to)
             * chosen.map(|(_, spent)| spent.on_cpu as f64).sum::<f64>()
     };
-    let of_threads: f64 = pass.times().map(of_stretch).sum();
+    let of_threads: f64 = pass.times().map(of_interval).sum();
     if selection.chooses_threads || has_range(profile) {
         return of_threads;
     }

@@ -1,14 +1,14 @@
 //! Findings in the samples: hot code, stalls, and time in the allocator, in page faults and in locks.
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Caller, StackId, Unit};
+use stallscope_recording::{StackId, ThreadId, Unit};
 
 use super::{Nature, Ranked, finding, for_function, time_of};
 use crate::hot::HotFunction;
 use crate::lines::{HotLine, lines};
 use crate::site::own_site;
 use crate::words::{number, percent};
-use crate::{Amount, FunctionId, Profile, timeline, topdown};
+use crate::{Amount, FunctionId, Profile, stack_table, timeline, topdown};
 
 /// A function or a line with this much of the samples is where to start.
 const DOMINANT_SHARE: f64 = 0.2;
@@ -145,12 +145,18 @@ pub(super) fn findings<'a>(
 /// Whether most of a function's samples are of a CPU that had nothing to do. Its task has the number zero.
 fn is_idle(profile: &Profile<'_>, row: &HotFunction) -> bool {
     let recording = profile.recording;
-    let idle = profile.by_thread.iter().filter(|(thread, stack, _)| {
-        recording.threads[*thread].tid.0 == 0
-            && profile.functions.holding(recording.stacks[*stack].frame) == row.function
+    let is_idle_task = |thread: ThreadId| recording.threads[thread].tid.0 == 0;
+    if !profile.functions[row.function].is_kernel || !profile.threads.iter().any(|(id, _)| is_idle_task(*id))
+    {
+        return false;
+    }
+    let mut idle = Amount::default();
+    profile.for_each_amount(|thread, stack, amount| {
+        if is_idle_task(thread) && profile.functions.holding(recording.stacks[stack].frame) == row.function {
+            idle += amount;
+        }
     });
-    profile.functions[row.function].is_kernel
-        && idle.map(|(.., amount)| *amount).sum::<Amount>().share_of(row.own) > 0.5
+    idle.share_of(row.own) > 0.5
 }
 
 fn hottest_line<'a>(lines: &[HotLine<'a>], function: FunctionId) -> Option<HotLine<'a>> {
@@ -261,15 +267,14 @@ fn stall<'a>(profile: &Profile<'a>, lines: &[HotLine<'a>]) -> Option<Ranked<'a>>
 }
 
 fn overheads<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
-    let stacks = &profile.recording.stacks;
     let classes = profile.functions.table().map(|function| {
         OVERHEADS.iter().position(|overhead| is_among(overhead.entries, function.plain_name()))
     });
     // For each stack, its outermost overhead, with the function of that and the stack that called it. So a
     // lock within the allocator counts for the allocator.
-    let mut outermost = stacks.map(|_| None::<(usize, FunctionId, StackId)>);
-    for (id, stack) in stacks.iter() {
-        let caller = if let Caller::Stack(caller) = stack.caller { Some(caller) } else { None };
+    type Entry = (usize, FunctionId, StackId);
+    let outermost = stack_table::inherit::<Option<Entry>>(profile.recording, |id, stack, outer| {
+        let (caller, outer) = (stack_table::caller_of(stack), outer.flatten());
         let own = || {
             profile.functions.levels(stack.frame).iter().rev().find_map(|level| {
                 Some((
@@ -279,9 +284,8 @@ fn overheads<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
                 ))
             })
         };
-        let outer = caller.and_then(|caller| outermost[caller]);
-        outermost[id] = outer.filter(|(class, ..)| *class != SYSTEM_CALLS).or_else(own).or(outer);
-    }
+        outer.filter(|(class, ..)| *class != SYSTEM_CALLS).or_else(own).or(outer)
+    });
     let mut by_caller: [FxHashMap<(FunctionId, StackId), Amount>; OVERHEADS.len()] = Default::default();
     for (stack, amount) in &profile.stacks {
         outermost[*stack].inspect(|&(class, entry, caller)| {

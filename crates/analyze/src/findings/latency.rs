@@ -13,7 +13,7 @@ use crate::words::{brief, counted, number, percent};
 const FEWEST: u64 = 20;
 /// A tail matters from this part of the time that was watched.
 const TAIL_SHARE: f64 = 0.02;
-/// A frame is a hitch if it takes so many times the median, and longer than one refresh at 60 Hz.
+/// A frame is a hitch if it takes this many times the median, and longer than one refresh at 60 Hz.
 const HITCH_FACTOR: f64 = 2.5;
 const REFRESH: Duration = Duration::from_micros(16_667);
 

@@ -13,11 +13,10 @@ use std::time::Duration;
 
 use stallscope_recording::Unit;
 
-use crate::Profile;
 use crate::hot::HotFunction;
 use crate::lines::{SourceLine, own_lines};
 use crate::site::Site;
-use crate::summary::Finding;
+use crate::{Finding, Profile};
 
 /// More than these would not be read.
 pub const MOST_FINDINGS: usize = 5;

@@ -7,11 +7,11 @@ use stallscope_recording::{Grain, SchedTask};
 
 use super::code::{LOCK_ADVICE, is_lock};
 use super::{Nature, Ranked, finding};
-use crate::Profile;
 use crate::sched::{Verdict, account};
 use crate::site::own_site;
 use crate::time::{ThreadTime, Time, time};
 use crate::words::{brief, percent};
+use crate::{Profile, stack_table};
 
 /// Waiting matters from this part of the time in which threads wanted to run, if it is also such a part of the recording.
 const WAITING_SHARE: f64 = 0.2;
@@ -108,7 +108,7 @@ fn for_cpu<'a>(profile: &Profile<'a>, runnable: Duration, on_cpu: Duration, shar
     )
 }
 
-/// Idle threads are blocked all the time, and nobody minds. So only the busiest thread is judged, and only
+/// Idle threads are blocked all the time, which is no problem. So only the busiest thread is judged, and only
 /// if the target as a whole leaves a CPU unused, unless it is seen to wait for a lock.
 fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Ranked<'a>> {
     let processes: FxHashSet<_> = time.threads.iter().map(|row| row.thread.key().process).collect();
@@ -117,9 +117,12 @@ fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Ranked<'a>> {
         .first()
         .filter(|row| processes.len() <= MOST_PROCESSES && row.blocked >= SHORTEST_WAIT)?;
     let stacks = || time.blocking.iter().flatten().filter(|stack| stack.thread == row.thread.name);
-    let in_locks = || {
-        stacks().filter(|stack| stack.functions.iter().any(|id| is_lock(profile.functions[*id].plain_name())))
-    };
+    let is_lock = profile.functions.table().map(|function| is_lock(function.plain_name()));
+    let has_lock = stack_table::inherit(profile.recording, |_, stack, above| {
+        above == Some(true)
+            || profile.functions.levels(stack.frame).iter().any(|level| is_lock[level.function])
+    });
+    let in_locks = || stacks().filter(|stack| has_lock[stack.example]);
     let for_locks = in_locks().map(|stack| stack.time).fold(Duration::ZERO, Duration::saturating_add);
     if let Some(stack) = in_locks().next().filter(|_| for_locks.div_duration_f64(row.wall) >= WAITING_SHARE) {
         let title =

@@ -8,7 +8,7 @@ use stallscope_recording::TextId;
 
 use super::identity::Identity;
 
-/// An instance is compared with only so many others, to bound the time that a file can ask for.
+/// An instance is compared with at most this many others, so that a crafted file cannot take quadratic time.
 const MOST_COMPARED: usize = 64;
 
 /// One body of code, or the inlined copies of one declaration, in one build.

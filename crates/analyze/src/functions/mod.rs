@@ -21,7 +21,7 @@ stallscope_recording::id! {
     pub FunctionId
 }
 
-/// A function, or a stretch of code without a name.
+/// A function, or a range of code without a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
     /// What to call it. If the profile has others of its name, parameters or a place in brackets tell it from them.

@@ -8,18 +8,18 @@ use stallscope_types::Timestamp;
 
 /// One metric of one GPU.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Course {
+pub struct MetricSeries {
     /// The metric.
     pub metric: GpuMetric,
     /// Its mean over the time for which it is known.
     pub mean: f64,
     /// Its highest reading.
     pub max: f64,
-    /// Each reading, after the time at which its stretch ended.
+    /// Each reading, after the time at which its interval ended.
     pub points: Vec<(Duration, f64)>,
 }
 
-impl Course {
+impl MetricSeries {
     /// The means of at most `count` equal runs of its readings.
     pub fn thinned(&self, count: usize) -> Vec<f64> {
         let runs = self.points.chunks(self.points.len().div_ceil(count).max(1));
@@ -39,7 +39,7 @@ pub struct Device {
     /// The moment from which their times count.
     pub origin: Timestamp,
     /// Its metrics.
-    pub courses: Vec<Course>,
+    pub metrics: Vec<MetricSeries>,
     /// Each process with its mean share and its most memory, busiest first.
     pub users: Vec<GpuUser>,
 }
@@ -69,14 +69,14 @@ fn device(readings: &[&GpuUse], start: Timestamp, reuses: &Reuses) -> Device {
                 user.busy.map(|busy| busy * seconds(used) / whole + sum.busy.unwrap_or(0.0)).or(sum.busy);
         }
     }
-    let course = |(metric, values): (&GpuMetric, Vec<(&GpuUse, f64)>)| {
+    let series = |(metric, values): (&GpuMetric, Vec<(&GpuUse, f64)>)| {
         let (known, max) = values
             .iter()
             .fold((0.0, 0.0), |(known, max), (used, value)| (known + seconds(used), value.max(max)));
         // Summed as the shortfall from the peak, a constant comes out exactly.
         let mean =
             max - values.iter().map(|(used, value)| (max - value) * seconds(used)).sum::<f64>() / known;
-        Course {
+        MetricSeries {
             metric: metric.clone(),
             mean: mean.max(0.0),
             max,
@@ -88,7 +88,7 @@ fn device(readings: &[&GpuUse], start: Timestamp, reuses: &Reuses) -> Device {
         b.busy.unwrap_or(0.0).total_cmp(&a.busy.unwrap_or(0.0)).then(b.memory.cmp(&a.memory))
     });
     let GpuUse { id, name, source, .. } = readings[0].clone();
-    Device { id, name, source, origin: start, courses: by_metric.into_iter().map(course).collect(), users }
+    Device { id, name, source, origin: start, metrics: by_metric.into_iter().map(series).collect(), users }
 }
 
 #[cfg(test)]
@@ -115,9 +115,9 @@ mod tests {
         };
         let device = &devices(&[used(5, 6, 1.0), used(6, 9, 0.0)], None, &Reuses::default())[0];
         assert_eq!(
-            (device.courses[0].mean, device.courses[0].max, device.users[0].busy),
+            (device.metrics[0].mean, device.metrics[0].max, device.users[0].busy),
             (0.25, 1.0, Some(0.25))
         );
-        assert_eq!(device.courses[0].points[1].0, Duration::from_secs(4));
+        assert_eq!(device.metrics[0].points[1].0, Duration::from_secs(4));
     }
 }

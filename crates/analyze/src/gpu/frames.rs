@@ -85,15 +85,15 @@ pub(super) fn are_stamped_late(renderer: &str, frames: &[Frame]) -> bool {
 pub(super) struct Joined(pub(super) BTreeMap<u32, (GlContext, VecDeque<Frame>)>);
 
 impl Joined {
-    pub(super) fn add(&mut self, stretch: &Gpu) {
+    pub(super) fn add(&mut self, interval: &Gpu) {
         self.0
-            .extend(stretch.contexts.iter().map(|context| (context.id, (context.clone(), VecDeque::new()))));
-        for timing in &stretch.frames {
+            .extend(interval.contexts.iter().map(|context| (context.id, (context.clone(), VecDeque::new()))));
+        for timing in &interval.frames {
             if let Some((_, frames)) = self.0.get_mut(&timing.context) {
                 frames.push_back(Frame { timing: *timing, values: Vec::new() });
             }
         }
-        for reading in &stretch.readings {
+        for reading in &interval.readings {
             if let Some((_, frames)) = self.0.get_mut(&reading.context)
                 && let Ok(index) = frames.binary_search_by_key(&reading.frame, |frame| frame.timing.number)
             {

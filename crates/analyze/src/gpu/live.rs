@@ -8,7 +8,7 @@ use super::frames::{Frame, Joined};
 
 /// How many frames a graph shows.
 pub const GRAPH_POINTS: usize = 240;
-/// The value beside a graph is the mean of so many of its last points.
+/// The value beside a graph is the mean of this many of its last points.
 const SMOOTHING: usize = 30;
 const MOST_COUNTERS: usize = 8;
 
@@ -64,21 +64,21 @@ impl Graph {
 #[derive(Default)]
 pub struct Recent {
     joined: Joined,
-    /// The context that drew the most frames in the last stretch that had any.
+    /// The context that drew the most frames in the last interval that had any.
     shown: Option<u32>,
     /// The busiest GPU at each reading.
     busy: VecDeque<Option<f64>>,
 }
 
 impl Recent {
-    /// Takes in a stretch, and forgets what has scrolled out.
-    pub fn add(&mut self, stretch: &Gpu) {
-        self.joined.add(stretch);
+    /// Takes in an interval, and forgets what has scrolled out.
+    pub fn add(&mut self, interval: &Gpu) {
+        self.joined.add(interval);
         for (_, frames) in self.joined.0.values_mut() {
             frames.drain(..frames.len().saturating_sub(GRAPH_POINTS));
         }
-        let count = |context: &u32| stretch.frames.iter().filter(|frame| frame.context == *context).count();
-        // Twice as many are needed to take over, so that two windows do not take turns.
+        let count = |context: &u32| interval.frames.iter().filter(|frame| frame.context == *context).count();
+        // Twice as many are needed to take over, so that the HUD does not flip between two windows.
         let score = |context: &u32| count(context) * if self.shown == Some(*context) { 2 } else { 1 };
         self.shown = self
             .joined
@@ -88,7 +88,7 @@ impl Recent {
             .filter(|context| count(context) > 0)
             .max_by_key(score)
             .or(self.shown);
-        for at_once in stretch.devices.chunk_by(|a, b| a.to == b.to) {
+        for at_once in interval.devices.chunk_by(|a, b| a.to == b.to) {
             let busy = at_once
                 .iter()
                 .flat_map(|used| &used.metrics)

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::{GlContext, Pass, PassKind};
 use stallscope_types::{Pid, Timestamp};
 
-pub use devices::{Course, Device, devices};
+pub use devices::{Device, MetricSeries, devices};
 pub use frames::{Absence, Frame};
 
 use crate::{Distribution, FunctionId, Profile};
@@ -151,6 +151,13 @@ impl Gpu {
     }
 }
 
+/// Whether the recording has a GL frame or a reading of a GPU.
+pub fn has_data(profile: &Profile<'_>) -> bool {
+    let mut intervals =
+        profile.recording.passes_of(PassKind::GPU).flat_map(Pass::stream::<stallscope_recording::Gpu>);
+    intervals.any(|interval| !interval.frames.is_empty() || !interval.devices.is_empty())
+}
+
 /// The view, or why the recording cannot give it.
 pub fn gpu(profile: &Profile<'_>) -> Result<Gpu, String> {
     let (recording, selection) = (profile.recording, &profile.selection);
@@ -169,11 +176,11 @@ pub fn gpu(profile: &Profile<'_>) -> Result<Gpu, String> {
         (Vec::new(), Vec::new(), 0u64, None, false);
     for pass in &passes {
         let mut joined = Joined::default();
-        for stretch in pass.stream::<stallscope_recording::Gpu>() {
-            joined.add(&stretch);
-            (lost, seen) = (lost.saturating_add(stretch.lost), seen.max(stretch.contexts_seen));
-            has_frames |= !stretch.frames.is_empty();
-            readings.extend(stretch.devices.into_iter().filter(|used| selection.covers(pass, used.to)));
+        for interval in pass.stream::<stallscope_recording::Gpu>() {
+            joined.add(&interval);
+            (lost, seen) = (lost.saturating_add(interval.lost), seen.max(interval.contexts_seen));
+            has_frames |= !interval.frames.is_empty();
+            readings.extend(interval.devices.into_iter().filter(|used| selection.covers(pass, used.to)));
         }
         contexts.extend(joined.0.into_values().filter_map(|(about, frames)| {
             let mut frames = Vec::from(frames);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use stallscope_recording::{FrameId, Recording, ThreadKey};
 use stallscope_types::Address;
 
-use super::contention::{Manner, Tally, Traffic, bytes};
+use super::contention::{AccessKey, LineTraffic, Tally, bytes};
 use super::fix::fix;
 use super::{Line, Use, Verdict};
 use crate::Profile;
@@ -17,25 +17,24 @@ const CANDIDATES: usize = 32;
 
 pub(super) fn line<'a>(
     profile: &Profile<'a>,
-    traffic: &Traffic,
+    traffic: &LineTraffic,
     verdict: Verdict,
     pairs: &[(ThreadKey, ThreadKey)],
     line_size: u64,
 ) -> Option<Line<'a>> {
     let recording = profile.recording;
-    let mut manners: Vec<(&Manner, &Tally)> =
-        traffic.parties.values().flat_map(|party| &party.manners).collect();
-    manners.sort_by_key(|(manner, tally)| (std::cmp::Reverse(tally.samples), **manner));
+    let mut accesses: Vec<(&AccessKey, &Tally)> =
+        traffic.users.values().flat_map(|user| &user.accesses).collect();
+    accesses.sort_by_key(|(key, tally)| (std::cmp::Reverse(tally.samples), **key));
     let symbols: BTreeSet<&str> =
-        manners.iter().filter_map(|(_, tally)| recording.regions[tally.place.0].symbol.as_deref()).collect();
+        accesses.iter().filter_map(|(_, tally)| recording.regions[tally.place.0].symbol.as_deref()).collect();
     let has_namesakes =
         symbols.iter().map(|symbol| symbol.rsplit("::").next()).collect::<BTreeSet<_>>().len()
             < symbols.len();
     let mut merged: BTreeMap<_, Use<'a>> = BTreeMap::new();
-    for &(manner, tally) in &manners {
-        let Manner { offset, size, direction, .. } = *manner;
-        let (thread, (site, own_frame)) =
-            (&recording.threads[manner.thread], own_site(profile, manner.stack));
+    for &(key, tally) in &accesses {
+        let AccessKey { offset, size, direction, .. } = *key;
+        let (thread, (site, own_frame)) = (&recording.threads[key.thread], own_site(profile, key.stack));
         let first = Use {
             offset,
             size,
@@ -50,7 +49,7 @@ pub(super) fn line<'a>(
         let used = merged.entry((offset, thread.key(), size, direction, site)).or_insert(first);
         (used.samples, used.watched) = (used.samples + tally.samples, used.watched + tally.watched);
         used.variable =
-            used.variable.take().or_else(|| variable(recording, manner, tally, own_frame, has_namesakes));
+            used.variable.take().or_else(|| variable(recording, key, tally, own_frame, has_namesakes));
     }
     let mut uses: Vec<Use<'a>> = merged.into_values().collect();
     // The same bytes are the same member, also where an instruction's pointer says less.
@@ -71,7 +70,7 @@ pub(super) fn line<'a>(
             conflicts.push(conflict);
         }
     }
-    let (&(a, b), (region, address)) = (conflicts.first()?, manners.first()?.1.place);
+    let (&(a, b), (region, address)) = (conflicts.first()?, accesses.first()?.1.place);
     Some(Line {
         address: Address(address.0 & !(line_size - 1)),
         mapping: &recording.regions[region].mapping,
@@ -88,7 +87,7 @@ pub(super) fn line<'a>(
 
 fn variable(
     recording: &Recording,
-    manner: &Manner,
+    key: &AccessKey,
     tally: &Tally,
     own_frame: FrameId,
     with_scope: bool,
@@ -99,7 +98,7 @@ fn variable(
         offset => Some(format!("{}+{offset:#x}", region.symbol.as_ref()?)),
     };
     // The library's frames know only the lock or the atomic, and the user's what holds it.
-    let inner = recording.frames_of(manner.stack).take_while(|frame| *frame != own_frame);
+    let inner = recording.frames_of(key.stack).take_while(|frame| *frame != own_frame);
     let from_pointer =
         || inner.chain([own_frame]).filter_map(|frame| recording.pointees.get(&frame)).last().cloned();
     let scope = region

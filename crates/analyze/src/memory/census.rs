@@ -10,10 +10,10 @@ use super::contention::slice_of;
 use super::{HotData, LineKey};
 use crate::Profile;
 
-/// A line matters if one in so many samples is spent on it.
+/// A line matters if one in this many samples is spent on it.
 const SHARE: u64 = 200;
 const FEWEST_SAMPLES: u64 = 5;
-/// When so many lines have been seen, each loses a sample. That frees the cold ones, and costs no
+/// When this many lines have been seen, each loses a sample. That frees the cold ones, and costs no
 /// line more than one in as many samples. So few keep the table in a core's own cache.
 const MOST_LINES: usize = 3_000;
 
@@ -27,7 +27,7 @@ pub(super) struct Census {
     /// The most samples that a line can have lost.
     thinned: u64,
     regions: Table<RegionId, HotData<'static>>,
-    blanks: FxHashMap<BlankReason, u64>,
+    unresolved: FxHashMap<BlankReason, u64>,
 }
 
 impl Census {
@@ -44,7 +44,7 @@ impl Census {
             lines: FxHashMap::default(),
             thinned: 0,
             regions,
-            blanks: FxHashMap::default(),
+            unresolved: FxHashMap::default(),
         };
         for (pass, batch) in
             passes.iter().flat_map(|pass| pass.stream::<Accesses>().map(move |batch| (pass, batch)))
@@ -55,7 +55,7 @@ impl Census {
                 .filter(|blank| profile.selection.admits_at(pass, blank.thread, blank.time))
             {
                 by_thread[blank.thread] += 1;
-                *census.blanks.entry(blank.reason).or_default() += 1;
+                *census.unresolved.entry(blank.reason).or_default() += 1;
             }
             for access in batch
                 .found
@@ -110,10 +110,11 @@ impl Census {
             .filter(move |(_, samples)| *samples >= least)
     }
 
-    pub(super) fn blanks(&self) -> Vec<(BlankReason, u64)> {
-        let mut blanks: Vec<_> = self.blanks.iter().map(|(reason, samples)| (*reason, *samples)).collect();
-        blanks.sort_by_key(|(reason, samples)| (Reverse(*samples), *reason));
-        blanks
+    pub(super) fn unresolved(&self) -> Vec<(BlankReason, u64)> {
+        let mut unresolved: Vec<_> =
+            self.unresolved.iter().map(|(reason, samples)| (*reason, *samples)).collect();
+        unresolved.sort_by_key(|(reason, samples)| (Reverse(*samples), *reason));
+        unresolved
     }
 
     pub(super) fn data<'a>(&self, recording: &'a Recording) -> Vec<HotData<'a>> {

@@ -8,7 +8,7 @@
 //! on bytes that one writes and the other uses, and otherwise it is false. It is false too if, whenever
 //! they meet, each keeps to bytes of its own, as when tasks move between the threads of a pool. Pairs
 //! that use the same bytes count together, so threads need not live long. A thread that a timer
-//! found only once has no two accesses to be met between, so all such threads of a CPU form one party.
+//! found only once has no two accesses to be met between, so all such threads of a CPU form one user.
 
 use std::cmp::Reverse;
 
@@ -22,14 +22,14 @@ const MILLISECOND: u64 = 1_000_000;
 /// Accesses that are further apart than this are never close together.
 const LONGEST_GAP: u64 = 20 * MILLISECOND;
 const FEWEST_MEETINGS: u64 = 8;
-/// Meetings must fall in so many different stretches of this length.
+/// Meetings must fall in this many different intervals of this length.
 const FEWEST_OCCASIONS: u64 = 3;
 const OCCASION: u64 = 10 * MILLISECOND;
-/// So many meetings apart outweigh what two threads do at different times.
+/// This many meetings on different bytes outweigh bytes that the two threads share only at different times.
 const STEADY_MEETINGS: u64 = 50;
 /// How many of the latest visits a thread can meet at once.
 const LOOK_BACK: usize = 8;
-/// The fair part is one in so many.
+/// A fair part of the accesses is one in this many.
 const FAIR_PART: u64 = 10;
 /// With more samples than this, the order of accesses is judged from every n-th slice of time.
 const SAMPLES_TO_ORDER: u64 = 50_000;
@@ -41,7 +41,7 @@ pub(super) fn slice_of(time: Timestamp) -> u64 {
 
 /// What tells one way of using a line from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Manner {
+pub(super) struct AccessKey {
     pub(super) offset: u8,
     pub(super) size: u8,
     pub(super) direction: Direction,
@@ -62,8 +62,8 @@ pub(super) struct Tally {
 
 /// One thread's part in a line.
 #[derive(Default)]
-pub(super) struct Party {
-    pub(super) manners: FxHashMap<Manner, Tally>,
+pub(super) struct LineUser {
+    pub(super) accesses: FxHashMap<AccessKey, Tally>,
     touched: u128,
     written: u128,
     /// The samples that showed it on the line, and the time of the last.
@@ -76,7 +76,7 @@ pub(super) struct Party {
 #[derive(Clone, Copy)]
 struct Visit {
     time: Timestamp,
-    /// The party that it counts for.
+    /// The user that it counts for.
     task: ThreadKey,
     /// The thread that made it.
     by: ThreadKey,
@@ -97,13 +97,13 @@ struct Meetings {
     occasions: u64,
     last_occasion: Option<u64>,
     /// The threads of the last meeting on different bytes, and of the last on the same.
-    witnesses: [Option<(ThreadKey, ThreadKey)>; 2],
+    examples: [Option<(ThreadKey, ThreadKey)>; 2],
 }
 
 /// The accesses to one line.
 #[derive(Default)]
-pub(super) struct Traffic {
-    pub(super) parties: FxHashMap<ThreadKey, Party>,
+pub(super) struct LineTraffic {
+    pub(super) users: FxHashMap<ThreadKey, LineUser>,
     pub(super) samples: u64,
     pub(super) peer_loads: u64,
     pub(super) modified_loads: u64,
@@ -112,7 +112,7 @@ pub(super) struct Traffic {
     slice_step: u64,
 }
 
-impl Traffic {
+impl LineTraffic {
     pub(super) fn new(expected_samples: u64) -> Self {
         Self { slice_step: expected_samples / SAMPLES_TO_ORDER + 1, ..Self::default() }
     }
@@ -134,13 +134,13 @@ impl Traffic {
         self.modified_loads += u64::from(access.supplier == Supplier::ModifiedPeer);
         self.latency.add(access.latency);
 
-        let party = self.parties.entry(task).or_default();
-        party.touched |= bytes(offset, size);
-        party.written |= if writes { bytes(offset, size) } else { 0 };
-        if !is_watched && party.seen.1 != time {
-            party.seen = (party.seen.0 + 1, time);
+        let user = self.users.entry(task).or_default();
+        user.touched |= bytes(offset, size);
+        user.written |= if writes { bytes(offset, size) } else { 0 };
+        if !is_watched && user.seen.1 != time {
+            user.seen = (user.seen.0 + 1, time);
         }
-        let tally = party.manners.entry(Manner { offset, size, direction, thread, stack });
+        let tally = user.accesses.entry(AccessKey { offset, size, direction, thread, stack });
         let tally = tally.or_insert(Tally {
             samples: 0,
             watched: 0,
@@ -173,7 +173,7 @@ impl Traffic {
     }
 
     pub(super) fn add_sweep_beside(&mut self, task: ThreadKey, side: usize) {
-        self.parties.entry(task).or_default().swept[side] = true;
+        self.users.entry(task).or_default().swept[side] = true;
     }
 
     /// The verdict, and the pairs of threads that it rests on, worst first. `period` is a timer's.
@@ -183,13 +183,13 @@ impl Traffic {
         samples_of_thread: &FxHashMap<ThreadKey, u64>,
     ) -> Option<(Verdict, Vec<(ThreadKey, ThreadKey)>)> {
         self.visits.sort_by_key(|visit| visit.time);
-        let pools = period.map(|_| self.pool_the_fleeting(samples_of_thread)).unwrap_or_default();
+        let pools = period.map(|_| self.pool_short_lived_threads(samples_of_thread)).unwrap_or_default();
         let mut gaps = self.usual_gaps(period, samples_of_thread);
         // Each lived for one period or more, so those that take turns are two periods apart or more.
         gaps.extend(pools.into_iter().filter_map(|pool| Some((pool, period?.saturating_mul(2)))));
         let meetings = self.meetings(&gaps);
         let roles = |(a, b): &(ThreadKey, ThreadKey)| {
-            let [a, b] = [a, b].map(|task| self.parties[task].touched);
+            let [a, b] = [a, b].map(|task| self.users[task].touched);
             (a.min(b), a.max(b))
         };
         let mut alike: FxHashMap<_, (u64, FxHashSet<_>)> = FxHashMap::default();
@@ -204,9 +204,9 @@ impl Traffic {
         });
         let mut pairs: Vec<_> = contending
             .filter_map(|((a, b), meetings)| {
-                let verdict = self.parties[&a].shares_with(&self.parties[&b], &meetings)?;
-                let witnesses = meetings.witnesses[usize::from(verdict == Verdict::TrueSharing)];
-                Some((verdict, meetings.count, witnesses.unwrap_or((a, b))))
+                let verdict = self.users[&a].shares_with(&self.users[&b], &meetings)?;
+                let examples = meetings.examples[usize::from(verdict == Verdict::TrueSharing)];
+                Some((verdict, meetings.count, examples.unwrap_or((a, b))))
             })
             .collect();
         pairs.sort_by_key(|(_, meetings, pair)| (Reverse(*meetings), *pair));
@@ -229,30 +229,29 @@ impl Traffic {
 
     /// Whether its two busiest threads would share it falsely if they met.
     pub(super) fn could_be_falsely_shared(&self) -> bool {
-        let mut busy: Vec<_> =
-            self.parties.iter().filter(|(_, party)| party.seen.0 >= FEWEST_MEETINGS).collect();
-        busy.sort_by_key(|(task, party)| (Reverse(party.seen.0), **task));
+        let mut busy: Vec<_> = self.users.iter().filter(|(_, user)| user.seen.0 >= FEWEST_MEETINGS).collect();
+        busy.sort_by_key(|(task, user)| (Reverse(user.seen.0), **task));
         matches!(busy[..], [(_, one), (_, other), ..]
             if one.shares_with(other, &Meetings::default()) == Some(Verdict::FalseSharing))
     }
 
     /// Joins the threads that have at most one sample to the first of them on their CPU, and returns those.
-    fn pool_the_fleeting(&mut self, samples_of_thread: &FxHashMap<ThreadKey, u64>) -> Vec<ThreadKey> {
+    fn pool_short_lived_threads(&mut self, samples_of_thread: &FxHashMap<ThreadKey, u64>) -> Vec<ThreadKey> {
         let (mut pool_of_cpu, mut pool_of_thread) = (FxHashMap::default(), FxHashMap::default());
         for visit in self.visits.iter_mut().filter(|visit| samples_of_thread.get(&visit.by) <= Some(&1)) {
             visit.task = *pool_of_thread
                 .entry(visit.by)
                 .or_insert_with(|| *pool_of_cpu.entry(visit.cpu).or_insert(visit.by));
             if visit.task != visit.by
-                && let Some(party) = self.parties.remove(&visit.by)
+                && let Some(user) = self.users.remove(&visit.by)
             {
-                self.parties.entry(visit.task).or_default().absorb(party);
+                self.users.entry(visit.task).or_default().absorb(user);
             }
         }
         pool_of_cpu.into_values().collect()
     }
 
-    /// For each thread, the longest gap between two visits in which it cannot have stepped aside.
+    /// For each thread, the longest gap between two visits in which it cannot have been off its CPU.
     fn usual_gaps(
         &self,
         period: Option<u64>,
@@ -269,7 +268,7 @@ impl Traffic {
             let median = *gaps.select_nth_unstable(middle).1;
             // A timer counts only while its thread runs, so it says what the gap would be without sleep.
             let awake = period.and_then(|period| {
-                period.saturating_mul(*samples_of_thread.get(&task)?).checked_div(self.parties[&task].seen.0)
+                period.saturating_mul(*samples_of_thread.get(&task)?).checked_div(self.users[&task].seen.0)
             });
             Some((task, (awake.unwrap_or(median).min(median).saturating_mul(3) / 2).min(LONGEST_GAP)))
         };
@@ -293,8 +292,7 @@ impl Traffic {
                 let overlaps = visit.touched & other.touched != 0;
                 pair.overlapping += u64::from(overlaps);
                 pair.apart += u64::from(is_steady && !overlaps);
-                pair.witnesses[usize::from(overlaps)] =
-                    Some((visit.by.min(other.by), visit.by.max(other.by)));
+                pair.examples[usize::from(overlaps)] = Some((visit.by.min(other.by), visit.by.max(other.by)));
                 pair.occasions += u64::from(
                     pair.last_occasion.replace(visit.time.0 / OCCASION) != Some(visit.time.0 / OCCASION),
                 );
@@ -320,9 +318,9 @@ impl Traffic {
     }
 }
 
-impl Party {
+impl LineUser {
     fn absorb(&mut self, other: Self) {
-        self.manners.extend(other.manners);
+        self.accesses.extend(other.accesses);
         self.touched |= other.touched;
         self.written |= other.written;
         self.swept = [0, 1].map(|side| self.swept[side] || other.swept[side]);
@@ -330,22 +328,21 @@ impl Party {
 
     /// How many of its accesses touch `wanted`.
     fn accesses_to(&self, wanted: u128) -> u64 {
-        let touching =
-            self.manners.iter().filter(|(manner, _)| bytes(manner.offset, manner.size) & wanted != 0);
+        let touching = self.accesses.iter().filter(|(key, _)| bytes(key.offset, key.size) & wanted != 0);
         touching.map(|(_, tally)| tally.samples + tally.watched).sum()
     }
 
     /// Whether it was seen often enough to know its bytes. The part of its accesses that went to a
     /// byte seen only once is about the part that goes to bytes never seen.
     fn is_well_known(&self) -> bool {
-        let offsets: FxHashSet<u8> = self.manners.keys().map(|manner| manner.offset).collect();
+        let offsets: FxHashSet<u8> = self.accesses.keys().map(|key| key.offset).collect();
         4 * offsets.into_iter().filter(|offset| self.accesses_to(1 << offset) == 1).count() as u64
             <= self.accesses_to(u128::MAX)
     }
 
     fn shares_with(&self, other: &Self, meetings: &Meetings) -> Option<Verdict> {
         let common = self.written & other.touched | other.written & self.touched;
-        let needs_them = |party: &Self| FAIR_PART * party.accesses_to(common) >= party.accesses_to(u128::MAX);
+        let needs_them = |user: &Self| FAIR_PART * user.accesses_to(common) >= user.accesses_to(u128::MAX);
         // A timer finds a loop over a buffer at the same word of every line, yet it uses them all.
         let passes_through = [self.swept, other.swept].contains(&[true; 2])
             || (0..2).any(|side| self.swept[side] && other.swept[side]);

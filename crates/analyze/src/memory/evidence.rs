@@ -13,28 +13,29 @@ use crate::words::percent;
 const FEWEST_ACCESSES: u64 = 100;
 /// With more of the samples in code that cannot be read, the cause may well be there.
 const MOST_UNREAD: f64 = 0.25;
-/// Threads must be seen to run at once so many times.
+/// Threads must be seen to run at once this many times.
 const FEWEST_OVERLAPS: usize = 8;
-/// Where samples have no period, those of a running thread are taken to come within so many nanoseconds.
+/// Where samples have no period, those of a running thread are taken to come within this many nanoseconds.
 const USUAL_GAP: u64 = 1_000_000;
 
 /// Why finding no false sharing in `memory` means nothing, as sentences with the fix. `period` is its timer's.
 pub(super) fn lack(profile: &Profile<'_>, memory: &Memory<'_>, period: Option<u64>) -> Option<String> {
-    let blanks =
-        |reason| memory.blanks.iter().find(|(other, _)| *other == reason).map_or(0, |(_, samples)| *samples);
+    let unresolved = |reason| {
+        memory.unresolved.iter().find(|(other, _)| *other == reason).map_or(0, |(_, samples)| *samples)
+    };
     let (samples, resolved) = (memory.samples, memory.resolved());
-    let share = |reason| percent(memory.share(blanks(reason)));
+    let share = |reason| percent(memory.share(unresolved(reason)));
     if samples < FEWEST_ACCESSES {
         Some(format!(
             "The target hardly ran in user mode, and gave only {samples} samples. Record while it is busy, or for longer."
         ))
-    } else if memory.share(blanks(BlankReason::NoCode)) > MOST_UNREAD {
+    } else if memory.share(unresolved(BlankReason::NoCode)) > MOST_UNREAD {
         Some(format!(
             "{} of the samples were in code that is in no file that could be read, such as a JIT's, so their accesses are not known.",
             share(BlankReason::NoCode)
         ))
     } else if resolved < FEWEST_ACCESSES {
-        let cause = match memory.blanks.first().map(|(reason, _)| *reason) {
+        let cause = match memory.unresolved.first().map(|(reason, _)| *reason) {
             Some(reason @ BlankReason::NoAccess) => format!("{} were not at a load or store", share(reason)),
             Some(reason @ BlankReason::InKernel) => format!("{} were in the kernel", share(reason)),
             Some(reason) => {
@@ -79,7 +80,7 @@ fn lack_of_overlap(profile: &Profile<'_>, passes: &[&Pass], period: u64) -> Opti
     let mut known = threads.values().iter().filter(|thread| processes.contains(&thread.key().process));
     let is_alone = most_busy == 1 && known.all(|thread| thread.tid == thread.pid.main_thread());
     let cause = match (most_busy, cpus.len()) {
-        // A program of one thread has nobody to share with.
+        // A program of one thread cannot share a line.
         _ if is_alone => return None,
         (1, _) => "only one of them was busy. Record under a load that keeps several busy",
         (_, 1) => "they all ran on one CPU. Record where each has its own",

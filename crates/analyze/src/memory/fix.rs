@@ -3,12 +3,12 @@
 use super::contention::bytes;
 use super::{Use, Verdict};
 
-/// Data beside truly shared bytes is worth moving if it has one in so many of the line's samples.
-const BYSTANDER_PART: u64 = 10;
+/// Data beside truly shared bytes is worth moving if it has one in this many of the line's samples.
+const UNRELATED_PART: u64 = 10;
 
-/// What must be parted.
+/// What must be moved onto different cache lines.
 #[derive(Debug, PartialEq, Eq)]
-enum Parting<'a> {
+enum Separation<'a> {
     /// The elements of this array.
     Elements(&'a str),
     /// Objects of this type, which pointers lead to.
@@ -17,8 +17,8 @@ enum Parting<'a> {
     Pair(&'a str, &'a str),
 }
 
-/// Where two paths such as `shards[1].slots[0].count` and `shards[1].slots[1].count` part.
-fn parting<'a>(one: &'a str, other: &'a str) -> Parting<'a> {
+/// Where two paths such as `shards[1].slots[0].count` and `shards[1].slots[1].count` diverge.
+fn separation<'a>(one: &'a str, other: &'a str) -> Separation<'a> {
     let starts = |path: &'a str| path.match_indices(['.', '[']).map(|(at, _)| at).chain([path.len()]);
     let common = starts(one)
         .zip(starts(other))
@@ -29,11 +29,11 @@ fn parting<'a>(one: &'a str, other: &'a str) -> Parting<'a> {
     let member = |path: &'a str| &path[..path[common..].find('[').map_or(path.len(), |at| common + at)];
     match one.split_once("[]") {
         _ if one[common..].starts_with('[') && other[common..].starts_with('[') => {
-            Parting::Elements(&one[..common])
+            Separation::Elements(&one[..common])
         }
-        _ if one != other => Parting::Pair(member(one), member(other)),
-        Some((array, _)) if array.contains('.') => Parting::Elements(array),
-        _ => Parting::Objects(one.split(['.', '[']).next().unwrap_or_default()),
+        _ if one != other => Separation::Pair(member(one), member(other)),
+        Some((array, _)) if array.contains('.') => Separation::Elements(array),
+        _ => Separation::Objects(one.split(['.', '[']).next().unwrap_or_default()),
     }
 }
 
@@ -42,7 +42,7 @@ fn name(used: &Use<'_>) -> String {
 }
 
 /// The busiest use of bytes that no two threads exchange.
-fn bystander<'u>(uses: &'u [Use<'_>]) -> Option<&'u Use<'u>> {
+fn unrelated_use<'u>(uses: &'u [Use<'_>]) -> Option<&'u Use<'u>> {
     let place = |used: &Use<'_>| bytes(used.offset, used.size);
     let all: u64 = uses.iter().map(|used| used.samples).sum();
     let is_exchanged = |used: &Use<'_>| {
@@ -53,7 +53,7 @@ fn bystander<'u>(uses: &'u [Use<'_>]) -> Option<&'u Use<'u>> {
         })
     };
     uses.iter()
-        .filter(|used| BYSTANDER_PART * used.samples > all && !is_exchanged(used))
+        .filter(|used| UNRELATED_PART * used.samples > all && !is_exchanged(used))
         .max_by_key(|used| used.samples)
 }
 
@@ -61,7 +61,7 @@ fn bystander<'u>(uses: &'u [Use<'_>]) -> Option<&'u Use<'u>> {
 pub(super) fn fix(verdict: Verdict, uses: &[Use<'_>], conflict: (usize, usize), line_size: u64) -> String {
     let (writer, other) = (&uses[conflict.0], &uses[conflict.1]);
     if verdict == Verdict::TrueSharing {
-        let beside = bystander(uses)
+        let beside = unrelated_use(uses)
             .map(|used| format!(" Also move {} to another line: it is held up for no reason.", name(used)));
         return format!(
             "The threads all need {}, so padding it will not help. Touch it less often: work in batches, split the data among the threads, or for a counter keep one for each thread.{}",
@@ -85,17 +85,18 @@ pub(super) fn fix(verdict: Verdict, uses: &[Use<'_>], conflict: (usize, usize), 
     let both = |one: String, other: String| {
         format!("Put {one} and {other} on different cache lines, with {means} on each.")
     };
-    match writer.variable.as_deref().zip(other.variable.as_deref()).map(|(one, other)| parting(one, other)) {
-        Some(Parting::Elements(array)) => each(format!("element of `{array}`")),
-        Some(Parting::Objects(kind)) => each(format!("`{kind}`")),
-        Some(Parting::Pair(one, other)) => both(format!("`{one}`"), format!("`{other}`")),
+    match writer.variable.as_deref().zip(other.variable.as_deref()).map(|(one, other)| separation(one, other))
+    {
+        Some(Separation::Elements(array)) => each(format!("element of `{array}`")),
+        Some(Separation::Objects(kind)) => each(format!("`{kind}`")),
+        Some(Separation::Pair(one, other)) => both(format!("`{one}`"), format!("`{other}`")),
         None => both(name(writer), name(other)),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Parting::{Elements, Objects, Pair};
+    use super::Separation::{Elements, Objects, Pair};
     use super::*;
 
     #[test]
@@ -110,7 +111,7 @@ mod tests {
             ("long[]", "long[]", Objects("long")),
             ("Slot.count", "Slot.count", Objects("Slot")),
         ] {
-            assert_eq!(parting(one, other), expected, "{one} {other}");
+            assert_eq!(separation(one, other), expected, "{one} {other}");
         }
     }
 }

@@ -21,7 +21,7 @@ use stallscope_types::{Address, BlankReason, Direction};
 use crate::Profile;
 use crate::site::Site;
 use census::Census;
-use contention::Traffic;
+use contention::LineTraffic;
 
 /// Whether the threads that contend for a line need each other's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -168,7 +168,7 @@ pub struct Memory<'a> {
     /// Their samples.
     pub samples: u64,
     /// Those that gave no access, by their reason, commonest first.
-    pub blanks: Vec<(BlankReason, u64)>,
+    pub unresolved: Vec<(BlankReason, u64)>,
     /// Those that had lost their address, and were given the one that breakpoints found before and after.
     pub placed: u64,
     /// Those that were recorded without their time.
@@ -178,7 +178,7 @@ pub struct Memory<'a> {
     /// The contended lines, worst first.
     pub lines: Vec<Line<'a>>,
     /// The samples spent on lines that would be falsely shared, if their threads met.
-    pub dormant: u64,
+    pub uncontended: u64,
     /// Why it means nothing that no line is falsely shared, as sentences, if it does.
     pub unjudged: Option<String>,
     /// The data, hottest first.
@@ -193,7 +193,7 @@ impl Memory<'_> {
 
     /// The samples that were spent on a known access.
     pub fn resolved(&self) -> u64 {
-        self.samples - self.blanks.iter().map(|(_, samples)| samples).sum::<u64>()
+        self.samples - self.unresolved.iter().map(|(_, samples)| samples).sum::<u64>()
     }
 
     /// How much of one kind is missing.
@@ -216,10 +216,10 @@ impl Memory<'_> {
                 "A memory pass was cut short. What it had written is used.".to_owned(),
             ),
             (
-                self.dormant > 0 && !self.has_false_sharing(),
+                self.uncontended > 0 && !self.has_false_sharing(),
                 format!(
                     "{:.1}% of the samples are on lines in which threads use different bytes, but seldom at once on different CPUs. If they only lacked CPUs, record again when each has one.",
-                    100.0 * self.share(self.dormant)
+                    100.0 * self.share(self.uncontended)
                 ),
             ),
             (
@@ -272,6 +272,11 @@ impl LineKey {
     }
 }
 
+/// Whether any pass collected accesses to memory.
+pub fn has_data(profile: &Profile<'_>) -> bool {
+    profile.recording.all_passes.iter().any(|pass| pass.memory.is_some())
+}
+
 /// The view, or why the recording cannot give it.
 pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
     let recording = profile.recording;
@@ -285,8 +290,8 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
     };
     let period = setups().try_fold(0, |longest, setup| Some(setup.period?.max(longest)));
     let census = Census::take(profile, &passes, line_size);
-    let mut traffic: FxHashMap<LineKey, Traffic> =
-        census.hot_lines().map(|(key, samples)| (key, Traffic::new(samples))).collect();
+    let mut traffic: FxHashMap<LineKey, LineTraffic> =
+        census.hot_lines().map(|(key, samples)| (key, LineTraffic::new(samples))).collect();
     for pass in passes.iter().filter(|_| !traffic.is_empty()).collect::<Vec<_>>() {
         for access in pass
             .stream::<Accesses>()
@@ -306,13 +311,13 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
             }
         }
     }
-    let (mut lines, mut dormant) = (Vec::<Line<'a>>::new(), 0);
+    let (mut lines, mut uncontended) = (Vec::<Line<'a>>::new(), 0);
     for mut traffic in traffic.into_values() {
         match traffic.judge(period, &census.samples_of_thread) {
             Some((verdict, pairs)) => {
                 lines.extend(answer::line(profile, &traffic, verdict, &pairs, line_size))
             }
-            None if traffic.could_be_falsely_shared() => dormant += traffic.samples,
+            None if traffic.could_be_falsely_shared() => uncontended += traffic.samples,
             None => {}
         }
     }
@@ -326,12 +331,12 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
             .fold(Duration::ZERO, |sum, pass| sum.saturating_add(profile.selection.duration_in(pass))),
         passes,
         samples: census.samples(),
-        blanks: census.blanks(),
+        unresolved: census.unresolved(),
         placed: census.placed,
         untimed: census.untimed,
         watched: census.watched,
         lines,
-        dormant,
+        uncontended,
         data: census.data(recording),
     };
     let unjudged = (!memory.has_false_sharing()).then(|| evidence::lack(profile, &memory, period)).flatten();

@@ -8,14 +8,14 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{Grain, Party, PassKind, Sched, SchedSource, SchedTask, TaskKey, Waits};
+use stallscope_recording::{Grain, Party, Pass, PassKind, Sched, SchedSource, SchedTask, TaskKey, Waits};
 use stallscope_types::Tid;
 
 use crate::{Distribution, Profile};
 use births::BirthOrder;
 use spread::Spread;
 
-/// A cause gets a verdict if it has taken one in so many nanoseconds of the measurement.
+/// A cause gets a verdict if it has taken one in this many nanoseconds of the measurement.
 const NOTABLE_PART: u32 = 1000;
 const NO_WAITS: &str = "The recording has no waits for a CPU. Record them with --sched; `report -t time` has each thread's total.";
 
@@ -41,10 +41,10 @@ impl Verdict {
     }
 }
 
-/// One who held a victim's CPU.
+/// A cgroup, process or thread that ran on the CPU for which a victim waited.
 #[derive(Clone, Debug)]
 pub struct Culprit {
-    /// Who.
+    /// The cgroup, process or thread.
     pub party: Party,
     /// For how much of the victim's waits.
     pub time: Duration,
@@ -55,9 +55,9 @@ pub struct Culprit {
 /// The waits of one party.
 #[derive(Clone, Debug)]
 pub struct Victim {
-    /// Who.
+    /// The cgroup, process or thread.
     pub party: Party,
-    /// How many.
+    /// The number of waits.
     pub count: u64,
     /// Their sum, of which the next four are the parts.
     pub total: Duration,
@@ -89,11 +89,11 @@ struct Sum {
     behind: FxHashMap<usize, u64>,
 }
 
-/// The sums of any number of stretches, at one grain.
+/// The sums of any number of intervals, at one grain.
 pub struct Account {
     /// How finely it tells tasks apart.
     pub grain: Grain,
-    /// The source of the last stretch.
+    /// The source of the last interval.
     pub source: Option<SchedSource>,
     /// The length of all.
     pub duration: Duration,
@@ -102,7 +102,7 @@ pub struct Account {
     /// Whether any throttled time is an estimate.
     pub is_throttling_estimated: bool,
     extrapolated: u64,
-    /// Whether a filter by time has cut well into a stretch.
+    /// Whether a filter by time has cut well into an interval.
     is_rounded: bool,
     indices: FxHashMap<Key, usize>,
     /// Each under its latest names.
@@ -114,7 +114,7 @@ fn grow(sum: &mut u64, more: u64) {
 }
 
 impl Account {
-    /// An empty one.
+    /// An account without waits.
     pub fn new(grain: Grain) -> Self {
         Self {
             grain,
@@ -129,17 +129,17 @@ impl Account {
         }
     }
 
-    /// Adds a stretch.
-    pub fn add(&mut self, stretch: &Sched) {
-        self.add_some(stretch, |_| true);
+    /// Adds an interval.
+    pub fn add(&mut self, interval: &Sched) {
+        self.add_some(interval, |_| true);
     }
 
-    fn add_some(&mut self, stretch: &Sched, is_wanted: impl Fn(&Party) -> bool) {
-        self.source = Some(stretch.source);
-        self.duration = self.duration.saturating_add(stretch.to.since(stretch.from));
-        grow(&mut self.lost, stretch.lost);
-        let indices: Vec<usize> = stretch.parties.iter().map(|(party, _)| self.index_of(party)).collect();
-        for ((party, waits), index) in stretch.parties.iter().zip(&indices) {
+    fn add_some(&mut self, interval: &Sched, is_wanted: impl Fn(&Party) -> bool) {
+        self.source = Some(interval.source);
+        self.duration = self.duration.saturating_add(interval.to.since(interval.from));
+        grow(&mut self.lost, interval.lost);
+        let indices: Vec<usize> = interval.parties.iter().map(|(party, _)| self.index_of(party)).collect();
+        for ((party, waits), index) in interval.parties.iter().zip(&indices) {
             let Some(waits) = waits.as_ref().filter(|_| is_wanted(party)) else { continue };
             let (&Waits { count, total, throttled, idle, extrapolated, .. }, sum) =
                 (waits, &mut self.sums[*index].1);
@@ -152,14 +152,14 @@ impl Account {
             ]
             .into_iter()
             .for_each(|(sum, more)| grow(sum, more));
-            self.is_throttling_estimated |= stretch.is_throttling_estimated && throttled > 0;
+            self.is_throttling_estimated |= interval.is_throttling_estimated && throttled > 0;
             sum.spread.add(waits);
-            for (holder, time) in waits
+            for (culprit, time) in waits
                 .behind
                 .iter()
-                .filter_map(|(holder, time)| Some((*indices.get(*holder as usize)?, *time)))
+                .filter_map(|(culprit, time)| Some((*indices.get(*culprit as usize)?, *time)))
             {
-                grow(sum.behind.entry(holder).or_default(), time);
+                grow(sum.behind.entry(culprit).or_default(), time);
             }
         }
     }
@@ -194,13 +194,13 @@ impl Account {
 
     fn victim(&self, party: &Party, sum: &Sum) -> Victim {
         let culprit = |(index, time): (&usize, &u64)| {
-            let holder = &self.sums[*index].0;
+            let culprit = &self.sums[*index].0;
             let is_own = party
                 .process
                 .as_ref()
-                .zip(holder.process.as_ref())
-                .map_or(party.cgroup == holder.cgroup, |(own, other)| own.key() == other.key());
-            Culprit { party: holder.clone(), time: Duration::from_nanos(*time), is_own }
+                .zip(culprit.process.as_ref())
+                .map_or(party.cgroup == culprit.cgroup, |(own, other)| own.key() == other.key());
+            Culprit { party: culprit.clone(), time: Duration::from_nanos(*time), is_own }
         };
         let mut culprits: Vec<Culprit> = sum.behind.iter().map(culprit).collect();
         culprits.sort_by(|a, b| (Reverse(a.time), &a.party).cmp(&(Reverse(b.time), &b.party)));
@@ -238,7 +238,7 @@ impl Account {
     /// What is missing or inexact, as sentences with their fixes.
     pub fn warnings(&self) -> Vec<String> {
         let share = self.extrapolated as f64 / self.sums.iter().map(|(_, sum)| sum.total as f64).sum::<f64>();
-        let warnings = [(self.is_rounded, "Waits are summed in stretches, so --from and --to were rounded to those. `record -I 100` makes them shorter.".to_owned()),
+        let warnings = [(self.is_rounded, "Waits are summed in intervals, so --from and --to were rounded to those. `record -I 100` makes them shorter.".to_owned()),
             (self.source == Some(SchedSource::Schedstat), "These are totals from /proc, without percentiles or culprits. A thread loses its waits since the last reading when it ends, so short-lived processes are missing. The other sources have those, and need root.".to_owned()),
             (self.lost > 0 && self.source == Some(SchedSource::Bpf), format!("The kernel's tables were full {} times, so some waits, culprits or names are missing. A shorter -I empties them more often.", self.lost)),
             (self.lost > 0 && self.source != Some(SchedSource::Bpf), format!("{} events were lost, and with them the waits that were under way, so the totals are too low.", self.lost)),
@@ -249,32 +249,62 @@ impl Account {
     }
 }
 
-/// The waits that `profile` selects. A filter by time takes each stretch whole or not at all.
+/// The grains to show for `finest`. Scripts can count on cgroups.
+pub fn grains(finest: Grain) -> impl Iterator<Item = Grain> {
+    std::iter::once(Grain::Cgroup).chain((finest > Grain::Cgroup).then_some(finest))
+}
+
+fn passes<'a>(profile: &Profile<'a>) -> impl Iterator<Item = &'a Pass> {
+    profile.recording.passes_of(PassKind::SCHED).filter(|pass| pass.has::<Sched>())
+}
+
+/// Whether the recording has waits for a CPU.
+pub fn has_data(profile: &Profile<'_>) -> bool {
+    passes(profile).next().is_some()
+}
+
+/// The waits that `profile` selects. A filter by time takes each interval whole or not at all.
 pub fn account(profile: &Profile<'_>, grain: Grain) -> Result<Account, &'static str> {
-    let (recording, selection, mut account) = (profile.recording, &profile.selection, Account::new(grain));
+    accounts(profile, [grain])?.pop().ok_or(NO_WAITS)
+}
+
+/// The same at each of `grains`, from one reading.
+pub fn accounts(
+    profile: &Profile<'_>,
+    grains: impl IntoIterator<Item = Grain>,
+) -> Result<Vec<Account>, &'static str> {
+    let (passes, selection) = (Vec::from_iter(passes(profile)), &profile.selection);
+    if passes.is_empty() {
+        return Err(NO_WAITS);
+    }
+    let mut accounts: Vec<Account> = grains.into_iter().map(Account::new).collect();
     let mut chosen: FxHashMap<Tid, Vec<&str>> = FxHashMap::default();
-    for (_, thread) in recording.threads.iter().filter(|(id, _)| selection.has_thread(*id)) {
+    for (_, thread) in profile.recording.threads.iter().filter(|(id, _)| selection.has_thread(*id)) {
         chosen.entry(thread.tid).or_default().push(&thread.name);
     }
-    for pass in recording.passes_of(PassKind::SCHED) {
-        let births = BirthOrder::of(pass.stream::<Sched>());
+    for pass in &passes {
+        // The order of births takes a reading of its own. It is needed only to match tasks with those of another pass.
+        let births =
+            (passes.len() > 1 || selection.chooses_threads).then(|| BirthOrder::of(pass.stream::<Sched>()));
         let is_chosen = |task: &SchedTask| {
-            let names = chosen.get(&task.tid);
-            names.is_some_and(|names| !births.is_reused(task.tid) || names.contains(&task.name.as_str()))
+            let is_reused = births.as_ref().is_some_and(|births| births.is_reused(task.tid));
+            chosen.get(&task.tid).is_some_and(|names| !is_reused || names.contains(&task.name.as_str()))
         };
         let is_wanted =
             |party: &Party| !selection.chooses_threads || party.thread.as_ref().is_some_and(is_chosen);
-        for mut stretch in pass.stream::<Sched>() {
-            account.source = Some(stretch.source);
-            let part = selection.part_of(pass, stretch.from, stretch.to);
-            account.is_rounded |= (0.05..0.95).contains(&part);
-            if part >= 0.5 {
-                births.rank(&mut stretch);
-                account.add_some(&stretch, is_wanted);
+        for mut interval in pass.stream::<Sched>() {
+            let part = selection.part_of(pass, interval.from, interval.to);
+            births.iter().for_each(|births| births.rank(&mut interval));
+            for account in &mut accounts {
+                account.source = Some(interval.source);
+                account.is_rounded |= (0.05..0.95).contains(&part);
+                if part >= 0.5 {
+                    account.add_some(&interval, is_wanted);
+                }
             }
         }
     }
-    account.source.map(|_| account).ok_or(NO_WAITS)
+    Ok(accounts)
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub const BOUNDS: [u64; 18] = {
     bounds
 };
 const MOST_CULPRITS: usize = 8;
-/// A culprit's claim to its place halves in this time.
+/// The rate by which a culprit keeps its place decays by half in this time.
 const HALF_LIFE: Duration = Duration::from_secs(60);
 
 /// To take another's place, a culprit needs twice its rate and at least this one. Light ones would come and go for ever.
@@ -76,8 +76,8 @@ fn label(cgroup: &[u8]) -> String {
     String::from_utf8_lossy(cgroup).into_owned()
 }
 
-fn decay(stretch: &Sched) -> f64 {
-    0.5f64.powf(stretch.to.since(stretch.from).div_duration_f64(HALF_LIFE))
+fn decay(interval: &Sched) -> f64 {
+    0.5f64.powf(interval.to.since(interval.from).div_duration_f64(HALF_LIFE))
 }
 
 impl Registry {
@@ -86,10 +86,10 @@ impl Registry {
         Self { most_cgroups, expiry, ..Self::default() }
     }
 
-    /// Adds a stretch. `exists` is asked about the cgroups that had no waits in it, and about new ones when there is no room.
-    pub fn add(&mut self, stretch: &Sched, exists: impl Fn(&Path) -> bool) {
-        self.lost += stretch.lost;
-        let mut victims: Vec<(&[u8], &Waits)> = stretch
+    /// Adds an interval. `exists` is asked about the cgroups that had no waits in it, and about new ones when there is no room.
+    pub fn add(&mut self, interval: &Sched, exists: impl Fn(&Path) -> bool) {
+        self.lost += interval.lost;
+        let mut victims: Vec<(&[u8], &Waits)> = interval
             .parties
             .iter()
             .filter_map(|(party, waits)| Some((&party.cgroup[..], waits.as_ref()?)))
@@ -98,9 +98,9 @@ impl Registry {
         for (cgroup, _) in &victims {
             self.series
                 .entry(label(cgroup))
-                .and_modify(|series| (series.active, series.gone_since) = (stretch.to, None));
+                .and_modify(|series| (series.active, series.gone_since) = (interval.to, None));
         }
-        self.expire(stretch, &exists);
+        self.expire(interval, &exists);
         let mut replaceable: Vec<_> = self
             .series
             .iter()
@@ -116,24 +116,24 @@ impl Registry {
             let (label, path) = if has_place { (label, path) } else { (OTHER.to_owned(), Path::new("")) };
             let series = self.series.entry(label).or_insert_with(|| Series {
                 path: path.to_owned(),
-                active: stretch.to,
+                active: interval.to,
                 ..Series::default()
             });
-            series.add(waits, stretch);
+            series.add(waits, interval);
         }
     }
 
-    fn expire(&mut self, stretch: &Sched, exists: impl Fn(&Path) -> bool) {
-        let decay = decay(stretch);
+    fn expire(&mut self, interval: &Sched, exists: impl Fn(&Path) -> bool) {
+        let decay = decay(interval);
         for (label, series) in &mut self.series {
             series.behind.values_mut().for_each(|behind| behind.rate *= decay);
-            if series.active < stretch.to && label != OTHER {
+            if series.active < interval.to && label != OTHER {
                 series.gone_since =
-                    (!exists(&series.path)).then_some(series.gone_since.unwrap_or(stretch.to));
+                    (!exists(&series.path)).then_some(series.gone_since.unwrap_or(interval.to));
             }
         }
         let is_expired =
-            |series: &Series| series.gone_since.is_some_and(|since| stretch.to.since(since) >= self.expiry);
+            |series: &Series| series.gone_since.is_some_and(|since| interval.to.since(since) >= self.expiry);
         self.series.retain(|_, series| !is_expired(series));
         // A culprit goes when its own series has.
         let labels: std::collections::BTreeSet<String> = self.series.keys().cloned().collect();
@@ -146,7 +146,7 @@ impl Registry {
 }
 
 impl Series {
-    fn add(&mut self, waits: &Waits, stretch: &Sched) {
+    fn add(&mut self, waits: &Waits, interval: &Sched) {
         (self.count, self.total, self.throttled) =
             (self.count + waits.count, self.total + waits.total, self.throttled + waits.throttled);
         for (bucket, count) in &waits.buckets {
@@ -164,10 +164,11 @@ impl Series {
         let mut culprits = waits.behind.clone();
         culprits.sort_unstable_by_key(|(_, time)| std::cmp::Reverse(*time));
         for (index, time) in culprits {
-            let rate = time as f64 / stretch.to.since(stretch.from).as_secs_f64().max(1e-3);
-            let place = self.place_for(label(&stretch.parties[index as usize].0.cgroup), rate);
-            let behind = self.behind.entry(place).or_insert(Behind { total: 0, rate: rate * decay(stretch) });
-            (behind.total, behind.rate) = (behind.total + time, behind.rate + rate * (1.0 - decay(stretch)));
+            let rate = time as f64 / interval.to.since(interval.from).as_secs_f64().max(1e-3);
+            let place = self.place_for(label(&interval.parties[index as usize].0.cgroup), rate);
+            let behind =
+                self.behind.entry(place).or_insert(Behind { total: 0, rate: rate * decay(interval) });
+            (behind.total, behind.rate) = (behind.total + time, behind.rate + rate * (1.0 - decay(interval)));
         }
     }
 
@@ -193,8 +194,8 @@ mod tests {
 
     use super::*;
 
-    /// A stretch that ends at `second`, in which each cgroup waited for so long behind itself and the first behind all.
-    fn stretch(second: u64, cgroups: &[(&str, u64)]) -> Sched {
+    /// An interval that ends at `second`, in which each cgroup waited for so long behind itself and the first behind all.
+    fn interval(second: u64, cgroups: &[(&str, u64)]) -> Sched {
         let party = |(index, (cgroup, time)): (u32, &(&str, u64))| {
             let behind = (0..)
                 .zip(cgroups)
@@ -230,10 +231,10 @@ mod tests {
     #[test]
     fn cgroups_beyond_the_limit_count_together_until_one_goes() {
         let mut registry = Registry::new(2, Duration::from_secs(10));
-        registry.add(&stretch(1, &[("/a", 8192), ("/b", 8191), ("/c", 3), ("/d", 4)]), |_| true);
+        registry.add(&interval(1, &[("/a", 8192), ("/b", 8191), ("/c", 3), ("/d", 4)]), |_| true);
         assert_eq!((labels(&registry.series).as_str(), registry.series[OTHER].total), ("/a /b other", 7));
         assert_eq!([&registry.series["/a"].below[..2], &registry.series["/b"].below[..2]], [[0, 1], [1, 1]]);
-        registry.add(&stretch(2, &[("/c", 3)]), |path| path != "/b");
+        registry.add(&interval(2, &[("/c", 3)]), |path| path != "/b");
         assert_eq!(labels(&registry.series), "/a /c other");
     }
 
@@ -241,9 +242,9 @@ mod tests {
     fn a_cgroup_that_has_gone_expires_also_as_a_culprit_and_an_idle_one_stays() {
         let mut registry = Registry::new(9, Duration::from_secs(10));
         let exists = |path: &Path| path == "/a";
-        registry.add(&stretch(1, &[("/a", 1), ("/b", 1)]), exists);
+        registry.add(&interval(1, &[("/a", 1), ("/b", 1)]), exists);
         for (second, expected) in [(2, "/a /b"), (11, "/a /b"), (12, "/a")] {
-            registry.add(&stretch(second, &[]), exists);
+            registry.add(&interval(second, &[]), exists);
             assert_eq!([labels(&registry.series), labels(&registry.series["/a"].behind)], [expected; 2]);
         }
     }
@@ -252,7 +253,7 @@ mod tests {
     fn a_new_heavy_culprit_takes_the_place_of_the_lightest() {
         let mut registry = Registry::new(99, Duration::MAX);
         registry.add(
-            &stretch(
+            &interval(
                 1,
                 &[
                     ("/0", 9),
@@ -268,7 +269,7 @@ mod tests {
             ),
             |_| true,
         );
-        registry.add(&stretch(2, &[("/0", 1), ("/hog", 20_000_000), ("/light", 900)]), |_| true);
+        registry.add(&interval(2, &[("/0", 1), ("/hog", 20_000_000), ("/light", 900)]), |_| true);
         assert_eq!(labels(&registry.series["/0"].behind), "/0 /1 /2 /4 /5 /6 /7 /hog other");
     }
 }

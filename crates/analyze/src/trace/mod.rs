@@ -53,7 +53,7 @@ pub struct Function<'a> {
     pub tail: (u64, Duration),
 }
 
-/// The calls of a function by one way. A call of a function that is on the way already counts there.
+/// The calls of a function along one call path. A recursive call counts for the function's first node on that path.
 #[derive(Clone, Copy, Debug)]
 pub struct Node<'a> {
     /// The function.
@@ -81,7 +81,7 @@ pub struct Slow<'a> {
 pub struct TracedPass<'a> {
     /// The pass.
     pub pass: &'a Pass,
-    /// How it went.
+    /// What it traced, how, and at what cost.
     pub setup: &'a TraceSetup,
 }
 
@@ -159,7 +159,7 @@ impl TracedPass<'_> {
     }
 }
 
-/// Sums that count a stretch of a track once. Calls must be added in the order of their entries.
+/// Sums that count an interval of a track once. Calls must be added in the order of their entries.
 #[derive(Default)]
 struct Tally {
     sums: Sums,

@@ -1,10 +1,10 @@
 //! From hits to calls.
 //!
-//! An entry and a way out belong together if they are of one function, on one stack, at one depth, and
+//! An entry and an exit belong together if they are of one function, on one stack, at one depth, and
 //! no hit was lost between them. Nothing else is assumed, so a call may be left by an exception, or
 //! be suspended and go on in another thread. One that is never seen to end has no duration.
 //!
-//! Code that takes its arguments off the stack, as V8's does, returns from a little higher up. A way out that has no
+//! Code that takes its arguments off the stack, as V8's does, returns from a little higher up. An exit that has no
 //! entry at its own depth therefore ends the innermost call, if that is of its function and just below it.
 //!
 //! Nesting is worked out apart from that, for each track: a thread, or in Go a goroutine. Nothing says when a call
@@ -34,7 +34,7 @@ pub struct Call {
     pub function: TracedId,
     /// The thread that entered it.
     pub thread: ThreadId,
-    /// When.
+    /// When it was entered.
     pub start: Timestamp,
     /// When it returned or made a tail call, if that was seen.
     pub end: Option<Timestamp>,
@@ -141,7 +141,7 @@ pub(super) fn pair(hits: impl Iterator<Item = Hit>, task_of: impl Fn(ThreadId) -
 }
 
 /// A call on a coroutine's stack may outlast the one that it began in, and is then no part of that. Nor may it be
-/// of one that was `left` without a way out.
+/// of one that was `left` without an exit.
 fn correct_parents(calls: &mut Calls, left: &FxHashSet<CallId>) {
     for id in (0..calls.values().len()).map(<CallId as stallscope_recording::Id>::at) {
         let own_end = calls[id].end;

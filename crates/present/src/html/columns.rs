@@ -3,26 +3,33 @@
 //! A column is the count of bytes in its widest number, and then each of those bytes for all of its numbers in
 //! turn. Like bytes compress well together, and this takes a quarter less room than digits do.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
-/// One thread's part of a column.
+/// One thread's part of a column. There can be very many threads, so it has a single buffer.
 #[derive(Default)]
 pub(super) struct Part {
+    /// The numbers, each in `width` bytes with the lowest first.
+    bytes: Vec<u8>,
+    width: usize,
     count: usize,
-    /// Each byte of the numbers, as far as the last one in which it is not zero.
-    planes: [Vec<u8>; 8],
     last: i64,
 }
 
 impl Part {
     pub(super) fn push(&mut self, value: i64) {
         let unsigned = value << 1 ^ value >> 63;
-        for (plane, byte) in self.planes.iter_mut().zip(unsigned.to_le_bytes()).filter(|(_, byte)| *byte != 0)
-        {
-            plane.resize(self.count, 0);
-            plane.push(byte);
+        let width = (i64::BITS - unsigned.leading_zeros()).div_ceil(8) as usize;
+        if width > self.width {
+            let numbers = (0..self.count).flat_map(|index| (0..width).map(move |byte| (index, byte)));
+            self.bytes = numbers.map(|(index, byte)| self.byte(index, byte)).collect();
+            self.width = width;
         }
+        self.bytes.extend(&unsigned.to_le_bytes()[..self.width]);
         (self.count, self.last) = (self.count + 1, value);
+    }
+
+    fn byte(&self, index: usize, byte: usize) -> u8 {
+        if byte < self.width { self.bytes[index * self.width + byte] } else { 0 }
     }
 
     /// Adds how far `value` is from the one before.
@@ -33,12 +40,10 @@ impl Part {
 }
 
 pub(super) fn write(out: &mut impl Write, column: &[Part]) -> io::Result<()> {
-    let widest =
-        column.iter().filter_map(|part| part.planes.iter().rposition(|plane| !plane.is_empty())).max();
-    let width = widest.map_or(0, |byte| byte + 1);
+    let width = column.iter().map(|part| part.width).max().unwrap_or(0);
     out.write_all(&[width as u8])?;
     for (byte, part) in (0..width).flat_map(|byte| column.iter().map(move |part| (byte, part))) {
-        io::copy(&mut part.planes[byte].as_slice().chain(io::repeat(0)).take(part.count as u64), out)?;
+        out.write_all(&Vec::from_iter((0..part.count).map(|index| part.byte(index, byte))))?;
     }
     Ok(())
 }

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use serde_json::json;
-use stallscope_analyze::Profile;
 use stallscope_analyze::diff::{Diff, common_names};
-use stallscope_analyze::tree::{Label, tree};
+use stallscope_analyze::tree::tree;
+use stallscope_analyze::{Label, Profile};
 
 use super::paths::{Name, Paths};
 use crate::json;
@@ -20,11 +20,15 @@ pub fn comparison(out: &mut dyn Write, sides: [(&str, &Profile<'_>); 2], diff: &
             let name = if let Label::Function(level) = label {
                 names[side][level.function].clone()
             } else {
-                label.name(profile)
+                label.name(&profile.functions).into()
             };
             Name::new(name, String::new(), "own")
         };
-        paths.add(&nodes, name_of).into_iter().zip(nodes).collect::<Vec<_>>()
+        paths
+            .add(nodes.iter().map(|node| (node.parent, node.label)), name_of)
+            .into_iter()
+            .zip(nodes)
+            .collect::<Vec<_>>()
     });
     let amounts = [0, 1].map(|side| {
         let (mut samples, mut weights) = (vec![0u64; paths.size()], vec![0u64; paths.size()]);

@@ -20,7 +20,7 @@ use serde_json::{Map, Value};
 
 use columns::Part;
 pub use comparison::comparison;
-pub use report::report;
+pub use report::{LISTINGS, report};
 
 macro_rules! modules {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../page/", $name, ".js")))),*] };

@@ -2,8 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
-use stallscope_analyze::Profile;
-use stallscope_analyze::tree::{Label, Node};
+use stallscope_analyze::{Label, Profile};
 
 use crate::text::shorten;
 
@@ -33,7 +32,7 @@ impl Name {
             Some(_) => "own",
         };
         Self::new(
-            label.name(profile),
+            label.name(&profile.functions).into(),
             function.map(|function| function.module.clone()).unwrap_or_default(),
             category,
         )
@@ -68,15 +67,20 @@ impl Paths {
         })
     }
 
-    /// Adds a tree whose nodes come after their parents, and returns where each is. Paths of the same names are joined.
-    pub(super) fn add(&mut self, nodes: &[Node], name_of: impl Fn(Label) -> Name) -> Vec<usize> {
-        let (mut places, mut labels) = (Vec::with_capacity(nodes.len()), FxHashMap::default());
-        for node in nodes {
-            let is_inlined = matches!(node.label, Label::Function(level) if level.inlined);
+    /// Adds a tree, and returns where each node is. A node is the position of its parent, which comes before it, and
+    /// its label. Paths of the same names are joined.
+    pub(super) fn add(
+        &mut self,
+        nodes: impl IntoIterator<Item = (Option<usize>, Label)>,
+        name_of: impl Fn(Label) -> Name,
+    ) -> Vec<usize> {
+        let (mut places, mut labels) = (Vec::new(), FxHashMap::default());
+        for (parent, label) in nodes {
+            let is_inlined = matches!(label, Label::Function(level) if level.inlined);
             let label = *labels
-                .entry(node.label)
-                .or_insert_with(|| 2 * self.name(name_of(node.label)) + usize::from(is_inlined));
-            let parent = node.parent.map(|parent| places[parent]);
+                .entry(label)
+                .or_insert_with(|| 2 * self.name(name_of(label)) + usize::from(is_inlined));
+            let parent = parent.map(|parent| places[parent]);
             places.push(*self.node_ids.entry((parent, label)).or_insert_with(|| {
                 self.steps.push(parent.map_or(0, |parent| self.labels.len() - parent));
                 self.labels.push(label);

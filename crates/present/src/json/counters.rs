@@ -1,17 +1,17 @@
-//! `stat`, `list` and the top-down view as JSON.
+//! `stat`, `list` and top-down shares as JSON.
 
 use serde_json::{Map, Value, json};
-use stallscope_analyze::Profile;
 use stallscope_analyze::stat::{Section, Stat};
-use stallscope_analyze::topdown::{Analysis, Topdown};
+use stallscope_analyze::topdown::Analysis;
 
-use super::{list, merged, nanoseconds, with_coverage};
+use super::{list, merged, nanoseconds};
+use crate::counter_names::unit;
 
 fn by_name(values: &[(&str, f64)]) -> Map<String, Value> {
     values.iter().map(|(name, value)| ((*name).to_owned(), (*value).into())).collect()
 }
 
-fn analysis(analysis: &Analysis) -> Value {
+pub(crate) fn analysis(analysis: &Analysis) -> Value {
     let shares = &analysis.shares;
     json!({
         "ipc": analysis.ipc,
@@ -26,25 +26,6 @@ fn analysis(analysis: &Analysis) -> Value {
     })
 }
 
-/// `report -t topdown`
-pub fn topdown(profile: &Profile<'_>, topdown: &Topdown) -> Value {
-    let functions = list(&topdown.functions, |row| {
-        let function = &profile.functions[row.function];
-        let identity = json!({
-            "name": function.name,
-            "module": function.module,
-            "samples": row.own.samples,
-            "cpu_ns": profile.cpu_time(row.own).map(nanoseconds),
-            "few_samples": row.few_samples,
-        });
-        merged(identity, analysis(&row.analysis))
-    });
-    with_coverage(
-        profile,
-        json!({"model": topdown.model, "total": analysis(&topdown.total), "functions": functions, "dead_counters": topdown.dead_counters}),
-    )
-}
-
 fn section(section: &Section, model: &str) -> Value {
     let events = list(&section.totals, |total| {
         let value = total
@@ -52,7 +33,8 @@ fn section(section: &Section, model: &str) -> Value {
             .as_ref()
             .ok()
             .map(|value| if total.event.scale.is_some() { json!(value) } else { json!(*value as u64) });
-        let event = json!({"name": total.event.name, "value": value, "unit": crate::csv::unit(total), "running": total.running});
+        let event =
+            json!({"name": total.event.name, "value": value, "unit": unit(total), "running": total.running});
         merged(event, total.value.as_ref().err().map_or(Value::Null, |reason| json!({"reason": reason})))
     });
     let topdown = match &section.topdown {
@@ -64,7 +46,7 @@ fn section(section: &Section, model: &str) -> Value {
     json!({"events": events, "metrics": by_name(&section.metrics), "topdown": topdown})
 }
 
-fn stretch(stat: &Stat) -> Value {
+fn interval(stat: &Stat) -> Value {
     let parts = list(&stat.parts, |part| {
         let (tid, name) = part.place.thread.as_ref().map(|(tid, name)| (tid.0, name)).unzip();
         let place = json!({"tid": tid, "name": name, "cpu": part.place.cpu.map(|cpu| cpu.0), "cgroup": part.place.cgroup});
@@ -73,13 +55,13 @@ fn stretch(stat: &Stat) -> Value {
     let times = json!({"time_ns": nanoseconds(stat.time), "elapsed_ns": nanoseconds(stat.elapsed), "user_only": stat.user_only});
     merged(
         merged(times, section(&stat.whole, &stat.model)),
-        json!({"parts": parts, "devices": super::gpu::devices(&stat.devices)}),
+        json!({"parts": parts, "devices": super::devices::devices(&stat.devices)}),
     )
 }
 
 /// `stat`
 pub fn stat(whole: &Stat, intervals: &[Stat]) -> Value {
-    merged(stretch(whole), json!({"intervals": list(intervals, stretch)}))
+    merged(interval(whole), json!({"intervals": list(intervals, interval)}))
 }
 
 /// `list`

@@ -1,11 +1,10 @@
 //! Waits for a CPU as JSON.
 
 use serde_json::{Value, json};
-use stallscope_analyze::Profile;
 use stallscope_analyze::sched::{Account, Victim};
 use stallscope_recording::{Grain, Party};
 
-use super::{list, merged, nanoseconds, with_coverage};
+use super::{list, merged, nanoseconds};
 use crate::container::short_name;
 
 fn party(party: &Party) -> Value {
@@ -42,8 +41,8 @@ pub fn sched_key(grain: Grain) -> &'static str {
     }
 }
 
-/// One stretch of time, with a list for each of `accounts`. They differ only in their grain.
-pub fn sched_stretch(accounts: &[Account]) -> Value {
+/// One interval of time, with a list for each of `accounts`. They differ only in their grain.
+pub fn sched_interval(accounts: &[Account]) -> Value {
     let common = accounts.last().map(|account| {
         json!({
             "source": account.source.map(|source| source.code()),
@@ -59,10 +58,5 @@ pub fn sched_stretch(accounts: &[Account]) -> Value {
 
 /// `sched`
 pub fn sched(accounts: &[Account], intervals: Vec<Value>) -> Value {
-    merged(sched_stretch(accounts), json!({"intervals": intervals}))
-}
-
-/// `report -t sched`. The duration, losses and warnings are those of the waits.
-pub fn recorded_sched(profile: &Profile<'_>, accounts: &[Account]) -> Value {
-    with_coverage(profile, sched_stretch(accounts))
+    merged(sched_interval(accounts), json!({"intervals": intervals}))
 }

@@ -7,13 +7,14 @@ use std::io::{self, Write};
 
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_analyze::Profile;
 use stallscope_analyze::gpu::{self, Device};
-use stallscope_analyze::timeline::{self, Span, Tick};
-use stallscope_analyze::tree::Label;
+use stallscope_analyze::size::depths;
+use stallscope_analyze::timeline::{self, Span, TimedSample};
+use stallscope_analyze::{Label, Profile};
 use stallscope_recording::{Id, StackId, Thread};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
+use crate::limits;
 use messages::*;
 
 struct Writer<'w, 'a> {
@@ -96,7 +97,10 @@ impl Writer<'_, '_> {
                         .push(Mapping { iid: Some(next_module), path_string_ids: vec![next_module] });
                     next_module
                 });
-                data.function_names.push(InternedString { iid: Some(next), text: Some(label.name(profile)) });
+                data.function_names.push(InternedString {
+                    iid: Some(next),
+                    text: Some(label.name(&profile.functions).into()),
+                });
                 data.frames.push(Frame {
                     iid: Some(next),
                     function_name_id: Some(next),
@@ -112,25 +116,25 @@ impl Writer<'_, '_> {
         data
     }
 
-    fn sample(&mut self, tick: Tick) -> io::Result<()> {
+    fn sample(&mut self, timed: TimedSample) -> io::Result<()> {
         let (recording, functions) = (self.profile.recording, &self.profile.functions);
-        let (thread, total) = (&recording.threads[tick.thread], self.totals.entry(tick.cpu).or_default());
-        *total = total.saturating_add(tick.weight);
+        let (thread, total) = (&recording.threads[timed.thread], self.totals.entry(timed.cpu).or_default());
+        *total = total.saturating_add(timed.weight);
         let sample = PerfSample {
-            cpu: tick.cpu.map(|cpu| cpu.0),
+            cpu: timed.cpu.map(|cpu| cpu.0),
             pid: Some(numbers(thread).0.0),
             tid: Some(numbers(thread).1.0),
-            callstack_iid: Some(tick.stack.index() as u64 + 1),
-            cpu_mode: Some(if functions[functions.holding(recording.stacks[tick.stack].frame)].is_kernel {
+            callstack_iid: Some(timed.stack.index() as u64 + 1),
+            cpu_mode: Some(if functions[functions.holding(recording.stacks[timed.stack].frame)].is_kernel {
                 MODE_KERNEL
             } else {
                 MODE_USER
             }),
             timebase_count: Some(*total),
         };
-        let interned_data = self.stacks.insert(tick.stack).then(|| self.intern(tick.stack));
+        let interned_data = self.stacks.insert(timed.stack).then(|| self.intern(timed.stack));
         self.packet(TracePacket {
-            timestamp: Some(tick.time.0),
+            timestamp: Some(timed.time.0),
             sequence_flags: Some(NEEDS_STATE),
             interned_data,
             perf_sample: Some(sample),
@@ -138,11 +142,11 @@ impl Writer<'_, '_> {
         })
     }
 
-    /// `spans` are those of one lane of one thread.
-    fn lane(&mut self, spans: &[Span]) -> io::Result<()> {
+    /// `spans` are those of one track of one thread.
+    fn spans(&mut self, spans: &[Span]) -> io::Result<()> {
         let thread = &self.profile.recording.threads[spans[0].thread];
         let (name, parent_uuid) = (
-            format!("{}: {} {}", spans[0].lane.title(), thread.name, thread.tid),
+            format!("{}: {} {}", spans[0].track.title(), thread.name, thread.tid),
             self.tasks.get(&(numbers(thread).0, None)).copied(),
         );
         let track = self.track(TrackDescriptor { name: Some(name), parent_uuid, ..Default::default() })?;
@@ -165,14 +169,14 @@ impl Writer<'_, '_> {
     }
 
     fn device(&mut self, device: &Device) -> io::Result<()> {
-        for course in &device.courses {
-            let name = Some(format!("{} {}: {}", device.name, device.id, course.metric.code()));
+        for series in &device.metrics {
+            let name = Some(format!("{} {}: {}", device.name, device.id, series.metric.code()));
             let track = self.track(TrackDescriptor {
                 name,
                 counter: Some(CounterDescriptor::default()),
                 ..Default::default()
             })?;
-            for (time, value) in &course.points {
+            for (time, value) in &series.points {
                 let time = Timestamp(device.origin.0.saturating_add(time.as_nanos() as u64));
                 self.event(
                     time,
@@ -188,6 +192,11 @@ impl Writer<'_, '_> {
 
 /// Writes the trace.
 pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
+    let depths = depths(profile);
+    limits::check_streamed(
+        profile.stacks.iter().map(|(stack, _)| depths[*stack]).collect(),
+        limits::USE_A_TREE,
+    )?;
     let (threads, gpu) = (&profile.recording.threads, gpu::gpu(profile).ok());
     let spans = timeline::spans(profile, gpu.as_ref());
     let (tasks, stacks, frames, modules, totals) = Default::default();
@@ -195,11 +204,11 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
     writer.packet(TracePacket { sequence_flags: Some(STATE_CLEARED), ..TracePacket::default() })?;
     // Latest first, so that each thread gets its last name.
     let mut used: BTreeSet<_> = spans.iter().map(|span| span.thread).collect();
-    used.extend(profile.by_thread().iter().map(|(thread, ..)| *thread));
+    used.extend(profile.threads.iter().map(|(thread, _)| *thread));
     used.into_iter().rev().try_for_each(|id| writer.task(&threads[id]))?;
-    timeline::ticks(profile).try_for_each(|tick| writer.sample(tick))?;
+    timeline::samples(profile).try_for_each(|timed| writer.sample(timed))?;
     spans
-        .chunk_by(|a, b| (threads[a.thread].key(), a.lane) == (threads[b.thread].key(), b.lane))
-        .try_for_each(|lane| writer.lane(lane))?;
+        .chunk_by(|a, b| (threads[a.thread].key(), a.track) == (threads[b.thread].key(), b.track))
+        .try_for_each(|spans| writer.spans(spans))?;
     gpu.iter().flat_map(|gpu| &gpu.devices).try_for_each(|device| writer.device(device))
 }

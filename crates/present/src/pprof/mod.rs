@@ -8,15 +8,18 @@ use std::io::{self, Write};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
-use stallscope_analyze::Profile;
 use stallscope_analyze::lines::source_lines;
-use stallscope_recording::{FrameId, ModuleId, ThreadId};
+use stallscope_analyze::size::depths;
+use stallscope_analyze::{Amount, Profile};
+use stallscope_recording::{FrameId, ModuleId, StackId, ThreadId};
 use stallscope_types::CutReason;
 
-use crate::printable;
+use crate::{limits, printable};
 use messages::{Function, Label, Line, Location, Mapping, Sample, ValueType};
 
-const BATCH: usize = 1000;
+const SAMPLES_IN_BATCH: usize = 1000;
+/// A batch of very deep stacks, or of one stack in very many threads, ends sooner.
+const FRAMES_IN_BATCH: usize = 4_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place {
@@ -35,6 +38,8 @@ struct Builder<'a> {
 
 /// Writes it compressed. It has two values: samples, and their CPU time or else their event's count.
 pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
+    let (rows, depths) = (profile.by_thread(), depths(profile));
+    limits::check_streamed(rows.iter().map(|(_, stack, _)| depths[*stack]).collect(), limits::USE_A_TREE)?;
     let mut builder = Builder {
         profile,
         out: messages::Profile::default(),
@@ -45,13 +50,13 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
     };
     builder.text("");
     let mut compressed = GzEncoder::new(out, Compression::fast());
-    builder.write(&mut compressed)?;
+    builder.write(&mut compressed, &rows)?;
     compressed.finish().map(drop)
 }
 
 impl Builder<'_> {
     /// Messages that follow each other are read as one, so samples go out a batch at a time.
-    fn write(mut self, out: &mut impl Write) -> io::Result<()> {
+    fn write(mut self, out: &mut impl Write, rows: &[(ThreadId, StackId, Amount)]) -> io::Result<()> {
         let profile = self.profile;
         let weight = |amount| profile.cpu_time(amount).map_or(amount.weight, |time| time.as_nanos() as u64);
         let unit = if profile.event.unit == stallscope_recording::Unit::Nanoseconds {
@@ -79,7 +84,8 @@ impl Builder<'_> {
             modules.find(|(_, module)| module.path.starts_with('/') && !module.path.contains(".so"));
         program.into_iter().for_each(|(id, _)| _ = self.mapping(id));
         let (mut labels, mut batch) = (profile.recording.threads.map(|_| None), messages::Profile::default());
-        for same in profile.by_thread().chunk_by(|a, b| a.1 == b.1) {
+        let mut frames = 0;
+        for same in rows.chunk_by(|a, b| a.1 == b.1) {
             let stack = same[0].1;
             let cut = profile.cut(stack).filter(|_| profile.event.has_stacks).map(Place::Cut);
             let places = profile.recording.frames_of(stack).map(Place::Frame).chain(cut);
@@ -88,9 +94,15 @@ impl Builder<'_> {
                 let labels = labels[thread].get_or_insert_with(|| self.labels(thread)).to_vec();
                 let values = vec![amount.samples, weight(amount)];
                 batch.samples.push(Sample { locations: locations.clone(), values, labels });
+                frames += locations.len();
+                if frames >= FRAMES_IN_BATCH {
+                    out.write_all(&std::mem::take(&mut batch).encode_to_vec())?;
+                    frames = 0;
+                }
             }
-            if batch.samples.len() >= BATCH {
+            if batch.samples.len() >= SAMPLES_IN_BATCH {
                 out.write_all(&std::mem::take(&mut batch).encode_to_vec())?;
+                frames = 0;
             }
         }
         out.write_all(&messages::Profile { samples: batch.samples, ..self.out }.encode_to_vec())

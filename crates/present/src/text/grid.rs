@@ -14,7 +14,7 @@ const NARROWEST: usize = 12;
 
 /// What a column holds, which decides how it is aligned and shortened.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Number,
     Name,
     Function,
@@ -23,10 +23,10 @@ pub(super) enum Kind {
 
 /// A cell's text, between a prefix and a suffix that are never shortened.
 #[derive(Default)]
-pub(super) struct Cell {
-    pub(super) prefix: String,
-    pub(super) text: String,
-    pub(super) suffix: &'static str,
+pub(crate) struct Cell {
+    pub(crate) prefix: String,
+    pub(crate) text: String,
+    pub(crate) suffix: &'static str,
 }
 
 impl<T: AsRef<str>> From<T> for Cell {
@@ -51,34 +51,38 @@ impl Cell {
     }
 }
 
-pub(super) struct Grid {
+type StyledRow = (Style, Vec<Cell>);
+
+pub(crate) struct Grid {
     kinds: Vec<Kind>,
-    rows: Vec<(Style, Vec<Cell>)>,
+    rows: Vec<StyledRow>,
 }
 
 impl Grid {
-    pub(super) fn new<'a>(columns: impl IntoIterator<Item = (&'a str, Kind)>) -> Self {
+    pub(crate) fn new<'a>(columns: impl IntoIterator<Item = (&'a str, Kind)>) -> Self {
         let (titles, kinds): (Vec<Cell>, _) =
             columns.into_iter().map(|(title, kind)| (Cell::from(title), kind)).unzip();
         Self { kinds, rows: vec![(BOLD, titles)] }
     }
 
-    pub(super) fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
+    pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = Cell>) {
         self.styled_row(Style::new(), cells);
     }
 
-    pub(super) fn styled_row(&mut self, style: Style, cells: impl IntoIterator<Item = Cell>) {
+    pub(crate) fn styled_row(&mut self, style: Style, cells: impl IntoIterator<Item = Cell>) {
         self.rows.push((style, cells.into_iter().collect()));
     }
 
     /// Each column's width. Room is taken from the widest, a function counting for half its width.
-    fn widths(&self, page_width: Option<usize>) -> Vec<usize> {
-        let limit = page_width.unwrap_or(usize::MAX);
-        let needed = |column: usize| {
-            self.rows.iter().map(|(_, cells)| cells[column].text.width() + cells[column].frame_width()).max()
+    fn widths(&self, page_width: Option<usize>, more: impl Iterator<Item = StyledRow>) -> Vec<usize> {
+        let (limit, mut widths) = (page_width.unwrap_or(usize::MAX), vec![0; self.kinds.len()]);
+        let mut widen = |cells: &[Cell]| {
+            for (width, cell) in widths.iter_mut().zip(cells) {
+                *width = (cell.text.width() + cell.frame_width()).min(limit).max(*width);
+            }
         };
-        let mut widths: Vec<usize> =
-            (0..self.kinds.len()).map(|column| needed(column).unwrap_or(0).min(limit)).collect();
+        self.rows.iter().for_each(|(_, cells)| widen(cells));
+        more.for_each(|(_, cells)| widen(&cells));
         while widths.iter().sum::<usize>() + GAP * (widths.len() - 1) > limit {
             let flexible = (0..widths.len())
                 .filter(|column| self.kinds[*column] != Kind::Number && widths[*column] > NARROWEST);
@@ -90,9 +94,19 @@ impl Grid {
         widths
     }
 
-    pub(super) fn write(&self, page: &mut Page<'_>) -> io::Result<()> {
-        let widths = self.widths(page.width);
-        for (style, cells) in &self.rows {
+    pub(crate) fn write(&self, page: &mut Page<'_>) -> io::Result<()> {
+        self.write_with(page, std::iter::empty())
+    }
+
+    /// Writes its rows and then `more`, which may be too many to hold: they are made once to be measured, and again
+    /// to be written.
+    pub(crate) fn write_with(
+        &self,
+        page: &mut Page<'_>,
+        mut more: impl Iterator<Item = StyledRow> + Clone,
+    ) -> io::Result<()> {
+        let widths = self.widths(page.width, more.clone());
+        let mut write = |(style, cells): &StyledRow| {
             let padded = cells.iter().zip(&self.kinds).zip(&widths).map(|((cell, kind), width)| {
                 let text = cell.fit(*kind, *width);
                 let padding = " ".repeat(width.saturating_sub(text.width()));
@@ -102,8 +116,9 @@ impl Grid {
                 page.out,
                 "{style}{}{style:#}",
                 padded.collect::<Vec<_>>().join(&" ".repeat(GAP)).trim_end()
-            )?;
-        }
-        Ok(())
+            )
+        };
+        self.rows.iter().try_for_each(&mut write)?;
+        more.try_for_each(|row| write(&row))
     }
 }

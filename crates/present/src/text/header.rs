@@ -13,13 +13,13 @@ use crate::printable;
 
 impl Page<'_> {
     /// What was recorded, how much of it there is, and what is missing.
-    pub(super) fn header(&mut self, profile: &Profile<'_>) -> io::Result<()> {
+    pub(crate) fn header(&mut self, profile: &Profile<'_>) -> io::Result<()> {
         self.title(profile)?;
         profile.warnings().iter().try_for_each(|warning| self.warning(warning))?;
         self.blank()
     }
 
-    pub(super) fn title(&mut self, profile: &Profile<'_>) -> io::Result<()> {
+    pub(crate) fn title(&mut self, profile: &Profile<'_>) -> io::Result<()> {
         let passes: Vec<_> = profile.recording.cpu_passes().collect();
         let mut title = passes.first().map(|pass| describe(&pass.setup)).unwrap_or_default();
         if passes.len() > 1 {
@@ -48,18 +48,12 @@ impl Page<'_> {
     }
 
     /// The header of a view of functions.
-    pub(super) fn header_of_functions(&mut self, profile: &Profile<'_>) -> io::Result<()> {
+    pub(crate) fn header_of_functions(&mut self, profile: &Profile<'_>) -> io::Result<()> {
         self.header(profile)?;
         stallscope_analyze::folded_code(profile).iter().try_for_each(|remark| {
             self.paragraph("Note: ", super::DIM, remark)?;
             self.blank()
         })
-    }
-
-    /// A view that the recording has no data for.
-    pub fn unavailable(&mut self, profile: &Profile<'_>, reason: &str) -> io::Result<()> {
-        self.header(profile)?;
-        self.sentence(reason)
     }
 }
 

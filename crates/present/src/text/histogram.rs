@@ -16,16 +16,16 @@ fn scaled(count: u64, buckets: &[Bucket], steps: u64) -> usize {
 }
 
 /// One character whose height is `share`, from 0 to 1.
-pub(super) fn spark(share: f64) -> char {
+pub(crate) fn spark(share: f64) -> char {
     ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((8.0 * share).ceil() as usize).min(8)]
 }
 
-pub(super) fn sparkline(buckets: &[Bucket]) -> String {
+pub(crate) fn sparkline(buckets: &[Bucket]) -> String {
     buckets.iter().map(|bucket| spark(scaled(bucket.count, buckets, 8) as f64 / 8.0)).collect()
 }
 
 impl Page<'_> {
-    pub(super) fn histogram(&mut self, what: &str, buckets: &[Bucket]) -> io::Result<()> {
+    pub(crate) fn histogram(&mut self, what: &str, buckets: &[Bucket]) -> io::Result<()> {
         let mut grid =
             Grid::new([("From", Kind::Number), ("To", Kind::Number), (what, Kind::Number), ("", Kind::Name)]);
         for bucket in buckets {

@@ -1,24 +1,15 @@
-//! The views as text for a person. Styles are always written; the stream strips them where they
+//! Text for a person: what the views share, and the commands other than `report`. Styles are always written; the stream strips them where they
 //! are not wanted.
 
-mod asm;
+mod devices;
 pub mod diff;
 mod doctor;
-mod gpu;
-mod grid;
+pub(crate) mod grid;
 pub(crate) mod header;
-mod histogram;
-mod hot;
-mod memory;
-mod quality;
+pub(crate) mod histogram;
 mod sched;
 pub(crate) mod shorten;
 mod stat;
-mod summary;
-mod time;
-mod topdown;
-mod trace;
-mod tree;
 
 use std::io::{self, Write};
 
@@ -28,11 +19,11 @@ pub(crate) use stallscope_analyze::words::{counted, number, percent, quantity, s
 
 use crate::printable;
 
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
-const WARNING: Style = AnsiColor::Yellow.on_default().bold();
-const BAD: Style = AnsiColor::Red.on_default();
-const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 
 /// Sentences are wrapped to at most this, however wide the screen.
 const WIDEST_PARAGRAPH: usize = 110;
@@ -49,7 +40,7 @@ pub struct Page<'a> {
 
 impl Page<'_> {
     /// Writes `text` after `label`, wrapped, with later lines indented to match.
-    fn paragraph(&mut self, label: &str, style: Style, text: &str) -> io::Result<()> {
+    pub(crate) fn paragraph(&mut self, label: &str, style: Style, text: &str) -> io::Result<()> {
         let indent = " ".repeat(label.len());
         let width =
             self.width.unwrap_or(usize::MAX).min(WIDEST_PARAGRAPH).saturating_sub(label.len()).max(20);
@@ -66,29 +57,34 @@ impl Page<'_> {
         Ok(())
     }
 
-    fn sentence(&mut self, text: &str) -> io::Result<()> {
+    pub(crate) fn sentence(&mut self, text: &str) -> io::Result<()> {
         self.paragraph("", Style::new(), text)
     }
 
-    fn warning(&mut self, text: &str) -> io::Result<()> {
+    pub(crate) fn warning(&mut self, text: &str) -> io::Result<()> {
         self.paragraph("Warning: ", WARNING, text)
     }
 
-    fn blank(&mut self) -> io::Result<()> {
+    pub(crate) fn blank(&mut self) -> io::Result<()> {
         writeln!(self.out)
     }
 
-    fn heading(&mut self, text: &str) -> io::Result<()> {
+    pub(crate) fn heading(&mut self, text: &str) -> io::Result<()> {
         writeln!(self.out, "\n{BOLD}{text}{BOLD:#}")
     }
 
     /// Splits `rows` into those that fit and the rest.
-    fn fitting<'r, T>(&self, rows: &'r [T]) -> (&'r [T], &'r [T]) {
+    pub(crate) fn fitting<'r, T>(&self, rows: &'r [T]) -> (&'r [T], &'r [T]) {
         rows.split_at(self.rows.unwrap_or(usize::MAX).min(rows.len()))
     }
 
+    /// How many of a short list to show.
+    pub(crate) fn few(&self, usual: usize) -> usize {
+        self.rows.map_or(usize::MAX, |rows| rows.min(usual))
+    }
+
     /// Says that `count` rows are left out.
-    fn omitted(&mut self, count: usize, what: &str) -> io::Result<()> {
+    pub(crate) fn omitted(&mut self, count: usize, what: &str) -> io::Result<()> {
         if count == 0 {
             return Ok(());
         }

@@ -3,12 +3,10 @@
 use std::io;
 use std::time::Duration;
 
-use stallscope_analyze::Profile;
 use stallscope_analyze::sched::{Account, Verdict, Victim};
 use stallscope_recording::{Grain, Party};
 
 use super::grid::{Cell, Grid, Kind};
-use super::header::describe;
 use super::{BAD, BOLD, DIM, GOOD, Page, brief, number, percent, seconds};
 use crate::container::short_name;
 
@@ -18,13 +16,6 @@ const CULPRITS: usize = 5;
 const LEAST_SHARE: f64 = 0.005;
 
 impl Page<'_> {
-    /// `report -t sched`
-    pub fn recorded_sched(&mut self, profile: &Profile<'_>, account: &Account) -> io::Result<()> {
-        let title =
-            profile.recording.cpu_passes().next().map(|pass| describe(&pass.setup)).unwrap_or_default();
-        self.sched(&title, account, true)
-    }
-
     /// `sched`. Without `is_explained` there is only the table.
     pub fn sched(&mut self, title: &str, account: &Account, is_explained: bool) -> io::Result<()> {
         let source = account.source.map(|source| format!(", from {}", source.code())).unwrap_or_default();

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 
 use stallscope_analyze::stat::{Section, Stat, Total};
+use stallscope_analyze::topdown::Analysis;
 use stallscope_recording::Unit;
 
 use super::grid::{Cell, Grid, Kind};
 use super::{BOLD, DIM, Page, number, percent, seconds};
-use crate::csv::place;
+use crate::counter_names::place;
 
 fn value(total: &Total, count: f64) -> String {
     match (&total.event.scale, total.event.unit) {
@@ -28,7 +29,7 @@ fn metric(name: &str, ratio: f64) -> String {
 }
 
 impl Page<'_> {
-    /// `stat`, for a stretch that `title` names.
+    /// `stat`, for an interval that `title` names.
     pub fn stat(&mut self, title: &str, stat: &Stat) -> io::Result<()> {
         let mode = if stat.user_only { ", in user mode only" } else { "" };
         self.paragraph("", BOLD, &format!("{title}, for {}{mode}", seconds(stat.elapsed)))?;
@@ -85,7 +86,21 @@ impl Page<'_> {
         };
         let shares: Vec<String> = names.into_iter().zip(topdown.shares.level_1()).map(share).collect();
         self.paragraph("Top-down: ", DIM, &format!("{} ({model})", shares.join(", ")))?;
-        self.details(topdown)
+        self.topdown_details(topdown)
+    }
+
+    /// The shares of level 2, and the advice.
+    pub(crate) fn topdown_details(&mut self, analysis: &Analysis) -> io::Result<()> {
+        let parts: Vec<String> = analysis
+            .shares
+            .level_2
+            .iter()
+            .map(|(name, share)| format!("{} {:.0}%", name.replace('_', " "), 100.0 * share))
+            .collect();
+        if !parts.is_empty() {
+            self.paragraph("  ", DIM, &parts.join(", "))?;
+        }
+        analysis.advice().map_or(Ok(()), |advice| self.paragraph("  ", DIM, advice))
     }
 
     /// `list`

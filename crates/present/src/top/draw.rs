@@ -13,7 +13,7 @@ use crate::printable;
 use crate::text::{number, percent, quantity, shorten};
 
 const GRAPH_WIDTH: u16 = 19;
-/// The table keeps so many rows before graphs get any.
+/// The table keeps this many rows before graphs get any.
 const FEWEST_ROWS: u16 = 8;
 const DEEPEST_INDENT: usize = 24;
 

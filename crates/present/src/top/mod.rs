@@ -4,9 +4,9 @@ mod draw;
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::widgets::TableState;
+use stallscope_analyze::callers::callers;
 use stallscope_analyze::hot::hot;
-use stallscope_analyze::tree::{Label, callers};
-use stallscope_analyze::{Amount, Profile};
+use stallscope_analyze::{Amount, Label, Profile};
 
 use crate::printable;
 use crate::text::header::counts;
@@ -83,7 +83,7 @@ impl Screen {
                 .unwrap_or_default();
             let samples = if self.opened.is_some() { total.samples } else { own.samples };
             Row {
-                name: label.name(profile),
+                name: label.name(&profile.functions).into(),
                 module,
                 is_kernel,
                 depth,

@@ -29,27 +29,26 @@ impl DataArgs {
     pub(crate) fn print(&self, value: &Value, main: &str) -> anyhow::Result<()> {
         if self.json {
             return terminal::print(false, |out| json::write(out, value));
-        } else if let Some(reason) = value["reason"].as_str() {
-            terminal::note(reason);
-            return Ok(());
         }
         let table = self.choose_table(value, main)?;
-        terminal::print(false, |out| csv::table(out, value, table))
+        table.map_or(Ok(()), |table| terminal::print(false, |out| csv::table(out, value, table)))
     }
 
-    pub(crate) fn print_long(&self, view: json::Long<impl Iterator<Item = Value>>) -> anyhow::Result<()> {
+    /// The same for a view, which knows its main list.
+    pub(crate) fn print_document(&self, document: json::Document<'_>) -> anyhow::Result<()> {
         if self.json {
-            terminal::print(false, |out| view.write(out))
-        } else if self.table.as_ref().is_some_and(|name| name != view.key) {
-            self.print(&view.rest, view.key)
-        } else {
-            self.choose_table(&view.rest, view.key)?;
-            terminal::print(false, |out| csv::long_table(out, view.rows))
+            return terminal::print(false, |out| document.write(out));
         }
+        let table = self.choose_table(&document.value, document.main_table)?;
+        table.map_or(Ok(()), |table| terminal::print(false, |out| csv::document(out, document, table)))
     }
 
-    /// Also shows the warnings, for which CSV has no place.
-    fn choose_table<'a>(&'a self, value: &Value, main: &'a str) -> anyhow::Result<&'a str> {
+    /// Also shows what CSV has no place for: the warnings, or the reason why there is no table.
+    fn choose_table<'a>(&'a self, value: &Value, main: &'a str) -> anyhow::Result<Option<&'a str>> {
+        if let Some(reason) = value["reason"].as_str() {
+            terminal::note(reason);
+            return Ok(None);
+        }
         if let Some(name) = self.table.as_ref().filter(|name| *name != main) {
             let known = csv::tables(value);
             ensure!(
@@ -64,6 +63,6 @@ impl DataArgs {
             .flatten()
             .filter_map(Value::as_str)
             .for_each(terminal::warning);
-        Ok(self.table.as_deref().unwrap_or(main))
+        Ok(Some(self.table.as_deref().unwrap_or(main)))
     }
 }

@@ -1,6 +1,7 @@
 use std::io;
 
 use stallscope_present::text::Page;
+use stallscope_present::views::Rows;
 
 use crate::terminal;
 
@@ -17,13 +18,17 @@ pub(crate) struct LayoutArgs {
 }
 
 impl LayoutArgs {
+    pub(crate) fn rows(&self) -> Rows {
+        Rows { limit: self.limit, screen: terminal::table_rows() }
+    }
+
     /// Prints a page of text that has `default_rows` unless the user chose.
     pub(crate) fn print(
         &self,
         default_rows: Option<usize>,
         write: impl FnOnce(&mut Page<'_>) -> io::Result<()>,
     ) -> anyhow::Result<()> {
-        let rows = self.limit.or(default_rows).filter(|rows| *rows > 0);
+        let rows = self.rows().or(default_rows);
         terminal::print(true, |out| write(&mut Page { out, width: (!self.wide).then(terminal::width), rows }))
     }
 }

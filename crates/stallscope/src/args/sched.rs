@@ -18,11 +18,6 @@ impl From<By> for Grain {
     }
 }
 
-/// The grains to show for `finest`. Scripts can count on cgroups.
-pub(crate) fn grains(finest: Grain) -> impl Iterator<Item = Grain> {
-    std::iter::once(Grain::Cgroup).chain((finest > Grain::Cgroup).then_some(finest))
-}
-
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum SourceArg {
     /// Summed in the kernel; needs BTF

@@ -24,7 +24,7 @@ const ENDINGS: [&str; 30] = [
 const LARGEST_FILE: u64 = 32 << 20;
 const NOBODY: Owner = Owner { uid: 65534, gid: 65534 };
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Source code, for the asm view and --html")]
 pub(crate) struct SourceArgs {
     /// Look for source files here first, by the ends of their paths (repeatable)
@@ -63,12 +63,7 @@ impl SourceArgs {
         Err(refusal)
     }
 
-    /// Reads the files that `wanted` names, each for a function. The first is the one that matters most.
-    pub(crate) fn read<'a>(
-        &self,
-        profile: &Profile<'_>,
-        wanted: impl Iterator<Item = (&'a str, FunctionId)>,
-    ) -> anyhow::Result<Sources> {
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
         for directory in &self.directories {
             ensure!(
                 directory.is_dir(),
@@ -76,8 +71,15 @@ impl SourceArgs {
                 directory.display()
             );
         }
+        Ok(())
+    }
+
+    /// Reads the files that `wanted` names, each for a function. The first is the one that matters most.
+    pub(crate) fn read(&self, profile: &Profile<'_>, wanted: &[(&str, FunctionId)]) -> Sources {
         let (mut sources, mut seen) = (Sources::default(), BTreeSet::new());
         for (index, (path, function)) in wanted
+            .iter()
+            .copied()
             .filter(|(path, _)| !self.no_source && seen.insert(*path) && is_source(Path::new(path)))
             .enumerate()
         {
@@ -107,7 +109,7 @@ impl SourceArgs {
             };
             sources.notes.push(format!("{path} {note}"));
         }
-        Ok(sources)
+        sources
     }
 }
 

@@ -2,14 +2,14 @@ use std::convert::identity;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use stallscope_analyze::sched::Account;
+use stallscope_analyze::sched::{Account, grains};
 use stallscope_collect::sched::{Options, Watcher};
 use stallscope_host::Host;
 use stallscope_present::json;
 use stallscope_recording::Grain;
 use stallscope_session::{Interrupts, Target, length_in_words};
 
-use crate::args::sched::{By, SchedSourceArgs, grains};
+use crate::args::sched::{By, SchedSourceArgs};
 use crate::args::{DataArgs, LayoutArgs, TargetArgs, values};
 use crate::stopwatch::{Stopwatch, settle};
 use crate::terminal;
@@ -97,7 +97,7 @@ fn measure(
             let ended = std::mem::replace(&mut interval, empty());
             match args.data.is_wanted() {
                 true => {
-                    let mut row = json::sched_stretch(&ended);
+                    let mut row = json::sched_interval(&ended);
                     row["time_ns"] = (elapsed.as_nanos() as u64).into();
                     intervals.push(row);
                 }

@@ -1,5 +1,13 @@
 //! What the reading commands print.
 
+use std::fs::File;
+
+use stallscope_recording::{
+    Caller, Event, Frame, Module, ModuleKind, NamesBuilder, PassKind, Rate, Sample, Samples, Stack, Tables,
+    Thread, Unit, Writer,
+};
+use stallscope_types::{Pid, Tid, Timestamp};
+
 use crate::support::{Lab, assert_near};
 
 /// `shares.c` for a second, in format version 1.
@@ -111,4 +119,120 @@ fn a_closed_pipe_ends_the_program_quietly() {
     let (out, errors) =
         Lab::new().expect(0, &format!("{{ stallscope script {VERSION_1}; echo $? >&2; }} | head -1"));
     assert_eq!((out.lines().count(), errors.as_str()), (1, "0\n"));
+}
+
+#[test]
+fn the_summary_offers_exactly_the_views_that_have_data() {
+    let lab = Lab::new();
+    let views = "hot tree callers lines asm topdown memory trace time sched gpu quality";
+    for file in ["v1", "v1-calls", "v1-gpu", "v1-memory", "v3-namesakes"] {
+        let report = format!("stallscope report --wide \"$W/../formats/{file}.rawdata\"");
+        let available = views
+            .split(' ')
+            .filter(|view| lab.json(&format!("{report} -t {view} --json"))["available"] == true);
+        let expected =
+            format!("More: stallscope report -t {}, or --html FILE", Vec::from_iter(available).join(" | "));
+        let summary = Vec::from_iter(lab.sh(&report).split_whitespace()).join(" ");
+        assert!(summary.ends_with(&expected), "{file}: {summary}\n{expected}");
+    }
+}
+
+/// Writes `r.rawdata`. Its stacks share a trunk of `depth - 1` functions from `f0` on, and each ends in one of `leaves`
+/// functions from `leaf0` on. There is one sample for each leaf or each thread, whichever are more.
+fn write_wide_recording(lab: &Lab, depth: u64, leaves: u64, threads: u32) {
+    let (mut tables, mut names) = (Tables::default(), NamesBuilder::default());
+    let event = tables.events.push(Event {
+        name: "cpu-clock".into(),
+        unit: Unit::Nanoseconds,
+        rate: Rate::Frequency(1000),
+        user_only: false,
+        has_stacks: true,
+        stack_bytes: 0,
+    });
+    let thread = |tid| Thread { pid: Pid(1), tid: Tid(tid), name: format!("t{tid}"), ..Thread::default() };
+    let threads: Vec<_> = (1..=threads).map(|tid| tables.threads.push(thread(tid))).collect();
+    let module =
+        tables.modules.push(Module { kind: ModuleKind::Unmapped, path: "wide".into(), build_id: None });
+    let mut call = |caller, offset, name: String| {
+        let frame = tables.frames.push(Frame { module, offset });
+        let function = names.function(&name, "");
+        names.named(frame, function);
+        tables.stacks.push(Stack { frame, caller })
+    };
+    let trunk =
+        (0..depth - 1).fold(Caller::Root, |caller, n| Caller::Stack(call(caller, n, format!("f{n}"))));
+    let stacks: Vec<_> = (0..leaves).map(|n| call(trunk, depth + n, format!("leaf{n}"))).collect();
+    let (mut samples, count) = (Samples::default(), stacks.len().max(threads.len()));
+    for n in 0..count {
+        let (time, thread, stack) =
+            (Timestamp(n as u64), threads[n % threads.len()], stacks[n % stacks.len()]);
+        samples.push(Sample {
+            time,
+            thread,
+            cpu: None,
+            event,
+            weight: 1_000_000,
+            stack,
+            counters: &[],
+            fields: "",
+        });
+    }
+    let writer = Writer::create(File::create(lab.path("r.rawdata")).unwrap(), PassKind::CPU).unwrap();
+    writer.write(&tables);
+    writer.write(&names.take());
+    writer.write(&samples);
+    writer.end(Timestamp(count as u64));
+    writer.check().unwrap();
+}
+
+/// A command on `r.rawdata` that may have 1 GiB of address space.
+fn capped(arguments: &str) -> String {
+    format!("ulimit -v 1048576; stallscope {arguments} r.rawdata")
+}
+
+#[test]
+fn many_deep_stacks_give_each_small_answer_and_a_refusal_of_each_vast_one() {
+    let lab = Lab::new();
+    write_wide_recording(&lab, 32_768, 20_000, 1);
+    let rows = |arguments: &str, key: &str| lab.json(&capped(arguments))[key].as_array().unwrap().clone();
+    let hot = rows("report -t hot --json", "functions");
+    let with_total = |total: u64| hot.iter().filter(|function| function["total"] == total).count();
+    assert_eq!((with_total(1), with_total(20_000)), (20_000, 32_767));
+    assert_eq!(rows("report -t tree --json", "nodes").len(), 52_767);
+    let callers = rows("report -t callers --function f30000 --json", "nodes");
+    assert_eq!((callers.len(), &callers[30_000]["name"]), (30_001, &"f0".into()));
+    assert_eq!(callers[30_000]["self"], 20_000);
+    assert_eq!(lab.json(&capped("report -t quality --json"))["complete"], 20_000);
+    assert_eq!(rows("diff --json r.rawdata", "functions").len(), 20_000);
+    assert!(lab.sh(&capped("report")).contains("100.0% of stacks whole"));
+    assert!(lab.sh(&capped("export --format svg")).contains("f32766 (20,000 samples"));
+    assert_eq!(rows("export --format firefox", "threads")[0]["stackTable"]["length"], 52_767);
+    assert!(lab.sh(&capped("report --html -")).ends_with("</html>\n"));
+
+    for (command, fix) in [
+        ("script", "report -t tree"),
+        ("export --format folded", "report -t tree"),
+        ("export --format pprof", "report -t tree"),
+        ("export --format perfetto", "report -t tree"),
+        ("report -t callers --json", "--min-percent"),
+        ("report -t callers --csv", "--min-percent"),
+        ("report -t callers --min-percent 0", "--min-percent"),
+    ] {
+        let (out, errors) = lab.expect(1, &capped(command));
+        let has_cause = errors.contains("655,360,000 frames in 20,000 stacks");
+        assert!(out.is_empty() && has_cause && errors.contains(fix), "{command}: {errors}");
+    }
+    let chosen = lab.sh(&capped("export --format folded --to 3ns"));
+    assert_eq!(Vec::from_iter(chosen.lines().map(|line| line.matches(';').count())), [32_768; 3]);
+}
+
+#[test]
+fn very_many_threads_fit_in_memory_or_are_refused() {
+    let lab = Lab::new();
+    write_wide_recording(&lab, 30, 200, 300_000);
+    assert_eq!(lab.sh(&capped("report --csv --table threads")).lines().count(), 300_001);
+    assert_eq!(lab.sh(&capped("report --csv --sort comm,tid,sym")).lines().count(), 300_001);
+    assert!(lab.sh(&capped("report --html -")).ends_with("</html>\n"));
+    let (out, errors) = lab.expect(1, &capped("export --format firefox"));
+    assert!(out.is_empty() && errors.contains("300,000 threads") && errors.contains("perfetto"), "{errors}");
 }

@@ -9,7 +9,7 @@ use stallscope_session::Outcome;
 
 use super::Args;
 use crate::args::as_words;
-use crate::commands::report::{View, ViewArgs};
+use crate::commands::report;
 use crate::terminal;
 
 /// Prints the time that went unsampled, the verdict on false sharing, and the reports that were asked for.
@@ -54,16 +54,16 @@ pub(super) fn conclude(
     }
     let is_traced = !args.tracing.functions.is_empty() && stallscope_analyze::trace::passes(&profile).is_ok();
     let views = [
-        args.input.is_none().then_some(View::Summary),
-        is_traced.then_some(View::Trace),
-        args.off_cpu.then_some(View::Time),
-        args.sched.then_some(View::Sched),
-        args.gpu.gpu.then_some(View::Gpu),
-        has_accesses.then_some(View::Memory),
+        args.input.is_none().then_some("summary"),
+        is_traced.then_some("trace"),
+        args.off_cpu.then_some("time"),
+        args.sched.then_some("sched"),
+        args.gpu.gpu.then_some("gpu"),
+        has_accesses.then_some("memory"),
     ];
     views
         .into_iter()
         .flatten()
         .filter(|_| args.report)
-        .try_for_each(|view| ViewArgs::of(view).show(&profile, &as_words([path])))
+        .try_for_each(|view| report::show(view, &profile, &as_words([path])))
 }

@@ -1,0 +1,54 @@
+//! The warnings and remarks that every view shows with a profile.
+
+use stallscope_recording::Note;
+
+use crate::{Profile, advice};
+
+impl Profile<'_> {
+    /// What is missing from the profile or doubtful in it, as sentences with their fixes.
+    pub fn warnings(&self) -> Vec<String> {
+        let gaps = advice::gaps(self).into_iter();
+        let gaps = gaps.map(|gap| format!("{} {}", gap.title, gap.advice));
+        self.deaths().chain(gaps).chain(self.other_warnings()).collect()
+    }
+
+    /// Only the warnings about CPU time that has no samples.
+    pub fn unsampled_warnings(&self) -> impl Iterator<Item = String> {
+        self.coverage
+            .unsampled
+            .iter()
+            .map(advice::unsampled)
+            .map(|gap| format!("{} {}", gap.title, gap.advice))
+    }
+
+    /// The warnings that arose while the recording was made or read.
+    pub fn noted_warnings(&self) -> impl Iterator<Item = String> {
+        self.deaths().chain(self.other_warnings())
+    }
+
+    fn deaths(&self) -> impl Iterator<Item = String> {
+        self.recording
+            .notes
+            .iter()
+            .filter_map(|note| if let Note::Death(text) = note { Some(text.clone()) } else { None })
+    }
+
+    fn other_warnings(&self) -> impl Iterator<Item = String> {
+        self.recording.notes.iter().filter_map(|note| match note {
+            Note::Warning(text) => Some(text.clone()),
+            Note::PartialLines { module, cause } => {
+                Some(format!("Some lines and inlined functions of {module} are missing: {cause}."))
+            }
+            Note::Remark(_) | Note::Death(_) => None,
+        })
+    }
+
+    /// The circumstances that the recorder noted, and what else a reader of the names should know.
+    pub fn remarks(&self) -> impl Iterator<Item = String> {
+        let noted = self.recording.notes.iter().filter_map(|note| match note {
+            Note::Remark(text) => Some(text.clone()),
+            _ => None,
+        });
+        noted.chain(advice::folded_code(self)).chain(advice::missing_frames(self))
+    }
+}

@@ -1,0 +1,79 @@
+//! Source lines by their samples.
+
+use std::io;
+
+use serde_json::{Value, json};
+use stallscope_analyze::Profile;
+use stallscope_analyze::lines::{self, HotLine, SourceLine};
+
+use super::{About, Needs, Request, View, ViewError};
+use crate::json::{Document, list, with_coverage};
+use crate::text::grid::{Cell, Grid, Kind};
+use crate::text::{Page, number, percent};
+
+pub(super) struct LinesView;
+
+impl View for LinesView {
+    fn about(&self) -> About {
+        About { name: "lines", help: "Source lines by their samples", flags: &[], needs: Needs::Lines }
+    }
+
+    fn has_data(&self, profile: &Profile<'_>) -> bool {
+        lines::has_data(profile)
+    }
+
+    fn text(&self, request: &Request<'_>, page: &mut Page<'_>) -> Result<(), ViewError> {
+        Ok(text(page, request.profile, &rows(request.profile)?)?)
+    }
+
+    fn document<'a>(&self, request: &Request<'a>) -> Result<Document<'a>, ViewError> {
+        Ok(Document::new(json(request.profile, &rows(request.profile)?), "lines"))
+    }
+}
+
+fn rows<'a>(profile: &Profile<'a>) -> Result<Vec<HotLine<'a>>, &'static str> {
+    Some(lines::lines(profile))
+        .filter(|rows| rows.iter().any(|row| row.place.is_some()))
+        .ok_or("No sample has line information. Build with -g, or give the debug files with --symbols DIR.")
+}
+
+pub(super) fn place(place: Option<SourceLine<'_>>) -> Cell {
+    place.map_or("[no line information]".to_owned(), |place| format!("{}:{}", place.file, place.line)).into()
+}
+
+fn text(page: &mut Page<'_>, profile: &Profile<'_>, rows: &[HotLine<'_>]) -> io::Result<()> {
+    page.header_of_functions(profile)?;
+    let (shown, rest) = page.fitting(rows);
+    let mut grid = Grid::new([
+        ("Self", Kind::Number),
+        ("Samples", Kind::Number),
+        ("Line", Kind::Path),
+        ("Function", Kind::Function),
+    ]);
+    for row in shown {
+        let (share, samples) = (percent(profile.share(row.own)), number(row.own.samples));
+        grid.row([
+            share.into(),
+            samples.into(),
+            place(row.place),
+            Cell::from(&profile.functions[row.function].name),
+        ]);
+    }
+    grid.write(page)?;
+    page.omitted(rest.len(), "lines")
+}
+
+fn json(profile: &Profile<'_>, rows: &[HotLine<'_>]) -> Value {
+    let lines = list(rows, |row| {
+        let function = &profile.functions[row.function];
+        json!({
+            "file": row.place.map(|place| place.file),
+            "line": row.place.map(|place| place.line),
+            "function": function.name,
+            "module": function.module,
+            "self": row.own.samples,
+            "self_weight": row.own.weight,
+        })
+    });
+    with_coverage(profile, json!({"lines": lines}))
+}
