@@ -105,14 +105,14 @@ pub(crate) fn unsampled(Unsampled { cause, time, share }: &Unsampled) -> Finding
 
 /// A remark on each of the hottest functions whose code is also another's.
 pub fn folded_code(profile: &Profile<'_>) -> Vec<String> {
-    const MOST_REMARKS: usize = 3;
-    const LEAST_SHARE: f64 = 0.01;
+    const MAX_REMARKS: usize = 3;
+    const MIN_SHARE: f64 = 0.01;
     let mut sums: FxHashMap<FunctionId, Amount> = FxHashMap::default();
     for (frame, amount) in profile.own_frames() {
         *sums.entry(profile.functions.holding(frame)).or_default() += amount;
     }
     sums.retain(|id, amount| {
-        !profile.functions[*id].folded.is_empty() && profile.share(*amount) >= LEAST_SHARE
+        !profile.functions[*id].folded.is_empty() && profile.share(*amount) >= MIN_SHARE
     });
     let mut sums = Vec::from_iter(sums);
     sums.sort_by_key(|(id, amount)| (amount.descending(), *id));
@@ -125,7 +125,7 @@ pub fn folded_code(profile: &Profile<'_>) -> Vec<String> {
             function.name, function.folded[0]
         )
     };
-    sums.iter().take(MOST_REMARKS).map(remark).collect()
+    sums.iter().take(MAX_REMARKS).map(remark).collect()
 }
 
 /// A remark on the stacks that lack callers in their middle, if there are any.

@@ -16,7 +16,7 @@ use crate::Amount;
 use crate::filter::Selection;
 
 /// Fewer samples do not show how long a cycle lasts.
-const FEWEST_SAMPLES: u64 = 20;
+const MIN_SAMPLES: u64 = 20;
 /// The kernel gives the time of a process in ticks, so a smaller gap may be none.
 const SMALLEST_GAP: f64 = 30e6;
 const SMALLEST_GAP_SHARE: f64 = 0.02;
@@ -113,7 +113,7 @@ impl Accounts {
         let pooled = short_time / short_samples.weight.max(1) as f64;
         let unit = match event.unit {
             Unit::Nanoseconds => 1.0,
-            _ if long_samples.samples < FEWEST_SAMPLES => pooled,
+            _ if long_samples.samples < MIN_SAMPLES => pooled,
             // Without the totals of processes, `short_time` is only what the polls of /proc happened to see.
             _ if pass.usage.is_none() => long_time / long_samples.weight.max(1) as f64,
             _ => pooled.min(long_time / long_samples.weight.max(1) as f64),

@@ -9,7 +9,7 @@ use stallscope_recording::{StackId, ThreadId};
 use crate::Amount;
 
 /// As many as a map of 16,384 slots holds.
-const MOST_RECENT: usize = 14_336;
+const MAX_RECENT: usize = 14_336;
 
 pub(crate) type StackSum = (ThreadId, StackId, Amount);
 
@@ -24,7 +24,7 @@ pub(crate) struct StackSums {
 impl StackSums {
     pub(crate) fn add(&mut self, thread: ThreadId, stack: StackId, amount: Amount) {
         *self.recent.entry((thread, stack)).or_default() += amount;
-        if self.recent.len() == MOST_RECENT {
+        if self.recent.len() == MAX_RECENT {
             self.spill();
             if self.rows.len() > self.merged + self.merged / 2 {
                 self.merge();
@@ -71,7 +71,7 @@ mod tests {
     #[test]
     fn pairs_that_return_after_many_spills_are_summed_once_and_in_order() {
         let (mut sums, mut expected) = (StackSums::default(), BTreeMap::<_, Amount>::new());
-        for n in 0..MOST_RECENT * 20 {
+        for n in 0..MAX_RECENT * 20 {
             let (thread, stack) = (ThreadId::at(n % 3), StackId::at(n * 7919 % 20_011));
             let amount = Amount { samples: 1, weight: n as u64 };
             sums.add(thread, stack, amount);
@@ -79,7 +79,7 @@ mod tests {
         }
         let expected: Vec<_> =
             expected.into_iter().map(|((stack, thread), sum)| (thread, stack, sum)).collect();
-        assert!(expected.len() > MOST_RECENT * 4);
+        assert!(expected.len() > MAX_RECENT * 4);
         assert_eq!(sums.into_rows(), expected);
     }
 }

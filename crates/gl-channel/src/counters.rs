@@ -1,7 +1,7 @@
 //! The counters that are plain GL queries, and so are the same on every driver.
 
 /// The most counters of one context, its span included. Each has a bit in a word.
-pub const MOST_COUNTERS: usize = 64;
+pub const MAX_COUNTERS: usize = 64;
 
 /// A counter that is a query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

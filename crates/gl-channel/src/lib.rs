@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 use std::time::Duration;
 
-pub use counters::{MOST_COUNTERS, PORTABLE, Portable, SPAN, is_default_counter, names_counter};
+pub use counters::{MAX_COUNTERS, PORTABLE, Portable, SPAN, is_default_counter, names_counter};
 use mapping::Mapping;
 pub use message::{Boundary, Frame, Message, Offer, Settings};
 
@@ -32,8 +32,8 @@ const READER_FUTEX: usize = 3;
 const SETTINGS: usize = 8;
 const PICTURE: usize = SETTINGS + 1024;
 /// The most pixels in a picture.
-pub const MOST_PIXELS: usize = 1 << 18;
-const FIRST_RING: usize = PICTURE + 8 + MOST_PIXELS;
+pub const MAX_PIXELS: usize = 1 << 18;
+const FIRST_RING: usize = PICTURE + 8 + MAX_PIXELS;
 const RINGS: usize = 256;
 /// A ring starts with its owner, its head and its tail.
 const RING_HEADER: usize = 8;

@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 
 use stallscope_gl_channel::{
-    Frame, MOST_COUNTERS, Message, Offer, PORTABLE, SPAN, is_default_counter, names_counter,
+    Frame, MAX_COUNTERS, Message, Offer, PORTABLE, SPAN, is_default_counter, names_counter,
 };
 
 use crate::driver::Driver;
@@ -107,12 +107,12 @@ impl Context {
             .iter()
             .filter(|wanted| !offers.iter().any(|(group, name)| names_counter(wanted, group, name)));
         let mut problems: Vec<String> = absent.map(|name| format!("{renderer} has no counter `{name}` in this context. `stallscope list gpu` shows the names.")).collect();
-        if offers.len() > MOST_COUNTERS {
+        if offers.len() > MAX_COUNTERS {
             problems.push(format!(
-                "Only the first {MOST_COUNTERS} of {} counters are counted. Choose fewer.",
+                "Only the first {MAX_COUNTERS} of {} counters are counted. Choose fewer.",
                 offers.len()
             ));
-            offers.truncate(MOST_COUNTERS);
+            offers.truncate(MAX_COUNTERS);
         }
         let is_ambiguous = |name: &str| offers.iter().filter(|other| other.1 == name).count() > 1;
         let label = |&(group, name): &(&str, &str)| {
@@ -127,7 +127,7 @@ impl Context {
             counters: offers.iter().map(label).collect(),
         });
         problems.into_iter().for_each(|problem| self.outbox.notify(Message::Problem(problem)));
-        own.truncate(MOST_COUNTERS - first);
+        own.truncate(MAX_COUNTERS - first);
         self.rotation = Rotation::new(own, first);
     }
 

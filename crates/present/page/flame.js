@@ -15,7 +15,7 @@ import { percent } from "page/format.js";
 
 const ROW = 20;
 /** Zooming in shows what lies deeper. A canvas has a largest size. */
-const MOST_ROWS = 300;
+const MAX_ROWS = 300;
 /** Narrower boxes do not make the graph taller. */
 const NARROW = 6;
 const ANCESTORS_SHOWN = 4;
@@ -105,7 +105,7 @@ export class Flame {
     for (let index = above.length - 1; index < this.boxes.length; index++) {
       const { frame, row } = this.boxes[index];
       let { x } = this.boxes[index];
-      for (const child of row + 1 < MOST_ROWS ? frame.children() : []) {
+      for (const child of row + 1 < MAX_ROWS ? frame.children() : []) {
         const part = (width * child.total.weight) / this.focus.total.weight;
         if (!(part >= 1)) break;
         this.boxes.push({ frame: child, x, width: part, row: row + 1 });

@@ -6,7 +6,7 @@ import { button, color, element, keepDrawn, prepare, section, soft } from "page/
 
 const AXIS = 22;
 const ROW = 32;
-const MOST_THREADS = 64;
+const MAX_THREADS = 64;
 const CATEGORIES = ["own", "library", "kernel", "unknown"];
 
 /**
@@ -42,7 +42,7 @@ export class Timeline {
     this.tree = tree;
     this.changed = changed;
     this.firstRow = Number(report.frames.starts.length > 0);
-    this.labels = report.threads.slice(0, MOST_THREADS).map(({ name, tid, process }, index) => {
+    this.labels = report.threads.slice(0, MAX_THREADS).map(({ name, tid, process }, index) => {
       const label = button(name, () => this.choose(this.range, this.thread === index ? -1 : index), { title: `${name}, thread ${tid} of ${process}` });
       label.append(" ", element("small", { style: "opacity: .7" }, String(tid)));
       return label;
@@ -110,7 +110,7 @@ export class Timeline {
     const { threads, duration_us, has_waits } = this.report;
     const kinds = this.tree.names.map(({ category }) => CATEGORIES.indexOf(category));
     const size = duration_us / count;
-    this.bins = threads.slice(0, MOST_THREADS).map(({ times, nodes, weights }) => {
+    this.bins = threads.slice(0, MAX_THREADS).map(({ times, nodes, weights }) => {
       const sums = new Float64Array(count * CATEGORIES.length);
       times.forEach((time, index) => {
         // A wait is one sample, at its start.

@@ -18,9 +18,9 @@ use crate::limits;
 use crate::text::{number, quantity};
 
 /// The format is one JSON document, which its writer and the browser each hold whole.
-const MOST_SAMPLES: u64 = 500_000;
+const MAX_SAMPLES: u64 = 500_000;
 /// Each thread has its own tables of strings, frames and stacks.
-const MOST_THREADS: u64 = 250_000;
+const MAX_THREADS: u64 = 250_000;
 /// The handle of one caller in this many is kept, so that a new stack is walked only about as far as it is new.
 const KEPT_CALLERS: usize = 64;
 
@@ -144,9 +144,9 @@ impl Builder<'_, '_> {
 
 fn check_size(profile: &Profile<'_>) -> io::Result<()> {
     let (threads, depths) = (profile.threads.len() as u64, depths(profile));
-    limits::check(threads, "threads", MOST_THREADS, "use `--format perfetto` or `report --html`")?;
+    limits::check(threads, "threads", MAX_THREADS, "use `--format perfetto` or `report --html`")?;
     let deepest = profile.stacks.iter().map(|(stack, _)| depths[*stack]).max().unwrap_or(0);
-    if threads * u64::from(deepest) <= limits::MOST_HELD_FRAMES {
+    if threads * u64::from(deepest) <= limits::MAX_HELD_FRAMES {
         return Ok(());
     }
     // Threads share no frames, so each adds at least those of its deepest stack.
@@ -159,7 +159,7 @@ fn check_size(profile: &Profile<'_>) -> io::Result<()> {
 /// How many samples each exported one stands for.
 fn thinning(profile: &Profile<'_>) -> u64 {
     // Waits differ in length, so none can stand for another.
-    if timeline::has_waits(profile) { 1 } else { profile.total.samples.div_ceil(MOST_SAMPLES).max(1) }
+    if timeline::has_waits(profile) { 1 } else { profile.total.samples.div_ceil(MAX_SAMPLES).max(1) }
 }
 
 /// What [`write()`] leaves out.
@@ -168,7 +168,7 @@ pub fn warning(profile: &Profile<'_>) -> Option<String> {
     Some(format!(
         "This format is limited to {} samples, so one in {step} is kept and counts {step} times. \
          --from, --to and --thread choose a part that keeps them all.",
-        number(MOST_SAMPLES)
+        number(MAX_SAMPLES)
     ))
 }
 

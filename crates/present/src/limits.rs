@@ -14,7 +14,7 @@ use crate::text::number;
 const FREE_FRAMES: u64 = 250_000_000;
 pub(crate) const FRAMES_PER_STACK: u32 = 1000;
 /// The most frames of an output that must be built in memory first.
-pub(crate) const MOST_HELD_FRAMES: u64 = 50_000_000;
+pub(crate) const MAX_HELD_FRAMES: u64 = 50_000_000;
 
 /// The refusal of an output with `count` of `what`. `fix` is a way out besides the filters, as an imperative clause.
 pub(crate) fn check(count: u64, what: &str, limit: u64, fix: &str) -> io::Result<()> {
@@ -40,7 +40,7 @@ pub(crate) fn check_streamed(size: Size, fix: &str) -> io::Result<()> {
 
 /// Checks an output that is built in memory.
 pub(crate) fn check_held(size: Size, fix: &str) -> io::Result<()> {
-    check_frames(size, MOST_HELD_FRAMES, fix)
+    check_frames(size, MAX_HELD_FRAMES, fix)
 }
 
 /// The fix for an output that spells out every stack.

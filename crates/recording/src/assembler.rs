@@ -17,7 +17,7 @@ use crate::task::Thread;
 use crate::time::Times;
 
 /// The ids that follow that of a pass belong to its segments. Passes have random ids, which lie much further apart.
-const MOST_SEGMENTS: u64 = 1 << 24;
+const MAX_SEGMENTS: u64 = 1 << 24;
 
 /// The pass in `passes` whose segment has the id `owner`, and the number of that segment. `has_segments` says whether a
 /// pass is of a format in which there is more than one.
@@ -27,7 +27,7 @@ pub(crate) fn find_segment<T>(
     has_segments: impl Fn(&T) -> bool,
 ) -> Option<(u64, SegmentNumber)> {
     let (id, pass) = passes.range(..=owner).next_back()?;
-    (*id == owner || (owner - id < MOST_SEGMENTS && has_segments(pass)))
+    (*id == owner || (owner - id < MAX_SEGMENTS && has_segments(pass)))
         .then(|| (*id, SegmentNumber((owner - id) as u32)))
 }
 

@@ -13,7 +13,7 @@ pub(crate) const MARKER: &[u8; 8] = b"\xf5\x9c\x1bCHUNK";
 pub(crate) const HEADER_BYTES: usize = 24;
 pub(crate) const CHECKSUM_BYTES: usize = 4;
 /// The most by which the chunks of a file may inflate.
-pub(crate) const MOST_INFLATION: u64 = 200;
+pub(crate) const MAX_INFLATION: u64 = 200;
 /// The most that a payload may inflate to.
 const LARGEST_PAYLOAD: u64 = 256 << 20;
 const COMPRESSION_LEVEL: i32 = 1;
@@ -82,7 +82,7 @@ pub(crate) fn unframe(chunk: &[u8]) -> Option<(Header, &[u8])> {
 pub(crate) fn pack(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let bytes = postcard::to_stdvec(value).map_err(io::Error::other)?;
     let mut payload = zstd::bulk::compress(&bytes, COMPRESSION_LEVEL)?;
-    if let Some(padding) = (bytes.len() / MOST_INFLATION as usize).checked_sub(payload.len()) {
+    if let Some(padding) = (bytes.len() / MAX_INFLATION as usize).checked_sub(payload.len()) {
         payload.extend(SKIPPABLE_FRAME.to_le_bytes().into_iter().chain((padding as u32).to_le_bytes()));
         payload.resize(payload.len() + padding, 0);
     }

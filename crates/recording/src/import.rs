@@ -17,14 +17,14 @@ use crate::recording::Recording;
 use crate::store::{Location, ReadAt, Store};
 
 /// Enough for about three million samples.
-const MOST_BYTES_IN_MEMORY: usize = 16 << 20;
+const MAX_BYTES_IN_MEMORY: usize = 16 << 20;
 
 /// A temporary file that has no name, and that stays in memory while it is small.
 pub struct Spool(Mutex<SpooledTempFile>);
 
 impl Default for Spool {
     fn default() -> Self {
-        Self(Mutex::new(SpooledTempFile::new(MOST_BYTES_IN_MEMORY)))
+        Self(Mutex::new(SpooledTempFile::new(MAX_BYTES_IN_MEMORY)))
     }
 }
 

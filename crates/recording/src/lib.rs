@@ -54,7 +54,9 @@ pub use gpu::{GlContext, GlFrame, GlReading, Gpu, GpuMetric, GpuUse, GpuUser};
 pub use import::{Import, Spool};
 pub use kinds::chunk_version;
 pub use limits::Excess;
-pub use memory::{Access, Accesses, Blank, Data, MemorySetup, MemorySource, Region, SharedMemory, Sighting};
+pub use memory::{
+    Access, Accesses, Data, MemorySetup, MemorySource, Region, SharedMemory, Sighting, UnresolvedAccess,
+};
 pub use model::{Caller, Event, Frame, Module, ModuleKind, Owners, Rate, Stack, Tables, Unit};
 pub use names::{
     Declaration, Definition, FunctionName, Location, MISSING_FRAMES, Names, NamesBuilder, Symbol,

@@ -3,8 +3,8 @@
 //! Each limit is far above anything that a recorder writes. Together they keep the time and the memory of
 //! reading in proportion to the size of the file.
 
-use crate::chunk::MOST_INFLATION;
-use crate::merge::MOST_EVENTS;
+use crate::chunk::MAX_INFLATION;
+use crate::merge::MAX_EVENTS;
 use crate::model::Caller;
 use crate::recording::Recording;
 use crate::scan::Found;
@@ -12,9 +12,9 @@ use crate::table::{StackId, Table};
 
 const FREE_INFLATION: u64 = 16 << 20;
 /// Finding that a place is damaged can take a checksum of the whole rest of the file.
-const MOST_DAMAGED_PLACES: usize = 1000;
-const MOST_PASSES: usize = 10_000;
-const MOST_KINDS_OF_CORE: usize = 256;
+const MAX_DAMAGED_PLACES: usize = 1000;
+const MAX_PASSES: usize = 10_000;
+const MAX_KINDS_OF_CORE: usize = 256;
 /// The kernel's chain, a full copy of the stack and the chain beyond it have at most 8,200 frames each.
 const DEEPEST_STACK: u32 = 32_768;
 
@@ -22,10 +22,10 @@ const DEEPEST_STACK: u32 = 32_768;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Excess {
     /// It is a compression bomb.
-    #[error("it inflates to more than {MOST_INFLATION} times its size")]
+    #[error("it inflates to more than {MAX_INFLATION} times its size")]
     Inflation,
     /// Little of it can be whole.
-    #[error("it is damaged in more than {MOST_DAMAGED_PLACES} places")]
+    #[error("it is damaged in more than {MAX_DAMAGED_PLACES} places")]
     Damage,
     /// It has too many of something.
     #[error("it has more than {0} {1}")]
@@ -45,8 +45,8 @@ pub(crate) struct Budget {
 impl Budget {
     /// For a file of `size` bytes.
     pub(crate) fn new(size: u64) -> Self {
-        let inflated_bytes = MOST_INFLATION.saturating_mul(size).saturating_add(FREE_INFLATION);
-        Self { inflated_bytes, damaged_places: MOST_DAMAGED_PLACES }
+        let inflated_bytes = MAX_INFLATION.saturating_mul(size).saturating_add(FREE_INFLATION);
+        Self { inflated_bytes, damaged_places: MAX_DAMAGED_PLACES }
     }
 
     pub(crate) fn spend(&mut self, found: &Found) -> Result<(), Excess> {
@@ -66,9 +66,9 @@ impl Budget {
 /// Checks what a reader looks through one by one, while it has `passes` of a file under way.
 pub(crate) fn check_counts(recording: &Recording, passes: usize) -> Result<(), Excess> {
     let counts = [
-        (passes, MOST_PASSES, "passes"),
-        (recording.events.values().len() - 1, MOST_EVENTS, "events"),
-        (recording.cores.len(), MOST_KINDS_OF_CORE, "kinds of core"),
+        (passes, MAX_PASSES, "passes"),
+        (recording.events.values().len() - 1, MAX_EVENTS, "events"),
+        (recording.cores.len(), MAX_KINDS_OF_CORE, "kinds of core"),
     ];
     counts
         .into_iter()

@@ -1,7 +1,7 @@
 //! Accesses to memory, and what lies at their addresses.
 
 use serde::{Deserialize, Serialize};
-use stallscope_types::{Address, BlankReason, Cpu, Direction, Supplier, Timestamp};
+use stallscope_types::{Address, Cpu, Direction, Supplier, Timestamp, UnresolvedReason};
 
 use crate::payload::{Payload, Scope, SegmentIds, TimeRange};
 use crate::setup::PassKind;
@@ -128,13 +128,13 @@ pub struct Access {
 
 /// A sample that was not spent on any known access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Blank {
+pub struct UnresolvedAccess {
     /// When.
     pub time: Timestamp,
     /// Who.
     pub thread: ThreadId,
     /// Why not.
-    pub reason: BlankReason,
+    pub reason: UnresolvedReason,
 }
 
 /// A batch of accesses, roughly in order of time.
@@ -143,7 +143,7 @@ pub struct Accesses {
     /// The accesses.
     pub found: Vec<Access>,
     /// The other samples.
-    pub blanks: Vec<Blank>,
+    pub unresolved: Vec<UnresolvedAccess>,
 }
 
 impl Payload for Accesses {
@@ -151,16 +151,16 @@ impl Payload for Accesses {
     const SCOPE: Scope = Scope::Interval;
 
     fn is_empty(&self) -> bool {
-        self.found.is_empty() && self.blanks.is_empty()
+        self.found.is_empty() && self.unresolved.is_empty()
     }
 
     fn time_range(&self) -> Option<TimeRange> {
-        let unresolved = self.blanks.iter().map(|blank| blank.time);
+        let unresolved = self.unresolved.iter().map(|sample| sample.time);
         TimeRange::of(self.found.iter().map(|access| access.time).chain(unresolved))
     }
 
     fn translate(&mut self, ids: &SegmentIds) {
-        self.blanks.iter_mut().for_each(|blank| blank.thread = ids.threads.get(blank.thread));
+        self.unresolved.iter_mut().for_each(|sample| sample.thread = ids.threads.get(sample.thread));
         for access in &mut self.found {
             access.thread = ids.threads.get(access.thread);
             access.stack = ids.stacks.get(access.stack);

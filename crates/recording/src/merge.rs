@@ -15,7 +15,7 @@ use crate::table::{FrameId, ModuleId, StackId, ThreadId};
 use crate::task::Thread;
 
 /// Twice the tracepoints of a large kernel, and every event of its PMUs.
-pub(crate) const MOST_EVENTS: usize = 10_000;
+pub(crate) const MAX_EVENTS: usize = 10_000;
 
 /// The entries of the segments of one pass.
 #[derive(Clone, Default)]
@@ -68,7 +68,7 @@ pub(crate) fn add_tables(
     ids: &mut SegmentIds,
     mut known: Option<&mut Known>,
 ) {
-    for (local, event) in tables.events.iter().take(MOST_EVENTS + 1) {
+    for (local, event) in tables.events.iter().take(MAX_EVENTS + 1) {
         let same = recording.events.iter().find(|(_, other)| other.name == event.name).map(|(id, _)| id);
         ids.events.define(local, same.unwrap_or_else(|| recording.events.push(event.clone())));
     }

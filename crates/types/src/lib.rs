@@ -19,7 +19,7 @@ pub use address::{Address, Arch, ElfAddress, FileOffset, KernelText, Segment};
 pub use build_id::BuildId;
 pub use check::Check;
 pub use duration::brief;
-pub use memory::{BlankReason, Direction, Supplier};
+pub use memory::{Direction, Supplier, UnresolvedReason};
 pub use reason::{Attempt, CutReason, Miss, MissReason, USUAL_CHAIN_LIMIT};
 pub use runtime::Runtime;
 pub use task::{Cpu, Owner, Pid, Tid, Timestamp};

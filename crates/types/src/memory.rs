@@ -45,7 +45,7 @@ pub enum Supplier {
 
 /// Why a sample gives no access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum BlankReason {
+pub enum UnresolvedReason {
     /// The thread was not at an instruction that touches data.
     NoAccess,
     /// The registers that made the address have been overwritten since.
@@ -60,7 +60,7 @@ pub enum BlankReason {
     InKernel,
 }
 
-impl BlankReason {
+impl UnresolvedReason {
     /// The name that scripts see.
     pub fn code(self) -> &'static str {
         match self {

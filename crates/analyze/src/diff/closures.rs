@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 const MARKERS: [&str; 9] =
     [")#", "$_", "{closure#", "{async_block#", ".func", ".gowrap", ".deferwrap", "-range", "*."];
 /// A closure with fewer samples may be missing from the other side by chance.
-const FEWEST_SAMPLES: u64 = 10;
+const MIN_SAMPLES: u64 = 10;
 
 /// `name` with `*` for the number of each closure in it, if it has any.
 fn unnumbered(name: &str) -> Option<String> {
@@ -46,7 +46,7 @@ pub(super) fn may_be_renumbered<Number: Eq + Hash>(
     let is_on_both_sides = any(|[before, _]| *before > 0) && any(|[_, after]| *after > 0);
     is_on_both_sides
         && any(|samples| samples.contains(&0))
-        && any(|[before, after]| (*before < FEWEST_SAMPLES) != (*after < FEWEST_SAMPLES))
+        && any(|[before, after]| (*before < MIN_SAMPLES) != (*after < MIN_SAMPLES))
 }
 
 /// The joint name for each closure that may have been renumbered. Each side lists its functions with their samples.

@@ -8,7 +8,7 @@ use crate::Profile;
 use crate::summary::FEW_SAMPLES;
 
 /// With more of the samples lost, the times of functions are too low by more than a gate usually allows.
-const MOST_LOST: f64 = 0.05;
+const MAX_LOST: f64 = 0.05;
 
 /// What is wrong with one side, as a predicate, and its fix.
 pub(super) fn fault(profile: &Profile<'_>) -> Option<(String, &'static str)> {
@@ -27,7 +27,7 @@ fn too_few_samples(profile: &Profile<'_>) -> Option<String> {
             "has only {samples} samples, and a verdict needs {FEW_SAMPLES}; record with a higher -f, or with --repeat"
         ))
     } else {
-        (lost as f64 > MOST_LOST * profile.coverage.samples as f64)
+        (lost as f64 > MAX_LOST * profile.coverage.samples as f64)
             .then(|| format!("lost {lost} samples; record with a lower -f or a larger --buffer-size"))
     }
 }

@@ -15,7 +15,7 @@ use crate::hot::hot;
 use crate::{Function, FunctionId, Profile};
 
 /// More functions than this under one name are not told apart, so that a crafted file cannot take quadratic time.
-const MOST_NAMESAKES: usize = 1000;
+const MAX_NAMESAKES: usize = 1000;
 
 /// One function of one side: its identity, and its pieces and specialised copies.
 type Whole<'a> = (&'a Identity, Vec<FunctionId>);
@@ -44,7 +44,7 @@ pub fn common_names(profiles: [&Profile<'_>; 2]) -> [Table<FunctionId, String>; 
         }
     }
     let is_shared =
-        |ids: &[Vec<FunctionId>; 2]| (2..=MOST_NAMESAKES).contains(&ids[0].len().max(ids[1].len()));
+        |ids: &[Vec<FunctionId>; 2]| (2..=MAX_NAMESAKES).contains(&ids[0].len().max(ids[1].len()));
     for ids in namesakes.into_values().filter(is_shared) {
         let sides = [0, 1].map(|side| wholes(profiles[side].functions.table(), &ids[side]));
         // A recording from before format 3 has them all as one.

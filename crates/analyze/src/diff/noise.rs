@@ -7,7 +7,7 @@
 /// The chance that two runs of one program show any change at all.
 const FALSE_ALARM_CHANCE: f64 = 0.01;
 /// With fewer samples on both sides together, no split between them is unlikely enough.
-const FEWEST_SAMPLES: f64 = BURST + 4.0;
+const MIN_SAMPLES: f64 = BURST + 4.0;
 
 /// Samples are not quite independent: a storm of interrupts or a neighbour puts a few in a row into
 /// one function. So many samples of each difference are put down to that.
@@ -26,7 +26,7 @@ pub(super) fn significant(shares: &[(f64, f64)], sizes: (f64, f64)) -> Vec<bool>
 
 /// Whether a function with so many samples on both sides together can ever pass.
 pub(super) fn is_testable(samples: f64) -> bool {
-    samples >= FEWEST_SAMPLES
+    samples >= MIN_SAMPLES
 }
 
 /// The chance below which one of so many `tests` passes.

@@ -5,10 +5,10 @@
 use std::f64::consts::FRAC_2_PI;
 
 /// With fewer runs beyond one for each side, their spread says too little.
-const FEWEST_DEGREES: usize = 2;
+const MIN_DEGREES: usize = 2;
 
 pub(super) fn is_known(runs: [usize; 2]) -> bool {
-    runs[0] + runs[1] >= 2 + FEWEST_DEGREES
+    runs[0] + runs[1] >= 2 + MIN_DEGREES
 }
 
 pub(super) fn mean(values: &[f64]) -> f64 {

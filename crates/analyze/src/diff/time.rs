@@ -10,9 +10,9 @@ use crate::{Amount, FunctionId, Profile};
 /// The chance that runs of one program differ in a total. A gate also has its threshold, and looks one way.
 const TOTAL_FALSE_ALARM_CHANCE: f64 = 0.02;
 /// The time of a run is measured exactly, but even a quiet machine varies by this part, or these nanoseconds.
-const LEAST_RUN_CHANGE: (f64, f64) = (0.02, 10e6);
+const MIN_RUN_CHANGE: (f64, f64) = (0.02, 10e6);
 /// Accounts that have less than this part of the sampled time have missed processes.
-const LEAST_ACCOUNTED: f64 = 0.8;
+const MIN_ACCOUNTED: f64 = 0.8;
 
 /// The CPU time that `profile` selects of `pass` by the kernel's accounts, which unlike samples always have the
 /// time in the kernel. Each of them may lack some: that of threads those which have ended, and that of a command
@@ -87,7 +87,7 @@ impl Costs {
             let (sampled, accounted) =
                 (cost(profile.total), accounted(profile, pass, span) / span.count(profile));
             let total =
-                if is_accounted && accounted >= LEAST_ACCOUNTED * sampled { accounted } else { sampled };
+                if is_accounted && accounted >= MIN_ACCOUNTED * sampled { accounted } else { sampled };
             Observation {
                 functions,
                 total,
@@ -126,7 +126,7 @@ impl Costs {
             (true, _) => spread::chance([&values[0], &values[1]], if is_sampled { of_one_run } else { 1.0 }),
             (false, true) => noise::rate_chance(means, self.sample_costs),
             (false, false) => {
-                f64::from((means[1] - means[0]).abs() < LEAST_RUN_CHANGE.1.max(LEAST_RUN_CHANGE.0 * means[0]))
+                f64::from((means[1] - means[0]).abs() < MIN_RUN_CHANGE.1.max(MIN_RUN_CHANGE.0 * means[0]))
             }
         }
     }

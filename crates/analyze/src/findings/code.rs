@@ -14,7 +14,7 @@ use crate::{Amount, FunctionId, Profile, stack_table, timeline, topdown};
 const DOMINANT_SHARE: f64 = 0.2;
 const OVERHEAD_SHARE: f64 = 0.1;
 /// With fewer samples, a share says nothing.
-const FEWEST_SAMPLES: u64 = 10;
+const MIN_SAMPLES: u64 = 10;
 /// A kind of stall is worth attention from this share of a function's slots on. Most code loses a third to the back end.
 const STALLS: [(&str, f64); 3] =
     [("front-end bound", 0.3), ("bad speculation", 0.2), ("back-end bound", 0.5)];
@@ -300,7 +300,7 @@ fn overheads<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
             (Nature::Cause, OVERHEAD_SHARE)
         };
         let share =
-            Some(profile.share(total)).filter(|share| *share >= least && total.samples >= FEWEST_SAMPLES)?;
+            Some(profile.share(total)).filter(|share| *share >= least && total.samples >= MIN_SAMPLES)?;
         let (mut sites, mut entries) = (FxHashMap::<_, Amount>::default(), FxHashMap::<_, Amount>::default());
         for ((entry, caller), amount) in callers {
             *sites.entry(own_site(profile, caller).0).or_default() += amount;

@@ -19,7 +19,7 @@ use crate::site::Site;
 use crate::{Finding, Profile};
 
 /// More than these would not be read.
-pub const MOST_FINDINGS: usize = 5;
+pub const MAX_FINDINGS: usize = 5;
 /// A longer name is given to a command as its start and a `*`.
 const LONGEST_PATTERN: usize = 60;
 
@@ -123,7 +123,7 @@ pub(crate) fn rank<'a>(
     // Spinning on a lock and sleeping on it are one problem.
     let mut has_locks = false;
     all.retain(|ranked| ranked.finding.kind != "locks" || !std::mem::replace(&mut has_locks, true));
-    all.truncate(MOST_FINDINGS.saturating_sub(cautions.len()));
+    all.truncate(MAX_FINDINGS.saturating_sub(cautions.len()));
     all.splice(..0, cautions);
     all.sort_by_key(by_rank);
     all

@@ -15,11 +15,11 @@ use crate::{Profile, stack_table};
 
 /// Waiting matters from this part of the time in which threads wanted to run, if it is also such a part of the recording.
 const WAITING_SHARE: f64 = 0.2;
-const LEAST_PART_OF_RECORDING: f64 = 0.1;
+const MIN_PART_OF_RECORDING: f64 = 0.1;
 const BLOCKED_SHARE: f64 = 0.4;
 const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 /// Among more processes than these the target is a machine, and that is mostly blocked when all is well.
-const MOST_PROCESSES: usize = 16;
+const MAX_PROCESSES: usize = 16;
 
 pub(super) fn findings<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
     let Ok(time) = time(profile) else { return Vec::new() };
@@ -30,7 +30,7 @@ pub(super) fn findings<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
         (sum(|row| row.on_cpu), sum(|row| row.runnable.unwrap_or_default()), sum(|row| row.stolen));
     let share_if_notable = |lost: Duration| {
         let is_long = lost >= SHORTEST_WAIT
-            && lost.div_duration_f64(profile.coverage.duration) >= LEAST_PART_OF_RECORDING;
+            && lost.div_duration_f64(profile.coverage.duration) >= MIN_PART_OF_RECORDING;
         Some(lost.div_duration_f64(lost.saturating_add(on_cpu)))
             .filter(|share| is_long && *share >= WAITING_SHARE)
     };
@@ -115,7 +115,7 @@ fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Ranked<'a>> {
     let row = time
         .threads
         .first()
-        .filter(|row| processes.len() <= MOST_PROCESSES && row.blocked >= SHORTEST_WAIT)?;
+        .filter(|row| processes.len() <= MAX_PROCESSES && row.blocked >= SHORTEST_WAIT)?;
     let stacks = || time.blocking.iter().flatten().filter(|stack| stack.thread == row.thread.name);
     let is_lock = profile.functions.table().map(|function| is_lock(function.plain_name()));
     let has_lock = stack_table::inherit(profile.recording, |_, stack, above| {

@@ -9,7 +9,7 @@ use stallscope_recording::TextId;
 use super::identity::Identity;
 
 /// An instance is compared with at most this many others, so that a crafted file cannot take quadratic time.
-const MOST_COMPARED: usize = 64;
+const MAX_COMPARED: usize = 64;
 
 /// One body of code, or the inlined copies of one declaration, in one build.
 #[derive(Default)]
@@ -69,10 +69,10 @@ pub(super) fn functions(instances: &[Instance], mut namesakes: Vec<usize>) -> Ve
         let instance = &instances[index];
         let first = |function: &[usize]| &instances[function[0]];
         let fits = |function: &[usize]| {
-            function.iter().take(MOST_COMPARED).all(|other| instance.may_be(&instances[*other]))
+            function.iter().take(MAX_COMPARED).all(|other| instance.may_be(&instances[*other]))
         };
         let mut candidates: Vec<_> =
-            functions.iter_mut().rev().take(MOST_COMPARED).filter(|function| fits(function)).collect();
+            functions.iter_mut().rev().take(MAX_COMPARED).filter(|function| fits(function)).collect();
         // Nothing says which instance of a generic function an inlined copy is of.
         let is_rival =
             |function: &[usize]| first(function).has_code() && first(function).build == instance.build;

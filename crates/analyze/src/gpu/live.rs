@@ -10,7 +10,7 @@ use super::frames::{Frame, Joined};
 pub const GRAPH_POINTS: usize = 240;
 /// The value beside a graph is the mean of this many of its last points.
 const SMOOTHING: usize = 30;
-const MOST_COUNTERS: usize = 8;
+const MAX_COUNTERS: usize = 8;
 
 /// What a graph measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,7 +125,7 @@ impl Recent {
             .enumerate()
             .skip(1)
             .filter(|(_, name)| is_wanted(name))
-            .take(MOST_COUNTERS);
+            .take(MAX_COUNTERS);
         graphs.extend(
             counters.map(|(index, name)| graph(name, Measure::Count, &|frame| frame.value(index).ok())),
         );

@@ -11,7 +11,7 @@ use super::{Line, Use, Verdict};
 use crate::Profile;
 use crate::site::own_site;
 
-const MOST_CONFLICTS: usize = 4;
+const MAX_CONFLICTS: usize = 4;
 /// A thread's commonest uses are enough to pick a conflict from.
 const CANDIDATES: usize = 32;
 
@@ -64,8 +64,7 @@ pub(super) fn line<'a>(
     let places =
         |(a, b): (usize, usize)| bytes(uses[a].offset, uses[a].size) | bytes(uses[b].offset, uses[b].size);
     for conflict in pairs.iter().take(CANDIDATES).filter_map(|pair| conflict(&uses, *pair, verdict)) {
-        if conflicts.len() < MOST_CONFLICTS
-            && conflicts.iter().all(|known| places(*known) != places(conflict))
+        if conflicts.len() < MAX_CONFLICTS && conflicts.iter().all(|known| places(*known) != places(conflict))
         {
             conflicts.push(conflict);
         }

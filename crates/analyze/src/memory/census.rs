@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::{Accesses, Pass, Recording, RegionId, Sighting, Table, ThreadKey};
-use stallscope_types::BlankReason;
+use stallscope_types::UnresolvedReason;
 
 use super::contention::slice_of;
 use super::{HotData, LineKey};
@@ -12,10 +12,10 @@ use crate::Profile;
 
 /// A line matters if one in this many samples is spent on it.
 const SHARE: u64 = 200;
-const FEWEST_SAMPLES: u64 = 5;
+const MIN_SAMPLES: u64 = 5;
 /// When this many lines have been seen, each loses a sample. That frees the cold ones, and costs no
 /// line more than one in as many samples. So few keep the table in a core's own cache.
-const MOST_LINES: usize = 3_000;
+const MAX_LINES: usize = 3_000;
 
 pub(super) struct Census {
     pub(super) samples_of_thread: FxHashMap<ThreadKey, u64>,
@@ -27,7 +27,7 @@ pub(super) struct Census {
     /// The most samples that a line can have lost.
     thinned: u64,
     regions: Table<RegionId, HotData<'static>>,
-    unresolved: FxHashMap<BlankReason, u64>,
+    unresolved: FxHashMap<UnresolvedReason, u64>,
 }
 
 impl Census {
@@ -49,13 +49,13 @@ impl Census {
         for (pass, batch) in
             passes.iter().flat_map(|pass| pass.stream::<Accesses>().map(move |batch| (pass, batch)))
         {
-            for blank in batch
-                .blanks
+            for sample in batch
+                .unresolved
                 .iter()
-                .filter(|blank| profile.selection.admits_at(pass, blank.thread, blank.time))
+                .filter(|sample| profile.selection.admits_at(pass, sample.thread, sample.time))
             {
-                by_thread[blank.thread] += 1;
-                *census.unresolved.entry(blank.reason).or_default() += 1;
+                by_thread[sample.thread] += 1;
+                *census.unresolved.entry(sample.reason).or_default() += 1;
             }
             for access in batch
                 .found
@@ -89,7 +89,7 @@ impl Census {
 
     fn count(&mut self, line: LineKey) {
         *self.lines.entry(line).or_default() += 1;
-        if self.lines.len() >= MOST_LINES {
+        if self.lines.len() >= MAX_LINES {
             self.thinned += 1;
             self.lines.retain(|_, samples| {
                 *samples -= 1;
@@ -103,14 +103,14 @@ impl Census {
     }
 
     pub(super) fn hot_lines(&self) -> impl Iterator<Item = (LineKey, u64)> {
-        let least = FEWEST_SAMPLES.max(self.samples() / SHARE);
+        let least = MIN_SAMPLES.max(self.samples() / SHARE);
         self.lines
             .iter()
             .map(|(line, samples)| (*line, samples + self.thinned))
             .filter(move |(_, samples)| *samples >= least)
     }
 
-    pub(super) fn unresolved(&self) -> Vec<(BlankReason, u64)> {
+    pub(super) fn unresolved(&self) -> Vec<(UnresolvedReason, u64)> {
         let mut unresolved: Vec<_> =
             self.unresolved.iter().map(|(reason, samples)| (*reason, *samples)).collect();
         unresolved.sort_by_key(|(reason, samples)| (Reverse(*samples), *reason));

@@ -21,9 +21,9 @@ use super::{Latency, Verdict};
 const MILLISECOND: u64 = 1_000_000;
 /// Accesses that are further apart than this are never close together.
 const LONGEST_GAP: u64 = 20 * MILLISECOND;
-const FEWEST_MEETINGS: u64 = 8;
+const MIN_MEETINGS: u64 = 8;
 /// Meetings must fall in this many different intervals of this length.
-const FEWEST_OCCASIONS: u64 = 3;
+const MIN_OCCASIONS: u64 = 3;
 const OCCASION: u64 = 10 * MILLISECOND;
 /// This many meetings on different bytes outweigh bytes that the two threads share only at different times.
 const STEADY_MEETINGS: u64 = 50;
@@ -200,7 +200,7 @@ impl LineTraffic {
         }
         let contending = meetings.into_iter().filter(|(pair, meetings)| {
             let (count, occasions) = &alike[&roles(pair)];
-            *count >= FEWEST_MEETINGS && meetings.occasions.max(occasions.len() as u64) >= FEWEST_OCCASIONS
+            *count >= MIN_MEETINGS && meetings.occasions.max(occasions.len() as u64) >= MIN_OCCASIONS
         });
         let mut pairs: Vec<_> = contending
             .filter_map(|((a, b), meetings)| {
@@ -229,7 +229,7 @@ impl LineTraffic {
 
     /// Whether its two busiest threads would share it falsely if they met.
     pub(super) fn could_be_falsely_shared(&self) -> bool {
-        let mut busy: Vec<_> = self.users.iter().filter(|(_, user)| user.seen.0 >= FEWEST_MEETINGS).collect();
+        let mut busy: Vec<_> = self.users.iter().filter(|(_, user)| user.seen.0 >= MIN_MEETINGS).collect();
         busy.sort_by_key(|(task, user)| (Reverse(user.seen.0), **task));
         matches!(busy[..], [(_, one), (_, other), ..]
             if one.shares_with(other, &Meetings::default()) == Some(Verdict::FalseSharing))

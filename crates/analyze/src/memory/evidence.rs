@@ -4,17 +4,17 @@ use std::hash::Hash;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::{Accesses, Pass, Sighting};
-use stallscope_types::{BlankReason, Cpu, Timestamp};
+use stallscope_types::{Cpu, Timestamp, UnresolvedReason};
 
 use super::Memory;
 use crate::Profile;
 use crate::words::percent;
 
-const FEWEST_ACCESSES: u64 = 100;
+const MIN_ACCESSES: u64 = 100;
 /// With more of the samples in code that cannot be read, the cause may well be there.
-const MOST_UNREAD: f64 = 0.25;
+const MAX_UNREAD: f64 = 0.25;
 /// Threads must be seen to run at once this many times.
-const FEWEST_OVERLAPS: usize = 8;
+const MIN_OVERLAPS: usize = 8;
 /// Where samples have no period, those of a running thread are taken to come within this many nanoseconds.
 const USUAL_GAP: u64 = 1_000_000;
 
@@ -25,19 +25,21 @@ pub(super) fn lack(profile: &Profile<'_>, memory: &Memory<'_>, period: Option<u6
     };
     let (samples, resolved) = (memory.samples, memory.resolved());
     let share = |reason| percent(memory.share(unresolved(reason)));
-    if samples < FEWEST_ACCESSES {
+    if samples < MIN_ACCESSES {
         Some(format!(
             "The target hardly ran in user mode, and gave only {samples} samples. Record while it is busy, or for longer."
         ))
-    } else if memory.share(unresolved(BlankReason::NoCode)) > MOST_UNREAD {
+    } else if memory.share(unresolved(UnresolvedReason::NoCode)) > MAX_UNREAD {
         Some(format!(
             "{} of the samples were in code that is in no file that could be read, such as a JIT's, so their accesses are not known.",
-            share(BlankReason::NoCode)
+            share(UnresolvedReason::NoCode)
         ))
-    } else if resolved < FEWEST_ACCESSES {
+    } else if resolved < MIN_ACCESSES {
         let cause = match memory.unresolved.first().map(|(reason, _)| *reason) {
-            Some(reason @ BlankReason::NoAccess) => format!("{} were not at a load or store", share(reason)),
-            Some(reason @ BlankReason::InKernel) => format!("{} were in the kernel", share(reason)),
+            Some(reason @ UnresolvedReason::NoAccess) => {
+                format!("{} were not at a load or store", share(reason))
+            }
+            Some(reason @ UnresolvedReason::InKernel) => format!("{} were in the kernel", share(reason)),
             Some(reason) => {
                 format!("{} were at an access whose address is not known ({})", share(reason), reason.code())
             }
@@ -62,14 +64,14 @@ fn lack_of_overlap(profile: &Profile<'_>, passes: &[&Pass], period: u64) -> Opti
         for batch in pass.stream::<Accesses>() {
             let found = batch.found.iter().filter(|access| access.sighting == Sighting::Sampled);
             let mut samples: Vec<_> = (found.map(|access| (access.time, access.thread, access.cpu)))
-                .chain(batch.blanks.iter().map(|blank| (blank.time, blank.thread, None)))
+                .chain(batch.unresolved.iter().map(|sample| (sample.time, sample.thread, None)))
                 .filter(|(time, thread, _)| profile.selection.admits_at(pass, *thread, *time))
                 .inspect(|(_, thread, _)| _ = processes.insert(threads[*thread].key().process))
                 .map(|(time, thread, cpu)| (time, threads[thread].key(), cpu))
                 .collect();
             samples.sort_unstable();
             overlaps += count_overlaps(&samples, period);
-            if overlaps >= FEWEST_OVERLAPS {
+            if overlaps >= MIN_OVERLAPS {
                 return None;
             }
             cpus.extend(samples.iter().filter_map(|(_, _, cpu)| *cpu));

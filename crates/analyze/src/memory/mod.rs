@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{Access, Accesses, GapKind, MemorySource, Pass, Recording, Thread};
-use stallscope_types::{Address, BlankReason, Direction};
+use stallscope_types::{Address, Direction, UnresolvedReason};
 
 use crate::Profile;
 use crate::site::Site;
@@ -168,7 +168,7 @@ pub struct Memory<'a> {
     /// Their samples.
     pub samples: u64,
     /// Those that gave no access, by their reason, commonest first.
-    pub unresolved: Vec<(BlankReason, u64)>,
+    pub unresolved: Vec<(UnresolvedReason, u64)>,
     /// Those that had lost their address, and were given the one that breakpoints found before and after.
     pub placed: u64,
     /// Those that were recorded without their time.

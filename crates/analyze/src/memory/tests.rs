@@ -56,7 +56,7 @@ fn recorded(line_size: u32, change: impl Fn(u64, u64, &mut Access)) -> Recording
     pass.append(MemorySetup { source: MemorySource::Timer, line_size, period: Some(PERIOD) });
     pass.append(tables);
     pass.append(data);
-    pass.append(Accesses { found: (0..4000).map(access).collect(), blanks: Vec::new() });
+    pass.append(Accesses { found: (0..4000).map(access).collect(), unresolved: Vec::new() });
     pass.finish().unwrap();
     recording
 }

@@ -23,12 +23,12 @@ pub const BOUNDS: [u64; 18] = {
     }
     bounds
 };
-const MOST_CULPRITS: usize = 8;
+const MAX_CULPRITS: usize = 8;
 /// The rate by which a culprit keeps its place decays by half in this time.
 const HALF_LIFE: Duration = Duration::from_secs(60);
 
 /// To take another's place, a culprit needs twice its rate and at least this one. Light ones would come and go for ever.
-const LEAST_RATE: f64 = 1e7;
+const MIN_RATE: f64 = 1e7;
 
 /// The time behind one culprit.
 #[derive(Clone, Copy, Debug, Default)]
@@ -175,12 +175,12 @@ impl Series {
     /// The label under which to count time behind a culprit. One that weighs more takes the weakest's place.
     fn place_for(&mut self, culprit: String, rate: f64) -> String {
         let named = || self.behind.iter().filter(|(label, _)| *label != OTHER);
-        if self.behind.contains_key(&culprit) || named().count() < MOST_CULPRITS {
+        if self.behind.contains_key(&culprit) || named().count() < MAX_CULPRITS {
             return culprit;
         }
         let weakest = named()
             .min_by(|a, b| a.1.rate.total_cmp(&b.1.rate))
-            .filter(|(_, weakest)| rate > LEAST_RATE.max(2.0 * weakest.rate));
+            .filter(|(_, weakest)| rate > MIN_RATE.max(2.0 * weakest.rate));
         weakest
             .map(|(label, _)| label.clone())
             .and_then(|weakest| self.behind.remove(&weakest))

@@ -22,7 +22,7 @@ stallscope_recording::id! {
 }
 
 /// The most bytes of arguments that a function is taken to remove from the stack.
-const MOST_POPPED: u64 = 256;
+const MAX_POPPED: u64 = 256;
 
 /// The calls of a pass, in the order of their entries.
 pub type Calls = Table<CallId, Call>;
@@ -90,7 +90,7 @@ pub(super) fn pair(hits: impl Iterator<Item = Hit>, task_of: impl Fn(ThreadId) -
         }
         let mut key = (task.process, goroutine, depth, function);
         if let Some(&(innermost, call)) = track.nest.last().filter(|_| role == Role::Exit && goroutine == 0)
-            && (1..=MOST_POPPED).contains(&innermost.wrapping_sub(depth))
+            && (1..=MAX_POPPED).contains(&innermost.wrapping_sub(depth))
             && calls[call].function == function
             && !open.contains_key(&key)
         {

@@ -8,7 +8,7 @@
 
 use std::rc::Rc;
 
-use stallscope_types::{Address, BlankReason, Direction, ElfAddress};
+use stallscope_types::{Address, Direction, ElfAddress, UnresolvedReason};
 
 use super::body::Body;
 use super::instruction::{Flow, Instruction, Sum, Value, extend};
@@ -132,7 +132,7 @@ impl Window {
     }
 
     /// Fills `out` with the accesses along the path. The error is why none of them is the culprit.
-    pub fn replay(&self, moment: &Moment<'_>, out: &mut Vec<Found>) -> Result<(), BlankReason> {
+    pub fn replay(&self, moment: &Moment<'_>, out: &mut Vec<Found>) -> Result<(), UnresolvedReason> {
         let culprit_step = self.culprit_step();
         let undone = self.undo(moment.registers);
         let mut replay = Replay::new(self, moment, &undone);
@@ -185,12 +185,12 @@ impl Window {
         }
         match self.culprit() {
             _ if out.iter().any(|found| found.is_culprit) => Ok(()),
-            _ if self.is_ambiguous => Err(BlankReason::UnknownPath),
-            None => Err(BlankReason::NoAccess),
+            _ if self.is_ambiguous => Err(UnresolvedReason::UnknownPath),
+            None => Err(UnresolvedReason::NoAccess),
             Some(culprit) if culprit.operands.iter().all(|operand| operand.address.is_none()) => {
-                Err(BlankReason::UnsampledRegister)
+                Err(UnresolvedReason::UnsampledRegister)
             }
-            Some(_) => Err(BlankReason::RegistersLost),
+            Some(_) => Err(UnresolvedReason::RegistersLost),
         }
     }
 

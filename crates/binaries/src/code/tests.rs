@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use stallscope_types::Direction::{Read, ReadWrite, Write};
-use stallscope_types::{Arch, BlankReason, Direction, ElfAddress};
+use stallscope_types::{Arch, Direction, ElfAddress, UnresolvedReason};
 
 use super::*;
 use crate::unwind::Registers;
@@ -31,7 +31,7 @@ fn replay(
     index: usize,
     given: &[(u8, u64)],
     stack: &[u64],
-) -> Result<Vec<Found>, BlankReason> {
+) -> Result<Vec<Found>, UnresolvedReason> {
     let mut registers = Registers::from_perf(body.arch, |number| Some(0xdead_0000 + u64::from(number)));
     registers.set(body.stack_pointer(), Some(STACK));
     given.iter().for_each(|(register, value)| registers.set(*register, Some(*value)));
@@ -43,11 +43,11 @@ fn replay(
     Ok(found)
 }
 
-fn accesses(found: Result<Vec<Found>, BlankReason>) -> Result<Vec<Access>, BlankReason> {
+fn accesses(found: Result<Vec<Found>, UnresolvedReason>) -> Result<Vec<Access>, UnresolvedReason> {
     Ok(found?.iter().map(|found| (found.address.0, found.size, found.direction)).collect())
 }
 
-fn on_arm(code: &str, index: usize, given: &[(u8, u64)]) -> Result<Vec<Access>, BlankReason> {
+fn on_arm(code: &str, index: usize, given: &[(u8, u64)]) -> Result<Vec<Access>, UnresolvedReason> {
     accesses(replay(body(Arch::Aarch64, &format!("{code} d65f03c0")), index, given, &[]))
 }
 
@@ -116,11 +116,11 @@ fn a_loop_is_followed_through_its_branch_and_known_to_sweep() {
 
 #[test]
 fn what_the_registers_no_longer_hold_is_not_guessed() {
-    assert_eq!(on_arm("f9400000 f9400000", 2, &[(0, P)]), Err(BlankReason::RegistersLost));
-    assert_eq!(on_arm("f8e20000", 1, &[(0, P)]), Err(BlankReason::RegistersLost));
-    assert_eq!(on_arm("91000400 91000400", 1, &[]), Err(BlankReason::NoAccess));
+    assert_eq!(on_arm("f9400000 f9400000", 2, &[(0, P)]), Err(UnresolvedReason::RegistersLost));
+    assert_eq!(on_arm("f8e20000", 1, &[(0, P)]), Err(UnresolvedReason::RegistersLost));
+    assert_eq!(on_arm("91000400 91000400", 1, &[]), Err(UnresolvedReason::NoAccess));
     let thread_local = body(Arch::X86_64, "6448830425f8ffffff01 c3");
-    assert_eq!(replay(thread_local, 1, &[], &[]), Err(BlankReason::UnsampledRegister));
+    assert_eq!(replay(thread_local, 1, &[], &[]), Err(UnresolvedReason::UnsampledRegister));
 }
 
 #[test]

@@ -15,20 +15,20 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::{DumpableBehavior, dumpable_behavior};
 use stallscope_gl_channel::{
-    BYTES, Channel, LIST_VARIABLE, MOST_COUNTERS, Message, Offer, PATH_VARIABLE, Picture, Settings,
+    BYTES, Channel, LIST_VARIABLE, MAX_COUNTERS, Message, Offer, PATH_VARIABLE, Picture, Settings,
 };
 use stallscope_recording::{GlContext, GlFrame, GlReading, Gpu};
 use stallscope_types::{Pid, Tid, Timestamp};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
-const MOST_PROBLEMS: usize = 32;
+const MAX_PROBLEMS: usize = 32;
 
 /// Why the layer cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum LayerError {
     /// The settings do not fit.
     #[error(
-        "--counters has too many names; a context counts at most {MOST_COUNTERS}, and `NAME*` chooses several"
+        "--counters has too many names; a context counts at most {MAX_COUNTERS}, and `NAME*` chooses several"
     )]
     TooManyNames,
     /// The kernel refused.
@@ -125,7 +125,7 @@ impl Layer {
         let is_intact =
             self.channel.receive(|ring, message| match (message, self.context_of_ring.get(&ring).copied()) {
                 (Message::Context { pid, api, renderer, mut counters }, _) => {
-                    counters.truncate(MOST_COUNTERS);
+                    counters.truncate(MAX_COUNTERS);
                     self.context_of_ring.insert(ring, self.contexts);
                     gpu.contexts.push(GlContext {
                         id: self.contexts,
@@ -162,7 +162,7 @@ impl Layer {
         gpu.contexts_seen = Some(gpu.contexts_seen.unwrap_or(0).saturating_add(contexts));
         gpu.lost = gpu.lost.saturating_add(lost);
         problems.retain(|problem| {
-            let is_new = self.problems.len() < MOST_PROBLEMS && !self.problems.contains(problem);
+            let is_new = self.problems.len() < MAX_PROBLEMS && !self.problems.contains(problem);
             self.problems.extend(is_new.then(|| problem.clone()));
             is_new
         });

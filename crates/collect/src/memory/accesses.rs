@@ -5,11 +5,11 @@ use stallscope_perf::live::{Burst, Trap};
 use stallscope_perf::spe::Operation;
 use stallscope_perf::{MemoryAccess, Mode, Record, Sample, Switch};
 use stallscope_recording::{
-    Access, Accesses, Append, Blank, Data, MemorySetup, MemorySource, Samples, Sighting,
+    Access, Accesses, Append, Data, MemorySetup, MemorySource, Samples, Sighting, UnresolvedAccess,
 };
 use stallscope_stacks::naming::Namer;
 use stallscope_stacks::{Machine, Stacks};
-use stallscope_types::{Address, BlankReason, Direction, Supplier, Timestamp};
+use stallscope_types::{Address, Direction, Supplier, Timestamp, UnresolvedReason};
 
 use super::earlier::HotCode;
 use super::instructions::{Code, Instructions};
@@ -125,7 +125,7 @@ impl AccessCollector {
     /// Takes in a sample of a timer, or of hardware that gives the address itself.
     fn add_sample(&mut self, stacks: &mut Stacks, machine: &mut impl Machine, sample: &Sample<'_>) {
         let (drafts, outcome) = match (sample.memory, self.instructions.at(stacks, machine, sample, false)) {
-            _ if sample.mode != Mode::User => (Vec::new(), Err(BlankReason::InKernel)),
+            _ if sample.mode != Mode::User => (Vec::new(), Err(UnresolvedReason::InKernel)),
             (Some(memory), code) => {
                 let operands = code.iter().flat_map(|code| &code.window.sampled().operands);
                 let (memory, size) =
@@ -135,12 +135,12 @@ impl AccessCollector {
                     Ok(()),
                 )
             }
-            (None, _) if self.source != MemorySource::Timer => (Vec::new(), Err(BlankReason::NoAccess)),
-            (None, None) => (Vec::new(), Err(BlankReason::NoCode)),
+            (None, _) if self.source != MemorySource::Timer => (Vec::new(), Err(UnresolvedReason::NoAccess)),
+            (None, None) => (Vec::new(), Err(UnresolvedReason::NoCode)),
             (None, Some(code)) => {
                 let (found, outcome) = code.replay(sample);
                 let kept = found.iter().filter(|found| found.is_culprit || code.is_hot);
-                let lost = code.window.culprit().filter(|_| outcome == Err(BlankReason::RegistersLost));
+                let lost = code.window.culprit().filter(|_| outcome == Err(UnresolvedReason::RegistersLost));
                 let expected = lost.and_then(|culprit| {
                     self.placing.expect(sample.task, Address(culprit.address.0.wrapping_add(code.bias)))
                 });
@@ -161,8 +161,12 @@ impl AccessCollector {
         let thread = stacks.thread(machine, sample.task, sample.time);
         self.suspects.count_sample();
         // An address where nothing is mapped shows that the thread came another way.
-        let reason = outcome.err().unwrap_or(BlankReason::UnknownPath);
-        self.accesses.blanks.extend((!is_spent).then_some(Blank { time: sample.time, thread, reason }));
+        let reason = outcome.err().unwrap_or(UnresolvedReason::UnknownPath);
+        self.accesses.unresolved.extend((!is_spent).then_some(UnresolvedAccess {
+            time: sample.time,
+            thread,
+            reason,
+        }));
     }
 
     /// Takes in an operation of Arm's statistical profiler.
@@ -221,7 +225,7 @@ impl AccessCollector {
     /// Passes on the samples that waited for the burst that has just ended, or with `is_last` all that wait.
     pub(super) fn settle(&mut self, is_last: bool) {
         let settled = self.placing.settle(is_last);
-        self.accesses.blanks.extend(settled.lost);
+        self.accesses.unresolved.extend(settled.lost);
         for (task, access) in settled.placed {
             self.suspects.count_access(task, &access);
             self.accesses.found.push(access);
@@ -281,7 +285,7 @@ impl AccessCollector {
 
     /// Whether enough has gathered to be worth a chunk.
     pub(crate) fn is_full(&self) -> bool {
-        self.accesses.found.len() + self.accesses.blanks.len() >= ACCESSES_IN_A_CHUNK
+        self.accesses.found.len() + self.accesses.unresolved.len() >= ACCESSES_IN_A_CHUNK
     }
 
     /// Removes what has been collected. If that `ends_segment`, nothing is held back, and the segment's ids are forgotten.

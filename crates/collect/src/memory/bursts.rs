@@ -9,7 +9,7 @@ use stallscope_perf::live::{Burst, Capabilities, Trap};
 use stallscope_stacks::{Machine, Stacks};
 
 use super::accesses::AccessCollector;
-use super::watch_plan::MOST_THREADS;
+use super::watch_plan::MAX_THREADS;
 
 /// A burst begins this often, and lasts until the next.
 const PERIOD: Duration = Duration::from_millis(60);
@@ -63,11 +63,11 @@ impl Bursts {
         let mut others =
             machine.process(plan.pid).and_then(|process| process.threads().ok()).unwrap_or_default();
         plan.threads.retain(|tid| others.contains(tid));
-        plan.threads.truncate(MOST_THREADS);
+        plan.threads.truncate(MAX_THREADS);
         others.retain(|tid| plan.trap == Trap::Access && !plan.threads.contains(tid));
         let first = self.turn.checked_rem(others.len()).unwrap_or(0);
         others.rotate_left(first);
-        others.truncate(MOST_THREADS - plan.threads.len());
+        others.truncate(MAX_THREADS - plan.threads.len());
         self.turn += others.len();
         match Burst::arm(self.capabilities, &[plan.threads, others].concat(), plan.trap, &plan.addresses) {
             Err(error) if Errno::from_io_error(&error) != Some(Errno::SRCH) => return Err(error),

@@ -8,14 +8,14 @@ use stallscope_binaries::unwind::Registers;
 use stallscope_perf::Sample;
 use stallscope_recording::ModuleId;
 use stallscope_stacks::{Machine, Stacks};
-use stallscope_types::{BlankReason, ElfAddress, FileOffset};
+use stallscope_types::{ElfAddress, FileOffset, UnresolvedReason};
 
 use super::earlier::HotCode;
 
 /// Code that the earlier recording did not show as hot counts as hot after so many samples.
 const SAMPLES_TO_BE_HOT: u32 = 8;
 /// Past this many decoded instructions the cache starts afresh.
-const MOST_INSTRUCTIONS: usize = 500_000;
+const MAX_INSTRUCTIONS: usize = 500_000;
 
 struct Site {
     window: Option<Rc<Window>>,
@@ -54,7 +54,7 @@ impl Instructions {
     ) -> Option<Code> {
         let (in_file, offset) = stacks.code_at(machine, sample)?;
         let (module, binary, address) = (in_file.module, &in_file.binary, in_file.address);
-        if self.decoded > MOST_INSTRUCTIONS {
+        if self.decoded > MAX_INSTRUCTIONS {
             self.clear();
         }
         let site = self.sites.entry((module, offset, has_trapped)).or_insert_with(|| {
@@ -82,8 +82,10 @@ impl Instructions {
 
 impl Code {
     /// The accesses around `sample`, and whether one of them held it up.
-    pub(super) fn replay(&self, sample: &Sample<'_>) -> (Vec<Found>, Result<(), BlankReason>) {
-        let Some(sampled) = sample.registers else { return (Vec::new(), Err(BlankReason::RegistersLost)) };
+    pub(super) fn replay(&self, sample: &Sample<'_>) -> (Vec<Found>, Result<(), UnresolvedReason>) {
+        let Some(sampled) = sample.registers else {
+            return (Vec::new(), Err(UnresolvedReason::RegistersLost));
+        };
         let registers = Registers::from_perf(sampled.likely_arch(), |number| sampled.get(number));
         let mut found = Vec::new();
         let outcome = self.window.replay(

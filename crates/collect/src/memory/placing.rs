@@ -11,17 +11,17 @@ use rustc_hash::FxHashMap;
 use stallscope_binaries::code::Found;
 use stallscope_perf::Task;
 use stallscope_perf::live::{Burst, Trap};
-use stallscope_recording::{Access, Blank};
-use stallscope_types::{Address, BlankReason, Pid, Tid};
+use stallscope_recording::{Access, UnresolvedAccess};
+use stallscope_types::{Address, Pid, Tid, UnresolvedReason};
 
-use super::watch_plan::{MOST_THREADS, WatchPlan};
+use super::watch_plan::{MAX_THREADS, WatchPlan};
 
 /// An instruction is worth a breakpoint with one in so many samples.
 const SHARE: u64 = 200;
-const FEWEST_SAMPLES: u64 = 5;
-const FEWEST_HITS: usize = 8;
+const MIN_SAMPLES: u64 = 5;
+const MIN_HITS: usize = 8;
 /// More samples than this between two bursts are too far from either.
-const MOST_WAITING: usize = 2000;
+const MAX_WAITING: usize = 2000;
 
 #[derive(Default)]
 struct ThreadAccesses {
@@ -47,7 +47,7 @@ pub(super) struct Placing(FxHashMap<(Pid, Address), Instruction>);
 #[derive(Default)]
 pub(super) struct Settled {
     pub(super) placed: Vec<(Task, Access)>,
-    pub(super) lost: Vec<Blank>,
+    pub(super) lost: Vec<UnresolvedAccess>,
 }
 
 impl Placing {
@@ -55,10 +55,9 @@ impl Placing {
     pub(super) fn expect(&mut self, task: Task, ip: Address) -> Option<Found> {
         let instruction = self.0.entry((task.pid, ip)).or_default();
         instruction.samples += 1;
-        let has_room =
-            instruction.threads.len() < MOST_THREADS || instruction.threads.contains_key(&task.tid);
+        let has_room = instruction.threads.len() < MAX_THREADS || instruction.threads.contains_key(&task.tid);
         let thread = has_room.then(|| instruction.threads.entry(task.tid).or_default())?;
-        thread.steady.filter(|_| thread.waiting.len() < MOST_WAITING)
+        thread.steady.filter(|_| thread.waiting.len() < MAX_WAITING)
     }
 
     fn of_thread(&mut self, task: Task, ip: Address) -> Option<&mut ThreadAccesses> {
@@ -81,7 +80,7 @@ impl Placing {
         let mut candidates: Vec<_> = self
             .0
             .iter_mut()
-            .filter(|(_, instruction)| priority(instruction) >= FEWEST_SAMPLES.max(samples / SHARE))
+            .filter(|(_, instruction)| priority(instruction) >= MIN_SAMPLES.max(samples / SHARE))
             .collect();
         // Those whose samples have waited longest come first, so that processes take turns.
         let waiting = |instruction: &Instruction| {
@@ -91,7 +90,7 @@ impl Placing {
                 .map(|thread| {
                     thread
                         .steady
-                        .map_or(MOST_WAITING >> instruction.failures.min(16), |_| thread.waiting.len())
+                        .map_or(MAX_WAITING >> instruction.failures.min(16), |_| thread.waiting.len())
                 })
                 .max()
         };
@@ -123,15 +122,15 @@ impl Placing {
             for (&tid, thread) in &mut instruction.threads {
                 let hits = std::mem::take(&mut thread.hits);
                 thread.steady = hits.first().copied().filter(|first| {
-                    hits.len() >= FEWEST_HITS && hits.iter().all(|hit| hit.address == first.address)
+                    hits.len() >= MIN_HITS && hits.iter().all(|hit| hit.address == first.address)
                 });
                 for access in thread.waiting.drain(..) {
                     match thread.steady.is_some_and(|steady| steady.address == access.address) {
                         true => settled.placed.push((Task { pid, tid }, access)),
-                        false => settled.lost.push(Blank {
+                        false => settled.lost.push(UnresolvedAccess {
                             time: access.time,
                             thread: access.thread,
-                            reason: BlankReason::RegistersLost,
+                            reason: UnresolvedReason::RegistersLost,
                         }),
                     }
                 }

@@ -67,9 +67,9 @@ impl Choice {
         samples: u64,
         duration: Duration,
     ) -> Option<&'static str> {
-        const FEWEST_IN_A_SECOND: f64 = 500.0;
-        let is_scarce = self.source == MemorySource::Spe
-            && (samples as f64) < FEWEST_IN_A_SECOND * duration.as_secs_f64();
+        const MIN_IN_A_SECOND: f64 = 500.0;
+        let is_scarce =
+            self.source == MemorySource::Spe && (samples as f64) < MIN_IN_A_SECOND * duration.as_secs_f64();
         (is_scarce && host.has_deep_idle_states()).then_some(
 "SPE gave little data, and deep idle states are enabled, in which a core can lose it. Turn them off while you record with `sudo cpupower idle-set -D 1`, and on again with `sudo cpupower idle-set -E`.")
     }

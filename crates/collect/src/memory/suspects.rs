@@ -6,12 +6,12 @@ use stallscope_perf::live::{Burst, Trap};
 use stallscope_recording::Access;
 use stallscope_types::{Address, Pid, Tid};
 
-use super::watch_plan::{MOST_THREADS, WatchPlan};
+use super::watch_plan::{MAX_THREADS, WatchPlan};
 
-const MOST_LINES: usize = 20_000;
-/// A suspect has at least one in so many samples, and at least `FEWEST_SAMPLES`.
+const MAX_LINES: usize = 20_000;
+/// A suspect has at least one in so many samples, and at least `MIN_SAMPLES`.
 const SHARE: u64 = 250;
-const FEWEST_SAMPLES: u64 = 5;
+const MIN_SAMPLES: u64 = 5;
 /// How often each word of a line is watched at most.
 const ROUNDS: u64 = 6;
 
@@ -38,7 +38,7 @@ impl Suspects {
     }
 
     pub(super) fn count_access(&mut self, task: Task, access: &Access) {
-        while self.lines.len() >= MOST_LINES {
+        while self.lines.len() >= MAX_LINES {
             self.lines.retain(|_, line| {
                 line.samples /= 2;
                 line.samples > 0
@@ -48,7 +48,7 @@ impl Suspects {
             let line =
                 self.lines.entry((task.pid, Address(access.address.0 & !(self.line_bytes - 1)))).or_default();
             line.samples += 1;
-            if line.threads.len() < MOST_THREADS && !line.threads.contains(&task.tid) {
+            if line.threads.len() < MAX_THREADS && !line.threads.contains(&task.tid) {
                 line.threads.push(task.tid);
             }
         }
@@ -57,7 +57,7 @@ impl Suspects {
     /// Hotter lines come first, and each round on a line halves its priority.
     pub(super) fn next(&mut self) -> Option<WatchPlan> {
         let span = Burst::WORD_BYTES * Burst::WORDS as u64;
-        let (parts, least) = (self.line_bytes.div_ceil(span), FEWEST_SAMPLES.max(self.samples / SHARE));
+        let (parts, least) = (self.line_bytes.div_ceil(span), MIN_SAMPLES.max(self.samples / SHARE));
         let open =
             self.lines.iter_mut().filter(|(_, line)| line.samples >= least && line.bursts < ROUNDS * parts);
         let (&(pid, start), line) = open.max_by_key(|(_, line)| line.samples >> (line.bursts / parts))?;

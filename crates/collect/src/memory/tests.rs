@@ -61,7 +61,7 @@ impl Bench {
         pass.finish().unwrap();
         self.stacks.end_segment();
         let pass = &recording.all_passes[0];
-        let Accesses { found, blanks } = pass.stream().next().unwrap();
+        let Accesses { found, unresolved } = pass.stream().next().unwrap();
         let found = found.iter().map(|access| {
             let (tid, region) =
                 (recording.threads[access.thread].tid, &recording.regions[access.region].mapping);
@@ -72,7 +72,7 @@ impl Bench {
             .iter()
             .filter(|gap| gap.kind == GapKind::LostSamples)
             .map(|gap| format!("{} lost", gap.count));
-        found.chain(blanks.iter().map(|blank| blank.reason.code().to_owned())).chain(lost).collect()
+        found.chain(unresolved.iter().map(|sample| sample.reason.code().to_owned())).chain(lost).collect()
     }
 }
 

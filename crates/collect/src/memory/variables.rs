@@ -11,8 +11,8 @@ use stallscope_stacks::Stacks;
 use stallscope_stacks::naming::Namer;
 use stallscope_types::{Address, ElfAddress};
 
-const MOST_ADDRESSES: usize = 100_000;
-const MOST_INSTRUCTIONS: usize = 500;
+const MAX_ADDRESSES: usize = 100_000;
+const MAX_INSTRUCTIONS: usize = 500;
 /// The user's code is this near to a lock or an atomic, even without optimisation.
 const CALLERS: usize = 8;
 const BUDGET: Duration = Duration::from_secs(5);
@@ -48,7 +48,7 @@ impl VariableUses {
         variable: (ModuleId, ElfAddress),
         instruction: FrameId,
     ) {
-        while self.members.len() >= MOST_ADDRESSES {
+        while self.members.len() >= MAX_ADDRESSES {
             self.members.retain(|_, member| {
                 member.accesses /= 2;
                 member.accesses > 0
@@ -71,7 +71,7 @@ impl VariableUses {
             self.pointees.iter().map(|(id, accesses)| (*accesses, Request::Pointee(*id, stacks.frame(*id))));
         let mut requests: Vec<_> = pointees.collect();
         requests.sort_by_key(|(accesses, _)| Reverse(*accesses));
-        requests.truncate(MOST_INSTRUCTIONS);
+        requests.truncate(MAX_INSTRUCTIONS);
         requests.extend(self.members.iter().map(|(key, member)| {
             (
                 member.accesses,

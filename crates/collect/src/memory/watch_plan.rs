@@ -3,7 +3,7 @@
 use stallscope_perf::live::Trap;
 use stallscope_types::{Address, Pid, Tid};
 
-pub(super) const MOST_THREADS: usize = 48;
+pub(super) const MAX_THREADS: usize = 48;
 
 pub(super) struct WatchPlan {
     pub(super) pid: Pid,

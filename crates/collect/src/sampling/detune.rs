@@ -16,7 +16,7 @@ const STEPS: i32 = 100;
 /// Loops run at these rates times a power of ten, or at a power of two.
 const ROUND: [f64; 15] = [1.0, 1.2, 1.25, 1.44, 1.5, 2.0, 2.4, 2.5, 3.0, 4.0, 5.0, 6.0, 7.5, 8.0, 9.0];
 /// Samples at more points of a loop than this give shares within a few points however they fall.
-const MOST_POINTS: u32 = 12;
+const MAX_POINTS: u32 = 12;
 /// A rate is good enough with this part of the best one's distance.
 const GOOD_ENOUGH: f64 = 0.7;
 
@@ -24,7 +24,7 @@ const GOOD_ENOUGH: f64 = 0.7;
 fn distance(rate: f64, hertz: f64) -> f64 {
     let beat =
         |points: f64| points * (points * hertz - (points * hertz / rate).round().max(1.0) * rate).abs();
-    (1..=MOST_POINTS).map(|points| beat(points.into())).fold(f64::INFINITY, f64::min)
+    (1..=MAX_POINTS).map(|points| beat(points.into())).fold(f64::INFINITY, f64::min)
 }
 
 /// The rates near `asked` and up to `limit` that are furthest from common loops.

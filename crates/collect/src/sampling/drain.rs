@@ -17,7 +17,7 @@ use stallscope_types::Timestamp;
 use crate::worker::Stop;
 
 /// Beyond this the rings are left to fill, and the kernel counts what they lose.
-const MOST_QUEUED_BYTES: usize = 48 << 20;
+const MAX_QUEUED_BYTES: usize = 48 << 20;
 const SPARE_BATCHES: usize = 2;
 const URGENT_NICENESS: i32 = -20;
 
@@ -71,13 +71,13 @@ pub(super) fn run(mut drain: Drain, queue: &Producer, stop: &Stop, period: Durat
     let mut batch = Batch::default();
     loop {
         let stopping = drain.wait(Some(stop.as_fd()), period)?;
-        if queue.backlog.bytes.load(Relaxed) > MOST_QUEUED_BYTES / 2
+        if queue.backlog.bytes.load(Relaxed) > MAX_QUEUED_BYTES / 2
             && Arc::strong_count(&queue.backlog) > 1
             && let Some(consumer) = queue.backlog.consumer.get()
         {
             let _ = setpriority_process(Some(*consumer), URGENT_NICENESS);
         }
-        while queue.backlog.bytes.load(Relaxed) > MOST_QUEUED_BYTES && Arc::strong_count(&queue.backlog) > 1 {
+        while queue.backlog.bytes.load(Relaxed) > MAX_QUEUED_BYTES && Arc::strong_count(&queue.backlog) > 1 {
             std::thread::sleep(Duration::from_millis(1));
         }
         let now = live::now();

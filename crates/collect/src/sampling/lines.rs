@@ -12,7 +12,7 @@ use stallscope_stacks::naming::{CodeRequest, LineReader, LineRequest};
 use crate::worker::{Worker, thread_cpu_time};
 
 /// Most of a program's pages are read once, and a compiler's libraries have hundreds of megabytes.
-pub(super) const MOST_FILE_MEMORY: u64 = 64 << 20;
+pub(super) const MAX_FILE_MEMORY: u64 = 64 << 20;
 /// It may use this much CPU time, and a tenth of the time that the recording has lasted.
 const CPU_ALLOWANCE: Duration = Duration::from_secs(5);
 /// It stops once the recorder holds this much memory, or more than is left in a cgroup that the target may share.
@@ -119,7 +119,7 @@ fn run(work: &Receiver<Work>, writer: &Writer, host: &Host, tally: &Tally) {
         // One function in each round, so that neither kind of work holds up the other.
         let lines = Vec::from_iter(latest.functions.pop().and_then(|function| reader.read_code(&function)));
         let (names, warnings) = reader.take();
-        if ourselves.file_memory() > Some(MOST_FILE_MEMORY) {
+        if ourselves.file_memory() > Some(MAX_FILE_MEMORY) {
             reader.release_pages();
         }
         let mut counts = tally.counts();

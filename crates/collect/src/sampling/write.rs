@@ -10,7 +10,7 @@ use stallscope_stacks::naming::{HotFunctions, Namer};
 use stallscope_types::Timestamp;
 
 use super::client::{Chunks, Flush};
-use super::lines::{LineQueue, MOST_FILE_MEMORY, Work};
+use super::lines::{LineQueue, MAX_FILE_MEMORY, Work};
 
 /// What has gathered since the last flush.
 pub(super) struct Output {
@@ -47,7 +47,7 @@ pub(super) fn run(
                 break;
             }
         };
-        if ourselves.file_memory() > Some(MOST_FILE_MEMORY) {
+        if ourselves.file_memory() > Some(MAX_FILE_MEMORY) {
             namer.release_pages();
         }
         interned.late_names.drain(..).for_each(|(segment, names)| writer.write_late(segment, &names));

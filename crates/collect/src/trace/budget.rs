@@ -14,9 +14,9 @@ const CREDIT_PART: f64 = 0.3;
 /// How much of the plan the census may use.
 const CENSUS_PART: f64 = 0.3;
 /// More would only make the rings larger.
-const MOST_CREDIT: u64 = 256;
+const MAX_CREDIT: u64 = 256;
 /// With less, a breakpoint would run out at its first hit.
-const LEAST_CREDIT: u64 = 2;
+const MIN_CREDIT: u64 = 2;
 /// Functions share a turn only if their rates differ by no more than this factor.
 const LIKE_RATES: f64 = 8.0;
 
@@ -45,8 +45,8 @@ impl Budget {
     /// credit may have passed the plan, and the next has that much less.
     pub(super) fn credit(self, spent: u64, breakpoints: usize) -> Option<u16> {
         let all = self.credit.saturating_sub(spent.saturating_sub(self.planned));
-        Some((all / breakpoints.max(1) as u64).min(MOST_CREDIT))
-            .filter(|each| *each >= LEAST_CREDIT)
+        Some((all / breakpoints.max(1) as u64).min(MAX_CREDIT))
+            .filter(|each| *each >= MIN_CREDIT)
             .map(|each| each as u16)
     }
 }

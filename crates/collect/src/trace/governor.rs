@@ -19,7 +19,7 @@ const SLACK_PART: f64 = 0.08;
 /// The entry and one way out.
 const HITS_IN_A_CALL: f64 = 2.0;
 /// Fewer calls than this may be one burst, and say nothing about a rate.
-const FEWEST_CALLS: u64 = 32;
+const MIN_CALLS: u64 = 32;
 
 /// How much one method can take on.
 #[derive(Clone, Copy)]
@@ -122,8 +122,7 @@ impl Governor {
     }
 
     fn significant_calls(&self) -> u64 {
-        ((CENSUS_PART * self.budget) as u64 / self.limits.candidates as u64)
-            .clamp(FEWEST_CALLS, 2 * FEWEST_CALLS)
+        ((CENSUS_PART * self.budget) as u64 / self.limits.candidates as u64).clamp(MIN_CALLS, 2 * MIN_CALLS)
     }
 
     /// Goes through `tallies`, which come most wanted first, and takes each that still fits.

@@ -13,7 +13,7 @@ use stallscope_recording::{
 };
 use stallscope_types::{ElfAddress, FileOffset, Pid};
 
-use super::MOST_PROCESSES;
+use super::MAX_PROCESSES;
 use super::image::Image;
 use super::probe_set::ProbeSet;
 
@@ -22,7 +22,7 @@ const HOT_SHARE: f64 = 0.01;
 /// A caller counts with this share of the samples under it.
 const CALLER_SHARE: f64 = 0.05;
 /// A function is watched in so many of the threads that ran it.
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 /// These are entered once in a thread's life.
 const ROOTS: [&str; 10] = [
     "main",
@@ -58,7 +58,7 @@ pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, candidates: us
             threads.into_iter().filter(|(task, _)| processes.contains(&task.pid)).collect();
         threads.sort_unstable_by_key(|(task, samples)| (Reverse(*samples), task.tid));
         let is_alive = |task: &Task| finder.host().process(task.pid).thread_name(task.tid).is_some();
-        let threads = threads.into_iter().map(|(task, _)| task).filter(is_alive).take(MOST_THREADS).collect();
+        let threads = threads.into_iter().map(|(task, _)| task).filter(is_alive).take(MAX_THREADS).collect();
         if let Some((image, start, name)) = locate(&probe_set, recording, frame) {
             if let Some(function) = probe_set.add(finder.host(), image, start, &name) {
                 (function.threads, function.callee_share) = (threads, total - own);
@@ -120,7 +120,7 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
     }
     let mut processes: Vec<(Pid, u64)> = processes.into_iter().collect();
     processes.sort_unstable_by_key(|(pid, samples)| (Reverse(*samples), *pid));
-    (heats.into_values().collect(), processes.into_iter().take(MOST_PROCESSES).map(|(pid, _)| pid).collect())
+    (heats.into_values().collect(), processes.into_iter().take(MAX_PROCESSES).map(|(pid, _)| pid).collect())
 }
 
 /// Each function that is worth tracing, most wanted first. The hottest are often called too

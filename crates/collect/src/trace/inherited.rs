@@ -19,7 +19,7 @@ const TICK: Duration = Duration::from_millis(2);
 /// An attempt fails if a thread is born in the microseconds in which its parent is given the breakpoints.
 const ATTEMPTS: usize = 10;
 /// Loading hundreds of libraries takes fewer stops. In musl nothing else shows the end, since the loader is libc.
-const MOST_STOPS: usize = 10_000;
+const MAX_STOPS: usize = 10_000;
 
 /// Breakpoints that are in place.
 pub(super) struct InheritedBreakpoints {
@@ -129,7 +129,7 @@ pub(super) fn launch(
         }
         let mapping = mapping_at_instruction(host, pid).ok_or(Untraceable::Unseen)?;
         stops += 1;
-        Ok(*loader.get_or_insert(mapping) != mapping || stops == MOST_STOPS)
+        Ok(*loader.get_or_insert(mapping) != mapping || stops == MAX_STOPS)
     };
     let mut has_failed = false;
     let stepped = held.step_until(|pid| {

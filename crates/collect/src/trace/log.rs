@@ -17,7 +17,7 @@ use super::probe_set::ProbeSet;
 const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 const HITS_IN_A_CHUNK: usize = 16_384;
 /// A report holds every call in memory.
-const MOST_HITS: u64 = 8_000_000;
+const MAX_HITS: u64 = 8_000_000;
 
 pub(super) struct Log {
     /// How the trace has gone so far.
@@ -139,8 +139,8 @@ impl Log {
 
     /// Why no more hits can be taken, if none can.
     pub(super) fn overflow(&self) -> Option<String> {
-        (self.state.hits > MOST_HITS)
-            .then(|| format!("a trace holds at most {} million hits", MOST_HITS / 1_000_000))
+        (self.state.hits > MAX_HITS)
+            .then(|| format!("a trace holds at most {} million hits", MAX_HITS / 1_000_000))
     }
 
     /// Writes the hits if enough of them have gathered or enough time has passed, and otherwise sleeps for `pause`.

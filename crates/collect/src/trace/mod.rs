@@ -34,7 +34,7 @@ pub use pass::{Options, TracePass};
 pub(crate) use tracer::{Tracer, try_probes};
 
 /// Each process needs probes of its own.
-const MOST_PROCESSES: usize = 16;
+const MAX_PROCESSES: usize = 16;
 const TOO_OFTEN: &str = "it is called too often to trace within the budget";
 
 /// `roots` and their descendants, without ourselves.

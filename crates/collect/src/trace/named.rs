@@ -15,7 +15,7 @@ use super::error::NameError;
 use super::governor::Limits;
 use super::image::Image;
 use super::probe_set::ProbeSet;
-use super::{MOST_PROCESSES, family};
+use super::{MAX_PROCESSES, family};
 
 const NEAR_NAMES: usize = 5;
 /// How long DWARF is searched for inlined copies.
@@ -86,7 +86,7 @@ pub(super) fn fit_to_probes(probe_set: &mut ProbeSet, method: ProbeMethod) -> Re
     users.extend(
         probe_set.images.iter().flat_map(|image| image.users.iter().copied()).filter(|pid| seen.insert(*pid)),
     );
-    if let Some(kept) = users.get(..MOST_PROCESSES).filter(|kept| kept.len() < users.len()) {
+    if let Some(kept) = users.get(..MAX_PROCESSES).filter(|kept| kept.len() < users.len()) {
         probe_set.images.iter_mut().for_each(|image| image.users.retain(|pid| kept.contains(pid)));
         probe_set.too_many_processes = Some(users.len());
     }

@@ -15,7 +15,7 @@ use stallscope_perf::live::now;
 use stallscope_recording::{Table, Traced, TracedId};
 use stallscope_types::{ElfAddress, Pid, ProbeMethod, Role, Timestamp};
 
-use super::MOST_PROCESSES;
+use super::MAX_PROCESSES;
 use super::error::Untraceable;
 use super::image::Image;
 
@@ -164,7 +164,7 @@ impl ProbeSet {
             Some(format!("cannot trace `{}`: {}", function.traced.name, function.traced.skipped.as_ref()?))
         });
         let processes = self.too_many_processes.map(|count| {
-            format!("only the first {MOST_PROCESSES} of {count} processes are traced; name others with -p")
+            format!("only the first {MAX_PROCESSES} of {count} processes are traced; name others with -p")
         });
         skipped.chain(processes).collect()
     }

@@ -19,11 +19,11 @@ use super::budget::{self, Budget, Candidate};
 use super::running::Run;
 
 /// More would leave each too short a turn to see a slow call end.
-const MOST_FUNCTIONS: usize = 10;
+const MAX_FUNCTIONS: usize = 10;
 /// Each function that is called more often than this in a second soon spends its hits. So that the callers, whose
 /// calls are long enough to time, get turns too, only so many of those are taken.
 const FREQUENT_RATE: f64 = 5000.0;
-const MOST_FREQUENT: usize = 5;
+const MAX_FREQUENT: usize = 5;
 const TICK: Duration = Duration::from_millis(1);
 const CENSUS_HITS: u16 = 24;
 /// A function is called too often if its entry alone is hit within so many hits' cost of the last time. With its
@@ -74,7 +74,7 @@ fn census(run: &mut Run, registers: &DebugRegisters, budget: Budget) -> Vec<Cand
                 "with all its ways out it needs more than the {} breakpoints that a thread has; --function traces it with probes",
                 registers.count
             ))
-        } else if candidates.len() == MOST_FUNCTIONS {
+        } else if candidates.len() == MAX_FUNCTIONS {
             Err(TURNS_TAKEN.to_owned())
         } else if budget.is_census_spent(run.log.state.hits) || (run.is_stopped)() {
             Err("the census had to end before its turn".to_owned())
@@ -83,7 +83,7 @@ fn census(run: &mut Run, registers: &DebugRegisters, budget: Budget) -> Vec<Cand
         };
         let frequent = candidates.iter().filter(|other: &&Candidate| other.rate > FREQUENT_RATE).count();
         match rate {
-            Ok(rate) if rate > FREQUENT_RATE && frequent == MOST_FREQUENT => {
+            Ok(rate) if rate > FREQUENT_RATE && frequent == MAX_FREQUENT => {
                 run.probe_set.skip(id, TURNS_TAKEN.to_owned())
             }
             Ok(rate) => candidates.push(Candidate { id, registers: needed, rate }),

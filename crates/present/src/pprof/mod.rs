@@ -69,10 +69,12 @@ impl Builder<'_> {
         } else {
             (profile.event.name.as_str(), unit)
         };
-        self.out.sample_types = [("samples", "count"), measure]
+        let sample_types = [("samples", "count"), measure]
             .map(|(kind, unit)| ValueType { kind: self.text(kind), unit: self.text(unit) })
             .to_vec();
-        self.out.period_type = self.out.sample_types.last().copied();
+        self.out.period_type = sample_types.last().copied();
+        // The file is known for ours by its first bytes.
+        out.write_all(&messages::Profile { sample_types, ..Default::default() }.encode_to_vec())?;
         self.out.period = weight(profile.total) / profile.total.samples.max(1);
         self.out.time_nanos =
             profile.recording.cpu_passes().next().and_then(|pass| pass.setup.start_unix_ns).unwrap_or(0);

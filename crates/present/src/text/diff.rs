@@ -11,7 +11,7 @@ use super::grid::{Cell, Grid, Kind};
 use super::{BAD, BOLD, DIM, GOOD, Page, brief, counted, header, number, percent, seconds};
 
 /// Changes within the noise are shown only to fill a table up to this.
-const FEWEST_ROWS: usize = 5;
+const MIN_ROWS: usize = 5;
 
 /// A cost in the unit of `measure`.
 pub fn cost(measure: Measure, cost: f64) -> String {
@@ -144,7 +144,7 @@ impl Page<'_> {
         );
         let significant = changes.partition_point(|change| change.significant);
         let wanted =
-            if self.rows.is_some() { significant.max(FEWEST_ROWS).min(changes.len()) } else { changes.len() };
+            if self.rows.is_some() { significant.max(MIN_ROWS).min(changes.len()) } else { changes.len() };
         // If there is too little room, the largest changes in either direction get it.
         let mut shown: Vec<(usize, &Change)> = changes[..wanted].iter().enumerate().collect();
         shown.sort_by(|a, b| b.1.growth.abs().total_cmp(&a.1.growth.abs()));

@@ -13,7 +13,7 @@ use crate::container::short_name;
 const EXPLAINED: usize = 3;
 const CULPRITS: usize = 5;
 /// Smaller parts of a victim's waits are not listed.
-const LEAST_SHARE: f64 = 0.005;
+const MIN_SHARE: f64 = 0.005;
 
 impl Page<'_> {
     /// `sched`. Without `is_explained` there is only the table.
@@ -166,7 +166,7 @@ impl Page<'_> {
         let mut grid = Grid::new([("Share", Kind::Number), ("Time", Kind::Number), ("Behind", Kind::Name)]);
         parts
             .into_iter()
-            .filter(|(time, _)| share(*time) >= LEAST_SHARE)
+            .filter(|(time, _)| share(*time) >= MIN_SHARE)
             .for_each(|(time, what)| grid.row([percent(share(time)), brief(time), what].map(Cell::from)));
         grid.write(self)?;
         self.paragraph("Fix: ", DIM, fix)

@@ -14,7 +14,7 @@ use crate::text::{number, percent, quantity, shorten};
 
 const GRAPH_WIDTH: u16 = 19;
 /// The table keeps this many rows before graphs get any.
-const FEWEST_ROWS: u16 = 8;
+const MIN_ROWS: u16 = 8;
 const DEEPEST_INDENT: usize = 24;
 
 /// Its title, its colour, a value as text, and the least that a full graph stands for.
@@ -62,7 +62,7 @@ impl Screen {
         let area = frame.area();
         let columns = usize::from((area.width + 1) / (GRAPH_WIDTH + 1)).min(history.0.len()).max(1);
         let rows = history.0.len().div_ceil(columns) as u16;
-        let height = (area.height.saturating_sub(FEWEST_ROWS + 4) / rows.max(1)).min(if area.height >= 40 {
+        let height = (area.height.saturating_sub(MIN_ROWS + 4) / rows.max(1)).min(if area.height >= 40 {
             6
         } else {
             4

@@ -12,7 +12,7 @@ use crate::printable;
 use crate::text::header::counts;
 
 const PAGE: isize = 10;
-const LEAST_CALLER_SHARE: f64 = 0.001;
+const MIN_CALLER_SHARE: f64 = 0.001;
 
 /// What a key asks of whoever runs the view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,7 +93,7 @@ impl Screen {
             }
         };
         self.rows = match &self.opened {
-            Some(name) => callers(profile, std::slice::from_ref(name), LEAST_CALLER_SHARE)
+            Some(name) => callers(profile, std::slice::from_ref(name), MIN_CALLER_SHARE)
                 .map(|node| row(node.label, node.depth, node.own, node.total))
                 .collect(),
             None => {

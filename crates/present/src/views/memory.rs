@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stallscope_analyze::Profile;
 use stallscope_analyze::memory::{self, Line, Memory, Verdict, memory};
 use stallscope_recording::GapKind;
-use stallscope_types::{BlankReason, Direction};
+use stallscope_types::{Direction, UnresolvedReason};
 
 use super::{About, Needs, Request, View, ViewError};
 use crate::json::{Document, list, nanoseconds, with_coverage};
@@ -51,14 +51,14 @@ impl View for MemoryView {
     }
 }
 
-fn unresolved_cause(reason: BlankReason) -> &'static str {
+fn unresolved_cause(reason: UnresolvedReason) -> &'static str {
     match reason {
-        BlankReason::NoAccess => "were not at a load or store",
-        BlankReason::RegistersLost => "had overwritten their address",
-        BlankReason::UnknownPath => "came by an unknown path",
-        BlankReason::UnsampledRegister => "used a thread-local, masked or vector address",
-        BlankReason::InKernel => "were in the kernel",
-        BlankReason::NoCode => "were in code that is not at hand",
+        UnresolvedReason::NoAccess => "were not at a load or store",
+        UnresolvedReason::RegistersLost => "had overwritten their address",
+        UnresolvedReason::UnknownPath => "came by an unknown path",
+        UnresolvedReason::UnsampledRegister => "used a thread-local, masked or vector address",
+        UnresolvedReason::InKernel => "were in the kernel",
+        UnresolvedReason::NoCode => "were in code that is not at hand",
     }
 }
 

@@ -48,7 +48,7 @@ pub const VIEWS: &[&dyn View] = &[
 /// The rows of a list that goes to a pipe or a file.
 const PIPED_ROWS: usize = 25;
 /// In the page, lists that grow with the target are cut to this many rows.
-const MOST_ROWS_IN_PAGE: usize = 500;
+const MAX_ROWS_IN_PAGE: usize = 500;
 
 /// One way to look at a profile.
 pub trait View: Sync {
@@ -227,6 +227,6 @@ pub fn document<'a>(view: &dyn View, request: &Request<'a>) -> io::Result<Docume
 
 /// `view` with no more rows in its list `key` than the page shows.
 fn shortened(mut view: Value, key: &str) -> Value {
-    view[key].as_array_mut().into_iter().for_each(|rows| rows.truncate(MOST_ROWS_IN_PAGE));
+    view[key].as_array_mut().into_iter().for_each(|rows| rows.truncate(MAX_ROWS_IN_PAGE));
     view
 }

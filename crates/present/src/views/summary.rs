@@ -4,7 +4,7 @@ use std::io;
 
 use serde_json::{Value, json};
 use stallscope_analyze::Profile;
-use stallscope_analyze::findings::{MOST_FINDINGS, Nature, Ranked};
+use stallscope_analyze::findings::{MAX_FINDINGS, Nature, Ranked};
 use stallscope_analyze::summary::{Summary, summary};
 use stallscope_recording::Exit;
 
@@ -146,7 +146,7 @@ fn totals(profile: &Profile<'_>, summary: &Summary<'_>) -> String {
 }
 
 fn findings_json(findings: &[Ranked<'_>], files: &str) -> Value {
-    list(findings.iter().take(MOST_FINDINGS), |ranked| {
+    list(findings.iter().take(MAX_FINDINGS), |ranked| {
         let nature = match ranked.nature {
             Nature::Cause => "cause",
             Nature::Symptom => "symptom",

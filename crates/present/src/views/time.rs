@@ -9,7 +9,7 @@ use stallscope_analyze::size::{Size, depths};
 use stallscope_analyze::time::{self, Blocking, ThreadTime, Time, time};
 use stallscope_types::CutReason;
 
-use super::{About, MOST_ROWS_IN_PAGE, Needs, Request, View, ViewError};
+use super::{About, MAX_ROWS_IN_PAGE, Needs, Request, View, ViewError};
 use crate::json::{Document, list, nanoseconds, with_coverage};
 use crate::text::grid::{Cell, Grid, Kind};
 use crate::text::{DIM, Page, brief, counted, percent, shorten};
@@ -51,8 +51,8 @@ impl View for TimeView {
 
     fn page_data(&self, request: &Request<'_>) -> Value {
         let view = time(request.profile).ok().map(|mut time| {
-            time.threads.truncate(MOST_ROWS_IN_PAGE);
-            time.blocking.iter_mut().for_each(|stacks| stacks.truncate(MOST_ROWS_IN_PAGE));
+            time.threads.truncate(MAX_ROWS_IN_PAGE);
+            time.blocking.iter_mut().for_each(|stacks| stacks.truncate(MAX_ROWS_IN_PAGE));
             json(request.profile, &time)
         });
         json!({"time": view})

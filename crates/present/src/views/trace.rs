@@ -17,7 +17,7 @@ use crate::text::histogram::sparkline;
 use crate::text::{BOLD, DIM, Page, brief, counted, number, seconds, shorten};
 
 /// With more functions than this, each histogram is one line.
-const MOST_FULL_HISTOGRAMS: usize = 2;
+const MAX_FULL_HISTOGRAMS: usize = 2;
 const SLOWEST_SHOWN: usize = 5;
 
 pub(super) struct TraceView;
@@ -220,7 +220,7 @@ fn histograms(page: &mut Page<'_>, functions: &[Function<'_>]) -> io::Result<()>
         .iter()
         .filter_map(|function| Some((&function.traced.name, &function.spread.as_ref()?.buckets)))
         .collect();
-    if spreads.len() > MOST_FULL_HISTOGRAMS {
+    if spreads.len() > MAX_FULL_HISTOGRAMS {
         page.heading("Durations, doubling from left to right; --function NAME shows one in full")?;
         let mut grid = Grid::new([
             ("From", Kind::Number),

@@ -18,7 +18,7 @@ use crate::limits;
 use crate::text::grid::{Cell, Grid, Kind};
 use crate::text::{DIM, Page, percent};
 
-const LEAST_PERCENT_IN_TEXT: f64 = 0.5;
+const MIN_PERCENT_IN_TEXT: f64 = 0.5;
 const NO_STACKS: &str = "The recording has no stacks. Record with `stallscope record` or `perf record -g`.";
 const NO_SUCH_FUNCTION: &str =
     "No sampled function has that name. `-t hot -n 0 --wide` lists the names, and `*` matches anything.";
@@ -43,7 +43,7 @@ impl View for TreeView {
     }
 
     fn text(&self, request: &Request<'_>, page: &mut Page<'_>) -> Result<(), ViewError> {
-        let nodes = from_roots(request, LEAST_PERCENT_IN_TEXT)?;
+        let nodes = from_roots(request, MIN_PERCENT_IN_TEXT)?;
         page.rows = request.rows.or(request.rows.screen);
         Ok(text(page, request.profile, &nodes, false)?)
     }
@@ -70,7 +70,7 @@ impl View for CallersView {
     }
 
     fn text(&self, request: &Request<'_>, page: &mut Page<'_>) -> Result<(), ViewError> {
-        let nodes = from_functions(request, LEAST_PERCENT_IN_TEXT)?;
+        let nodes = from_functions(request, MIN_PERCENT_IN_TEXT)?;
         limits::check_held(nodes.size(), FEWER_CALLERS)?;
         page.rows = request.rows.or(request.rows.screen);
         Ok(text(page, request.profile, &Vec::from_iter(nodes), true)?)

@@ -15,9 +15,9 @@ use super::refine::recorded_file;
 
 /// A function is hot once it has one in so many of the samples so far, and at least a few.
 const HOT_PART: u64 = 200;
-const FEWEST_SAMPLES: u64 = 3;
+const MIN_SAMPLES: u64 = 3;
 const LARGEST_FUNCTION: u64 = 256 << 10;
-const MOST_BYTES: u64 = 2 << 20;
+const MAX_BYTES: u64 = 2 << 20;
 
 /// Counts the samples in each function, and picks each once.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl HotFunctions {
     /// Takes in more samples, by their innermost frames, and returns the functions that have become hot.
     pub fn add(&mut self, namer: &Namer, samples: &FxHashMap<Frame, u64>) -> (Code, Vec<CodeRequest>) {
         self.total += samples.values().sum::<u64>();
-        self.pick(namer, samples, FEWEST_SAMPLES.max(self.total / HOT_PART))
+        self.pick(namer, samples, MIN_SAMPLES.max(self.total / HOT_PART))
     }
 
     fn pick(
@@ -54,7 +54,7 @@ impl HotFunctions {
             let sum = self.samples.entry(entry).or_insert(Some(0));
             *sum = sum.map(|sum| sum + count);
             if sum.take_if(|sum| *sum >= least).is_none()
-                || size > LARGEST_FUNCTION.min(MOST_BYTES - self.bytes)
+                || size > LARGEST_FUNCTION.min(MAX_BYTES - self.bytes)
             {
                 continue;
             }

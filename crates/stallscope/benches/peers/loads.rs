@@ -12,9 +12,9 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Bench, Target};
 
-const MOST_MIB: f64 = 256.0;
+const MAX_MIB: f64 = 256.0;
 /// The kernel drops what is left of a period when a thread ends or execs, and its accounting has its own error.
-const LEAST_ACCOUNTED: f64 = 0.85;
+const MIN_ACCOUNTED: f64 = 0.85;
 
 /// A recorder that has ended.
 struct Run {
@@ -73,7 +73,7 @@ impl Bench {
         let report = self.report(&format!("-t quality {filter}ours.rawdata"))?;
         let count = |key: &str| report[key].as_f64().with_context(|| format!("the report has no {key}"));
         let (samples, lost, whole) = (count("samples")?, count("lost")?, count("complete")?);
-        self.row(&format!("{what}: due, against counted"), "", expected, samples + lost, LEAST_ACCOUNTED)?;
+        self.row(&format!("{what}: due, against counted"), "", expected, samples + lost, MIN_ACCOUNTED)?;
         self.row(&format!("{what}: memory"), "MiB", *run.peaks.last().context("no memory")?, most_mib, 1.0)?;
         self.remark(&format!(
             "{samples} samples, {lost} lost, {:.1}% whole stacks; {} task records lost; {:.1} s of CPU",
@@ -90,13 +90,13 @@ impl Bench {
         let target = self.start_ready("./crowd threads 2000")?;
         let before = state(&target)?.1[0];
         let run = self.watch(&format!("-f 4000 -d 100 -p {}", target.0.id()), |_| Ok(()))?;
-        self.judge("2,000 threads", &run, 4000.0 * (state(&target)?.1[0] - before), MOST_MIB, "").map(drop)
+        self.judge("2,000 threads", &run, 4000.0 * (state(&target)?.1[0] - before), MAX_MIB, "").map(drop)
     }
 
     pub(super) fn processes(&mut self) -> Result<()> {
         self.compile("crowd.c", "-o crowd")?;
         let run = self.watch("-f 4000 -a -- ./crowd processes 5000", |_| Ok(()))?;
-        self.judge("5,000 processes", &run, 4000.0 * run.command_seconds, MOST_MIB, "--process crowd ")
+        self.judge("5,000 processes", &run, 4000.0 * run.command_seconds, MAX_MIB, "--process crowd ")
             .map(drop)
     }
 
@@ -106,7 +106,7 @@ impl Bench {
         let build = "build --offline --quiet --package stallscope-events --target-dir built --manifest-path";
         let run = self.watch(&format!("-- {cargo} {build} {project}/Cargo.toml"), |_| Ok(()))?;
         ensure!(self.directory.join("built/debug/libstallscope_events.rlib").exists(), "the build failed");
-        self.judge("cargo build", &run, 1000.0 * run.command_seconds, MOST_MIB + 512.0, "").map(drop)
+        self.judge("cargo build", &run, 1000.0 * run.command_seconds, MAX_MIB + 512.0, "").map(drop)
     }
 
     pub(super) fn plugins(&mut self) -> Result<()> {
@@ -114,7 +114,7 @@ impl Bench {
         self.compile("crowd.c", "-shared -fPIC -DPLUGIN=in_left -o left.so")?;
         self.compile("crowd.c", "-shared -fPIC -DPLUGIN=in_right -o right.so")?;
         let run = self.watch("-f 4000 -- ./crowd plugins 20000", |_| Ok(()))?;
-        self.judge("20,000 libraries", &run, 4000.0 * run.command_seconds, MOST_MIB, "")?;
+        self.judge("20,000 libraries", &run, 4000.0 * run.command_seconds, MAX_MIB, "")?;
         self.run("stallscope export --format folded ours.rawdata")?;
         let stacks = self.output()?;
         let has = |caller: &str, callee: &str| {
@@ -130,7 +130,7 @@ impl Bench {
 
     pub(super) fn fast(&mut self) -> Result<()> {
         let run = self.watch("-f 20000 -d 10 -- ./plain work", |_| Ok(()))?;
-        self.judge("20,000 Hz", &run, 20_000.0 * run.command_seconds, MOST_MIB, "").map(drop)
+        self.judge("20,000 Hz", &run, 20_000.0 * run.command_seconds, MAX_MIB, "").map(drop)
     }
 
     pub(super) fn stopped(&mut self) -> Result<()> {
@@ -141,7 +141,7 @@ impl Bench {
             }
             Ok(())
         })?;
-        let lost = self.judge("Stopped for 1 s", &run, 4000.0 * run.command_seconds, MOST_MIB, "")?;
+        let lost = self.judge("Stopped for 1 s", &run, 4000.0 * run.command_seconds, MAX_MIB, "")?;
         ensure!(lost > 0.0, "no loss was counted");
         Ok(())
     }
@@ -150,7 +150,7 @@ impl Bench {
         let started = Instant::now();
         let run = self.watch("-f 4000 -d 600 -- ./plain work", |_| Ok(()))?;
         ensure!(started.elapsed().as_secs() >= 600, "the recording ended early");
-        self.judge("Ten minutes", &run, 4000.0 * run.command_seconds, MOST_MIB, "")?;
+        self.judge("Ten minutes", &run, 4000.0 * run.command_seconds, MAX_MIB, "")?;
         let [early, late] = [1, 9].map(|tenths| run.peaks[run.peaks.len() * tenths / 10]);
         self.row("Memory after 9 minutes, against 1", "MiB", late, early, 1.0 / 1.25)
     }

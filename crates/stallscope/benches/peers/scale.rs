@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Bench;
 
-const MOST_SECONDS: f64 = 15.0;
+const MAX_SECONDS: f64 = 15.0;
 /// The goal for views as text and for `diff`, which keep only sums.
 const SUMS_MIB: f64 = 150.0;
 /// The goal for the rest, some of which hold something for each sample, or for each pair of a thread and a stack.
@@ -45,10 +45,10 @@ impl Bench {
             };
             let (small, large) = (cost("small.rawdata")?, cost("large.rawdata")?);
             self.row(
-                &format!("{command}: CPU, against {MOST_SECONDS} s"),
+                &format!("{command}: CPU, against {MAX_SECONDS} s"),
                 "s",
                 large.cpu_seconds,
-                MOST_SECONDS,
+                MAX_SECONDS,
                 1.0,
             )?;
             self.row(

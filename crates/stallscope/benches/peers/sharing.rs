@@ -85,8 +85,10 @@ impl Bench {
             }
         };
         for first in (0..count).step_by(BATCH as usize) {
-            writer
-                .write(&Accesses { found: (first..first + BATCH).map(access).collect(), blanks: Vec::new() });
+            writer.write(&Accesses {
+                found: (first..first + BATCH).map(access).collect(),
+                unresolved: Vec::new(),
+            });
         }
         writer.end(Timestamp(1000 * count));
         writer.check()?;

@@ -61,3 +61,13 @@ fn under_sudo_each_belongs_to_whoever_ran_it() {
         assert_eq!((status.mode() & 0o777, status.uid(), status.gid()), (0o600, 1234, 99), "{writer}");
     }
 }
+
+#[test]
+fn a_pprof_profile_with_many_stacks_is_known_for_ours_too() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("wander.c", "wander", "");
+    lab.sh("stallscope record -f 4000 -o r.rawdata -- ./wander 200");
+    assert!(lab.json("stallscope report --json r.rawdata")["samples"].as_u64().unwrap() > 1000);
+    lab.sh("for round in 1 2; do stallscope export --format pprof -o out r.rawdata; done");
+}

@@ -7,7 +7,7 @@ use crate::itanium::tree::Tree;
 /// Substitutions make a tree deeper than its text nests.
 const DEEPEST: u32 = 1024;
 /// Empty packs print nothing, so the limit on length does not bound the time.
-const MOST_STEPS: u32 = 4 * LONGEST_NAME as u32;
+const MAX_STEPS: u32 = 4 * LONGEST_NAME as u32;
 /// Text that is written and then taken back costs time too.
 const BYTES_PER_STEP: usize = 64;
 
@@ -49,7 +49,7 @@ impl<'t> Output<'t> {
     /// Every loop that follows links in the tree calls this.
     pub(super) fn step(&mut self) -> Printed {
         self.steps += 1;
-        if self.steps > MOST_STEPS { Err(Unprintable::TooLarge) } else { Ok(()) }
+        if self.steps > MAX_STEPS { Err(Unprintable::TooLarge) } else { Ok(()) }
     }
 
     /// Every recursion passes through here.

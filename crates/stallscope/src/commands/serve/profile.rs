@@ -22,7 +22,7 @@ use crate::console::STDERR;
 pub(super) const LONGEST_PROFILE: Duration = Duration::from_secs(120);
 const DEFAULT_PROFILE: Duration = Duration::from_secs(10);
 /// Two scrapers can overlap, and a third is turned away.
-const MOST_AT_ONCE: usize = 2;
+const MAX_AT_ONCE: usize = 2;
 
 /// Why a request gets no profile.
 pub(super) struct Refusal(pub(super) StatusCode, pub(super) String);
@@ -50,7 +50,7 @@ impl Profiler {
     /// Checks that the machine can be sampled.
     pub(super) fn new(frequency: u64) -> anyhow::Result<Self> {
         prepare(frequency, Target::Everything, DEFAULT_PROFILE)?;
-        Ok(Self { frequency, places: Arc::new(Semaphore::new(MOST_AT_ONCE)) })
+        Ok(Self { frequency, places: Arc::new(Semaphore::new(MAX_AT_ONCE)) })
     }
 
     /// Takes the profile that `query` asks for. If this is dropped, as when the client hangs up, sampling stops.
@@ -59,7 +59,7 @@ impl Profiler {
         let busy = |_| {
             Refusal(
                 StatusCode::TOO_MANY_REQUESTS,
-                format!("{MOST_AT_ONCE} profiles are being taken already; ask again when one has ended"),
+                format!("{MAX_AT_ONCE} profiles are being taken already; ask again when one has ended"),
             )
         };
         let place = Arc::clone(&self.places).try_acquire_owned().map_err(busy)?;
