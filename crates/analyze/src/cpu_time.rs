@@ -142,8 +142,10 @@ impl Accounts {
             Rate::Frequency(hertz) => 1e9 / hertz.max(1) as f64,
             Rate::Period(period) => period as f64 * unit,
         };
-        let lost =
-            pass.gaps.iter().filter(|gap| gap.kind == GapKind::LostSamples).map(|gap| gap.count as f64);
+        let lost = pass
+            .gaps_in_part_read()
+            .filter(|gap| gap.kind == GapKind::LostSamples)
+            .map(|gap| gap.count as f64);
         let missing = total - long_sampled - short_samples.weight as f64 * unit - lost.sum::<f64>() * period;
         // A thread leaves part of a period on each CPU that it has run on, which is seldom more than a few.
         // Beside a set-id program, whose time is seen only in part, it is taken to leave the average.

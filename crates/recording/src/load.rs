@@ -5,7 +5,7 @@ use stallscope_types::Timestamp;
 use crate::code::Code;
 use crate::counters::CoreCounters;
 use crate::memory::{Data, MemorySetup};
-use crate::merge::{self, Known};
+use crate::merge::{self, DedupIndex};
 use crate::migration;
 use crate::model::{Owners, Tables};
 use crate::names::Names;
@@ -30,7 +30,7 @@ pub(crate) struct PassState {
     pub(crate) sampled: Option<TimeRange>,
     /// The failure of a command, which format 1 has only in a note.
     pub(crate) noted_exit: Option<Exit>,
-    known: Option<Known>,
+    dedup: Option<DedupIndex>,
 }
 
 /// Where a payload goes.
@@ -79,13 +79,13 @@ impl Load for Note {
 
 impl Load for Tables {
     fn load(&self, into: &mut Loading<'_>) {
-        if into.state.known.is_none() {
+        if into.state.dedup.is_none() {
             let segments = &into.recording.all_passes[into.state.index].ids;
             let earlier = segments.iter().find(|(number, _)| **number != into.segment);
-            into.state.known = earlier.map(|(_, ids)| Known::of(into.recording, ids));
+            into.state.dedup = earlier.map(|(_, ids)| DedupIndex::of(into.recording, ids));
         }
         let earlier_events = into.recording.events.values().len();
-        into.with_ids(|recording, ids, state| merge::add_tables(recording, self, ids, state.known.as_mut()));
+        into.with_ids(|recording, ids, state| merge::add_tables(recording, self, ids, state.dedup.as_mut()));
         if into.state.is_format_1 {
             into.recording.events.values_mut()[earlier_events..].iter_mut().for_each(migration::mark_cycles);
         }

@@ -19,32 +19,32 @@ pub(crate) const MAX_EVENTS: usize = 10_000;
 
 /// The entries of the segments of one pass.
 #[derive(Clone, Default)]
-pub(crate) struct Known {
+pub(crate) struct DedupIndex {
     threads: FxHashMap<Thread, ThreadId>,
     modules: FxHashMap<Module, ModuleId>,
     /// The modules in which an offset means the same code in every segment.
-    certain: FxHashSet<ModuleId>,
+    stable: FxHashSet<ModuleId>,
     frames: FxHashMap<Frame, FrameId>,
     stacks: FxHashMap<Stack, StackId>,
 }
 
-fn is_certain(module: &Module) -> bool {
+fn has_stable_identity(module: &Module) -> bool {
     module.build_id.is_some() || matches!(module.kind, ModuleKind::Kernel { .. })
 }
 
-impl Known {
+impl DedupIndex {
     /// Those of the segment with these `ids`.
     pub(crate) fn of(recording: &Recording, ids: &SegmentIds) -> Self {
         let thread = |id| (Thread { generations: (0, 0), ..recording.threads[id].clone() }, id);
-        let certain: FxHashSet<_> =
-            ids.modules.values().filter(|id| is_certain(&recording.modules[*id])).collect();
+        let stable: FxHashSet<_> =
+            ids.modules.values().filter(|id| has_stable_identity(&recording.modules[*id])).collect();
         let frames = ids.frames.values().map(|id| (recording.frames[id], id));
         Self {
             threads: ids.threads.values().map(thread).collect(),
-            modules: certain.iter().map(|id| (recording.modules[*id].clone(), *id)).collect(),
-            frames: frames.filter(|(frame, _)| certain.contains(&frame.module)).collect(),
+            modules: stable.iter().map(|id| (recording.modules[*id].clone(), *id)).collect(),
+            frames: frames.filter(|(frame, _)| stable.contains(&frame.module)).collect(),
             stacks: ids.stacks.values().map(|id| (recording.stacks[id], id)).collect(),
-            certain,
+            stable,
         }
     }
 }
@@ -66,22 +66,22 @@ pub(crate) fn add_tables(
     recording: &mut Recording,
     tables: &Tables,
     ids: &mut SegmentIds,
-    mut known: Option<&mut Known>,
+    mut dedup: Option<&mut DedupIndex>,
 ) {
     for (local, event) in tables.events.iter().take(MAX_EVENTS + 1) {
         let same = recording.events.iter().find(|(_, other)| other.name == event.name).map(|(id, _)| id);
         ids.events.define(local, same.unwrap_or_else(|| recording.events.push(event.clone())));
     }
     for (local, thread) in tables.threads.iter() {
-        let index = known.as_mut().map(|known| &mut known.threads);
+        let index = dedup.as_mut().map(|dedup| &mut dedup.threads);
         ids.threads.define(local, enter(index, thread, |thread| recording.threads.push(thread)));
     }
     for (local, module) in tables.modules.iter() {
-        let mut known = known.as_mut().filter(|_| is_certain(module));
-        let id = enter(known.as_mut().map(|known| &mut known.modules), module, |module| {
+        let mut dedup = dedup.as_mut().filter(|_| has_stable_identity(module));
+        let id = enter(dedup.as_mut().map(|dedup| &mut dedup.modules), module, |module| {
             recording.modules.push(module)
         });
-        known.map(|known| known.certain.insert(id));
+        dedup.map(|dedup| dedup.stable.insert(id));
         ids.modules.define(local, id);
     }
     recording
@@ -90,10 +90,10 @@ pub(crate) fn add_tables(
     tables.reuses.iter().for_each(|(tid, time)| recording.reuses.add(*tid, *time));
     for (local, frame) in tables.frames.iter() {
         let frame = Frame { module: ids.modules.get(frame.module), ..*frame };
-        let index = known
+        let index = dedup
             .as_mut()
-            .filter(|known| known.certain.contains(&frame.module))
-            .map(|known| &mut known.frames);
+            .filter(|dedup| dedup.stable.contains(&frame.module))
+            .map(|dedup| &mut dedup.frames);
         ids.frames.define(local, enter(index, &frame, |frame| recording.add_frame(frame)));
     }
     for (local, stack) in tables.stacks.iter() {
@@ -103,7 +103,7 @@ pub(crate) fn add_tables(
             end => end,
         };
         let stack = Stack { frame: ids.frames.get(stack.frame), caller };
-        let index = known.as_mut().map(|known| &mut known.stacks);
+        let index = dedup.as_mut().map(|dedup| &mut dedup.stacks);
         ids.stacks.define(local, enter(index, &stack, |stack| recording.stacks.push(stack)));
     }
 }

@@ -71,6 +71,13 @@ impl Pass {
         self.part_read.map_or(self.duration(), |part| part.to.since(part.from))
     }
 
+    /// Its gaps, without the totals of the segments that were skipped.
+    pub fn gaps_in_part_read(&self) -> impl Iterator<Item = &Gap> {
+        self.gaps
+            .iter()
+            .filter(|gap| self.part_read.is_none_or(|part| (part.from..=part.to).contains(&gap.time)))
+    }
+
     /// Its chunks of the kind `P`, undecoded.
     pub fn batches<P: Payload>(&self) -> impl DoubleEndedIterator<Item = &Batch> {
         self.chunks.iter().filter(|batch| batch.kind == P::KIND)

@@ -96,7 +96,7 @@ impl Recording {
         assembler
             .passes
             .iter()
-            .for_each(|(id, state)| skipped.account(*id, &mut self.all_passes[state.index]));
+            .for_each(|(id, state)| skipped.add_totals(*id, &mut self.all_passes[state.index]));
         let has_ended = |pass| assembler.passes.get(&pass).is_some_and(|state| state.ended.is_some());
         damage.warning(name, has_ended).into_iter().for_each(|note| self.add_note(note));
         self.stores.push(store);

@@ -66,7 +66,7 @@ impl Skipped {
     }
 
     /// Tells the pass with this `id` what was left out of it.
-    pub(crate) fn account(&self, id: u64, pass: &mut Pass) {
+    pub(crate) fn add_totals(&self, id: u64, pass: &mut Pass) {
         let summaries =
             self.segments.range(id..).map(|(_, skipped)| skipped).take_while(|(pass, _)| *pass == id);
         for (_, summary) in summaries {

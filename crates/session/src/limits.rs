@@ -19,7 +19,7 @@ pub fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: given.maximum, ..given });
 }
 
-pub(crate) fn be_killed_first(host: &Host) {
+pub(crate) fn raise_oom_score(host: &Host) {
     GIVEN_OOM_SCORE.get_or_init(|| host.replace_oom_score(FIRST_TO_BE_KILLED));
 }
 

@@ -40,6 +40,8 @@ pub struct Needs {
 pub struct Status {
     /// Whether it has more to write. One that has stopped may still be reading debug information, for example.
     pub is_busy: bool,
+    /// Whether it can store no more. Stopping or closing it gives the error.
+    pub has_failed: bool,
     /// Its counts so far, if it samples.
     pub counts: Option<SampleCounts>,
     /// Whether it may have missed a notable part of the target's time. An analysis of the recording says how much.
@@ -79,8 +81,8 @@ pub trait Pass {
     /// What it needs. This is asked both before and after it is prepared.
     fn needs(&self, context: &Context) -> Needs;
 
-    /// Gets ready without measuring or writing anything. All passes do so before any starts, so that a mistake costs no
-    /// time and leaves nothing behind.
+    /// Gets ready, and opens what can fail to open, without writing anything. All passes do so before any starts, so that
+    /// a mistake costs no time and leaves nothing behind.
     fn prepare(&mut self, context: &Context) -> anyhow::Result<()>;
 
     /// Has `spawn` start the `command`, with whatever must be in place before its first instruction. Only passes that run
@@ -95,7 +97,7 @@ pub trait Pass {
     }
 
     /// For a pass that runs alone: takes in what came `earlier`, and returns whether it is still to start.
-    fn follow(&mut self, _context: &Context, earlier: &Earlier<'_>) -> anyhow::Result<bool> {
+    fn should_run_after(&mut self, _context: &Context, earlier: &Earlier<'_>) -> anyhow::Result<bool> {
         Ok(earlier.ending == Ending::TimeUp)
     }
 

@@ -21,7 +21,7 @@ use stallscope_types::{Pid, Timestamp};
 use crate::console::{Console, Level, Progress, Silent};
 use crate::context::Context;
 use crate::launched::{Finished, Launched};
-use crate::limits::{be_killed_first, raise_descriptor_limit, spawn_as_given};
+use crate::limits::{raise_descriptor_limit, raise_oom_score, spawn_as_given};
 use crate::pass::{Earlier, Pass, SampleCounts, Schedule};
 use crate::target::Target;
 use crate::wait::{Ending, now, wait_for};
@@ -68,7 +68,7 @@ pub struct Session {
     passes: Vec<Box<dyn Pass>>,
     launched: Option<Launched>,
     sink: Option<Arc<dyn Sink>>,
-    /// The passes that have started and not yet closed, by their places.
+    /// The passes that have started and not yet closed, by their indices.
     running: Vec<usize>,
     /// Of all that have started. What concerns the whole session is written to the first.
     writers: Vec<Writer>,
@@ -111,7 +111,7 @@ impl Session {
         &self.context
     }
 
-    /// The places of the passes whose schedule `is_wanted`.
+    /// The indices of the passes whose schedule `is_wanted`.
     fn scheduled(&self, is_wanted: impl Fn(Schedule) -> bool) -> Vec<usize> {
         (0..self.passes.len())
             .filter(|index| is_wanted(self.passes[*index].needs(&self.context).schedule))
@@ -136,7 +136,7 @@ impl Session {
 
     /// Starts the passes that run together.
     pub fn start(&mut self, sink: Arc<dyn Sink>) -> anyhow::Result<()> {
-        be_killed_first(&self.context.host);
+        raise_oom_score(&self.context.host);
         self.sink = Some(Arc::clone(&sink));
         let together = self.scheduled(|schedule| schedule == Schedule::Together);
         let started = together.into_iter().try_for_each(|index| self.start_pass(index, &sink));
@@ -202,7 +202,7 @@ impl Session {
         let ending =
             if earlier == Ending::TimeUp && self.are_roots_gone() { Ending::TargetExited } else { earlier };
         let Some(sink) = self.sink.clone() else { return Ok(ending) };
-        if !self.passes[index].follow(&self.context, &Earlier { ending, sink: &*sink })? {
+        if !self.passes[index].should_run_after(&self.context, &Earlier { ending, sink: &*sink })? {
             return Ok(ending);
         }
         self.start_pass(index, &sink)?;
@@ -212,7 +212,7 @@ impl Session {
         };
         let ending = self.wait(duration, tick, is_interrupted, |this| {
             let is_done = !this.passes[index].status().is_busy;
-            this.mishap().or(is_done.then_some(Ending::TimeUp))
+            this.early_ending().or(is_done.then_some(Ending::TimeUp))
         });
         self.stop_passes(None, is_interrupted).map(|()| ending)
     }
@@ -245,19 +245,20 @@ impl Session {
     /// Why the passes that run together should stop before their time is up, if they should. For a caller that does not
     /// [`run`](Self::run) the session, because it has more to wait for.
     pub fn ending(&mut self) -> Option<Ending> {
-        self.mishap().or(self.has_command_ended().then_some(Ending::TimeUp))
+        self.early_ending().or(self.has_command_ended().then_some(Ending::TimeUp))
     }
 
     /// What ends any pass.
-    fn mishap(&mut self) -> Option<Ending> {
+    fn early_ending(&mut self) -> Option<Ending> {
         let mut known = self.running.iter().flat_map(|index| self.passes[*index].processes());
         let seems_gone = self.are_roots_gone() && known.all(|pid| !self.is_alive(pid));
         // A process that becomes a daemon may be gone a moment before its child is heard of.
         let is_gone = std::mem::replace(&mut self.seemed_gone, seems_gone) && seems_gone;
-        match self.check_writers() {
-            Err(_) => Some(Ending::WriteFailed),
-            Ok(()) => (is_gone || self.has_launched_target_ended()).then_some(Ending::TargetExited),
+        let has_failed = self.running.iter().any(|index| self.passes[*index].status().has_failed);
+        if has_failed || self.check_writers().is_err() {
+            return Some(Ending::WriteFailed);
         }
+        (is_gone || self.has_launched_target_ended()).then_some(Ending::TargetExited)
     }
 
     fn is_alive(&self, pid: Pid) -> bool {

@@ -50,7 +50,7 @@ impl Pass for Fake {
         spawn(command)
     }
 
-    fn follow(&mut self, _: &Context, earlier: &Earlier<'_>) -> anyhow::Result<bool> {
+    fn should_run_after(&mut self, _: &Context, earlier: &Earlier<'_>) -> anyhow::Result<bool> {
         self.call(&format!("{:?}/{}", earlier.ending, earlier.recording()?.all_passes.len()))?;
         Ok(earlier.ending == Ending::TimeUp)
     }
@@ -61,7 +61,7 @@ impl Pass for Fake {
     }
 
     fn status(&self) -> Status {
-        Status::default()
+        Status { has_failed: self.fails_in == "status", ..Status::default() }
     }
 
     fn stop(&mut self, _: &Context) -> anyhow::Result<()> {
@@ -153,6 +153,16 @@ fn a_failure_leaves_no_pass_running() {
     assert_eq!(run("prepare"), "");
     assert_eq!(run("start"), "start a, start b, stop a, close a");
     assert_eq!(run("stop"), "start a, start b, start c, stop a, stop b, stop c, close a, close b, close c");
+}
+
+#[test]
+fn a_pass_that_can_store_no_more_ends_the_session() {
+    let ending = |fails_in| {
+        let mut session = prepare(&[], &[("a", Schedule::Together, fails_in)]).0.unwrap();
+        session.start(window()).unwrap();
+        session.ending()
+    };
+    assert_eq!((ending(""), ending("status")), (None, Some(Ending::WriteFailed)));
 }
 
 #[test]

@@ -142,6 +142,12 @@ impl Interner {
         }
     }
 
+    /// Replaces what a frame in generated code is called.
+    pub(crate) fn give_name(&mut self, frame: FrameId, name: GivenName) {
+        state_name(&mut self.names, frame, &name);
+        self.given_names.insert(frame, name);
+    }
+
     fn unknown_module(&mut self, reason: Option<MissReason>, is_kernel: bool) -> ModuleId {
         self.unknown.get(&(reason, is_kernel)).copied().unwrap_or_else(|| {
             let (kind, name) = match reason {
@@ -208,15 +214,29 @@ impl Interner {
         EndedSegment(std::mem::replace(self, next))
     }
 
-    /// Interns a `stack` of the `ended` segment again.
-    pub(crate) fn carry(&mut self, EndedSegment(ended): &EndedSegment, stack: StackId) -> Option<StackId> {
+    /// Interns a `stack` of the `ended` segment again. `unnamed` is told the old and the new id of each frame of
+    /// generated code that is entered without a name.
+    pub(crate) fn carry(
+        &mut self,
+        EndedSegment(ended): &EndedSegment,
+        stack: StackId,
+        mut unnamed: impl FnMut((SegmentNumber, FrameId), (SegmentNumber, FrameId)),
+    ) -> Option<StackId> {
+        let segment = self.segment;
         let (mut frames, mut next) = (Vec::new(), Caller::Stack(stack));
         while let Caller::Stack(stack) = next {
             let Stack { frame, caller } = ended.stacks[stack];
             let SiteKey { frame: Frame { module, offset }, function } = ended.frames[frame];
             let key =
                 SiteKey { frame: Frame { module: self.module(&ended.modules[module]), offset }, function };
-            frames.push(self.enter_site(key, |_| ended.given_names.get(&frame).cloned()).frame);
+            let site = self.enter_site(key, |new| {
+                let name = ended.given_names.get(&frame)?;
+                if name.is_err() {
+                    unnamed((ended.segment, frame), (segment, new));
+                }
+                Some(name.clone())
+            });
+            frames.push(site.frame);
             next = caller;
         }
         self.stack(&frames, next)

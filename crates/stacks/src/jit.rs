@@ -14,8 +14,18 @@ use crate::interner::{Interner, KnownModule, Site, state_name};
 use crate::machine::Machine;
 use crate::name_source::NameSource;
 
-/// For so many segments a frame without a name is looked up again. Some runtimes write their names only when they exit.
-const SEGMENTS_AWAITED: u32 = 8;
+/// Some runtimes write their names only when they exit, so frames without one are kept, at 24 bytes each. Beyond so many
+/// the oldest stay unnamed.
+const MAX_UNNAMED_FRAMES: usize = 1 << 20;
+
+/// A frame that had no name when it was first seen.
+#[derive(Clone, Copy)]
+struct Unnamed {
+    segment: SegmentNumber,
+    frame: FrameId,
+    address: Address,
+    time: Timestamp,
+}
 
 /// The generated code of one process.
 pub(crate) struct GeneratedCode {
@@ -28,8 +38,8 @@ pub(crate) struct GeneratedCode {
     read_for: Option<Timestamp>,
     /// Why an address has no name, as of then.
     miss: Option<Rc<Miss>>,
-    /// Frames that had no name when they were first seen.
-    unnamed: Vec<(SegmentNumber, FrameId, Address, Timestamp)>,
+    /// In the order of their segments and ids.
+    unnamed: Vec<Unnamed>,
 }
 
 pub(crate) type SharedCode = Rc<RefCell<GeneratedCode>>;
@@ -85,7 +95,7 @@ impl Jits {
         let site = interner.generated_site(&code.module, (address.0, function), |frame| {
             found.map(|(_, name)| name.into()).ok_or_else(|| {
                 self.awaiting_names.extend(code.unnamed.is_empty().then(|| Rc::clone(shared)));
-                code.unnamed.push((segment, frame, address, time));
+                code.unnamed.push(Unnamed { segment, frame, address, time });
                 Rc::clone(code.miss.get_or_insert_with(|| Rc::new(code.symbols.miss())))
             })
         });
@@ -108,23 +118,49 @@ impl Jits {
     ) -> Vec<(SegmentNumber, Names)> {
         let mut earlier: BTreeMap<SegmentNumber, NamesBuilder> = BTreeMap::new();
         for shared in &self.awaiting_names {
+            // Nothing else holds the code of a process that has ended.
+            let is_final = is_last || Rc::strong_count(shared) == 1;
             let GeneratedCode { symbols, unnamed, .. } = &mut *shared.borrow_mut();
             symbols.refresh(self.batch);
             let miss = Rc::new(symbols.miss());
-            unnamed.retain(|&(segment, frame, address, time)| {
+            unnamed.retain(|&Unnamed { segment, frame, address, time }| {
                 let name =
                     symbols.find(address, time).map(|(_, name)| name.into()).ok_or_else(|| Rc::clone(&miss));
-                if name.is_ok() || is_last {
-                    let is_current = segment == interner.segment;
-                    let names =
-                        if is_current { &mut interner.names } else { earlier.entry(segment).or_default() };
-                    state_name(names, frame, &name);
+                let is_settled = name.is_ok() || is_final;
+                if is_settled && segment == interner.segment {
+                    interner.give_name(frame, name);
+                } else if is_settled {
+                    state_name(earlier.entry(segment).or_default(), frame, &name);
                 }
-                name.is_err() && interner.segment.0 - segment.0 < SEGMENTS_AWAITED
+                !is_settled
             });
         }
+        self.forget_oldest();
         self.awaiting_names.retain(|code| !code.borrow().unnamed.is_empty());
         earlier.into_iter().map(|(segment, mut names)| (segment, names.take())).collect()
+    }
+
+    /// Each process gives up the same part of its frames.
+    fn forget_oldest(&mut self) {
+        let all: usize = self.awaiting_names.iter().map(|code| code.borrow().unnamed.len()).sum();
+        for code in self.awaiting_names.iter().filter(|_| all > MAX_UNNAMED_FRAMES) {
+            let unnamed = &mut code.borrow_mut().unnamed;
+            unnamed.drain(..unnamed.len() - unnamed.len() * MAX_UNNAMED_FRAMES / all);
+        }
+    }
+
+    /// If the `old` frame awaits its name, so does the `new` one that it has been carried into.
+    pub(crate) fn carry(
+        &mut self,
+        old: (SegmentNumber, FrameId),
+        (segment, frame): (SegmentNumber, FrameId),
+    ) {
+        for code in &self.awaiting_names {
+            let unnamed = &mut code.borrow_mut().unnamed;
+            if let Ok(index) = unnamed.binary_search_by_key(&old, |it| (it.segment, it.frame)) {
+                unnamed.push(Unnamed { segment, frame, ..unnamed[index] });
+            }
+        }
     }
 }
 

@@ -371,6 +371,6 @@ impl Stacks {
 
     /// The id in the current segment for a `stack` of the `ended` one.
     pub fn carry(&mut self, ended: &EndedSegment, stack: StackId) -> Option<StackId> {
-        self.interner.carry(ended, stack)
+        self.interner.carry(ended, stack, |old, new| self.jits.carry(old, new))
     }
 }

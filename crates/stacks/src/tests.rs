@@ -183,18 +183,22 @@ fn each_segment_states_only_what_it_uses_and_a_stack_can_be_carried_into_the_nex
 }
 
 #[test]
-fn names_that_a_runtime_publishes_late_reach_earlier_segments() {
+fn names_that_a_runtime_publishes_late_reach_earlier_segments_and_carried_stacks() {
     let mut bench = running_app();
     bench.follow(mmap(1, 0x9000, "//anon"));
     let map = bench.root.path().join("tmp/perf-1.map");
     std::fs::write(&map, "").unwrap();
-    bench.sample(task(1, 1), &[0x9010]);
-    bench.end_segment();
+    let mut waiting = bench.sample(task(1, 1), &[0x9010]);
+    for _ in 0..20 {
+        let ended = bench.end_segment();
+        waiting = bench.stacks.carry(&ended, waiting).unwrap();
+    }
+    bench.add(task(1, 1), waiting);
     bench.sample(task(1, 1), &[0x9020]);
     bench.sample(task(1, 1), &[0x9800]);
     bench.follow(Record::Exit(task(1, 1)));
     std::fs::write(&map, "9000 100 generated\n").unwrap();
-    assert_eq!(bench.finish().1, ["app: generated", "app: generated", "app: [jit]+9800"]);
+    assert_eq!(bench.finish().1, ["app: generated", "app: generated", "app: generated", "app: [jit]+9800"]);
 }
 
 #[test]

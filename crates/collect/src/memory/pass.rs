@@ -120,7 +120,7 @@ impl Pass for MemoryPass {
         }
     }
 
-    fn follow(&mut self, context: &Context, earlier: &Earlier<'_>) -> anyhow::Result<bool> {
+    fn should_run_after(&mut self, context: &Context, earlier: &Earlier<'_>) -> anyhow::Result<bool> {
         if earlier.ending != Ending::TimeUp {
             let text = "The recording ended before the memory pass, so there is no verdict on false sharing.";
             context.say(Level::Warning, text);

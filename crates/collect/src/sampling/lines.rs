@@ -17,6 +17,8 @@ pub(super) const MAX_FILE_MEMORY: u64 = 64 << 20;
 const CPU_ALLOWANCE: Duration = Duration::from_secs(5);
 /// It stops once the recorder holds this much memory, or more than is left in a cgroup that the target may share.
 const MEMORY_LIMIT: u64 = 512 << 20;
+/// Work for older segments than so many is given up.
+const MAX_PENDING_SEGMENTS: usize = 8;
 /// It yields to the target, but still gets on when every CPU is busy.
 const NICENESS: i32 = 5;
 /// Results are handed over, and the budget checked, this often.
@@ -100,6 +102,7 @@ fn run(work: &Receiver<Work>, writer: &Writer, host: &Host, tally: &Tally) {
                 }
                 more.requests.sort_by_key(|request| more.heat.get(request.frame).copied());
                 pending.push(more);
+                pending.drain(..pending.len().saturating_sub(MAX_PENDING_SEGMENTS));
                 continue;
             }
             None if must_wait => return,

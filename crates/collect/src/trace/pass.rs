@@ -129,7 +129,7 @@ impl Pass for TracePass {
         tracer.launch(command, spawn)
     }
 
-    fn follow(&mut self, context: &Context, earlier: &Earlier<'_>) -> anyhow::Result<bool> {
+    fn should_run_after(&mut self, context: &Context, earlier: &Earlier<'_>) -> anyhow::Result<bool> {
         let is_named = self.is_named();
         let Some(tracer) = &mut self.tracer else { return Ok(false) };
         if !is_named && earlier.ending == Ending::TimeUp {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use stallscope_analyze::Profile;
 use stallscope_analyze::asm::{self, Listing};
 
-use super::{About, Flag, Needs, Request, View, ViewError};
+use super::{About, Flag, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, list, with_coverage};
 use crate::text::{BAD, BOLD, DIM, Page, counted, percent, shorten};
 use crate::{Sources, printable};
@@ -25,7 +25,7 @@ impl View for AsmView {
             name: "asm",
             help: "A function's instructions beside its source",
             flags: &[Flag::Function],
-            needs: Needs::Code,
+            needs: SymbolDetail::Code,
         }
     }
 

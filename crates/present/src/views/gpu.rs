@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use stallscope_analyze::gpu::{self, Absence, Context, Frame, Gpu, Times, gpu};
 use stallscope_analyze::{Distribution, Profile};
 
-use super::{About, Needs, Request, View, ViewError};
+use super::{About, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, devices, list, merged, microseconds, nanoseconds, with_coverage};
 use crate::text::grid::{Cell, Grid, Kind};
 use crate::text::histogram::sparkline;
@@ -25,7 +25,7 @@ impl View for GpuView {
             name: "gpu",
             help: "The times and counters of GL frames, and the use of GPUs",
             flags: &[],
-            needs: Needs::Functions,
+            needs: SymbolDetail::Functions,
         }
     }
 

@@ -8,7 +8,7 @@ use stallscope_analyze::counters::{Columns, columns};
 use stallscope_analyze::hot::{HotFunction, hot};
 use stallscope_types::MissReason;
 
-use super::{About, Flag, Needs, Request, View, ViewError};
+use super::{About, Flag, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, list, merged, with_coverage};
 use crate::text::grid::{Cell, Grid, Kind};
 use crate::text::{Page, number, percent};
@@ -21,7 +21,7 @@ impl View for HotView {
             name: "hot",
             help: "Functions by their samples",
             flags: &[Flag::Inlines],
-            needs: Needs::Functions,
+            needs: SymbolDetail::Functions,
         }
     }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stallscope_analyze::Profile;
 use stallscope_analyze::lines::{self, HotLine, SourceLine};
 
-use super::{About, Needs, Request, View, ViewError};
+use super::{About, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, list, with_coverage};
 use crate::text::grid::{Cell, Grid, Kind};
 use crate::text::{Page, number, percent};
@@ -15,7 +15,7 @@ pub(super) struct LinesView;
 
 impl View for LinesView {
     fn about(&self) -> About {
-        About { name: "lines", help: "Source lines by their samples", flags: &[], needs: Needs::Lines }
+        About { name: "lines", help: "Source lines by their samples", flags: &[], needs: SymbolDetail::Lines }
     }
 
     fn has_data(&self, profile: &Profile<'_>) -> bool {

@@ -8,7 +8,7 @@ use stallscope_analyze::memory::{self, Line, Memory, Verdict, memory};
 use stallscope_recording::GapKind;
 use stallscope_types::{Direction, UnresolvedReason};
 
-use super::{About, Needs, Request, View, ViewError};
+use super::{About, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, list, nanoseconds, with_coverage};
 use crate::text::grid::{Cell, Grid, Kind};
 use crate::text::{BAD, BOLD, DIM, GOOD, Page, counted, header, number, percent, seconds};
@@ -30,7 +30,7 @@ impl View for MemoryView {
             name: "memory",
             help: "False and true sharing, and the hottest data",
             flags: &[],
-            needs: Needs::Lines,
+            needs: SymbolDetail::Lines,
         }
     }
 

@@ -82,7 +82,7 @@ pub struct About {
     /// The flags that it heeds, of those that only some views do.
     pub flags: &'static [Flag],
     /// What must be looked up in the binaries for it.
-    pub needs: Needs,
+    pub needs: SymbolDetail,
 }
 
 /// A flag of `report` that belongs to some of the views.
@@ -100,7 +100,7 @@ pub enum Flag {
 
 /// What a view needs from the binaries, where the recording does not have it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Needs {
+pub enum SymbolDetail {
     /// The function of each frame.
     Functions,
     /// The lines and inlined functions of each frame too.

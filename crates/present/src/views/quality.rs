@@ -8,7 +8,7 @@ use stallscope_analyze::quality::{Quality, Unresolved, quality};
 use stallscope_analyze::{Amount, Profile};
 use stallscope_types::MissReason;
 
-use super::{About, Needs, Request, View, ViewError};
+use super::{About, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, list, with_coverage};
 use crate::printable;
 use crate::text::{BOLD, DIM, Page, counted, percent};
@@ -26,7 +26,7 @@ impl View for QualityView {
             name: "quality",
             help: "Cut stacks and missing names, with causes and fixes",
             flags: &[],
-            needs: Needs::Functions,
+            needs: SymbolDetail::Functions,
         }
     }
 

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use stallscope_analyze::{Profile, sched};
 use stallscope_recording::Grain;
 
-use super::{About, Flag, Needs, Request, View, ViewError, shortened};
+use super::{About, Flag, Request, SymbolDetail, View, ViewError, shortened};
 use crate::json::{Document, sched_interval, sched_key, with_coverage};
 use crate::text::Page;
 use crate::text::header::describe;
@@ -19,7 +19,7 @@ impl View for SchedView {
             name: "sched",
             help: "Waits for a CPU, and who held it meanwhile",
             flags: &[Flag::By],
-            needs: Needs::Functions,
+            needs: SymbolDetail::Functions,
         }
     }
 

@@ -8,7 +8,7 @@ use stallscope_analyze::table::{self, Column, table};
 use stallscope_analyze::{Amount, Profile};
 
 use super::lines::place;
-use super::{About, Needs, Request, View, ViewError};
+use super::{About, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, Field, with_coverage};
 use crate::text::Page;
 use crate::text::grid::{Cell, Grid, Kind};
@@ -18,7 +18,8 @@ pub struct SortView<'c>(pub &'c [Column]);
 
 impl View for SortView<'_> {
     fn about(&self) -> About {
-        let needs = if self.0.contains(&Column::Line) { Needs::Lines } else { Needs::Functions };
+        let needs =
+            if self.0.contains(&Column::Line) { SymbolDetail::Lines } else { SymbolDetail::Functions };
         About { name: "sort", help: "Samples grouped by columns", flags: &[], needs }
     }
 

@@ -9,7 +9,7 @@ use stallscope_analyze::summary::{Summary, summary};
 use stallscope_recording::Exit;
 
 use super::hot::{functions, hot_function};
-use super::{About, Flag, Needs, Request, VIEWS, View, ViewError};
+use super::{About, Flag, Request, SymbolDetail, VIEWS, View, ViewError};
 use crate::json::{Document, finding, list, merged, nanoseconds, with_coverage};
 use crate::printable;
 use crate::text::{BOLD, DIM, Page, percent, seconds, shorten};
@@ -27,7 +27,7 @@ impl View for SummaryView {
             name: "summary",
             help: "What stands out, on one screen",
             flags: &[Flag::Inlines],
-            needs: Needs::Functions,
+            needs: SymbolDetail::Functions,
         }
     }
 

@@ -9,7 +9,7 @@ use stallscope_analyze::size::{Size, depths};
 use stallscope_analyze::time::{self, Blocking, ThreadTime, Time, time};
 use stallscope_types::CutReason;
 
-use super::{About, MAX_ROWS_IN_PAGE, Needs, Request, View, ViewError};
+use super::{About, MAX_ROWS_IN_PAGE, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, list, nanoseconds, with_coverage};
 use crate::text::grid::{Cell, Grid, Kind};
 use crate::text::{DIM, Page, brief, counted, percent, shorten};
@@ -27,7 +27,7 @@ impl View for TimeView {
             name: "time",
             help: "Each thread's time on a CPU, waiting for one, and blocked",
             flags: &[],
-            needs: Needs::Functions,
+            needs: SymbolDetail::Functions,
         }
     }
 

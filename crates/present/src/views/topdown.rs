@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stallscope_analyze::Profile;
 use stallscope_analyze::topdown::{self, Analysis, Shares, Topdown, topdown};
 
-use super::{About, Flag, Needs, Request, View, ViewError, shortened};
+use super::{About, Flag, Request, SymbolDetail, View, ViewError, shortened};
 use crate::json::counters::analysis;
 use crate::json::{Document, list, merged, nanoseconds, with_coverage};
 use crate::printable;
@@ -27,7 +27,7 @@ impl View for TopdownView {
             name: "topdown",
             help: "Why each function stalls: front end, bad speculation or back end",
             flags: &[Flag::Inlines],
-            needs: Needs::Functions,
+            needs: SymbolDetail::Functions,
         }
     }
 

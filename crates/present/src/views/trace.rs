@@ -8,7 +8,7 @@ use stallscope_analyze::trace::{self, Function, Sums, Trace, TracedPass, trace};
 use stallscope_recording::Traced;
 use stallscope_types::ProbeMethod;
 
-use super::{About, Flag, Needs, Request, View, ViewError};
+use super::{About, Flag, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, histogram, list, merged, nanoseconds, with_coverage};
 use crate::printable;
 use crate::text::grid::{Cell, Grid, Kind};
@@ -28,7 +28,7 @@ impl View for TraceView {
             name: "trace",
             help: "Traced functions: their calls, and how long those took",
             flags: &[Flag::Function],
-            needs: Needs::Functions,
+            needs: SymbolDetail::Functions,
         }
     }
 

@@ -12,7 +12,7 @@ use stallscope_analyze::callers::{Callers, callers};
 use stallscope_analyze::tree::{Node, tree};
 use stallscope_analyze::{Label, Profile};
 
-use super::{About, Flag, Needs, Request, View, ViewError};
+use super::{About, Flag, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, Field, with_coverage};
 use crate::limits;
 use crate::text::grid::{Cell, Grid, Kind};
@@ -34,7 +34,7 @@ impl View for TreeView {
             name: "tree",
             help: "The call tree, from the roots down",
             flags: &[Flag::MinPercent],
-            needs: Needs::Lines,
+            needs: SymbolDetail::Lines,
         }
     }
 
@@ -61,7 +61,7 @@ impl View for CallersView {
             name: "callers",
             help: "Hot functions, and who calls them",
             flags: &[Flag::Function, Flag::MinPercent],
-            needs: Needs::Lines,
+            needs: SymbolDetail::Lines,
         }
     }
 

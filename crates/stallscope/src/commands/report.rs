@@ -7,7 +7,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use stallscope_analyze::table::Column;
 use stallscope_analyze::{FunctionId, Profile, asm};
 use stallscope_collect::{Depth, Loader};
-use stallscope_present::views::{self, Flag, Needs, Request, SortView, VIEWS, View};
+use stallscope_present::views::{self, Flag, Request, SortView, SymbolDetail, VIEWS, View};
 use stallscope_present::{Format, html};
 
 use crate::args::sched::By;
@@ -141,10 +141,10 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (filter, needs) = (args.filter.filter()?, view.about().needs);
     let page =
         options.html.as_deref().map(|path| Output::new(Some(path), Format::Page, "--html")).transpose()?;
-    let needs_lines = needs == Needs::Lines || options.inlines || page.is_some();
+    let needs_lines = needs == SymbolDetail::Lines || options.inlines || page.is_some();
     let mut recording =
         args.input.load(&args.symbols, if needs_lines { Depth::Lines } else { Depth::Functions }, &filter)?;
-    if needs == Needs::Code || page.is_some() {
+    if needs == SymbolDetail::Code || page.is_some() {
         options.sources.check()?;
         let loader = Loader { finder: args.symbols.finder()?, depth: Depth::Lines };
         if loader.seeks_code(&recording) {

@@ -47,3 +47,19 @@ fn a_long_pass_is_whole_across_its_segments_and_a_filter_by_time_skips_them_unre
     assert_eq!(total(&format!("{end} damaged.rawdata"), "late"), late);
     assert!(lab.sh("stallscope report damaged.rawdata").contains("is damaged at byte"));
 }
+
+#[test]
+fn a_program_without_a_build_id_has_one_listing_with_the_samples_of_all_segments() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("wander.c", "wander", "-Wl,--build-id=none");
+    // So few samples fall in descend() itself that some segments do not keep its code.
+    lab.sh("stallscope record -o r.rawdata -I 100 -- ./wander 700");
+    let hot = lab.json("stallscope report -t hot --json r.rawdata");
+    let asm = lab.json("stallscope report -t asm --json --function early --function descend r.rawdata");
+    for listing in asm["functions"].as_array().unwrap() {
+        let row = hot["functions"].as_array().unwrap().iter().find(|row| row["name"] == listing["name"]);
+        assert_eq!(row.unwrap()["self"], listing["self"], "{}", listing["name"]);
+    }
+    assert_eq!(asm["functions"].as_array().unwrap().len(), 2);
+}

@@ -53,17 +53,7 @@ pub(super) fn conclude(
         }
     }
     let is_traced = !args.tracing.functions.is_empty() && stallscope_analyze::trace::passes(&profile).is_ok();
-    let views = [
-        args.input.is_none().then_some("summary"),
-        is_traced.then_some("trace"),
-        args.off_cpu.then_some("time"),
-        args.sched.then_some("sched"),
-        args.gpu.gpu.then_some("gpu"),
-        has_accesses.then_some("memory"),
-    ];
-    views
-        .into_iter()
-        .flatten()
+    args.views(is_traced, has_accesses)
         .filter(|_| args.report)
         .try_for_each(|view| report::show(view, &profile, &as_words([path])))
 }

@@ -189,6 +189,19 @@ impl Args {
         ];
         passes.into_iter().flatten().collect()
     }
+
+    /// The views that `--report` prints.
+    fn views(&self, is_traced: bool, has_accesses: bool) -> impl Iterator<Item = &'static str> {
+        let views = [
+            self.input.is_none().then_some("summary"),
+            is_traced.then_some("trace"),
+            self.off_cpu.then_some("time"),
+            self.sched.then_some("sched"),
+            self.gpu.gpu.then_some("gpu"),
+            has_accesses.then_some("memory"),
+        ];
+        views.into_iter().flatten()
+    }
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {

@@ -81,12 +81,16 @@ pub(super) fn record(args: &Args, options: &Options) -> anyhow::Result<ExitCode>
         }
         earlier = Some(recorded.file);
     };
+    say_saved(&file.path)?;
+    conclude(args, (&file.path, &*file.file), &Outcome { may_have_gaps, ..outcome }).map(|()| status.into())
+}
+
+fn say_saved(path: &Path) -> anyhow::Result<()> {
     terminal::print(false, |out| {
         out.write_all(b"Saved the record data to ")?;
-        out.write_all(file.path.as_os_str().as_encoded_bytes())?;
+        out.write_all(path.as_os_str().as_encoded_bytes())?;
         writeln!(out)
-    })?;
-    conclude(args, (&file.path, &*file.file), &Outcome { may_have_gaps, ..outcome }).map(|()| status.into())
+    })
 }
 
 fn prepare(args: &Args, options: &Options, earlier: Option<(PathBuf, Recording)>) -> anyhow::Result<Session> {
@@ -109,6 +113,7 @@ fn run(mut session: Session, place: Place) -> anyhow::Result<Result<Recorded, Ex
 
 fn measure(session: &mut Session, place: Place) -> anyhow::Result<(OpenFile, Outcome)> {
     let interrupts = Interrupts::catch()?;
+    let is_new = matches!(place, Place::New(_));
     let file = match place {
         Place::New(mut destination) => {
             let context = session.context();
@@ -127,7 +132,12 @@ fn measure(session: &mut Session, place: Place) -> anyhow::Result<(OpenFile, Out
             open
         }
     };
-    let outcome = session.run(&|| interrupts.take()).map_err(|error| explain(error, &file.path, true))?;
+    let outcome = session.run(&|| interrupts.take());
+    // A later pass that cannot start takes nothing from those before it.
+    if is_new && outcome.as_ref().is_err_and(|error| !error.is::<WriteError>()) {
+        say_saved(&file.path)?;
+    }
+    let outcome = outcome.map_err(|error| explain(error, &file.path, true))?;
     Ok((file, outcome))
 }
 
