@@ -43,8 +43,11 @@ pub(crate) fn gaps(profile: &Profile<'_>) -> Vec<Finding> {
     }
     if coverage.lost > 0 {
         let share = 100.0 * coverage.lost as f64 / (coverage.lost as f64 + coverage.samples as f64);
-        let title =
-            format!("{} samples were lost ({share:.1}% of all), so shares may be skewed.", coverage.lost);
+        let part = match coverage.is_filtered {
+            true => "in the whole recording".to_owned(),
+            false => format!("{share:.1}% of all"),
+        };
+        let title = format!("{} samples were lost ({part}), so shares may be skewed.", coverage.lost);
         add("lost-samples", title, "They were taken while the kernel's buffers were full.", larger_buffers);
     }
     if coverage.lost_task_records > 0 {

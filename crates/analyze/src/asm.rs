@@ -129,7 +129,7 @@ pub fn asm<'a>(profile: &Profile<'a>, patterns: &[String]) -> Result<Vec<Listing
     {
         "Code that is generated at run time is not kept; choose another function with --function."
     } else {
-        "It keeps that of functions with 0.5% of the samples, in x86-64 and aarch64 files. Give the directory of the program with --symbols DIR."
+        "It keeps that of functions with 0.5% of the samples and at least 3, in x86-64 and aarch64 files. Give the directory of the program with --symbols DIR."
     };
     Some(listings(profile, &chosen))
         .filter(|found| !found.is_empty())

@@ -49,6 +49,8 @@ pub struct Coverage {
     pub events: Vec<(EventId, u64)>,
     /// Samples that did not reach the recorder. Nobody knows whose they were, so no filter by thread applies.
     pub lost: u64,
+    /// Whether a filter has left samples out, so that `lost` is not a part of these.
+    pub is_filtered: bool,
     /// Records of mappings and tasks that did not reach the recorder.
     pub lost_task_records: u64,
     /// How often the kernel paused sampling.
@@ -115,7 +117,7 @@ impl<'a> Profile<'a> {
         let selection = Selection::new(filter, recording)?;
         let (mut sums, is_derived) =
             (recording.events.map(|_| EventSums::new(recording)), off_cpu::derived(recording));
-        let mut coverage = Coverage::default();
+        let mut coverage = Coverage { is_filtered: recording.is_read_in_part(), ..Coverage::default() };
         let is_clock =
             |(_, event): &(EventId, &Event)| event.unit != Unit::Count && !off_cpu::is_off_cpu(event);
         let clocks = || recording.events.iter().filter(is_clock);
@@ -126,6 +128,7 @@ impl<'a> Profile<'a> {
             let mut threads = Vec::new();
             pass.for_each_sample(|sample| {
                 let is_admitted = selection.admits(pass, &sample);
+                coverage.is_filtered |= !is_admitted;
                 coverage.samples += u64::from(is_admitted && !is_derived[sample.event]);
                 for (event, amount) in amounts(&sample) {
                     if clock.is_some_and(|(id, _)| id == event) {

@@ -114,6 +114,8 @@ fn lost_samples_are_counted_and_show_in_every_view() {
         assert!(lab.sh(&format!("stallscope report -t {view} r.rawdata")).contains(&warning), "{view}");
         assert_eq!(lab.json(&format!("stallscope report -t {view} --json r.rawdata"))["lost"], hot["lost"]);
     }
+    let filtered = lab.sh("stallscope report -t hot --to 0.000001 r.rawdata");
+    assert!(filtered.contains(&format!("{warning} (in the whole recording)")), "{filtered}");
     for command in ["script", "export --format folded"] {
         assert!(lab.expect(0, &format!("stallscope {command} r.rawdata")).1.contains(&warning));
     }
