@@ -27,6 +27,16 @@ fn each_kind_of_pass_reads_as_when_it_was_written() {
         ("v3-namesakes", "time", "/threads/3/tid", 500),
         ("v3-sched", "sched --by process", "/processes/0/waits", 292),
         ("v3-sched", "sched --by process", "/processes/1/waits", 579),
+        ("v4-segments", "hot", "/samples", 609),
+        ("v4-segments", "hot", "/functions/0/self", 258),
+        ("v4-segments", "hot --from 0.45", "/functions/0/self", 44),
+        ("v4-segments", "asm", "/functions/0/self", 258),
+        ("v4-segments", "trace", "/functions/0/total_ns", 132_497_157),
+        ("v4-segments", "time", "/threads/0/on_cpu_ns", 517_665_677),
+        ("v4-segments", "time", "/blocking/0/blocked_ns", 200_115_791),
+        ("v4-segments", "sched", "/cgroups/0/waits", 84),
+        ("v4-memory", "memory", "/samples", 214),
+        ("v4-memory", "memory", "/lines/0/accesses/0/samples", 146),
     ] {
         let view = lab.json(&format!("stallscope report -t {view} --json \"$W/../formats/{file}.rawdata\""));
         assert!(
