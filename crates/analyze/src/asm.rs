@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_disasm::disassemble;
-use stallscope_recording::{CodeLines, Entry, Frame, FrameId, MachineCode, ModuleKind};
+use stallscope_recording::{CodeLines, Entry, FrameId, MachineCode, ModuleKind};
 use stallscope_types::ElfAddress;
 
 use crate::hot::hot;
@@ -80,16 +80,9 @@ pub fn listings<'a>(profile: &Profile<'a>, functions: &[FunctionId]) -> Vec<List
     let recording = profile.recording;
     // Merged recordings each have a module of their own for the same build.
     let mut bodies: FxHashMap<_, (Entry, BTreeMap<u64, Amount>)> = FxHashMap::default();
-    let frames = frames_in(profile, functions);
-    // So has each segment for a file without a build id, and it keeps only the code that was hot in it.
-    let body = |id| (profile.functions.holding(id), &recording.modules[recording.frames[id].module]);
-    let with_code = frames.iter().filter(|(id, _)| recording.code_around(recording.frames[*id]).is_some());
-    let keepers: FxHashMap<_, _> =
-        with_code.map(|(id, _)| (body(*id), recording.frames[*id].module)).collect();
-    for (id, amount) in frames {
+    for (id, amount) in frames_in(profile, functions) {
         let frame = recording.frames[id];
-        let elsewhere = || recording.code_around(Frame { module: *keepers.get(&body(id))?, ..frame });
-        let Some((entry, code)) = recording.code_around(frame).or_else(elsewhere) else { continue };
+        let Some((entry, code)) = recording.code_around(frame) else { continue };
         let key = (profile.functions.holding(id), code.address, &code.bytes);
         *bodies
             .entry(key)

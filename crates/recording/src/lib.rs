@@ -74,7 +74,8 @@ pub use setup::{End, MachineInfo, Note, Origin, PassKind, SegmentNumber, Setup};
 pub use sink::Sink;
 pub use store::{ReadAt, Vanished};
 pub use table::{
-    Appended, EventId, FrameId, Id, MissId, ModuleId, RegionId, StackId, Table, TextId, ThreadId, TracedId,
+    Appended, EventId, FrameId, Id, MissId, ModuleId, ModuleSerial, RegionId, StackId, Table, TextId,
+    ThreadId, TracedId,
 };
 pub use task::{ProcessKey, Reuses, Thread, ThreadKey};
 pub use time::{BLOCKED_EVENT, PREEMPTED_EVENT, Spent, Times};

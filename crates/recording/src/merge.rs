@@ -1,17 +1,17 @@
 //! Adding the tables of a segment to those of a recording.
 //!
 //! Each segment of a long pass states its threads, modules, frames and stacks anew. Those that an earlier segment had
-//! are entered once, so that memory follows what ran and not for how long. That is only a saving: a module whose
-//! identity is in any doubt keeps an entry for each segment, as it does for each pass.
+//! are entered once, so that memory follows what ran and not for how long. A module is recognised by its build id
+//! or its serial. Generated code has neither, because its addresses are reused, and keeps an entry for each segment.
 
 use std::hash::Hash;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Caller, Frame, Module, ModuleKind, Stack, Tables};
+use crate::model::{Caller, Frame, Module, Stack, Tables};
 use crate::payload::SegmentIds;
 use crate::recording::Recording;
-use crate::table::{FrameId, ModuleId, StackId, ThreadId};
+use crate::table::{FrameId, ModuleId, ModuleSerial, StackId, ThreadId};
 use crate::task::Thread;
 
 /// Twice the tracepoints of a large kernel, and every event of its PMUs.
@@ -21,27 +21,34 @@ pub(crate) const MAX_EVENTS: usize = 10_000;
 #[derive(Clone, Default)]
 pub(crate) struct DedupIndex {
     threads: FxHashMap<Thread, ThreadId>,
-    modules: FxHashMap<Module, ModuleId>,
+    modules: FxHashMap<Identity, ModuleId>,
     /// The modules in which an offset means the same code in every segment.
     stable: FxHashSet<ModuleId>,
     frames: FxHashMap<Frame, FrameId>,
     stacks: FxHashMap<Stack, StackId>,
 }
 
-fn has_stable_identity(module: &Module) -> bool {
-    module.build_id.is_some() || matches!(module.kind, ModuleKind::Kernel { .. })
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Identity(Module, Option<ModuleSerial>);
+
+impl Identity {
+    fn of(module: &Module, serial: Option<ModuleSerial>) -> Option<Self> {
+        (module.build_id.is_some() || serial.is_some()).then(|| Self(module.clone(), serial))
+    }
 }
 
 impl DedupIndex {
     /// Those of the segment with these `ids`.
     pub(crate) fn of(recording: &Recording, ids: &SegmentIds) -> Self {
         let thread = |id| (Thread { generations: (0, 0), ..recording.threads[id].clone() }, id);
-        let stable: FxHashSet<_> =
-            ids.modules.values().filter(|id| has_stable_identity(&recording.modules[*id])).collect();
+        let identified =
+            |id| Some((Identity::of(&recording.modules[id], ids.serials.get(&id).copied())?, id));
+        let modules: FxHashMap<_, _> = ids.modules.values().filter_map(identified).collect();
+        let stable: FxHashSet<_> = modules.values().copied().collect();
         let frames = ids.frames.values().map(|id| (recording.frames[id], id));
         Self {
             threads: ids.threads.values().map(thread).collect(),
-            modules: stable.iter().map(|id| (recording.modules[*id].clone(), *id)).collect(),
+            modules,
             frames: frames.filter(|(frame, _)| stable.contains(&frame.module)).collect(),
             stacks: ids.stacks.values().map(|id| (recording.stacks[id], id)).collect(),
             stable,
@@ -61,7 +68,7 @@ fn enter<T: Clone + Eq + Hash, I: Copy>(
     }
 }
 
-/// Adds `tables`, and defines their `ids`. Without `known`, every entry is new.
+/// Adds `tables`, and defines their `ids`. Without `dedup`, every entry is new.
 pub(crate) fn add_tables(
     recording: &mut Recording,
     tables: &Tables,
@@ -76,13 +83,20 @@ pub(crate) fn add_tables(
         let index = dedup.as_mut().map(|dedup| &mut dedup.threads);
         ids.threads.define(local, enter(index, thread, |thread| recording.threads.push(thread)));
     }
+    let serials: FxHashMap<_, _> = tables.serials.iter().copied().collect();
     for (local, module) in tables.modules.iter() {
-        let mut dedup = dedup.as_mut().filter(|_| has_stable_identity(module));
-        let id = enter(dedup.as_mut().map(|dedup| &mut dedup.modules), module, |module| {
-            recording.modules.push(module)
-        });
-        dedup.map(|dedup| dedup.stable.insert(id));
+        let serial = serials.get(&local).copied();
+        let mut add = || recording.modules.push(module.clone());
+        let id = match dedup.as_mut().zip(Identity::of(module, serial)) {
+            Some((dedup, identity)) => {
+                let id = *dedup.modules.entry(identity).or_insert_with(add);
+                dedup.stable.insert(id);
+                id
+            }
+            None => add(),
+        };
         ids.modules.define(local, id);
+        ids.serials.extend(serial.map(|serial| (id, serial)));
     }
     recording
         .runtimes

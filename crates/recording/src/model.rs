@@ -5,8 +5,8 @@ use stallscope_types::{
     BuildId, CutReason, FileOffset, KernelText, Owner, Pid, Runtime, Segment, Tid, Timestamp,
 };
 
-use crate::payload::{Payload, Scope};
-use crate::table::{Appended, EventId, FrameId, ModuleId, StackId, ThreadId};
+use crate::payload::{Payload, Scope, decode_extended};
+use crate::table::{Appended, EventId, FrameId, ModuleId, ModuleSerial, StackId, ThreadId};
 use crate::task::{Thread, ThreadV1};
 
 /// Something that was sampled or counted.
@@ -148,6 +148,8 @@ pub struct Tables {
     pub reuses: Vec<(Tid, Timestamp)>,
     /// What generated the code of each `Jit` module, if that is known.
     pub runtimes: Vec<(ModuleId, Runtime)>,
+    /// For modules that have no build id, and whose code does not change.
+    pub serials: Vec<(ModuleId, ModuleSerial)>,
 }
 
 impl Tables {
@@ -161,6 +163,7 @@ impl Tables {
             stacks: self.stacks.take(),
             reuses: std::mem::take(&mut self.reuses),
             runtimes: std::mem::take(&mut self.runtimes),
+            serials: std::mem::take(&mut self.serials),
         }
     }
 }
@@ -176,16 +179,19 @@ struct TablesV1 {
 
 impl Payload for Tables {
     const KIND: u16 = 2;
-    const VERSION: u16 = 3;
+    const VERSION: u16 = 4;
     const SCOPE: Scope = Scope::Segment;
 
-    fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
+    fn upgrade(version: u16, bytes: Vec<u8>) -> Option<Self> {
+        if version == 3 {
+            return decode_extended(bytes, 1);
+        }
         let TablesV1 { events, threads, modules, frames, stacks } = postcard::from_bytes(&bytes).ok()?;
         Some(Self { events, threads: threads.map(Thread::from), modules, frames, stacks, ..Self::default() })
     }
 
     fn is_empty(&self) -> bool {
-        let Self { events, threads, modules, frames, stacks, reuses, runtimes } = self;
+        let Self { events, threads, modules, frames, stacks, reuses, runtimes, serials } = self;
         events.is_empty()
             && threads.is_empty()
             && modules.is_empty()
@@ -193,6 +199,7 @@ impl Payload for Tables {
             && stacks.is_empty()
             && reuses.is_empty()
             && runtimes.is_empty()
+            && serials.is_empty()
     }
 }
 

@@ -1,11 +1,12 @@
 //! What every kind of chunk has in common. Each kind implements [`Payload`] beside its type, and is listed in `kinds`.
 
+use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use stallscope_types::Timestamp;
 
 use crate::chunk;
-use crate::table::{EventId, FrameId, IdMap, ModuleId, RegionId, StackId, ThreadId};
+use crate::table::{EventId, FrameId, IdMap, ModuleId, ModuleSerial, RegionId, StackId, ThreadId};
 
 /// What a kind of chunk belongs to, and so when it is read and when it expires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +75,8 @@ pub struct SegmentIds {
     pub(crate) frames: IdMap<FrameId>,
     pub(crate) stacks: IdMap<StackId>,
     pub(crate) regions: IdMap<RegionId>,
+    /// By the module's id in the recording.
+    pub(crate) serials: FxHashMap<ModuleId, ModuleSerial>,
 }
 
 /// The contents of one kind of chunk.

@@ -215,3 +215,7 @@ impl<I: Id> IdMap<I> {
         self.runs.iter().flat_map(|(_, run)| run).copied()
     }
 }
+
+/// The number of a module in its whole pass, by which it is recognised from one segment to the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ModuleSerial(pub u32);

@@ -3,15 +3,15 @@
 //! Ids count from zero in each segment, and all of its tables are dropped when it ends. What lives longer, such as a
 //! mapped file, holds a [`KnownModule`], which is entered anew in each segment that has a frame in it.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use stallscope_binaries::unwind::Rule;
 use stallscope_recording::{
-    Caller, Frame, FrameId, MISSING_FRAMES, Module, ModuleId, ModuleKind, Names, NamesBuilder, SegmentNumber,
-    Stack, StackId, Table, Tables,
+    Caller, Frame, FrameId, MISSING_FRAMES, Module, ModuleId, ModuleKind, ModuleSerial, Names, NamesBuilder,
+    SegmentNumber, Stack, StackId, Table, Tables,
 };
 use stallscope_types::{Miss, MissReason, Runtime};
 
@@ -24,16 +24,22 @@ pub(crate) struct KnownModule {
     runtime: Option<Runtime>,
     /// Its id in the last segment that had it.
     id: Cell<Option<(SegmentNumber, ModuleId)>>,
+    serial: OnceCell<ModuleSerial>,
 }
 
 impl KnownModule {
     pub(crate) fn new(module: Module, source: NameSource, runtime: Option<Runtime>) -> Rc<Self> {
-        Rc::new(Self { module, source, runtime, id: Cell::new(None) })
+        Rc::new(Self { module, source, runtime, id: Cell::new(None), serial: OnceCell::new() })
     }
 
     /// One that is no file.
     pub(crate) fn named(kind: ModuleKind, name: &str, source: NameSource) -> Rc<Self> {
         Self::new(Module { kind, path: name.to_owned(), build_id: None }, source, None)
+    }
+
+    /// A build id does as well, and frames that the interner names are in code that may be replaced.
+    fn needs_serial(&self) -> bool {
+        self.module.build_id.is_none() && !matches!(self.source, NameSource::Interner)
     }
 }
 
@@ -69,6 +75,7 @@ pub struct EndedSegment(Interner);
 #[derive(Default)]
 pub(crate) struct Interner {
     pub(crate) segment: SegmentNumber,
+    last_serial: ModuleSerial,
     /// The entries since the last [`take`](Self::take).
     pub(crate) tables: Tables,
     sources: Vec<(ModuleId, NameSource)>,
@@ -84,7 +91,7 @@ pub(crate) struct Interner {
     /// The last stack, from its root. The next one usually shares most of it.
     previous: Vec<(Stack, StackId)>,
     /// The modules for addresses in no known code, by the reason, and for callers that are not known.
-    unknown: FxHashMap<(Option<MissReason>, bool), ModuleId>,
+    unknown: FxHashMap<(Option<MissReason>, bool), Rc<KnownModule>>,
 }
 
 pub(crate) fn state_name(names: &mut NamesBuilder, frame: FrameId, name: &GivenName) {
@@ -106,6 +113,13 @@ impl Interner {
         self.modules.push(Rc::clone(known));
         self.sources.push((id, known.source.clone()));
         self.tables.runtimes.extend(known.runtime.map(|runtime| (id, runtime)));
+        if known.needs_serial() {
+            let serial = known.serial.get_or_init(|| {
+                self.last_serial.0 += 1;
+                self.last_serial
+            });
+            self.tables.serials.push((id, *serial));
+        }
         known.id.set(Some((self.segment, id)));
         id
     }
@@ -149,16 +163,16 @@ impl Interner {
     }
 
     fn unknown_module(&mut self, reason: Option<MissReason>, is_kernel: bool) -> ModuleId {
-        self.unknown.get(&(reason, is_kernel)).copied().unwrap_or_else(|| {
+        let known = Rc::clone(self.unknown.entry((reason, is_kernel)).or_insert_with(|| {
             let (kind, name) = match reason {
                 Some(MissReason::OtherMachine) => (ModuleKind::OtherMachine, "[guest]"),
                 _ if is_kernel => (ModuleKind::KernelUnmapped, "[unknown]"),
                 _ => (ModuleKind::Unmapped, "[unknown]"),
             };
             let source = reason.map_or(NameSource::Interner, |reason| NameSource::Missing(reason.into()));
-            let id = self.module(&KnownModule::named(kind, name, source));
-            *self.unknown.entry((reason, is_kernel)).or_insert(id)
-        })
+            KnownModule::named(kind, name, source)
+        }));
+        self.module(&known)
     }
 
     /// A frame at an address that belongs to no known code.
@@ -210,7 +224,12 @@ impl Interner {
     }
 
     pub(crate) fn end_segment(&mut self) -> EndedSegment {
-        let next = Self { segment: SegmentNumber(self.segment.0 + 1), ..Self::default() };
+        let next = Self {
+            segment: SegmentNumber(self.segment.0 + 1),
+            last_serial: self.last_serial,
+            unknown: std::mem::take(&mut self.unknown),
+            ..Self::default()
+        };
         EndedSegment(std::mem::replace(self, next))
     }
 

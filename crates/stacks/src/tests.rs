@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use stallscope_perf::{Record, Task};
+use stallscope_perf::{FileIdentity, Mmap, Record, Task};
 use stallscope_recording::{PassKind, Recording, Sample, Samples, Setup, Sink, StackId, Window, Writer};
 use stallscope_types::{Address, Pid, Timestamp};
 use tempfile::TempDir;
@@ -180,6 +180,28 @@ fn each_segment_states_only_what_it_uses_and_a_stack_can_be_carried_into_the_nex
     assert_eq!(samples[0], "app: once+10 app+20");
     assert_eq!(samples[1..], ["app: generated app+20"; 3]);
     assert_eq!(recording.threads.values().len() - 1, 1);
+}
+
+#[test]
+fn a_file_without_a_build_id_is_one_module_in_all_segments_until_another_takes_its_path() {
+    let mut bench = running_app();
+    let map = |inode| {
+        let Record::Mmap(mapping) = mmap(1, 0x5000, "/plugin") else { unreachable!() };
+        Record::Mmap(Mmap { identity: FileIdentity::Inode { major: 1, minor: 1, inode }, ..mapping })
+    };
+    for inode in [7, 8] {
+        bench.follow(map(inode));
+        for _ in 0..3 {
+            bench.sample(task(1, 1), &[0x5010, 0x1020]);
+            bench.sample(task(1, 1), &[0x7010]);
+            bench.end_segment();
+        }
+    }
+    let (recording, samples) = bench.finish();
+    assert_eq!(samples, ["app: plugin+10 app+20", "app: [unknown]+7010 (no-mapping)"].repeat(6));
+    let modules: Vec<_> = recording.modules.values()[1..].iter().map(|module| module.name()).collect();
+    assert_eq!(modules, ["plugin", "app", "[unknown]", "plugin"]);
+    assert_eq!([recording.frames.values().len() - 1, recording.stacks.values().len() - 1], [4, 4]);
 }
 
 #[test]

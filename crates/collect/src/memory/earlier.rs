@@ -24,14 +24,9 @@ impl HotCode {
             pass.for_each_sample(|sample| samples[recording.stacks[sample.stack].frame] += 1)
         });
         let (mut hot, least) = (Self::default(), samples.values().iter().sum::<u64>() / HOT_SHARE);
-        // A module without a build id has its frames once for each segment.
-        let mut by_place: FxHashMap<(&str, u64), u64> = FxHashMap::default();
-        for (id, frame) in recording.frames.iter().filter(|(id, _)| samples[*id] > 0) {
-            *by_place.entry((&recording.modules[frame.module].path, frame.offset)).or_default() +=
-                samples[id];
-        }
-        for ((path, offset), _) in by_place.into_iter().filter(|(_, samples)| *samples > least) {
-            hot.0.entry(path.to_owned()).or_default().insert(FileOffset(offset));
+        for (_, frame) in recording.frames.iter().filter(|(id, _)| samples[*id] > least) {
+            let path = recording.modules[frame.module].path.clone();
+            hot.0.entry(path).or_default().insert(FileOffset(frame.offset));
         }
         hot
     }

@@ -8,8 +8,8 @@ use stallscope_binaries::find::Finder;
 use stallscope_binaries::whole_of;
 use stallscope_perf::Task;
 use stallscope_recording::{
-    BLOCKED_EVENT, FrameId, MISSING_FRAMES, Module, ModuleKind, PREEMPTED_EVENT, Recording, StackId, Symbol,
-    Thread,
+    BLOCKED_EVENT, FrameId, MISSING_FRAMES, Module, ModuleId, ModuleKind, PREEMPTED_EVENT, Recording,
+    StackId, Symbol, Thread,
 };
 use stallscope_types::{ElfAddress, FileOffset, Pid};
 
@@ -99,8 +99,7 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
         });
     }
     let all = stacks.values().sum::<u64>() as f64;
-    // A module without a build id has an id for each segment.
-    let mut heats: FxHashMap<(&Module, Symbol, Option<u64>), Heat> = FxHashMap::default();
+    let mut heats: FxHashMap<(ModuleId, Symbol, Option<u64>), Heat> = FxHashMap::default();
     for ((stack, task), samples) in stacks {
         let share = samples as f64 / all;
         let in_user_mode = recording
@@ -109,7 +108,7 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
         for (distance, frame) in in_user_mode.enumerate() {
             let start = recording.definitions[frame].as_ref().map(|definition| definition.start);
             let heat = heats
-                .entry((&recording.modules[recording.frames[frame].module], recording.symbols[frame], start))
+                .entry((recording.frames[frame].module, recording.symbols[frame], start))
                 .or_insert(Heat { frame, ..Heat::default() });
             if heat.last_counted.replace((stack, task)) != Some((stack, task)) {
                 heat.own += if distance == 0 { share } else { 0.0 };
