@@ -5,15 +5,16 @@ use std::ops::RangeInclusive;
 use crate::support::{Lab, assert_near};
 
 /// Records a loop of `hertz` for 2 s. Returns by how much the share of its step is off, and the mean rate.
-/// Samples can fall due for at least the time that the loop was seen to run, and at most its CPU time.
+/// Samples can fall due for at least the time that the loop was seen to run, and at most its wall time. Its CPU time is
+/// no bound: that leaves out steal time, in which the timer runs on.
 fn measure(lab: &Lab, flags: &str, hertz: u32) -> (f64, RangeInclusive<f64>) {
     let out = lab
         .sh(&format!("rm -f r.rawdata; stallscope record -o r.rawdata {flags} -- ./periodic 2000 {hertz}"));
-    let [in_step, cpu, running] =
-        [0, 1, 2].map(|word| out.split_whitespace().nth(word).unwrap().parse::<f64>().unwrap());
+    let [in_step, cpu, running, wall] =
+        [0, 1, 2, 3].map(|word| out.split_whitespace().nth(word).unwrap().parse::<f64>().unwrap());
     let report = lab.report("r.rawdata");
     let per_second = |nanoseconds: f64| report.samples_with("main") / nanoseconds * 1e9;
-    (report.share_with("main;step") - in_step / cpu, per_second(cpu)..=per_second(running))
+    (report.share_with("main;step") - in_step / cpu, per_second(wall)..=per_second(running))
 }
 
 /// By what share `asked` lies outside `rate`.
