@@ -17,8 +17,6 @@ use crate::filter::Selection;
 
 /// Fewer samples do not show how long a cycle lasts.
 const MIN_SAMPLES: u64 = 20;
-/// The kernel gives the time of a process in ticks, so a smaller gap may be none.
-const SMALLEST_GAP: f64 = 30e6;
 const SMALLEST_GAP_SHARE: f64 = 0.02;
 
 /// Why time on a CPU has no samples.
@@ -173,8 +171,9 @@ impl Accounts {
             (self.set_id.0, UnsampledCause::SetId(self.set_id.1)),
             (self.short_lives.0, UnsampledCause::ShortLives(self.short_lives.1)),
         ];
-        let notable =
-            gaps.into_iter().filter(|(time, _)| *time >= SMALLEST_GAP.max(SMALLEST_GAP_SHARE * self.all));
+        let notable = gaps.into_iter().filter(|(time, _)| {
+            *time >= (CpuTime::TOLERANCE.as_nanos() as f64).max(SMALLEST_GAP_SHARE * self.all)
+        });
         notable
             .map(|(time, cause)| Unsampled { cause, time: duration(time), share: time / self.all })
             .collect()

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use stallscope_host::Host;
 use stallscope_perf::event::{Catalog, Event, Group};
 use stallscope_perf::live::{Counters, Reading, Scope};
-use stallscope_recording::{Count, CountedEvent, Counts, Place, Unit};
+use stallscope_recording::{Count, CountedEvent, Counts, CpuTime, Place, Unit};
 use stallscope_session::Target;
 use stallscope_types::Pid;
 
@@ -17,8 +17,6 @@ use crate::error::MeasureError;
 use crate::events::Support;
 use crate::usage::FamilyUsage;
 
-/// The kernel gives the time of a process in ticks, so a smaller gap may be none.
-const SMALLEST_GAP: Duration = Duration::from_millis(30);
 const SMALLEST_GAP_SHARE: f64 = 0.05;
 const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,\
                               cycles,instructions,branches,branch-misses,cache-references,cache-misses";
@@ -113,7 +111,8 @@ impl Counting {
             counts.places.iter().filter_map(|(_, counts)| counts.iter().map(|count| count.enabled).max());
         let counted = Duration::from_nanos(enabled.sum());
         let time = used.saturating_sub(counted);
-        let is_notable = !counted.is_zero() && time >= SMALLEST_GAP.max(used.mul_f64(SMALLEST_GAP_SHARE));
+        let is_notable =
+            !counted.is_zero() && time >= CpuTime::TOLERANCE.max(used.mul_f64(SMALLEST_GAP_SHARE));
         Ok(is_notable.then(|| Uncounted { time, share: time.div_duration_f64(used) }))
     }
 

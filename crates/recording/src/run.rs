@@ -1,6 +1,7 @@
 //! What became of a launched command, and the CPU time of whole processes.
 
 use std::ops::AddAssign;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +78,11 @@ pub struct CpuTime {
     pub user: u64,
     /// In kernel mode.
     pub kernel: u64,
+}
+
+impl CpuTime {
+    /// The kernel gives the time of a process in ticks, so a smaller difference from another clock may be none.
+    pub const TOLERANCE: Duration = Duration::from_millis(30);
 }
 
 /// The CPU time that a pass's processes used in one segment. Unlike the accounts of threads, it includes those that have ended.
