@@ -40,7 +40,7 @@ pub struct Needs {
 pub struct Status {
     /// Whether it has more to write. One that has stopped may still be reading debug information, for example.
     pub is_busy: bool,
-    /// Whether it can store no more. Stopping or closing it gives the error.
+    /// Whether it can measure or store no more. Stopping or closing it gives the error.
     pub has_failed: bool,
     /// Its counts so far, if it samples.
     pub counts: Option<SampleCounts>,

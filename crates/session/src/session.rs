@@ -181,7 +181,7 @@ impl Session {
         self.extent = match first {
             Ending::TargetExited => Extent::Whole,
             Ending::TimeUp => Extent::TimeLimit,
-            Ending::Interrupted | Ending::WriteFailed => Extent::Interrupted,
+            Ending::Interrupted | Ending::Failed => Extent::Interrupted,
         };
         self.stop_passes(later.is_empty().then_some(first), is_interrupted)?;
         let mut ending = first;
@@ -256,7 +256,7 @@ impl Session {
         let is_gone = std::mem::replace(&mut self.seemed_gone, seems_gone) && seems_gone;
         let has_failed = self.running.iter().any(|index| self.passes[*index].status().has_failed);
         if has_failed || self.check_writers().is_err() {
-            return Some(Ending::WriteFailed);
+            return Some(Ending::Failed);
         }
         (is_gone || self.has_launched_target_ended()).then_some(Ending::TargetExited)
     }

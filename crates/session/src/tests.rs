@@ -162,7 +162,7 @@ fn a_pass_that_can_store_no_more_ends_the_session() {
         session.start(window()).unwrap();
         session.ending()
     };
-    assert_eq!((ending(""), ending("status")), (None, Some(Ending::WriteFailed)));
+    assert_eq!((ending(""), ending("status")), (None, Some(Ending::Failed)));
 }
 
 #[test]

@@ -14,8 +14,8 @@ pub enum Ending {
     TargetExited,
     /// The user would not wait.
     Interrupted,
-    /// The sink takes nothing more.
-    WriteFailed,
+    /// A pass can measure no more, or the sink takes nothing more.
+    Failed,
 }
 
 /// Calls `check` at once and then every `tick`, until it gives something or `timeout` has passed since `started`.

@@ -66,13 +66,6 @@ fn fail(error: &anyhow::Error) -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    terminal::error(&with_causes(error));
+    terminal::error(&terminal::with_causes(error));
     if error.is::<args::UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
-}
-
-/// The error, and each cause that it does not already quote.
-fn with_causes(error: &anyhow::Error) -> String {
-    let join =
-        |text: String, cause: String| if text.contains(&cause) { text } else { format!("{text}: {cause}") };
-    error.chain().map(ToString::to_string).reduce(join).unwrap_or_default()
 }

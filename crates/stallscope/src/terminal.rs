@@ -3,7 +3,6 @@
 use std::io::{self, BufWriter, Write};
 
 use anstream::{AutoStream, ColorChoice, StripStream};
-use anyhow::Context;
 use stallscope_present::printable;
 
 /// The width for text that goes to a pipe or a file.
@@ -18,7 +17,11 @@ pub(crate) fn print(
     if styled && AutoStream::choice(&io::stdout()) == ColorChoice::Never {
         out = Box::new(StripStream::new(out));
     }
-    write(&mut out).and_then(|()| out.flush()).context("cannot write to the standard output")
+    write(&mut out).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+        // An output past one of our own limits is refused before any of it is written.
+        io::ErrorKind::FileTooLarge if error.raw_os_error().is_none() => error.into(),
+        _ => anyhow::Error::new(error).context("cannot write to the standard output"),
+    })
 }
 
 /// The columns and rows of the terminal on the standard output.
@@ -56,4 +59,11 @@ pub(crate) fn warning(text: &str) {
 
 pub(crate) fn error(text: &str) {
     say("error: ", text);
+}
+
+/// The error, and each cause that it does not already quote.
+pub(crate) fn with_causes(error: &anyhow::Error) -> String {
+    let join =
+        |text: String, cause: String| if text.contains(&cause) { text } else { format!("{text}: {cause}") };
+    error.chain().map(ToString::to_string).reduce(join).unwrap_or_default()
 }

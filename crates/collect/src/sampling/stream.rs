@@ -230,8 +230,9 @@ impl SampleStream {
         };
         Status {
             is_busy: self.writing.as_ref().is_some_and(is_busy),
-            has_failed: self.reading.is_some()
-                && self.writing.as_ref().is_some_and(|it| it.write.is_finished()),
+            has_failed: self.reading.as_ref().zip(self.writing.as_ref()).is_some_and(|(reading, writing)| {
+                reading.drain.is_finished() || reading.unwind.is_finished() || writing.write.is_finished()
+            }),
             counts: Some(self.counts()),
             may_have_gaps: false,
         }

@@ -56,7 +56,8 @@ impl Pass for SchedPass {
     }
 
     fn status(&self) -> Status {
-        Status { is_busy: self.worker.is_some(), ..Status::default() }
+        let has_failed = self.worker.as_ref().is_some_and(Worker::is_finished);
+        Status { is_busy: self.worker.is_some(), has_failed, ..Status::default() }
     }
 
     fn stop(&mut self, _: &Context) -> anyhow::Result<()> {

@@ -136,7 +136,7 @@ impl Pass for TracePass {
             tracer.choose_hot(&earlier.recording()?);
         }
         let obstacle = match earlier.ending {
-            Ending::Interrupted | Ending::WriteFailed => "the recording was interrupted",
+            Ending::Interrupted | Ending::Failed => "the recording was interrupted",
             Ending::TargetExited => "the target ended first; --function traces a command from its start",
             Ending::TimeUp if !tracer.has_functions() => {
                 "the samples show no hot function; name some with --function"

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{FOREVER, Lab, assert_near};
+use crate::support::{FOREVER, Lab, assert_near, state_of, wait_until};
 
 const CHAIN: &str = "main;outer;middle;hot";
 
@@ -119,4 +119,25 @@ fn lost_samples_are_counted_and_show_in_every_view() {
     for command in ["script", "export --format folded"] {
         assert!(lab.expect(0, &format!("stallscope {command} r.rawdata")).1.contains(&warning));
     }
+}
+
+#[test]
+fn a_pass_that_fails_ends_the_recording_at_once_and_what_it_had_is_kept() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("sharing.c", "sharing", "");
+    let target = lab.start("./sharing one-cpu");
+    let mut recorder =
+        lab.start_recorder(&format!("stallscope record -p {} -m -d 600 -I 50 -o r.rawdata", target.pid()));
+    lab.await_samples(20);
+    // poll() then refuses the descriptors of the rings.
+    lab.sh(&format!("prlimit --pid {} --nofile=3", recorder.pid()));
+    wait_until("the recorder has ended", || state_of(recorder.pid()) == Some('Z'));
+    let (status, out, errors) = recorder.finish();
+    assert!(status == Some(1) && out.starts_with("Saved the record data to "), "{out}{errors}");
+    assert!(
+        errors.contains("What was recorded before is in") && errors.matches("os error").count() == 1,
+        "{errors}"
+    );
+    assert!(lab.report("r.rawdata").hot["samples"].as_u64() >= Some(20));
 }

@@ -219,7 +219,7 @@ fn many_deep_stacks_give_each_small_answer_and_a_refusal_of_each_vast_one() {
         ("report -t callers --min-percent 0", "--min-percent"),
     ] {
         let (out, errors) = lab.expect(1, &capped(command));
-        let has_cause = errors.contains("655,360,000 frames in 20,000 stacks");
+        let has_cause = errors.contains("error: the output would have 655,360,000 frames in 20,000 stacks");
         assert!(out.is_empty() && has_cause && errors.contains(fix), "{command}: {errors}");
     }
     let chosen = lab.sh(&capped("export --format folded --to 3ns"));

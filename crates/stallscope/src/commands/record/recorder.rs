@@ -149,7 +149,7 @@ fn explain(error: anyhow::Error, path: &Path, is_kept: bool) -> anyhow::Error {
             let kept = if is_kept { " What was written before is kept, and can be read." } else { "" };
             anyhow!("cannot write to {path}: {error}; make room, or choose another directory with -o.{kept}")
         }
-        (false, true) => anyhow!("{error:#}. What was recorded before is in {path}"),
+        (false, true) => anyhow!("{}. What was recorded before is in {path}", terminal::with_causes(&error)),
         (false, false) => error,
     }
 }

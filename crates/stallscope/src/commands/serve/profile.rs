@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 
 use crate::args::values;
 use crate::console::STDERR;
+use crate::terminal;
 
 pub(super) const LONGEST_PROFILE: Duration = Duration::from_secs(120);
 const DEFAULT_PROFILE: Duration = Duration::from_secs(10);
@@ -68,7 +69,7 @@ impl Profiler {
         let outcome = tokio::task::spawn_blocking(move || (take(), place).0).await;
         outcome.unwrap_or_else(|failure| Err(failure.into())).map_err(|error| match error.downcast_ref() {
             Some(MeasureError::Cgroup(_)) => Refusal(StatusCode::NOT_FOUND, error.to_string()),
-            _ => Refusal(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}")),
+            _ => Refusal(StatusCode::INTERNAL_SERVER_ERROR, terminal::with_causes(&error)),
         })
     }
 }

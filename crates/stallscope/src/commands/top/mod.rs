@@ -128,8 +128,10 @@ fn watch(args: &Args, feed: &mut Feed, saved: &mut Vec<String>) -> anyhow::Resul
             Some(Request::Save) => {
                 let outcome =
                     with_window(&mut |window| args.save(window, feed.pid()).map(|line| saved.push(line)));
-                screen.message = outcome
-                    .map_or_else(|error| Some(format!("error: {error:#}")), |()| saved.last().cloned());
+                screen.message = outcome.map_or_else(
+                    |error| Some(format!("error: {}", crate::terminal::with_causes(&error))),
+                    |()| saved.last().cloned(),
+                );
             }
             None => {}
         }
