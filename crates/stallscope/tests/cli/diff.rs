@@ -1,6 +1,6 @@
 //! Comparing real runs.
 
-use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near, tell};
+use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near, repeat_after_steal, tell};
 
 fn significant(diff: &serde_json::Value) -> Vec<&serde_json::Value> {
     diff["functions"].as_array().unwrap().iter().filter(|function| function["significant"] == true).collect()
@@ -50,42 +50,50 @@ fn five_repeats_raise_no_false_alarm_and_find_a_slowdown_of_a_tenth() {
 #[test]
 fn the_gate_passes_a_gain_fails_a_loss_of_cpu_or_wall_time_and_cannot_judge_a_crash() {
     needs!("sampling");
-    let lab = Lab::new().alone();
-    lab.build("stages.c", "stages", "-falign-functions=64");
-    lab.sh("stallscope record -o a.rawdata -- ./stages 100 100 100");
-    for (later, status, message) in [
-        ("10 100 100", 0, ""),
-        ("200 200 200", 3, "of the earlier total"),
-        ("70 70 70 600", 3, "Wall time grew"),
-        ("100 100 100 0 crash", 1, "killed by signal 6"),
-        ("5 5 5", 1, "samples, and a verdict needs"),
-    ] {
-        lab.sh(&format!("rm -f b.rawdata; stallscope record -o b.rawdata -- ./stages {later} || true"));
-        let (table, verdict) = lab.expect(status, "stallscope diff a.rawdata b.rawdata --fail-above 25");
-        assert!(verdict.contains(message), "{table}{verdict}");
-        lab.expect(status, "stallscope diff a.rawdata b.rawdata --fail-above 25 -p stages --to 100");
-    }
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        lab.build("stages.c", "stages", "-falign-functions=64");
+        lab.sh("stallscope record -o a.rawdata -- ./stages 100 100 100");
+        for (later, status, message) in [
+            ("10 100 100", 0, ""),
+            ("200 200 200", 3, "of the earlier total"),
+            ("70 70 70 600", 3, "Wall time grew"),
+            ("100 100 100 0 crash", 1, "killed by signal 6"),
+            ("5 5 5", 1, "samples, and a verdict needs"),
+        ] {
+            lab.sh(&format!("rm -f b.rawdata; stallscope record -o b.rawdata -- ./stages {later} || true"));
+            let (table, verdict) = lab.expect(status, "stallscope diff a.rawdata b.rawdata --fail-above 25");
+            assert!(verdict.contains(message), "{table}{verdict}");
+            lab.expect(status, "stallscope diff a.rawdata b.rawdata --fail-above 25 -p stages --to 100");
+        }
+    });
 }
 
 #[test]
 fn repeats_go_into_one_file_and_the_function_that_lost_time_comes_first() {
     needs!("sampling");
-    let lab = Lab::new().alone();
-    lab.build("stages.c", "stages", "-falign-functions=64");
-    lab.sh("stallscope record --repeat 4 -o a.rawdata -- ./stages 100 50 20");
-    lab.sh("stallscope record --repeat 4 -o b.rawdata -- ./stages 10 50 100");
-    let diff = lab.json("stallscope diff --json a.rawdata b.rawdata");
-    assert!(diff["noise"] == "runs" && diff["before"]["runs"] == 4 && diff["cost_per"] == "run", "{diff:#}");
-    let changes = significant(&diff);
-    let (first, last) = (changes[0], changes[changes.len() - 1]);
-    assert!(first["name"] == "encode" && last["name"] == "decode", "{diff:#}");
-    assert_near(first["growth"].as_f64().unwrap(), 80.0 / 170.0, 0.15);
-    lab.expect(3, "stallscope diff a.rawdata b.rawdata --fail-above 5");
-    lab.expect(3, "stallscope diff a.rawdata b.rawdata --fail-above 5 --from 0.01");
-    lab.expect(2, "stallscope record --repeat 2 -a");
-    assert!(
-        lab.sh("echo word > input; stallscope record --repeat 2 -- cat < input").starts_with("word\nword\n")
-    );
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        lab.build("stages.c", "stages", "-falign-functions=64");
+        lab.sh("stallscope record --repeat 4 -o a.rawdata -- ./stages 100 50 20");
+        lab.sh("stallscope record --repeat 4 -o b.rawdata -- ./stages 10 50 100");
+        let diff = lab.json("stallscope diff --json a.rawdata b.rawdata");
+        assert!(
+            diff["noise"] == "runs" && diff["before"]["runs"] == 4 && diff["cost_per"] == "run",
+            "{diff:#}"
+        );
+        let changes = significant(&diff);
+        let (first, last) = (changes[0], changes[changes.len() - 1]);
+        assert!(first["name"] == "encode" && last["name"] == "decode", "{diff:#}");
+        assert_near(first["growth"].as_f64().unwrap(), 80.0 / 170.0, 0.15);
+        lab.expect(3, "stallscope diff a.rawdata b.rawdata --fail-above 5");
+        lab.expect(3, "stallscope diff a.rawdata b.rawdata --fail-above 5 --from 0.01");
+        lab.expect(2, "stallscope record --repeat 2 -a");
+        assert!(
+            lab.sh("echo word > input; stallscope record --repeat 2 -- cat < input")
+                .starts_with("word\nword\n")
+        );
+    });
 }
 
 #[test]
@@ -130,15 +138,17 @@ fn the_total_of_a_run_has_the_children_that_were_not_waited_for() {
 #[test]
 fn without_root_the_total_has_the_time_in_the_kernel_and_root_is_no_match() {
     needs!("paranoid=2", "setpriv");
-    let lab = Lab::for_any_user().alone();
-    lab.build_calls("");
-    let target = lab.start(&format!("{AS_NOBODY} ./calls {FOREVER} kernel"));
-    let record = format!("stallscope record -t 0 -d 1 -f 4000 -p {}", target.pid());
-    lab.sh(&format!("{AS_NOBODY} {record} -o user.rawdata; {record} -o root.rawdata"));
-    let diff = lab.json("stallscope diff --json user.rawdata user.rawdata");
-    assert!(
-        diff["totals"][0]["before_cost"].as_f64() > Some(6e8) && diff["cost_per"] == "second",
-        "{diff:#}"
-    );
-    lab.expect(1, "stallscope diff root.rawdata user.rawdata --fail-above 5");
+    repeat_after_steal(|| {
+        let lab = Lab::for_any_user().alone();
+        lab.build_calls("");
+        let target = lab.start(&format!("{AS_NOBODY} ./calls {FOREVER} kernel"));
+        let record = format!("stallscope record -t 0 -d 1 -f 4000 -p {}", target.pid());
+        lab.sh(&format!("{AS_NOBODY} {record} -o user.rawdata; {record} -o root.rawdata"));
+        let diff = lab.json("stallscope diff --json user.rawdata user.rawdata");
+        assert!(
+            diff["totals"][0]["before_cost"].as_f64() > Some(6e8) && diff["cost_per"] == "second",
+            "{diff:#}"
+        );
+        lab.expect(1, "stallscope diff root.rawdata user.rawdata --fail-above 5");
+    });
 }

@@ -7,7 +7,7 @@ use stallscope_recording::{
 };
 use stallscope_types::Timestamp;
 
-use crate::support::{Container, FOREVER, Lab};
+use crate::support::{Container, FOREVER, Lab, repeat_after_steal};
 
 /// The findings, but for time that the hypervisor took, which no test can prevent.
 fn findings(lab: &Lab) -> Vec<Value> {
@@ -48,49 +48,56 @@ fn with_planted() -> Lab {
 #[test]
 fn faults_that_any_user_can_see() {
     needs!("sampling", "two-cpus");
-    let lab = with_planted();
-    for (mode, kind, function) in [
-        ("function", "hot-function", Some("dominant")),
-        ("line", "hot-line", Some("shared_step")),
-        ("allocator", "allocator", Some("churn")),
-        ("spinlock", "locks", Some("contend")),
-        ("crowd", "cpu-wait", None),
-        ("blocked", "blocked", None),
-    ] {
-        lab.record(&format!("-- ./planted {mode}"));
-        assert_first(&lab, kind, function);
-    }
+    repeat_after_steal(|| {
+        let lab = with_planted();
+        for (mode, kind, function) in [
+            ("function", "hot-function", Some("dominant")),
+            ("line", "hot-line", Some("shared_step")),
+            ("allocator", "allocator", Some("churn")),
+            ("spinlock", "locks", Some("contend")),
+            ("crowd", "cpu-wait", None),
+            ("blocked", "blocked", None),
+        ] {
+            lab.record(&format!("-- ./planted {mode}"));
+            assert_first(&lab, kind, function);
+        }
+    });
 }
 
 #[test]
 fn faults_that_take_root_to_see() {
     needs!("root");
-    let lab = with_planted();
-    for (arguments, kind, function) in [
-        ("-- ./planted faults", "page-faults", "remap"),
-        ("-- ./planted calls", "system-calls", "dribble"),
-        ("--off-cpu -- ./planted mutex", "locks", "queue_up"),
-        ("--off-cpu -- ./planted blocked", "blocked", "fetch"),
-    ] {
-        lab.record(arguments);
-        assert_first(&lab, kind, Some(function));
-    }
-    lab.record("--function handle -- ./planted tail");
-    let first = findings(&lab).remove(0);
-    assert!(
-        first["kind"] == "slow-calls" && first["title"].as_str().unwrap().contains("of 500 calls of handle"),
-        "{first}"
-    );
+    repeat_after_steal(|| {
+        let lab = with_planted();
+        for (arguments, kind, function) in [
+            ("-- ./planted faults", "page-faults", "remap"),
+            ("-- ./planted calls", "system-calls", "dribble"),
+            ("--off-cpu -- ./planted mutex", "locks", "queue_up"),
+            ("--off-cpu -- ./planted blocked", "blocked", "fetch"),
+        ] {
+            lab.record(arguments);
+            assert_first(&lab, kind, Some(function));
+        }
+        lab.record("--function handle -- ./planted tail");
+        let first = findings(&lab).remove(0);
+        assert!(
+            first["kind"] == "slow-calls"
+                && first["title"].as_str().unwrap().contains("of 500 calls of handle"),
+            "{first}"
+        );
+    });
 }
 
 #[test]
 fn a_balanced_program_has_no_finding() {
     needs!("sampling");
-    let lab = with_planted();
-    lab.record("-- ./planted balanced");
-    assert_eq!(findings(&lab), [Value::Null; 0]);
-    let text = lab.sh("stallscope report r.rawdata");
-    assert!(text.contains("Nothing stands out") || text.contains("hypervisor"), "{text}");
+    repeat_after_steal(|| {
+        let lab = with_planted();
+        lab.record("-- ./planted balanced");
+        assert_eq!(findings(&lab), [Value::Null; 0]);
+        let text = lab.sh("stallscope report r.rawdata");
+        assert!(text.contains("Nothing stands out") || text.contains("hypervisor"), "{text}");
+    });
 }
 
 #[test]
@@ -111,25 +118,29 @@ fn sharing_comes_before_the_functions_that_it_slows() {
 #[test]
 fn a_quota_and_a_neighbour_are_named() {
     needs!("root");
-    let lab = with_planted();
-    lab.build("spin.c", "hog", "");
-    let mut limited = Container::new(&lab, "finding").limit(30);
-    lab.record(&format!("--sched -t 0 -d 1.5 -p {}", limited.run(&lab, &format!("./hog {FOREVER}"))));
-    assert_first(&lab, "cpu-quota", None);
-    drop(limited);
+    repeat_after_steal(|| {
+        let lab = with_planted();
+        lab.build("spin.c", "hog", "");
+        let mut limited = Container::new(&lab, "finding").limit(30);
+        lab.record(&format!("--sched -t 0 -d 1.5 -p {}", limited.run(&lab, &format!("./hog {FOREVER}"))));
+        assert_first(&lab, "cpu-quota", None);
+        drop(limited);
 
-    let _hogs = [(); 2].map(|()| lab.start(&format!("taskset -c 0 ./hog {FOREVER}")));
-    lab.record("--sched -- taskset -c 0 ./planted balanced");
-    assert!(assert_first(&lab, "cpu-wait", None)["evidence"].as_str().unwrap().contains("hog (pid"));
+        let _hogs = [(); 2].map(|()| lab.start(&format!("taskset -c 0 ./hog {FOREVER}")));
+        lab.record("--sched -- taskset -c 0 ./planted balanced");
+        assert!(assert_first(&lab, "cpu-wait", None)["evidence"].as_str().unwrap().contains("hog (pid"));
+    });
 }
 
 #[test]
 fn a_hitch_is_named_with_its_function() {
     needs!("sampling", "/usr/include/EGL/egl.h");
-    let lab = Lab::new().alone();
-    lab.build("frames.c", "frames", "-lEGL -lGL");
-    lab.record_with("LIBGL_ALWAYS_SOFTWARE=1 GALLIUM_DRIVER=softpipe", "--gpu -- ./frames hitch");
-    assert_first(&lab, "slow-frames", Some("hitch"));
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        lab.build("frames.c", "frames", "-lEGL -lGL");
+        lab.record_with("LIBGL_ALWAYS_SOFTWARE=1 GALLIUM_DRIVER=softpipe", "--gpu -- ./frames hitch");
+        assert_first(&lab, "slow-frames", Some("hitch"));
+    });
 }
 
 #[test]
@@ -144,14 +155,17 @@ fn a_stripped_program_gets_the_lack_of_names_first() {
 #[test]
 fn the_walk_through_finds_false_sharing_and_diff_confirms_the_fix() {
     needs!("sampling", "two-cpus");
-    let lab = Lab::new().alone();
-    lab.sh(r#"cc -O2 -g -pthread "$ROOT/examples/tally.c" -o tally; cc -O2 -g -pthread -DAPART "$ROOT/examples/tally.c" -o apart"#);
-    lab.record("-m -- ./tally");
-    assert_first(&lab, "false-sharing", Some("count_words"));
-    assert!(
-        lab.sh("stallscope record -m -o after.rawdata -- ./apart").ends_with("No false sharing detected\n")
-    );
-    assert!(lab.sh("stallscope diff r.rawdata after.rawdata").contains("count_words"));
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        lab.sh(r#"cc -O2 -g -pthread "$ROOT/examples/tally.c" -o tally; cc -O2 -g -pthread -DAPART "$ROOT/examples/tally.c" -o apart"#);
+        lab.record("-m -- ./tally");
+        assert_first(&lab, "false-sharing", Some("count_words"));
+        assert!(
+            lab.sh("stallscope record -m -o after.rawdata -- ./apart")
+                .ends_with("No false sharing detected\n")
+        );
+        assert!(lab.sh("stallscope diff r.rawdata after.rawdata").contains("count_words"));
+    });
 }
 
 #[test]
@@ -224,9 +238,11 @@ fn every_dominant_function_is_listed_with_a_command_that_keeps_the_filters() {
 #[test]
 fn an_idle_machine_has_no_hot_function() {
     needs!("root", "perf");
-    let lab = Lab::new().alone();
-    lab.sh("perf record -q -a -e cpu-clock -o r.rawdata sleep 1");
-    let idle =
-        lab.json("stallscope report -t hot --json --process 0 r.rawdata")["functions"][0]["name"].take();
-    assert!(idle.is_string() && findings(&lab).iter().all(|finding| finding["function"] != idle));
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        lab.sh("perf record -q -a -e cpu-clock -o r.rawdata sleep 1");
+        let idle =
+            lab.json("stallscope report -t hot --json --process 0 r.rawdata")["functions"][0]["name"].take();
+        assert!(idle.is_string() && findings(&lab).iter().all(|finding| finding["function"] != idle));
+    });
 }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use crate::support::{Lab, assert_near};
+use crate::support::{Lab, assert_near, repeat_after_steal};
 
 /// Records a loop of `hertz` for 2 s. Returns by how much the share of its step is off, and the mean rate.
 /// Samples can fall due for at least the time that the loop was seen to run, and at most its wall time. Its CPU time is
@@ -31,12 +31,14 @@ fn lab() -> Lab {
 #[test]
 fn a_loop_at_the_sampling_rate_gets_its_share_and_the_mean_rate_is_the_one_asked_for() {
     needs!("sampling");
-    let lab = lab();
-    for (flags, hertz) in [("", 1000), ("-f 4000", 4000)] {
-        let (error, rate) = measure(&lab, flags, hertz);
-        assert_near(error, 0.0, 0.04);
-        assert!(drift(&rate, hertz.into()) <= 0.02, "{rate:?} for {hertz}");
-    }
+    repeat_after_steal(|| {
+        let lab = lab();
+        for (flags, hertz) in [("", 1000), ("-f 4000", 4000)] {
+            let (error, rate) = measure(&lab, flags, hertz);
+            assert_near(error, 0.0, 0.04);
+            assert!(drift(&rate, hertz.into()) <= 0.02, "{rate:?} for {hertz}");
+        }
+    });
 }
 
 #[test]

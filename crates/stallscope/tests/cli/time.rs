@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near};
+use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near, repeat_after_steal};
 
 fn view(lab: &Lab, filter: &str) -> Value {
     lab.json(&format!("stallscope report -t time --json r.rawdata {filter}"))
@@ -26,59 +26,64 @@ fn shares(view: &Value, name: &str) -> [f64; 3] {
 #[test]
 fn ten_ms_of_work_and_thirty_of_sleep_show_as_such_with_the_sleeping_stack() {
     needs!("paranoid=2", "setpriv");
-    let lab = Lab::for_any_user().alone();
-    lab.build("traced.c", "traced", "");
-    let target = lab.start(&format!("{AS_NOBODY} ./traced naps"));
-    let attached = format!("-p {}", target.pid());
-    for (user, target) in [("", attached.as_str()), ("", "-- ./traced naps"), (AS_NOBODY, "-- ./traced naps")]
-    {
-        lab.record_with(user, &format!("--off-cpu -t 0 -d 4 {target}"));
-        let view = view(&lab, "");
-        let [on_cpu, _, blocked] = shares(&view, "traced");
-        assert_near(on_cpu, 0.25, 0.03);
-        assert_near(blocked, 0.75, 0.03);
-        assert_near(shares(&view, "idle")[2], 1.0, 0.01);
-        assert_near(
-            view["blocking"][0]["blocked_ns"].as_f64().unwrap() / view["duration_ns"].as_f64().unwrap(),
-            1.0,
-            0.03,
-        );
-        assert!(
-            view["blocking"][0]["stack"].to_string().contains("\"idle\",")
-                && view["blocking"][1]["stack"].to_string().contains(r#""main","nap""#),
-            "{view:#}"
-        );
+    repeat_after_steal(|| {
+        let lab = Lab::for_any_user().alone();
+        lab.build("traced.c", "traced", "");
+        let target = lab.start(&format!("{AS_NOBODY} ./traced naps"));
+        let attached = format!("-p {}", target.pid());
+        for (user, target) in
+            [("", attached.as_str()), ("", "-- ./traced naps"), (AS_NOBODY, "-- ./traced naps")]
+        {
+            lab.record_with(user, &format!("--off-cpu -t 0 -d 4 {target}"));
+            let view = view(&lab, "");
+            let [on_cpu, _, blocked] = shares(&view, "traced");
+            assert_near(on_cpu, 0.25, 0.03);
+            assert_near(blocked, 0.75, 0.03);
+            assert_near(shares(&view, "idle")[2], 1.0, 0.01);
+            assert_near(
+                view["blocking"][0]["blocked_ns"].as_f64().unwrap() / view["duration_ns"].as_f64().unwrap(),
+                1.0,
+                0.03,
+            );
+            assert!(
+                view["blocking"][0]["stack"].to_string().contains("\"idle\",")
+                    && view["blocking"][1]["stack"].to_string().contains(r#""main","nap""#),
+                "{view:#}"
+            );
 
-        let wall = lab.report("r.rawdata --wall --thread traced");
-        assert_near(wall.share_with("main;work"), 0.25, 0.03);
-        assert_near(wall.share_with("main;nap"), 0.75, 0.03);
-        lab.report("r.rawdata").assert_mostly("main;work");
-        let text = lab.sh("stallscope report -t time r.rawdata");
-        assert!(text.contains("Runnable") && text.contains("  nap\n"), "{text}");
-    }
+            let wall = lab.report("r.rawdata --wall --thread traced");
+            assert_near(wall.share_with("main;work"), 0.25, 0.03);
+            assert_near(wall.share_with("main;nap"), 0.75, 0.03);
+            lab.report("r.rawdata").assert_mostly("main;work");
+            let text = lab.sh("stallscope report -t time r.rawdata");
+            assert!(text.contains("Runnable") && text.contains("  nap\n"), "{text}");
+        }
+    });
 }
 
 #[test]
 fn threads_that_share_a_cpu_wait_for_it_and_are_not_blocked() {
     needs!("root");
-    let lab = Lab::new().alone();
-    lab.build("spin.c", "spin", "");
-    // With two threads, the time on the CPU and the wait for it could be swapped unnoticed.
-    let targets = [(); 3].map(|()| lab.start(&format!("taskset -c 0 ./spin {FOREVER}")));
-    lab.record(&format!("--off-cpu -t 0 -d 2 -p {}", targets[0].pid()));
-    let [on_cpu, runnable, blocked] = shares(&view(&lab, ""), "spin");
-    assert!(
-        (on_cpu - 1.0 / 3.0).abs() < 0.1 && (runnable - 2.0 / 3.0).abs() < 0.1 && blocked < 0.03,
-        "{on_cpu} {runnable} {blocked}"
-    );
-    let (preempted, wall) = (lab.report("r.rawdata -e preempted"), lab.report("r.rawdata --wall"));
-    assert!(preempted.share_with("middle;hot") > 0.9, "{}", preempted.folded);
-    assert_near(
-        preempted.hot["weight"].as_f64().unwrap() / wall.hot["weight"].as_f64().unwrap(),
-        runnable,
-        0.05,
-    );
-    assert_near(view(&lab, "--from 0.5 --to 1")["threads"][0]["wall_ns"].as_f64().unwrap(), 5e8, 2e7);
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        lab.build("spin.c", "spin", "");
+        // With two threads, the time on the CPU and the wait for it could be swapped unnoticed.
+        let targets = [(); 3].map(|()| lab.start(&format!("taskset -c 0 ./spin {FOREVER}")));
+        lab.record(&format!("--off-cpu -t 0 -d 2 -p {}", targets[0].pid()));
+        let [on_cpu, runnable, blocked] = shares(&view(&lab, ""), "spin");
+        assert!(
+            (on_cpu - 1.0 / 3.0).abs() < 0.1 && (runnable - 2.0 / 3.0).abs() < 0.1 && blocked < 0.03,
+            "{on_cpu} {runnable} {blocked}"
+        );
+        let (preempted, wall) = (lab.report("r.rawdata -e preempted"), lab.report("r.rawdata --wall"));
+        assert!(preempted.share_with("middle;hot") > 0.9, "{}", preempted.folded);
+        assert_near(
+            preempted.hot["weight"].as_f64().unwrap() / wall.hot["weight"].as_f64().unwrap(),
+            runnable,
+            0.05,
+        );
+        assert_near(view(&lab, "--from 0.5 --to 1")["threads"][0]["wall_ns"].as_f64().unwrap(), 5e8, 2e7);
+    });
 }
 
 #[test]
@@ -120,13 +125,15 @@ fn a_thread_that_stays_blocked_keeps_its_stack_when_records_are_lost() {
 #[test]
 fn a_range_around_a_short_spike_is_on_a_cpu_and_marked_as_an_estimate() {
     needs!("sampling");
-    let lab = Lab::new().alone();
-    lab.build("uneven.c", "uneven", "");
-    lab.record("-- ./uneven spike");
-    let spike = view(&lab, "--from 1.33 --to 1.44");
-    assert!(shares(&spike, "uneven")[0] > 0.85 && spike["estimated"] == true, "{spike:#}");
-    assert!(shares(&view(&lab, "--from 1.05 --to 1.25"), "uneven")[0] < 0.05);
-    assert_eq!(view(&lab, "")["estimated"], false);
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        lab.build("uneven.c", "uneven", "");
+        lab.record("-- ./uneven spike");
+        let spike = view(&lab, "--from 1.33 --to 1.44");
+        assert!(shares(&spike, "uneven")[0] > 0.85 && spike["estimated"] == true, "{spike:#}");
+        assert!(shares(&view(&lab, "--from 1.05 --to 1.25"), "uneven")[0] < 0.05);
+        assert_eq!(view(&lab, "")["estimated"], false);
+    });
 }
 
 /// The CPU time of the one gap in the recording, which has `reason`, and that of the samples and of the whole run.

@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{AS_NOBODY, Lab, wait_until};
+use crate::support::{AS_NOBODY, Lab, repeat_after_steal, wait_until};
 
 const METHODS: [&str; 2] = ["uprobe_multi", "perf_uprobe"];
 pub(crate) const SURVIVORS: &str =
@@ -112,42 +112,45 @@ pub(crate) fn await_calls(lab: &Lab) {
 #[test]
 fn counts_are_exact_and_medians_right_in_threads_recursion_and_tail_calls() {
     needs!("root", "uprobe-multi");
-    let lab = Lab::new().alone();
-    lab.build("traced.c", "traced", "");
-    for method in METHODS {
-        let (out, view) = trace(&lab, method, "--function two_ms", "./traced threads");
-        assert_calls(&view, &[("two_ms", 400, 0)]);
-        assert_median(&view, "two_ms", &out);
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        lab.build("traced.c", "traced", "");
+        for method in METHODS {
+            let (out, view) = trace(&lab, method, "--function two_ms", "./traced threads");
+            assert_calls(&view, &[("two_ms", 400, 0)]);
+            assert_median(&view, "two_ms", &out);
 
-        let (out, view) = trace(&lab, method, TAILS, "./traced tails");
-        assert_tail_calls(&view);
-        ["hands_on", "hands_on_through", "two_ms"]
-            .into_iter()
-            .for_each(|name| assert_median(&view, name, &out));
-        assert_eq!(named(&view, "functions", "split")["probe_dominated"], true);
+            let (out, view) = trace(&lab, method, TAILS, "./traced tails");
+            assert_tail_calls(&view);
+            ["hands_on", "hands_on_through", "two_ms"]
+                .into_iter()
+                .for_each(|name| assert_median(&view, name, &out));
+            assert_eq!(named(&view, "functions", "split")["probe_dominated"], true);
 
-        let (out, view) = trace(&lab, method, "--function descend --function two_ms", "./traced recursion");
-        assert_calls(&view, &[("descend", 10_000, 0), ("two_ms", 50, 0)]);
-        assert_median(&view, "two_ms", &out);
-        let time = |name: &str, key: &str| named(&view, "functions", name)[key].as_u64().unwrap();
-        assert_eq!(time("descend", "total_ns"), time("descend", "self_ns") + time("two_ms", "total_ns"));
-        assert!(time("descend", "total_ns") < view["duration_ns"].as_u64().unwrap());
-        assert!(view["tree"][1]["name"] == "two_ms" && view["tree"][1]["depth"] == 1, "{view:#}");
-        assert_eq!(view["slowest"][0]["duration_ns"], time("descend", "max_ns"));
-    }
-    let script = lab.sh("stallscope script -t trace r.rawdata");
-    assert_eq!(script.lines().count(), 10_050);
-    assert!(
-        script.lines().nth(200).unwrap().ends_with(&format!(" us {}two_ms", "  ".repeat(200))),
-        "{script}"
-    );
-    let text = lab.sh("stallscope report -t trace r.rawdata");
-    assert!(
-        ["10,000", "Durations of two_ms", "Call tree", "Slowest calls"]
-            .iter()
-            .all(|part| text.contains(part)),
-        "{text}"
-    );
+            let (out, view) =
+                trace(&lab, method, "--function descend --function two_ms", "./traced recursion");
+            assert_calls(&view, &[("descend", 10_000, 0), ("two_ms", 50, 0)]);
+            assert_median(&view, "two_ms", &out);
+            let time = |name: &str, key: &str| named(&view, "functions", name)[key].as_u64().unwrap();
+            assert_eq!(time("descend", "total_ns"), time("descend", "self_ns") + time("two_ms", "total_ns"));
+            assert!(time("descend", "total_ns") < view["duration_ns"].as_u64().unwrap());
+            assert!(view["tree"][1]["name"] == "two_ms" && view["tree"][1]["depth"] == 1, "{view:#}");
+            assert_eq!(view["slowest"][0]["duration_ns"], time("descend", "max_ns"));
+        }
+        let script = lab.sh("stallscope script -t trace r.rawdata");
+        assert_eq!(script.lines().count(), 10_050);
+        assert!(
+            script.lines().nth(200).unwrap().ends_with(&format!(" us {}two_ms", "  ".repeat(200))),
+            "{script}"
+        );
+        let text = lab.sh("stallscope report -t trace r.rawdata");
+        assert!(
+            ["10,000", "Durations of two_ms", "Call tree", "Slowest calls"]
+                .iter()
+                .all(|part| text.contains(part)),
+            "{text}"
+        );
+    });
 }
 
 #[test]
@@ -221,30 +224,32 @@ fn go_is_counted_exactly_while_its_stacks_move() {
 #[test]
 fn by_default_the_callers_are_traced_and_a_function_that_is_called_too_often_is_listed() {
     needs!("root", "uprobe-multi");
-    let lab = Lab::new().alone();
-    lab.build("traced.c", "traced", "");
-    let target = lab.start("./traced serve");
-    for method in METHODS.into_iter().chain(["breakpoint"]) {
-        let profile = lab.record(&format!("-p {} -d 0.5 --trace-method {method}", target.pid()));
-        let view = view(&lab);
-        let (request, tiny) = (named(&view, "functions", "request"), named(&view, "skipped", "tiny"));
-        assert!(
-            request["calls"].as_u64() > Some(20) && request["unfinished"].as_u64().unwrap() <= 1,
-            "{view:#}"
-        );
-        assert!(
-            tiny["reason"].to_string().contains("too often")
-                && tiny["calls_per_second"].as_u64() > Some(10_000),
-            "{view:#}"
-        );
-        assert!(
-            view["stopped_early"] == false && !profile.folded.contains("uprobe"),
-            "{view:#}{}",
-            profile.folded
-        );
-    }
-    lab.record(&format!("-p {} -d 0.1 -t 0", target.pid()));
-    assert_eq!(view(&lab)["available"], false);
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        lab.build("traced.c", "traced", "");
+        let target = lab.start("./traced serve");
+        for method in METHODS.into_iter().chain(["breakpoint"]) {
+            let profile = lab.record(&format!("-p {} -d 0.5 --trace-method {method}", target.pid()));
+            let view = view(&lab);
+            let (request, tiny) = (named(&view, "functions", "request"), named(&view, "skipped", "tiny"));
+            assert!(
+                request["calls"].as_u64() > Some(20) && request["unfinished"].as_u64().unwrap() <= 1,
+                "{view:#}"
+            );
+            assert!(
+                tiny["reason"].to_string().contains("too often")
+                    && tiny["calls_per_second"].as_u64() > Some(10_000),
+                "{view:#}"
+            );
+            assert!(
+                view["stopped_early"] == false && !profile.folded.contains("uprobe"),
+                "{view:#}{}",
+                profile.folded
+            );
+        }
+        lab.record(&format!("-p {} -d 0.1 -t 0", target.pid()));
+        assert_eq!(view(&lab)["available"], false);
+    });
 }
 
 #[test]

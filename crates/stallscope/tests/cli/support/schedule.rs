@@ -6,6 +6,8 @@
 
 use std::sync::{Condvar, Mutex};
 
+use super::steal::StealMeter;
+
 /// What a test asks of the CPUs.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Demand {
@@ -31,7 +33,10 @@ impl Schedule {
 }
 
 /// A test's right to run. Dropping it lets the next one start.
-pub(super) struct Permit(Demand);
+pub(super) struct Permit {
+    demand: Demand,
+    _steal: Option<StealMeter>,
+}
 
 impl Permit {
     pub(super) fn wait_for(demand: Demand) -> Self {
@@ -49,14 +54,14 @@ impl Permit {
         schedule.admitted += u64::from(demand == Demand::OneCpu);
         schedule.running.push(demand);
         CHANGED.notify_all();
-        Self(demand)
+        Self { demand, _steal: (demand == Demand::IdleMachine).then(StealMeter::start) }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
         let mut schedule = SCHEDULE.lock().unwrap();
-        let index = schedule.running.iter().position(|running| *running == self.0).unwrap();
+        let index = schedule.running.iter().position(|running| *running == self.demand).unwrap();
         schedule.running.swap_remove(index);
         CHANGED.notify_all();
     }
