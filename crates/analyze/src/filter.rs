@@ -152,7 +152,7 @@ impl Selection {
                 threads().map(|thread| format!("{} ({})", thread.name, thread.tid)),
             ));
         }
-        let length = recording.cpu_passes().map(Pass::duration).max().unwrap_or_default();
+        let length = recording.all_passes.iter().map(Pass::duration).max().unwrap_or_default();
         if let Some(from) = filter.from.filter(|from| *from > length) {
             return Err(FilterError::PastEnd { from, length });
         }

@@ -278,6 +278,8 @@ fn passes_only_append_and_one_that_is_killed_does_no_harm() {
     let view = lab.json("stallscope report -t memory --json r.rawdata");
     assert!(view["passes"] == 2 && view["truncated_file"] == true && C[2].1.holds_in(&view), "{view:#}");
     assert_eq!(lab.report("r.rawdata").hot["functions"], profile.hot["functions"]);
+    let past_the_sampling = lab.json("stallscope report -t memory --json --from 0.6 r.rawdata");
+    assert!(C[2].1.holds_in(&past_the_sampling), "{past_the_sampling:#}");
 }
 
 #[test]
