@@ -12,6 +12,7 @@ use stallscope_types::{
 use crate::FunctionSymbol;
 use crate::code::{Body, CodeError};
 use crate::elf::Elf;
+use crate::elf::contents::Stamp;
 use crate::elf::symbols::SymbolTable;
 use crate::find::{Finder, MEMBER_SEPARATOR, Program, Root, Search, VDSO};
 use crate::go::{self, GoTable};
@@ -86,6 +87,11 @@ impl Binary {
     /// What to add to the path of an archive to name it, if it is part of one.
     pub fn in_archive(&self) -> Option<String> {
         Some(format!("{MEMBER_SEPARATOR}{}", self.program.found.as_ref()?.member.as_ref()?))
+    }
+
+    /// That of its file when that was opened, if it was found.
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.program.found.as_ref()?.stamp()
     }
 
     /// The user of the process that ran it, if that was there to be asked.

@@ -21,6 +21,7 @@ mod variables;
 
 pub use binary::{Binary, Unnamed};
 pub use callable::{Callable, whole_of};
+pub use elf::contents::Stamp;
 pub use function::FunctionSymbol;
 pub use lines::Lines;
 pub use source_line::{Declaration, SourceLine};

@@ -218,4 +218,4 @@ impl<I: Id> IdMap<I> {
 
 /// The number of a module in its whole pass, by which it is recognised from one segment to the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct ModuleSerial(pub u32);
+pub struct ModuleSerial(pub u64);

@@ -4,14 +4,15 @@
 //! open to the end of the segment, only once a sample lands in it.
 
 use std::cell::OnceCell;
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_binaries::Binary;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use stallscope_binaries::{Binary, Stamp};
 use stallscope_perf::FileIdentity;
-use stallscope_recording::{Module, ModuleKind};
+use stallscope_recording::{Module, ModuleKind, ModuleSerial};
 use stallscope_types::{BuildId, FileOffset, Timestamp};
 
 use crate::interner::KnownModule;
@@ -26,11 +27,26 @@ pub(crate) struct MappedFile {
 
 type SampledFile = (Rc<KnownModule>, Arc<Binary>);
 
+/// What shows that two processes have mapped the same code, also if the first is gone.
+#[derive(PartialEq, Eq, Hash)]
+enum Version {
+    Build(BuildId),
+    /// With its name in that file, if it is part of an archive.
+    Stamped(Stamp, Option<String>),
+}
+
+impl Version {
+    fn of(binary: &Binary) -> Option<Self> {
+        let stamped = || Some(Self::Stamped(binary.stamp()?, binary.in_archive()));
+        binary.build_id().cloned().map(Self::Build).or_else(stamped)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Files {
     /// An archive has an entry for each offset at which it is mapped.
     mapped: FxHashMap<(PathBuf, FileIdentity, Option<FileOffset>), Weak<MappedFile>>,
-    sampled: FxHashMap<(PathBuf, BuildId), SampledFile>,
+    sampled: FxHashMap<(PathBuf, Version), SampledFile>,
 }
 
 impl Files {
@@ -66,8 +82,8 @@ impl Files {
         file
     }
 
-    fn known_build(&self, file: &MappedFile, id: &BuildId) -> Option<&SampledFile> {
-        self.sampled.get(&(file.first.path.clone(), id.clone())).filter(|(_, binary)| !binary.changed())
+    fn known(&self, file: &MappedFile, version: Version) -> Option<&SampledFile> {
+        self.sampled.get(&(file.first.path.clone(), version)).filter(|(_, binary)| !binary.changed())
     }
 
     pub(crate) fn binary<'a>(
@@ -78,7 +94,9 @@ impl Files {
     ) -> &'a Arc<Binary> {
         file.binary.get_or_init(|| {
             let known = match &file.first.identity {
-                FileIdentity::Build(id) => self.known_build(file, id).filter(|(_, binary)| binary.is_found()),
+                FileIdentity::Build(id) => {
+                    self.known(file, Version::Build(id.clone())).filter(|(_, binary)| binary.is_found())
+                }
                 _ => None,
             };
             known.map_or_else(|| Arc::new(machine.open(&file.first, time)), |(_, binary)| Arc::clone(binary))
@@ -94,7 +112,7 @@ impl Files {
     ) -> &'a SampledFile {
         file.module.get_or_init(|| {
             let binary = self.binary(machine, file, time);
-            let known = binary.build_id().and_then(|id| self.known_build(file, id));
+            let known = Version::of(binary).and_then(|version| self.known(file, version));
             if let Some(known) = known.filter(|(_, known)| known.is_found() || !binary.is_found()) {
                 return known.clone();
             }
@@ -106,10 +124,13 @@ impl Files {
                 path: file.path(),
                 build_id: binary.build_id().cloned(),
             };
-            let entry =
-                (KnownModule::new(module, NameSource::File(Arc::clone(binary)), None), Arc::clone(binary));
-            self.sampled
-                .extend(binary.build_id().map(|id| ((file.first.path.clone(), id.clone()), entry.clone())));
+            let known = KnownModule::new(module, NameSource::File(Arc::clone(binary)), None);
+            // Nothing is kept of a file that no process maps when a segment ends, so its serial follows from the file alone.
+            binary.stamp().inspect(|stamp| known.set_serial(ModuleSerial(FxBuildHasher.hash_one(stamp))));
+            let entry = (known, Arc::clone(binary));
+            self.sampled.extend(
+                Version::of(binary).map(|version| ((file.first.path.clone(), version), entry.clone())),
+            );
             entry
         })
     }

@@ -37,6 +37,11 @@ impl KnownModule {
         Self::new(Module { kind, path: name.to_owned(), build_id: None }, source, None)
     }
 
+    /// Without this, the interner gives it the next serial.
+    pub(crate) fn set_serial(&self, serial: ModuleSerial) {
+        self.serial.get_or_init(|| serial);
+    }
+
     /// A build id does as well, and frames that the interner names are in code that may be replaced.
     fn needs_serial(&self) -> bool {
         self.module.build_id.is_none() && !matches!(self.source, NameSource::Interner)

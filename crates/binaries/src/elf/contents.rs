@@ -22,35 +22,66 @@ static COPIED: AtomicUsize = AtomicUsize::new(0);
 static PAGE_SIZE: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) enum Contents {
-    Copied(Vec<u8>),
-    Mapped { map: Mmap, file: File, stamp: Stamp },
+    /// It has no stamp if it is not from a file.
+    Copied(Vec<u8>, Option<Stamp>),
+    Mapped {
+        map: Mmap,
+        file: File,
+        stamp: Stamp,
+    },
 }
 
-/// A file's size and time of last change.
-#[derive(PartialEq, Eq)]
-pub(crate) struct Stamp(u64, i64, i64);
+/// Tells a file, with the contents that it has now, from all others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    device_and_inode: (u64, u64),
+    size: u64,
+    modified: (i64, i64),
+    /// Renaming or deleting the file changes this too. Unlike `modified`, no program can set it back.
+    status_changed: (i64, i64),
+}
 
 impl Stamp {
     fn of(file: &File) -> io::Result<Self> {
-        file.metadata().map(|status| Self(status.size(), status.mtime(), status.mtime_nsec()))
+        file.metadata().map(|status| Self {
+            device_and_inode: (status.dev(), status.ino()),
+            size: status.size(),
+            modified: (status.mtime(), status.mtime_nsec()),
+            status_changed: (status.ctime(), status.ctime_nsec()),
+        })
     }
 }
 
 impl Contents {
     pub(crate) fn of(file: File) -> io::Result<Self> {
         let stamp = Stamp::of(&file)?;
-        if stamp.0 <= LARGEST_COPY && COPIED.load(Relaxed) < COPY_BUDGET {
-            let mut bytes = vec![0; stamp.0 as usize];
+        if stamp.size <= LARGEST_COPY && COPIED.load(Relaxed) < COPY_BUDGET {
+            let mut bytes = vec![0; stamp.size as usize];
             file.read_exact_at(&mut bytes, 0)?;
-            return Ok(Self::from(bytes));
+            return Ok(Self::copied(bytes, Some(stamp)));
         }
         Ok(Self::Mapped { map: map(&file)?, file, stamp })
     }
 
+    fn copied(bytes: Vec<u8>, stamp: Option<Stamp>) -> Self {
+        COPIED.fetch_add(bytes.len(), Relaxed);
+        Self::Copied(bytes, stamp)
+    }
+
+    /// That of the file when it was opened.
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        match self {
+            Self::Copied(_, stamp) => *stamp,
+            Self::Mapped { stamp, .. } => Some(*stamp),
+        }
+    }
+
     pub(crate) fn changed(&self) -> bool {
         match self {
-            Self::Copied(_) => false,
-            Self::Mapped { file, stamp, .. } => Stamp::of(file).is_ok_and(|now| now != *stamp),
+            Self::Copied(..) => false,
+            Self::Mapped { file, stamp, .. } => {
+                Stamp::of(file).is_ok_and(|now| (now.size, now.modified) != (stamp.size, stamp.modified))
+            }
         }
     }
 
@@ -74,14 +105,13 @@ pub(crate) fn map(file: &File) -> io::Result<Mmap> {
 
 impl From<Vec<u8>> for Contents {
     fn from(bytes: Vec<u8>) -> Self {
-        COPIED.fetch_add(bytes.len(), Relaxed);
-        Self::Copied(bytes)
+        Self::copied(bytes, None)
     }
 }
 
 impl Drop for Contents {
     fn drop(&mut self) {
-        if let Self::Copied(bytes) = self {
+        if let Self::Copied(bytes, _) = self {
             COPIED.fetch_sub(bytes.len(), Relaxed);
         }
     }
@@ -92,7 +122,7 @@ impl Deref for Contents {
 
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Copied(bytes) => bytes,
+            Self::Copied(bytes, _) => bytes,
             Self::Mapped { map, .. } => map,
         }
     }

@@ -19,7 +19,7 @@ use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHea
 use object::{Endian, Endianness, elf};
 use stallscope_types::{Arch, BuildId, ElfAddress, FileOffset, Segment};
 
-use contents::Contents;
+use contents::{Contents, Stamp};
 
 /// Why a file cannot be read as ELF.
 #[derive(Debug, thiserror::Error)]
@@ -199,6 +199,10 @@ impl Elf {
     }
 
     /// Whether it was overwritten since it was opened.
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        self.contents.stamp()
+    }
+
     pub(crate) fn changed(&self) -> bool {
         self.contents.changed()
     }

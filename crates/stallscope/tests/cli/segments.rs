@@ -55,11 +55,24 @@ fn a_program_without_a_build_id_has_one_listing_with_the_samples_of_all_segments
     lab.build("wander.c", "wander", "-Wl,--build-id=none");
     // So few samples fall in descend() itself that some segments do not keep its code.
     lab.sh("stallscope record -o r.rawdata -I 100 -- ./wander 700");
+    assert_listings_have_all_samples(&lab, &["early", "descend"]);
+}
+
+#[test]
+fn a_program_without_a_build_id_has_one_listing_with_the_samples_of_all_its_runs() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("stages.c", "stages", "-Wl,--build-id=none");
+    lab.sh("stallscope record -o r.rawdata -- sh -c 'for run in $(seq 100); do ./stages 5 2 1; done'");
+    assert_listings_have_all_samples(&lab, &["decode", "encode"]);
+}
+
+fn assert_listings_have_all_samples(lab: &Lab, functions: &[&str]) {
     let hot = lab.json("stallscope report -t hot --json r.rawdata");
-    let asm = lab.json("stallscope report -t asm --json --function early --function descend r.rawdata");
-    for listing in asm["functions"].as_array().unwrap() {
-        let row = hot["functions"].as_array().unwrap().iter().find(|row| row["name"] == listing["name"]);
-        assert_eq!(row.unwrap()["self"], listing["self"], "{}", listing["name"]);
+    for name in functions {
+        let asm = lab.json(&format!("stallscope report -t asm --json --function {name} r.rawdata"));
+        let [listing] = &asm["functions"].as_array().unwrap()[..] else { panic!("{asm}") };
+        let row = hot["functions"].as_array().unwrap().iter().find(|row| row["name"] == *name);
+        assert_eq!(row.unwrap()["self"], listing["self"], "{name}");
     }
-    assert_eq!(asm["functions"].as_array().unwrap().len(), 2);
 }
