@@ -99,21 +99,24 @@ fn repeats_go_into_one_file_and_the_function_that_lost_time_comes_first() {
 #[test]
 fn a_function_that_grew_by_five_points_is_found_across_builds_and_fails_the_gate() {
     needs!("sampling", "objcopy");
-    let lab = Lab::new();
-    lab.build("shares.c", "v1", "-falign-functions=64");
-    lab.sh("objcopy --redefine-sym fifth=fifth.constprop.0 v1 v2");
-    lab.sh("stallscope record -f 4000 -o a.rawdata -- ./v1 2000; stallscope record -f 4000 -o b.rawdata -- ./v2 2000 5");
-    let diff = lab.json("stallscope diff --json a.rawdata b.rawdata");
-    let grown = significant(&diff)[0];
-    assert_eq!(grown["name"], "fifth");
-    assert_near(grown["after"].as_f64().unwrap() - grown["before"].as_f64().unwrap(), 0.05, 0.02);
-    let (table, verdict) = lab.expect(3, "stallscope diff a.rawdata b.rawdata --fail-above 2");
-    assert!(
-        table.lines().any(|row| row.contains(" *") && row.contains("fifth"))
-            && verdict.contains("fifth grew"),
-        "{table}"
-    );
-    lab.sh("stallscope diff a.rawdata b.rawdata --fail-above 10");
+    repeat_after_steal(|| {
+        // The gate also compares wall time.
+        let lab = Lab::new().alone();
+        lab.build("shares.c", "v1", "-falign-functions=64");
+        lab.sh("objcopy --redefine-sym fifth=fifth.constprop.0 v1 v2");
+        lab.sh("stallscope record -f 4000 -o a.rawdata -- ./v1 2000; stallscope record -f 4000 -o b.rawdata -- ./v2 2000 5");
+        let diff = lab.json("stallscope diff --json a.rawdata b.rawdata");
+        let grown = significant(&diff)[0];
+        assert_eq!(grown["name"], "fifth");
+        assert_near(grown["after"].as_f64().unwrap() - grown["before"].as_f64().unwrap(), 0.05, 0.02);
+        let (table, verdict) = lab.expect(3, "stallscope diff a.rawdata b.rawdata --fail-above 2");
+        assert!(
+            table.lines().any(|row| row.contains(" *") && row.contains("fifth"))
+                && verdict.contains("fifth grew"),
+            "{table}"
+        );
+        lab.sh("stallscope diff a.rawdata b.rawdata --fail-above 10");
+    });
 }
 
 #[test]

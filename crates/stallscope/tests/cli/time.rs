@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near, repeat_after_steal};
+use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near, repeat_after_steal, wait_until};
 
 fn view(lab: &Lab, filter: &str) -> Value {
     lab.json(&format!("stallscope report -t time --json r.rawdata {filter}"))
@@ -110,9 +110,13 @@ fn a_thread_that_stays_blocked_keeps_its_stack_when_records_are_lost() {
     lab.build("traced.c", "traced", "");
     let target = lab.start("./traced naps");
     let mut recorder = lab.start_recorder(&format!(
-        "stallscope record -o r.rawdata --off-cpu -t 0 -d 3 --buffer-size 64K -p {}",
+        "stallscope record -o r.rawdata --off-cpu -t 0 -d 3 -I 100 --buffer-size 64K -p {}",
         target.pid()
     ));
+    // Before its first look at the thread, the recorder cannot know that it is blocked.
+    wait_until("the blocked stack is written", || {
+        view(&lab, "")["blocking"].to_string().contains(r#""idle","#)
+    });
     recorder.signal(Signal::STOP);
     std::thread::sleep(Duration::from_millis(300));
     recorder.signal(Signal::CONT);
