@@ -89,7 +89,7 @@ impl Binary {
         Some(format!("{MEMBER_SEPARATOR}{}", self.program.found.as_ref()?.member.as_ref()?))
     }
 
-    /// That of its file when that was opened, if it was found.
+    /// The stamp that its file had when it was opened, if the file was found.
     pub fn stamp(&self) -> Option<Stamp> {
         self.program.found.as_ref()?.stamp()
     }

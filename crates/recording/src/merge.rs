@@ -28,6 +28,7 @@ pub(crate) struct DedupIndex {
     stacks: FxHashMap<Stack, StackId>,
 }
 
+/// What two segments must agree on for their modules to be one. The module has a build id or a serial.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Identity(Module, Option<ModuleSerial>);
 

@@ -37,12 +37,13 @@ impl KnownModule {
         Self::new(Module { kind, path: name.to_owned(), build_id: None }, source, None)
     }
 
-    /// Without this, the interner gives it the next serial.
+    /// Call it before the module is first interned. A module that has no serial by then gets the next free one.
     pub(crate) fn set_serial(&self, serial: ModuleSerial) {
         self.serial.get_or_init(|| serial);
     }
 
-    /// A build id does as well, and frames that the interner names are in code that may be replaced.
+    /// A build id already identifies a module. Generated code, which the interner names, must not be merged across
+    /// segments, because its addresses are reused.
     fn needs_serial(&self) -> bool {
         self.module.build_id.is_none() && !matches!(self.source, NameSource::Interner)
     }

@@ -31,7 +31,7 @@ pub(crate) enum Contents {
     },
 }
 
-/// Tells a file, with the contents that it has now, from all others.
+/// A file's inode, size and times, which identify one version of that file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp {
     device_and_inode: (u64, u64),
@@ -68,7 +68,7 @@ impl Contents {
         Self::Copied(bytes, stamp)
     }
 
-    /// That of the file when it was opened.
+    /// The stamp that the file had when it was opened.
     pub(crate) fn stamp(&self) -> Option<Stamp> {
         match self {
             Self::Copied(_, stamp) => *stamp,

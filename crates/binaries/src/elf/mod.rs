@@ -198,11 +198,11 @@ impl Elf {
         if self.endian.is_big_endian() { gimli::RunTimeEndian::Big } else { gimli::RunTimeEndian::Little }
     }
 
-    /// Whether it was overwritten since it was opened.
     pub(crate) fn stamp(&self) -> Option<Stamp> {
         self.contents.stamp()
     }
 
+    /// Whether it was overwritten since it was opened.
     pub(crate) fn changed(&self) -> bool {
         self.contents.changed()
     }
