@@ -1,7 +1,7 @@
 //! What each kind of gap means, and what to do about it.
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{MISSING_FRAMES, Module, ModuleKind, Origin, Symbol};
+use stallscope_recording::{MISSING_FRAMES, Module, ModuleKind, Origin, StackCapture, StackSource, Symbol};
 use stallscope_types::{CutReason, MissReason, Runtime, USUAL_CHAIN_LIMIT};
 
 use crate::words::{brief, number, percent};
@@ -9,6 +9,25 @@ use crate::{Amount, Finding, FunctionId, Profile, Unsampled, UnsampledCause, sta
 
 /// The largest stack copy that fits in a perf record.
 const LARGEST_COPY: u32 = 65_528;
+/// The largest that the BPF program makes.
+const LARGEST_BPF_COPY: u32 = 8 << 20;
+/// Fewer samples that were passed over leave the counts and the shares in step.
+const NOTABLE_PASSED_OVER: f64 = 0.01;
+
+/// Who copied the stacks, if the recording says.
+pub(crate) fn stack_capture<'a>(profile: &Profile<'a>) -> Option<&'a StackCapture> {
+    profile.passes().find_map(|pass| pass.stack_capture.as_ref())
+}
+
+/// A remark if the shares are notably not those of the counts.
+pub(crate) fn passed_over(profile: &Profile<'_>) -> Option<String> {
+    let (passed_over, samples) = (profile.coverage.passed_over, profile.coverage.samples);
+    (passed_over as f64 > NOTABLE_PASSED_OVER * samples as f64).then(|| format!(
+        "Very deep stacks were sampled less often, to keep the copying under 2% of their threads' time. Their samples \
+         have the weight of {} more, so shares and times are right, and counts of samples are not in proportion.",
+        number(passed_over)
+    ))
+}
 
 fn is_from_perf(profile: &Profile<'_>) -> bool {
     profile.recording.cpu_passes().any(|pass| pass.setup.origin == Origin::Perf)
@@ -86,7 +105,7 @@ pub(crate) fn unsampled(Unsampled { cause, time, share }: &Unsampled) -> Finding
                 number(*exits)
             ),
             "The kernel's account of the processes has that much more than their samples.",
-            "Raise -f, or record with -a or --cgroup, which do not have this fault.",
+            "Record with sudo, so that BPF follows the threads, or with -a or --cgroup. A higher -f lessens it.",
         ),
         UnsampledCause::SetId(programs) => (
             format!(
@@ -94,7 +113,7 @@ pub(crate) fn unsampled(Unsampled { cause, time, share }: &Unsampled) -> Finding
                 programs.join(", ")
             ),
             "The kernel's account has that time for those processes and their children.",
-            "Record with sudo and -a or --cgroup, or attach to the program with sudo once it runs.",
+            "Record with sudo, so that BPF follows the processes, or with -a or --cgroup.",
         ),
     };
     let title = format!(
@@ -185,9 +204,39 @@ fn unwind_fix(profile: &Profile<'_>) -> &'static str {
 
 /// Why stacks are cut, and the fix.
 pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, String) {
+    let (cause, fix) = cause_and_fix(profile, reason);
+    let is_for_bpf = matches!(
+        reason,
+        CutReason::StackTooDeep | CutReason::StackUnreadable | CutReason::AlternateSignalStack
+    );
+    match stack_capture(profile).filter(|capture| capture.source == StackSource::Perf && is_for_bpf) {
+        Some(capture) => (cause, format!("{fix} BPF copies such stacks whole, but {}.", capture.reason)),
+        None => (cause, fix),
+    }
+}
+
+fn cause_and_fix(profile: &Profile<'_>, reason: CutReason) -> (String, String) {
     let copied = profile.event.stack_bytes;
+    let is_bpf = stack_capture(profile).is_some_and(|capture| capture.source == StackSource::Bpf);
     let frame_pointers = "build with -fno-omit-frame-pointer (Rust: -C force-frame-pointers=yes)";
     let (cause, fix) = match reason {
+        CutReason::StackTooDeep if is_bpf => {
+            let fix = match copied {
+                ..LARGEST_BPF_COPY => {
+                    format!("Record with a larger --stack-bytes, up to {}M.", LARGEST_BPF_COPY >> 20)
+                }
+                _ => "None; no copy can be larger.".to_owned(),
+            };
+            return (format!("the stack goes on beyond the {copied} bytes that were copied"), fix);
+        }
+        CutReason::StackUnreadable if is_bpf => (
+            "a page with a return address could not be read, as when it is swapped out or is being moved",
+            "None is needed unless there are many; then check the machine for swapping.",
+        ),
+        CutReason::AlternateSignalStack if is_bpf => (
+            "a signal handler ran on a stack of its own, which the kernel had forgotten (SS_AUTODISARM)",
+            "The interrupted function is shown; its callers need frame pointers.",
+        ),
         CutReason::StackTooDeep => {
             let larger = if is_from_perf(profile) { "--call-graph dwarf," } else { "--stack-bytes " };
             let other = match are_mostly_long(profile, reason) {

@@ -55,7 +55,7 @@ impl Folded {
             path_of[stack] = trie.add(profile, stack, cut, |level| functions[level.function]);
         }
         let (nodes, renumbered) = depth_first(&trie.into_steps());
-        let rows = profile.by_thread().into_iter().map(|(thread, stack, amount)| Row {
+        let rows = profile.by_thread_without_weights().into_iter().map(|(thread, stack, amount)| Row {
             thread: threads[thread],
             path: path_of[stack].map(|path| renumbered[path]),
             samples: amount.samples,

@@ -55,6 +55,8 @@ pub struct Coverage {
     pub lost_task_records: u64,
     /// How often the kernel paused sampling.
     pub throttled: u64,
+    /// Samples that were not taken because their stacks were very deep. Others have their weight.
+    pub passed_over: u64,
     /// Time on a CPU that has no samples.
     pub unsampled: Vec<Unsampled>,
     /// Whether a recorder ended without finishing its file.
@@ -130,6 +132,7 @@ impl<'a> Profile<'a> {
                 let is_admitted = selection.admits(pass, &sample);
                 coverage.is_filtered |= !is_admitted;
                 coverage.samples += u64::from(is_admitted && !is_derived[sample.event]);
+                coverage.passed_over += u64::from(is_admitted) * u64::from(sample.stands_for - 1);
                 for (event, amount) in amounts(&sample) {
                     if clock.is_some_and(|(id, _)| id == event) {
                         threads.extend((by_clock[sample.thread].all.samples == 0).then_some(sample.thread));
@@ -160,8 +163,8 @@ impl<'a> Profile<'a> {
         let in_time = |shown: &Event, parts: &[(EventId, f64)]| {
             let read = |event| {
                 let mut sums = StackSums::default();
-                read_amounts(recording, filter, &selection, event, |thread, stack, amount| {
-                    sums.add(thread, stack, amount)
+                read_amounts(recording, filter, &selection, event, |sample, amount| {
+                    sums.add(sample.thread, sample.stack, amount)
                 });
                 sums.into_rows()
             };
@@ -275,10 +278,17 @@ impl<'a> Profile<'a> {
 
     /// Passes the parts of `total` to `visit`, each with its thread and stack. A pair can come many times.
     pub(crate) fn for_each_amount(&self, mut visit: impl FnMut(ThreadId, StackId, Amount)) {
+        self.for_each_part(|thread, stack, amount, _| visit(thread, stack, amount));
+    }
+
+    /// The same with how many samples each sample of a part stands for.
+    fn for_each_part(&self, mut visit: impl FnMut(ThreadId, StackId, Amount, u32)) {
         match &self.waits {
-            Some(sums) => sums.iter().for_each(|&(thread, stack, amount)| visit(thread, stack, amount)),
+            Some(sums) => sums.iter().for_each(|&(thread, stack, amount)| visit(thread, stack, amount, 1)),
             None => self.parts.iter().for_each(|(event, _)| {
-                read_amounts(self.recording, &self.filter, &self.selection, *event, &mut visit);
+                read_amounts(self.recording, &self.filter, &self.selection, *event, |sample, amount| {
+                    visit(sample.thread, sample.stack, amount, sample.stands_for)
+                });
             }),
         }
     }
@@ -287,6 +297,15 @@ impl<'a> Profile<'a> {
     pub fn by_thread(&self) -> Vec<(ThreadId, StackId, Amount)> {
         let mut sums = StackSums::default();
         self.for_each_amount(|thread, stack, amount| sums.add(thread, stack, amount));
+        sums.into_rows()
+    }
+
+    /// The same with the samples that were passed over counted in, for a format that has no weights.
+    pub(crate) fn by_thread_without_weights(&self) -> Vec<(ThreadId, StackId, Amount)> {
+        let mut sums = StackSums::default();
+        self.for_each_part(|thread, stack, amount, stands_for| {
+            sums.add(thread, stack, Amount { samples: amount.samples * u64::from(stands_for), ..amount })
+        });
         sums.into_rows()
     }
 
@@ -324,13 +343,13 @@ fn read_amounts(
     filter: &Filter,
     selection: &Selection,
     event: EventId,
-    mut visit: impl FnMut(ThreadId, StackId, Amount),
+    mut visit: impl FnMut(&Sample<'_>, Amount),
 ) {
     for pass in chosen_passes(recording, filter) {
         pass.for_each_sample(|sample| {
             if selection.admits(pass, &sample) {
                 let of_event = amounts(&sample).filter(|(id, _)| *id == event);
-                of_event.for_each(|(_, amount)| visit(sample.thread, sample.stack, amount));
+                of_event.for_each(|(_, amount)| visit(&sample, amount));
             }
         });
     }

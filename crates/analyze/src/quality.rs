@@ -1,7 +1,7 @@
 //! How far a profile can be trusted: which stacks are cut, which samples have no name, and why.
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{FrameId, Module, Symbol, Table};
+use stallscope_recording::{FrameId, Module, StackCapture, Symbol, Table};
 use stallscope_types::{Attempt, CutReason, MissReason};
 
 use crate::{Amount, Profile, advice, stack_table};
@@ -41,6 +41,8 @@ pub struct Unresolved<'a> {
 /// The gaps of a profile, each list with its largest first.
 #[derive(Clone, Debug)]
 pub struct Quality<'a> {
+    /// Who copied the stacks, if the recording says.
+    pub capture: Option<&'a StackCapture>,
     /// The samples whose stack reaches its root.
     pub complete: Amount,
     /// The others.
@@ -93,7 +95,7 @@ pub fn quality<'a>(profile: &Profile<'a>) -> Quality<'a> {
     for list in [&mut unresolved, &mut unresolved_callers] {
         list.sort_by_key(|cause| cause.amount.descending());
     }
-    Quality { complete, incomplete, unresolved, unresolved_callers }
+    Quality { capture: advice::stack_capture(profile), complete, incomplete, unresolved, unresolved_callers }
 }
 
 /// Each pair of a module and a reason, and which of them each frame belongs to.

@@ -27,6 +27,8 @@ pub struct TimedSample {
     pub stack: StackId,
     /// Its weight.
     pub weight: u64,
+    /// How many samples that is the weight of.
+    pub stands_for: u32,
 }
 
 /// The samples that `profile` sums, in order of time.
@@ -78,6 +80,7 @@ fn add_samples(profile: &Profile<'_>, pass: &Pass, sample: &Sample<'_>, samples:
             cpu,
             stack,
             weight: (weight as f64 * scale) as u64,
+            stands_for: sample.stands_for,
         });
     }
 }
@@ -223,6 +226,7 @@ mod tests {
                     event,
                     weight: 1,
                     stack,
+                    stands_for: 1,
                     counters: &[],
                     fields: "",
                 });

@@ -49,6 +49,9 @@ impl Profile<'_> {
             Note::Remark(text) => Some(text.clone()),
             _ => None,
         });
-        noted.chain(advice::folded_code(self)).chain(advice::missing_frames(self))
+        noted
+            .chain(advice::folded_code(self))
+            .chain(advice::missing_frames(self))
+            .chain(advice::passed_over(self))
     }
 }

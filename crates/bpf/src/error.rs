@@ -10,6 +10,12 @@ use stallscope_host::Host;
 #[error("{0}")]
 pub struct BpfError(String);
 
+impl From<std::io::Error> for BpfError {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(error)
+    }
+}
+
 impl BpfError {
     /// Keeps the first line of each cause, because the verifier's log runs to thousands of lines.
     pub(crate) fn new(error: impl Error) -> Self {

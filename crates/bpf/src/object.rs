@@ -2,8 +2,10 @@
 //!
 //! Keys, values and constants are any [`Pod`] type. A type whose size differs from the object's is an error.
 
+use std::os::fd::{AsFd, OwnedFd};
+
 use aya::maps::{Array, HashMap, Map, MapData};
-use aya::programs::BtfTracePoint;
+use aya::programs::{BtfTracePoint, PerfEvent};
 use aya::{Btf, Ebpf, EbpfLoader};
 use bytemuck::Pod;
 
@@ -28,7 +30,7 @@ pub struct Object(Ebpf);
 /// Lets aya, which has a trait of its own for plain data, take the types that bytemuck has checked.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Plain<T>(T);
+pub(crate) struct Plain<T>(pub(crate) T);
 
 // SAFETY: it has the layout of `T`, and bytemuck's `Pod` promises that `T` has no padding and that any bytes are valid.
 #[expect(unsafe_code, reason = "aya's trait is unsafe")]
@@ -80,6 +82,36 @@ impl Object {
             }
             names.iter().try_for_each(|name| self.tracepoint(name)?.attach().map(drop).map_err(BpfError::new))
         })
+    }
+
+    /// Has the verifier check the `perf_event` program `name`, and returns it for [links](crate::syscall::link_event).
+    pub(crate) fn event_program(&mut self, name: &str) -> Result<OwnedFd, BpfError> {
+        let program = self.0.program_mut(name).ok_or_else(|| BpfError::missing("program", name))?;
+        let program: &mut PerfEvent = program.try_into().map_err(BpfError::new)?;
+        program.load().map_err(BpfError::new)?;
+        program.fd().map_err(BpfError::new)?.as_fd().try_clone_to_owned().map_err(BpfError::new)
+    }
+
+    /// Takes a map out, as one of aya's types. The programs that use it must have been loaded.
+    pub(crate) fn take<M: TryFrom<Map, Error = aya::maps::MapError>>(
+        &mut self,
+        name: &str,
+    ) -> Result<M, BpfError> {
+        self.0.take_map(name).ok_or_else(|| BpfError::missing("map", name))?.try_into().map_err(BpfError::new)
+    }
+
+    /// Another descriptor for an array, of values or of perf events.
+    pub(crate) fn descriptor(&mut self, array: &str) -> Result<OwnedFd, BpfError> {
+        let (Map::Array(data) | Map::PerfEventArray(data)) = self.map(array)? else {
+            return Err(BpfError::missing("array", array));
+        };
+        data.fd().as_fd().try_clone_to_owned().map_err(BpfError::new)
+    }
+
+    /// Sets an entry of a hash map.
+    pub fn insert<K: Pod, V: Pod>(&mut self, map: &str, key: K, value: V) -> Result<(), BpfError> {
+        let mut map = HashMap::<_, Plain<K>, Plain<V>>::try_from(self.map(map)?).map_err(BpfError::new)?;
+        map.insert(Plain(key), Plain(value), 0).map_err(BpfError::new)
     }
 
     /// An element of an array map.

@@ -1,4 +1,5 @@
-//! The commands of `bpf(2)` that probes need, behind safe signatures. aya cannot load a program that has no object file.
+//! The commands of `bpf(2)` that aya lacks, behind safe signatures. It cannot load a program that has no object file, nor
+//! use a perf event that it has not opened itself.
 //!
 //! Each command takes one member of `union bpf_attr`. Here that is written as whole words, in the
 //! order of `linux/bpf.h`, and the kernel takes the fields that are left off as zero.
@@ -18,6 +19,7 @@ const MAP_UPDATE_ELEM: u32 = 2;
 const PROG_LOAD: u32 = 5;
 const LINK_CREATE: u32 = 28;
 const PROG_TYPE_KPROBE: u32 = 2;
+const PERF_EVENT: u32 = 41;
 const TRACE_UPROBE_MULTI: u32 = 48;
 /// The kernel lets only programs under such a licence read a process's memory.
 const LICENCE: &CStr = c"Dual MIT/GPL";
@@ -122,4 +124,10 @@ pub(crate) fn link_uprobes(
     ];
     // SAFETY: the kernel reads a C string and `count` words of each slice, and returns a descriptor.
     unsafe { create(LINK_CREATE, &attr) }
+}
+
+/// Has `program` run at each overflow of `event`, in place of perf's own sample. It can ask for the `cookie`.
+pub(crate) fn link_event(program: BorrowedFd<'_>, event: BorrowedFd<'_>, cookie: u64) -> io::Result<OwnedFd> {
+    // SAFETY: there are no addresses, and the command returns a descriptor.
+    unsafe { create(LINK_CREATE, &[pair(number(program), number(event)), PERF_EVENT.into(), cookie]) }
 }

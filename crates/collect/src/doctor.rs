@@ -13,10 +13,11 @@ use stallscope_recording::{Grain, SchedSource};
 use stallscope_session::Target;
 use stallscope_types::Check;
 
-use crate::cpu::{CpuPlan, DEFAULT_FREQUENCY, Options};
+use crate::cpu::{ChosenEvents, DEFAULT_FREQUENCY, Options};
 use crate::events::Support;
 use crate::gpu::{DeviceWatch, Layer, NO_DEVICE, READING_PERIOD};
 use crate::memory::Choice;
+use crate::sampling::try_bpf;
 use crate::sched::{self, Watcher};
 use crate::trace::{Tracer, try_probes};
 
@@ -82,7 +83,7 @@ fn sampling_checks(host: &Host, support: Support) -> Vec<Check> {
     let limit = permissions.max_sample_rate.map(|rate| format!(", at up to {rate} Hz")).unwrap_or_default();
     let whose = if permissions.privileged { "any process" } else { "your own processes" };
     let pmus: Vec<&str> = support.pmus.iter().map(|pmu| pmu.name.as_str()).collect();
-    vec![
+    let mut checks = vec![
         works("sampling", format!("{whose} can be recorded on {} CPUs{limit}", support.cpus.len())),
         match pmus.as_slice() {
             [] => lacks(
@@ -126,8 +127,14 @@ fn sampling_checks(host: &Host, support: Support) -> Vec<Check> {
             Ok(choice) => works("memory", format!("-m finds false sharing with {}", choice.source.title())),
             Err(error) => lacks("memory", error.to_string(), ""),
         },
-        buffers(host, support),
-    ]
+    ];
+    match ChosenEvents::new(host, support, &Options::plain(DEFAULT_FREQUENCY)) {
+        Ok(chosen) => checks.extend(stacks_and_buffers(host, &chosen)),
+        Err(error) => {
+            checks.extend(["whole-stacks", "buffers"].map(|name| lacks(name, error.to_string(), "")))
+        }
+    }
+    checks
 }
 
 fn topdown(host: &Host, support: &Support) -> Check {
@@ -149,9 +156,38 @@ fn topdown(host: &Host, support: &Support) -> Check {
     }
 }
 
-fn buffers(host: &Host, support: Support) -> Check {
-    let plan = match CpuPlan::new(host, support, &Options::plain(DEFAULT_FREQUENCY), false) {
-        Ok(planned) => planned.plan,
+fn stacks_and_buffers(host: &Host, chosen: &ChosenEvents) -> [Check; 2] {
+    let tried = chosen.for_bpf(host).and_then(|plan| {
+        try_bpf(host, &plan).map(|()| plan).map_err(|error| format!("the kernel refused it ({error})"))
+    });
+    match tried {
+        Ok(plan) => [
+            works(
+                "whole-stacks",
+                format!(
+                    "BPF copies up to {} KiB of each live stack, from events on each CPU",
+                    plan.sampling.stack_bytes >> 10
+                ),
+            ),
+            works(
+                "buffers",
+                format!("the CPUs share buffers of {} KiB, as many as the load needs", plan.ring_bytes >> 10),
+            ),
+        ],
+        Err(reason) => [
+            lacks(
+                "whole-stacks",
+                "perf copies a fixed size from events on each thread, so deep stacks are cut, and short threads and set-id programs are missed",
+                &format!("BPF does better, but {reason}"),
+            ),
+            buffers(host, chosen),
+        ],
+    }
+}
+
+fn buffers(host: &Host, chosen: &ChosenEvents) -> Check {
+    let plan = match chosen.for_perf(host, false) {
+        Ok(plan) => plan,
         Err(error) => return lacks("buffers", error.to_string(), ""),
     };
     match Sampler::new(

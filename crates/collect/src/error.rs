@@ -2,6 +2,7 @@
 
 use std::io;
 
+use stallscope_bpf::BpfError;
 use stallscope_host::{CgroupError, ReadError, Refusal};
 use stallscope_perf::event::EventError;
 use stallscope_perf::live::RingError;
@@ -77,6 +78,12 @@ pub enum MeasureError {
     /// There are more breakpoints than the CPU has registers for.
     #[error("all debug registers are in use; a CPU has about four, so give fewer mem: events")]
     DebugRegisters,
+    /// The BPF program did not load or attach.
+    #[error(transparent)]
+    Bpf(#[from] BpfError),
+    /// The user asked for BPF, which cannot be used for this reason.
+    #[error("cannot copy stacks with BPF: {0}; without --stack-source the first that works is chosen")]
+    StackSource(String),
     /// Anything else from the kernel.
     #[error("cannot measure: {0}; `stallscope doctor` shows what works on this machine")]
     Kernel(#[from] io::Error),

@@ -20,6 +20,7 @@ mod load;
 pub mod memory;
 pub mod sampling;
 pub mod sched;
+mod target_set;
 pub mod trace;
 mod usage;
 mod worker;

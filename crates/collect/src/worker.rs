@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::process::{Pid, setpriority_process};
 use rustix::time::{ClockId, clock_gettime};
 
 /// The request to stop. Its descriptor becomes readable with it.
@@ -26,6 +27,13 @@ impl Stop {
         // A signal only makes the pause shorter.
         let _ = poll(&mut [PollFd::new(self, PollFlags::IN)], Timespec::try_from(pause).ok().as_ref());
         self.is_requested()
+    }
+
+    /// Sleeps until `descriptor` is readable, and returns false if it is to stop instead.
+    pub(crate) fn wait_for(&self, descriptor: &impl AsFd) -> io::Result<bool> {
+        let mut watched = [PollFd::new(descriptor, PollFlags::IN), PollFd::new(self, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
+        Ok(!self.is_requested())
     }
 }
 
@@ -81,6 +89,13 @@ impl<T: Send + 'static> Worker<T> {
         self.request_stop();
         self.thread.join().map_err(|_| io::Error::other("a thread of the recorder failed"))
     }
+}
+
+/// Lets a `thread`, or else the calling one, run before the target's, where that is allowed. A target with thousands of
+/// busy threads leaves one of normal priority too little of a CPU to keep up.
+pub(crate) fn go_first(thread: Option<Pid>) {
+    const URGENT_NICENESS: i32 = -20;
+    let _ = setpriority_process(thread, URGENT_NICENESS);
 }
 
 /// The time that the calling thread has spent on a CPU.

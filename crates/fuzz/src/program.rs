@@ -6,7 +6,7 @@ use std::sync::Arc;
 use stallscope_binaries::code::{Moment, Window};
 use stallscope_binaries::find::RecordedFile;
 use stallscope_binaries::kernel::ModuleFile;
-use stallscope_binaries::unwind::{self, CallPath, Code, Registers, Rule, Snapshot};
+use stallscope_binaries::unwind::{self, CallPath, Code, Registers, Rule, Snapshot, StackCopy, Trail};
 use stallscope_binaries::{Binary, Lines, Variables, demangle};
 use stallscope_types::{Address, Arch, ElfAddress, FileOffset};
 
@@ -58,7 +58,7 @@ pub fn unwind(input: &[u8]) -> usize {
     let binary = Arc::new(saved.finder().recorded(file));
     let (lines, variables) = (Lines::open(binary.clone()), Variables::open(binary.clone()));
     let stack = &input[input.len().saturating_sub(STACK_BYTES)..];
-    let (mut starts, mut frames) = (Vec::new(), Vec::new());
+    let (mut starts, mut trail, mut frames) = (Vec::new(), Trail::default(), Vec::new());
     binary.for_each_function(|function| {
         demangle(function.name);
         starts.push(function.start);
@@ -74,9 +74,14 @@ pub fn unwind(input: &[u8]) -> usize {
         for address in body.instructions.iter().take(INSTRUCTIONS).map(|instruction| instruction.address) {
             let registers = registers(body.arch, binary.offset_of(address).unwrap_or_default());
             let chain = [1, 2].into_iter();
-            let snapshot = Snapshot { arch: body.arch, registers, stack, filled: true, chain };
+            let snapshot = Snapshot {
+                arch: body.arch,
+                registers,
+                stack: StackCopy { bytes: stack, runs: &[], filled: true },
+                chain,
+            };
             let mut code = Mapped { binary: &binary, size: input.len() as u64, rule: None };
-            _ = unwind::unwind(snapshot, &mut code, &mut frames);
+            _ = unwind::unwind(snapshot, &mut code, &mut trail, &mut frames);
 
             let (moment, mut accesses) = (Moment { registers, stack, bias: 0 }, Vec::new());
             Window::new(body.clone(), address, false).map(|window| window.replay(&moment, &mut accesses));

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use stallscope_types::Pid;
+use stallscope_types::{Pid, Tid};
 
 use crate::{Host, ReadError, read};
 
@@ -55,6 +55,30 @@ impl Host {
             mounts().find(|mount| mount.kind == b"cgroup2").map(point),
             mounts().find(has_controller).map(point),
         ))
+    }
+
+    /// The directory of the smallest cgroup that holds all of `threads`, in the hierarchy that perf events follow.
+    /// There is none if that is the whole machine, or if it is not mounted here.
+    pub fn common_perf_cgroup(&self, threads: &[(Pid, Tid)]) -> Option<PathBuf> {
+        let (unified, own) = self.cgroup_mounts("perf_event").ok()?;
+        let path_of = |(pid, tid): &(Pid, Tid)| {
+            let memberships = std::fs::read(self.path(format!("proc/{pid}/task/{tid}/cgroup"))).ok()?;
+            memberships.split(|byte| *byte == b'\n').find_map(|line| {
+                let mut fields = line.splitn(3, |byte| *byte == b':').skip(1);
+                let (controllers, path) = fields.next().zip(fields.next())?;
+                let is_wanted =
+                    if own.is_some() { lists(controllers, "perf_event") } else { controllers.is_empty() };
+                is_wanted.then(|| PathBuf::from(OsString::from_vec(path.to_vec())))
+            })
+        };
+        let common = threads.iter().filter_map(path_of).reduce(|common, path| {
+            common.iter().zip(&path).take_while(|(one, other)| one == other).map(|(name, _)| name).collect()
+        })?;
+        let directory = own.as_ref().or(unified.as_ref())?.join(relative(&common));
+        // Only the true root lacks this file. The root of a cgroup namespace has it.
+        let is_root = relative(&common).as_os_str().is_empty() && !directory.join("cgroup.type").exists();
+        // The paths count from the root of our namespace, which need not be what is mounted.
+        (!is_root && cgroup_members(&directory).contains(&threads.first()?.0)).then_some(directory)
     }
 
     /// The directory of a cgroup, given either as that directory or from the hierarchy's root.
@@ -154,6 +178,29 @@ mod tests {
         let (root, _) =
             fake(&[("cgroup.type", "threaded\n"), ("cgroup.threads", tid), ("a/cgroup.threads", tid)]);
         assert_eq!(cgroup_members(root.path()), [Pid(std::process::id())]);
+    }
+
+    #[test]
+    fn threads_have_the_cgroup_above_them_all_unless_that_is_the_root_or_is_not_the_one_mounted() {
+        let (root, host) = fake(&[
+            ("proc/self/mountinfo", V2),
+            ("proc/1/task/1/cgroup", "1:cpu:/other\n0::/pod/app\n"),
+            ("proc/2/task/2/cgroup", "0::/pod/apple\n"),
+            ("proc/3/task/3/cgroup", "0::/db\n"),
+            ("my cgroups/pod/app/cgroup.procs", "1\n"),
+            ("my cgroups/db/cgroup.procs", "77\n"),
+        ]);
+        let common = |pids: &[u32]| {
+            let threads: Vec<_> = pids.iter().map(|pid| (Pid(*pid), Tid(*pid))).collect();
+            Some(
+                host.common_perf_cgroup(&threads)?
+                    .strip_prefix(root.path().join("my cgroups"))
+                    .unwrap()
+                    .to_owned(),
+            )
+        };
+        assert_eq!([common(&[1]), common(&[1, 2, 9])], [Some("pod/app".into()), Some("pod".into())]);
+        assert_eq!([common(&[1, 3]), common(&[3])], [None, None]);
     }
 
     #[test]

@@ -30,6 +30,18 @@ impl Host {
         self.value("proc/sys/kernel/osrelease")
     }
 
+    /// The first two numbers of that.
+    pub fn kernel_version(&self) -> Option<(u32, u32)> {
+        let release = self.kernel_release()?;
+        let mut numbers = release.split(|letter: char| !letter.is_ascii_digit()).map(str::parse);
+        numbers.next()?.ok().zip(numbers.next()?.ok())
+    }
+
+    /// Whether the kernel describes its own types, which BPF programs need in order to read them.
+    pub fn has_btf(&self) -> bool {
+        self.path("sys/kernel/btf/vmlinux").exists()
+    }
+
     /// Where the kernel lists its symbols.
     pub fn kallsyms_path(&self) -> PathBuf {
         self.path("proc/kallsyms")

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -57,6 +58,18 @@ impl Host {
     pub fn proc_matches_our_pids(&self) -> bool {
         let own = self.own_process();
         own.status().is_ok_and(|status| status.pid == own.pid)
+    }
+
+    /// The inode of our pid namespace, or `None` for the initial one.
+    pub fn pid_namespace(&self) -> Result<Option<u32>, ReadError> {
+        const INITIAL: u64 = 0xefff_fffc;
+        let path = self.path("proc/self/ns/pid");
+        match std::fs::metadata(&path) {
+            Ok(namespace) => Ok((namespace.ino() != INITIAL).then_some(namespace.ino() as u32)),
+            // The kernel was built without them.
+            Err(_) if self.path("proc/self/ns").exists() => Ok(None),
+            Err(cause) => Err(ReadError { path, cause }),
+        }
     }
 
     /// Every process.

@@ -1,7 +1,7 @@
 //! Sample records. Their fields come in a fixed order, and the event's format says which are there.
 
 use perf_event_open_sys::bindings as sys;
-use stallscope_types::{Address, Arch, Cpu, Timestamp};
+use stallscope_types::{Address, Arch, Cpu, StackRun, Timestamp, TopSource};
 
 use crate::cursor::{Cursor, Malformed, Words};
 use crate::format::{EventFormat, Rate};
@@ -10,6 +10,15 @@ use crate::record_header::{Mode, RecordHeader, Task};
 
 /// A record holds under 64 KiB, so the kernel shortens the largest copies to leave room for the rest.
 const LARGEST_CERTAIN_COPY: usize = 62 * 1024;
+
+/// The registers that we sample: the general ones and the instruction pointer. Unwind rules may refer to any of them.
+pub(crate) const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
+    0xff_01ff
+} else if cfg!(target_arch = "aarch64") {
+    (1 << 33) - 1
+} else {
+    0
+};
 
 /// A branch is its source, its target and a word of flags.
 const BRANCH_WORDS: usize = 3;
@@ -33,6 +42,8 @@ pub struct Sample<'a> {
     pub cpu: Option<Cpu>,
     /// Its period: how many occurrences of the event it stands for.
     pub period: u64,
+    /// How many overflows that is the sum of, if a BPF program has passed some over.
+    pub stands_for: u32,
     /// The return addresses that the kernel collected.
     pub chain: Option<CallChain<'a>>,
     /// The registers at the last moment in user mode.
@@ -47,6 +58,10 @@ pub struct Sample<'a> {
     pub raw: &'a [u8],
     /// The nanoseconds for which its event has been enabled, and those in which it was on the counters.
     pub times: Option<(u64, u64)>,
+    /// What each member of its group has counted in this thread alone, if a BPF program has kept that apart.
+    pub own_counts: &'a [[u8; 8]],
+    /// Whether the thread is known to be in the middle of an exec.
+    pub is_in_exec: bool,
     pub(crate) is_overlong: bool,
     calls: Option<Words<'a>>,
     counters: Words<'a>,
@@ -88,6 +103,10 @@ pub struct UserStack<'a> {
     pub bytes: &'a [u8],
     /// Whether those are as many as the event asked for.
     pub filled: bool,
+    /// Where they were, in order of address. If there are none, they all follow the stack pointer.
+    pub runs: &'a [StackRun],
+    /// How the copy was made to end at the top of the stack, if it was.
+    pub top: Option<TopSource>,
     /// The room that the record has for them.
     pub(crate) room: &'a [u8],
 }
@@ -123,11 +142,26 @@ impl<'a> CallChain<'a> {
 impl<'a> UserStack<'a> {
     /// A copy that consists of `bytes`, and that the stack does not go beyond.
     pub fn of(bytes: &'a [u8]) -> Self {
-        Self { bytes, filled: false, room: bytes }
+        Self { bytes, filled: false, runs: &[], top: None, room: bytes }
+    }
+
+    /// One that consists of `runs`, and was meant to end at the `top`. With `filled`, the stack may go on.
+    pub fn scattered(bytes: &'a [u8], runs: &'a [StackRun], top: Option<TopSource>, filled: bool) -> Self {
+        Self { bytes, filled, runs, top, room: bytes }
     }
 }
 
-impl UserRegisters<'_> {
+impl<'a> UserRegisters<'a> {
+    /// The general registers and the instruction pointer of this machine, in the order of their numbers.
+    pub fn native(values: &'a [[u8; 8]], is_64_bit: bool) -> Self {
+        Self { is_64_bit, mask: USER_REGISTERS, values: Words::native(values) }
+    }
+
+    /// The stack pointer, if they are of this machine.
+    pub fn stack_pointer(&self) -> Option<Address> {
+        self.get(if cfg!(target_arch = "aarch64") { 31 } else { 7 }).map(Address)
+    }
+
     /// The instruction set, judged by which registers were recorded, for a file that does not say.
     pub fn likely_arch(&self) -> Arch {
         const VECTOR_GRANULE: u64 = 1 << 46;
@@ -165,6 +199,9 @@ impl<'a> Sample<'a> {
             memory: None,
             raw: &[],
             times: None,
+            stands_for: 1,
+            own_counts: &[],
+            is_in_exec: false,
             is_overlong: false,
             calls: None,
             counters,
@@ -184,7 +221,7 @@ impl<'a> Sample<'a> {
         let mask = if cfg!(target_arch = "aarch64") { 0b11 << 31 } else { 0b11 << 7 };
         Self {
             registers: Some(UserRegisters { is_64_bit: true, mask, values: Words::native(pointers) }),
-            stack: Some(UserStack { bytes, filled, room: bytes }),
+            stack: Some(UserStack { filled, ..UserStack::of(bytes) }),
             ..Self::bare(task, Mode::User, Address(u64::from_ne_bytes(pointers[1])), time, None)
         }
     }
@@ -264,6 +301,9 @@ impl<'a> Sample<'a> {
             stack,
             raw,
             times,
+            stands_for: 1,
+            own_counts: &[],
+            is_in_exec: false,
             is_overlong,
             calls,
             counters,
@@ -333,5 +373,5 @@ fn read_stack<'a>(body: &mut Cursor<'a>, format: &EventFormat) -> Result<Option<
     let used = body.u64_if(!room.is_empty())?.unwrap_or(0);
     let bytes = room.get(..usize::try_from(used).map_err(|_| Malformed)?).ok_or(Malformed)?;
     let filled = bytes.len() >= LARGEST_CERTAIN_COPY.min(format.user_stack_bytes as usize);
-    Ok(Some(UserStack { bytes, filled, room }))
+    Ok(Some(UserStack { filled, room, ..UserStack::of(bytes) }))
 }

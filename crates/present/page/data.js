@@ -40,7 +40,7 @@
  *   devices: {name: string, id: string, metrics: Record<string, MetricSeries>}[]}} Gpu
  * @typedef {{starts: number[], lengths: number[]}} Frames In microseconds.
  * @typedef {{reason: string, module?: string, samples: number, cause: string, fix: string}} Gap
- * @typedef {{complete: number, lost: number, warnings: string[], notes: string[], incomplete: Gap[],
+ * @typedef {{stack_source: ?{reason: string}, complete: number, lost: number, warnings: string[], notes: string[], incomplete: Gap[],
  *   unresolved: Gap[]}} Quality
  * @typedef {{kind: "report", title: string, counts: string, filters: string[], paths: Paths, threads: Thread[], samples: number,
  *   is_time: boolean, has_waits: boolean, duration_us: number, period_us: number, findings: Finding[], lines: Line[],

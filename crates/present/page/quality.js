@@ -15,6 +15,7 @@ export function quality({ quality: view, samples }) {
     { title: "Fix", kind: "prose", value: (gap) => gap.fix, show: (gap) => element("span", {}, ...prose(gap.fix)) },
   ];
   const whole = samples ? `${percent(view.complete / samples)} of the stacks are whole. ` : "";
+  const source = view.stack_source ? ` ${view.stack_source.reason}` : "";
   const notes = view.notes.map((note) => element("p", { class: "soft" }, ...prose(note)));
-  return section("Data quality", [], element("p", {}, `${whole}${number(view.lost)} samples were lost.`), ...warnings(view.warnings), ...notes, gaps.length > 0 && table(columns, gaps).node);
+  return section("Data quality", [], element("p", {}, `${whole}${number(view.lost)} samples were lost.`, ...prose(source)), ...warnings(view.warnings), ...notes, gaps.length > 0 && table(columns, gaps).node);
 }

@@ -223,7 +223,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
         let samples = if timeline::has_waits(profile) {
             (sample.weight / period).clamp(1, i32::MAX as u64) as i32
         } else {
-            step as i32
+            step.saturating_mul(sample.stands_for.into()).min(i32::MAX as u64) as i32
         };
         builder.out.add_sample(
             thread,

@@ -14,11 +14,12 @@ use crate::run::{Run, Usage};
 use crate::samples::Samples;
 use crate::sched::Sched;
 use crate::setup::{End, Note, SegmentSummary, Setup};
+use crate::stack_capture::StackCapture;
 use crate::task::Thread;
 use crate::time::Times;
 use crate::trace::{Hits, TraceSetup, Watches};
 
-const KINDS: [Kind; 21] = [
+const KINDS: [Kind; 22] = [
     loaded::<Setup>(),
     loaded::<Tables>(),
     loaded::<Names>(),
@@ -40,6 +41,7 @@ const KINDS: [Kind; 21] = [
     loaded::<Usage>(),
     loaded::<Owners>(),
     streamed::<SegmentSummary>(),
+    loaded::<StackCapture>(),
 ];
 
 /// A [`Payload`] without its type.

@@ -37,6 +37,7 @@ mod sched;
 mod setup;
 mod sink;
 mod skip;
+mod stack_capture;
 mod store;
 mod table;
 mod task;
@@ -72,6 +73,7 @@ pub use sched::{
 };
 pub use setup::{End, MachineInfo, Note, Origin, PassKind, SegmentNumber, Setup};
 pub use sink::Sink;
+pub use stack_capture::{StackCapture, StackSource};
 pub use store::{ReadAt, Vanished};
 pub use table::{
     Appended, EventId, FrameId, Id, MissId, ModuleId, ModuleSerial, RegionId, StackId, Table, TextId,

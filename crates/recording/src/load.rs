@@ -15,6 +15,7 @@ use crate::recording::Recording;
 use crate::run::{Exit, Run, Usage};
 use crate::samples::Samples;
 use crate::setup::{End, Note, SegmentNumber, Setup};
+use crate::stack_capture::StackCapture;
 use crate::task::Thread;
 use crate::time::Times;
 use crate::trace::{TraceSetup, Watches};
@@ -140,6 +141,12 @@ impl Load for CoreCounters {
 impl Load for MemorySetup {
     fn load(&self, into: &mut Loading<'_>) {
         into.pass().memory = Some(*self);
+    }
+}
+
+impl Load for StackCapture {
+    fn load(&self, into: &mut Loading<'_>) {
+        into.pass().stack_capture = Some(self.clone());
     }
 }
 

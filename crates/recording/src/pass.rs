@@ -12,6 +12,7 @@ use crate::payload::{self, Gap, Payload, SegmentIds, TimeRange};
 use crate::run::{Run, Usage};
 use crate::samples::{Sample, Samples};
 use crate::setup::{SegmentNumber, Setup};
+use crate::stack_capture::StackCapture;
 use crate::store::Location;
 use crate::table::ThreadId;
 use crate::task::Thread;
@@ -31,6 +32,8 @@ pub struct Pass {
     pub cut_short: bool,
     /// What it lacks.
     pub gaps: Vec<Gap>,
+    /// Who copied its stacks, if it says.
+    pub stack_capture: Option<StackCapture>,
     /// How it collected accesses to memory, if it did.
     pub memory: Option<MemorySetup>,
     /// How it traced functions, if it did.

@@ -20,6 +20,8 @@ pub struct Sample<'a> {
     pub event: EventId,
     /// How much of that event it stands for.
     pub weight: u64,
+    /// How many samples that is the weight of. It is more than one where a stack was too deep to copy each time.
+    pub stands_for: u32,
     /// What was running.
     pub stack: StackId,
     /// How much the other counters of the event's group grew since the last sample.
@@ -48,6 +50,8 @@ pub struct Samples {
     gaps: Vec<Gap>,
     /// For the rows that have any.
     fields: Vec<(usize, String)>,
+    /// For the rows that stand for more than one.
+    stands_for: Vec<(usize, u32)>,
     #[serde(skip)]
     last_time: Timestamp,
     #[serde(skip)]
@@ -61,6 +65,8 @@ impl Samples {
             self.fields.push((self.count(), sample.fields.to_owned()));
             self.field_bytes += sample.fields.len();
         }
+        self.stands_for
+            .extend((sample.stands_for != 1).then_some((self.time_steps.len(), sample.stands_for)));
         self.time_steps.push(sample.time.0.wrapping_sub(self.last_time.0).cast_signed());
         self.last_time = sample.time;
         self.threads.push(sample.thread);
@@ -91,7 +97,7 @@ impl Samples {
     /// The samples, as far as every column has a value for them.
     pub fn iter(&self) -> impl Iterator<Item = Sample<'_>> {
         let (mut time, mut counters) = (0u64, self.counters.as_slice());
-        let mut fields = self.fields.iter().peekable();
+        let (mut fields, mut stands_for) = (self.fields.iter().peekable(), self.stands_for.iter().peekable());
         self.time_steps.iter().enumerate().map_while(move |(row, step)| {
             time = time.wrapping_add_signed(*step);
             Some(Sample {
@@ -100,6 +106,7 @@ impl Samples {
                 cpu: *self.cpus.get(row)?,
                 event: *self.events.get(row)?,
                 weight: *self.weights.get(row)?,
+                stands_for: stands_for.next_if(|(own, _)| *own == row).map_or(1, |(_, count)| *count.max(&1)),
                 stack: *self.stacks.get(row)?,
                 counters: counters.split_off(..usize::from(*self.counter_counts.get(row)?))?,
                 fields: fields.next_if(|(own, _)| *own == row).map_or("", |(_, text)| text),
@@ -110,11 +117,11 @@ impl Samples {
 
 impl Payload for Samples {
     const KIND: u16 = 4;
-    const VERSION: u16 = 3;
+    const VERSION: u16 = 4;
     const SCOPE: Scope = Scope::Interval;
 
     fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
-        decode_extended(bytes, 1)
+        decode_extended(bytes, 2)
     }
 
     fn is_empty(&self) -> bool {

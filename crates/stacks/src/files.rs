@@ -145,6 +145,11 @@ impl Files {
 }
 
 impl MappedFile {
+    /// Its module and its contents, if a sample has landed in it.
+    pub(crate) fn sampled(&self) -> Option<&SampledFile> {
+        self.module.get()
+    }
+
     /// Its path as the process saw it.
     pub(crate) fn mapped_path(&self) -> &Path {
         &self.first.path

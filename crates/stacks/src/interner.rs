@@ -10,8 +10,8 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use stallscope_binaries::unwind::Rule;
 use stallscope_recording::{
-    Caller, Frame, FrameId, MISSING_FRAMES, Module, ModuleId, ModuleKind, ModuleSerial, Names, NamesBuilder,
-    SegmentNumber, Stack, StackId, Table, Tables,
+    Caller, Frame, FrameId, Id, MISSING_FRAMES, Module, ModuleId, ModuleKind, ModuleSerial, Names,
+    NamesBuilder, SegmentNumber, Stack, StackId, Table, Tables,
 };
 use stallscope_types::{Miss, MissReason, Runtime};
 
@@ -90,14 +90,29 @@ pub(crate) struct Interner {
     frames: Table<FrameId, SiteKey>,
     given_names: FxHashMap<FrameId, GivenName>,
     stacks: Table<StackId, Stack>,
-    /// How many stacks each frame has been in.
-    pub(crate) heat: Table<FrameId, u32>,
+    /// How often each stack has been asked for.
+    uses: Table<StackId, u32>,
     sites: FxHashMap<SiteKey, Site>,
     stack_ids: FxHashMap<Stack, StackId>,
-    /// The last stack, from its root. The next one usually shares most of it.
-    previous: Vec<(Stack, StackId)>,
     /// The modules for addresses in no known code, by the reason, and for callers that are not known.
     unknown: FxHashMap<(Option<MissReason>, bool), Rc<KnownModule>>,
+}
+
+/// The sites in files and the stacks that a segment has so far.
+#[derive(Clone, Copy)]
+pub(crate) struct Known<'a> {
+    sites: &'a FxHashMap<SiteKey, Site>,
+    stack_ids: &'a FxHashMap<Stack, StackId>,
+}
+
+impl<'a> Known<'a> {
+    pub(crate) fn site(self, frame: Frame) -> Option<&'a Site> {
+        self.sites.get(&SiteKey { frame, function: 0 })
+    }
+
+    pub(crate) fn stack(self, frame: FrameId, caller: Caller) -> Option<StackId> {
+        self.stack_ids.get(&Stack { frame, caller }).copied()
+    }
 }
 
 pub(crate) fn state_name(names: &mut NamesBuilder, frame: FrameId, name: &GivenName) {
@@ -112,7 +127,7 @@ pub(crate) fn state_name(names: &mut NamesBuilder, frame: FrameId, name: &GivenN
 
 impl Interner {
     pub(crate) fn module(&mut self, known: &Rc<KnownModule>) -> ModuleId {
-        if let Some((_, id)) = known.id.get().filter(|(segment, _)| *segment == self.segment) {
+        if let Some(id) = self.id_of(known) {
             return id;
         }
         let id = self.tables.modules.push(known.module.clone());
@@ -132,7 +147,12 @@ impl Interner {
 
     pub(crate) fn site(&mut self, module: &Rc<KnownModule>, offset: u64) -> &mut Site {
         let module = self.module(module);
-        self.enter_site(SiteKey { frame: Frame { module, offset }, function: 0 }, |_| None)
+        self.site_of(Frame { module, offset })
+    }
+
+    /// The same in a module that has been interned.
+    pub(crate) fn site_of(&mut self, frame: Frame) -> &mut Site {
+        self.enter_site(SiteKey { frame, function: 0 }, |_| None)
     }
 
     /// A site in generated code. If it is new, `name` is called with its frame.
@@ -151,7 +171,6 @@ impl Interner {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let frame = self.tables.frames.push(key.frame);
-                self.heat.push(0);
                 self.frames.push(key);
                 if let Some(name) = name(frame) {
                     state_name(&mut self.names, frame, &name);
@@ -184,7 +203,7 @@ impl Interner {
     /// A frame at an address that belongs to no known code.
     pub(crate) fn unknown_frame(&mut self, reason: MissReason, is_kernel: bool, address: u64) -> FrameId {
         let frame = Frame { module: self.unknown_module(Some(reason), is_kernel), offset: address };
-        self.enter_site(SiteKey { frame, function: 0 }, |_| None).frame
+        self.site_of(frame).frame
     }
 
     /// The frame that stands for callers in the middle of a stack which are not known.
@@ -201,27 +220,55 @@ impl Interner {
         self.stacks.values().len()
     }
 
-    /// Interns `frames`, innermost first, beyond which lies `end`. There must be at least one.
+    /// Interns `frames`, innermost first, beyond which lies `end`. Without any, that must be a stack itself.
     pub(crate) fn stack(&mut self, frames: &[FrameId], end: Caller) -> Option<StackId> {
-        let (mut caller, mut innermost) = (end, None);
-        for (depth, &frame) in frames.iter().rev().enumerate() {
-            self.heat[frame] = self.heat[frame].saturating_add(1);
+        let mut caller = end;
+        for &frame in frames.iter().rev() {
             let stack = Stack { frame, caller };
-            let id = match self.previous.get(depth) {
-                Some((same, id)) if *same == stack => *id,
-                _ => {
-                    let id = *self.stack_ids.entry(stack).or_insert_with(|| {
-                        self.stacks.push(stack);
-                        self.tables.stacks.push(stack)
-                    });
-                    self.previous.truncate(depth);
-                    self.previous.push((stack, id));
-                    id
-                }
-            };
-            (caller, innermost) = (Caller::Stack(id), Some(id));
+            caller = Caller::Stack(*self.stack_ids.entry(stack).or_insert_with(|| {
+                self.stacks.push(stack);
+                self.uses.push(0);
+                self.tables.stacks.push(stack)
+            }));
         }
-        innermost
+        let Caller::Stack(innermost) = caller else { return None };
+        self.uses[innermost] = self.uses[innermost].saturating_add(1);
+        Some(innermost)
+    }
+
+    pub(crate) fn innermost(&self, stack: StackId) -> FrameId {
+        self.stacks[stack].frame
+    }
+
+    /// What lies beyond the innermost so many `frames` of `stack`.
+    pub(crate) fn beyond(&self, stack: StackId, frames: usize) -> Caller {
+        let caller =
+            |caller| if let Caller::Stack(stack) = caller { self.stacks[stack].caller } else { caller };
+        (0..frames).fold(Caller::Stack(stack), |inner, _| caller(inner))
+    }
+
+    /// How many stacks each frame has been in.
+    pub(crate) fn heat(&self) -> Table<FrameId, u32> {
+        let (mut heat, mut under) = (self.frames.map(|_| 0u32), self.uses.clone());
+        // A caller is interned before its callees.
+        for id in (0..self.stack_count()).rev().map(StackId::at) {
+            let Stack { frame, caller } = self.stacks[id];
+            heat[frame] = heat[frame].saturating_add(under[id]);
+            if let Caller::Stack(caller) = caller {
+                under[caller] = under[caller].saturating_add(under[id]);
+            }
+        }
+        heat
+    }
+
+    /// What has been interned, for other threads to look up.
+    pub(crate) fn known(&self) -> Known<'_> {
+        Known { sites: &self.sites, stack_ids: &self.stack_ids }
+    }
+
+    /// The id of `known` in this segment, if it has one.
+    pub(crate) fn id_of(&self, known: &KnownModule) -> Option<ModuleId> {
+        known.id.get().filter(|(segment, _)| *segment == self.segment).map(|(_, id)| id)
     }
 
     pub(crate) fn take(&mut self, late_names: Vec<(SegmentNumber, Names)>) -> Interned {

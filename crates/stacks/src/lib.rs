@@ -9,6 +9,8 @@
 
 #![forbid(unsafe_code)]
 
+mod ahead;
+mod extent;
 #[cfg(any(test, feature = "fake"))]
 pub mod fake;
 mod files;
@@ -26,6 +28,7 @@ mod tasks;
 mod tests;
 mod walk;
 
+pub use extent::{Extent, ExtentFinding};
 pub use interner::{EndedSegment, Interned};
 pub use live::LiveMachine;
 pub use machine::{KernelSnapshot, Machine, Mapped, ProcessSnapshot};

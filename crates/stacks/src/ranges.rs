@@ -54,6 +54,11 @@ impl<T: Clone> Ranges<T> {
         self.sorted[after.saturating_sub(1)..].iter().take(2).map(|(_, end, value)| (*end, value))
     }
 
+    /// Each range with its start and its end, in order.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &(Address, Address, T)> {
+        self.sorted.iter()
+    }
+
     pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
         self.sorted.iter().map(|(_, _, value)| value)
     }

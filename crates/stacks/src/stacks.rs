@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use stallscope_binaries::Binary;
-use stallscope_binaries::unwind::Code;
+use stallscope_binaries::unwind::{Code, Trail, Walk};
 use stallscope_perf::{Mmap, Mode, Record, Sample, Task};
 use stallscope_recording::{
     Caller, Event, EventId, Frame, FrameId, ModuleId, StackId, Table, Thread, ThreadId,
 };
-use stallscope_types::{Address, CutReason, ElfAddress, FileOffset, MissReason, Pid, Tid, Timestamp};
+use stallscope_types::{Address, Arch, CutReason, ElfAddress, FileOffset, MissReason, Pid, Tid, Timestamp};
 
+use crate::ahead::Ahead;
+use crate::extent::{Extent, extents};
 use crate::files::{Files, MappedFile};
 use crate::interner::{EndedSegment, Interned, Interner};
 use crate::jit::Jits;
@@ -72,6 +74,10 @@ pub struct Stacks {
     jits: Jits,
     kernel: KernelSpace,
     interner: Interner,
+    ahead: Ahead,
+    extents: Vec<Extent>,
+    /// Kept between samples for its memory.
+    frames: Vec<FrameId>,
     events: Vec<Event>,
     own_samples: FxHashMap<FrameId, u64>,
     data_mappings_seen: u64,
@@ -206,16 +212,17 @@ impl Stacks {
 
     fn user_code<'a, M>(&'a mut self, machine: &'a mut M, sample: &Sample<'_>) -> UserCode<'a, M> {
         let (Self { interner, files, jits, tasks, .. }, pid) = (self, sample.task.pid);
-        UserCode { machine, interner, files, jits, pid, process: tasks.process(pid), time: sample.time }
+        let (process, time) = (tasks.process(pid), sample.time);
+        UserCode { machine, interner, files, jits, pid, process, time, has_met_generated_code: false }
     }
 
-    /// Replaces the contents of `frames` with at least one frame, innermost first. Returns what lies beyond them.
-    pub fn unwind(
+    /// Replaces the contents of `frames` with the kernel's frames of `sample`. An error ends the stack there.
+    fn begin_stack(
         &mut self,
         machine: &mut impl Machine,
         sample: &Sample<'_>,
         frames: &mut Vec<FrameId>,
-    ) -> Caller {
+    ) -> Result<(), CutReason> {
         frames.clear();
         (self.samples_in_segment, self.latest) = (self.samples_in_segment + 1, self.latest.max(sample.time));
         match sample.mode {
@@ -230,15 +237,26 @@ impl Stacks {
             }
             Mode::OtherMachine => {
                 frames.push(self.interner.unknown_frame(MissReason::OtherMachine, false, sample.ip.0));
-                return Caller::Cut(CutReason::NotRecorded);
+                return Err(CutReason::NotRecorded);
             }
         }
+        Ok(())
+    }
+
+    /// Adds the user's frames to `frames`, so that there is at least one.
+    fn walk(
+        &mut self,
+        machine: &mut impl Machine,
+        sample: &Sample<'_>,
+        trail: &mut Trail,
+        frames: &mut Vec<FrameId>,
+    ) -> Walk {
         let kernel_frames = frames.len();
-        let mut end = self.user_code(machine, sample).walk(sample, frames);
-        let is_unmapped = matches!(end, Err(CutReason::NoMapping | CutReason::BadUnwindInfo));
+        let mut walk = self.user_code(machine, sample).walk(sample, trail, frames);
+        let is_unmapped = matches!(walk.end, Err(CutReason::NoMapping | CutReason::BadUnwindInfo));
         if (frames.is_empty() || is_unmapped) && self.scan_process(machine, sample.task.pid) {
             frames.truncate(kernel_frames);
-            end = self.user_code(machine, sample).walk(sample, frames);
+            walk = self.user_code(machine, sample).walk(sample, trail, frames);
         }
         if frames.is_empty() {
             // The kernel numbers every task that we cannot see as zero.
@@ -246,7 +264,85 @@ impl Stacks {
                 if sample.task.pid == Pid(0) { MissReason::OtherNamespace } else { MissReason::NoMapping };
             frames.push(self.interner.unknown_frame(reason, false, sample.ip.0));
         }
+        self.extents.extend(extents(sample, walk, trail));
+        walk
+    }
+
+    /// Replaces the contents of `frames` with at least one frame, innermost first. Returns what lies beyond them.
+    pub fn unwind(
+        &mut self,
+        machine: &mut impl Machine,
+        sample: &Sample<'_>,
+        frames: &mut Vec<FrameId>,
+    ) -> Caller {
+        let end = self.begin_stack(machine, sample, frames);
+        let end = end.and_then(|()| self.walk(machine, sample, &mut Trail::default(), frames).end);
         end.map_or_else(Caller::Cut, |()| Caller::Root)
+    }
+
+    /// The stack of `sample`, and its innermost frame. This is much faster than to [unwind](Self::unwind) and
+    /// [intern](Self::intern) it, where most of it is as in the thread's last one.
+    pub fn stack(&mut self, machine: &mut impl Machine, sample: &Sample<'_>) -> Option<(StackId, FrameId)> {
+        let mut frames = std::mem::take(&mut self.frames);
+        let outer = match self.begin_stack(machine, sample, &mut frames) {
+            Ok(()) => self.unwound_already(sample, &mut frames),
+            Err(reason) => Some(Caller::Cut(reason)),
+        };
+        let stack = match outer {
+            Some(outer) => self.interner.stack(&frames, outer),
+            None => self.walk_from_last(machine, sample, &mut frames),
+        };
+        self.frames = frames;
+        stack.map(|stack| (stack, self.interner.innermost(stack)))
+    }
+
+    fn unwound_already(&mut self, sample: &Sample<'_>, frames: &mut Vec<FrameId>) -> Option<Caller> {
+        let process = self.tasks.process(sample.task.pid);
+        let at_exit =
+            process.exit_stack.filter(|(tid, _)| *tid == sample.task.tid && sample.mode == Mode::Kernel);
+        let ahead = self.ahead.take(sample, process, &mut self.interner, frames);
+        if ahead.is_some() && sample.mode == Mode::User {
+            process.phase = Phase::Running;
+        }
+        ahead.or(at_exit.map(|(_, stack)| Caller::Stack(stack)))
+    }
+
+    fn walk_from_last(
+        &mut self,
+        machine: &mut impl Machine,
+        sample: &Sample<'_>,
+        frames: &mut Vec<FrameId>,
+    ) -> Option<StackId> {
+        let Task { pid, tid } = sample.task;
+        let mut last = self.tasks.process(pid).last_walks.remove(&tid).unwrap_or_default();
+        let Walk { end, kept, .. } = self.walk(machine, sample, &mut last.trail, frames);
+        let outer = match end {
+            Ok(()) if kept == 0 => Caller::Root,
+            Ok(()) => self.interner.beyond(last.stack.0, last.stack.1 - kept),
+            Err(reason) => Caller::Cut(reason),
+        };
+        last.stack = (self.interner.stack(frames, outer)?, kept + frames.len());
+        Some(self.tasks.process(pid).last_walks.entry(tid).insert_entry(last).get().stack.0)
+    }
+
+    /// Takes in the stack of a thread whose process is about to lose its memory, for the samples that follow.
+    pub fn note_exit(&mut self, machine: &mut impl Machine, capture: &Sample<'_>) {
+        let mut frames = Vec::new();
+        let end = self.user_code(machine, capture).walk(capture, &mut Trail::default(), &mut frames).end;
+        let stack = self.interner.stack(&frames, end.map_or_else(Caller::Cut, |()| Caller::Root));
+        self.tasks.process(capture.task.pid).exit_stack = stack.map(|stack| (capture.task.tid, stack));
+    }
+
+    /// Unwinds `samples` on so many `threads`, so that [`stack`](Self::stack) has little left to do for them. They must
+    /// be in order of time, and come next.
+    pub fn unwind_ahead(&mut self, machine: &impl Machine, samples: &[Sample<'_>], threads: usize) {
+        let state = (machine.arch().map(Arch::from_machine), &mut self.tasks, &mut self.interner);
+        self.extents.extend(self.ahead.unwind(samples, threads, state));
+    }
+
+    /// Removes what the walks have found out about the stacks that were copied up to their top.
+    pub fn take_extents(&mut self) -> impl Iterator<Item = Extent> {
+        self.extents.drain(..)
     }
 
     /// The frame at `address` in the process of `sample`, if code is mapped there.
@@ -280,8 +376,8 @@ impl Stacks {
     }
 
     /// How many stacks each frame of the current segment has been in.
-    pub fn heat(&self) -> &Table<FrameId, u32> {
-        &self.interner.heat
+    pub fn heat(&self) -> Table<FrameId, u32> {
+        self.interner.heat()
     }
 
     fn in_file(&mut self, machine: &mut impl Machine, file: Rc<MappedFile>, address: ElfAddress) -> InFile {
@@ -344,6 +440,7 @@ impl Stacks {
     /// Removes the entries that the tables have gained since the last call.
     pub fn take(&mut self) -> Interned {
         self.tasks.forget_exited(self.latest);
+        self.ahead.clear();
         self.interner.take(Vec::new())
     }
 
@@ -364,6 +461,7 @@ impl Stacks {
         let ended = self.interner.end_segment();
         self.events.iter().for_each(|event| _ = self.interner.tables.events.push(event.clone()));
         self.tasks.end_segment();
+        self.ahead.clear();
         self.files.end_segment();
         self.samples_in_segment = 0;
         ended

@@ -9,8 +9,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_binaries::unwind::Trail;
 use stallscope_perf::Task;
-use stallscope_recording::{Tables, Thread, ThreadId};
+use stallscope_recording::{StackId, Tables, Thread, ThreadId};
 use stallscope_types::{Address, FileOffset, Pid, Tid, Timestamp};
 
 use crate::files::MappedFile;
@@ -59,7 +60,18 @@ pub(crate) struct Process {
     pub(crate) phase: Phase,
     /// Whether its mappings are known in full, so that looking at it again would add nothing.
     pub(crate) is_known: bool,
+    /// Each thread's last walk since the mappings changed.
+    pub(crate) last_walks: FxHashMap<Tid, LastWalk>,
+    /// The thread that has ended it, and that one's stack before the memory went.
+    pub(crate) exit_stack: Option<(Tid, StackId)>,
     threads: FxHashMap<Tid, ThreadState>,
+}
+
+#[derive(Default)]
+pub(crate) struct LastWalk {
+    pub(crate) trail: Trail,
+    /// The stack that it gave, and how many frames that has.
+    pub(crate) stack: (StackId, usize),
 }
 
 #[derive(Default)]
@@ -87,10 +99,11 @@ impl Process {
             self.program.get_or_insert_with(|| mapping.clone());
         }
         Rc::make_mut(&mut self.mappings).set(start, end, Some(mapping));
+        self.last_walks.clear();
     }
 
     pub(crate) fn forget_mappings(&mut self) {
-        (self.mappings, self.data, self.program) = Default::default();
+        (self.mappings, self.data, self.program, self.last_walks) = Default::default();
     }
 
     pub(crate) fn name_thread(&mut self, tid: Tid, name: String) {
@@ -178,6 +191,9 @@ impl Tasks {
                 (lives_on && *tid == pid.main_thread())
                     || thread.exited.is_none_or(|time| now.since(time) < REMEMBER_EXITED)
             });
+            process
+                .last_walks
+                .retain(|tid, _| process.threads.get(tid).is_some_and(|thread| thread.exited.is_none()));
             lives_on || !process.threads.is_empty()
         });
     }
@@ -202,8 +218,10 @@ impl Tasks {
     }
 
     pub(crate) fn end_segment(&mut self) {
-        let threads = self.processes.values_mut().flat_map(|process| process.threads.values_mut());
-        threads.for_each(|thread| thread.id = None);
+        for process in self.processes.values_mut() {
+            (process.last_walks, process.exit_stack) = Default::default();
+            process.threads.values_mut().for_each(|thread| thread.id = None);
+        }
     }
 
     pub(crate) fn describe(&mut self, machine: &mut impl Machine, task: Task, seen: Timestamp) -> Thread {

@@ -70,6 +70,7 @@ impl Bench {
             event,
             weight: 1,
             stack,
+            stands_for: 1,
             counters: &[],
             fields: "",
         });

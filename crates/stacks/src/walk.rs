@@ -1,8 +1,8 @@
 //! From a sample to its frames in user mode, by whatever it has captured: a copy of the stack, branches or a chain.
 
 use stallscope_binaries::jit::runtime_of;
-use stallscope_binaries::unwind::{self, CallPath, Code, Registers, Rule, Snapshot};
-use stallscope_perf::{Mode, Sample, UserRegisters, UserStack};
+use stallscope_binaries::unwind::{self, CallPath, Code, Registers, Rule, Snapshot, StackCopy, Trail, Walk};
+use stallscope_perf::{Mode, Sample};
 use stallscope_recording::FrameId;
 use stallscope_types::{Address, Arch, CutReason, FileOffset, Pid, Runtime, Timestamp, USUAL_CHAIN_LIMIT};
 
@@ -21,6 +21,30 @@ pub(crate) struct UserCode<'a, M> {
     pub(crate) pid: Pid,
     pub(crate) process: &'a mut Process,
     pub(crate) time: Timestamp,
+    /// Whether it has been asked about generated code, which changes without any record saying so.
+    pub(crate) has_met_generated_code: bool,
+}
+
+/// What there is to unwind in `sample`, if it has a copy of the stack of a thread that we have an unwinder for.
+pub(crate) fn snapshot<'a>(
+    sample: &Sample<'a>,
+    arch: Option<Arch>,
+) -> Option<Snapshot<'a, impl Iterator<Item = u64> + Clone + use<'a>>> {
+    let (registers, stack) = sample.registers.filter(|registers| registers.is_64_bit).zip(sample.stack)?;
+    let arch = Some(arch.unwrap_or(registers.likely_arch())).filter(|arch| *arch != Arch::Other)?;
+    Some(Snapshot {
+        arch,
+        registers: Registers::from_perf(arch, |number| registers.get(number)),
+        stack: StackCopy { bytes: stack.bytes, runs: stack.runs, filled: stack.filled },
+        chain: sample.chain.into_iter().flat_map(|chain| chain.user().iter().skip(1)),
+    })
+}
+
+/// A precise event reports an instruction that the thread had moved on from by the time of the interrupt, which the
+/// kernel's chain starts from. This is where it was then, if that differs.
+pub(crate) fn skid(sample: &Sample<'_>) -> Option<Address> {
+    let interrupted = sample.chain.filter(|_| sample.mode == Mode::User)?.user().iter().next().map(Address);
+    interrupted.filter(|later| *later != sample.ip)
 }
 
 impl<M: Machine> UserCode<'_, M> {
@@ -50,6 +74,7 @@ impl<M: Machine> UserCode<'_, M> {
                 Some(site)
             }
             None => {
+                self.has_met_generated_code = true;
                 if self.process.jit.is_none() {
                     let runtime = self.runtime();
                     self.process.jit = Some(GeneratedCode::new(self.machine, self.pid, runtime));
@@ -70,20 +95,29 @@ impl<M: Machine> UserCode<'_, M> {
         runtime_of(program, libraries.map(MappedFile::mapped_path))
     }
 
-    /// Adds the user's frames of `sample` to `out`, innermost first. An error is why they stop short of the root.
-    pub(crate) fn walk(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) -> Result<(), CutReason> {
-        let known_arch = self.machine.arch().map(Arch::from_machine);
-        let start = out.len();
-        let arch = sample
-            .registers
-            .filter(|registers| registers.is_64_bit)
-            .map(|registers| known_arch.unwrap_or(registers.likely_arch()));
-        let has_chain = sample.chain.is_some_and(|chain| chain.user().iter().len() > 0);
-        let end = match (arch, sample.registers, sample.stack) {
-            (Some(arch @ (Arch::X86_64 | Arch::Aarch64)), Some(registers), Some(stack)) => {
-                self.unwind(sample, (arch, registers, stack), out)
-            }
-            (_, Some(_), Some(_)) => {
+    /// Adds the user's frames of `sample` to `out`, innermost first, apart from those that are still as on `trail`.
+    pub(crate) fn walk(&mut self, sample: &Sample<'_>, trail: &mut Trail, out: &mut Vec<FrameId>) -> Walk {
+        let (start, arch) = (out.len(), self.machine.arch().map(Arch::from_machine));
+        let without_trail = |end| Walk { end, kept: 0, reach: Address(0) };
+        let (walk, has_trail) = match snapshot(sample, arch) {
+            // The kernel is loading a program, which has yet to make its first call.
+            _ if sample.is_in_exec && self.process.phase == Phase::Starting => (without_trail(Ok(())), false),
+            Some(_) if self.has_skidded(sample) => (without_trail(Err(CutReason::RegistersUnknown)), false),
+            Some(snapshot) => (unwind::unwind(snapshot, self, trail, out), true),
+            None => (without_trail(self.follow(sample, out)), false),
+        };
+        let end = self.settle(sample, walk.end, start, out);
+        if !has_trail || end.is_err() || self.has_met_generated_code {
+            trail.clear();
+        }
+        Walk { end, kept: if end.is_ok() { walk.kept } else { 0 }, ..walk }
+    }
+
+    /// Takes the callers from whatever a sample has that cannot be unwound.
+    fn follow(&mut self, sample: &Sample<'_>, out: &mut Vec<FrameId>) -> Result<(), CutReason> {
+        let (start, has_chain) = (out.len(), sample.chain.is_some_and(|chain| chain.user().iter().len() > 0));
+        match (sample.registers, sample.stack) {
+            (Some(_), Some(_)) => {
                 self.follow_chain(sample, out);
                 Err(CutReason::UnsupportedArchitecture)
             }
@@ -111,7 +145,18 @@ impl<M: Machine> UserCode<'_, M> {
                 Ok(())
             }
             _ => Err(CutReason::NoUserStack),
-        };
+        }
+    }
+
+    /// Puts in the sampled instruction, and gives the true reason for an `end` that is due to the state of the process.
+    /// The user's frames are those from `start`.
+    fn settle(
+        &mut self,
+        sample: &Sample<'_>,
+        end: Result<(), CutReason>,
+        start: usize,
+        out: &mut Vec<FrameId>,
+    ) -> Result<(), CutReason> {
         if sample.mode == Mode::User {
             // A precise event reports an instruction that the registers have already moved on from.
             let Some(sampled) = self.frame_at(sample.ip) else {
@@ -134,34 +179,10 @@ impl<M: Machine> UserCode<'_, M> {
         }
     }
 
-    /// A precise event puts its instruction among the registers of the interrupt, which came a little later and
-    /// which the kernel's chain starts from. Returns whether the stack has another shape at the two.
+    /// Whether the stack has another shape at the sampled instruction than after its [`skid`].
     fn has_skidded(&mut self, sample: &Sample<'_>) -> bool {
-        let interrupted = sample.chain.and_then(|chain| chain.user().iter().next()).map(Address);
         let mut rule = |address| self.at(address).map(|(_, rule)| rule.clone());
-        interrupted.is_some_and(|later| {
-            sample.mode == Mode::User && later != sample.ip && rule(later) != rule(sample.ip)
-        })
-    }
-
-    fn unwind(
-        &mut self,
-        sample: &Sample<'_>,
-        copy: (Arch, UserRegisters<'_>, UserStack<'_>),
-        out: &mut Vec<FrameId>,
-    ) -> Result<(), CutReason> {
-        if self.has_skidded(sample) {
-            return Err(CutReason::RegistersUnknown);
-        }
-        let (arch, registers, stack) = copy;
-        let snapshot = Snapshot {
-            arch,
-            registers: Registers::from_perf(arch, |number| registers.get(number)),
-            stack: stack.bytes,
-            filled: stack.filled,
-            chain: sample.chain.iter().flat_map(|chain| chain.user().iter().skip(1)),
-        };
-        unwind::unwind(snapshot, self, out)
+        skid(sample).is_some_and(|later| rule(later) != rule(sample.ip))
     }
 
     /// Takes the callers from the processor's stack of branches (LBR). A sample in the kernel may lack the user's

@@ -12,6 +12,7 @@ mod duration;
 mod memory;
 mod reason;
 mod runtime;
+mod stack;
 mod task;
 mod trace;
 
@@ -22,5 +23,6 @@ pub use duration::brief;
 pub use memory::{Direction, Supplier, UnresolvedReason};
 pub use reason::{Attempt, CutReason, Miss, MissReason, USUAL_CHAIN_LIMIT};
 pub use runtime::Runtime;
+pub use stack::{StackRun, TopSource};
 pub use task::{Cpu, Owner, Pid, Tid, Timestamp};
 pub use trace::{ProbeMethod, Role};

@@ -1,10 +1,13 @@
 //! The registers of one frame, and the methods of recovering its caller's from them.
 
+use std::cell::Cell;
+
 use stallscope_types::{Address, CutReason};
 
+use super::copy::{Memory, StackCopy};
 use super::expression::{self, Failure};
 use super::rule::{FrameAddress, FrameRule, Recovery, Registers, Rule, Step};
-use super::{CallPath, Code, Conventions, MAX_FRAMES};
+use super::{CallPath, Code, Conventions};
 
 /// A signal frame, with all vector registers, is far smaller than this.
 const LARGEST_SIGNAL_FRAME: u64 = 64 << 10;
@@ -13,25 +16,12 @@ const LARGEST_FRAME: u64 = 8 << 20;
 /// A function saves no more than this many bytes of registers.
 const LARGEST_SAVE_AREA: u64 = 256;
 
-#[derive(Clone, Copy)]
-struct Stack<'a> {
-    base: u64,
-    bytes: &'a [u8],
-}
-
-impl Stack<'_> {
-    fn read(self, address: u64) -> Option<u64> {
-        let start = usize::try_from(address.checked_sub(self.base)?).ok()?;
-        Some(u64::from_le_bytes(*self.bytes.get(start..)?.first_chunk()?))
-    }
-}
-
 pub(super) struct FrameCursor<'a> {
     pub(super) arch: &'static Conventions,
     registers: Registers,
     /// The caller's registers that the current rule names, until the step is sure.
     recovered: Registers,
-    stack: Stack<'a>,
+    pub(super) stack: Memory<'a>,
     /// The frame pointer from which the kernel followed its chain.
     first_record: Option<u64>,
     /// Whether the current frame was stopped at an instruction, rather than making a call.
@@ -39,28 +29,52 @@ pub(super) struct FrameCursor<'a> {
     /// Whether its address was in a link register that no rule had saved.
     pub(super) came_by_link_register: bool,
     pub(super) stack_pointer_is_exact: bool,
-    /// What it means if the next read misses the copy.
-    pub(super) beyond_copy: CutReason,
+    /// Whether a signal's frame has led to a stack that is not in the copy.
+    has_left_copy: bool,
+    /// The last address that a step needed and the copy lacks.
+    missed: Cell<u64>,
 }
 
 impl<'a> FrameCursor<'a> {
-    /// The sampled frame. `filled` says whether `bytes` end because the copy is full.
+    /// The sampled frame.
     pub(super) fn new(
         arch: &'static Conventions,
         registers: Registers,
-        bytes: &'a [u8],
-        filled: bool,
+        copy: StackCopy<'a>,
     ) -> Result<Self, CutReason> {
         Ok(Self {
             arch,
             registers,
             recovered: Registers::NONE,
-            stack: Stack { base: registers.get(arch.stack_pointer).ok_or(CutReason::NoUserStack)?, bytes },
+            stack: Memory::new(copy, registers.get(arch.stack_pointer).ok_or(CutReason::NoUserStack)?),
             first_record: registers.get(arch.frame_pointer),
             interrupted: true,
             came_by_link_register: false,
             stack_pointer_is_exact: true,
-            beyond_copy: if filled { CutReason::StackTooDeep } else { CutReason::StackUnreadable },
+            has_left_copy: false,
+            missed: Cell::new(0),
+        })
+    }
+
+    pub(super) fn stack_pointer(&self) -> u64 {
+        self.registers.get(self.arch.stack_pointer).unwrap_or(0)
+    }
+
+    pub(super) fn frame_pointer(&self) -> Option<u64> {
+        self.registers.get(self.arch.frame_pointer)
+    }
+
+    /// Why the last step failed for lack of memory, unless it went outside a stack that is whole.
+    pub(super) fn beyond_copy(&self) -> Option<CutReason> {
+        self.has_left_copy
+            .then_some(CutReason::AlternateSignalStack)
+            .or(self.stack.why_missing(self.missed.get()))
+    }
+
+    fn load(&self, address: u64) -> Result<u64, Failure> {
+        self.stack.read(address).ok_or_else(|| {
+            self.missed.set(address);
+            Failure::Memory
         })
     }
 
@@ -83,10 +97,10 @@ impl<'a> FrameCursor<'a> {
     }
 
     fn evaluate(&self, code: &[u8], initial: Option<u64>) -> Result<u64, Failure> {
-        expression::evaluate(code, initial, &self.registers, |address| self.stack.read(address))
+        expression::evaluate(code, initial, &self.registers, |address| self.load(address).ok())
     }
 
-    fn frame_address(&self, rule: &FrameRule) -> Result<u64, Failure> {
+    pub(super) fn frame_address(&self, rule: &FrameRule) -> Result<u64, Failure> {
         match &rule.frame {
             // A step by frame pointer left the stack pointer in doubt; this frame's record settles it.
             FrameAddress::Register(base, _)
@@ -101,15 +115,12 @@ impl<'a> FrameCursor<'a> {
     }
 
     fn recover(&self, register: u8, recovery: &Recovery, frame: u64) -> Result<u64, Failure> {
-        let load = |address: u64| match self.stack.read(address) {
-            Some(value) => Ok(value),
-            // In an epilogue the rules still name the slot of a register that has been popped.
-            None if self.interrupted
-                && (1..=LARGEST_SAVE_AREA).contains(&self.stack.base.wrapping_sub(address)) =>
-            {
-                self.register(register)
-            }
-            None => Err(Failure::Memory),
+        let load = |address: u64| {
+            self.load(address).or_else(|failure| {
+                // In an epilogue the rules still name the slot of a register that has been popped.
+                let is_popped = (1..=LARGEST_SAVE_AREA).contains(&self.stack_pointer().wrapping_sub(address));
+                if self.interrupted && is_popped { self.register(register) } else { Err(failure) }
+            })
         };
         match recovery {
             Recovery::Unknown => Err(Failure::Other),
@@ -142,9 +153,8 @@ impl<'a> FrameCursor<'a> {
         // The instruction pointer is no return address, whatever the rule says.
         let leads_to_itself = self.interrupted && self.register(self.arch.instruction_pointer) == Ok(address);
         if rule.is_signal {
-            if stack_pointer.wrapping_sub(old_stack_pointer) > LARGEST_SIGNAL_FRAME {
-                self.beyond_copy = CutReason::AlternateSignalStack;
-            }
+            self.has_left_copy |= stack_pointer.wrapping_sub(old_stack_pointer) > LARGEST_SIGNAL_FRAME
+                && self.stack.read(stack_pointer).is_none();
         } else if stack_pointer < old_stack_pointer
             || (stack_pointer == old_stack_pointer && !self.interrupted)
             || (leads_to_itself && !self.has_return_address_in_copy(rule, frame))
@@ -216,7 +226,7 @@ impl<'a> FrameCursor<'a> {
         if record % 8 != 0 || record.wrapping_sub(self.register(self.arch.stack_pointer)?) > LARGEST_FRAME {
             return Err(Failure::Other);
         }
-        let read = |offset: u64| self.stack.read(record.wrapping_add(offset)).ok_or(Failure::Memory);
+        let read = |offset: u64| self.load(record.wrapping_add(offset));
         let (frame_pointer, address) = (read(0)?, read(8)? & self.arch.address_mask);
         self.go_to(address, record.wrapping_add(16), Some(frame_pointer));
         Ok(address)
@@ -229,10 +239,10 @@ impl<'a> FrameCursor<'a> {
     ) -> impl Iterator<Item = u64> + use<'a, Chain> {
         let (stack, current) = (self.stack, self.registers.get(self.arch.frame_pointer));
         let records =
-            |first| std::iter::successors(first, move |record| stack.read(*record)).take(MAX_FRAMES);
+            |first| std::iter::successors(first, move |record| stack.read(*record)).take(stack.most_frames());
         let copied = records(current).map_while(move |record: u64| stack.read(record.wrapping_add(8)));
         let walked = records(self.first_record).position(|record| Some(record) == current);
         let chained = walked.map(|walked| chain.skip(walked + copied.clone().count()));
-        copied.chain(chained.into_iter().flatten()).take(MAX_FRAMES)
+        copied.chain(chained.into_iter().flatten()).take(stack.most_frames())
     }
 }

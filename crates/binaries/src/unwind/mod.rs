@@ -10,6 +10,7 @@ mod calls;
 mod cfi;
 mod chain;
 mod code;
+mod copy;
 mod expression;
 mod frame;
 mod generated;
@@ -17,6 +18,7 @@ mod go;
 mod rule;
 #[cfg(test)]
 mod tests;
+mod trail;
 mod walk;
 mod x86_64;
 
@@ -27,14 +29,13 @@ pub(crate) use calls::call_path;
 pub(crate) use cfi::Tables;
 pub use chain::follow_chain;
 pub use code::Code;
+pub use copy::StackCopy;
 pub use generated::{Trampoline, generated_rule};
 pub use rule::{Registers, Rule};
-pub use walk::{Snapshot, unwind};
+pub use trail::{StackTop, Trail};
+pub use walk::{Snapshot, Walk, unwind};
 
 use rule::FrameRule;
-
-/// More than the largest copy can hold, so that only a loop in the rules reaches it.
-const MAX_FRAMES: usize = 8200;
 
 /// What differs between instruction sets. Registers have their DWARF numbers.
 struct Conventions {

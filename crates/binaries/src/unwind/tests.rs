@@ -65,9 +65,14 @@ fn walk(
     let mut registers = Registers::NONE;
     known.iter().for_each(|(register, value)| registers.set(*register, Some(*value)));
     let bytes: Vec<u8> = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
-    let snapshot = Snapshot { arch, registers, stack: &bytes, filled: true, chain: chain.iter().copied() };
+    let snapshot = Snapshot {
+        arch,
+        registers,
+        stack: StackCopy { bytes: &bytes, runs: &[], filled: true },
+        chain: chain.iter().copied(),
+    };
     let mut frames = Vec::new();
-    let end = unwind(snapshot, &mut Functions(rules.to_vec()), &mut frames);
+    let end = unwind(snapshot, &mut Functions(rules.to_vec()), &mut Trail::default(), &mut frames).end;
     (frames, end)
 }
 
@@ -204,6 +209,6 @@ proptest! {
         let signal = shared((Conventions::of(Arch::X86_64).unwrap().signal_rule)());
         let rules = [with_frame_pointer(), plain(), Rule::TRY_FRAME_POINTER, signal];
         let (frames, _) = walk_x86(&rules, rbp, &stack, &stack);
-        prop_assert!(!frames.is_empty() && frames.len() <= 2 * MAX_FRAMES);
+        prop_assert!(!frames.is_empty() && frames.len() <= 2500);
     }
 }

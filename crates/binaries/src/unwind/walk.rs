@@ -7,10 +7,12 @@
 use stallscope_types::{Address, Arch, CutReason};
 
 use super::chain::{self, Callee, ChainEnd};
+use super::copy::StackCopy;
 use super::expression::Failure;
 use super::frame::FrameCursor;
 use super::rule::{Registers, Rule, StackSwitch, Step};
-use super::{Code, Conventions, MAX_FRAMES};
+use super::trail::{Mark, Trail};
+use super::{Code, Conventions};
 
 /// A thread at the moment of a sample.
 pub struct Snapshot<'a, Chain> {
@@ -18,25 +20,77 @@ pub struct Snapshot<'a, Chain> {
     pub arch: Arch,
     /// Its registers.
     pub registers: Registers,
-    /// Its stack, from the stack pointer upwards.
-    pub stack: &'a [u8],
-    /// Whether the copy ends because it is full, and not because the memory does.
-    pub filled: bool,
+    /// Its stack.
+    pub stack: StackCopy<'a>,
     /// The return addresses that the kernel found by following frame pointers.
     pub chain: Chain,
 }
 
-/// Appends the thread's frames to `frames`, innermost first. An error is why they stop short of the root.
+/// How a walk ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Walk {
+    /// An error is why the frames stop short of the root.
+    pub end: Result<(), CutReason>,
+    /// So many of the outermost frames are those of the last walk, and have not been appended.
+    pub kept: usize,
+    /// The stack pointer of the last frame that was appended.
+    pub reach: Address,
+}
+
+/// Appends the thread's frames to `frames`, innermost first, apart from those that are still as on its `trail`.
 pub fn unwind<C: Code>(
     snapshot: Snapshot<'_, impl Iterator<Item = u64> + Clone>,
     code: &mut C,
+    trail: &mut Trail,
     frames: &mut Vec<C::Frame>,
-) -> Result<(), CutReason> {
-    let arch = Conventions::of(snapshot.arch).ok_or(CutReason::UnsupportedArchitecture)?;
-    let mut address = snapshot.registers.get(arch.instruction_pointer).ok_or(CutReason::NoUserStack)?;
-    let mut cursor = FrameCursor::new(arch, snapshot.registers, snapshot.stack, snapshot.filled)?;
-    let (mut unmapped, chain) = (CutReason::NoMapping, snapshot.chain);
-    for _ in 0..MAX_FRAMES {
+) -> Walk {
+    let start = Conventions::of(snapshot.arch).ok_or(CutReason::UnsupportedArchitecture).and_then(|arch| {
+        let address = snapshot.registers.get(arch.instruction_pointer).ok_or(CutReason::NoUserStack)?;
+        Ok((address, FrameCursor::new(arch, snapshot.registers, snapshot.stack)?))
+    });
+    trail.begin();
+    let (ending, reach) = match start {
+        Ok((address, mut cursor)) => {
+            (walk(address, &mut cursor, snapshot.chain, code, trail, frames), Address(cursor.stack_pointer()))
+        }
+        Err(reason) => (Err(reason), Address(0)),
+    };
+    let kept = match ending {
+        Ok(Ending::Rejoined(kept)) => kept,
+        Ok(Ending::MarkedRoot) => 0,
+        Ok(Ending::OtherRoot) | Err(_) => {
+            trail.clear();
+            0
+        }
+    };
+    Walk { end: ending.map(drop), kept, reach }
+}
+
+/// How a walk came to its root.
+#[derive(Clone, Copy)]
+enum Ending {
+    /// By so many frames of the trail.
+    Rejoined(usize),
+    /// By rules, and so that the trail now leads there.
+    MarkedRoot,
+    OtherRoot,
+}
+
+fn walk<C: Code>(
+    mut address: u64,
+    cursor: &mut FrameCursor<'_>,
+    chain: impl Iterator<Item = u64> + Clone,
+    code: &mut C,
+    trail: &mut Trail,
+    frames: &mut Vec<C::Frame>,
+) -> Result<Ending, CutReason> {
+    let (arch, mut unmapped) = (cursor.arch, CutReason::NoMapping);
+    for _ in 0..cursor.stack.most_frames() {
+        let is_after_call =
+            !cursor.interrupted && cursor.stack_pointer_is_exact && !cursor.came_by_link_register;
+        if is_after_call && let Some(kept) = trail.rejoin(cursor, address) {
+            return Ok(Ending::Rejoined(kept));
+        }
         let here = Address(address - u64::from(!cursor.interrupted));
         let (frame, Rule(step)) = code.at(here).ok_or(unmapped)?;
         let step = match step {
@@ -55,21 +109,27 @@ pub fn unwind<C: Code>(
         let has_no_rule = matches!(step, Step::TryFramePointer | Step::Frameless);
         let is_guess = has_no_rule || matches!(step, Step::Frame(_)) && !cursor.stack_pointer_is_exact;
         unmapped = if is_guess { CutReason::NoUnwindInfo } else { CutReason::BadUnwindInfo };
+        let (is_root, is_go_root) =
+            (matches!(step, Step::Root | Step::GoRoot | Step::ContextStart), *step == Step::GoRoot);
+        trail.pass(match step {
+            Step::Frame(rule) if is_after_call => Mark::of(cursor, address, Some(rule)),
+            _ if is_root && is_after_call => Mark::of(cursor, address, None),
+            _ => None,
+        });
         let mut callee = Callee { address: here, has_record: true, leaves_goroutine: false };
         let next = match step {
-            Step::Root | Step::GoRoot => return Ok(()),
-            Step::ContextStart => Ok(0),
+            Step::Root | Step::GoRoot | Step::ContextStart => Ok(0),
             Step::Stop(reason) => return Err(*reason),
             Step::Frame(rule) => cursor
                 .apply(rule)
                 .inspect_err(|_| callee.has_record = step.has_record(arch) && cursor.has_made_record(rule)),
             Step::Switch(switch) => {
-                match cross_stack_switch(&switch.clone(), here, &mut cursor, chain.clone(), code, frames)? {
+                match cross_stack_switch(&switch.clone(), here, cursor, chain.clone(), code, frames)? {
                     Some(next) => Ok(next),
-                    None => return Ok(()),
+                    None => return Ok(Ending::OtherRoot),
                 }
             }
-            Step::Frameless => leave_frameless(here, &mut cursor, code, frames).ok_or(Failure::Other),
+            Step::Frameless => leave_frameless(here, cursor, code, frames).ok_or(Failure::Other),
             Step::TryFramePointer | Step::AfterClone(_) => cursor
                 .follow_link_register(code, chain.clone().next())
                 .map_or_else(|| cursor.follow_frame_pointer(), Ok),
@@ -80,17 +140,25 @@ pub fn unwind<C: Code>(
             frames.push(frame);
         }
         address = match next {
-            Ok(0) if !is_guess => return Ok(()),
+            // Go moves its stacks, and keeps their bounds itself.
+            _ if is_root => {
+                trail.end_at_root(cursor, !is_go_root);
+                return Ok(Ending::MarkedRoot);
+            }
+            Ok(0) if !is_guess => return Ok(Ending::OtherRoot),
             // Go's own linker drops the tables of C code, whose frame pointer may still be the goroutine's.
             Err(Failure::Other) if has_no_rule => {
                 let callee = Callee { has_record: false, ..callee };
-                return chain::follow(callee, cursor.returns(chain), arch, code, frames).or(unmapped);
+                return chain::follow(callee, cursor.returns(chain), arch, code, frames)
+                    .or(unmapped)
+                    .map(|()| Ending::OtherRoot);
             }
             Ok(0) | Err(Failure::Other) => return Err(unmapped),
             Ok(next) => next,
             Err(Failure::Memory) => {
                 return chain::follow(callee, cursor.returns(chain), arch, code, frames)
-                    .or(cursor.beyond_copy);
+                    .or(cursor.beyond_copy().unwrap_or(unmapped))
+                    .map(|()| Ending::OtherRoot);
             }
         };
     }

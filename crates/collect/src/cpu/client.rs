@@ -1,5 +1,6 @@
 //! The pass's work on the thread that unwinds.
 
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
@@ -25,14 +26,20 @@ pub(super) struct OwnEvents {
     /// `None` for those that only show switches between threads.
     events: Vec<Option<Event>>,
     fields: Vec<Vec<Field>>,
+    group_starts: Vec<usize>,
     decoder: Arc<RwLock<Decoder>>,
     is_per_thread: bool,
     covers_every_cpu: bool,
 }
 
 impl OwnEvents {
-    pub(super) fn new(host: &Host, plan: &Plan, decoder: Arc<RwLock<Decoder>>, is_per_thread: bool) -> Self {
-        let formats = decoder.read().unwrap_or_else(PoisonError::into_inner).events().to_vec();
+    pub(super) fn new(
+        host: &Host,
+        plan: &Plan,
+        decoder: Arc<RwLock<Decoder>>,
+        is_per_thread: bool,
+    ) -> io::Result<Self> {
+        let formats = plan.support.capabilities.formats(&plan.groups, plan.sampling)?;
         let members = || plan.groups.iter().flatten();
         let events = members().zip(&formats).zip(&plan.frequencies).map(|((event, format), frequency)| {
             let described = describe_event(event.name.clone(), format);
@@ -46,13 +53,12 @@ impl OwnEvents {
         };
         let fields =
             members().map(|event| tracepoint::fields(&format_of(event).unwrap_or_default())).collect();
-        Self {
-            events: events.collect(),
-            fields,
-            decoder,
-            is_per_thread,
-            covers_every_cpu: covers_every_cpu(plan),
+        let mut group_starts = Vec::new();
+        for group in &plan.groups {
+            group_starts.extend(std::iter::repeat_n(group_starts.len(), group.len()));
         }
+        let covers_every_cpu = covers_every_cpu(plan);
+        Ok(Self { events: events.collect(), fields, group_starts, decoder, is_per_thread, covers_every_cpu })
     }
 }
 
@@ -72,6 +78,10 @@ impl EventInfo for OwnEvents {
             event: self.events.get(index)?.as_ref().map(|_| index),
             is_per_thread: self.is_per_thread,
         })
+    }
+
+    fn group_start(&self, index: usize) -> usize {
+        self.group_starts.get(index).copied().unwrap_or(index)
     }
 
     fn follows_threads(&self) -> Option<bool> {
@@ -110,6 +120,8 @@ impl CpuClient {
 }
 
 impl Client for CpuClient {
+    const WANTS_EVERY_STACK: bool = true;
+
     fn handle(&mut self, live: &mut Live<'_>, time: Timestamp, record: &Record<'_>) {
         match (record, &mut self.poller) {
             (Record::Switch { direction: Switch::In, .. }, Some(_)) => {

@@ -22,6 +22,11 @@ pub(crate) trait EventInfo {
     /// What a counter that was read with a sample is.
     fn counter(&self, id: u64) -> Option<CounterRole>;
 
+    /// The first event of the group of the event `index`, for samples that have counts of their own.
+    fn group_start(&self, index: usize) -> usize {
+        index
+    }
+
     /// Whether events are opened for threads and not for CPUs; `None` if weights are to stay as perf reports them.
     fn follows_threads(&self) -> Option<bool> {
         None

@@ -17,6 +17,6 @@ mod thread_times;
 pub(crate) use event_info::{CounterRole, EventInfo};
 pub(crate) use off_cpu::OffCpu;
 pub use pass::CpuPass;
-pub(crate) use plan::CpuPlan;
-pub use plan::{DEFAULT_FREQUENCY, DEFAULT_STACK_BYTES, Events, Options};
+pub(crate) use plan::ChosenEvents;
+pub use plan::{DEFAULT_FREQUENCY, Events, Options};
 pub(crate) use samples::CpuSamples;

@@ -33,6 +33,7 @@ impl Wait {
                 event,
                 weight: until.0 - time.0,
                 stack,
+                stands_for: 1,
                 counters: &[],
                 fields: "",
             });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use stallscope_binaries::find::Finder;
-use stallscope_recording::{CoreCounters, Note, PassKind, Writer};
+use stallscope_recording::{CoreCounters, Note, PassKind, StackCapture, StackSource, Writer};
 use stallscope_session::{
     Context, Level, Needs, Pass, SampleCounts, Schedule, Spawn, Status, length_in_words,
 };
@@ -14,11 +14,12 @@ use stallscope_types::Pid;
 
 use super::blocked;
 use super::client::{CpuClient, OwnEvents};
-use super::plan::{CpuPlan, Options};
+use super::plan::{ChosenEvents, Options};
 use super::segment_usage::SegmentUsage;
 use super::thread_times::ThreadTimes;
+use crate::error::MeasureError;
 use crate::events::Support;
-use crate::sampling::SampleStream;
+use crate::sampling::{SampleStream, count_threads};
 use crate::worker::Worker;
 
 /// Fewer threads that ended cannot have taken a notable part of the time with them.
@@ -32,6 +33,7 @@ pub struct CpuPass {
     options: Options,
     description: String,
     cores: Vec<CoreCounters>,
+    capture: Option<StackCapture>,
     stream: Option<SampleStream>,
     thread_times: Option<Worker<Option<SegmentUsage>>>,
     /// The context switches that were sampled.
@@ -41,8 +43,59 @@ pub struct CpuPass {
 impl CpuPass {
     /// One that has not been prepared.
     pub fn new(finder: Arc<Finder>, options: Options) -> Self {
-        let (description, cores, stream, thread_times, switches) = Default::default();
-        Self { finder, options, description, cores, stream, thread_times, switches }
+        let (description, cores, capture, stream, thread_times, switches) = Default::default();
+        Self { finder, options, description, cores, capture, stream, thread_times, switches }
+    }
+
+    /// Opens the events for the BPF program. The inner error is why it cannot be used, as a clause about it.
+    fn open_with_bpf(
+        &self,
+        context: &Context,
+        chosen: &ChosenEvents,
+    ) -> Result<Result<SampleStream, String>, MeasureError> {
+        let plan = match chosen.for_bpf(&context.host) {
+            Ok(plan) => plan,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let reason = match SampleStream::open(context, &self.finder, plan, context.locked_share) {
+            Ok(stream) => return Ok(Ok(stream)),
+            Err(MeasureError::Bpf(cause)) => format!("the kernel refused it ({cause})"),
+            Err(MeasureError::Kernel(cause)) => format!("the kernel refused its events ({cause})"),
+            Err(MeasureError::Host(cause)) => format!("it needs /proc ({cause})"),
+            Err(error) => return Err(error),
+        };
+        if self.options.sampling.source.is_none() {
+            context
+                .note(Note::Remark(format!("Stacks are copied by perf and not by BPF, because {reason}.")));
+        }
+        Ok(Err(reason))
+    }
+
+    fn open(&mut self, context: &Context, chosen: &mut ChosenEvents) -> Result<SampleStream, MeasureError> {
+        let (host, wanted) = (&context.host, self.options.sampling.source);
+        let with_bpf = match wanted {
+            Some(StackSource::Perf) => Err("--stack-source has ruled it out".to_owned()),
+            _ => self.open_with_bpf(context, chosen)?,
+        };
+        let reason = match (with_bpf, wanted) {
+            (Ok(stream), _) => {
+                self.capture = Some(StackCapture { source: StackSource::Bpf, reason: String::new() });
+                return Ok(stream);
+            }
+            (Err(reason), Some(StackSource::Bpf)) => return Err(MeasureError::StackSource(reason)),
+            (Err(reason), _) => reason,
+        };
+        self.capture = Some(StackCapture { source: StackSource::Perf, reason });
+        let is_system_wide = context.target.is_system_wide();
+        if !is_system_wide && let Some(note) = chosen.lighten(host, count_threads(host, &context.roots))? {
+            context.note(Note::Remark(note));
+        }
+        SampleStream::open(
+            context,
+            &self.finder,
+            chosen.for_perf(host, is_system_wide)?,
+            context.locked_share,
+        )
     }
 }
 
@@ -52,12 +105,11 @@ impl Pass for CpuPass {
     }
 
     fn prepare(&mut self, context: &Context) -> anyhow::Result<()> {
-        let (host, is_system_wide) = (&context.host, context.target.is_system_wide());
-        let CpuPlan { plan, description, cores } =
-            CpuPlan::new(host, Support::probe(host)?, &self.options, is_system_wide)?;
-        let polls_threads = self.options.off_cpu && !plan.support.capabilities.kernel;
-        (self.description, self.cores) = (description, cores);
-        self.stream = Some(SampleStream::open(context, &self.finder, plan, context.locked_share)?);
+        let host = &context.host;
+        let mut chosen = ChosenEvents::new(host, Support::probe(host)?, &self.options)?;
+        let stream = self.open(context, &mut chosen)?;
+        let polls_threads = self.options.off_cpu && !stream.plan.support.capabilities.kernel;
+        (self.description, self.cores, self.stream) = (chosen.description(), chosen.cores, Some(stream));
         if polls_threads && context.roots.iter().any(|pid| blocked::is_forbidden(&host.process(*pid))) {
             context.note(Note::Warning(blocked::FORBIDDEN.to_owned()));
         }
@@ -79,7 +131,7 @@ impl Pass for CpuPass {
     fn start(&mut self, context: &Context, writer: Writer) -> anyhow::Result<()> {
         let Some(stream) = &mut self.stream else { return Ok(()) };
         let events =
-            OwnEvents::new(&context.host, &stream.plan, stream.decoder(), !context.target.is_system_wide());
+            OwnEvents::new(&context.host, &stream.plan, stream.decoder(), stream.is_per_thread(context))?;
         let (off_cpu, switches) =
             (self.options.off_cpu.then(|| stream.plan.clone()), Arc::clone(&self.switches));
         stream.start(context, writer.clone(), Default::default(), move |live, running| {
@@ -87,6 +139,7 @@ impl Pass for CpuPass {
             off_cpu.inspect(|plan| client.add_off_cpu(live, plan, running));
             client
         })?;
+        self.capture.iter().for_each(|capture| writer.write(capture));
         self.cores.iter().for_each(|core| writer.write(core));
         if context.host.proc_matches_our_pids() {
             let (times, shared) = (ThreadTimes::new(context, stream.start)?, Arc::clone(&stream.shared));

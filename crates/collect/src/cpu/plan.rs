@@ -9,12 +9,10 @@ use stallscope_recording::CoreCounters;
 
 use crate::error::MeasureError;
 use crate::events::Support;
-use crate::sampling::{self, Plan};
+use crate::sampling::{self, InheritedEvents, Plan, unfit};
 
 /// Samples for each second on a CPU, unless the user chooses.
 pub const DEFAULT_FREQUENCY: u64 = 1000;
-/// Holds a stack of 24 KiB, with room for a signal frame.
-pub const DEFAULT_STACK_BYTES: u32 = 32 << 10;
 
 /// The name of a counter that we add to a group that counts for a whole CPU. If it has grown
 /// between two samples, the other counters have mixed several threads.
@@ -51,36 +49,27 @@ impl Options {
     /// Cycles or a timer at `frequency`, with the names of functions and no lines.
     pub fn plain(frequency: u64) -> Self {
         let sampling =
-            sampling::Options { frequency, stack_bytes: DEFAULT_STACK_BYTES, ring_bytes: None, lines: false };
+            sampling::Options { frequency, stack_bytes: None, source: None, ring_bytes: None, lines: false };
         Self { events: Events::Plain, off_cpu: false, sampling }
     }
 }
 
-/// What the pass will sample.
-pub(crate) struct CpuPlan {
-    pub(crate) plan: Plan,
-    /// The events and their rate in words.
-    pub(super) description: String,
+/// The events that the pass will sample, whoever copies their stacks.
+#[derive(Clone)]
+pub(crate) struct ChosenEvents {
+    support: Support,
+    options: Options,
+    groups: Vec<Group>,
     pub(super) cores: Vec<CoreCounters>,
+    names: String,
 }
 
-impl CpuPlan {
-    pub(crate) fn new(
-        host: &Host,
-        mut support: Support,
-        options: &Options,
-        is_system_wide: bool,
-    ) -> Result<Self, MeasureError> {
-        // Nothing inherits the events of a CPU, so every kernel can read those with each sample.
-        support.capabilities.inherited_reads |= is_system_wide;
+impl ChosenEvents {
+    pub(crate) fn new(host: &Host, support: Support, options: &Options) -> Result<Self, MeasureError> {
         let (sampling, catalog) = (options.sampling.sampling(&support, false), Catalog::new(host));
-        let (mut groups, cores, description) = match &options.events {
+        let (groups, cores, names) = match &options.events {
             Events::Listed(list) => {
-                let mut groups = checked(&support, catalog.parse(list)?, sampling)?;
-                if !support.capabilities.inherited_reads {
-                    read_if_multiplexed(&support, &mut groups);
-                }
-                (groups, Vec::new(), list.clone())
+                (checked(&support, catalog.parse(list)?, sampling)?, Vec::new(), list.clone())
             }
             _ if support.pmus.is_empty() => {
                 (catalog.parse("cpu-clock")?, Vec::new(), "cpu-clock (there is no PMU)".to_owned())
@@ -88,21 +77,63 @@ impl CpuPlan {
             Events::Plain => (catalog.parse("cycles")?, Vec::new(), "cycles".to_owned()),
             Events::Topdown => {
                 let topdown = support.topdown(host, &catalog);
-                let description =
+                let names =
                     if topdown.cores.is_empty() { "cycles" } else { "cycles, with top-down counters" };
-                (topdown.groups, topdown.cores, description.to_owned())
+                (topdown.groups, topdown.cores, names.to_owned())
             }
         };
-        let switches = || Ok::<_, MeasureError>(catalog.parse("context-switches")?.concat().remove(0));
+        Ok(Self { support, options: options.clone(), groups, cores, names })
+    }
+
+    /// The events and their rate in words.
+    pub(super) fn description(&self) -> String {
+        self.names.clone()
+            + &Plan::rate_in_words(self.options.sampling.sampling(&self.support, false), &self.groups)
+    }
+
+    /// The plan for the BPF program, or why there is none, as a clause about that.
+    pub(crate) fn for_bpf(&self, host: &Host) -> Result<Plan, String> {
+        let for_waits =
+            self.options.off_cpu.then(|| "it does not sample the context switches of --off-cpu".to_owned());
+        match unfit(host, &self.support, &self.groups).or(for_waits) {
+            Some(reason) => Err(reason),
+            None => Ok(Plan::for_bpf(self.support.clone(), self.options.sampling, self.groups.clone())),
+        }
+    }
+
+    /// Leaves out the top-down counters if they would burden so many `threads` that inherit them. Returns a note if so.
+    pub(super) fn lighten(&mut self, host: &Host, threads: usize) -> Result<Option<String>, MeasureError> {
+        let inherited = InheritedEvents::new(&self.groups, &self.support.cpus, threads);
+        let Some(burden) = inherited.burden().filter(|_| !self.cores.is_empty()) else { return Ok(None) };
+        *self = Self::new(
+            host,
+            self.support.clone(),
+            &Options { events: Events::Plain, ..self.options.clone() },
+        )?;
+        Ok(Some(format!(
+            "Top-down counters are left out. Without BPF they would need {burden}. -a and --cgroup need none of that."
+        )))
+    }
+
+    /// The plan for perf.
+    pub(crate) fn for_perf(&self, host: &Host, is_system_wide: bool) -> Result<Plan, MeasureError> {
+        let Self { mut support, options, mut groups, .. } = self.clone();
+        // Nothing inherits the events of a CPU, so every kernel can read those with each sample.
+        support.capabilities.inherited_reads |= is_system_wide;
+        let (sampling, is_listed) =
+            (options.sampling.sampling(&support, false), matches!(options.events, Events::Listed(_)));
+        if is_listed && !support.capabilities.inherited_reads {
+            read_if_multiplexed(&support, &mut groups);
+        }
+        let switches =
+            || Ok::<_, MeasureError>(Catalog::new(host).parse("context-switches")?.concat().remove(0));
         if is_system_wide {
             let guard = Event { name: SWITCH_GUARD.to_owned(), ..switches()? };
             let is_read = |group: &&mut Group| group.iter().any(|event| event.modifiers.read);
             groups.iter_mut().filter(is_read).for_each(|group| group.push(guard.clone()));
         }
-        let description = description + &Plan::rate_in_words(sampling, &groups);
         // Top-down groups take turns, but events that the user lists sample side by side.
-        let at_once = if matches!(options.events, Events::Listed(_)) { groups.len() as u64 } else { 1 };
-        let mut rate = sampling.frequency.saturating_mul(at_once);
+        let mut rate = sampling.frequency.saturating_mul(if is_listed { groups.len() as u64 } else { 1 });
         if options.off_cpu && support.capabilities.kernel {
             let mut event =
                 Event { name: SWITCH_SAMPLER.to_owned(), rate: Some(Rate::Period(1)), ..switches()? };
@@ -110,7 +141,7 @@ impl CpuPlan {
             groups.push(vec![event]);
             rate = rate.saturating_add(EXPECTED_SWITCHES);
         }
-        Ok(Self { plan: Plan::new(support, options.sampling, sampling, groups, rate), description, cores })
+        Ok(Plan::new(support, options.sampling, sampling, groups, rate))
     }
 }
 

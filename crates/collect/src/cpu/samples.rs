@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use stallscope_perf::{Record, tracepoint};
-use stallscope_recording::{EventId, FrameId, Sample, Samples};
+use stallscope_recording::{EventId, Sample, Samples};
 use stallscope_stacks::{Machine, Stacks};
 use stallscope_types::Timestamp;
 
@@ -23,8 +23,7 @@ pub(crate) struct CpuSamples {
     totals: Totals,
     multiplexing: Multiplexing,
     batch: Samples,
-    // Kept between samples for their memory.
-    frames: Vec<FrameId>,
+    /// Kept between samples for its memory.
     counts: Vec<(EventId, u64)>,
 }
 
@@ -88,13 +87,22 @@ impl CpuSamples {
             let counts = self.counts.iter_mut().map(|(_, growth)| growth);
             counts.chain([&mut weight]).for_each(|count| *count = (*count as f64 * factor) as u64);
         }
-        let end = stacks.unwind(machine, sample, &mut self.frames);
-        if let Some(stack) = stacks.intern(&self.frames, end) {
-            stacks.count_own_sample(self.frames[0]);
+        if let Some((stack, innermost)) = stacks.stack(machine, sample) {
+            stacks.count_own_sample(innermost);
             let thread = stacks.thread(machine, sample.task, sample.time);
             let (time, cpu, counters) = (sample.time, sample.cpu, &self.counts);
             let fields = &tracepoint::render(events.tracepoint_fields(sample.event), sample.raw);
-            self.batch.push(Sample { time, thread, cpu, event, weight, stack, counters, fields });
+            self.batch.push(Sample {
+                time,
+                thread,
+                cpu,
+                event,
+                weight,
+                stands_for: sample.stands_for,
+                stack,
+                counters,
+                fields,
+            });
         }
     }
 

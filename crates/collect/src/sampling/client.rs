@@ -35,6 +35,9 @@ pub(crate) type Chunks = Box<dyn FnOnce(&mut Writer, &Namer) + Send>;
 
 /// The part of a pass that turns records into its own chunks.
 pub(crate) trait Client {
+    /// Whether it asks for the [stack](Stacks::stack) of nearly every sample, so that those are worth unwinding ahead.
+    const WANTS_EVERY_STACK: bool = false;
+
     /// Takes in a record, before the stacks do.
     fn handle(&mut self, live: &mut Live<'_>, time: Timestamp, record: &Record<'_>);
 

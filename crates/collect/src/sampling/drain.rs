@@ -1,7 +1,6 @@
 //! The thread that empties the rings. It does nothing that could take long.
 //!
-//! A target with thousands of busy threads leaves a thread of normal priority too little of a CPU to keep up.
-//! So where that is allowed, this one goes first, and so does its consumer once that has fallen behind.
+//! Where that is allowed it goes before the target, and so does its consumer once that has fallen behind.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -10,16 +9,33 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rustix::process::{Pid, setpriority_process};
-use stallscope_perf::live::{self, Batch, Drain};
+use rustix::process::Pid;
+use stallscope_bpf::sampler::{Captures, RingReader};
+use stallscope_perf::live::{self, Drain};
 use stallscope_types::Timestamp;
 
-use crate::worker::Stop;
+use crate::worker::{Stop, go_first};
 
 /// Beyond this the rings are left to fill, and the kernel counts what they lose.
 const MAX_QUEUED_BYTES: usize = 48 << 20;
+/// The BPF program has more rings for a greater load, and the queue may then hold this much for each.
+const QUEUED_BYTES_PER_RING: usize = 4 << 20;
 const SPARE_BATCHES: usize = 2;
-const URGENT_NICENESS: i32 = -20;
+
+/// What has left the rings at one moment.
+#[derive(Default)]
+pub(super) struct Batch {
+    /// That moment. Nothing in it is later.
+    pub(super) time: Timestamp,
+    pub(super) records: live::Batch,
+    pub(super) captures: Captures,
+}
+
+impl Batch {
+    pub(super) fn size(&self) -> usize {
+        self.records.size() + self.captures.size()
+    }
+}
 
 #[derive(Default)]
 struct Backlog {
@@ -29,14 +45,14 @@ struct Backlog {
 
 /// The draining end of a queue of batches that is bounded in bytes.
 pub(super) struct Producer {
-    full: Sender<(Timestamp, Batch)>,
+    full: Sender<Batch>,
     spare: Receiver<Batch>,
     backlog: Arc<Backlog>,
 }
 
 /// The other end.
 pub(super) struct Consumer {
-    full: Receiver<(Timestamp, Batch)>,
+    full: Receiver<Batch>,
     spare: SyncSender<Batch>,
     backlog: Arc<Backlog>,
 }
@@ -49,43 +65,65 @@ pub(super) fn queue() -> (Producer, Consumer) {
 }
 
 impl Consumer {
-    /// Passes the next batch to `handle`, with the time that it left the rings.
+    /// Passes the batches that wait to `handle`, oldest first. There is at least one.
     pub(super) fn next(
         &self,
         timeout: Duration,
-        handle: impl FnOnce(Timestamp, &Batch),
+        handle: impl FnOnce(&[Batch]),
     ) -> Result<(), RecvTimeoutError> {
         self.backlog.consumer.get_or_init(rustix::thread::gettid);
-        let (time, batch) = self.full.recv_timeout(timeout)?;
-        handle(time, &batch);
-        self.backlog.bytes.fetch_sub(batch.size(), Relaxed);
-        // If there are spares enough, this one is freed.
-        let _ = self.spare.try_send(batch);
+        let mut batches = vec![self.full.recv_timeout(timeout)?];
+        // Not all at once, so that there is room in the queue again before the last has been handled.
+        let mut room = (MAX_QUEUED_BYTES / 4).max(self.backlog.bytes.load(Relaxed) / 2);
+        while let Some(rest) = batches.last().and_then(|last| room.checked_sub(last.size()))
+            && let Ok(next) = self.full.try_recv()
+        {
+            room = rest;
+            batches.push(next);
+        }
+        handle(&batches);
+        for batch in batches {
+            self.backlog.bytes.fetch_sub(batch.size(), Relaxed);
+            // If there are spares enough, this one is freed.
+            let _ = self.spare.try_send(batch);
+        }
         Ok(())
     }
 }
 
 /// Drains at least once in each `period`, until it is to `stop`.
-pub(super) fn run(mut drain: Drain, queue: &Producer, stop: &Stop, period: Duration) -> io::Result<()> {
-    let _ = setpriority_process(None, URGENT_NICENESS);
+pub(super) fn run(
+    mut drain: Drain,
+    mut rings: Option<RingReader>,
+    queue: &Producer,
+    stop: &Stop,
+    period: Duration,
+) -> io::Result<()> {
+    go_first(None);
     let mut batch = Batch::default();
     loop {
-        let stopping = drain.wait(Some(stop.as_fd()), period)?;
-        if queue.backlog.bytes.load(Relaxed) > MAX_QUEUED_BYTES / 2
-            && Arc::strong_count(&queue.backlog) > 1
-            && let Some(consumer) = queue.backlog.consumer.get()
-        {
-            let _ = setpriority_process(Some(*consumer), URGENT_NICENESS);
-        }
-        while queue.backlog.bytes.load(Relaxed) > MAX_QUEUED_BYTES && Arc::strong_count(&queue.backlog) > 1 {
+        let others: Vec<_> =
+            [stop.as_fd()].into_iter().chain(rings.as_ref().map(RingReader::wakeups)).collect();
+        let stopping = drain.wait(&others, period)?;
+        let limit = MAX_QUEUED_BYTES.max(rings.as_ref().map_or(0, RingReader::count) * QUEUED_BYTES_PER_RING);
+        let is_over =
+            |limit| queue.backlog.bytes.load(Relaxed) > limit && Arc::strong_count(&queue.backlog) > 1;
+        queue
+            .backlog
+            .consumer
+            .get()
+            .filter(|_| is_over(limit / 4))
+            .inspect(|consumer| go_first(Some(**consumer)));
+        while is_over(limit) {
             std::thread::sleep(Duration::from_millis(1));
         }
-        let now = live::now();
-        drain.read(now, &mut batch);
-        if batch.size() > 0 {
+        batch.time = live::now();
+        drain.read(batch.time, &mut batch.records);
+        rings.iter_mut().try_for_each(|rings| rings.read(batch.time, &mut batch.captures))?;
+        if batch.size() > 0 || batch.captures.lost > 0 {
             queue.backlog.bytes.fetch_add(batch.size(), Relaxed);
             let full = std::mem::replace(&mut batch, queue.spare.try_recv().unwrap_or_default());
-            if queue.full.send((now, full)).is_err() {
+            if queue.full.send(full).is_err() {
                 return Ok(());
             }
         }

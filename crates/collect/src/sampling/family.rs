@@ -12,7 +12,7 @@ pub(crate) struct Family {
     execs: FxHashMap<Pid, String>,
     /// Those whose events the kernel took away at an exec, each with the name of its new program.
     pub(crate) detached: Vec<(Pid, String)>,
-    /// How many threads have ended.
+    /// How many threads have ended with events of their own.
     pub(crate) exits: u64,
 }
 
@@ -38,7 +38,7 @@ impl Family {
             Record::Exit(task) => {
                 // The kernel takes the events from a process that gains privileges, and reports that as its exit.
                 self.detached.extend(self.execs.remove_entry(&task.pid));
-                self.exits += 1;
+                self.exits += u64::from(is_per_thread);
                 if task.tid == task.pid.main_thread() {
                     self.living.remove(&task.pid);
                 }

@@ -6,15 +6,22 @@
 //! rings -> drain -> unwind -> write -> lines
 //! ```
 //!
-//! `drain` only copies. `unwind` follows the processes, and gives each record to the client. `write` looks up symbols and
-//! writes at every interval. `lines` reads DWARF at a low priority, within a budget.
+//! `drain` only copies. `unwind` follows the processes, and gives each record to the client; when it has fallen behind, it
+//! first has the samples unwound on several threads. `write` looks up symbols and writes at every interval. `lines` reads
+//! DWARF at a low priority, within a budget.
+//!
+//! Samples come from perf's rings, or from the BPF program of `per_cpu`. Records of mappings and tasks always come from perf.
 
 mod client;
+mod cost;
 mod detune;
 mod drain;
 mod family;
 mod lines;
+mod membership;
 mod new_threads;
+mod open;
+mod per_cpu;
 mod plan;
 mod shared;
 mod stream;
@@ -22,8 +29,12 @@ mod unwind;
 mod write;
 
 pub(crate) use client::{Chunks, Client, Flush, Live};
+pub(crate) use cost::{InheritedEvents, count_threads};
 pub(crate) use family::Family;
+pub(crate) use open::try_bpf;
+pub(crate) use per_cpu::unfit;
 pub use plan::Options;
 pub(crate) use plan::Plan;
 pub(crate) use shared::Shared;
+pub use stallscope_bpf::sampler::MAX_STACK_BYTES;
 pub(crate) use stream::SampleStream;

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use stallscope_perf::Rate;
 use stallscope_perf::event::{Encoding, Event, Group};
 use stallscope_perf::live::Sampling;
+use stallscope_recording::StackSource;
 
 use super::detune::detuned;
 use crate::events::Support;
@@ -12,15 +13,26 @@ use crate::events::Support;
 const RING_MILLISECONDS: u64 = 100;
 const SMALLEST_RING: usize = 512 << 10;
 const LARGEST_RING: usize = 16 << 20;
-const ALL_RINGS: usize = 512 << 20;
+pub(super) const ALL_RINGS: usize = 512 << 20;
+/// The BPF program's rings are shared by all CPUs.
+const BPF_RING: usize = 4 << 20;
+const SMALLEST_BPF_RING: usize = 64 << 10;
+const BPF_STACK_BYTES: u32 = 1 << 20;
+
+/// Unless the user chooses, perf copies a stack of 24 KiB, with room for a signal frame.
+const PERF_STACK_BYTES: u32 = 32 << 10;
+/// A perf record holds no more.
+pub(super) const LARGEST_PERF_COPY: u32 = 65_528;
 
 /// How to sample.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     /// Samples for each second on a CPU.
     pub frequency: u64,
-    /// How much of the stack each sample copies.
-    pub stack_bytes: u32,
+    /// The most of a stack that a sample copies, if that is not to be the source's default.
+    pub stack_bytes: Option<u32>,
+    /// Who is to copy stacks, if the user chose.
+    pub source: Option<StackSource>,
     /// The size of each CPU's ring, if the user chose one.
     pub ring_bytes: Option<usize>,
     /// Whether to read lines and inlined functions.
@@ -28,10 +40,12 @@ pub struct Options {
 }
 
 impl Options {
-    /// What the kernel is asked for, within its limits. With `memory`, samples are about accesses to memory.
+    /// What perf is asked for, within its limits. With `memory`, samples are about accesses to memory.
     pub(crate) fn sampling(&self, support: &Support, memory: bool) -> Sampling {
         let frequency = self.frequency.min(support.permissions.max_sample_rate.unwrap_or(u64::MAX));
-        Sampling { frequency, stack_bytes: self.stack_bytes.next_multiple_of(8), memory }
+        let stack_bytes =
+            self.stack_bytes.unwrap_or(PERF_STACK_BYTES).min(LARGEST_PERF_COPY).next_multiple_of(8);
+        Sampling { frequency, stack_bytes, memory }
     }
 }
 
@@ -47,6 +61,7 @@ pub(crate) struct Plan {
     /// The event of Arm's statistical profiler, which is in no group.
     pub(crate) spe: Option<Event>,
     pub(crate) ring_bytes: usize,
+    pub(crate) source: StackSource,
 }
 
 impl Plan {
@@ -62,7 +77,23 @@ impl Plan {
         let ring_bytes = options.ring_bytes.unwrap_or_else(needed).next_power_of_two();
         let limit = support.permissions.max_sample_rate.unwrap_or(u64::MAX);
         let frequencies = detune(&mut groups, sampling.frequency, limit);
-        Self { support, options, sampling, groups, frequencies, spe: None, ring_bytes }
+        Self {
+            support,
+            options,
+            sampling,
+            groups,
+            frequencies,
+            spe: None,
+            ring_bytes,
+            source: StackSource::Perf,
+        }
+    }
+
+    /// For `groups` whose samples the BPF program takes.
+    pub(crate) fn for_bpf(support: Support, options: Options, groups: Vec<Group>) -> Self {
+        let (stack_bytes, ring_bytes) = copy_limit(&options);
+        let sampling = Sampling { stack_bytes, ..options.sampling(&support, false) };
+        Self { ring_bytes, source: StackSource::Bpf, ..Self::new(support, options, sampling, groups, 0) }
     }
 
     /// For the `event` of Arm's statistical profiler. That puts nothing in the rings, and needs the locked memory for its own.
@@ -81,6 +112,7 @@ impl Plan {
             frequencies: Vec::new(),
             spe: event,
             ring_bytes,
+            source: StackSource::Perf,
         }
     }
 
@@ -114,6 +146,14 @@ fn detune(groups: &mut [Group], frequency: u64, limit: u64) -> Vec<Option<u64>> 
     groups.iter_mut().flatten().map(&mut detune).collect()
 }
 
+/// The most that the BPF program copies, and the size of a ring. A ring holds at least two such copies.
+fn copy_limit(options: &Options) -> (u32, usize) {
+    let wanted = options.stack_bytes.unwrap_or(BPF_STACK_BYTES) as usize;
+    let ring = options.ring_bytes.unwrap_or(BPF_RING.max(4 * wanted));
+    let ring = ring.max(SMALLEST_BPF_RING).max(rustix::param::page_size()).next_power_of_two();
+    (wanted.min(ring / 2).next_multiple_of(8) as u32, ring)
+}
+
 fn ring_bytes(samples_per_second: u64, stack_bytes: u32, cpus: usize) -> usize {
     // The kernel takes room for a whole copy, however little of the stack there is.
     let wanted =
@@ -131,5 +171,17 @@ mod tests {
     fn rings_follow_the_frequency_and_stay_bounded_on_a_large_machine() {
         assert_eq!(ring_bytes(1000, 32768, 1).next_power_of_two(), 4 << 20);
         assert_eq!(ring_bytes(5000, 32768, 256), 2 << 20);
+    }
+
+    #[test]
+    fn a_ring_holds_two_of_the_largest_copies() {
+        let limit = |stack_bytes, ring_bytes| {
+            copy_limit(&Options { frequency: 1000, stack_bytes, ring_bytes, source: None, lines: false })
+        };
+        assert_eq!(
+            [limit(None, None), limit(Some(8 << 20), None)],
+            [(1 << 20, 4 << 20), (8 << 20, 32 << 20)]
+        );
+        assert_eq!(limit(None, Some(100 << 10)), (64 << 10, 128 << 10));
     }
 }

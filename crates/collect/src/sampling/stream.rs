@@ -9,10 +9,9 @@ use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use stallscope_binaries::find::Finder;
-use stallscope_host::cgroup_members;
 use stallscope_perf::Decoder;
-use stallscope_perf::live::{self, Drain, Sampler, Scope, spawn_paused};
-use stallscope_recording::{Note, Writer};
+use stallscope_perf::live::{self, Drain, Sampler, spawn_paused};
+use stallscope_recording::{Note, StackSource, Writer};
 use stallscope_session::{Context, Level, SampleCounts, Spawn, Status, Target, raise_descriptor_limit};
 use stallscope_stacks::naming::Namer;
 use stallscope_stacks::{LiveMachine, Stacks};
@@ -20,18 +19,18 @@ use stallscope_types::{Pid, Timestamp};
 
 use super::client::{Chunks, Client, Live};
 use super::lines::LineThread;
+use super::membership::Membership;
 use super::new_threads::{ADVICE, NewThreads};
+use super::open::{self, Opened};
+use super::per_cpu::{PerCpuSampler, Readers};
 use super::plan::Plan;
 use super::shared::Shared;
-use super::unwind::Unwinder;
+use super::unwind::{Following, Unwinder};
 use super::write::Message;
 use super::{drain, write};
-use crate::attach::{self, attach_processes};
 use crate::error::MeasureError;
 use crate::worker::Worker;
 
-/// A thread that ends up with two events has the samples of one of them dropped.
-const ATTACH_ROUNDS: usize = 4;
 const LONGEST_DRAIN_PERIOD: Duration = Duration::from_millis(100);
 
 /// Events that are open. They sample nothing until they are started.
@@ -41,10 +40,11 @@ pub(crate) struct SampleStream {
     /// When sampling began.
     pub(crate) start: Timestamp,
     decoder: Arc<RwLock<Decoder>>,
+    per_cpu: Option<PerCpuSampler>,
     /// What the threads take over.
-    unstarted: Option<(Drain, LiveMachine)>,
-    /// The processes that run already, and so must be read before the first sample.
-    running: Vec<Pid>,
+    unstarted: Option<(Drain, Option<Readers>, LiveMachine)>,
+    /// The processes whose threads have been given events.
+    attached: Vec<Pid>,
     launched_at: Option<Timestamp>,
     reading: Option<Reading>,
     writing: Option<Writing>,
@@ -73,43 +73,9 @@ impl SampleStream {
         plan: Plan,
         locked_share: f64,
     ) -> Result<Self, MeasureError> {
-        let (host, capabilities, cpus) = (&context.host, plan.support.capabilities, &plan.support.cpus);
-        let cgroup_path = match &context.target {
-            Target::Cgroup(path) => Some(host.cgroup_directory(path)?),
-            _ => None,
-        };
-        let is_system_wide = context.target.is_system_wide();
-        if is_system_wide && !capabilities.whole_machine {
-            return Err(MeasureError::WholeMachine);
-        }
-        let cgroup = cgroup_path.as_deref().map(attach::open_directory).transpose()?;
-        let most_locked = (host.lockable_bytes(cpus.len()).filter(|_| locked_share < 1.0))
-            .map_or(usize::MAX, |bytes| (bytes as f64 * locked_share) as usize);
-        let mut sampler =
-            Sampler::new(capabilities, &plan.groups, plan.sampling, cpus, plan.ring_bytes, most_locked)?;
-        plan.spe.iter().try_for_each(|event| sampler.add_spe(host, event))?;
-        let mut attach = |scope| sampler.attach(scope).map_err(attach::explain);
-        let (running, refused) = match (&context.target, cgroup.as_ref().zip(cgroup_path)) {
-            (Target::Processes(_), _) => attach_processes(host, &context.roots, ATTACH_ROUNDS, |_, tid| {
-                sampler.attach(Scope::Thread(tid))
-            })
-            .map(|attached| (attached.processes, attached.refused))?,
-            (_, Some((directory, path))) => {
-                attach(Scope::Cgroup(directory)).map(|()| (cgroup_members(&path), Vec::new()))?
-            }
-            (Target::Launched, _) => attach(Scope::Launched).map(|()| Default::default())?,
-            _ => attach(Scope::Everything).and_then(|()| Ok((host.processes()?, Vec::new())))?,
-        };
-        let samples_kernel = capabilities.kernel && !plan.sampling.memory;
-        if !is_system_wide && capabilities.whole_machine && !plan.sampling.memory {
-            sampler.watch_kernel_code().map_err(attach::explain)?;
-        }
-        shortfalls(&plan, sampler.ring_bytes()).for_each(|text| context.note(Note::Remark(text)));
-        for pid in refused {
-            context.note(Note::Warning(format!(
-                "Process {pid}, a descendant, is not recorded; that needs sudo."
-            )));
-        }
+        let Opened { mut sampler, per_cpu, attached, cgroup } = open::open(context, &plan, locked_share)?;
+        let ((per_cpu, readers), samples_kernel) =
+            (per_cpu.unzip(), plan.support.capabilities.kernel && !plan.sampling.memory);
         let (drain, shared) = (sampler.drain(), Arc::<Shared>::default());
         *shared.sampler() = Some(sampler);
         Ok(Self {
@@ -117,8 +83,9 @@ impl SampleStream {
             shared,
             start: Timestamp::default(),
             decoder: drain.decoder(),
-            unstarted: Some((drain, LiveMachine::new(Arc::clone(finder), samples_kernel))),
-            running,
+            per_cpu,
+            unstarted: Some((drain, readers, LiveMachine::new(Arc::clone(finder), samples_kernel))),
+            attached,
             launched_at: None,
             reading: None,
             writing: None,
@@ -131,6 +98,20 @@ impl SampleStream {
         Arc::clone(&self.decoder)
     }
 
+    /// Whether its events are on threads, and not on CPUs.
+    pub(crate) fn is_per_thread(&self, context: &Context) -> bool {
+        self.plan.source == StackSource::Perf && !context.target.is_system_wide()
+    }
+
+    /// Whether the kernel switches them on by itself, when a launched program starts.
+    fn starts_itself(&self, context: &Context) -> bool {
+        self.is_per_thread(context) && context.target == Target::Launched
+    }
+
+    fn start_samples(&self, sampler: &Sampler) -> io::Result<()> {
+        self.per_cpu.as_ref().map_or_else(|| sampler.start_samples(), PerCpuSampler::start)
+    }
+
     /// Has `spawn` start `command` so that it is sampled from its first instruction.
     pub(crate) fn before_exec(
         &mut self,
@@ -140,13 +121,16 @@ impl SampleStream {
     ) -> io::Result<Child> {
         let mut guard = self.shared.sampler();
         let Some(sampler) = guard.as_mut() else { return spawn(command) };
-        // Under a wider target the program must not run before sampling does.
-        if context.target != Target::Launched {
+        // The program must not run before sampling does.
+        if !self.starts_itself(context) {
             sampler.start_task_records()?;
-            sampler.start_samples()?;
+            self.start_samples(sampler)?;
+        }
+        if let Some(per_cpu) = self.per_cpu.as_ref().filter(|_| context.target == Target::Launched) {
+            per_cpu.expect_launch().map_err(io::Error::other)?;
         }
         self.launched_at = Some(live::now());
-        if context.target != Target::Launched || !sampler.must_follow() {
+        if !self.starts_itself(context) || !sampler.must_follow() {
             return spawn(command);
         }
         let mut followed = Ok(());
@@ -171,14 +155,18 @@ impl SampleStream {
         keep: stallscope_stacks::Options,
         client: impl FnOnce(&mut Live<'_>, &[Pid]) -> C + Send + 'static,
     ) -> io::Result<()> {
-        let Some((drain, machine)) = self.unstarted.take() else { return Ok(()) };
-        // A launched program switches its events on by itself, at exec.
-        let (starts_itself, is_per_thread) =
-            (context.target == Target::Launched, !context.target.is_system_wide());
+        let Some((drain, readers, machine)) = self.unstarted.take() else { return Ok(()) };
+        let (starts_itself, is_per_thread) = (self.starts_itself(context), self.is_per_thread(context));
         self.shared.sampler().iter().filter(|_| !starts_itself).try_for_each(Sampler::start_task_records)?;
-        let (running, launched) =
-            (std::mem::take(&mut self.running), context.command.filter(|_| self.launched_at.is_some()));
-        self.shared.family().add(&[&running[..], context.launched_target().as_slice()].concat());
+        // These must be read before the first sample.
+        let running = if is_per_thread {
+            std::mem::take(&mut self.attached)
+        } else {
+            open::running(context).map_err(io::Error::other)?
+        };
+        let launched = context.command.filter(|_| self.launched_at.is_some());
+        let known = [&running[..], context.launched_target().as_slice()].concat();
+        self.shared.family().add(&known);
         // The kind of the pass comes before all else that is written of it.
         writer.begin(self.launched_at.unwrap_or_else(live::now));
 
@@ -197,25 +185,35 @@ impl SampleStream {
         let (producer, consumer) = drain::queue();
         let drain_period = (context.interval / 4).clamp(Duration::from_millis(1), LONGEST_DRAIN_PERIOD);
         let flush_period = context.interval.saturating_sub(drain_period).max(drain_period);
-        let must_follow = is_per_thread && self.shared.sampler().as_ref().is_some_and(Sampler::must_follow);
+        let following = match context.target {
+            _ if is_per_thread => Following::threads(
+                self.shared.sampler().as_ref().is_some_and(Sampler::must_follow).then(NewThreads::default),
+            ),
+            Target::Processes(_) | Target::Launched => Following::Cpus(Membership::of_family(known)),
+            Target::Cgroup(_) | Target::Everything => Following::Cpus(Membership::default()),
+        };
+        let (rings, tops) = readers.map(|Readers { rings, tops }| (rings, tops)).unzip();
         let (shared, decoder, own_writer) = (Arc::clone(&self.shared), self.decoder(), writer.clone());
         let (ready, await_ready) = mpsc::channel();
-        let drain = Worker::spawn("drain", move |stop| drain::run(drain, &producer, stop, drain_period))?;
+        let drain =
+            Worker::spawn("drain", move |stop| drain::run(drain, rings, &producer, stop, drain_period))?;
         let unwind = Worker::spawn("unwind", move |_| {
             let mut live = Live { stacks: Stacks::new(keep), machine, shared: &shared, writer: &own_writer };
             launched.into_iter().for_each(|pid| live.stacks.expect_exec(pid));
             running.iter().for_each(|pid| _ = live.stacks.scan_process(&mut live.machine, *pid));
             let client = client(&mut live, &running);
             let _ = ready.send(());
-            let new_threads = must_follow.then(NewThreads::default);
-            Unwinder::new(live, client, (decoder, messages), is_per_thread, new_threads)
-                .run(&consumer, flush_period);
+            Unwinder::new(live, client, (decoder, messages), following, tops).run(&consumer, flush_period);
         })?;
         self.reading = Some(Reading { drain, unwind });
         await_ready.recv().map_err(io::Error::other)?;
 
         self.start = self.launched_at.unwrap_or_else(live::now);
-        self.shared.sampler().iter().filter(|_| !starts_itself).try_for_each(Sampler::start_samples)?;
+        self.shared
+            .sampler()
+            .iter()
+            .filter(|_| !starts_itself)
+            .try_for_each(|sampler| self.start_samples(sampler))?;
         writer.begin(self.start);
         Ok(())
     }
@@ -232,7 +230,7 @@ impl SampleStream {
             is_busy: self.writing.as_ref().is_some_and(is_busy),
             has_failed: self.reading.as_ref().zip(self.writing.as_ref()).is_some_and(|(reading, writing)| {
                 reading.drain.is_finished() || reading.unwind.is_finished() || writing.write.is_finished()
-            }),
+            }) || self.per_cpu.as_ref().is_some_and(PerCpuSampler::has_failed),
             counts: Some(self.counts()),
             may_have_gaps: false,
         }
@@ -261,6 +259,7 @@ impl SampleStream {
         };
         // Before the events stop, so that no wait is taken to go on whose end could not be heard of.
         let _ = self.shared.end.set(live::now());
+        let followed = self.per_cpu.take().map_or(Ok(()), PerCpuSampler::stop);
         let (loss, end) = (sampler.stop(), live::now());
         if let Ok(Some(loss)) = loss {
             let _ = self.shared.total_loss.set(loss);
@@ -275,7 +274,8 @@ impl SampleStream {
             context.say(Level::RecordedWarning, &warning);
         }
         self.writing.as_ref().map(|writing| writing.messages.send(Message::End(end, chunks)));
-        Ok(loss.and(unwound).and(gathered).and(drained)??)
+        loss.and(unwound).and(gathered).and(drained)??;
+        followed
     }
 
     fn late_events(&self) -> Option<String> {
@@ -303,24 +303,4 @@ impl SampleStream {
         }
         Ok(())
     }
-}
-
-/// Where the events fall short of what was asked.
-fn shortfalls(plan: &Plan, ring_bytes: usize) -> impl Iterator<Item = String> {
-    let (asked, frequency) = (plan.options.frequency, plan.sampling.frequency);
-    let lowered = (frequency < asked).then(|| format!(
-        "The frequency was lowered from {asked} to {frequency} Hz, which is this kernel's limit (kernel.perf_event_max_sample_rate)."
-    ));
-    let user_only = (!plan.support.capabilities.kernel && !plan.sampling.memory).then(|| {
-        "Kernel frames are missing, and time in the kernel is not sampled. To include them, record with sudo, \
-         or set kernel.perf_event_paranoid=1."
-            .to_owned()
-    });
-    let shrunk = (ring_bytes < plan.ring_bytes).then(|| format!(
-        "The sample buffers were shrunk from {} to {} KiB for each CPU, to fit the limit on locked memory. \
-         If samples get lost, raise `ulimit -l`.",
-        plan.ring_bytes >> 10,
-        ring_bytes >> 10
-    ));
-    [lowered, user_only, shrunk].into_iter().flatten()
 }

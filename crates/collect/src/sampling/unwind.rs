@@ -6,18 +6,22 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use stallscope_perf::live::{Batch, Loss, Sampler, now};
+use stallscope_bpf::sampler::{Capture, Tops};
+use stallscope_perf::live::{Loss, Sampler, now};
 use stallscope_perf::{Decoder, Record, Sample};
 use stallscope_recording::{GapKind, Note};
-use stallscope_stacks::Machine;
+use stallscope_stacks::{Extent, ExtentFinding, Machine};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
 use super::client::{Client, Flush, Live};
-use super::drain::Consumer;
+use super::drain::{Batch, Consumer};
+use super::membership::Membership;
 use super::new_threads::{self, NewThreads};
 use super::write::{Message, Output};
 use crate::gaps::Gaps;
 
+/// Samples of this size take about a millisecond to unwind, which is worth starting a thread for.
+const BYTES_FOR_A_THREAD: usize = 4 << 20;
 /// With the queue empty, every record that is older than this has been handled.
 const SETTLED_NANOSECONDS: u64 = 300_000_000;
 
@@ -27,11 +31,39 @@ type Slot = (Option<Cpu>, usize);
 /// A thread that is born while we attach may inherit an event and be given it as well. For each thread, CPU and event,
 /// this has the one descriptor whose samples count.
 #[derive(Default)]
-struct ChosenDescriptors(FxHashMap<Tid, FxHashMap<Slot, Option<u64>>>);
+pub(super) struct ChosenDescriptors(FxHashMap<Tid, FxHashMap<Slot, Option<u64>>>);
 
 impl ChosenDescriptors {
     fn counts(&mut self, &Sample { task, cpu, event, id, .. }: &Sample<'_>) -> bool {
         *self.0.entry(task.tid).or_default().entry((cpu, event)).or_insert(id) == id
+    }
+}
+
+/// What the events are opened for.
+pub(super) enum Following {
+    /// With what gives new threads their events, where those are born without.
+    Threads(ChosenDescriptors, Option<NewThreads>),
+    Cpus(Membership),
+}
+
+impl Following {
+    pub(super) fn threads(new_threads: Option<NewThreads>) -> Self {
+        Self::Threads(ChosenDescriptors::default(), new_threads)
+    }
+
+    /// Whether `record` is the target's, and says what it seems to.
+    fn keeps(&mut self, record: &Record<'_>) -> bool {
+        match (self, record) {
+            (Self::Cpus(membership), _) => return membership.keeps(record),
+            // Events that were made for a launched program are on our own threads too.
+            (Self::Threads(chosen, _), Record::Sample(sample)) => {
+                return sample.task.pid != Pid(std::process::id()) && chosen.counts(sample);
+            }
+            (Self::Threads(chosen, _), Record::Exit(task)) => _ = chosen.0.remove(&task.tid),
+            (Self::Threads(chosen, _), Record::Lost { samples: false, .. }) => chosen.0.clear(),
+            _ => {}
+        }
+        true
     }
 }
 
@@ -40,13 +72,22 @@ pub(super) struct Unwinder<'a, C> {
     client: C,
     decoder: Arc<RwLock<Decoder>>,
     messages: Sender<Message>,
-    /// Whether events are opened for threads, and not for CPUs.
-    is_per_thread: bool,
-    /// Where new threads are born without events.
-    new_threads: Option<NewThreads>,
-    chosen: ChosenDescriptors,
+    following: Following,
+    tops: Option<Tops>,
+    /// How many threads could run at once.
+    cpus: usize,
     gaps: Gaps,
+    /// By perf's rings.
     reported_loss: Loss,
+}
+
+/// The samples of `batch`, oldest first. All are perf's, or all are the BPF program's.
+fn samples<'a>(batch: &'a Batch, decoder: &'a Decoder) -> impl Iterator<Item = Sample<'a>> + Send {
+    let records = batch.records.records(decoder).filter_map(|(_, record)| match record {
+        Ok(Record::Sample(sample)) => Some(sample),
+        _ => None,
+    });
+    records.chain(batch.captures.iter().filter(|capture| !capture.is_exit).map(|capture| capture.sample))
 }
 
 impl<'a, C: Client> Unwinder<'a, C> {
@@ -54,11 +95,12 @@ impl<'a, C: Client> Unwinder<'a, C> {
         live: Live<'a>,
         client: C,
         (decoder, messages): (Arc<RwLock<Decoder>>, Sender<Message>),
-        is_per_thread: bool,
-        new_threads: Option<NewThreads>,
+        following: Following,
+        tops: Option<Tops>,
     ) -> Self {
-        let (chosen, gaps, reported_loss) = Default::default();
-        Self { live, client, decoder, messages, is_per_thread, new_threads, chosen, gaps, reported_loss }
+        let (cpus, gaps, reported_loss) =
+            (std::thread::available_parallelism().map_or(1, usize::from), Gaps::default(), Loss::default());
+        Self { live, client, decoder, messages, following, tops, cpus, gaps, reported_loss }
     }
 
     /// Handles batches until the queue closes. Output gathers for `flush_period` at most.
@@ -66,9 +108,9 @@ impl<'a, C: Client> Unwinder<'a, C> {
         let (mut flushed, mut settled) = (Instant::now(), Timestamp::default());
         loop {
             let timeout = flush_period.saturating_sub(flushed.elapsed()).min(self.client.timeout());
-            let handled = queue.next(timeout, |time, batch| {
-                self.handle(time, batch);
-                settled = time;
+            let handled = queue.next(timeout, |batches| {
+                self.handle_all(batches);
+                settled = batches.last().map_or(settled, |last| last.time);
             });
             match handled {
                 Ok(()) => {}
@@ -87,7 +129,9 @@ impl<'a, C: Client> Unwinder<'a, C> {
                 self.flush(settled, Flush::Interval);
             }
         }
-        self.new_threads.take().into_iter().for_each(|new_threads| new_threads.finish(self.live.shared));
+        if let Following::Threads(_, new_threads) = &mut self.following {
+            new_threads.take().into_iter().for_each(|new_threads| new_threads.finish(self.live.shared));
+        }
         self.add_unreported_loss();
         self.flush(self.live.shared.end.get().copied().unwrap_or(settled), Flush::Last);
     }
@@ -97,7 +141,7 @@ impl<'a, C: Client> Unwinder<'a, C> {
         let stacks = &mut self.live.stacks;
         let interned =
             if flush == Flush::Interval { stacks.take() } else { stacks.take_rest(flush == Flush::Last) };
-        let (own_samples, heat) = (stacks.take_own_samples(), stacks.heat().clone());
+        let (own_samples, heat) = (stacks.take_own_samples(), stacks.heat());
         let output = Output { interned, own_samples, heat, chunks, gaps: self.gaps.take(), flush };
         // A thread that has failed is reported when it is joined.
         let _ = self.messages.send(Message::Output(Box::new(output)));
@@ -115,57 +159,101 @@ impl<'a, C: Client> Unwinder<'a, C> {
     }
 
     fn follow_new_threads(&mut self, batch: &Batch) {
-        let Some(new_threads) = &mut self.new_threads else { return };
+        let Following::Threads(_, Some(new_threads)) = &mut self.following else { return };
         // Opening events teaches the decoder their ids, which needs it to be free.
-        let events =
-            new_threads::thread_events(batch, &self.decoder.read().unwrap_or_else(PoisonError::into_inner));
+        let events = new_threads::thread_events(
+            &batch.records,
+            &self.decoder.read().unwrap_or_else(PoisonError::into_inner),
+        );
         for event in events {
             let warning = new_threads.follow(self.live.machine.process(event.1.pid), self.live.shared, event);
             warning.into_iter().for_each(|text| self.live.writer.write(&Note::Warning(text)));
         }
     }
 
-    fn handle(&mut self, time: Timestamp, batch: &Batch) {
+    fn handle_all(&mut self, batches: &[Batch]) {
         // New threads go first, since unwinding may have to read large files.
-        self.follow_new_threads(batch);
-        self.live.stacks.begin_batch(time);
-        let decoder = self.decoder.read().unwrap_or_else(PoisonError::into_inner);
-        let (ourselves, shared, mut is_paused) = (Pid(std::process::id()), self.live.shared, false);
-        for (time, record) in batch.records(&decoder) {
-            let record = record.unwrap_or(Record::Dropped(1));
-            match &record {
-                // Events that were made for a launched program are on our own threads too.
-                Record::Sample(sample)
-                    if self.is_per_thread
-                        && (sample.task.pid == ourselves || !self.chosen.counts(sample)) =>
-                {
-                    continue;
-                }
-                Record::Sample(_) | Record::Operation(_) => _ = shared.samples.fetch_add(1, Relaxed),
-                Record::TraceWritten { truncated: true, .. } => is_paused = true,
-                Record::Exit(task) => _ = self.chosen.0.remove(&task.tid),
-                Record::Lost { count, samples: true } => {
-                    self.reported_loss.samples += count;
-                    shared.lost.fetch_add(*count, Relaxed);
-                }
-                Record::Lost { count, samples: false } => {
-                    self.reported_loss.task_records += count;
-                    self.chosen.0.clear();
-                }
-                _ => {}
-            }
-            if !matches!(record, Record::Sample(_) | Record::Operation(_) | Record::Switch { .. }) {
-                shared.family().follow(&record, self.is_per_thread);
-            }
-            self.gaps.follow(time, &record);
-            self.client.handle(&mut self.live, time, &record);
-            self.live.stacks.follow(&mut self.live.machine, time, &record);
+        batches.iter().for_each(|batch| self.follow_new_threads(batch));
+        let decoder = Arc::clone(&self.decoder);
+        let decoder = decoder.read().unwrap_or_else(PoisonError::into_inner);
+        // A batch that is alone shows that one thread keeps up.
+        let threads = (batches.iter().map(Batch::size).sum::<usize>() / BYTES_FOR_A_THREAD).min(self.cpus);
+        if C::WANTS_EVERY_STACK && batches.len() > 1 && threads > 1 {
+            let samples: Vec<Sample<'_>> =
+                batches.iter().flat_map(|batch| samples(batch, &decoder)).collect();
+            self.live.stacks.unwind_ahead(&self.live.machine, &samples, threads);
         }
-        drop(decoder);
-        if is_paused && let Some(Err(error)) = shared.sampler().as_ref().map(Sampler::start_samples) {
+        batches.iter().for_each(|batch| self.handle_batch(batch, &decoder));
+        self.teach_tops();
+    }
+
+    fn handle_batch(&mut self, batch: &Batch, decoder: &Decoder) {
+        self.live.stacks.begin_batch(batch.time);
+        let mut captures = batch.captures.iter().peekable();
+        for (time, record) in batch.records.records(decoder) {
+            while let Some(capture) = captures.next_if(|capture| capture.sample.time < time) {
+                self.handle_capture(capture);
+            }
+            let record = record.unwrap_or(Record::Dropped(1));
+            if self.following.keeps(&record) {
+                self.handle(time, &record);
+            }
+        }
+        captures.for_each(|capture| self.handle_capture(capture));
+        self.gaps.add(GapKind::LostSamples, batch.captures.lost);
+        self.live.shared.lost.fetch_add(batch.captures.lost, Relaxed);
+    }
+
+    fn handle_capture(&mut self, Capture { sample, is_exit }: Capture<'_>) {
+        if let Following::Cpus(membership) = &mut self.following
+            && membership.admit(sample.task.pid)
+        {
+            self.live.shared.family().add(&[sample.task.pid]);
+        }
+        match is_exit {
+            true => self.live.stacks.note_exit(&mut self.live.machine, &sample),
+            false => self.handle(sample.time, &Record::Sample(sample)),
+        }
+    }
+
+    fn handle(&mut self, time: Timestamp, record: &Record<'_>) {
+        let shared = self.live.shared;
+        match record {
+            Record::Sample(_) | Record::Operation(_) => _ = shared.samples.fetch_add(1, Relaxed),
+            Record::TraceWritten { truncated: true, .. } => self.restart_trace(),
+            Record::Lost { count, samples: true } => {
+                self.reported_loss.samples += count;
+                shared.lost.fetch_add(*count, Relaxed);
+            }
+            Record::Lost { count, samples: false } => self.reported_loss.task_records += count,
+            _ => {}
+        }
+        if !matches!(record, Record::Sample(_) | Record::Operation(_) | Record::Switch { .. }) {
+            shared.family().follow(record, matches!(self.following, Following::Threads(..)));
+        }
+        self.gaps.follow(time, record);
+        self.client.handle(&mut self.live, time, record);
+        self.live.stacks.follow(&mut self.live.machine, time, record);
+    }
+
+    fn restart_trace(&self) {
+        if let Some(Err(error)) = self.live.shared.sampler().as_ref().map(Sampler::start_samples) {
             let text =
                 format!("The trace stopped when its buffer was full, and could not be restarted: {error}.");
             self.live.writer.write(&Note::Warning(text));
+        }
+    }
+
+    /// Tells the BPF program what the walks have found out about the ends of stacks.
+    fn teach_tops(&mut self) {
+        let Some(tops) = &mut self.tops else { return };
+        tops.begin_batch();
+        for Extent { pid, stack_pointer, finding } in self.live.stacks.take_extents() {
+            match finding {
+                ExtentFinding::Top(found) => tops.learn(pid, stack_pointer, found.top, found.anchor),
+                ExtentFinding::WrongTop => tops.forget(pid, stack_pointer),
+                ExtentFinding::Needed(bytes) => tops.needed(pid, bytes),
+            }
         }
     }
 }

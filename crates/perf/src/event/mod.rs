@@ -75,12 +75,21 @@ pub struct Event {
 impl Event {
     /// Whether it counts nanoseconds on a CPU.
     pub fn is_clock(&self) -> bool {
+        self.formats().any(|format| format.is_clock())
+    }
+
+    /// Whether it counts the cycles of a running core.
+    pub fn is_cycles(&self) -> bool {
+        self.formats().any(|format| format.is_cycles(&self.name))
+    }
+
+    fn formats(&self) -> impl Iterator<Item = EventFormat> {
         let format = |encoding: &Encoding| EventFormat {
             kind: encoding.kind,
             config: encoding.config[0],
             ..EventFormat::default()
         };
-        self.encodings.iter().any(|encoding| format(encoding).is_clock())
+        self.encodings.iter().map(format)
     }
 
     /// Whether it happens only in kernel mode, and so stays at zero for a user who may not count there.

@@ -6,19 +6,11 @@ use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use stallscope_types::Cpu;
 
 use super::syscall::{self, Subject};
-use crate::Rate;
-use crate::event::{Encoding, Event};
+use crate::event::{Encoding, Event, Group};
+use crate::sample::USER_REGISTERS;
+use crate::{ByteOrder, EventFormat, Rate};
 
 const SAMPLE_ID_FIELDS: u32 = sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME;
-
-/// The general registers and the instruction pointer. Unwind rules may refer to any of them.
-const USER_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
-    0xff_01ff
-} else if cfg!(target_arch = "aarch64") {
-    (1 << 33) - 1
-} else {
-    0
-};
 
 /// What each sample captures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,6 +168,44 @@ impl Capabilities {
         attr
     }
 
+    /// Like [`member_attr`](Self::member_attr) for an event whose samples a BPF program takes, so that the kernel need
+    /// prepare nothing.
+    pub(super) fn program_attr(
+        &self,
+        group: &[Event],
+        index: usize,
+        encoding: &Encoding,
+        sampling: Sampling,
+    ) -> perf_event_attr {
+        let mut attr = self.member_attr(group, index, encoding, sampling);
+        // The kernel insists on a call chain for a precise event whose program asks for one.
+        let chain = if attr.precise_ip() > 0 { sys::PERF_SAMPLE_CALLCHAIN } else { 0 };
+        (attr.sample_type, attr.read_format) = ((SAMPLE_ID_FIELDS | chain).into(), 0);
+        (attr.sample_regs_user, attr.sample_stack_user) = (0, 0);
+        attr
+    }
+
+    /// The attribute of each event of `groups`, on the first kind of core that has it.
+    pub(super) fn member_attrs(&self, groups: &[Group], sampling: Sampling) -> Vec<perf_event_attr> {
+        let members = groups.iter().flat_map(|group| (0..group.len()).map(move |index| (group, index)));
+        let attr = |(group, index): (&Group, usize)| {
+            self.member_attr(
+                group,
+                index,
+                group[index].encodings.first().unwrap_or(&Encoding::default()),
+                sampling,
+            )
+        };
+        members.map(attr).collect()
+    }
+
+    /// What each event of `groups` is and how it samples.
+    pub fn formats(&self, groups: &[Group], sampling: Sampling) -> io::Result<Vec<EventFormat>> {
+        let parse =
+            |attr| EventFormat::parse(syscall::attr_bytes(attr), ByteOrder::NATIVE).map_err(io::Error::other);
+        self.member_attrs(groups, sampling).iter().map(parse).collect()
+    }
+
     /// The attribute of member `index` of a group that is sampled.
     pub(super) fn member_attr(
         &self,
@@ -242,7 +272,7 @@ impl Capabilities {
 
 /// In a group that is read with each sample, the one member that samples. Intel's `slots` must
 /// lead its group but cannot sample, and leaves that to the second.
-pub(super) fn sampling_member_of(group: &[Event]) -> Option<usize> {
+pub fn sampling_member_of(group: &[Event]) -> Option<usize> {
     const SLOTS: u64 = 0x0400;
     let leads_slots = group
         .first()?

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use stallscope_types::Cpu;
+use stallscope_types::{Cpu, Tid};
 
 use super::attr::Capabilities;
 use super::event_set::{EventRequest, EventSet};
@@ -76,6 +76,12 @@ impl Counters {
             first_event += group.len();
         }
         self.events.open(&requests).map(drop)
+    }
+
+    /// The same for a thread and those that it starts, counting at once.
+    pub fn attach_started(&mut self, unit: usize, tid: Tid) -> io::Result<()> {
+        self.attach(unit, Scope::Thread(tid), None)?;
+        self.events.set_enabled(move |(own, _)| own == unit, true)
     }
 
     /// Starts or stops all of them.

@@ -41,10 +41,10 @@ impl Drain {
         self.rings.shared_decoder()
     }
 
-    /// Sleeps until a ring wants reading, `stop` is readable or closed, or `timeout` has passed.
-    /// Returns whether it was `stop`.
-    pub fn wait(&self, stop: Option<BorrowedFd<'_>>, timeout: Duration) -> io::Result<bool> {
-        let mut watched = Vec::from_iter(stop.as_ref().map(|stop| PollFd::new(stop, PollFlags::IN)));
+    /// Sleeps until a ring wants reading, one of `others` is readable or closed, or `timeout` has passed.
+    /// Returns whether it was the first of those.
+    pub fn wait(&self, others: &[BorrowedFd<'_>], timeout: Duration) -> io::Result<bool> {
+        let mut watched = Vec::from_iter(others.iter().map(|other| PollFd::new(other, PollFlags::IN)));
         watched.extend(self.rings.owners().map(|ring| PollFd::from_borrowed_fd(ring, PollFlags::IN)));
         let aux_rings: Vec<_> = self.aux_rings.iter().filter(|aux| !aux.has_hung_up.get()).collect();
         watched.extend(aux_rings.iter().map(|aux| PollFd::new(&aux.ring, PollFlags::IN)));
@@ -55,7 +55,7 @@ impl Drain {
         for (aux, polled) in aux_rings.iter().rev().zip(watched.iter().rev()) {
             aux.has_hung_up.set(polled.revents().contains(PollFlags::HUP));
         }
-        Ok(stop.is_some() && !watched[0].revents().is_empty())
+        Ok(!others.is_empty() && !watched[0].revents().is_empty())
     }
 
     /// Replaces the contents of `batch` with the records written up to `until`.

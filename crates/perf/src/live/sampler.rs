@@ -8,6 +8,7 @@ use stallscope_host::Host;
 use stallscope_types::{Cpu, Pid, Tid};
 
 use super::attr::{Capabilities, Sampling, sampling_member_of};
+use super::cpu_events::CpuRing;
 use super::drain::Drain;
 use super::event_set::{EventRequest, EventSet};
 use super::ring_set::{RingError, RingSet, RingSpec, first_that_fits, halvings, lacks_memory};
@@ -15,9 +16,12 @@ use super::scope::Scope;
 use super::spe::Spe;
 use super::syscall::Subject;
 use crate::Rate;
-use crate::event::{Encoding, Event, Group};
+use crate::event::{Event, Group};
 
-const TASK_RING_BYTES: usize = 256 << 10;
+/// Each CPU's ring for task records has a share of the first size, within the other two.
+const ALL_TASK_RINGS: usize = 8 << 20;
+const SMALLEST_TASK_RING: usize = 64 << 10;
+const LARGEST_TASK_RING: usize = 256 << 10;
 /// What every user may lock for each CPU by default. A second ring would halve the first.
 const UNPRIVILEGED_RING_BYTES: usize = 512 << 10;
 
@@ -65,22 +69,16 @@ impl Sampler {
         ring_bytes: usize,
         most_locked: usize,
     ) -> Result<Self, RingError> {
-        let members = groups.iter().flat_map(|group| (0..group.len()).map(move |index| (group, index)));
-        let attrs = members.map(|(group, index)| {
-            capabilities.member_attr(
-                group,
-                index,
-                group[index].encodings.first().unwrap_or(&Encoding::default()),
-                sampling,
-            )
-        });
-        let mut rings = RingSet::new(attrs.chain([capabilities.task_attr()]))?;
+        let attrs = capabilities.member_attrs(groups, sampling);
+        let mut rings = RingSet::new(attrs.into_iter().chain([capabilities.task_attr()]))?;
         let tasks = rings.decoder().events().len() - 1;
         let page = rustix::param::page_size();
         let smallest = (2 * sampling.stack_bytes as usize).max(page).next_power_of_two();
         let wanted = ring_bytes.next_power_of_two().max(smallest);
+        let task_ring_bytes =
+            (ALL_TASK_RINGS / cpus.len().next_power_of_two()).clamp(SMALLEST_TASK_RING, LARGEST_TASK_RING);
         let mut map = |bytes: usize, has_task_ring: bool| {
-            let each = bytes + page + if has_task_ring { TASK_RING_BYTES + page } else { 0 };
+            let each = bytes + page + if has_task_ring { task_ring_bytes + page } else { 0 };
             if each * cpus.len() > most_locked && (has_task_ring || bytes > smallest) {
                 return Err(Errno::PERM.into());
             }
@@ -90,7 +88,7 @@ impl Sampler {
                 subject: Subject::ThisThread,
                 bytes,
             };
-            let task_ring = has_task_ring.then(|| spec(TASK_RING_BYTES, 1));
+            let task_ring = has_task_ring.then(|| spec(task_ring_bytes, 1));
             rings.map_per_cpu(cpus, spec(bytes, bytes / 4), task_ring).map(|()| bytes)
         };
         let ring_bytes = first_that_fits(halvings(wanted, smallest), |bytes| match bytes {
@@ -113,6 +111,19 @@ impl Sampler {
             lost_by_closed_events: 0,
             spe: None,
         })
+    }
+
+    /// One that samples nothing, and has the task records of the whole machine.
+    pub fn for_task_records(capabilities: Capabilities, cpus: &[Cpu]) -> Result<Self, RingError> {
+        let sampling = Sampling { frequency: 1, stack_bytes: 0, memory: false };
+        let mut sampler = Self::new(capabilities, &[], sampling, cpus, 0, usize::MAX)?;
+        sampler.attach(Scope::Everything)?;
+        Ok(sampler)
+    }
+
+    /// Each CPU's ring for samples, for other events to be redirected into. They last as long as the [`Drain`].
+    pub fn rings(&self) -> Vec<CpuRing> {
+        self.rings.cpus().iter().map(|rings| CpuRing { cpu: rings.cpu, descriptor: rings.samples }).collect()
     }
 
     /// Adds an event of Arm's statistical profiler. Call it before attaching.

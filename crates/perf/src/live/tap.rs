@@ -147,7 +147,7 @@ impl Tap {
     /// Sleeps until a ring is a quarter full, `stop` is readable or closed, or `timeout` has passed.
     /// Returns whether it was `stop`.
     pub fn wait(&self, stop: Option<BorrowedFd<'_>>, timeout: Duration) -> io::Result<bool> {
-        self.drain.wait(stop, timeout)
+        self.drain.wait(stop.as_slice(), timeout)
     }
 
     /// Copies out what waits in the rings, unless some of the last copy is left. Returns whether there is

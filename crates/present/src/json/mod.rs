@@ -48,6 +48,7 @@ pub(crate) fn with_coverage(profile: &Profile<'_>, view: Value) -> Value {
         "lost": coverage.lost,
         "lost_task_records": coverage.lost_task_records,
         "throttled": coverage.throttled,
+        "passed_over": coverage.passed_over,
         "unsampled": list(&coverage.unsampled, |gap| json!({"reason": gap.cause.code(), "cpu_ns": nanoseconds(gap.time), "share": gap.share})),
         "truncated_file": coverage.cut_short,
         "duration_ns": nanoseconds(coverage.duration),

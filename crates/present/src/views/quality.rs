@@ -6,6 +6,7 @@ use anstyle::Style;
 use serde_json::{Value, json};
 use stallscope_analyze::quality::{Quality, Unresolved, quality};
 use stallscope_analyze::{Amount, Profile};
+use stallscope_recording::{StackCapture, StackSource};
 use stallscope_types::MissReason;
 
 use super::{About, Request, SymbolDetail, View, ViewError};
@@ -56,6 +57,7 @@ fn text(page: &mut Page<'_>, profile: &Profile<'_>, quality: &Quality<'_>) -> io
         page.out,
         "{BOLD}{unnamed} of the samples have no name, and {whole} of the stacks are whole.{BOLD:#}"
     )?;
+    quality.capture.iter().try_for_each(|capture| page.paragraph("", Style::new(), &describe(capture)))?;
     if !quality.unresolved.is_empty() {
         writeln!(page.out, "\n{BOLD}Samples without a name{BOLD:#}")?;
         write_causes(page, profile, &quality.unresolved)?;
@@ -73,6 +75,15 @@ fn text(page: &mut Page<'_>, profile: &Profile<'_>, quality: &Quality<'_>) -> io
         }
     }
     profile.remarks().try_for_each(|remark| page.paragraph("Note: ", DIM, &remark))
+}
+
+fn describe(StackCapture { source, reason }: &StackCapture) -> String {
+    match source {
+        StackSource::Bpf => {
+            "Stacks were copied by BPF, the first choice, from events on each CPU.".to_owned()
+        }
+        StackSource::Perf => format!("Stacks were copied by perf and not by BPF, because {reason}."),
+    }
 }
 
 /// Returns whether the cause matters enough to be shown in full.
@@ -132,6 +143,7 @@ fn json(profile: &Profile<'_>, quality: &Quality<'_>) -> Value {
         |cut| json!({"reason": cut.reason.code(), "samples": cut.amount.samples, "cause": cut.cause, "fix": cut.fix}),
     );
     let view = json!({
+        "stack_source": quality.capture.map(|capture| json!({"name": capture.source.code(), "reason": describe(capture)})),
         "complete": quality.complete.samples,
         "incomplete": incomplete,
         "unresolved": list(&quality.unresolved, unresolved),

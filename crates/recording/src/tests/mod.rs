@@ -73,7 +73,17 @@ fn write_segment(writer: &Writer, has_build_id: bool, samples: &[(u64, &str)]) {
         let function = names.function(function, "");
         names.named(frame, function);
         let time = Timestamp(second * SECOND);
-        samples.push(Sample { time, thread, cpu: None, event, weight: 1, stack, counters: &[], fields: "" });
+        samples.push(Sample {
+            time,
+            thread,
+            cpu: None,
+            event,
+            weight: 1,
+            stack,
+            stands_for: 1,
+            counters: &[],
+            fields: "",
+        });
         writer.write(&tables.take());
         writer.write(&names.take());
         writer.write(&samples);

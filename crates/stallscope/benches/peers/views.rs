@@ -83,6 +83,7 @@ impl Bench {
                     event,
                     weight: 2_900_000 + random(200_000),
                     stack,
+                    stands_for: 1,
                     counters: &[],
                     fields: "",
                 });

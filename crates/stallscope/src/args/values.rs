@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
+use stallscope_collect::sampling::MAX_STACK_BYTES;
 use stallscope_types::Pid;
 
 /// Long enough to mean "until I stop it", and short enough to add to any clock.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-/// The most that fits in a perf record.
-const LARGEST_STACK_COPY: u64 = 65_528;
 
 fn duration(text: &str, unit: Duration) -> Result<Duration, String> {
     let duration = match text.parse::<f64>() {
@@ -68,10 +67,10 @@ fn bytes(text: &str) -> Option<u64> {
 }
 
 pub(crate) fn stack_bytes(text: &str) -> Result<u32, String> {
-    // 64K is the natural way to ask for the most.
-    let size = bytes(text).filter(|size| (8..=64 << 10).contains(size));
-    size.map(|size| size.min(LARGEST_STACK_COPY) as u32)
-        .ok_or_else(|| "give a size from 8 to 64K, which is the most that the kernel copies".to_owned())
+    let size = bytes(text)
+        .and_then(|size| u32::try_from(size).ok())
+        .filter(|size| (8..=MAX_STACK_BYTES).contains(size));
+    size.ok_or_else(|| format!("give a size from 8 to {}M", MAX_STACK_BYTES >> 20))
 }
 
 pub(crate) fn buffer_size(text: &str) -> Result<usize, String> {
@@ -98,8 +97,8 @@ mod tests {
     fn sizes_take_a_unit() {
         assert_eq!(
             [stack_bytes("8192"), stack_bytes("16KiB"), stack_bytes("64k")],
-            [Ok(8192), Ok(16384), Ok(65528)]
+            [Ok(8192), Ok(16384), Ok(65536)]
         );
-        assert!(stack_bytes("65k").is_err() && stack_bytes("0").is_err() && buffer_size("3x").is_err());
+        assert!(stack_bytes("9M").is_err() && stack_bytes("0").is_err() && buffer_size("3x").is_err());
     }
 }

@@ -132,8 +132,9 @@ fn count(
     stopwatch.stop();
     if let Some(Uncounted { time, share }) = uncounted {
         terminal::warning(&format!(
-            "{} on a CPU, or {:.0}% of the target's, is not in the counts. The kernel takes the counters away at the exec \
-             of a set-id program, and while a process exits. -a and --cgroup count that time too.",
+            "{} on a CPU, or {:.0}% of the target's, is not in the counts. The kernel takes the counters away while a \
+             process exits, and at the exec of a set-id program, where only root gets them back. -a and --cgroup count \
+             that time too.",
             brief(time),
             100.0 * share
         ));

@@ -56,7 +56,7 @@ fn wrong_usage_has_status_2() {
         ("record -f 0 -- true", "1 or more"),
         ("record -d 0 -- true", "more than zero"),
         ("record -I 0 -- true", "more than zero"),
-        ("record --stack-bytes 1M -- true", "64K"),
+        ("record --stack-bytes 9M -- true", "8M"),
         ("record -p redis", "pgrep"),
         ("record", "name a target"),
         ("record -a -p 1", "cannot be used with"),

@@ -114,7 +114,17 @@ fn thinning_for_firefox_keeps_the_weight_of_threads_that_take_turns() {
     let frame = tables.frames.push(Frame { module, offset: 0 });
     let stack = tables.stacks.push(Stack { frame, caller: Caller::Root });
     for (time, thread) in (0..2 * EACH).map(Timestamp).zip(threads.into_iter().cycle()) {
-        samples.push(Sample { time, thread, cpu: None, event, weight: 1, stack, counters: &[], fields: "" });
+        samples.push(Sample {
+            time,
+            thread,
+            cpu: None,
+            event,
+            weight: 1,
+            stack,
+            stands_for: 1,
+            counters: &[],
+            fields: "",
+        });
     }
     let writer =
         Writer::create(std::fs::File::create(lab.path("r.rawdata")).unwrap(), PassKind::CPU).unwrap();

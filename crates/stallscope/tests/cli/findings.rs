@@ -200,6 +200,7 @@ fn a_stall_is_named_with_its_class_and_gets_a_bar_on_the_page() {
                 event: cycles,
                 weight: 1000,
                 stack,
+                stands_for: 1,
                 counters,
                 fields: "",
             })

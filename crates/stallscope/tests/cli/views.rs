@@ -173,6 +173,7 @@ fn write_wide_recording(lab: &Lab, depth: u64, leaves: u64, threads: u32) {
             event,
             weight: 1_000_000,
             stack,
+            stands_for: 1,
             counters: &[],
             fields: "",
         });

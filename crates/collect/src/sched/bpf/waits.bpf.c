@@ -7,50 +7,8 @@
  * Sums go to one half of each map, chosen by the parity of the epoch. The reader advances the epoch, and
  * then empties the other half. */
 
-typedef unsigned int u32;
-typedef unsigned long long u64;
+#include "kernel.h"
 
-#define SECTION(name) __attribute__((section(name), used))
-#define INLINE static inline __attribute__((always_inline))
-#define EXISTS(field) __builtin_preserve_field_info(field, 2)
-
-/* The loader finds these fields in the running kernel, whatever their offsets are there (CO-RE). */
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct kernfs_node { const char *name; u64 id; };
-struct cgroup_subsys_state { struct cgroup *cgroup; struct cgroup_subsys_state *parent; };
-struct cgroup { struct cgroup_subsys_state self; int level; struct kernfs_node *kn; };
-struct css_set { struct cgroup *dfl_cgrp; };
-struct task_group { struct cgroup_subsys_state css; struct cfs_rq **cfs_rq; };
-struct rq { u64 clock; };
-struct cfs_rq { struct rq *rq; u64 throttled_clock_self, throttled_clock_self_time; };
-struct sched_entity { struct cfs_rq *cfs_rq; };
-struct thread_info { u32 cpu; };
-struct task_struct {
-    struct thread_info thread_info;
-    unsigned int __state;
-    int pid, tgid;
-    u64 start_time;
-    _Bool throttled;
-    char comm[16];
-    struct sched_entity se;
-    struct css_set *cgroups;
-    struct task_group *sched_task_group;
-    struct task_struct *real_parent, *group_leader;
-};
-struct task_struct___before_5_14 { long state; };
-struct task_struct___before_5_16 { unsigned int cpu; };
-#pragma clang attribute pop
-
-static void *(*const lookup)(void *map, const void *key) = (void *)1;
-static long (*const update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
-static long (*const delete)(void *map, const void *key) = (void *)3;
-static u64 (*const monotonic)(void) = (void *)5;
-static u32 (*const random)(void) = (void *)7;
-static u32 (*const this_cpu)(void) = (void *)8;
-static long (*const copy)(void *to, u32 size, const void *from) = (void *)113;
-static long (*const copy_string)(void *to, u32 size, const void *from) = (void *)115;
-
-enum { HASH = 1, ARRAY = 2, ONLY_IF_NEW = 1, EEXIST = 17, TASK_DEAD = 0x80 };
 enum { BY_CGROUP, BY_PROCESS, BY_THREAD };
 enum { EPOCH, LOST, HAS_THROTTLE_CLOCK, CONTROLS };
 enum { SLICES = 128, BUCKETS = 256, DEEPEST_CGROUP = 32, SCALE_BITS = 10, LARGEST_ADMISSION_NS = 100000000 };
@@ -90,13 +48,6 @@ struct thread {
     u64 cgroup, epoch, comm;
 };
 
-#define MAP(map, kind, key_type, value_type, entries)                         \
-    struct {                                                                  \
-        int (*type)[kind], (*max_entries)[entries];                           \
-        key_type *key;                                                        \
-        value_type *value;                                                    \
-    } map SECTION(".maps")
-
 MAP(controls, ARRAY, u32, u64, CONTROLS);
 /* The loader sets the sizes of the others. */
 MAP(histories, ARRAY, u32, struct history, 1);
@@ -111,8 +62,6 @@ const volatile u32 cpus_in_a_shard = 1;
 /* How much of another task's time a victim leaves unattributed, on average, before it has an entry. */
 const volatile u32 admission_ns = 0;
 const volatile struct tally zeros = {};
-/* The kernel lets only programs under such a licence read its structures. */
-char licence[] SECTION("license") = "Dual MIT/GPL";
 
 INLINE u64 *control(u32 index) { return lookup(&controls, &index); }
 
@@ -137,15 +86,6 @@ INLINE void *entry(void *map, const void *key) {
     if (found) return found;
     insert(map, key);
     return lookup(map, key);
-}
-
-INLINE u64 state_of(struct task_struct *task) {
-    return EXISTS(task->__state) ? task->__state : ((struct task_struct___before_5_14 *)task)->state;
-}
-
-INLINE u32 cpu_of(struct task_struct *task) {
-    struct task_struct___before_5_16 *old = (void *)task;
-    return EXISTS(old->cpu) ? old->cpu : task->thread_info.cpu;
 }
 
 /* In units of about a millisecond. */
@@ -226,9 +166,8 @@ INLINE void blame(const struct behind_key *key, u64 time, u32 admission) {
     add(sum, time);
 }
 
-/* Blames the task that ran `age` slices ago, and returns whether the wait reaches further back.
- * The verifier checks a function that is not static just once, and would otherwise follow every iteration. */
-__attribute__((noinline)) int blame_slice(u32 cpu, u32 age) {
+/* Blames the task that ran `age` slices ago, and returns whether the wait reaches further back. */
+GLOBAL int blame_slice(u32 cpu, u32 age) {
     struct history *history = lookup(&histories, &cpu);
     if (!history) return 0;
     struct division *work = &history->work;

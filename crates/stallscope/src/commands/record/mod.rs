@@ -15,7 +15,7 @@ use stallscope_collect::memory::{self, MemoryPass};
 use stallscope_collect::sampling;
 use stallscope_collect::sched::SchedPass;
 use stallscope_collect::trace::TracePass;
-use stallscope_recording::{MemorySource, Recording};
+use stallscope_recording::{MemorySource, Recording, StackSource};
 use stallscope_session::{Options, Pass, Target};
 
 use crate::args::sched::SchedSourceArgs;
@@ -67,14 +67,17 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     gpu: GpuArgs,
-    /// How much of the stack each sample copies for unwinding, up to 64K [default: 32K, and 4K in the memory pass]
+    /// Who copies stacks [default: the first that works]
+    #[arg(long, value_name = "SOURCE", value_enum, conflicts_with = "input")]
+    stack_source: Option<StackSourceArg>,
+    /// The most of a stack that a sample copies, up to 8M with BPF and 64K with perf [default: 1M and 32K, and 4K in the memory pass]
     #[arg(long, value_name = "BYTES", value_parser = values::stack_bytes)]
     stack_bytes: Option<u32>,
     /// Follow frame pointers with every sample, which is the default
     #[arg(long = "frame-pointers")]
     _frame_pointers: bool,
 
-    /// The size of each CPU's sample buffer [default: a tenth of a second's worth]
+    /// The size of each CPU's sample buffer [default: as the load needs]
     #[arg(long, value_name = "BYTES", value_parser = values::buffer_size)]
     buffer_size: Option<usize>,
 
@@ -94,6 +97,23 @@ pub(crate) struct Args {
     /// With -m, where accesses come from [default: the best that works]
     #[arg(long, value_name = "SOURCE", value_enum, requires = "memory")]
     memory_source: Option<MemorySourceArg>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum StackSourceArg {
+    /// The live stack, from events on each CPU; needs privileges, BTF and Linux 5.15
+    Bpf,
+    /// A fixed size, from events on each thread
+    Perf,
+}
+
+impl From<StackSourceArg> for StackSource {
+    fn from(source: StackSourceArg) -> Self {
+        match source {
+            StackSourceArg::Bpf => Self::Bpf,
+            StackSourceArg::Perf => Self::Perf,
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -147,10 +167,14 @@ impl Args {
     }
 
     /// How to sample, given a pass's own defaults.
-    fn sampling(&self, frequency: u64, stack_bytes: u32) -> sampling::Options {
-        let (frequency, stack_bytes) =
-            (self.frequency.unwrap_or(frequency), self.stack_bytes.unwrap_or(stack_bytes));
-        sampling::Options { frequency, stack_bytes, ring_bytes: self.buffer_size, lines: true }
+    fn sampling(&self, frequency: u64, stack_bytes: Option<u32>) -> sampling::Options {
+        sampling::Options {
+            frequency: self.frequency.unwrap_or(frequency),
+            stack_bytes: self.stack_bytes.or(stack_bytes),
+            source: self.stack_source.map(Into::into),
+            ring_bytes: self.buffer_size,
+            lines: true,
+        }
     }
 
     fn cpu_pass(&self, finder: Arc<Finder>) -> CpuPass {
@@ -159,12 +183,12 @@ impl Args {
             [] => Events::Topdown,
             lists => Events::Listed(lists.join(",")),
         };
-        let sampling = self.sampling(cpu::DEFAULT_FREQUENCY, cpu::DEFAULT_STACK_BYTES);
+        let sampling = self.sampling(cpu::DEFAULT_FREQUENCY, None);
         CpuPass::new(finder, cpu::Options { events, off_cpu: self.off_cpu, sampling })
     }
 
     fn memory_pass(&self, finder: Arc<Finder>, earlier: Option<(PathBuf, Recording)>) -> MemoryPass {
-        let sampling = self.sampling(memory::DEFAULT_FREQUENCY, memory::DEFAULT_STACK_BYTES);
+        let sampling = self.sampling(memory::DEFAULT_FREQUENCY, Some(memory::DEFAULT_STACK_BYTES));
         let pass = MemoryPass::new(finder, sampling, self.memory_source.map(Into::into));
         earlier.into_iter().fold(pass, |pass, (path, recording)| pass.added_to(path, recording))
     }

@@ -1,8 +1,11 @@
 //! Counting events for a whole target, without sampling.
 
+mod set_id;
+
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use stallscope_host::Host;
@@ -15,7 +18,9 @@ use stallscope_types::Pid;
 use crate::attach::{self, attach_processes};
 use crate::error::MeasureError;
 use crate::events::Support;
+use crate::target_set::unavailable;
 use crate::usage::FamilyUsage;
+use crate::worker::Worker;
 
 const SMALLEST_GAP_SHARE: f64 = 0.05;
 const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-faults,\
@@ -25,13 +30,24 @@ const DEFAULT_EVENTS: &str = "task-clock,context-switches,cpu-migrations,page-fa
 pub struct Counting {
     /// The processes that were asked for by number.
     pub roots: Vec<Pid>,
-    counters: Counters,
-    /// The events and places, with nothing counted.
+    places: Arc<Mutex<Places>>,
+    _set_id: Option<Worker<()>>,
+    /// The events, without any place.
     empty: Counts,
     /// For each opened event, its place among those of `empty`.
     columns: Vec<usize>,
     started: Instant,
     usage: FamilyUsage,
+}
+
+/// Where is counted. Each place has the counters of its unit.
+struct Places {
+    counters: Counters,
+    list: Vec<Place>,
+}
+
+fn lock(places: &Mutex<Places>) -> MutexGuard<'_, Places> {
+    places.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// CPU time of the target during which its counters were gone.
@@ -46,6 +62,7 @@ pub struct Uncounted {
 #[derive(Clone, Default)]
 pub struct Totals {
     readings: Vec<Reading>,
+    places: Vec<Place>,
     time: Duration,
 }
 
@@ -89,16 +106,18 @@ impl Counting {
             groups.push(kept);
         }
         let mut counters = Counters::new(support.capabilities, groups);
-        let places = open_places(host, &support, &mut counters, target, &roots, more_cgroups)?;
-        empty.places =
-            places.into_iter().map(|place| (place, vec![Count::default(); empty.events.len()])).collect();
+        let list = open_places(host, &support, &mut counters, target, &roots, more_cgroups)?;
+        let places = Arc::new(Mutex::new(Places { counters, list }));
+        let follows = !target.is_system_wide() && unavailable(host, &support).is_none();
+        let set_id =
+            follows.then(|| set_id::follow(host, (target, &roots), Arc::clone(&places)).ok()).flatten();
         // A launched program switches its counters on by itself, at exec.
         if *target != Target::Launched {
-            counters.set_enabled(true)?;
+            lock(&places).counters.set_enabled(true)?;
         }
         let (started, mut usage) = (Instant::now(), FamilyUsage::default());
         usage.see_family(host, &roots, false);
-        Ok(Self { roots, counters, empty, columns, started, usage })
+        Ok(Self { roots, places, _set_id: set_id, empty, columns, started, usage })
     }
 
     /// What the kernel's accounts have beyond the time for which the counters were on the target's threads, if
@@ -118,12 +137,20 @@ impl Counting {
 
     /// Reads the counters.
     pub fn totals(&self) -> io::Result<Totals> {
-        Ok(Totals { time: self.started.elapsed(), readings: self.counters.read()? })
+        let places = lock(&self.places);
+        Ok(Totals {
+            time: self.started.elapsed(),
+            readings: places.counters.read()?,
+            places: places.list.clone(),
+        })
     }
 
     /// What was counted between two readings.
     pub fn between(&self, earlier: &Totals, later: &Totals) -> Counts {
-        let mut counts = Counts { from: earlier.time, to: later.time, ..self.empty.clone() };
+        let places =
+            later.places.iter().map(|place| (place.clone(), vec![Count::default(); self.empty.events.len()]));
+        let mut counts =
+            Counts { from: earlier.time, to: later.time, places: places.collect(), ..self.empty.clone() };
         for (index, now) in later.readings.iter().enumerate() {
             let (value, enabled, running) = earlier
                 .readings

@@ -1,0 +1,183 @@
+//! Sampling with events that belong to CPUs, whose samples a BPF program takes.
+//!
+//! The events cost the target nothing between samples, however many threads it has. But they interrupt whoever runs on
+//! their CPU. So they are confined to the target's cgroup, and are off on the CPUs where it may not run. The program
+//! rings its doorbell when the target oversteps either limit, and a thread of ours then lifts it.
+
+mod setup;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+use stallscope_bpf::BpfError;
+use stallscope_bpf::sampler::{self, Kept, Links, Program, RingReader, Tops};
+use stallscope_host::Host;
+use stallscope_perf::live::{CpuEvents, CpuRing};
+use stallscope_session::Target;
+use stallscope_types::{Cpu, Pid, Tid};
+
+pub(crate) use setup::unfit;
+
+use super::plan::Plan;
+use crate::attach::open_directory;
+use crate::error::MeasureError;
+use crate::target_set::{self, family_of, own_thread};
+use crate::worker::{Stop, Worker, go_first};
+
+struct State {
+    plan: Plan,
+    program: Program,
+    rings: Vec<CpuRing>,
+    events: (Links, CpuEvents),
+    /// Whether the events are confined to a cgroup that the target may leave.
+    is_confined: bool,
+    /// The CPUs whose events stay off.
+    spared: Vec<Cpu>,
+    is_sampling: bool,
+}
+
+/// Open events with their program. Dropping it leaves nothing in the kernel.
+pub(crate) struct PerCpuSampler {
+    state: Arc<Mutex<State>>,
+    steward: Worker<Result<(), MeasureError>>,
+}
+
+/// The parts of the program that other threads use.
+pub(crate) struct Readers {
+    pub(crate) rings: RingReader,
+    pub(crate) tops: Tops,
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn threads_of(host: &Host, processes: &[Pid]) -> Vec<(Pid, Tid)> {
+    let threads =
+        |&pid: &Pid| host.process(pid).threads().unwrap_or_default().into_iter().map(move |tid| (pid, tid));
+    processes.iter().flat_map(threads).collect()
+}
+
+/// Those of `cpus` on which none of `threads` may run.
+fn unreachable(cpus: &[Cpu], threads: &[(Pid, Tid)]) -> Vec<Cpu> {
+    let mut unreachable: Vec<Cpu> =
+        cpus.iter().copied().filter(|cpu| (cpu.0 as usize) < CpuSet::MAX_CPU).collect();
+    for (_, tid) in threads {
+        match sched_getaffinity(rustix::process::Pid::from_raw(tid.0.cast_signed())) {
+            Ok(allowed) => unreachable.retain(|cpu| !allowed.is_set(cpu.0 as usize)),
+            Err(rustix::io::Errno::SRCH) => {}
+            Err(_) => unreachable.clear(),
+        }
+    }
+    unreachable
+}
+
+impl PerCpuSampler {
+    /// Opens the events of `plan` for the `target`, which named `roots`. They write to `rings` only if they are throttled.
+    pub(crate) fn open(
+        host: &Host,
+        (target, roots): (&Target, &[Pid]),
+        plan: &Plan,
+        rings: Vec<CpuRing>,
+    ) -> Result<(Self, Readers), MeasureError> {
+        let family = family_of(host, roots)?;
+        let kept = match target {
+            Target::Processes(_) | Target::Launched => Kept::Family(target_set::room_for(&family)),
+            Target::Cgroup(_) => Kept::Cgroup,
+            Target::Everything => Kept::Everything,
+        };
+        let (mut program, reader, tops) = sampler::load(&setup::setup(plan, kept, host.pid_namespace()?))?;
+        let open = |cgroup| {
+            CpuEvents::open(plan.support.capabilities, (&plan.groups, plan.sampling), &rings, cgroup)
+        };
+        let (mut spared, mut confined) = (Vec::new(), None);
+        if !target.is_system_wide() {
+            // The program watches the limits before they are read, so that no change falls in between.
+            program.watch_cgroups()?;
+            plan.support.cpus.iter().try_for_each(|cpu| program.set_spared(*cpu, true))?;
+            let threads = match target {
+                Target::Launched => vec![(Pid(std::process::id()), own_thread())],
+                _ => threads_of(host, &target_set::add_roots(host, program.target(), roots, family)?),
+            };
+            spared = unreachable(&plan.support.cpus, &threads);
+            let mut reachable = plan.support.cpus.iter().filter(|cpu| !spared.contains(cpu));
+            reachable.try_for_each(|cpu| program.set_spared(*cpu, false))?;
+            confined = host.common_perf_cgroup(&threads).and_then(|path| open_directory(&path).ok());
+        }
+        let named = if let Target::Cgroup(path) = target {
+            Some(open_directory(&host.cgroup_directory(path)?)?)
+        } else {
+            None
+        };
+        let (events, is_confined) = match confined.as_ref().map(|cgroup| open(Some(cgroup))) {
+            Some(Ok(events)) => (events, true),
+            // The kernel may have been built without events for cgroups.
+            _ => (open(named.as_ref())?, false),
+        };
+        let (events, doorbell) =
+            ((program.attach(&events)?, events), program.doorbell().try_clone_to_owned()?);
+        let state =
+            State { plan: plan.clone(), program, rings, events, is_confined, spared, is_sampling: false };
+        let state = Arc::new(Mutex::new(state));
+        let own_state = Arc::clone(&state);
+        let steward = Worker::spawn("steward", move |stop| tend(&own_state, &doorbell, stop))?;
+        Ok((Self { state, steward }, Readers { rings: reader, tops }))
+    }
+
+    /// Makes the next program that the calling thread launches the target.
+    pub(super) fn expect_launch(&self) -> Result<(), BpfError> {
+        lock(&self.state).program.target().expect_launch(own_thread())
+    }
+
+    pub(super) fn start(&self) -> io::Result<()> {
+        let mut state = lock(&self.state);
+        state.is_sampling = true;
+        state.enable()
+    }
+
+    /// Whether it can no longer follow the target. Stopping it gives the error.
+    pub(super) fn has_failed(&self) -> bool {
+        self.steward.is_finished()
+    }
+
+    pub(super) fn stop(self) -> Result<(), MeasureError> {
+        let tended = self.steward.stop();
+        lock(&self.state).events.1.set_enabled(|_| true, false)?;
+        tended?
+    }
+}
+
+impl State {
+    fn enable(&self) -> io::Result<()> {
+        self.events.1.set_enabled(|cpu| self.is_sampling && !self.spared.contains(&cpu), true)
+    }
+
+    /// Does what the program has rung for.
+    fn answer(&mut self) -> Result<(), MeasureError> {
+        self.program.silence();
+        if self.is_confined && self.program.has_changed_cgroup()? {
+            let plan = &self.plan;
+            let events =
+                CpuEvents::open(plan.support.capabilities, (&plan.groups, plan.sampling), &self.rings, None)?;
+            self.events.1.set_enabled(|_| true, false)?;
+            (self.events, self.is_confined) = ((self.program.attach(&events)?, events), false);
+        }
+        for cpu in std::mem::take(&mut self.spared) {
+            self.spared.extend(self.program.is_spared(cpu)?.then_some(cpu));
+        }
+        self.enable()?;
+        // Without more memory sampling goes on, and what does not fit is counted as lost.
+        let _ = self.program.grow_if_wanted();
+        Ok(())
+    }
+}
+
+fn tend(state: &Mutex<State>, doorbell: &OwnedFd, stop: &Stop) -> Result<(), MeasureError> {
+    go_first(None);
+    while stop.wait_for(doorbell)? {
+        lock(state).answer()?;
+    }
+    Ok(())
+}
