@@ -26,14 +26,17 @@ struct thread_key { u64 tid, start_time; };
 /* How many counters each CPU has in `counters`. */
 const volatile u32 counters_per_cpu = 0;
 
-/* The loader sets the sizes of these two. A thread that is evicted only has its next counts from a shorter time. */
-MAP(counters, PERF_EVENT_ARRAY, u32, u32, 1);
+/* One array of all CPUs' counters. The recorder makes it, because the loader would cut it down to one for each CPU. */
+struct counters { int (*type)[PERF_EVENT_ARRAY], (*max_entries)[1]; u32 *key, *value; };
+struct { int (*type)[ARRAY_OF_MAPS], (*max_entries)[1]; u32 *key; struct counters *values[]; } counters SECTION(".maps");
+/* The loader sets its size. A thread that is evicted only has its next counts from a shorter time. */
 MAP(sums, LRU_HASH, struct thread_key, struct sums, 1);
 MAP(readings, PERCPU_ARRAY, u32, struct readings, 1);
 
 INLINE struct counter_value value_of(u32 counter) {
     struct counter_value value = {};
-    read_counter(&counters, this_cpu() * counters_per_cpu + counter, &value, sizeof value);
+    void *array = lookup(&counters, &(u32){0});
+    if (array) read_counter(array, this_cpu() * counters_per_cpu + counter, &value, sizeof value);
     return value;
 }
 

@@ -36,6 +36,16 @@ pub(crate) struct Plain<T>(pub(crate) T);
 #[expect(unsafe_code, reason = "aya's trait is unsafe")]
 unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
+/// The kernel's types take tens of megabytes while they are parsed, which glibc would keep from the system.
+#[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "libc's functions are unsafe"))]
+fn release_freed_memory() {
+    // SAFETY: it takes a plain number, and touches only memory that has been freed.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 impl<'a> Loader<'a> {
     /// Starts from the bytes of an object file, as `include_bytes!` gives them.
     pub fn new(elf: &'a [u8]) -> Self {
@@ -67,7 +77,10 @@ impl<'a> Loader<'a> {
         let mut words = vec![0u64; self.elf.len().div_ceil(8)];
         let aligned = &mut bytemuck::cast_slice_mut(&mut words)[..self.elf.len()];
         aligned.copy_from_slice(self.elf);
-        with_unlimited_locked_memory(|| loader.load(aligned)).map(Object).map_err(BpfError::new)
+        let loaded = with_unlimited_locked_memory(|| loader.load(aligned));
+        drop(loader);
+        release_freed_memory();
+        loaded.map(Object).map_err(BpfError::new)
     }
 }
 
@@ -76,12 +89,15 @@ impl Object {
     /// pass the verifier first, so that they start within moments of each other.
     pub fn attach_tracepoints(&mut self, names: &[&str]) -> Result<(), BpfError> {
         let btf = Btf::from_sys_fs().map_err(BpfError::new)?;
-        with_unlimited_locked_memory(|| {
+        let attached = with_unlimited_locked_memory(|| {
             for name in names {
                 self.tracepoint(name)?.load(name, &btf).map_err(BpfError::new)?;
             }
             names.iter().try_for_each(|name| self.tracepoint(name)?.attach().map(drop).map_err(BpfError::new))
-        })
+        });
+        drop(btf);
+        release_freed_memory();
+        attached
     }
 
     /// Has the verifier check the `perf_event` program `name`, and returns it for [links](crate::syscall::link_event).
@@ -100,9 +116,9 @@ impl Object {
         self.0.take_map(name).ok_or_else(|| BpfError::missing("map", name))?.try_into().map_err(BpfError::new)
     }
 
-    /// Another descriptor for an array, of values or of perf events.
+    /// Another descriptor for an array, of values or of maps.
     pub(crate) fn descriptor(&mut self, array: &str) -> Result<OwnedFd, BpfError> {
-        let (Map::Array(data) | Map::PerfEventArray(data)) = self.map(array)? else {
+        let (Map::Array(data) | Map::ArrayOfMaps(data)) = self.map(array)? else {
             return Err(BpfError::missing("array", array));
         };
         data.fd().as_fd().try_clone_to_owned().map_err(BpfError::new)

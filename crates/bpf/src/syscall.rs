@@ -72,7 +72,7 @@ pub(crate) fn create_map(kind: MapKind, entries: u32) -> io::Result<OwnedFd> {
     unsafe { create(MAP_CREATE, &[pair(kind as u32, 4), pair(value_bytes, entries)]) }
 }
 
-/// Puts an event into a map of [`MapKind::PerfEvents`].
+/// Puts an event into a map of [`MapKind::PerfEvents`], or a map into an array of maps.
 pub(crate) fn set_descriptor(map: BorrowedFd<'_>, key: u32, event: BorrowedFd<'_>) -> io::Result<()> {
     let value = u64::from(number(event));
     // SAFETY: the kernel reads a key and a value, and no map of ours has larger ones than these.

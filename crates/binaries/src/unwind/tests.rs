@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
-use stallscope_types::{Address, CutReason};
+use stallscope_types::{Address, CutReason, StackRun};
 
 use super::rule::{FrameAddress, Recovery, StackSwitch, Step};
 use super::*;
@@ -200,7 +200,83 @@ fn a_chain_alone_skips_one_entry_outside_code_and_only_after_go() {
     assert_eq!(follow(&[0x210, 0x9999, 0x110]), [0x210]);
 }
 
+/// Walks `stack` on x86-64 along `trail`. Returns the new frames, and how it ended.
+fn walk_along(rules: &[Rule], rbp: u64, stack: StackCopy<'_>, trail: &mut Trail) -> (Vec<u64>, Walk) {
+    let (mut registers, mut frames) = (Registers::NONE, Vec::new());
+    [(16, 0x110), (7, BASE), (6, rbp)]
+        .into_iter()
+        .for_each(|(register, value)| registers.set(register, Some(value)));
+    let snapshot = Snapshot { arch: Arch::X86_64, registers, stack, chain: [].into_iter() };
+    let walk = unwind(snapshot, &mut Functions(rules.to_vec()), trail, &mut frames);
+    (frames, walk)
+}
+
+fn bytes_of(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+fn contiguous(bytes: &[u8]) -> StackCopy<'_> {
+    StackCopy { bytes, runs: &[], filled: true }
+}
+
+#[test]
+fn only_the_frames_below_the_outermost_change_are_walked_again() {
+    let (rules, mut trail) = ([rule(7, 16, &[(16, -8)], 16), ROOT], Trail::default());
+    let mut walk = |returns: [u64; 4], local: u64| {
+        let bytes = bytes_of(&returns.map(|address| [local, address]).concat());
+        let (frames, walk) = walk_along(&rules, 0, contiguous(&bytes), &mut trail);
+        (frames.len(), walk.kept, trail.top().map(|top| (top.top.0, top.anchor.0.0, top.anchor.1)))
+    };
+    let top = Some((BASE + 64, BASE + 56, 0x240));
+    assert_eq!(walk([0x111, 0x122, 0x133, 0x240], 1), (5, 0, top));
+    assert_eq!(walk([0x111, 0x122, 0x133, 0x240], 2), (1, 4, top));
+    assert_eq!(walk([0x111, 0x155, 0x133, 0x240], 2), (3, 2, top));
+    assert_eq!(walk([0x111, 0x155, 0x999, 0x240], 2), (3, 0, None));
+}
+
+#[test]
+fn a_hole_is_passed_over_unless_it_has_a_return_address_and_nothing_lies_beyond_a_whole_stack() {
+    let (rules, bytes) = ([plain(), rule(7, 0x1000, &[(16, -8)], 16), ROOT], bytes_of(&[0x210, 0x310]));
+    let end = |second: u64, limit: u64, filled| {
+        let run = |address, start, length| StackRun { address: Address(address), start, length };
+        let runs = [run(BASE, 0, 8), run(second, 8, 8), run(limit, 16, 0)];
+        walk_along(&rules, 0, StackCopy { bytes: &bytes, runs: &runs, filled }, &mut Trail::default()).1.end
+    };
+    assert_eq!(end(BASE + 0x1000, BASE + 0x2000, false), Ok(()));
+    assert_eq!(end(BASE + 0x100, BASE + 0x2000, true), Err(CutReason::StackUnreadable));
+    assert_eq!(end(BASE + 0x100, BASE + 0x200, true), Err(CutReason::StackTooDeep));
+    assert_eq!(end(BASE + 0x100, BASE + 0x200, false), Err(CutReason::BadUnwindInfo));
+}
+
+/// A word that is likely to be a return address or a frame pointer.
+fn likely_word() -> impl Strategy<Value = u64> + Clone {
+    let addresses = prop::sample::select(&[0x120, 0x130, 0x220, 0x320, 0x420, 0x520, 0x620][..]);
+    prop_oneof![3 => addresses, 1 => (1u64..24).prop_map(|word| BASE + 8 * word)]
+}
+
 proptest! {
+    #![proptest_config(ProptestConfig::with_cases(3000))]
+
+    #[test]
+    fn a_trail_never_changes_the_result(
+        mut stack in prop::collection::vec(likely_word(), 24),
+        changes in prop::collection::vec((0usize..24, likely_word(), 1u64..12), 1..12),
+    ) {
+        let saves_frame_pointer = rule(7, 16, &[(6, -16), (16, -8)], 16);
+        let counts_from_rbx = rule(3, 8, &[(16, -8)], 16);
+        let saves_rbx = rule(7, 16, &[(3, -16), (16, -8)], 16);
+        let rules = [plain(), with_frame_pointer(), saves_frame_pointer, saves_rbx, counts_from_rbx, ROOT];
+        let (mut trail, mut last) = (Trail::default(), Vec::new());
+        for (index, word, rbp) in changes {
+            stack[index] = word;
+            let (bytes, rbp) = (bytes_of(&stack), BASE + 8 * rbp);
+            let (expected, alone) = walk_along(&rules, rbp, contiguous(&bytes), &mut Trail::default());
+            let (inner, walk) = walk_along(&rules, rbp, contiguous(&bytes), &mut trail);
+            last = [&inner[..], &last[last.len() - walk.kept..]].concat();
+            prop_assert_eq!((&last, walk.end), (&expected, alone.end));
+        }
+    }
+
     #[test]
     fn any_stack_ends(
         rbp in prop_oneof![BASE..BASE + 256, any::<u64>()],

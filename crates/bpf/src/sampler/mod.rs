@@ -19,6 +19,7 @@ pub use layout::SampledEvent;
 pub use rings::RingReader;
 pub use tops::Tops;
 
+use crate::syscall::MapKind;
 use crate::target::{self, IS_IN_ONE_CGROUP, RINGS, TargetSet, WANTS_MORE_RINGS};
 use crate::{BpfError, Loader, Object, possible_cpus, syscall};
 use rings::RingWriter;
@@ -96,7 +97,6 @@ pub fn load(setup: &Setup) -> Result<(Program, RingReader, Tops), BpfError> {
         .constant("counters_per_cpu", counters)
         .max_entries("spared_cpus", cpus)
         .max_entries("events", events.max(1))
-        .max_entries("counters", (cpus * counters).max(1))
         .max_entries("sums", if has_groups && roots.is_some() { THREADS_WITH_SUMS } else { 1 })
         .max_entries("rings", setup.most_rings)
         .load()?;
@@ -109,8 +109,11 @@ pub fn load(setup: &Setup) -> Result<(Program, RingReader, Tops), BpfError> {
     object.attach_tracepoints(&hooks)?;
 
     let (rings, reader) = rings::pair(&mut object, setup)?;
-    let (counters, tops) =
-        ((object.descriptor("counters")?, counters), Tops::new(&mut object, setup.stack_bytes)?);
+    let array = syscall::create_map(MapKind::PerfEvents, (cpus * counters).max(1))?;
+    if counters > 0 {
+        syscall::set_descriptor(object.descriptor("counters")?.as_fd(), 0, array.as_fd())?;
+    }
+    let (counters, tops) = ((array, counters), Tops::new(&mut object, setup.stack_bytes)?);
     let mut program = Program { doorbell: object.take("doorbell")?, object, sample, counters, rings };
     program.add_rings(setup.rings)?;
     Ok((program, reader, tops))

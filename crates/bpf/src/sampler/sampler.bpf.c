@@ -69,7 +69,12 @@ INLINE u32 begin_capture(enum writer writer, struct state *state, struct copier 
     if (!state->registers.sp) return 0;
     in_perf_order(&state->registers, capture->registers);
     capture->flags |= HAS_REGISTERS | (is_32_bit(&state->registers) ? IS_32_BIT : 0);
-    return capture->flags & IS_32_BIT ? 0 : plan_copy(writer, copier, task, pid, capture->registers);
+    if (capture->flags & IS_32_BIT) return 0;
+    u32 pages = plan_copy(writer, copier, task, pid, capture->registers);
+    if (!(capture->flags & IN_EXEC) || copier->source != GUESSED) return pages;
+    /* The registers are still the old program's, and the memory is the new one's. */
+    plan_no_copy(copier);
+    return 0;
 }
 
 INLINE int write_capture(struct capture *capture, struct copier *copier) {

@@ -3,6 +3,7 @@
 use std::io;
 
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+use stallscope_host::Host;
 use stallscope_types::Cpu;
 
 use super::syscall::{self, Subject};
@@ -21,6 +22,20 @@ pub struct Sampling {
     pub stack_bytes: u32,
     /// Whether to record mappings of data, and the addresses that hardware events give.
     pub memory: bool,
+}
+
+impl Sampling {
+    /// Lowers its frequency and those of `groups` to the kernel's limit. That falls when interrupts are slow, and the
+    /// kernel then refuses what it allowed at the start.
+    pub fn lower_to_limit(&mut self, groups: &mut [Group]) {
+        let limit = Host::system().permissions().max_sample_rate.unwrap_or(u64::MAX);
+        self.frequency = self.frequency.min(limit);
+        for event in groups.iter_mut().flatten() {
+            if let Some(Rate::Frequency(hertz)) = &mut event.rate {
+                *hertz = limit.min(*hertz);
+            }
+        }
+    }
 }
 
 /// What this kernel lets this user ask for.

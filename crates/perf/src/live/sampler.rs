@@ -15,7 +15,6 @@ use super::ring_set::{RingError, RingSet, RingSpec, first_that_fits, halvings, l
 use super::scope::Scope;
 use super::spe::Spe;
 use super::syscall::Subject;
-use crate::Rate;
 use crate::event::{Event, Group};
 
 /// Each CPU's ring for task records has a share of the first size, within the other two.
@@ -238,22 +237,11 @@ impl Sampler {
             this.open(&requests)
         };
         open(self).or_else(|_| {
-            self.lower_frequencies();
+            self.sampling.lower_to_limit(&mut self.groups);
             open(self)
         })?;
         self.followed.insert(tid);
         Ok(())
-    }
-
-    /// The kernel lowers its limit when interrupts are slow, and then refuses what it allowed at the start.
-    fn lower_frequencies(&mut self) {
-        let limit = Host::system().permissions().max_sample_rate.unwrap_or(u64::MAX);
-        self.sampling.frequency = self.sampling.frequency.min(limit);
-        for event in self.groups.iter_mut().flatten() {
-            if let Some(Rate::Frequency(hertz)) = &mut event.rate {
-                *hertz = limit.min(*hertz);
-            }
-        }
     }
 
     /// Closes the events of a followed thread that has ended.

@@ -15,6 +15,9 @@ use super::{Bench, Target};
 const MAX_MIB: f64 = 256.0;
 /// The kernel drops what is left of a period when a thread ends or execs, and its accounting has its own error.
 const MIN_ACCOUNTED: f64 = 0.85;
+/// In percent.
+const MAX_LOST: f64 = 0.1;
+const MIN_WHOLE: f64 = 98.0;
 
 /// A recorder that has ended.
 struct Run {
@@ -68,20 +71,33 @@ impl Bench {
         }
     }
 
-    /// Gives the number of lost samples.
-    fn judge(&mut self, what: &str, run: &Run, expected: f64, most_mib: f64, filter: &str) -> Result<f64> {
+    /// Gives the percentages of samples that were lost, and of stacks that are whole.
+    fn judge(
+        &mut self,
+        what: &str,
+        run: &Run,
+        expected: f64,
+        most_mib: f64,
+        filter: &str,
+    ) -> Result<(f64, f64)> {
         let report = self.report(&format!("-t quality {filter}ours.rawdata"))?;
         let count = |key: &str| report[key].as_f64().with_context(|| format!("the report has no {key}"));
         let (samples, lost, whole) = (count("samples")?, count("lost")?, count("complete")?);
-        self.row(&format!("{what}: due, against counted"), "", expected, samples + lost, MIN_ACCOUNTED)?;
+        self.row(
+            &format!("{what}: due, against counted"),
+            "",
+            expected,
+            samples + count("passed_over")? + lost,
+            MIN_ACCOUNTED,
+        )?;
         self.row(&format!("{what}: memory"), "MiB", *run.peaks.last().context("no memory")?, most_mib, 1.0)?;
         self.remark(&format!(
-            "{samples} samples, {lost} lost, {:.1}% whole stacks; {} task records lost; {:.1} s of CPU",
+            "{samples} samples, {lost} lost, {:.2}% whole stacks; {} task records lost; {:.1} s of CPU",
             100.0 * whole / samples,
             count("lost_task_records")?,
             run.cpu_seconds
         ))?;
-        Ok(lost)
+        Ok((100.0 * lost / (samples + lost), 100.0 * whole / samples))
     }
 
     pub(super) fn threads(&mut self) -> Result<()> {
@@ -90,14 +106,17 @@ impl Bench {
         let target = self.start_ready("./crowd threads 2000")?;
         let before = state(&target)?.1[0];
         let run = self.watch(&format!("-f 4000 -d 100 -p {}", target.0.id()), |_| Ok(()))?;
-        self.judge("2,000 threads", &run, 4000.0 * (state(&target)?.1[0] - before), MAX_MIB, "").map(drop)
+        let (lost, _) =
+            self.judge("2,000 threads", &run, 4000.0 * (state(&target)?.1[0] - before), MAX_MIB, "")?;
+        self.row("2,000 threads: lost", "%", lost, MAX_LOST, 1.0)
     }
 
     pub(super) fn processes(&mut self) -> Result<()> {
         self.compile("crowd.c", "-o crowd")?;
         let run = self.watch("-f 4000 -a -- ./crowd processes 5000", |_| Ok(()))?;
-        self.judge("5,000 processes", &run, 4000.0 * run.command_seconds, MAX_MIB, "--process crowd ")
-            .map(drop)
+        let (_, whole) =
+            self.judge("5,000 processes", &run, 4000.0 * run.command_seconds, MAX_MIB, "--process crowd ")?;
+        self.row("5,000 processes: 98%, against whole", "%", MIN_WHOLE, whole, 1.0)
     }
 
     /// Reading lines may take 512 MiB more, and the compiler's libraries are mapped.
@@ -106,7 +125,9 @@ impl Bench {
         let build = "build --offline --quiet --package stallscope-events --target-dir built --manifest-path";
         let run = self.watch(&format!("-- {cargo} {build} {project}/Cargo.toml"), |_| Ok(()))?;
         ensure!(self.directory.join("built/debug/libstallscope_events.rlib").exists(), "the build failed");
-        self.judge("cargo build", &run, 1000.0 * run.command_seconds, MAX_MIB + 512.0, "").map(drop)
+        let (_, whole) =
+            self.judge("cargo build", &run, 1000.0 * run.command_seconds, MAX_MIB + 512.0, "")?;
+        self.row("cargo build: 98%, against whole", "%", MIN_WHOLE, whole, 1.0)
     }
 
     pub(super) fn plugins(&mut self) -> Result<()> {
@@ -130,7 +151,13 @@ impl Bench {
 
     pub(super) fn fast(&mut self) -> Result<()> {
         let run = self.watch("-f 20000 -d 10 -- ./plain work", |_| Ok(()))?;
-        self.judge("20,000 Hz", &run, 20_000.0 * run.command_seconds, MAX_MIB, "").map(drop)
+        let (lost, _) = self.judge("20,000 Hz", &run, 20_000.0 * run.command_seconds, MAX_MIB, "")?;
+        self.row("20,000 Hz: lost", "%", lost, MAX_LOST, 1.0)
+    }
+
+    /// The two loads that are likeliest to lose samples.
+    pub(super) fn loss(&mut self) -> Result<()> {
+        self.threads().and_then(|()| self.fast())
     }
 
     pub(super) fn stopped(&mut self) -> Result<()> {
@@ -141,7 +168,7 @@ impl Bench {
             }
             Ok(())
         })?;
-        let lost = self.judge("Stopped for 1 s", &run, 4000.0 * run.command_seconds, MAX_MIB, "")?;
+        let (lost, _) = self.judge("Stopped for 1 s", &run, 4000.0 * run.command_seconds, MAX_MIB, "")?;
         ensure!(lost > 0.0, "no loss was counted");
         Ok(())
     }

@@ -5,7 +5,9 @@ mod gl;
 mod import;
 mod kills;
 mod loads;
+mod overhead;
 mod record;
+mod replay;
 mod scale;
 mod sched;
 mod sharing;
@@ -147,8 +149,11 @@ impl Bench {
 
 type Part = (&'static str, fn(&mut Bench) -> Result<()>);
 
-const BENCHMARKS: [Part; 13] = [
+const BENCHMARKS: [Part; 16] = [
     ("record", Bench::recording),
+    ("samples", Bench::further_samples),
+    ("replay", Bench::replay),
+    ("loss", Bench::loss),
     ("group", Bench::group),
     ("overhead", Bench::overhead),
     ("memory", Bench::memory),

@@ -1,56 +1,14 @@
 //! What recording costs, beside `perf record`.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{ChildStdin, ChildStdout, Command, Stdio};
+use std::process::Stdio;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use anyhow::{Context, Result};
 
-use super::{Bench, MIB, Target, median, typical};
+use super::{Bench, Cost, MIB, Target, median, typical};
 
-const PERF_DWARF: &str = "perf record -q -F 4000 --call-graph dwarf -z";
-/// The cost of an interrupt drifts by half within seconds. In much shorter turns, the waking of a recorder's
-/// threads at the start of each would count against it.
-const TURN_SECONDS: f64 = 0.25;
-
-/// The workload, which watches the clock when it is given a turn.
-struct Watcher {
-    /// The recorder, or the workload if it runs alone.
-    leader: Target,
-    input: ChildStdin,
-    output: BufReader<ChildStdout>,
-}
-
-impl Watcher {
-    fn start(mut command: Command) -> Result<Self> {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
-        Ok(Self { leader: Target(child), input, output: BufReader::new(output) })
-    }
-
-    fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill_process(Pid::from_child(&self.leader.0), signal)?)
-    }
-
-    /// Returns the seconds that were taken from it. The recorder is stopped between turns, so that all
-    /// of its work falls in its own.
-    fn turn(&mut self) -> Result<f64> {
-        let mut line = String::new();
-        self.signal(Signal::CONT)?;
-        self.input.write_all(b"x")?;
-        self.output.read_line(&mut line)?;
-        self.signal(Signal::STOP)?;
-        line.trim().parse().context("the workload printed no time")
-    }
-
-    fn finish(mut self) -> Result<()> {
-        self.signal(Signal::CONT)?;
-        drop(self.input);
-        ensure!(self.leader.0.wait()?.success(), "the recording of the workload failed");
-        Ok(())
-    }
-}
+pub(super) const PERF_DWARF: &str = "perf record -q -F 4000 --call-graph dwarf -z";
 
 impl Bench {
     pub(super) fn recording(&mut self) -> Result<()> {
@@ -94,59 +52,49 @@ impl Bench {
         )
     }
 
-    /// Side 0 runs alone, 1 under stallscope and 2 under perf.
-    fn watcher(&self, side: usize, turn_seconds: f64) -> Result<Watcher> {
-        let recorder = match side {
-            0 => String::new(),
-            1 => self.record_command("-- "),
-            _ => format!("{PERF_DWARF} -o perf.data -- "),
+    /// The recorder's CPU for each sample that a longer recording has over a shorter one.
+    pub(super) fn further_samples(&mut self) -> Result<()> {
+        const SECONDS: [u32; 2] = [2, 14];
+        let target = self.start("plain")?;
+        let (pid, mut ours, mut perfs) = (target.0.id(), Vec::new(), Vec::new());
+        let each = |[short, long]: [Result<Cost>; 2]| -> Result<f64> {
+            Ok((long?.cpu_seconds - short?.cpu_seconds) * 1e6 / f64::from(4000 * (SECONDS[1] - SECONDS[0])))
         };
-        Watcher::start(self.command(&format!("{recorder}./plain gaps {turn_seconds}")))
-    }
-
-    /// The share of its time that each side loses in recordings of ten seconds.
-    fn taken_in_turns(&self) -> Result<[f64; 3]> {
-        const ROUNDS: usize = 9;
-        const TURNS: usize = 40;
-        let mut taken = [0.0; 3];
-        for _ in 0..ROUNDS {
-            let mut watchers = Vec::new();
-            for side in (0..3).cycle().take(3 * TURNS) {
-                if watchers.len() == side {
-                    watchers.push(self.watcher(side, TURN_SECONDS)?);
-                }
-                taken[side] += watchers[side].turn()?;
-            }
-            watchers.into_iter().try_for_each(Watcher::finish)?;
+        for _ in 0..5 {
+            ours.push(each(SECONDS.map(|seconds| self.record(&format!("-t 0 -d {seconds} -p {pid}"))))?);
+            let perf = |seconds| self.run(&format!("{PERF_DWARF} -o perf.data -p {pid} -- sleep {seconds}"));
+            perfs.push(each(SECONDS.map(perf))?);
         }
-        Ok(taken.map(|sum| sum / ((ROUNDS * TURNS) as f64 * TURN_SECONDS)))
+        self.row("CPU of the recorder for each further sample", "µs", median(ours), median(perfs), 3.0)
     }
 
-    /// The same in recordings so short that the recorder's start weighs, one after the other.
-    fn taken_at_the_start(&self) -> Result<[f64; 3]> {
-        const SECONDS: f64 = 0.5;
-        let mut taken = [const { Vec::new() }; 3];
-        for side in (0..3).cycle().take(3 * 31) {
-            let mut watcher = self.watcher(side, SECONDS)?;
-            taken[side].push(watcher.turn()? / SECONDS);
-            watcher.finish()?;
+    /// The MiB of buffers and maps that a recorder of `target` has in the kernel and that its resident size leaves out.
+    fn unmapped_mib(&self, target: &Target) -> Result<f64> {
+        const RING_BUFFER: &str = "map_type:\t27\n";
+        let mut command = self.command(&self.record_command(&format!("-t 0 -d 60 -p {}", target.0.id())));
+        let recorder = Target(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+        std::thread::sleep(Duration::from_secs(5));
+        let mut bytes = 0;
+        for entry in fs::read_dir(format!("/proc/{}/fdinfo", recorder.0.id()))? {
+            let info = fs::read_to_string(entry?.path()).unwrap_or_default();
+            let locked = info.lines().find_map(|line| line.strip_prefix("memlock:\t")?.parse::<u64>().ok());
+            bytes += locked.filter(|_| !info.contains(RING_BUFFER)).unwrap_or(0);
         }
-        Ok(taken.map(median))
-    }
-
-    pub(super) fn overhead(&mut self) -> Result<()> {
-        let percents = |[alone, ours, perf]: [f64; 3]| [ours, perf].map(|side| 100.0 * (side - alone));
-        let [ours, perf] = percents(self.taken_in_turns()?);
-        self.remark(&format!("time taken from the target: {ours:.2}%, and {perf:.2}% by perf"))?;
-        let [ours, perf] = percents(self.taken_at_the_start()?);
-        self.remark(&format!("from one that lives for half a second: {ours:.2}% and {perf:.2}%"))
+        let maps = fs::read_to_string(format!("/proc/{}/maps", recorder.0.id()))?;
+        for ring in maps.lines().filter(|line| line.ends_with("[perf_event]")) {
+            let mut bounds = ring.split(['-', ' ']).map(|number| u64::from_str_radix(number, 16));
+            let (start, end) = bounds.next().zip(bounds.next()).context("a mapping has no bounds")?;
+            bytes += end? - start?;
+        }
+        Ok(bytes as f64 / MIB)
     }
 
     pub(super) fn memory(&mut self) -> Result<()> {
         let target = self.start("plain")?;
         let short = self.record(&format!("-t 0 -d 10 -p {}", target.0.id()))?.peak_mib;
         let long = self.record(&format!("-t 0 -d 100 -p {}", target.0.id()))?.peak_mib;
-        self.row("Recorder's memory in 10 s, against 100 MiB", "MiB", short, 100.0, 1.0)?;
+        let with_buffers = short + self.unmapped_mib(&target)?;
+        self.row("Recorder's peak memory with its buffers", "MiB", with_buffers, 64.0, 1.0)?;
         self.row("Recorder's memory in 100 s, against 10 s", "MiB", long, short, 1.0 / 1.1)
     }
 }

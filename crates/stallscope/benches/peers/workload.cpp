@@ -2,6 +2,7 @@
 // usage: workload work          runs until it is killed
 //        workload naps          the same, waking ten times a second
 //        workload gaps SECONDS  for each byte of input, runs so long and prints the seconds taken from it
+//        workload deep SECONDS  the same under 5,000 more frames
 //        workload sharing SECONDS  the same once, for two threads that write to one cache line
 //        workload calls SECONDS    the same, and its calls a second, for a tight loop of calls
 #include <algorithm>
@@ -90,6 +91,11 @@ template <int Depth>
     else return sort_numbers(state) + count_words(state) + index_numbers(state) + locals[0];
 }
 
+[[gnu::noipa]] long nest(State& state, int depth) {
+    volatile long locals[4] = {depth};
+    return (depth > 0 ? nest(state, depth - 1) : descend<29>(state)) + locals[0];
+}
+
 }  // namespace bench
 
 int main(int argc, char** argv) {
@@ -116,7 +122,7 @@ int main(int argc, char** argv) {
     }
     while (state.gap_seconds == 0) bench::descend<29>(state);
     while (std::getchar() != EOF) {
-        bench::descend<29>(state);
+        std::strcmp(argv[1], "deep") == 0 ? bench::nest(state, 5000) : bench::descend<29>(state);
         std::printf("%.6f\n", std::exchange(state.taken, 0));
         std::fflush(stdout);
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use rustix::process::Signal;
 
-use crate::support::{FOREVER, Lab, Report, free_port, wait_until};
+use crate::support::{FOREVER, Lab, Report, Running, free_port, tell, wait_until};
 
 /// Records `pid` with both tools at once, and asserts that they agree on each hot function in user mode.
 fn assert_agrees_with_perf(lab: &Lab, pid: u32, known: &str) -> Report {
@@ -51,12 +51,27 @@ fn assert_agrees_with_perf(lab: &Lab, pid: u32, known: &str) -> Report {
     ours
 }
 
+fn start_python(lab: &Lab) -> Running {
+    let program = "import json\nprint(flush=True)\nwhile True: json.loads(json.dumps({str(i): i * i for i in range(50)}))";
+    lab.start(&format!("/usr/bin/python3 -c '{program}'"))
+}
+
+/// The server, and its load.
+fn start_redis(lab: &Lab) -> (Running, Running) {
+    let port = free_port();
+    let server = lab.start(&format!(
+        "sh -c 'echo starting; exec redis-server --bind 127.0.0.1 --port {port} --save \"\" > log'"
+    ));
+    wait_until("redis listens", || lab.sh("cat log || true").contains("Ready to accept"));
+    let load = format!("redis-benchmark -h 127.0.0.1 -p {port} -l -P 64 -r 100000 -t set,get,zadd -n 20000");
+    (server, lab.start(&format!("sh -c 'echo starting; exec {load} > /dev/null'")))
+}
+
 #[test]
 fn python_agrees_with_perf() {
     needs!("root", "perf", "/usr/bin/python3");
     let lab = Lab::new();
-    let program = "import json\nprint(flush=True)\nwhile True: json.loads(json.dumps({str(i): i * i for i in range(50)}))";
-    let python = lab.start(&format!("/usr/bin/python3 -c '{program}'"));
+    let python = start_python(&lab);
     assert_agrees_with_perf(&lab, python.pid(), "_PyEval_EvalFrameDefault").assert_whole();
 }
 
@@ -64,14 +79,46 @@ fn python_agrees_with_perf() {
 fn redis_under_load_agrees_with_perf() {
     needs!("root", "perf", "redis-server", "redis-benchmark");
     let lab = Lab::new();
-    let port = free_port();
-    let server = lab.start(&format!(
-        "sh -c 'echo starting; exec redis-server --bind 127.0.0.1 --port {port} --save \"\" > log'"
-    ));
-    wait_until("redis listens", || lab.sh("cat log || true").contains("Ready to accept"));
-    let load = format!("redis-benchmark -h 127.0.0.1 -p {port} -l -P 64 -r 100000 -t set,get,zadd -n 20000");
-    let _load = lab.start(&format!("sh -c 'echo starting; exec {load} > /dev/null'"));
+    let (server, _load) = start_redis(&lab);
     assert_agrees_with_perf(&lab, server.pid(), "aeMain").assert_whole();
+}
+
+/// Records `pid` from both sources at once. Returns the function whose own or total share differs most, and by how much.
+fn largest_difference(lab: &Lab, pid: u32) -> (String, f64) {
+    let recorders = [("bpf", 2003), ("perf", 1811)].map(|(source, hertz)| {
+        lab.spawn(&format!(
+            "stallscope record --stack-source {source} -o {source}.rawdata -f {hertz} -t 0 -d 20 -p {pid}"
+        ))
+    });
+    recorders.into_iter().for_each(|mut recorder| assert_eq!(recorder.finish().0, Some(0)));
+    let mut differences = HashMap::<(String, &str), f64>::new();
+    for (source, sign) in [("bpf", 1.0), ("perf", -1.0)] {
+        let report = lab.report(&format!("{source}.rawdata"));
+        for (function, key) in
+            report.functions().flat_map(|function| [(function, "self_weight"), (function, "total_weight")])
+        {
+            let share = function[key].as_f64().unwrap() / report.hot["weight"].as_f64().unwrap();
+            *differences
+                .entry((format!("{} in {}", function["name"], function["module"]), key))
+                .or_default() += sign * share;
+        }
+    }
+    lab.sh("rm bpf.rawdata perf.rawdata");
+    let sizes = differences.into_iter().map(|((name, _), difference)| (name, difference.abs()));
+    sizes.max_by(|one, other| one.1.total_cmp(&other.1)).unwrap()
+}
+
+#[test]
+#[ignore = "scripts/matrices runs it"]
+fn both_sources_of_stacks_agree_within_two_points() {
+    needs!("bpf", "/usr/bin/python3", "redis-server", "redis-benchmark");
+    let lab = Lab::new().alone();
+    let python = largest_difference(&lab, start_python(&lab).pid());
+    let (server, _load) = start_redis(&lab);
+    for (name, difference) in [python, largest_difference(&lab, server.pid())] {
+        tell(&format!("{name}: {:.2} points apart", 100.0 * difference));
+        assert!(difference <= 0.02);
+    }
 }
 
 #[test]

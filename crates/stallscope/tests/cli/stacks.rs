@@ -16,6 +16,14 @@ fn assert_shares(report: &Report, names: [&str; 3]) {
 }
 
 #[test]
+fn the_report_says_who_copied_the_stacks() {
+    needs!("sampling");
+    let lab = Lab::new();
+    let source = lab.record("-- true").quality["stack_source"].take();
+    assert_eq!(source["name"], if lab.uses_bpf() { "bpf" } else { "perf" });
+}
+
+#[test]
 fn c_shares_are_right() {
     needs!("sampling");
     let lab = Lab::new();
@@ -137,12 +145,12 @@ fn beyond_the_copy_frame_pointers_go_on_and_otherwise_the_stack_is_cut() {
     let lab = Lab::new();
     for (frame, depth) in [(128 << 10, 1), (1024, 100)] {
         lab.build("deep.c", "deep", &format!("-DFRAME={frame} -fno-omit-frame-pointer"));
-        lab.record(&format!("-- ./deep 200 {depth}"))
+        lab.record(&format!("--stack-bytes 32K -- ./deep 200 {depth}"))
             .assert_mostly(&format!("main;{}hot", "nest;".repeat(depth)));
     }
     for (frame, depth) in [(128 << 10, 1), (1024, 300)] {
         lab.build("deep.c", "deep", &format!("-DFRAME={frame}"));
-        let report = lab.record(&format!("-- ./deep 200 {depth}"));
+        let report = lab.record(&format!("--stack-bytes 32K -- ./deep 200 {depth}"));
         report.assert_mostly("[incomplete: stack-too-deep];nest");
         assert!(lab.sh("stallscope report r.rawdata").contains("of the stacks are cut"));
     }
@@ -167,7 +175,8 @@ fn a_signal_handler_leads_to_what_it_interrupted() {
     report.assert_mostly("main;interrupted");
     let own_stack = lab.record("-- ./signal 500 altstack");
     own_stack.assert_mostly("handler;hot");
-    own_stack.assert_mostly("[incomplete: alternate-signal-stack];interrupted");
+    let caller = if lab.uses_bpf() { "main" } else { "[incomplete: alternate-signal-stack]" };
+    own_stack.assert_mostly(&format!("{caller};interrupted"));
 }
 
 #[test]

@@ -154,22 +154,22 @@ fn the_time_of_short_lived_threads_is_a_named_gap() {
     needs!("root");
     let lab = Lab::new();
     lab.build("uneven.c", "uneven", "");
-    lab.record("-e cpu-clock -- ./uneven requests");
+    lab.record("--stack-source perf -e cpu-clock -- ./uneven requests");
     let [gap, sampled, whole] = gap_and_times(&lab, "short-lived-threads");
     assert_near((gap + sampled) / whole, 1.0, 0.1);
 }
 
 #[test]
 fn the_time_after_the_exec_of_a_set_id_program_is_a_named_gap() {
-    needs!("root");
-    let lab = Lab::new();
+    needs!("paranoid=2");
+    let lab = Lab::for_any_user();
     lab.build("spin.c", "spin", "");
     lab.sh("cp spin privileged; chgrp 99 privileged; chmod g+s privileged");
     let command = "sh -c './spin 200; ./privileged 600'";
-    lab.record(&format!("-e cpu-clock -- {command}"));
+    lab.record_with(AS_NOBODY, &format!("-e cpu-clock -- {command}"));
     assert_near(gap_and_times(&lab, "set-id-program")[0], 6e8, 6e7);
     assert!(lab.sh("stallscope report r.rawdata").contains("privileged"));
-    let errors = lab.expect(0, &format!("stallscope stat -e page-faults -- {command}")).1;
+    let errors = lab.expect(0, &format!("{AS_NOBODY} stallscope stat -e page-faults -- {command}")).1;
     assert!(errors.contains("set-id"), "{errors}");
     assert_near(errors.split(' ').nth(1).unwrap().parse().unwrap(), 600.0, 60.0);
     assert_eq!(lab.expect(0, "stallscope stat -- sh -c './spin 200; ./spin 200'").1, "");

@@ -158,7 +158,8 @@ impl State {
     fn answer(&mut self) -> Result<(), MeasureError> {
         self.program.silence();
         if self.is_confined && self.program.has_changed_cgroup()? {
-            let plan = &self.plan;
+            let plan = &mut self.plan;
+            plan.sampling.lower_to_limit(&mut plan.groups);
             let events =
                 CpuEvents::open(plan.support.capabilities, (&plan.groups, plan.sampling), &self.rings, None)?;
             self.events.1.set_enabled(|_| true, false)?;

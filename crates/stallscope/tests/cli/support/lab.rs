@@ -21,6 +21,8 @@ pub(crate) const FOREVER: u32 = 120_000;
 pub(crate) struct Lab {
     directory: tempfile::TempDir,
     permit: Permit,
+    /// What every `stallscope record` is given.
+    record_flags: &'static str,
 }
 
 /// A command in the background. Dropping it kills its process group.
@@ -66,7 +68,14 @@ impl Lab {
         fs::create_dir(directory.path().join("bin")).unwrap();
         let binary = std::env::var_os("STALLSCOPE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_stallscope").into());
         std::os::unix::fs::symlink(binary, directory.path().join("bin/stallscope")).unwrap();
-        Self { directory, permit: Permit::wait_for(Demand::OneCpu) }
+        let is_with_perf = std::thread::current().name().is_some_and(|test| test.starts_with("with_perf::"));
+        let record_flags = if is_with_perf { "--stack-source perf " } else { "" };
+        Self { directory, permit: Permit::wait_for(Demand::OneCpu), record_flags }
+    }
+
+    /// Whether its recordings have their stacks copied by BPF where that can be done.
+    pub(crate) fn uses_bpf(&self) -> bool {
+        self.record_flags.is_empty() && needs::has_bpf()
     }
 
     /// Waits until no other test runs, and lets none start until the lab is dropped.
@@ -81,7 +90,7 @@ impl Lab {
 
     fn with_demand(self, demand: Demand) -> Self {
         drop(self.permit);
-        Self { directory: self.directory, permit: Permit::wait_for(demand) }
+        Self { directory: self.directory, permit: Permit::wait_for(demand), record_flags: self.record_flags }
     }
 
     /// A lab whose stallscope any user can run, wherever the build directory is.
@@ -98,7 +107,9 @@ impl Lab {
     /// A shell in the lab. `$ROOT` is the repository, `$W` the directory of workloads, and `$CORPUS` the corpus.
     fn shell(&self, script: &str) -> Command {
         let mut command = Command::new("sh");
-        command.args(["-ec", script]).current_dir(&self.directory).stdin(Stdio::null());
+        let script =
+            script.replace("stallscope record ", &format!("stallscope record {}", self.record_flags));
+        command.args(["-ec", &script]).current_dir(&self.directory).stdin(Stdio::null());
         command.env("PATH", format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap()));
         command.env("ROOT", super::ROOT).env("W", workloads::SOURCES).env("CORPUS", needs::corpus());
         command.env("HOME", self.path("")).env("DEBUGINFOD_CACHE_PATH", self.path("downloads"));

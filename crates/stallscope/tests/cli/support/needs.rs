@@ -59,6 +59,12 @@ pub(crate) fn can_sample(event: &str) -> bool {
     Command::new(super::workloads::compiled("cc", "can_sample.c", "")).arg(event).status().unwrap().success()
 }
 
+/// Whether this user and this kernel have what it takes to sample with BPF.
+pub(crate) fn has_bpf() -> bool {
+    rustix::process::geteuid().is_root()
+        && succeeds("[ -e /sys/kernel/btf/vmlinux ] && (echo 5.15; uname -r) | sort -CV")
+}
+
 /// Why `what` is not available. Anything but the names here is a program, or the path of a file.
 fn why_missing(what: &str) -> Option<String> {
     let (is_there, reason) = match what {
@@ -80,6 +86,11 @@ fn why_missing(what: &str) -> Option<String> {
         "inherited-groups" => (
             succeeds("(echo 6.12; uname -r) | sort -CV"),
             "it needs groups that are read with each sample to be inherited, from Linux 6.12",
+        ),
+        "bpf" => (has_bpf(), "it needs root, and Linux 5.15 with BTF"),
+        "early-exit-tracepoint" => (
+            succeeds("(echo 6.16; uname -r) | sort -CV"),
+            "it needs sched_process_exit to come before the memory is released, from Linux 6.16",
         ),
         "two-cpus" => (std::thread::available_parallelism().unwrap().get() > 1, "it needs two CPUs"),
         "bpf-jit" => {
