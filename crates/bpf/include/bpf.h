@@ -9,6 +9,8 @@ typedef unsigned long long u64;
 #define INLINE static inline __attribute__((always_inline))
 /* The verifier checks such a function once, and not for each call or iteration. It takes and returns only numbers. */
 #define GLOBAL __attribute__((noinline))
+/* Keeps the compiler from checking one copy of a number and using another, which the verifier could not follow. */
+#define OPAQUE(number) asm volatile("" : "+r"(number))
 #define EXISTS(field) __builtin_preserve_field_info(field, 2)
 
 #define MAP(map, kind, key_type, value_type, entries)                         \

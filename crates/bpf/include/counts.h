@@ -41,10 +41,12 @@ INLINE struct counter_value value_of(u32 counter) {
 }
 
 /* Reads a counter. One that has fallen was replaced. */
-GLOBAL int advance(u32 counter) {
+GLOBAL int advance(u64 counter) {
     struct readings *cpu = lookup(&readings, &(u32){0});
+    u64 count = value_of(counter).count;
+    OPAQUE(counter);
     if (!cpu || counter >= MAX_COUNTERS) return 0;
-    u64 count = value_of(counter).count, last = cpu->last[counter];
+    u64 last = cpu->last[counter];
     cpu->last[counter] = count, cpu->growth.counts[counter] = count > last ? count - last : 0;
     return 0;
 }
@@ -86,12 +88,13 @@ INLINE int has_counts(struct task_struct *task) {
 }
 
 /* Removes what `counter` has counted in the current `task` since that was last asked for. */
-INLINE u64 take_count(struct task_struct *task, u32 counter) {
+INLINE u64 take_count(struct task_struct *task, u64 counter) {
     struct readings *cpu = lookup(&readings, &(u32){0});
     struct thread_key key = key_of(task);
     struct sums *own = lookup(&sums, &key);
-    if (!cpu || counter >= MAX_COUNTERS) return 0;
     advance(counter);
+    OPAQUE(counter);
+    if (!cpu || counter >= MAX_COUNTERS) return 0;
     u64 count = cpu->growth.counts[counter];
     if (own) count += own->counts[counter], own->counts[counter] = 0;
     return count;

@@ -155,7 +155,7 @@ INLINE void copy_piece(struct copier *copier, void *ring, u64 length, const u32 
         return;
     }
     piece->record = copier->record, piece->record.length = length, piece->address = copier->rest.from;
-    asm volatile("" : "+r"(length));
+    OPAQUE(length);
     if (length > room || copy_from_user(piece->bytes, length, copier->rest.from)) {
         ring_discard(piece, NO_WAKEUP);
         copier->holes++;

@@ -17,15 +17,33 @@ impl From<std::io::Error> for BpfError {
 }
 
 impl BpfError {
-    /// Keeps the first line of each cause, because the verifier's log runs to thousands of lines.
     pub(crate) fn new(error: impl Error) -> Self {
-        let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-        let first_line = |error: &dyn Error| error.to_string().lines().next().unwrap_or_default().to_owned();
-        Self(causes.map(first_line).collect::<Vec<_>>().join(": "))
+        let mut text = String::new();
+        for cause in std::iter::successors(Some(&error as &dyn Error), |error| (*error).source()) {
+            let cause = without_log(&cause.to_string());
+            if !text.contains(&cause) {
+                text += &format!("{}{cause}", if text.is_empty() { "" } else { ": " });
+            }
+        }
+        Self(text)
     }
 
     pub(crate) fn missing(kind: &str, name: &str) -> Self {
         Self(format!("the BPF object has no {kind} `{name}`"))
+    }
+}
+
+/// The verifier's log runs to thousands of lines. Its complaint is the last before its statistics.
+fn without_log(message: &str) -> String {
+    const STATISTICS: [&str; 3] = ["processed ", "verification time ", "stack depth "];
+    let Some((before, log)) = message.split_once("Verifier output:") else {
+        return message.lines().next().unwrap_or_default().to_owned();
+    };
+    let is_complaint =
+        |line: &&str| !line.is_empty() && !STATISTICS.iter().any(|start| line.starts_with(start));
+    match log.lines().map(str::trim).rfind(is_complaint) {
+        Some(complaint) => format!("{before}The verifier said: {complaint}"),
+        None => before.trim_end_matches(['.', ' ']).to_owned(),
     }
 }
 
@@ -48,12 +66,12 @@ mod tests {
     use super::*;
 
     #[derive(Debug, thiserror::Error)]
-    #[error("the program was refused\n0: (b7) r0 = 0\n1: (95) exit")]
+    #[error("it was refused: {0}. Verifier output: 0: (95) exit\nR0 !read_ok\nprocessed 1 insns\n")]
     struct Refused(#[source] io::Error);
 
     #[test]
-    fn an_error_has_its_causes_and_not_the_verifiers_log() {
+    fn an_error_has_its_causes_once_and_only_the_complaint_of_the_verifiers_log() {
         let error = BpfError::new(Refused(io::Error::other("not permitted")));
-        assert_eq!(error.to_string(), "the program was refused: not permitted");
+        assert_eq!(error.to_string(), "it was refused: not permitted. The verifier said: R0 !read_ok");
     }
 }

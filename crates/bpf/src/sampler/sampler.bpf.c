@@ -81,7 +81,7 @@ INLINE int write_capture(struct capture *capture, struct copier *copier) {
     capture->top_source = copier->source, capture->flags |= copier->is_full ? IS_FULL : 0;
     capture->copy_end = copier->spans[1].to ? copier->spans[1].to : copier->spans[0].to;
     u64 size = __builtin_offsetof(struct capture, words) + 8ull * (capture->counts + capture->chain);
-    asm volatile("" : "+r"(size));
+    OPAQUE(size);
     return size <= sizeof *capture && end_capture(copier, &capture->record, size);
 }
 
@@ -130,7 +130,7 @@ INLINE void add_counts(struct task_struct *task, const struct event *event) {
 /* Adds a marker and up to `most` addresses to the chain. With `most` 0, `first` is the only address. */
 INLINE void add_chain(void *context, struct capture *capture, u64 marker, const u32 most, u64 first) {
     u64 at = capture->counts + capture->chain;
-    asm volatile("" : "+r"(at));
+    OPAQUE(at);
     if (at > MAX_COUNTERS + 1 + KERNEL_FRAMES) return;
     u64 *words = capture->words + at;
     long bytes = most ? call_chain(context, words + 1, 8 * most, marker == USER_MARKER ? USER_STACK : 0) : 0;

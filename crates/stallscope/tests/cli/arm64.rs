@@ -7,12 +7,12 @@ use crate::stat::value;
 use crate::support::{Lab, assert_near, needs, tell};
 use crate::trace::{SURVIVORS, TAILS, assert_survivors, assert_tail_calls, named};
 
-fn build(lab: &Lab, name: &str, flags: &str) {
+pub(crate) fn build(lab: &Lab, name: &str, flags: &str) {
     lab.build_with("aarch64-linux-gnu-gcc", &format!("{name}.c"), name, flags);
 }
 
 /// Runs `script` in the guest, in the lab's directory. With `LAB_ICOUNT=1` the PMU counts instructions.
-fn in_guest(lab: &Lab, settings: &str, script: &str) -> (String, String) {
+pub(crate) fn in_guest(lab: &Lab, settings: &str, script: &str) -> (String, String) {
     std::fs::write(lab.path("guest.sh"), format!("#!/bin/sh\nset -e\nrm -f r.rawdata\n{script}\n")).unwrap();
     let cache = std::env::home_dir().unwrap().join(".cache/arm64-lab");
     let start = format!(
@@ -118,7 +118,8 @@ fn the_vdso_has_its_caller_though_it_has_no_tables() {
 fn the_default_group_gives_ipc_and_no_shares_from_dead_counters() {
     let lab = Lab::new();
     build(&lab, "spin", "");
-    let (_, errors) = in_guest(&lab, "LAB_ICOUNT=1", "./stallscope record -o r.rawdata -- ./spin 500");
+    let (_, errors) =
+        in_guest(&lab, "LAB_ICOUNT=1", "./stallscope record --stack-source perf -o r.rawdata -- ./spin 500");
     let view = lab.json("stallscope report -t topdown --json r.rawdata");
     assert!(
         errors.contains("with top-down counters") && view["model"] == "Arm Neoverse N1",
@@ -147,7 +148,7 @@ fn new_threads_get_a_group_on_a_kernel_that_does_not_hand_it_down() {
     in_guest(
         &lab,
         "LAB_ICOUNT=1",
-        "./stallscope record -e '{cycles,instructions,page-faults}:S' -f 300 --stack-bytes 4K -o r.rawdata -- ./faults 1500",
+        "./stallscope record --stack-source perf -e '{cycles,instructions,page-faults}:S' -f 300 --stack-bytes 4K -o r.rawdata -- ./faults 1500",
     );
     let (faulter, spinner) = fault_shares(&lab);
     assert!(faulter >= 0.9 && spinner < 0.001, "{faulter} and {spinner}");
@@ -161,7 +162,7 @@ fn new_threads_get_a_group_on_a_kernel_that_does_not_hand_it_down() {
 fn a_launched_command_has_its_group_from_its_first_instruction() {
     let lab = Lab::new();
     build(&lab, "spin", "");
-    let record = "./stallscope record -e '{page-faults,instructions}:S'";
+    let record = "./stallscope record --stack-source perf -e '{page-faults,instructions}:S'";
     let script = format!(
         "taskset 1 {record} -o r.rawdata -- ./spin 1
         taskset 2 {record} --function hot -o traced.rawdata -- ./spin 1"
@@ -184,7 +185,7 @@ fn a_warning_gives_the_time_that_threads_went_without_their_group() {
     // The first line keeps the guest busy, since its clock leaps whenever it idles.
     let script = r#"nice -n 19 ./spin 100000 > /dev/null &
         stopped() {
-            ./stallscope record -o $1.rawdata -- sh -c "echo \$PPID; kill -STOP \$PPID; $2; echo" |
+            ./stallscope record --stack-source perf -o $1.rawdata -- sh -c "echo \$PPID; kill -STOP \$PPID; $2; echo" |
                 { read recorder; read ready; read -t $3 done || true; kill -CONT $recorder; cat; }
         }
         stopped late './spin 900' 0.3
@@ -211,7 +212,11 @@ fn new_threads_are_sampled_after_the_guests_kernel_has_lowered_its_limit() {
     let lab = Lab::new();
     build(&lab, "faults", "");
     let target = "sleep 1; echo 200 > /proc/sys/kernel/perf_event_max_sample_rate; ./faults 1500";
-    in_guest(&lab, "LAB_ICOUNT=1", &format!("./stallscope record -f 500 -o r.rawdata -- sh -c '{target}'"));
+    in_guest(
+        &lab,
+        "LAB_ICOUNT=1",
+        &format!("./stallscope record --stack-source perf -f 500 -o r.rawdata -- sh -c '{target}'"),
+    );
     let report = lab.report("r.rawdata");
     assert!(report.samples_with("spinner") > 50.0, "{}\n{:#}", report.folded, report.quality);
 }
@@ -348,7 +353,9 @@ fn a_thread_that_is_a_tenth_busy_gets_its_cpu_time_and_multiplexed_samples_their
     let record = format!("./stallscope record -f 200 --stack-bytes 1K -e {twelve}");
     let script = format!(
         "./stallscope record -o r.rawdata -- ./periodic 3000 100 sleeps
-        {record} -o launched.rawdata -- ./spin 600; {record} -o all.rawdata -a -- ./spin 600"
+        {record} -o launched.rawdata -- ./spin 600
+        {record} --stack-source perf -o inherited.rawdata -- ./spin 600
+        {record} --stack-source perf -o all.rawdata -a -- ./spin 600"
     );
     let (out, _) = in_guest(&lab, "LAB_ICOUNT=1", &script);
     let truth: f64 = out.split_whitespace().nth(1).unwrap().parse().unwrap();
@@ -356,7 +363,7 @@ fn a_thread_that_is_a_tenth_busy_gets_its_cpu_time_and_multiplexed_samples_their
     tell(&format!("CPU time from cycles: {} ns, from inside: {truth} ns", side["cpu_ns"]));
     assert_near(side["cpu_ns"].as_f64().unwrap() / truth, 1.0, 0.1);
     // The emulated core runs at 1 GHz.
-    for name in ["launched", "all"] {
+    for name in ["launched", "inherited", "all"] {
         assert_near(
             lab.report(&format!("{name}.rawdata -p spin")).hot["weight"].as_f64().unwrap() / 6e8,
             1.0,

@@ -40,6 +40,7 @@ mod real_programs;
 mod sched;
 mod segments;
 mod serve;
+mod sources_on_arm64;
 mod stacks;
 mod stat;
 mod survival;
