@@ -30,7 +30,7 @@ enum { RINGS_TRIED = 8 };
 
 /* The programs that capture. One may interrupt another, so each has its own state on each CPU. */
 enum writer { AT_SAMPLE, AT_EXIT, WRITERS };
-enum { PIECE, CAPTURE };
+enum { PIECE, CAPTURE, EXEC };
 enum top_source { NO_TOP, GUESSED, BOUNDED, LEARNT, ALTERNATE };
 
 struct record { u16 kind, writer; u32 cpu, serial, length; };

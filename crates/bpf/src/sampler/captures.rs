@@ -10,7 +10,7 @@ use stallscope_perf::{CallChain, Mode, Sample, Task, UserRegisters, UserStack};
 use stallscope_types::{Address, Cpu, Pid, StackRun, Tid, Timestamp, TopSource};
 
 use super::layout::{
-    self, HAS_REGISTERS, IN_EXEC, IN_KERNEL, IS_32_BIT, IS_EXIT, IS_FULL, PIECE, REGISTERS, WRITERS,
+    self, EXEC, HAS_REGISTERS, IN_EXEC, IN_KERNEL, IS_32_BIT, IS_EXIT, IS_FULL, PIECE, REGISTERS, WRITERS,
 };
 
 /// A thread as the program found it.
@@ -29,6 +29,8 @@ pub struct Captures {
     entries: Vec<Entry>,
     /// How many samples have not fitted into the rings since the captures before.
     pub lost: u64,
+    /// Whether a process of the target has started a program since then.
+    pub has_exec: bool,
 }
 
 struct Entry {
@@ -119,6 +121,8 @@ impl Assembler {
                 runs: out.runs.len()..out.runs.len() + pieces.runs.len(),
             });
             out.runs.extend(&pieces.runs);
+        } else {
+            out.has_exec |= split::<layout::Record>(record).is_some_and(|(record, _)| record.kind == EXEC);
         }
         true
     }
@@ -129,6 +133,7 @@ impl Captures {
         self.bytes.clear();
         self.runs.clear();
         self.entries.clear();
+        self.has_exec = false;
     }
 
     pub(super) fn finish(&mut self, lost: u64) {

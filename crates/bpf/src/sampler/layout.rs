@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 pub(super) const PIECE: u16 = 0;
+pub(super) const EXEC: u16 = 2;
 pub(super) const WRITERS: usize = 2;
 pub(super) const GRANULE_BITS: u32 = 14;
 pub(super) const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 33 } else { 17 };

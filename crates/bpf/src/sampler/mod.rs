@@ -102,7 +102,11 @@ pub fn load(setup: &Setup) -> Result<(Program, RingReader, Tops), BpfError> {
         .load()?;
     (0..).zip(&setup.events).try_for_each(|(index, event)| object.set("events", index, *event))?;
     let sample = object.event_program("sample")?;
-    let mut hooks = Vec::from_iter(target::HOOKS.into_iter().chain(LIMIT_HOOKS).filter(|_| roots.is_some()));
+    let mut hooks = if roots.is_some() {
+        [&target::HOOKS[..], &LIMIT_HOOKS].concat()
+    } else {
+        vec!["sched_process_exec"]
+    };
     hooks.extend(has_groups.then_some("sched_switch"));
     // The hook cannot tell who is in a cgroup, and would copy the stack of every process that exits.
     hooks.extend((setup.kept != Kept::Cgroup).then_some("sched_process_exit"));

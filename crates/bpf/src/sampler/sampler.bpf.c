@@ -174,7 +174,14 @@ SECTION("perf_event") int sample(struct overflow *context) {
     return 0;
 }
 
-SECTION("tp_btf/sched_process_exec") int sched_process_exec(u64 *arguments) { return follow_exec((void *)arguments[0]); }
+/* Wakes the reader, so that the files of a process that lives for milliseconds are opened while it exists. */
+SECTION("tp_btf/sched_process_exec") int sched_process_exec(u64 *arguments) {
+    struct task_struct *task = (void *)arguments[0];
+    void *ring = lookup(&rings, &(u32){0});
+    follow_exec(task);
+    if (ring && is_target(pid_of(task))) ring_output(ring, &(struct record){EXEC}, sizeof(struct record), FORCE_WAKEUP);
+    return 0;
+}
 
 /* A process's memory is gone by the time the kernel does most of the work of its exit. So its last thread's stack is
  * captured beforehand, for the samples that fall into that. Before Linux 6.16 this tracepoint comes too late. */

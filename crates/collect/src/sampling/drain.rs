@@ -14,6 +14,7 @@ use stallscope_bpf::sampler::{Captures, RingReader};
 use stallscope_perf::live::{self, Drain};
 use stallscope_types::Timestamp;
 
+use super::shared::Shared;
 use crate::worker::{Stop, go_first};
 
 /// Beyond this the rings are left to fill, and the kernel counts what they lose.
@@ -21,6 +22,7 @@ const MAX_QUEUED_BYTES: usize = 48 << 20;
 /// The BPF program has more rings for a greater load, and the queue may then hold this much for each.
 const QUEUED_BYTES_PER_RING: usize = 4 << 20;
 const SPARE_BATCHES: usize = 2;
+const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
 
 /// What has left the rings at one moment.
 #[derive(Default)]
@@ -92,19 +94,25 @@ impl Consumer {
 }
 
 /// Drains at least once in each `period`, until it is to `stop`.
+///
+/// A file should be opened while it is still mapped, but beside the BPF program's `rings` no record of a mapping wakes this
+/// thread. The program does so at each exec. Mappings come in bursts, so after that, or after any mapping, the rings are
+/// read after a pause that grows with the time since.
 pub(super) fn run(
     mut drain: Drain,
     mut rings: Option<RingReader>,
-    queue: &Producer,
+    (queue, shared): (&Producer, &Shared),
     stop: &Stop,
     period: Duration,
 ) -> io::Result<()> {
     go_first(None);
-    let mut batch = Batch::default();
+    let (mut batch, mut last_exec) = (Batch::default(), Timestamp::default());
     loop {
         let others: Vec<_> =
             [stop.as_fd()].into_iter().chain(rings.as_ref().map(RingReader::wakeups)).collect();
-        let stopping = drain.wait(&others, period)?;
+        let calm = live::now().since(last_exec.max(Timestamp(shared.last_mapping.load(Relaxed))));
+        let pause = if rings.is_some() { (calm / 4).max(SHORTEST_PAUSE).min(period) } else { period };
+        let stopping = drain.wait(&others, pause)?;
         let limit = MAX_QUEUED_BYTES.max(rings.as_ref().map_or(0, RingReader::count) * QUEUED_BYTES_PER_RING);
         let is_over =
             |limit| queue.backlog.bytes.load(Relaxed) > limit && Arc::strong_count(&queue.backlog) > 1;
@@ -120,6 +128,7 @@ pub(super) fn run(
         batch.time = live::now();
         drain.read(batch.time, &mut batch.records);
         rings.iter_mut().try_for_each(|rings| rings.read(batch.time, &mut batch.captures))?;
+        last_exec = if batch.captures.has_exec { batch.time } else { last_exec };
         if batch.size() > 0 || batch.captures.lost > 0 {
             queue.backlog.bytes.fetch_add(batch.size(), Relaxed);
             let full = std::mem::replace(&mut batch, queue.spare.try_recv().unwrap_or_default());

@@ -13,6 +13,8 @@ use super::family::Family;
 pub(crate) struct Shared {
     pub(super) samples: AtomicU64,
     pub(super) lost: AtomicU64,
+    /// When the target last mapped a file, as far as its records have been handled.
+    pub(super) last_mapping: AtomicU64,
     /// The kernel's own count, once sampling has stopped.
     pub(super) total_loss: OnceLock<Loss>,
     /// When sampling stopped.

@@ -194,9 +194,10 @@ impl SampleStream {
         };
         let (rings, tops) = readers.map(|Readers { rings, tops }| (rings, tops)).unzip();
         let (shared, decoder, own_writer) = (Arc::clone(&self.shared), self.decoder(), writer.clone());
-        let (ready, await_ready) = mpsc::channel();
-        let drain =
-            Worker::spawn("drain", move |stop| drain::run(drain, rings, &producer, stop, drain_period))?;
+        let ((ready, await_ready), for_drain) = (mpsc::channel(), Arc::clone(&shared));
+        let drain = Worker::spawn("drain", move |stop| {
+            drain::run(drain, rings, (&producer, &for_drain), stop, drain_period)
+        })?;
         let unwind = Worker::spawn("unwind", move |_| {
             let mut live = Live { stacks: Stacks::new(keep), machine, shared: &shared, writer: &own_writer };
             launched.into_iter().for_each(|pid| live.stacks.expect_exec(pid));

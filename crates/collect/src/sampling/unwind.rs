@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use stallscope_bpf::sampler::{Capture, Tops};
 use stallscope_perf::live::{Loss, Sampler, now};
-use stallscope_perf::{Decoder, Record, Sample};
+use stallscope_perf::{Decoder, FileIdentity, Record, Sample};
 use stallscope_recording::{GapKind, Note};
 use stallscope_stacks::{Extent, ExtentFinding, Machine};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
@@ -220,6 +220,9 @@ impl<'a, C: Client> Unwinder<'a, C> {
         let shared = self.live.shared;
         match record {
             Record::Sample(_) | Record::Operation(_) => _ = shared.samples.fetch_add(1, Relaxed),
+            Record::Mmap(mmap) if mmap.identity != FileIdentity::Unknown => {
+                shared.last_mapping.store(time.0, Relaxed)
+            }
             Record::TraceWritten { truncated: true, .. } => self.restart_trace(),
             Record::Lost { count, samples: true } => {
                 self.reported_loss.samples += count;

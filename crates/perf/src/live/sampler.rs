@@ -68,6 +68,18 @@ impl Sampler {
         ring_bytes: usize,
         most_locked: usize,
     ) -> Result<Self, RingError> {
+        Self::with_rings(capabilities, groups, sampling, cpus, (ring_bytes, most_locked), true)
+    }
+
+    /// With `wakes_at_once`, each task record wakes the reader.
+    fn with_rings(
+        capabilities: Capabilities,
+        groups: &[Group],
+        sampling: Sampling,
+        cpus: &[Cpu],
+        (ring_bytes, most_locked): (usize, usize),
+        wakes_at_once: bool,
+    ) -> Result<Self, RingError> {
         let attrs = capabilities.member_attrs(groups, sampling);
         let mut rings = RingSet::new(attrs.into_iter().chain([capabilities.task_attr()]))?;
         let tasks = rings.decoder().events().len() - 1;
@@ -87,7 +99,8 @@ impl Sampler {
                 subject: Subject::ThisThread,
                 bytes,
             };
-            let task_ring = has_task_ring.then(|| spec(task_ring_bytes, 1));
+            let task_ring = has_task_ring
+                .then(|| spec(task_ring_bytes, if wakes_at_once { 1 } else { task_ring_bytes / 4 }));
             rings.map_per_cpu(cpus, spec(bytes, bytes / 4), task_ring).map(|()| bytes)
         };
         let ring_bytes = first_that_fits(halvings(wanted, smallest), |bytes| match bytes {
@@ -112,10 +125,11 @@ impl Sampler {
         })
     }
 
-    /// One that samples nothing, and has the task records of the whole machine.
+    /// One that samples nothing, and has the task records of the whole machine. They wake the reader only in bulk,
+    /// because a wakeup would add half to the time that any process takes to start a thread.
     pub fn for_task_records(capabilities: Capabilities, cpus: &[Cpu]) -> Result<Self, RingError> {
         let sampling = Sampling { frequency: 1, stack_bytes: 0, memory: false };
-        let mut sampler = Self::new(capabilities, &[], sampling, cpus, 0, usize::MAX)?;
+        let mut sampler = Self::with_rings(capabilities, &[], sampling, cpus, (0, usize::MAX), false)?;
         sampler.attach(Scope::Everything)?;
         Ok(sampler)
     }

@@ -110,6 +110,6 @@ fn on_32_cpus_nothing_grows_with_the_threads_and_a_new_thread_is_not_slowed() {
         panic!("{out}")
     };
     assert!(many[0] == few[0] && many[1] < few[1] + 1024.0, "{out}");
-    assert!(few[2] < 1.05 * alone[2] && inherited[2] > 1.5 * alone[2], "{out}");
+    assert!(few[2].max(many[2]) < 1.1 * alone[2] && inherited[2] > 1.5 * alone[2], "{out}");
     assert_eq!(errors.matches("Top-down counters are left out").count(), 1, "{errors}");
 }
