@@ -227,7 +227,12 @@ fn cause_and_fix(profile: &Profile<'_>, reason: CutReason) -> (String, String) {
                 }
                 _ => "None; no copy can be larger.".to_owned(),
             };
-            return (format!("the stack goes on beyond the {copied} bytes that were copied"), fix);
+            return (
+                format!(
+                    "the stack goes on beyond the {copied} bytes that were copied, or beyond 32,000 frames"
+                ),
+                fix,
+            );
         }
         CutReason::StackUnreadable if is_bpf => (
             "a page with a return address could not be read, as when it is swapped out or is being moved",

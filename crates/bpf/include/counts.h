@@ -11,6 +11,9 @@
 
 enum { MAX_COUNTERS = 64 };
 
+/* `sampled_as` is the thread's number in its samples, if it has any with counts. */
+struct sums { u64 counts[MAX_COUNTERS], sampled_as; };
+
 struct readings {
     u64 last[MAX_COUNTERS];
     /* The kernel's number for the thread that is on the CPU, and whether `last` was read since it came. */
@@ -18,7 +21,9 @@ struct readings {
     /* A sample may interrupt a switch, as an NMI. */
     u32 is_switching;
     /* How much each counter had grown at its last reading. */
-    struct sums { u64 counts[MAX_COUNTERS]; } growth;
+    struct sums growth;
+    /* The sums of the last thread that ended here. */
+    struct sums ended;
 };
 
 struct thread_key { u64 tid, start_time; };
@@ -57,31 +62,43 @@ INLINE void advance_all(void) {
 
 INLINE struct thread_key key_of(struct task_struct *task) { return (struct thread_key){task->pid, task->start_time}; }
 
-SECTION("tp_btf/sched_switch") int sched_switch(u64 *arguments) {
-    struct task_struct *before = (void *)arguments[1], *next = (void *)arguments[2];
+/* Adds what has just been read to the sums of `task`, which is leaving its CPU. Returns them if it has ended. */
+INLINE struct sums *settle(struct readings *cpu, struct task_struct *task) {
+    struct thread_key key = key_of(task);
+    struct sums *own = lookup(&sums, &key);
+    int has_ended = state_of(task) == TASK_DEAD;
+    if (!own && !has_ended) update(&sums, &key, &cpu->growth, ONLY_IF_NEW);
+    if (own && cpu->growth.sampled_as) own->sampled_as = cpu->growth.sampled_as;
+    for (u32 counter = 0; own && counter < counters_per_cpu && counter < MAX_COUNTERS; counter++)
+        own->counts[counter] += cpu->growth.counts[counter];
+    if (!has_ended) return 0;
+    copy(&cpu->ended, sizeof cpu->ended, own ? own : &cpu->growth);
+    if (own) delete(&sums, &key);
+    return &cpu->ended;
+}
+
+/* Call it at each context switch. Returns the last sums of `before`, if that is the target's and has ended. */
+INLINE struct sums *switch_threads(struct task_struct *before, struct task_struct *next) {
     struct readings *cpu = lookup(&readings, &(u32){0});
     if (!cpu) return 0;
     *(volatile u32 *)&cpu->is_switching = 1;
     int leaves = follows_family && cpu->is_valid, enters = follows_family && is_target(pid_of(next));
     if (leaves || enters) advance_all();
-    if (leaves) {
-        struct thread_key key = key_of(before);
-        struct sums *own = lookup(&sums, &key);
-        if (!own) update(&sums, &key, &cpu->growth, ONLY_IF_NEW);
-        for (u32 counter = 0; own && counter < counters_per_cpu && counter < MAX_COUNTERS; counter++)
-            own->counts[counter] += cpu->growth.counts[counter];
-    }
-    cpu->thread = next->pid, cpu->is_valid = enters;
+    struct sums *last = leaves ? settle(cpu, before) : 0;
+    cpu->thread = next->pid, cpu->is_valid = enters, cpu->growth.sampled_as = 0;
     asm volatile("" ::: "memory");
     cpu->is_switching = 0;
-    return 0;
+    return last;
 }
 
-/* Whether the current `task` can be given counts now. If it cannot, it can from now on. */
-INLINE int has_counts(struct task_struct *task) {
+/* Whether the current `task` can be given counts now, in a sample of `tid`. If it cannot, it can from now on. */
+INLINE int has_counts(struct task_struct *task, u32 tid) {
     struct readings *cpu = lookup(&readings, &(u32){0});
     if (!cpu || cpu->is_switching || (cpu->thread && cpu->thread != task->pid)) return 0;
-    if (cpu->is_valid) return 1;
+    if (cpu->is_valid) {
+        cpu->growth.sampled_as = tid;
+        return 1;
+    }
     advance_all();
     cpu->is_valid = 1;
     return 0;

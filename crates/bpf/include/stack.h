@@ -25,11 +25,12 @@ enum { LONGEST_GUESSED_HOLE = 16 };
 enum { LARGEST_SIGNAL_FRAME = 16 << 10, SIGNAL_FRAME_ALIGNMENT = 16 };
 /* Stack pointers that agree apart from so many bits share an entry in `tops`. */
 enum { GRANULE_BITS = 14 };
-/* How many rings a CPU tries before it gives a capture up. */
-enum { RINGS_TRIED = 8 };
+/* How many rings a CPU tries before it gives a capture up, and how often it tries to write to the one that has room.
+ * In an NMI the kernel does not wait for a ring's lock, but another CPU holds that only for a moment. */
+enum { RINGS_TRIED = 8, TRIES = 12 };
 
 /* The programs that capture. One may interrupt another, so each has its own state on each CPU. */
-enum writer { AT_SAMPLE, AT_EXIT, WRITERS };
+enum writer { AT_SAMPLE, AT_EXIT, AT_DEATH, WRITERS };
 enum { PIECE, CAPTURE, EXEC };
 enum top_source { NO_TOP, GUESSED, BOUNDED, LEARNT, ALTERNATE };
 
@@ -144,16 +145,10 @@ INLINE void plan_no_copy(struct copier *copier) {
     copier->source = NO_TOP, copier->is_full = 0;
 }
 
-/* In an NMI the kernel does not wait for a ring's lock, but another CPU holds that only for a moment. */
-#define TWICE(attempt) ({ __auto_type result = (attempt); result ? result : (attempt); })
-
-/* The verifier needs `room` to be a constant. */
-INLINE void copy_piece(struct copier *copier, void *ring, u64 length, const u32 room) {
-    struct piece *piece = TWICE(ring_reserve(ring, sizeof *piece + room, 0));
-    if (!piece) {
-        copier->has_failed = 1;
-        return;
-    }
+/* Returns whether the ring took the piece. The verifier needs `room` to be a constant. */
+INLINE int copy_piece(struct copier *copier, void *ring, u64 length, const u32 room) {
+    struct piece *piece = ring_reserve(ring, sizeof *piece + room, 0);
+    if (!piece) return 0;
     piece->record = copier->record, piece->record.length = length, piece->address = copier->rest.from;
     OPAQUE(length);
     if (length > room || copy_from_user(piece->bytes, length, copier->rest.from)) {
@@ -163,20 +158,29 @@ INLINE void copy_piece(struct copier *copier, void *ring, u64 length, const u32 
         ring_submit(piece, NO_WAKEUP);
         copier->holes = 0;
     }
+    return 1;
+}
+
+/* The same for the next `length` bytes of the rest. */
+GLOBAL int try_piece(u32 writer, u64 length) {
+    struct copier *copier = lookup(&copiers, &writer);
+    void *ring = copier ? lookup(&rings, &copier->ring) : 0;
+    if (!ring) return 0;
+    if (length <= PAGE / 4) return copy_piece(copier, ring, length, PAGE / 4);
+    if (length <= PAGE / 2) return copy_piece(copier, ring, length, PAGE / 2);
+    return copy_piece(copier, ring, length, PAGE);
 }
 
 /* Copies the rest up to the end of its first page. Returns whether to go on. */
 GLOBAL int copy_page(u32 writer) {
     struct copier *copier = lookup(&copiers, &writer);
     if (!copier || copier->rest.from >= copier->rest.to || copier->has_failed) return 0;
-    void *ring = lookup(&rings, &copier->ring);
-    if (!ring || (copier->is_guess && copier->holes >= LONGEST_GUESSED_HOLE)) return 0;
+    if (copier->is_guess && copier->holes >= LONGEST_GUESSED_HOLE) return 0;
     u64 length = PAGE - copier->rest.from % PAGE, left = copier->rest.to - copier->rest.from;
     if (length > left) length = left;
-    if (length <= PAGE / 4) copy_piece(copier, ring, length, PAGE / 4);
-    else if (length <= PAGE / 2) copy_piece(copier, ring, length, PAGE / 2);
-    else copy_piece(copier, ring, length, PAGE);
-    copier->rest.from += length;
+    u32 tries = 0;
+    while (tries < TRIES && !try_piece(writer, length)) tries++;
+    copier->rest.from += length, copier->has_failed = tries == TRIES;
     return 1;
 }
 
@@ -224,14 +228,12 @@ INLINE int copy_stack(enum writer writer, struct copier *copier, u32 pages) {
  * The reader is woken each time that another quarter of the ring has filled. If half of it has, the reader was late. */
 INLINE int end_capture(struct copier *copier, struct record *record, u64 size) {
     void *ring = lookup(&rings, &copier->ring);
-    u64 *wants_more = control(WANTS_MORE_RINGS);
-    if (!ring || !wants_more) return 0;
+    if (!ring) return 0;
     u64 quarter = ring_query(ring, RING_SIZE) / 4, filled = (ring_query(ring, RING_USED) + size) / quarter;
     int has_crossed = filled > copier->used / quarter;
-    if (has_crossed && filled >= 2 && !*wants_more) {
-        *wants_more = 1;
-        ring_doorbell();
-    }
+    if (has_crossed && filled >= 2) raise(WANTS_MORE_RINGS);
     *record = copier->record, record->kind = CAPTURE;
-    return TWICE(!ring_output(ring, record, size, has_crossed ? FORCE_WAKEUP : NO_WAKEUP));
+    for (u32 tries = 0; tries < TRIES; tries++)
+        if (!ring_output(ring, record, size, has_crossed ? FORCE_WAKEUP : NO_WAKEUP)) return 1;
+    return 0;
 }

@@ -10,10 +10,10 @@ use stallscope_models::{GENERIC, by_id};
 use stallscope_perf::event::Catalog;
 use stallscope_perf::live::Sampler;
 use stallscope_recording::{Grain, SchedSource};
-use stallscope_session::Target;
+use stallscope_session::{Target, raise_descriptor_limit};
 use stallscope_types::Check;
 
-use crate::cpu::{ChosenEvents, DEFAULT_FREQUENCY, Options};
+use crate::cpu::{ChosenEvents, DEFAULT_FREQUENCY, Events, Options};
 use crate::events::Support;
 use crate::gpu::{DeviceWatch, Layer, NO_DEVICE, READING_PERIOD};
 use crate::memory::Choice;
@@ -128,7 +128,13 @@ fn sampling_checks(host: &Host, support: Support) -> Vec<Check> {
             Err(error) => lacks("memory", error.to_string(), ""),
         },
     ];
-    match ChosenEvents::new(host, support, &Options::plain(DEFAULT_FREQUENCY)) {
+    // As `record` does by default.
+    raise_descriptor_limit();
+    match ChosenEvents::new(
+        host,
+        support,
+        &Options { events: Events::Topdown, ..Options::plain(DEFAULT_FREQUENCY) },
+    ) {
         Ok(chosen) => checks.extend(stacks_and_buffers(host, &chosen)),
         Err(error) => {
             checks.extend(["whole-stacks", "buffers"].map(|name| lacks(name, error.to_string(), "")))

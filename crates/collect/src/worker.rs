@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-use rustix::process::{Pid, setpriority_process};
+use rustix::process::{Pid, getpriority_process, setpriority_process};
 use rustix::time::{ClockId, clock_gettime};
 
 /// The request to stop. Its descriptor becomes readable with it.
@@ -91,11 +91,32 @@ impl<T: Send + 'static> Worker<T> {
     }
 }
 
-/// Lets a `thread`, or else the calling one, run before the target's, where that is allowed. A target with thousands of
-/// busy threads leaves one of normal priority too little of a CPU to keep up.
-pub(crate) fn go_first(thread: Option<Pid>) {
-    const URGENT_NICENESS: i32 = -20;
-    let _ = setpriority_process(thread, URGENT_NICENESS);
+const URGENT_NICENESS: i32 = -20;
+
+/// Lets the calling thread run before the target's, where that is allowed. A target with thousands of busy threads leaves
+/// one of normal priority too little of a CPU to keep up.
+pub(crate) fn go_first() {
+    let _ = setpriority_process(None, URGENT_NICENESS);
+}
+
+/// Another thread that [goes first](go_first) until this is dropped.
+pub(crate) struct Hurried {
+    thread: Pid,
+    niceness: i32,
+}
+
+impl Hurried {
+    pub(crate) fn new(thread: Pid) -> Self {
+        let niceness = getpriority_process(Some(thread)).unwrap_or_default();
+        let _ = setpriority_process(Some(thread), URGENT_NICENESS);
+        Self { thread, niceness }
+    }
+}
+
+impl Drop for Hurried {
+    fn drop(&mut self) {
+        let _ = setpriority_process(Some(self.thread), self.niceness);
+    }
 }
 
 /// The time that the calling thread has spent on a CPU.

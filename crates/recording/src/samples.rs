@@ -79,6 +79,11 @@ impl Samples {
         self.counters.extend_from_slice(sample.counters);
     }
 
+    /// The counters of all samples so far, in order.
+    pub fn counters_mut(&mut self) -> &mut [(EventId, u64)] {
+        &mut self.counters
+    }
+
     /// Adds a gap.
     pub fn push_gap(&mut self, gap: Gap) {
         self.gaps.push(gap);

@@ -242,3 +242,64 @@ impl Ahead {
         *self = Self::default();
     }
 }
+
+/// On x86-64, the return address is at the stack pointer at any function's entry, so stacks are easy to make up.
+#[cfg(test)]
+#[cfg(target_arch = "x86_64")]
+mod tests {
+    use stallscope_binaries::find::{Finder, Places};
+    use stallscope_host::Host;
+    use stallscope_perf::{Mode, Task, UserRegisters, UserStack};
+
+    use super::*;
+    use crate::{LiveMachine, Stacks, fake};
+
+    const AT_ENTRY: u64 = 9;
+
+    fn entry_point() -> u64 {
+        let words = std::fs::read("/proc/self/auxv").unwrap();
+        let words: Vec<u64> = words.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
+        words.chunks(2).find(|pair| pair[0] == AT_ENTRY).unwrap()[1]
+    }
+
+    #[test]
+    fn several_threads_find_what_a_plain_walk_does_even_if_the_mappings_change_meanwhile() {
+        let functions =
+            [entry_point as *const (), unwind_all as _, modules_of as _].map(|function| function as u64);
+        let copies: Vec<_> = (0..200usize)
+            .map(|index| {
+                let mut registers = [[0; 8]; 17];
+                (registers[7], registers[8]) =
+                    ((0x7000 - 8 * (index % 9) as u64).to_ne_bytes(), functions[index % 3].to_ne_bytes());
+                let callers =
+                    (0..index % 9).map(|depth| functions[(index >> depth) % 3]).chain([entry_point()]);
+                (registers, Vec::from_iter(callers.flat_map(|entry| (entry + 1).to_ne_bytes())))
+            })
+            .collect();
+        let pid = Pid(std::process::id());
+        let samples = copies.iter().enumerate().map(|(index, (registers, stack))| {
+            let (task, ip) =
+                (Task { pid, tid: Tid(pid.0 + index as u32 % 2) }, Address(functions[index % 3]));
+            let mut sample = Sample::bare(task, Mode::User, ip, Timestamp(index as u64), None);
+            (sample.registers, sample.stack) =
+                (Some(UserRegisters::native(registers, true)), Some(UserStack::of(stack)));
+            sample
+        });
+        let samples: Vec<Sample<'_>> = samples.collect();
+        let (mut stacks, mut frames) = (Stacks::default(), Vec::new());
+        let mut machine = LiveMachine::new(Finder::new(Host::system(), Places::default()), false);
+        stacks.scan_process(&mut machine, pid);
+        stacks.stack(&mut machine, &samples[0]);
+        stacks.unwind_ahead(&machine, &samples, 3);
+        assert_eq!(stacks.ahead.results.iter().map(|results| results.stacks.len()).sum::<usize>(), 200);
+        for (index, sample) in samples.iter().enumerate() {
+            if index == 120 {
+                stacks.follow(&mut machine, sample.time, &fake::mmap(pid.0, functions[2], "//anon"));
+            }
+            let (stack, _) = stacks.stack(&mut machine, sample).unwrap();
+            let end = stacks.unwind(&mut machine, sample, &mut frames);
+            assert_eq!(stacks.intern(&frames, end), Some(stack), "{index}");
+            assert!(index >= 120 || (frames.len(), end) == (index % 9 + 2, Caller::Root), "{index}");
+        }
+    }
+}

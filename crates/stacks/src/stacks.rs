@@ -74,7 +74,7 @@ pub struct Stacks {
     jits: Jits,
     kernel: KernelSpace,
     interner: Interner,
-    ahead: Ahead,
+    pub(crate) ahead: Ahead,
     extents: Vec<Extent>,
     /// Kept between samples for its memory.
     frames: Vec<FrameId>,

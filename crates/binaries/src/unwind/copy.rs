@@ -32,11 +32,13 @@ fn word_at(bytes: &[u8], offset: u64) -> Option<u64> {
 }
 
 impl<'a> StackCopy<'a> {
-    /// The bytes from `address` to the end of their run.
+    /// The bytes from `address` to the end of their run. One run lies within another if an alternate signal stack is a
+    /// local variable.
     fn from(self, address: u64) -> Option<&'a [u8]> {
-        let run = self.runs[..self.runs.partition_point(|run| run.address.0 <= address)].last()?;
+        let before = &self.runs[..self.runs.partition_point(|run| run.address.0 <= address)];
+        let run = before.iter().rfind(|run| address - run.address.0 < run.length.into())?;
         let bytes = self.bytes.get(run.start as usize..)?.get(..run.length as usize)?;
-        bytes.get(usize::try_from(address - run.address.0).ok()?..)
+        bytes.get((address - run.address.0) as usize..)
     }
 }
 
@@ -59,14 +61,33 @@ impl<'a> Memory<'a> {
 
     /// Why there is nothing at `address`. `None` says that the copy has the whole stack, and that is not in it.
     pub(super) fn why_missing(&self, address: u64) -> Option<CutReason> {
-        let within = self.copy.runs.first().zip(self.copy.runs.last()).map(|(first, last)| {
-            let range = first.address.0.min(self.base)..last.address.0.saturating_add(last.length.into());
-            range.contains(&address.saturating_add(7))
-        });
+        let end = self.copy.runs.iter().map(|run| run.address.0.saturating_add(run.length.into())).max();
+        let within = (self.copy.runs.first().zip(end))
+            .map(|(first, end)| (first.address.0.min(self.base)..end).contains(&address.saturating_add(7)));
         match (within, self.copy.filled) {
             (Some(true), _) | (None, false) => Some(CutReason::StackUnreadable),
             (_, true) => Some(CutReason::StackTooDeep),
             (Some(false), false) => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stallscope_types::Address;
+
+    use super::*;
+
+    #[test]
+    fn a_stack_goes_on_above_an_alternate_one_that_lies_within_it() {
+        let bytes: Vec<u8> = (0..8u64).flat_map(u64::to_le_bytes).collect();
+        let run = |address, start, length| StackRun { address: Address(address), start, length };
+        let runs = [run(1000, 8, 56), run(1016, 0, 8)];
+        let memory = Memory::new(StackCopy { bytes: &bytes, runs: &runs, filled: false }, 1016);
+        assert_eq!(
+            [1016, 1000, 1024, 1048, 1056].map(|at| memory.read(at)),
+            [Some(0), Some(1), Some(4), Some(7), None]
+        );
+        assert_eq!([1032, 1056].map(|at| memory.why_missing(at)), [Some(CutReason::StackUnreadable), None]);
     }
 }

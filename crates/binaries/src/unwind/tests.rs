@@ -248,6 +248,21 @@ fn a_hole_is_passed_over_unless_it_has_a_return_address_and_nothing_lies_beyond_
     assert_eq!(end(BASE + 0x100, BASE + 0x200, false), Err(CutReason::BadUnwindInfo));
 }
 
+#[test]
+fn a_stack_of_more_frames_than_a_recording_holds_is_cut_also_if_it_grows_to_that() {
+    let (rules, mut trail) = ([plain(), rule(7, 800, &[(16, -8)], 16), ROOT], Trail::default());
+    let mut words = vec![0x120; walk::MAX_FRAMES + 50];
+    words.push(0x320);
+    // The first time, one large frame stands in the place of a hundred.
+    for (first, end, length) in
+        [(0x220, Ok(()), walk::MAX_FRAMES - 47), (0x120, Err(CutReason::StackTooDeep), walk::MAX_FRAMES)]
+    {
+        words[0] = first;
+        let (frames, walk) = walk_along(&rules, 0, contiguous(&bytes_of(&words)), &mut trail);
+        assert_eq!((walk.end, frames.len(), walk.kept), (end, length, 0));
+    }
+}
+
 /// A word that is likely to be a return address or a frame pointer.
 fn likely_word() -> impl Strategy<Value = u64> + Clone {
     let addresses = prop::sample::select(&[0x120, 0x130, 0x220, 0x320, 0x420, 0x520, 0x620][..]);

@@ -104,8 +104,10 @@ impl Trail {
         }
     }
 
-    /// If the walk has come to a frame of the last one and the rest is the same, ends it. Returns how many frames that is.
-    pub(super) fn rejoin(&mut self, cursor: &FrameCursor<'_>, address: u64) -> Option<usize> {
+    /// If the walk has come to a frame of the last one and the rest is the same, ends it. Returns how many frames that
+    /// is, which is at most `room`.
+    pub(super) fn rejoin(&mut self, cursor: &FrameCursor<'_>, address: u64, room: usize) -> Option<usize> {
+        self.candidates = self.candidates.min(room);
         let stack_pointer = cursor.stack_pointer();
         while self.marks[..self.candidates].last()?.stack_pointer < stack_pointer {
             self.candidates -= 1;

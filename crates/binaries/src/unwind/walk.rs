@@ -26,6 +26,9 @@ pub struct Snapshot<'a, Chain> {
     pub chain: Chain,
 }
 
+/// A walk stops after so many frames. With those of the kernel, that is within what a recording may hold.
+pub(super) const MAX_FRAMES: usize = 32_000;
+
 /// How a walk ended.
 #[derive(Clone, Copy, Debug)]
 pub struct Walk {
@@ -48,6 +51,7 @@ pub fn unwind<C: Code>(
         let address = snapshot.registers.get(arch.instruction_pointer).ok_or(CutReason::NoUserStack)?;
         Ok((address, FrameCursor::new(arch, snapshot.registers, snapshot.stack)?))
     });
+    let first = frames.len();
     trail.begin();
     let (ending, reach) = match start {
         Ok((address, mut cursor)) => {
@@ -55,6 +59,8 @@ pub fn unwind<C: Code>(
         }
         Err(reason) => (Err(reason), Address(0)),
     };
+    let ending = if frames.len() - first > MAX_FRAMES { Err(CutReason::StackTooDeep) } else { ending };
+    frames.truncate(first + MAX_FRAMES);
     let kept = match ending {
         Ok(Ending::Rejoined(kept)) => kept,
         Ok(Ending::MarkedRoot) => 0,
@@ -85,10 +91,12 @@ fn walk<C: Code>(
     frames: &mut Vec<C::Frame>,
 ) -> Result<Ending, CutReason> {
     let (arch, mut unmapped) = (cursor.arch, CutReason::NoMapping);
-    for _ in 0..cursor.stack.most_frames() {
+    let last = frames.len() + MAX_FRAMES;
+    for _ in 0..cursor.stack.most_frames().min(MAX_FRAMES + 1) {
         let is_after_call =
             !cursor.interrupted && cursor.stack_pointer_is_exact && !cursor.came_by_link_register;
-        if is_after_call && let Some(kept) = trail.rejoin(cursor, address) {
+        if is_after_call && let Some(kept) = trail.rejoin(cursor, address, last.saturating_sub(frames.len()))
+        {
             return Ok(Ending::Rejoined(kept));
         }
         let here = Address(address - u64::from(!cursor.interrupted));

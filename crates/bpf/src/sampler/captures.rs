@@ -10,15 +10,27 @@ use stallscope_perf::{CallChain, Mode, Sample, Task, UserRegisters, UserStack};
 use stallscope_types::{Address, Cpu, Pid, StackRun, Tid, Timestamp, TopSource};
 
 use super::layout::{
-    self, EXEC, HAS_REGISTERS, IN_EXEC, IN_KERNEL, IS_32_BIT, IS_EXIT, IS_FULL, PIECE, REGISTERS, WRITERS,
+    self, EXEC, HAS_REGISTERS, IN_EXEC, IN_KERNEL, IS_32_BIT, IS_EXIT, IS_FULL, IS_LAST_COUNTS, PIECE,
+    REGISTERS, WRITERS,
 };
 
 /// A thread as the program found it.
 pub struct Capture<'a> {
     /// What it found.
     pub sample: Sample<'a>,
-    /// Whether it is no sample, but the last stack of a process that is about to lose its memory.
-    pub is_exit: bool,
+    /// Why it looked.
+    pub occasion: Occasion,
+}
+
+/// When the program captures a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// An event has overflowed.
+    Sample,
+    /// A process is about to lose its memory, and this is its last stack.
+    ProcessExit,
+    /// A thread that has samples with counts has ended. This has only its number, and what every event has counted since.
+    ThreadEnd,
 }
 
 /// Captures in order of time. Reuse one to keep its memory.
@@ -183,7 +195,12 @@ impl Captures {
             ));
         }
         sample.stands_for = header.stands_for;
-        Capture { sample, is_exit: has(IS_EXIT) }
+        let occasion = match (has(IS_EXIT), has(IS_LAST_COUNTS)) {
+            (true, _) => Occasion::ProcessExit,
+            (_, true) => Occasion::ThreadEnd,
+            _ => Occasion::Sample,
+        };
+        Capture { sample, occasion }
     }
 }
 

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub(super) const PIECE: u16 = 0;
 pub(super) const EXEC: u16 = 2;
-pub(super) const WRITERS: usize = 2;
+pub(super) const WRITERS: usize = 3;
 pub(super) const GRANULE_BITS: u32 = 14;
 pub(super) const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 33 } else { 17 };
 
@@ -14,6 +14,7 @@ pub(super) const IS_32_BIT: u16 = 4;
 pub(super) const IS_FULL: u16 = 8;
 pub(super) const IN_EXEC: u16 = 16;
 pub(super) const IS_EXIT: u16 = 32;
+pub(super) const IS_LAST_COUNTS: u16 = 64;
 
 /// What every record of a ring starts with.
 #[derive(Clone, Copy, Pod, Zeroable)]

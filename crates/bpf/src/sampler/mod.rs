@@ -14,13 +14,13 @@ use aya::maps::{MapData, RingBuf};
 use stallscope_perf::live::CpuEvents;
 use stallscope_types::Cpu;
 
-pub use captures::{Capture, Captures};
+pub use captures::{Capture, Captures, Occasion};
 pub use layout::SampledEvent;
 pub use rings::RingReader;
 pub use tops::Tops;
 
 use crate::syscall::MapKind;
-use crate::target::{self, IS_IN_ONE_CGROUP, RINGS, TargetSet, WANTS_MORE_RINGS};
+use crate::target::{self, HAS_CPU_COME_ONLINE, IS_IN_ONE_CGROUP, RINGS, TargetSet, WANTS_MORE_RINGS};
 use crate::{BpfError, Loader, Object, possible_cpus, syscall};
 use rings::RingWriter;
 
@@ -107,6 +107,7 @@ pub fn load(setup: &Setup) -> Result<(Program, RingReader, Tops), BpfError> {
     } else {
         vec!["sched_process_exec"]
     };
+    hooks.extend((cpus > 1).then_some("cpuhp_exit"));
     hooks.extend(has_groups.then_some("sched_switch"));
     // The hook cannot tell who is in a cgroup, and would copy the stack of every process that exits.
     hooks.extend((setup.kept != Kept::Cgroup).then_some("sched_process_exit"));
@@ -166,6 +167,15 @@ impl Program {
         Ok(self.object.get::<u64>("controls", IS_IN_ONE_CGROUP)? == 0)
     }
 
+    /// Whether a CPU has been coming online since this was last asked. The doorbell rings at the first such step.
+    pub fn take_cpu_arrival(&mut self) -> Result<bool, BpfError> {
+        let has_come = self.object.get::<u64>("controls", HAS_CPU_COME_ONLINE)? != 0;
+        if has_come {
+            self.object.set("controls", HAS_CPU_COME_ONLINE, 0u64)?;
+        }
+        Ok(has_come)
+    }
+
     /// A descriptor that is readable when the program wants something, until [`silence`](Self::silence) is called.
     pub fn doorbell(&self) -> BorrowedFd<'_> {
         self.doorbell.as_fd()
@@ -186,12 +196,8 @@ impl Program {
 
     /// Returns whether there may be yet more.
     fn add_rings(&mut self, count: u32) -> Result<bool, BpfError> {
-        for _ in 0..count {
-            if !self.rings.add()? {
-                return Ok(false);
-            }
-            self.object.set("controls", RINGS, u64::from(self.rings.count()))?;
-        }
-        Ok(true)
+        let has_room = self.rings.add(count)?;
+        self.object.set("controls", RINGS, u64::from(self.rings.count()))?;
+        Ok(has_room)
     }
 }

@@ -2,8 +2,9 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::{io, thread};
 
-use aya::maps::{ArrayOfMaps, Map, MapData, RingBuf};
+use aya::maps::{Map, MapData, RingBuf};
 use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_RINGBUF;
 use rustix::event::{Timespec, epoll};
 use stallscope_types::Timestamp;
@@ -15,9 +16,10 @@ use crate::{BpfError, Object, syscall};
 
 /// The side that adds rings.
 pub(super) struct RingWriter {
-    outer: ArrayOfMaps<MapData>,
+    outer: OwnedFd,
     bytes: u32,
     count: u32,
+    most: u32,
     wakeups: OwnedFd,
     added: Sender<RingBuf<MapData>>,
 }
@@ -35,9 +37,10 @@ pub(super) fn pair(object: &mut Object, setup: &Setup) -> Result<(RingWriter, Ri
     let (wakeups, (sender, added)) =
         (epoll::create(epoll::CreateFlags::CLOEXEC).map_err(BpfError::new)?, mpsc::channel());
     let writer = RingWriter {
-        outer: object.take("rings")?,
+        outer: object.descriptor("rings")?,
         bytes: setup.ring_bytes,
         count: 0,
+        most: setup.most_rings,
         wakeups: wakeups.try_clone()?,
         added: sender,
     };
@@ -52,22 +55,36 @@ impl RingWriter {
         self.count
     }
 
-    /// Returns false if there is no room for another.
-    pub(super) fn add(&mut self) -> Result<bool, BpfError> {
-        if self.count == self.outer.len() {
-            return Ok(false);
+    /// Adds `count` rings, or as many as there is room for. Returns whether there is room for more.
+    pub(super) fn add(&mut self, count: u32) -> Result<bool, BpfError> {
+        let create = |_| {
+            let definition = aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, self.bytes, 0);
+            let map = MapData::create(definition, "stacks", None).map_err(BpfError::new)?;
+            RingBuf::try_from(Map::RingBuf(map)).map_err(BpfError::new)
+        };
+        let indices = self.count..self.most.min(self.count + count);
+        let rings = indices.clone().map(create).collect::<Result<Vec<_>, _>>()?;
+        // Each update of a map of maps waits for an RCU grace period, of tens of milliseconds. Together they share one.
+        thread::scope(|scope| {
+            let insert = |(index, ring): (u32, &RingBuf<MapData>)| {
+                let (outer, ring) = (self.outer.as_fd(), ring.as_fd().try_clone_to_owned()?);
+                thread::Builder::new()
+                    .spawn_scoped(scope, move || syscall::set_descriptor(outer, index, ring.as_fd()))
+            };
+            let threads = indices.zip(&rings).map(insert).collect::<io::Result<Vec<_>>>()?;
+            threads
+                .into_iter()
+                .try_for_each(|thread| thread.join().unwrap_or(Err(io::ErrorKind::Other.into())))
+        })?;
+        for ring in rings {
+            // A ring is readable whenever it is not empty. Triggered by edges, it wakes its reader only when the program says.
+            let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+            epoll::add(&self.wakeups, &ring, epoll::EventData::new_u64(0), flags).map_err(BpfError::new)?;
+            // Without a reader, sampling has stopped.
+            let _ = self.added.send(ring);
+            self.count += 1;
         }
-        let definition = aya_obj::Map::new_from_params(BPF_MAP_TYPE_RINGBUF as u32, 0, 0, self.bytes, 0);
-        let map = MapData::create(definition, "stacks", None).map_err(BpfError::new)?;
-        self.outer.set(self.count, &map, 0).map_err(BpfError::new)?;
-        let ring = RingBuf::try_from(Map::RingBuf(map)).map_err(BpfError::new)?;
-        // A ring is readable whenever it is not empty. Triggered by edges, it wakes its reader only when the program says.
-        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
-        epoll::add(&self.wakeups, &ring, epoll::EventData::new_u64(0), flags).map_err(BpfError::new)?;
-        // Without a reader, sampling has stopped.
-        let _ = self.added.send(ring);
-        self.count += 1;
-        Ok(true)
+        Ok(self.count < self.most)
     }
 }
 
@@ -83,7 +100,7 @@ impl RingReader {
     }
 
     /// Replaces the contents of `captures` with those that were taken up to `until`.
-    pub fn read(&mut self, until: Timestamp, captures: &mut Captures) -> std::io::Result<()> {
+    pub fn read(&mut self, until: Timestamp, captures: &mut Captures) -> io::Result<()> {
         self.rings.extend(self.added.try_iter().map(|ring| (ring, Assembler::default())));
         let mut events = Vec::with_capacity(self.rings.len() + 1);
         let wait = || {

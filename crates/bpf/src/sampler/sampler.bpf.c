@@ -10,13 +10,14 @@
 enum { KERNEL_FRAMES = 127, USER_FRAMES = 1024 };
 /* As in perf's call chains. */
 enum { KERNEL_MARKER = -128, USER_MARKER = -512 };
-enum { IN_KERNEL = 1, HAS_REGISTERS = 2, IS_32_BIT = 4, IS_FULL = 8, IN_EXEC = 16, IS_EXIT = 32 };
+enum { IN_KERNEL = 1, HAS_REGISTERS = 2, IS_32_BIT = 4, IS_FULL = 8, IN_EXEC = 16, IS_EXIT = 32, IS_LAST_COUNTS = 64 };
 
 /* Copying may take this many thousandths of a thread's time. */
 enum { COPYING_PER_MILLE = 15 };
-/* A stack of so many pages is always copied, and each sample is taken to stand for at least so much time. */
-enum { SHALLOW_PAGES = 8, SHORTEST_PERIOD_NS = 250000 };
-enum { USUAL_PAGE_NS = 500, CERTAIN = 1 << 16 };
+/* A stack of so many pages is always copied. */
+enum { SHALLOW_PAGES = 8, USUAL_PAGE_NS = 500 };
+/* What a period is taken to last at least, and if it is not one of time. */
+enum { SHORTEST_PERIOD_NS = 10000, UNKNOWN_PERIOD_NS = 250000 };
 
 /* An event that samples. Its program's cookie is its index in `events`. */
 struct event {
@@ -46,8 +47,6 @@ struct state {
     struct registers registers;
     /* What copying a page of a deep stack has lately taken. */
     u32 page_ns;
-    /* Deep samples add their probabilities to this, and one is taken each time it reaches CERTAIN. */
-    u32 credit;
 };
 
 MAP(states, PERCPU_ARRAY, u32, struct state, WRITERS);
@@ -85,16 +84,15 @@ INLINE int write_capture(struct capture *capture, struct copier *copier) {
     return size <= sizeof *capture && end_capture(copier, &capture->record, size);
 }
 
-/* How many samples this one is to stand for, or 0 if it is to be passed over. */
-INLINE u32 thin_out(struct state *state, u32 pages, u64 period_ns) {
+/* How many samples this one is to stand for, or 0 if it is to be passed over. The choice is random, because taking
+ * every n-th would fall into step with events or threads that alternate. */
+INLINE u32 thin_out(struct state *state, u32 pages, const struct event *event) {
     if (pages <= SHALLOW_PAGES) return 1;
-    if (!state->page_ns) state->page_ns = USUAL_PAGE_NS, state->credit = random() % CERTAIN;
+    if (!state->page_ns) state->page_ns = USUAL_PAGE_NS;
+    u64 period_ns = event->ns_per_256 ? state->capture.period * event->ns_per_256 >> 8 : UNKNOWN_PERIOD_NS;
     u64 allowed = (period_ns > SHORTEST_PERIOD_NS ? period_ns : SHORTEST_PERIOD_NS) * COPYING_PER_MILLE / 1000;
     u32 every = (u64)pages * state->page_ns / allowed + 1;
-    state->credit += CERTAIN / every;
-    if (state->credit < CERTAIN) return 0;
-    state->credit -= CERTAIN;
-    return every;
+    return random() % every ? 0 : every;
 }
 
 /* A hypervisor may have stopped the CPU in the middle, so one slow copy counts only so much. */
@@ -120,10 +118,10 @@ GLOBAL int add_turn(u64 turns, u32 counter) {
     return 0;
 }
 
-INLINE void add_counts(struct task_struct *task, const struct event *event) {
+INLINE void add_counts(struct task_struct *task, const struct capture *capture, const struct event *event) {
     if (!counters_per_cpu) return;
     for (u32 counter = 0; counter < counters_per_cpu && counter < MAX_COUNTERS; counter++) add_turn(event->turns, counter);
-    if (!event->counters || !has_counts(task)) return;
+    if (!event->counters || !has_counts(task, capture->tid)) return;
     for (u32 member = 0; member < event->counters && member < MAX_COUNTERS; member++) add_count(event->first_counter + member);
 }
 
@@ -161,16 +159,41 @@ SECTION("perf_event") int sample(struct overflow *context) {
     u32 pages = begin_capture(AT_SAMPLE, state, copier, task, pid);
     capture->event = index, capture->ip = context->registers.ip, capture->period = context->period;
     capture->flags |= is_user_mode(&context->registers) ? 0 : IN_KERNEL;
-    capture->stands_for = thin_out(state, pages, capture->period * event->ns_per_256 >> 8);
+    capture->stands_for = thin_out(state, pages, event);
     if (!capture->stands_for) return 0;
 
     int is_copied = copy_stack(AT_SAMPLE, copier, pages);
     if (is_copied) {
         if (pages > SHALLOW_PAGES) time_copy(state, pages, monotonic() - capture->time);
-        add_counts(task, event);
+        add_counts(task, capture, event);
         add_chains(context, capture, copier);
     }
-    if (!is_copied || !write_capture(capture, copier)) __sync_fetch_and_add(lost, capture->stands_for);
+    if (is_copied && write_capture(capture, copier)) return 0;
+    __sync_fetch_and_add(lost, capture->stands_for);
+    raise(WANTS_MORE_RINGS);
+    return 0;
+}
+
+/* Reports what a thread that was sampled has counted since then, once it has ended. */
+SECTION("tp_btf/sched_switch") int sched_switch(u64 *arguments) {
+    struct task_struct *before = (void *)arguments[1];
+    struct sums *last = switch_threads(before, (void *)arguments[2]);
+    if (!last || !last->sampled_as) return 0;
+    struct state *state = lookup(&states, &(u32){AT_DEATH});
+    struct copier *copier = lookup(&copiers, &(u32){AT_DEATH});
+    if (!state || !copier) return 0;
+    struct capture *capture = &state->capture;
+    capture->time = monotonic(), capture->tid = last->sampled_as;
+    capture->flags = IS_LAST_COUNTS, capture->counts = counters_per_cpu;
+    copy(capture->words, sizeof last->counts, last->counts);
+    if (copy_stack(AT_DEATH, copier, 0)) write_capture(capture, copier);
+    return 0;
+}
+
+/* The kernel switches a CPU's events off for good when it goes offline, as all but one do for a suspend. */
+SECTION("tp_btf/cpuhp_exit") int cpuhp_exit(u64 *arguments) {
+    int is_coming_online = (u32)arguments[1] == (u32)arguments[2];
+    if (is_coming_online) raise(HAS_CPU_COME_ONLINE);
     return 0;
 }
 

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::maps::{MapData, RingBuf};
-use stallscope_types::Pid;
+use stallscope_types::{Pid, Timestamp};
 
 use crate::target::{HOOKS, TargetSet};
 use crate::{BpfError, Loader, Object};
@@ -28,9 +28,10 @@ impl SetIdWatch {
         TargetSet(&mut self.object)
     }
 
-    /// The next process that has lost its events. It has one thread.
-    pub fn take(&mut self) -> Option<Pid> {
-        Some(Pid(u32::from_ne_bytes(*self.detached.next()?.first_chunk()?)))
+    /// The next process that has begun a program without events, and when. It has one thread.
+    pub fn take(&mut self) -> Option<(Pid, Timestamp)> {
+        let [pid, time]: [u64; 2] = bytemuck::try_pod_read_unaligned(&self.detached.next()?).ok()?;
+        Some((Pid(pid as u32), Timestamp(time)))
     }
 }
 

@@ -17,6 +17,7 @@ SECTION("tp_btf/sched_process_exec") int sched_process_exec(u64 *arguments) {
     struct task_struct *task = (void *)arguments[0];
     follow_exec(task);
     u32 pid = pid_of(task);
-    if (is_target(pid) && !has_events(task)) ring_output(&detached, &pid, sizeof pid, FORCE_WAKEUP);
+    u64 report[] = {pid, monotonic()};
+    if (is_target(pid) && !has_events(task)) ring_output(&detached, report, sizeof report, FORCE_WAKEUP);
     return 0;
 }

@@ -5,8 +5,10 @@
 
 use std::sync::{Arc, Mutex};
 
+use rustc_hash::FxHashMap;
 use stallscope_bpf::SetIdWatch;
 use stallscope_host::Host;
+use stallscope_perf::live::now;
 use stallscope_recording::Place;
 use stallscope_session::Target;
 use stallscope_types::Pid;
@@ -30,13 +32,19 @@ pub(super) fn follow(
         _ => _ = add_roots(&host, watch.target(), roots, family)?,
     }
     Ok(Worker::spawn("set-id", move |stop| {
-        go_first(None);
+        go_first();
+        let mut attached = FxHashMap::default();
         while stop.wait_for(&watch).unwrap_or(false) {
-            while let Some(pid) = watch.take() {
+            while let Some((pid, time)) = watch.take() {
+                // A process that starts one program after another is reported for each until it has its new counters.
+                if attached.get(&pid).is_some_and(|since| time < *since) {
+                    continue;
+                }
                 let (tid, places) = (pid.main_thread(), &mut *lock(&places));
                 let unit = places.list.len();
                 // Counters that were opened are read under their unit, also if they could not be started.
                 let _ = places.counters.attach_started(unit, tid);
+                attached.insert(pid, now());
                 let thread = Some((tid, host.process(pid).thread_name(tid).unwrap_or_default()));
                 places.list.push(Place { thread, ..Place::default() });
             }

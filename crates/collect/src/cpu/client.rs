@@ -11,7 +11,7 @@ use stallscope_perf::tracepoint::{self, Field};
 use stallscope_perf::{Decoder, Record, Switch};
 use stallscope_recording::{Event, Note, Rate};
 use stallscope_stacks::EndedSegment;
-use stallscope_types::{Pid, Timestamp};
+use stallscope_types::{Pid, Tid, Timestamp};
 
 use super::blocked::{BlockedThreadPoller, FORBIDDEN};
 use super::event_info::{CounterRole, EventInfo};
@@ -131,6 +131,10 @@ impl Client for CpuClient {
             _ => {}
         }
         self.samples.handle(&mut live.stacks, &mut live.machine, &self.events, (time, record));
+    }
+
+    fn end_thread(&mut self, tid: Tid, counts: &[[u8; 8]]) {
+        self.samples.end_thread(tid, counts);
     }
 
     fn timeout(&self) -> Duration {

@@ -6,6 +6,7 @@ mod counters;
 mod event_info;
 mod multiplexing;
 mod off_cpu;
+mod own_counts;
 mod pass;
 mod plan;
 mod samples;

@@ -4,12 +4,13 @@ use rustc_hash::FxHashMap;
 use stallscope_perf::{Record, tracepoint};
 use stallscope_recording::{EventId, Sample, Samples};
 use stallscope_stacks::{Machine, Stacks};
-use stallscope_types::Timestamp;
+use stallscope_types::{Tid, Timestamp};
 
 use super::counters::Totals;
 use super::event_info::EventInfo;
 use super::multiplexing::Multiplexing;
 use super::off_cpu::OffCpu;
+use super::own_counts::OwnCounts;
 
 const SAMPLES_IN_A_CHUNK: usize = 32_768;
 const FIELD_BYTES_IN_A_CHUNK: usize = 8 << 20;
@@ -21,6 +22,7 @@ pub(crate) struct CpuSamples {
     events: FxHashMap<usize, EventId>,
     events_by_name: FxHashMap<String, EventId>,
     totals: Totals,
+    own_counts: OwnCounts,
     multiplexing: Multiplexing,
     batch: Samples,
     /// Kept between samples for its memory.
@@ -81,6 +83,11 @@ impl CpuSamples {
             }
         }
         self.totals = totals;
+        let first = events.group_start(sample.event);
+        for member in (first..first + sample.own_counts.len()).filter(|member| *member != sample.event) {
+            let counted = self.event(stacks, events, member).unwrap_or(event);
+            self.counts.push((counted, 0));
+        }
         let factor =
             events.follows_threads().map_or(1.0, |follows| self.multiplexing.factor(sample, event, follows));
         if factor > 1.0 {
@@ -103,7 +110,15 @@ impl CpuSamples {
                 counters,
                 fields,
             });
+            if !sample.own_counts.is_empty() {
+                self.own_counts.charge(sample, weight, first, self.batch.counters_mut());
+            }
         }
+    }
+
+    /// Takes in what each event has counted in a thread between its last sample and its end.
+    pub(crate) fn end_thread(&mut self, tid: Tid, counts: &[[u8; 8]]) {
+        self.own_counts.follow(tid, 0, counts, self.batch.counters_mut());
     }
 
     /// The waits, and the batch that their samples go to.
@@ -122,6 +137,7 @@ impl CpuSamples {
     }
 
     pub(crate) fn take(&mut self) -> Samples {
+        self.own_counts.end_batch();
         std::mem::take(&mut self.batch)
     }
 }

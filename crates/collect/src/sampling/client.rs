@@ -6,7 +6,7 @@ use stallscope_perf::Record;
 use stallscope_recording::Writer;
 use stallscope_stacks::naming::Namer;
 use stallscope_stacks::{EndedSegment, LiveMachine, Stacks};
-use stallscope_types::Timestamp;
+use stallscope_types::{Tid, Timestamp};
 
 use super::shared::Shared;
 
@@ -40,6 +40,9 @@ pub(crate) trait Client {
 
     /// Takes in a record, before the stacks do.
     fn handle(&mut self, live: &mut Live<'_>, time: Timestamp, record: &Record<'_>);
+
+    /// Takes in what each event has counted in a thread between its last sample and its end, from the BPF program.
+    fn end_thread(&mut self, _tid: Tid, _counts: &[[u8; 8]]) {}
 
     /// How long until [`poll`](Self::poll) has something to do.
     fn timeout(&self) -> Duration;

@@ -1,6 +1,6 @@
 //! The thread that empties the rings. It does nothing that could take long.
 //!
-//! Where that is allowed it goes before the target, and so does its consumer once that has fallen behind.
+//! Where that is allowed it goes before the target, and so does its consumer while that is behind.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -15,7 +15,7 @@ use stallscope_perf::live::{self, Drain};
 use stallscope_types::Timestamp;
 
 use super::shared::Shared;
-use crate::worker::{Stop, go_first};
+use crate::worker::{Hurried, Stop, go_first};
 
 /// Beyond this the rings are left to fill, and the kernel counts what they lose.
 const MAX_QUEUED_BYTES: usize = 48 << 20;
@@ -105,8 +105,8 @@ pub(super) fn run(
     stop: &Stop,
     period: Duration,
 ) -> io::Result<()> {
-    go_first(None);
-    let (mut batch, mut last_exec) = (Batch::default(), Timestamp::default());
+    go_first();
+    let (mut batch, mut last_exec, mut hurried) = (Batch::default(), Timestamp::default(), None);
     loop {
         let others: Vec<_> =
             [stop.as_fd()].into_iter().chain(rings.as_ref().map(RingReader::wakeups)).collect();
@@ -116,12 +116,11 @@ pub(super) fn run(
         let limit = MAX_QUEUED_BYTES.max(rings.as_ref().map_or(0, RingReader::count) * QUEUED_BYTES_PER_RING);
         let is_over =
             |limit| queue.backlog.bytes.load(Relaxed) > limit && Arc::strong_count(&queue.backlog) > 1;
-        queue
-            .backlog
-            .consumer
-            .get()
-            .filter(|_| is_over(limit / 4))
-            .inspect(|consumer| go_first(Some(**consumer)));
+        if !is_over(0) {
+            hurried = None;
+        } else if is_over(limit / 4) && hurried.is_none() {
+            hurried = queue.backlog.consumer.get().copied().map(Hurried::new);
+        }
         while is_over(limit) {
             std::thread::sleep(Duration::from_millis(1));
         }

@@ -1,6 +1,7 @@
 //! Opening the events of a plan on a target.
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 
 use stallscope_host::{Host, cgroup_members};
 use stallscope_perf::live::{Sampler, Scope};
@@ -11,6 +12,7 @@ use stallscope_types::Pid;
 use super::cost::{InheritedEvents, count_threads};
 use super::per_cpu::{PerCpuSampler, Readers};
 use super::plan::{LARGEST_PERF_COPY, Plan};
+use super::shared::Shared;
 use crate::attach::{self, attach_processes};
 use crate::error::MeasureError;
 use crate::target_set::family_of;
@@ -26,6 +28,7 @@ pub(super) struct Opened {
     /// The processes that threads' events were opened on.
     pub(super) attached: Vec<Pid>,
     pub(super) cgroup: Option<OwnedFd>,
+    pub(super) shared: Arc<Shared>,
 }
 
 /// Opens the events of `plan`. perf's rings take at most `locked_share` of the memory that this user may lock.
@@ -58,8 +61,9 @@ pub(super) fn running(context: &Context) -> Result<Vec<Pid>, MeasureError> {
 fn open_per_cpu(host: &Host, target: (&Target, &[Pid]), plan: &Plan) -> Result<Opened, MeasureError> {
     // First, because it copies the descriptors that are open.
     let sampler = Sampler::for_task_records(plan.support.capabilities, &plan.support.cpus)?;
-    let per_cpu = Some(PerCpuSampler::open(host, target, plan, sampler.rings())?);
-    Ok(Opened { sampler, per_cpu, attached: Vec::new(), cgroup: None })
+    let shared = Arc::<Shared>::default();
+    let per_cpu = Some(PerCpuSampler::open(host, target, plan, sampler.rings(), Arc::clone(&shared))?);
+    Ok(Opened { sampler, per_cpu, attached: Vec::new(), cgroup: None, shared })
 }
 
 fn open_with_perf(context: &Context, plan: &Plan, locked_share: f64) -> Result<Opened, MeasureError> {
@@ -98,7 +102,7 @@ fn open_with_perf(context: &Context, plan: &Plan, locked_share: f64) -> Result<O
         context
             .note(Note::Warning(format!("Process {pid}, a descendant, is not recorded; that needs sudo.")));
     }
-    Ok(Opened { sampler, per_cpu: None, attached, cgroup })
+    Ok(Opened { sampler, per_cpu: None, attached, cgroup, shared: Arc::default() })
 }
 
 /// Where the events fall short of what was asked.

@@ -1,6 +1,6 @@
 //! What the threads of one sampling share.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ pub(crate) struct Shared {
     pub(super) lost: AtomicU64,
     /// When the target last mapped a file, as far as its records have been handled.
     pub(super) last_mapping: AtomicU64,
+    /// Whether a CPU has come back online, and has yet to be given an event for task records.
+    pub(super) has_replugged_cpu: AtomicBool,
     /// The kernel's own count, once sampling has stopped.
     pub(super) total_loss: OnceLock<Loss>,
     /// When sampling stopped.

@@ -73,10 +73,11 @@ impl SampleStream {
         plan: Plan,
         locked_share: f64,
     ) -> Result<Self, MeasureError> {
-        let Opened { mut sampler, per_cpu, attached, cgroup } = open::open(context, &plan, locked_share)?;
+        let Opened { mut sampler, per_cpu, attached, cgroup, shared } =
+            open::open(context, &plan, locked_share)?;
         let ((per_cpu, readers), samples_kernel) =
             (per_cpu.unzip(), plan.support.capabilities.kernel && !plan.sampling.memory);
-        let (drain, shared) = (sampler.drain(), Arc::<Shared>::default());
+        let drain = sampler.drain();
         *shared.sampler() = Some(sampler);
         Ok(Self {
             plan,

@@ -6,7 +6,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use stallscope_bpf::sampler::{Capture, Tops};
+use stallscope_bpf::sampler::{Capture, Occasion, Tops};
 use stallscope_perf::live::{Loss, Sampler, now};
 use stallscope_perf::{Decoder, FileIdentity, Record, Sample};
 use stallscope_recording::{GapKind, Note};
@@ -87,7 +87,13 @@ fn samples<'a>(batch: &'a Batch, decoder: &'a Decoder) -> impl Iterator<Item = S
         Ok(Record::Sample(sample)) => Some(sample),
         _ => None,
     });
-    records.chain(batch.captures.iter().filter(|capture| !capture.is_exit).map(|capture| capture.sample))
+    records.chain(
+        batch
+            .captures
+            .iter()
+            .filter(|capture| capture.occasion == Occasion::Sample)
+            .map(|capture| capture.sample),
+    )
 }
 
 impl<'a, C: Client> Unwinder<'a, C> {
@@ -171,14 +177,30 @@ impl<'a, C: Client> Unwinder<'a, C> {
         }
     }
 
+    fn follow_replugged_cpus(&mut self) {
+        let shared = self.live.shared;
+        if !shared.has_replugged_cpu.swap(false, Relaxed) {
+            return;
+        }
+        let reopened = shared.sampler().iter_mut().try_for_each(Sampler::reopen_task_records);
+        let mut text = "A CPU came online, as after a suspend. What ran on it in its first tenth of a second was not sampled.".to_owned();
+        text.extend(
+            reopened.err().map(|error| format!(" Files that were mapped later may be unknown: {error}.")),
+        );
+        self.live.writer.write(&Note::Warning(text));
+        let missed = Record::Lost { count: 0, samples: false };
+        self.following.keeps(&missed);
+        self.handle(now(), &missed);
+    }
+
     fn handle_all(&mut self, batches: &[Batch]) {
+        self.follow_replugged_cpus();
         // New threads go first, since unwinding may have to read large files.
         batches.iter().for_each(|batch| self.follow_new_threads(batch));
         let decoder = Arc::clone(&self.decoder);
         let decoder = decoder.read().unwrap_or_else(PoisonError::into_inner);
-        // A batch that is alone shows that one thread keeps up.
         let threads = (batches.iter().map(Batch::size).sum::<usize>() / BYTES_FOR_A_THREAD).min(self.cpus);
-        if C::WANTS_EVERY_STACK && batches.len() > 1 && threads > 1 {
+        if C::WANTS_EVERY_STACK && threads > 1 {
             let samples: Vec<Sample<'_>> =
                 batches.iter().flat_map(|batch| samples(batch, &decoder)).collect();
             self.live.stacks.unwind_ahead(&self.live.machine, &samples, threads);
@@ -204,15 +226,17 @@ impl<'a, C: Client> Unwinder<'a, C> {
         self.live.shared.lost.fetch_add(batch.captures.lost, Relaxed);
     }
 
-    fn handle_capture(&mut self, Capture { sample, is_exit }: Capture<'_>) {
+    fn handle_capture(&mut self, Capture { sample, occasion }: Capture<'_>) {
         if let Following::Cpus(membership) = &mut self.following
+            && occasion != Occasion::ThreadEnd
             && membership.admit(sample.task.pid)
         {
             self.live.shared.family().add(&[sample.task.pid]);
         }
-        match is_exit {
-            true => self.live.stacks.note_exit(&mut self.live.machine, &sample),
-            false => self.handle(sample.time, &Record::Sample(sample)),
+        match occasion {
+            Occasion::Sample => self.handle(sample.time, &Record::Sample(sample)),
+            Occasion::ProcessExit => self.live.stacks.note_exit(&mut self.live.machine, &sample),
+            Occasion::ThreadEnd => self.client.end_thread(sample.task.tid, sample.own_counts),
         }
     }
 

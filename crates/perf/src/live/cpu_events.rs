@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
+use rustix::io::Errno;
 use stallscope_types::Cpu;
 
 use super::attr::{Capabilities, Sampling, sampling_member_of};
@@ -38,8 +39,13 @@ impl AsFd for CpuEvent {
     }
 }
 
+/// Whether an event could not be opened because its CPU is offline.
+pub(super) fn is_offline(error: &io::Error) -> bool {
+    Errno::from_io_error(error) == Some(Errno::NODEV)
+}
+
 impl CpuEvents {
-    /// Opens `groups`, disabled. Given the directory of a `cgroup`, they run only while one of its tasks does.
+    /// Opens `groups`, disabled, on the CPUs that are online. Given the directory of a `cgroup`, they run only while one of its tasks does.
     pub fn open(
         capabilities: Capabilities,
         (groups, sampling): (&[Group], Sampling),
@@ -48,7 +54,7 @@ impl CpuEvents {
     ) -> io::Result<Self> {
         let subject = cgroup.map_or(Subject::Everything, |directory| Subject::Cgroup(directory.as_raw_fd()));
         let mut events: Vec<CpuEvent> = Vec::new();
-        for &CpuRing { cpu, descriptor: ring } in rings {
+        'cpus: for &CpuRing { cpu, descriptor: ring } in rings {
             let mut first_index = 0;
             for group in groups {
                 let (leader, reader) = (events.len(), sampling_member_of(group));
@@ -58,7 +64,10 @@ impl CpuEvents {
                 {
                     let attr = capabilities.program_attr(group, member, encoding, sampling);
                     let descriptor =
-                        syscall::open(attr, subject, Some(cpu), events.get(leader).map(AsFd::as_fd))?;
+                        match syscall::open(attr, subject, Some(cpu), events.get(leader).map(AsFd::as_fd)) {
+                            Err(error) if is_offline(&error) => continue 'cpus,
+                            opened => opened?,
+                        };
                     syscall::redirect(descriptor.as_fd(), ring)?;
                     let samples = reader.is_none_or(|reader| reader == member);
                     events.push(CpuEvent {
@@ -72,7 +81,7 @@ impl CpuEvents {
                 first_index += group.len();
             }
         }
-        Ok(Self(events))
+        if events.is_empty() { Err(Errno::NODEV.into()) } else { Ok(Self(events)) }
     }
 
     /// All of them, by CPU and then by index.

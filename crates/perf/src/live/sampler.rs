@@ -8,7 +8,7 @@ use stallscope_host::Host;
 use stallscope_types::{Cpu, Pid, Tid};
 
 use super::attr::{Capabilities, Sampling, sampling_member_of};
-use super::cpu_events::CpuRing;
+use super::cpu_events::{CpuRing, is_offline};
 use super::drain::Drain;
 use super::event_set::{EventRequest, EventSet};
 use super::ring_set::{RingError, RingSet, RingSpec, first_that_fits, halvings, lacks_memory};
@@ -132,6 +132,15 @@ impl Sampler {
         let mut sampler = Self::with_rings(capabilities, &[], sampling, cpus, (0, usize::MAX), false)?;
         sampler.attach(Scope::Everything)?;
         Ok(sampler)
+    }
+
+    /// Replaces the events of [`for_task_records`](Self::for_task_records), which end when their CPU goes offline.
+    pub fn reopen_task_records(&mut self) -> io::Result<()> {
+        self.events.close(|_| true)?;
+        for request in self.task_requests(self.capabilities.task_attr(), Subject::Everything) {
+            self.open(&[request]).or_else(|error| if is_offline(&error) { Ok(()) } else { Err(error) })?;
+        }
+        self.start_task_records()
     }
 
     /// Each CPU's ring for samples, for other events to be redirected into. They last as long as the [`Drain`].

@@ -79,6 +79,21 @@ fn stacks_and_targets_are_right_from_both_on_linux_6_12() {
     assert_stacks_and_targets("backports");
 }
 
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn a_cpu_is_sampled_again_after_it_has_been_offline() {
+    let lab = Lab::new();
+    build(&lab, "spin", "-static");
+    let script = "cp spin late; ./stallscope record -e cpu-clock -f 250 -t 0 -o r.rawdata -- sh -c '
+        for state in 0 1; do echo $state > /sys/devices/system/cpu/cpu1/online; done
+        ./spin 1500; taskset -c 1 ./late 1000' > /dev/null";
+    in_guest(&lab, "LAB_SMP=2", script);
+    let report = lab.report("r.rawdata --process late");
+    report.assert_mostly("main;outer;middle;hot");
+    assert!(report.samples_with("hot") > 100.0, "{}", report.folded);
+    assert_eq!(report.quality["warnings"].to_string().matches("A CPU came online").count(), 1);
+}
+
 /// The guest counts instructions, so its times do not depend on the host.
 #[test]
 #[ignore = "`scripts/test-arm64 32_cpus` runs it"]

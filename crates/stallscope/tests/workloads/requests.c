@@ -1,5 +1,5 @@
-/* A server with a thread for each request, none of which runs for a whole sampling period. Every other request causes
- * page faults, and the rest only compute. It prints how many faults that were. */
+/* A server with a thread for each request, none of which runs for a whole sampling period. Every other request begins
+ * with page faults, and the rest only compute. It prints how many faults that were. */
 #include <pthread.h>
 #include <sys/mman.h>
 #include "spin.h"
@@ -13,11 +13,8 @@ FN void *compute(void *unused) {
     return unused;
 }
 FN void *fault(void *area) {
-    for (int page = 0; page < PAGES; page++, faults++) {
-        SPIN(5000)
-        ((volatile char *)area)[page * PAGE] = 1;
-        SPIN(5000)
-    }
+    for (int page = 0; page < PAGES; page++, faults++) ((volatile char *)area)[page * PAGE] = 1;
+    SPIN(160000)
     return NULL;
 }
 

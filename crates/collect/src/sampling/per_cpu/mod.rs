@@ -8,7 +8,9 @@ mod setup;
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 use stallscope_bpf::BpfError;
@@ -21,17 +23,23 @@ use stallscope_types::{Cpu, Pid, Tid};
 pub(crate) use setup::unfit;
 
 use super::plan::Plan;
+use super::shared::Shared;
 use crate::attach::open_directory;
 use crate::error::MeasureError;
 use crate::target_set::{self, family_of, own_thread};
 use crate::worker::{Stop, Worker, go_first};
+
+/// A CPU is taken to be online once none has taken a step towards that for so long.
+const HOTPLUG_CALM: Duration = Duration::from_millis(30);
 
 struct State {
     plan: Plan,
     program: Program,
     rings: Vec<CpuRing>,
     events: (Links, CpuEvents),
-    /// Whether the events are confined to a cgroup that the target may leave.
+    /// The cgroup that the events are confined to.
+    cgroup: Option<OwnedFd>,
+    /// Whether the target may leave that.
     is_confined: bool,
     /// The CPUs whose events stay off.
     spared: Vec<Cpu>,
@@ -81,6 +89,7 @@ impl PerCpuSampler {
         (target, roots): (&Target, &[Pid]),
         plan: &Plan,
         rings: Vec<CpuRing>,
+        shared: Arc<Shared>,
     ) -> Result<(Self, Readers), MeasureError> {
         let family = family_of(host, roots)?;
         let kept = match target {
@@ -111,18 +120,26 @@ impl PerCpuSampler {
         } else {
             None
         };
-        let (events, is_confined) = match confined.as_ref().map(|cgroup| open(Some(cgroup))) {
-            Some(Ok(events)) => (events, true),
+        let (events, is_confined, cgroup) = match confined.as_ref().map(|cgroup| open(Some(cgroup))) {
+            Some(Ok(events)) => (events, true, confined),
             // The kernel may have been built without events for cgroups.
-            _ => (open(named.as_ref())?, false),
+            _ => (open(named.as_ref())?, false, named),
         };
         let (events, doorbell) =
             ((program.attach(&events)?, events), program.doorbell().try_clone_to_owned()?);
-        let state =
-            State { plan: plan.clone(), program, rings, events, is_confined, spared, is_sampling: false };
+        let state = State {
+            plan: plan.clone(),
+            program,
+            rings,
+            events,
+            cgroup,
+            is_confined,
+            spared,
+            is_sampling: false,
+        };
         let state = Arc::new(Mutex::new(state));
         let own_state = Arc::clone(&state);
-        let steward = Worker::spawn("steward", move |stop| tend(&own_state, &doorbell, stop))?;
+        let steward = Worker::spawn("steward", move |stop| tend(&own_state, &shared, &doorbell, stop))?;
         Ok((Self { state, steward }, Readers { rings: reader, tops }))
     }
 
@@ -154,16 +171,24 @@ impl State {
         self.events.1.set_enabled(|cpu| self.is_sampling && !self.spared.contains(&cpu), true)
     }
 
+    fn reopen(&mut self) -> Result<(), MeasureError> {
+        let (plan, cgroup) = (&mut self.plan, self.cgroup.as_ref());
+        plan.sampling.lower_to_limit(&mut plan.groups);
+        let events =
+            CpuEvents::open(plan.support.capabilities, (&plan.groups, plan.sampling), &self.rings, cgroup)?;
+        self.events.1.set_enabled(|_| true, false)?;
+        self.events = (self.program.attach(&events)?, events);
+        Ok(())
+    }
+
     /// Does what the program has rung for.
-    fn answer(&mut self) -> Result<(), MeasureError> {
-        self.program.silence();
-        if self.is_confined && self.program.has_changed_cgroup()? {
-            let plan = &mut self.plan;
-            plan.sampling.lower_to_limit(&mut plan.groups);
-            let events =
-                CpuEvents::open(plan.support.capabilities, (&plan.groups, plan.sampling), &self.rings, None)?;
-            self.events.1.set_enabled(|_| true, false)?;
-            (self.events, self.is_confined) = ((self.program.attach(&events)?, events), false);
+    fn answer(&mut self, is_replugged: bool) -> Result<(), MeasureError> {
+        let has_left = self.is_confined && self.program.has_changed_cgroup()?;
+        if has_left {
+            (self.cgroup, self.is_confined) = (None, false);
+        }
+        if has_left || is_replugged {
+            self.reopen()?;
         }
         for cpu in std::mem::take(&mut self.spared) {
             self.spared.extend(self.program.is_spared(cpu)?.then_some(cpu));
@@ -175,10 +200,16 @@ impl State {
     }
 }
 
-fn tend(state: &Mutex<State>, doorbell: &OwnedFd, stop: &Stop) -> Result<(), MeasureError> {
-    go_first(None);
+fn tend(state: &Mutex<State>, shared: &Shared, doorbell: &OwnedFd, stop: &Stop) -> Result<(), MeasureError> {
+    go_first();
     while stop.wait_for(doorbell)? {
-        lock(state).answer()?;
+        lock(state).program.silence();
+        let mut is_replugged = false;
+        while lock(state).program.take_cpu_arrival()? && !stop.is_requested() {
+            is_replugged = !stop.sleep(HOTPLUG_CALM);
+        }
+        lock(state).answer(is_replugged)?;
+        shared.has_replugged_cpu.fetch_or(is_replugged, Relaxed);
     }
     Ok(())
 }
