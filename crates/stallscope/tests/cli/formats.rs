@@ -37,6 +37,8 @@ fn each_kind_of_pass_reads_as_when_it_was_written() {
         ("v4-segments", "sched", "/cgroups/0/waits", 84),
         ("v4-serials", "hot", "/functions/0/self", 246),
         ("v4-serials", "asm --function encode", "/functions/0/self", 27),
+        ("v4-thinned", "quality", "/passed_over", 96),
+        ("v4-thinned", "hot", "/functions/0/self_weight", 302_478_267),
         ("v4-memory", "memory", "/samples", 214),
         ("v4-memory", "memory", "/lines/0/accesses/0/samples", 146),
     ] {
