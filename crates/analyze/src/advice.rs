@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{MISSING_FRAMES, Module, ModuleKind, Origin, StackCapture, StackSource, Symbol};
-use stallscope_types::{CutReason, MissReason, Runtime, USUAL_CHAIN_LIMIT};
+use stallscope_types::{CutReason, LONGEST_WALK, MissReason, Runtime, USUAL_CHAIN_LIMIT};
 
 use crate::words::{brief, number, percent};
 use crate::{Amount, Finding, FunctionId, Profile, Unsampled, UnsampledCause, stack_table};
@@ -23,8 +23,9 @@ pub(crate) fn stack_capture<'a>(profile: &Profile<'a>) -> Option<&'a StackCaptur
 pub(crate) fn passed_over(profile: &Profile<'_>) -> Option<String> {
     let (passed_over, samples) = (profile.coverage.passed_over, profile.coverage.samples);
     (passed_over as f64 > NOTABLE_PASSED_OVER * samples as f64).then(|| format!(
-        "Very deep stacks were sampled less often, to keep the copying under 2% of their threads' time. Their samples \
-         have the weight of {} more, so shares and times are right, and counts of samples are not in proportion.",
+        "{} samples of very deep stacks were passed over, to keep the copying under 2% of their threads' time. Those \
+         that were taken weigh that much more, so shares and times are right on average, and counts of samples are not in \
+         proportion. A smaller --stack-bytes gives more samples, and cuts their stacks.",
         number(passed_over)
     ))
 }
@@ -93,19 +94,19 @@ pub(crate) fn gaps(profile: &Profile<'_>) -> Vec<Finding> {
             "Record again at a lower frequency.",
         );
     }
-    findings.extend(coverage.unsampled.iter().map(unsampled));
+    findings.extend(coverage.unsampled.iter().map(|gap| unsampled(profile, gap)));
     findings
 }
 
-pub(crate) fn unsampled(Unsampled { cause, time, share }: &Unsampled) -> Finding {
-    let (why, evidence, advice) = match cause {
+pub(crate) fn unsampled(profile: &Profile<'_>, Unsampled { cause, time, share }: &Unsampled) -> Finding {
+    let (why, evidence, more) = match cause {
         UnsampledCause::ShortLives(exits) => (
             format!(
                 "because each of the {} threads that ended took part of a sampling period with it, so shares and CPU time are skewed",
                 number(*exits)
             ),
             "The kernel's account of the processes has that much more than their samples.",
-            "Record with sudo, so that BPF follows the threads, or with -a or --cgroup. A higher -f lessens it.",
+            " A higher -f lessens it.",
         ),
         UnsampledCause::SetId(programs) => (
             format!(
@@ -113,7 +114,7 @@ pub(crate) fn unsampled(Unsampled { cause, time, share }: &Unsampled) -> Finding
                 programs.join(", ")
             ),
             "The kernel's account has that time for those processes and their children.",
-            "Record with sudo, so that BPF follows the processes, or with -a or --cgroup.",
+            "",
         ),
     };
     let title = format!(
@@ -122,7 +123,12 @@ pub(crate) fn unsampled(Unsampled { cause, time, share }: &Unsampled) -> Finding
         percent(*share),
         cause.code()
     );
-    Finding { kind: "unsampled-time", title, evidence: evidence.to_owned(), advice: advice.to_owned() }
+    let with_bpf = match stack_capture(profile).filter(|capture| capture.source == StackSource::Perf) {
+        Some(capture) => format!("BPF has no such gap, but {}.", capture.reason),
+        None => "With sudo, `stallscope record` has no such gap.".to_owned(),
+    };
+    let advice = format!("{with_bpf} Nor have -a and --cgroup.{more}");
+    Finding { kind: "unsampled-time", title, evidence: evidence.to_owned(), advice }
 }
 
 /// A remark on each of the hottest functions whose code is also another's.
@@ -170,11 +176,11 @@ pub(crate) fn missing_frames(profile: &Profile<'_>) -> Option<String> {
     })
 }
 
-/// Whether most of the stacks that are cut for `reason` are already as long as a chain of frame pointers can be.
-fn are_mostly_long(profile: &Profile<'_>, reason: CutReason) -> bool {
+/// Whether most of the stacks that are cut for `reason` have at least so many `frames`.
+fn are_mostly_long(profile: &Profile<'_>, reason: CutReason, frames: usize) -> bool {
     let mut weights = [0u128; 2];
     for (stack, amount) in profile.stacks.iter().filter(|(stack, _)| profile.cut(*stack) == Some(reason)) {
-        let is_long = profile.recording.frames_of(*stack).nth(USUAL_CHAIN_LIMIT - 1).is_some();
+        let is_long = profile.recording.frames_of(*stack).nth(frames - 1).is_some();
         weights[usize::from(is_long)] += u128::from(amount.weight);
     }
     weights[1] > weights[0]
@@ -220,19 +226,19 @@ fn cause_and_fix(profile: &Profile<'_>, reason: CutReason) -> (String, String) {
     let is_bpf = stack_capture(profile).is_some_and(|capture| capture.source == StackSource::Bpf);
     let frame_pointers = "build with -fno-omit-frame-pointer (Rust: -C force-frame-pointers=yes)";
     let (cause, fix) = match reason {
+        CutReason::StackTooDeep if is_bpf && are_mostly_long(profile, reason, LONGEST_WALK) => {
+            let cause = format!("the stack has more than {} frames", number(LONGEST_WALK as u64));
+            return (cause, "No option keeps more.".to_owned());
+        }
         CutReason::StackTooDeep if is_bpf => {
             let fix = match copied {
-                ..LARGEST_BPF_COPY => {
-                    format!("Record with a larger --stack-bytes, up to {}M.", LARGEST_BPF_COPY >> 20)
-                }
-                _ => "None; no copy can be larger.".to_owned(),
-            };
-            return (
-                format!(
-                    "the stack goes on beyond the {copied} bytes that were copied, or beyond 32,000 frames"
+                ..LARGEST_BPF_COPY => format!(
+                    "Record with a larger --stack-bytes, up to {}M. Any --buffer-size must be twice that.",
+                    LARGEST_BPF_COPY >> 20
                 ),
-                fix,
-            );
+                _ => "No copy can be larger.".to_owned(),
+            };
+            return (format!("the stack goes on beyond the {copied} bytes that were copied"), fix);
         }
         CutReason::StackUnreadable if is_bpf => (
             "a page with a return address could not be read, as when it is swapped out or is being moved",
@@ -244,7 +250,7 @@ fn cause_and_fix(profile: &Profile<'_>, reason: CutReason) -> (String, String) {
         ),
         CutReason::StackTooDeep => {
             let larger = if is_from_perf(profile) { "--call-graph dwarf," } else { "--stack-bytes " };
-            let other = match are_mostly_long(profile, reason) {
+            let other = match are_mostly_long(profile, reason, USUAL_CHAIN_LIMIT) {
                 true => format!(
                     "raise kernel.perf_event_max_stack above {USUAL_CHAIN_LIMIT}, which helps code with frame pointers"
                 ),

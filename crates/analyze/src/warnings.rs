@@ -17,7 +17,7 @@ impl Profile<'_> {
         self.coverage
             .unsampled
             .iter()
-            .map(advice::unsampled)
+            .map(|gap| advice::unsampled(self, gap))
             .map(|gap| format!("{} {}", gap.title, gap.advice))
     }
 

@@ -19,6 +19,7 @@ const SPARE_ROOTS: usize = 1024;
 pub(crate) fn unavailable(host: &Host, support: &Support) -> Option<String> {
     Some(
         if !(support.permissions.privileged
+            && support.permissions.loads_bpf
             && support.capabilities.whole_machine
             && support.capabilities.kernel)
         {

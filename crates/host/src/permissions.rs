@@ -12,6 +12,7 @@ use crate::Host;
 const CAP_IPC_LOCK: u64 = 1 << 14;
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON: u64 = 1 << 38;
+const CAP_BPF: u64 = 1 << 39;
 
 /// The settings and privileges that govern `perf_event_open`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,6 +27,8 @@ pub struct Permissions {
     pub uid: u32,
     /// Whether we hold `CAP_PERFMON` or `CAP_SYS_ADMIN`.
     pub privileged: bool,
+    /// Whether we hold `CAP_BPF` or `CAP_SYS_ADMIN`.
+    pub loads_bpf: bool,
     /// Whether we hold `CAP_SYS_ADMIN`.
     pub administers: bool,
     /// Whether a seccomp filter screens our system calls.
@@ -75,6 +78,7 @@ impl Host {
             kptr_restrict: self.value("proc/sys/kernel/kptr_restrict"),
             uid: own.uid,
             privileged: own.capabilities & (CAP_PERFMON | CAP_SYS_ADMIN) != 0,
+            loads_bpf: own.capabilities & (CAP_BPF | CAP_SYS_ADMIN) != 0,
             administers: own.capabilities & CAP_SYS_ADMIN != 0,
             seccomp_filter: own.seccomp_filter,
         }

@@ -21,7 +21,7 @@ pub use build_id::BuildId;
 pub use check::Check;
 pub use duration::brief;
 pub use memory::{Direction, Supplier, UnresolvedReason};
-pub use reason::{Attempt, CutReason, Miss, MissReason, USUAL_CHAIN_LIMIT};
+pub use reason::{Attempt, CutReason, LONGEST_WALK, Miss, MissReason, USUAL_CHAIN_LIMIT};
 pub use runtime::Runtime;
 pub use stack::{StackRun, TopSource};
 pub use task::{Cpu, Owner, Pid, Tid, Timestamp};

@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 /// How many frame pointers the kernel follows, unless `kernel.perf_event_max_stack` was changed.
 pub const USUAL_CHAIN_LIMIT: usize = 127;
+/// A walk stops after so many frames. With those of the kernel, that is within what a recording may hold.
+pub const LONGEST_WALK: usize = 32_000;
 
 /// Why a stack ends before its root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -135,7 +135,7 @@ pub(super) fn findings<'a>(
     let is_work = !timeline::has_waits(profile);
     let dominant = functions.iter().take_while(|row| is_work && profile.share(row.own) >= DOMINANT_SHARE);
     let mut all: Vec<Ranked<'a>> = dominant
-        .filter(|row| !is_idle(profile, row))
+        .filter(|row| row.own.samples >= MIN_SAMPLES && !is_idle(profile, row))
         .filter_map(|row| hot_function(profile, row, own))
         .collect();
     all.extend((is_work && all.is_empty()).then(|| hot_line(profile)).flatten());

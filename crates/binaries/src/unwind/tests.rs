@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
-use stallscope_types::{Address, CutReason, StackRun};
+use stallscope_types::{Address, CutReason, LONGEST_WALK, StackRun};
 
 use super::rule::{FrameAddress, Recovery, StackSwitch, Step};
 use super::*;
@@ -251,11 +251,11 @@ fn a_hole_is_passed_over_unless_it_has_a_return_address_and_nothing_lies_beyond_
 #[test]
 fn a_stack_of_more_frames_than_a_recording_holds_is_cut_also_if_it_grows_to_that() {
     let (rules, mut trail) = ([plain(), rule(7, 800, &[(16, -8)], 16), ROOT], Trail::default());
-    let mut words = vec![0x120; walk::MAX_FRAMES + 50];
+    let mut words = vec![0x120; LONGEST_WALK + 50];
     words.push(0x320);
     // The first time, one large frame stands in the place of a hundred.
     for (first, end, length) in
-        [(0x220, Ok(()), walk::MAX_FRAMES - 47), (0x120, Err(CutReason::StackTooDeep), walk::MAX_FRAMES)]
+        [(0x220, Ok(()), LONGEST_WALK - 47), (0x120, Err(CutReason::StackTooDeep), LONGEST_WALK)]
     {
         words[0] = first;
         let (frames, walk) = walk_along(&rules, 0, contiguous(&bytes_of(&words)), &mut trail);

@@ -4,7 +4,7 @@
 //! function. So a caller is looked up one byte earlier. The sampled instruction, and one that a
 //! signal interrupted, are looked up as they are.
 
-use stallscope_types::{Address, Arch, CutReason};
+use stallscope_types::{Address, Arch, CutReason, LONGEST_WALK};
 
 use super::chain::{self, Callee, ChainEnd};
 use super::copy::StackCopy;
@@ -25,9 +25,6 @@ pub struct Snapshot<'a, Chain> {
     /// The return addresses that the kernel found by following frame pointers.
     pub chain: Chain,
 }
-
-/// A walk stops after so many frames. With those of the kernel, that is within what a recording may hold.
-pub(super) const MAX_FRAMES: usize = 32_000;
 
 /// How a walk ended.
 #[derive(Clone, Copy, Debug)]
@@ -59,8 +56,8 @@ pub fn unwind<C: Code>(
         }
         Err(reason) => (Err(reason), Address(0)),
     };
-    let ending = if frames.len() - first > MAX_FRAMES { Err(CutReason::StackTooDeep) } else { ending };
-    frames.truncate(first + MAX_FRAMES);
+    let ending = if frames.len() - first > LONGEST_WALK { Err(CutReason::StackTooDeep) } else { ending };
+    frames.truncate(first + LONGEST_WALK);
     let kept = match ending {
         Ok(Ending::Rejoined(kept)) => kept,
         Ok(Ending::MarkedRoot) => 0,
@@ -91,8 +88,8 @@ fn walk<C: Code>(
     frames: &mut Vec<C::Frame>,
 ) -> Result<Ending, CutReason> {
     let (arch, mut unmapped) = (cursor.arch, CutReason::NoMapping);
-    let last = frames.len() + MAX_FRAMES;
-    for _ in 0..cursor.stack.most_frames().min(MAX_FRAMES + 1) {
+    let last = frames.len() + LONGEST_WALK;
+    for _ in 0..cursor.stack.most_frames().min(LONGEST_WALK + 1) {
         let is_after_call =
             !cursor.interrupted && cursor.stack_pointer_is_exact && !cursor.came_by_link_register;
         if is_after_call && let Some(kept) = trail.rejoin(cursor, address, last.saturating_sub(frames.len()))

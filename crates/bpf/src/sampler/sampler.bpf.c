@@ -15,7 +15,7 @@ enum { IN_KERNEL = 1, HAS_REGISTERS = 2, IS_32_BIT = 4, IS_FULL = 8, IN_EXEC = 1
 /* Copying may take this many thousandths of a thread's time. */
 enum { COPYING_PER_MILLE = 15 };
 /* A stack of so many pages is always copied. */
-enum { SHALLOW_PAGES = 8, USUAL_PAGE_NS = 500 };
+enum { SHALLOW_PAGES = 8, USUAL_PAGE_NS = 500, CERTAIN = 1 << 16 };
 /* What a period is taken to last at least, and if it is not one of time. */
 enum { SHORTEST_PERIOD_NS = 10000, UNKNOWN_PERIOD_NS = 250000 };
 
@@ -47,6 +47,9 @@ struct state {
     struct registers registers;
     /* What copying a page of a deep stack has lately taken. */
     u32 page_ns;
+    /* Deep samples lay their probabilities end to end, and each stretch of CERTAIN has one point, at a random `offset`,
+     * at which a sample is taken. The next point is so far `ahead`. */
+    u32 offset, ahead;
 };
 
 MAP(states, PERCPU_ARRAY, u32, struct state, WRITERS);
@@ -84,15 +87,22 @@ INLINE int write_capture(struct capture *capture, struct copier *copier) {
     return size <= sizeof *capture && end_capture(copier, &capture->record, size);
 }
 
-/* How many samples this one is to stand for, or 0 if it is to be passed over. The choice is random, because taking
- * every n-th would fall into step with events or threads that alternate. */
+/* How many samples this one is to stand for, or 0 if it is to be passed over. Taking every n-th would fall into step
+ * with events or threads that alternate, and a die for each would make the total weight vary. */
 INLINE u32 thin_out(struct state *state, u32 pages, const struct event *event) {
     if (pages <= SHALLOW_PAGES) return 1;
-    if (!state->page_ns) state->page_ns = USUAL_PAGE_NS;
+    if (!state->page_ns) state->page_ns = USUAL_PAGE_NS, state->ahead = state->offset = random() % CERTAIN;
     u64 period_ns = event->ns_per_256 ? state->capture.period * event->ns_per_256 >> 8 : UNKNOWN_PERIOD_NS;
     u64 allowed = (period_ns > SHORTEST_PERIOD_NS ? period_ns : SHORTEST_PERIOD_NS) * COPYING_PER_MILLE / 1000;
     u32 every = (u64)pages * state->page_ns / allowed + 1;
-    return random() % every ? 0 : every;
+    if (every == 1) return 1;
+    u32 probability = CERTAIN / every, points = 0;
+    for (; points < 2 && state->ahead < probability; points++) {
+        u32 offset = random() % CERTAIN;
+        state->ahead += CERTAIN - state->offset + offset, state->offset = offset;
+    }
+    state->ahead -= probability;
+    return points * every;
 }
 
 /* A hypervisor may have stopped the CPU in the middle, so one slow copy counts only so much. */

@@ -57,6 +57,12 @@ impl CpuPass {
             Ok(plan) => plan,
             Err(reason) => return Ok(Err(reason)),
         };
+        let may_choose = self.options.sampling.source.is_none();
+        if let Some(reason) =
+            chosen.needs_own_periods().filter(|_| may_choose && !context.target.is_system_wide())
+        {
+            return Ok(Err(reason));
+        }
         let reason = match SampleStream::open(context, &self.finder, plan, context.locked_share) {
             Ok(stream) => return Ok(Ok(stream)),
             Err(MeasureError::Bpf(cause)) => format!("the kernel refused it ({cause})"),
@@ -64,7 +70,7 @@ impl CpuPass {
             Err(MeasureError::Host(cause)) => format!("it needs /proc ({cause})"),
             Err(error) => return Err(error),
         };
-        if self.options.sampling.source.is_none() {
+        if may_choose {
             context
                 .note(Note::Remark(format!("Stacks are copied by perf and not by BPF, because {reason}.")));
         }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use stallscope_host::Host;
 use stallscope_perf::Rate;
 use stallscope_perf::event::{Catalog, Encoding, Event, Group};
-use stallscope_perf::live::Sampling;
+use stallscope_perf::live::{Sampling, sampling_member_of};
 use stallscope_recording::CoreCounters;
 
 use crate::error::MeasureError;
@@ -99,6 +99,19 @@ impl ChosenEvents {
             Some(reason) => Err(reason),
             None => Ok(Plan::for_bpf(self.support.clone(), self.options.sampling, self.groups.clone())),
         }
+    }
+
+    /// Why perf is the better choice for a target that shares its CPUs, if it is, as a clause about BPF. The kernel keeps
+    /// a software event at its frequency by lengthening the period, for whoever causes it.
+    pub(super) fn needs_own_periods(&self) -> Option<String> {
+        let samplers = self.groups.iter().flat_map(|group| match sampling_member_of(group) {
+            Some(member) => &group[member..=member],
+            None => &group[..],
+        });
+        let mut adaptive = samplers.filter(|event| !matches!(event.rate, Some(Rate::Period(_))));
+        let event = adaptive
+            .find(|event| !event.is_clock() && !event.encodings.iter().any(Encoding::is_multiplexed))?;
+        Some(format!("other processes on a CPU would use up the samples of {}", event.name))
     }
 
     /// Leaves out the top-down counters if they would burden so many `threads` that inherit them. Returns a note if so.

@@ -70,12 +70,12 @@ pub(crate) fn stack_bytes(text: &str) -> Result<u32, String> {
     let size = bytes(text)
         .and_then(|size| u32::try_from(size).ok())
         .filter(|size| (8..=MAX_STACK_BYTES).contains(size));
-    size.ok_or_else(|| format!("give a size from 8 to {}M", MAX_STACK_BYTES >> 20))
+    size.ok_or_else(|| format!("give a size from 8 to {}M, without a fraction", MAX_STACK_BYTES >> 20))
 }
 
 pub(crate) fn buffer_size(text: &str) -> Result<usize, String> {
     let size = bytes(text).filter(|size| (4 << 10..=1 << 30).contains(size));
-    size.map(|size| size as usize).ok_or_else(|| "give a size from 4K to 1G".to_owned())
+    size.map(|size| size as usize).ok_or_else(|| "give a size from 4K to 1G, without a fraction".to_owned())
 }
 
 #[cfg(test)]

@@ -133,7 +133,7 @@ fn count(
     if let Some(Uncounted { time, share }) = uncounted {
         terminal::warning(&format!(
             "{} on a CPU, or {:.0}% of the target's, is not in the counts. The kernel takes the counters away while a \
-             process exits, and at the exec of a set-id program, where only root gets them back. -a and --cgroup count \
+             process exits, and at the exec of a set-id program, where root gets them back only after about a millisecond. -a and --cgroup count \
              that time too.",
             brief(time),
             100.0 * share

@@ -39,6 +39,19 @@ fn such_threads_are_charged_their_own_counts_and_no_others() {
 }
 
 #[test]
+fn a_neighbours_faults_do_not_use_up_the_samples_of_the_targets() {
+    needs!("bpf");
+    let lab = Lab::new();
+    lab.build("requests.c", "requests", "");
+    let _neighbour = lab.spawn("exec taskset -c 0 ./requests 100000000");
+    let report = lab.record("-e page-faults -- taskset -c 0 ./requests 200");
+    assert!(
+        report.quality["stack_source"]["reason"].to_string().contains("use up the samples of page-faults")
+    );
+    assert_near(report.hot["weight"].as_f64().unwrap(), 1750.0, 350.0);
+}
+
+#[test]
 fn set_id_programs_and_their_children_are_sampled_and_counted() {
     needs!("bpf", "setcap");
     let lab = Lab::new();

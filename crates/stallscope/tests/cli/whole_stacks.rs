@@ -20,7 +20,7 @@ fn five_thousand_frames_are_whole_on_each_kind_of_stack_and_keep_their_share() {
         let report = lab.record(&format!("-f 2000 -- ./depths 1000 5000 {kind}"));
         assert_depths(&report, 5000);
         assert!(report.quality["passed_over"].as_u64() > Some(100), "{:#}", report.quality);
-        assert!(report.quality["notes"].to_string().contains("sampled less often"), "{:#}", report.quality);
+        assert!(report.quality["notes"].to_string().contains("were passed over"), "{:#}", report.quality);
     }
 }
 
