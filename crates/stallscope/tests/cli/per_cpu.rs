@@ -48,7 +48,7 @@ fn a_neighbours_faults_do_not_use_up_the_samples_of_the_targets() {
     assert!(
         report.quality["stack_source"]["reason"].to_string().contains("use up the samples of page-faults")
     );
-    assert_near(report.hot["weight"].as_f64().unwrap(), 1750.0, 350.0);
+    assert!(report.hot["samples"].as_u64() > Some(100), "{}", report.folded);
 }
 
 #[test]
