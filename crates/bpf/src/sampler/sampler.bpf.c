@@ -12,8 +12,8 @@ enum { KERNEL_FRAMES = 127, USER_FRAMES = 1024 };
 enum { KERNEL_MARKER = -128, USER_MARKER = -512 };
 enum { IN_KERNEL = 1, HAS_REGISTERS = 2, IS_32_BIT = 4, IS_FULL = 8, IN_EXEC = 16, IS_EXIT = 32, IS_LAST_COUNTS = 64 };
 
-/* Copying may take this many thousandths of a thread's time. */
-enum { COPYING_PER_MILLE = 15 };
+/* Copying may take this many thousandths of a thread's time. With the samples that are passed over, that stays under 2%. */
+enum { COPYING_PER_MILLE = 12 };
 /* A stack of so many pages is always copied. */
 enum { SHALLOW_PAGES = 8, USUAL_PAGE_NS = 500, CERTAIN = 1 << 16 };
 /* What a period is taken to last at least, and if it is not one of time. */

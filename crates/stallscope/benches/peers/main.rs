@@ -152,7 +152,6 @@ type Part = (&'static str, fn(&mut Bench) -> Result<()>);
 const BENCHMARKS: [Part; 16] = [
     ("record", Bench::recording),
     ("samples", Bench::further_samples),
-    ("replay", Bench::replay),
     ("loss", Bench::loss),
     ("group", Bench::group),
     ("overhead", Bench::overhead),
@@ -166,6 +165,8 @@ const BENCHMARKS: [Part; 16] = [
     ("gl", Bench::gl),
     ("html", Bench::html),
     ("top", Bench::top),
+    // Last, because it makes this process large, and the kernel counts that into the peak memory of every later child.
+    ("replay", Bench::replay),
 ];
 
 const STRESS: [Part; 10] = [
