@@ -14,6 +14,8 @@ use crate::{BpfError, Object};
 /// A stack whose top is not known is copied this many times as deep as the deepest such one of its process.
 const GUESS_MARGIN: u64 = 4;
 const SMALLEST_GUESS: u64 = 32 << 10;
+/// Until so many have been walked, the guess is the cap. One that is too small cuts stacks until the next batch is read.
+const WALKS_BEFORE_GUESSING: u32 = 16;
 /// As many as the program's map holds.
 const MAX_GUESSES: usize = 1024;
 
@@ -23,7 +25,8 @@ pub struct Tops {
     guesses: HashMap<MapData, u32, u32>,
     /// The entries that have been changed for the current batch, whose other samples would say the same again.
     changed: FxHashSet<TopKey>,
-    guessed: FxHashMap<Pid, u32>,
+    /// For each process, its walks of such stacks and the largest guess that they call for.
+    guessed: FxHashMap<Pid, (u32, u32)>,
     cap: u32,
 }
 
@@ -64,12 +67,15 @@ impl Tops {
     pub fn needed(&mut self, pid: Pid, bytes: Option<u64>) {
         let guess = bytes.map_or(u64::MAX, |bytes| bytes.saturating_mul(GUESS_MARGIN).max(SMALLEST_GUESS));
         let guess = guess.min(self.cap.into()) as u32;
-        if self.guessed.get(&pid).is_some_and(|known| *known >= guess) {
-            return;
-        } else if self.guessed.len() >= MAX_GUESSES {
+        if self.guessed.len() >= MAX_GUESSES && !self.guessed.contains_key(&pid) {
             self.guessed.clear();
         }
-        self.guessed.insert(pid, guess);
-        let _ = self.guesses.insert(pid.0, guess, 0);
+        let (walks, largest) = self.guessed.entry(pid).or_default();
+        let has_grown = guess > *largest;
+        (*walks, *largest) = (walks.saturating_add(1), guess.max(*largest));
+        // The first walk replaces a guess that has been forgotten here.
+        if *walks == 1 || *walks == WALKS_BEFORE_GUESSING || (has_grown && *walks > WALKS_BEFORE_GUESSING) {
+            let _ = self.guesses.insert(pid.0, if *walks == 1 { self.cap } else { *largest }, 0);
+        }
     }
 }

@@ -15,7 +15,7 @@ fn statics_of_two_files_are_two_rows_at_any_level_of_debug_information() {
     let lab = Lab::new();
     for level in ["-g0", "-g1", "-g", "-g -gsplit-dwarf"] {
         build(&lab, "two", level);
-        let report = lab.record("-- ./two 3");
+        let report = lab.record("-- ./two 8");
         assert_near(report.share("helper [parse.c]"), 0.75, 0.1);
         assert_near(report.share("helper [print.c]"), 0.25, 0.1);
         if level != "-g0" {
