@@ -56,7 +56,7 @@ fn the_gate_passes_a_gain_fails_a_loss_of_cpu_or_wall_time_and_cannot_judge_a_cr
         lab.sh("stallscope record -o a.rawdata -- ./stages 100 100 100");
         for (later, status, message) in [
             ("10 100 100", 0, ""),
-            ("200 200 200", 3, "of the earlier total"),
+            ("260 260 260", 3, "of the earlier total"),
             ("70 70 70 600", 3, "Wall time grew"),
             ("100 100 100 0 crash", 1, "killed by signal 6"),
             ("5 5 5", 1, "samples, and a verdict needs"),

@@ -73,8 +73,9 @@ fn a_member_of_a_group_is_weighted_by_its_own_counts_as_in_perf() {
 fn a_process_that_predates_a_recording_of_the_whole_machine_keeps_its_mappings() {
     needs!("root", "perf");
     let lab = Lab::new();
-    lab.build("spin.c", "spin", "-no-pie");
-    let target = lab.start(&format!("./spin {FOREVER}"));
+    // Beside another test's `spin`, its functions would be named with their paths.
+    lab.build("spin.c", "predating", "-no-pie");
+    let target = lab.start(&format!("./predating {FOREVER}"));
     lab.sh("perf record -q -N -a -F 1000 -o perf.data -- sleep 1");
     lab.report(&format!("perf.data --pid {}", target.pid())).assert_mostly("hot");
 }
