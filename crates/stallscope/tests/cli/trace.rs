@@ -241,8 +241,10 @@ fn by_default_the_callers_are_traced_and_a_function_that_is_called_too_often_is_
                     && tiny["calls_per_second"].as_u64() > Some(10_000),
                 "{view:#}"
             );
+            // The kernel frees the last round's probes in an interrupt of whatever runs.
+            let is_trap = |stack: &str| stack.contains("uprobe") && !stack.contains("softirq");
             assert!(
-                view["stopped_early"] == false && !profile.folded.contains("uprobe"),
+                view["stopped_early"] == false && !profile.folded.lines().any(is_trap),
                 "{view:#}{}",
                 profile.folded
             );
