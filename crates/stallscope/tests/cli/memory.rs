@@ -1,6 +1,6 @@
 //! False sharing, from timer samples and watchpoints.
 //!
-//! `STALLSCOPE_ROUNDS=10` judges each workload ten times as root and ten times without, for 2 s each.
+//! `STALLSCOPE_ROUNDS=10` judges both builds of each workload ten times as root and ten times without, for 2 s each.
 //! `STALLSCOPE_MODES` may list the only modes to judge.
 
 use std::fs;
@@ -149,7 +149,7 @@ impl Truth {
     }
 }
 
-/// Judges each mode of each program. By default that takes a second, with root and without in turn.
+/// Judges each mode. By default that takes a second, with the two programs, and with root and without, in turn.
 fn judge(lab: Lab, programs: [&str; 2], modes: &[(&str, Truth)]) {
     let (lab, mut wrong) = (lab.alone(), Vec::new());
     let rounds: Option<usize> = std::env::var("STALLSCOPE_ROUNDS").ok().map(|rounds| rounds.parse().unwrap());
@@ -159,8 +159,11 @@ fn judge(lab: Lab, programs: [&str; 2], modes: &[(&str, Truth)]) {
     };
     for (build, program) in programs.into_iter().enumerate() {
         for (index, (mode, truth)) in modes.iter().enumerate().filter(|(_, (mode, _))| is_chosen(mode)) {
+            if rounds.is_none() && index % 2 != build {
+                continue;
+            }
             for run in 0..runs {
-                let user = if (build + index + run) % 2 == 0 && rustix::process::geteuid().is_root() {
+                let user = if (index / 2 + run) % 2 == 0 && rustix::process::geteuid().is_root() {
                     AS_NOBODY
                 } else {
                     ""
