@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{FOREVER, Lab, Report, assert_near, needs};
+use crate::support::{FOREVER, Lab, Report, assert_near, needs, repeat_after_steal};
 
 const GROUP: &str = "-e '{cpu-clock,page-faults}:S'";
 
@@ -138,14 +138,16 @@ fn a_pointer_chase_is_back_end_bound_and_random_branches_are_bad_speculation() {
 #[test]
 fn an_event_that_is_listed_twice_does_not_count_double_and_a_refusal_names_the_member_at_fault() {
     needs!("sampling");
-    let lab = Lab::new();
-    lab.build("spin.c", "spin", "");
-    let hot = lab.record("-e cpu-clock,cpu-clock -- ./spin 300").hot;
-    assert_eq!(hot["events"][1]["name"], "cpu-clock#2");
-    assert_near(hot["weight"].as_f64().unwrap(), 300e6, 100e6);
-    let refusal = |list: &str| lab.expect(1, &format!("stallscope record -e '{list}' -- true")).1;
-    assert!(refusal("{cpu-clock,software/config=999/}").contains("`software/config=999/`"));
-    assert!(refusal("cpu-clock/freq=99999999/").contains("perf_event_max_sample_rate"));
+    repeat_after_steal(|| {
+        let lab = Lab::new();
+        lab.build("spin.c", "spin", "");
+        let hot = lab.record("-e cpu-clock,cpu-clock -- ./spin 300").hot;
+        assert_eq!(hot["events"][1]["name"], "cpu-clock#2");
+        assert_near(hot["weight"].as_f64().unwrap(), 300e6, 100e6);
+        let refusal = |list: &str| lab.expect(1, &format!("stallscope record -e '{list}' -- true")).1;
+        assert!(refusal("{cpu-clock,software/config=999/}").contains("`software/config=999/`"));
+        assert!(refusal("cpu-clock/freq=99999999/").contains("perf_event_max_sample_rate"));
+    });
 }
 
 #[test]

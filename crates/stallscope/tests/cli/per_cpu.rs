@@ -54,22 +54,30 @@ fn a_neighbours_faults_do_not_use_up_the_samples_of_the_targets() {
 #[test]
 fn set_id_programs_and_their_children_are_sampled_and_counted() {
     needs!("bpf", "setcap");
-    let lab = Lab::new();
-    lab.build("spin.c", "spin", "");
-    lab.sh("cp spin set_group; cp spin capable; cp /bin/sh shell; chgrp 99 set_group shell; chmod g+s set_group shell");
-    lab.sh("setcap cap_net_raw+ep capable");
-    let unprivileged = crate::support::AS_NOBODY;
-    let command = format!(
-        "sh -c './set_group 300; {unprivileged} ./capable 300; ./shell -pc \"sleep 0.1; ./spin 300; true\"'"
-    );
-    let report = lab.record(&format!("-e cpu-clock -- {command}"));
-    for program in ["set_group", "capable", "spin"] {
-        assert_near(report.samples_with(&format!("{program};_start")), 300.0, 75.0);
-    }
-    assert_eq!(report.quality["warnings"], serde_json::json!([]));
-    let (out, _) =
-        lab.expect(0, &format!("stallscope stat --json -e task-clock -- {command} > out; grep -v ready out"));
-    assert_near(crate::stat::value(&serde_json::from_str(&out).unwrap(), "task-clock") / 1e6, 900.0, 150.0);
+    repeat_after_steal(|| {
+        let lab = Lab::new();
+        lab.build("spin.c", "spin", "");
+        lab.sh("cp spin set_group; cp spin capable; cp /bin/sh shell; chgrp 99 set_group shell; chmod g+s set_group shell");
+        lab.sh("setcap cap_net_raw+ep capable");
+        let unprivileged = crate::support::AS_NOBODY;
+        let command = format!(
+            "sh -c './set_group 300; {unprivileged} ./capable 300; ./shell -pc \"sleep 0.1; ./spin 300; true\"'"
+        );
+        let report = lab.record(&format!("-e cpu-clock -- {command}"));
+        for program in ["set_group", "capable", "spin"] {
+            assert_near(report.samples_with(&format!("{program};_start")), 300.0, 75.0);
+        }
+        assert_eq!(report.quality["warnings"], serde_json::json!([]));
+        let (out, _) = lab.expect(
+            0,
+            &format!("stallscope stat --json -e task-clock -- {command} > out; grep -v ready out"),
+        );
+        assert_near(
+            crate::stat::value(&serde_json::from_str(&out).unwrap(), "task-clock") / 1e6,
+            900.0,
+            150.0,
+        );
+    });
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{FOREVER, Lab, assert_near, wait_until};
+use crate::support::{FOREVER, Lab, wait_until};
 
 const CHAIN: &str = "main;outer;middle;hot";
 
@@ -48,7 +48,10 @@ fn a_pipe_with_a_tracepoint_and_a_group_of_counters() {
     lab.sh("perf record -q -e '{cpu-clock,task-clock}:S' -c 1000000 -o group.data -- ./spin 300");
     let member = lab.report("group.data -e task-clock");
     assert!(member.share("hot") > 0.85);
-    assert_near(member.hot["weight"].as_f64().unwrap(), 300e6, 90e6);
+    let script = lab.sh("perf script -i group.data -F period,event");
+    let rows = script.lines().filter(|row| row.contains("task-clock"));
+    let perfs_sum: u64 = rows.map(|row| row.split_whitespace().next().unwrap().parse::<u64>().unwrap()).sum();
+    assert_eq!(member.hot["weight"], perfs_sum);
 }
 
 /// Unlike a second clock, page faults cannot be confused with the leader's period.

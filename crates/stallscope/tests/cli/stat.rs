@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near};
+use crate::support::{AS_NOBODY, FOREVER, Lab, assert_near, repeat_after_steal};
 
 pub(crate) fn value(section: &Value, name: &str) -> f64 {
     section["events"].as_array().unwrap().iter().find(|event| event["name"] == name).unwrap()["value"]
@@ -45,55 +45,59 @@ fn what_cannot_be_counted_is_null_with_a_reason() {
 #[test]
 fn intervals_add_up_to_the_total_in_every_format() {
     needs!("sampling");
-    let lab = Lab::new();
-    lab.build("spin.c", "spin", "");
-    let command = "-I 100 -- sh -c './spin 350 > /dev/null'";
-    let stat = lab.json(&format!("stallscope stat --json {command}"));
-    let intervals = stat["intervals"].as_array().unwrap();
-    assert!(intervals.len() >= 4);
-    assert_near(
-        intervals.iter().map(|interval| value(interval, "task-clock")).sum(),
-        value(&stat, "task-clock"),
-        100.0,
-    );
-    assert_near(value(&stat, "task-clock"), 350e6, 90e6);
-    let csv = lab.sh(&format!("stallscope stat --csv {command}"));
-    let clock =
-        csv.lines().map(|row| row.split(',').collect::<Vec<_>>()).filter(|row| row[2] == "task-clock");
-    assert_near(clock.map(|row| row[3].parse::<f64>().unwrap()).sum(), 350e6, 90e6);
-    assert!(
-        csv.starts_with("time_ns,place,name,value")
-            && lab.sh(&format!("stallscope stat {command}")).contains("CPUs used")
-    );
+    repeat_after_steal(|| {
+        let lab = Lab::new();
+        lab.build("spin.c", "spin", "");
+        let command = "-I 100 -- sh -c './spin 350 > /dev/null'";
+        let stat = lab.json(&format!("stallscope stat --json {command}"));
+        let intervals = stat["intervals"].as_array().unwrap();
+        assert!(intervals.len() >= 4);
+        assert_near(
+            intervals.iter().map(|interval| value(interval, "task-clock")).sum(),
+            value(&stat, "task-clock"),
+            100.0,
+        );
+        assert_near(value(&stat, "task-clock"), 350e6, 90e6);
+        let csv = lab.sh(&format!("stallscope stat --csv {command}"));
+        let clock =
+            csv.lines().map(|row| row.split(',').collect::<Vec<_>>()).filter(|row| row[2] == "task-clock");
+        assert_near(clock.map(|row| row[3].parse::<f64>().unwrap()).sum(), 350e6, 90e6);
+        assert!(
+            csv.starts_with("time_ns,place,name,value")
+                && lab.sh(&format!("stallscope stat {command}")).contains("CPUs used")
+        );
+    });
 }
 
 #[test]
 fn threads_are_counted_apart_and_their_names_stay_text() {
     needs!("sampling");
-    let lab = Lab::new();
-    lab.build("threads.c", "=cmd,\\\"x", "");
-    let mut target = lab.start("./=cmd* 300 2 0 0");
-    let mut counter = lab.start(&format!(
-        "stallscope stat --csv --per-thread -e task-clock -p {} -- sh -c 'echo on; read line'",
-        target.pid()
-    ));
-    target.release();
-    target.finish();
-    counter.release();
-    let csv = counter.finish().1;
-    let clock = |place: &str| {
-        csv.lines()
-            .find(|row| row.contains(place))
-            .unwrap()
-            .rsplit(',')
-            .nth(3)
-            .unwrap()
-            .parse::<f64>()
-            .unwrap()
-    };
-    assert_near(clock(",worker-0 ("), 300e6, 80e6);
-    assert_near(clock(",worker-1 ("), 300e6, 80e6);
-    assert!(clock(",\"'=cmd,\"\"x (") < 30e6, "{csv}");
+    repeat_after_steal(|| {
+        let lab = Lab::new();
+        lab.build("threads.c", "=cmd,\\\"x", "");
+        let mut target = lab.start("./=cmd* 300 2 0 0");
+        let mut counter = lab.start(&format!(
+            "stallscope stat --csv --per-thread -e task-clock -p {} -- sh -c 'echo on; read line'",
+            target.pid()
+        ));
+        target.release();
+        target.finish();
+        counter.release();
+        let csv = counter.finish().1;
+        let clock = |place: &str| {
+            csv.lines()
+                .find(|row| row.contains(place))
+                .unwrap()
+                .rsplit(',')
+                .nth(3)
+                .unwrap()
+                .parse::<f64>()
+                .unwrap()
+        };
+        assert_near(clock(",worker-0 ("), 300e6, 80e6);
+        assert_near(clock(",worker-1 ("), 300e6, 80e6);
+        assert!(clock(",\"'=cmd,\"\"x (") < 30e6, "{csv}");
+    });
 }
 
 #[test]

@@ -35,7 +35,7 @@ impl Schedule {
 /// A test's right to run. Dropping it lets the next one start.
 pub(super) struct Permit {
     demand: Demand,
-    _steal: Option<StealMeter>,
+    _steal: StealMeter,
 }
 
 impl Permit {
@@ -54,7 +54,7 @@ impl Permit {
         schedule.admitted += u64::from(demand == Demand::OneCpu);
         schedule.running.push(demand);
         CHANGED.notify_all();
-        Self { demand, _steal: (demand == Demand::IdleMachine).then(StealMeter::start) }
+        Self { demand, _steal: StealMeter::start() }
     }
 }
 

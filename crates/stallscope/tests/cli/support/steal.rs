@@ -1,6 +1,7 @@
-//! Repeating a test whose machine was not idle after all, because the hypervisor took its CPUs away.
+//! Repeating a test of time that failed while the hypervisor took its CPUs away.
 //!
 //! A workload that works for 10 ms and sleeps for 30 has those shares only while it gets the CPU that it asks for.
+//! And `task-clock` runs on meanwhile, while the CPU time by which a workload paces itself does not.
 
 use std::cell::Cell;
 use std::panic::{catch_unwind, resume_unwind};
@@ -40,7 +41,7 @@ impl Drop for StealMeter {
     }
 }
 
-/// Runs `test`, and again if it fails while time is stolen from a lab that is [alone](super::Lab::alone).
+/// Runs `test`, and again if it fails while time is stolen from its lab.
 /// Any other failure stands, and so does that of the last attempt.
 pub(crate) fn repeat_after_steal(test: fn()) {
     for _ in 1..ATTEMPTS {
