@@ -7,7 +7,7 @@ use crate::whole_stacks::assert_depths;
 
 /// Each program runs under a name of its own, so that one recording serves for all of them.
 const STACKS: &str =
-    "./signal 300; ./altstack 300 altstack; ./odd_frames 150; ./coroutine 150; ./set_group 150
+    "./signal 300; ./altstack 300 altstack; ./odd_frames 150; ./coroutine 500; ./set_group 150
     unshare -pf ./namespaced 150; ./depths 400 2000 thread; ./sparse 400 2 main";
 
 /// The guest is kept busy while it waits, since its clock leaps whenever it idles.
