@@ -81,10 +81,11 @@ fn go_has_its_inlined_frames_and_a_new_thread_has_no_caller() {
     let go = format!("GOARCH=arm64 CGO_ENABLED=1 CC=aarch64-linux-gnu-gcc {}", needs::go(26));
     lab.build_go(&go, "switches.go", "switches", "-ldflags='-s -w'");
     build(&lab, "births", "");
+    // A frequency would take the kernel as long to settle as the first 30 ms phase lasts.
     in_guest(
         &lab,
         "LAB_ICOUNT=1",
-        "./stallscope record -o go.rawdata -- ./switches 30
+        "./stallscope record -e cycles/period=1000000/ -o go.rawdata -- ./switches 30
         ./stallscope record -a -f 4000 -o births.rawdata -- ./births 30",
     );
     let go = lab.report("go.rawdata");
