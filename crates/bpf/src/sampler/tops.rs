@@ -25,9 +25,16 @@ pub struct Tops {
     guesses: HashMap<MapData, u32, u32>,
     /// The entries that have been changed for the current batch, whose other samples would say the same again.
     changed: FxHashSet<TopKey>,
-    /// For each process, its walks of such stacks and the largest guess that they call for.
-    guessed: FxHashMap<Pid, (u32, u32)>,
+    guessed: FxHashMap<Pid, Guessed>,
     cap: u32,
+}
+
+/// What the unwinder has seen of a process's stacks whose tops were not known.
+#[derive(Default)]
+struct Guessed {
+    walks: u32,
+    /// The largest guess that they call for.
+    largest: u32,
 }
 
 fn key(pid: Pid, stack_pointer: Address) -> TopKey {
@@ -70,12 +77,16 @@ impl Tops {
         if self.guessed.len() >= MAX_GUESSES && !self.guessed.contains_key(&pid) {
             self.guessed.clear();
         }
-        let (walks, largest) = self.guessed.entry(pid).or_default();
+        let Guessed { walks, largest } = self.guessed.entry(pid).or_default();
         let has_grown = guess > *largest;
         (*walks, *largest) = (walks.saturating_add(1), guess.max(*largest));
-        // The first walk replaces a guess that has been forgotten here.
-        if *walks == 1 || *walks == WALKS_BEFORE_GUESSING || (has_grown && *walks > WALKS_BEFORE_GUESSING) {
-            let _ = self.guesses.insert(pid.0, if *walks == 1 { self.cap } else { *largest }, 0);
-        }
+        let bytes = match *walks {
+            // The program may still have a guess that has been forgotten here.
+            1 => self.cap,
+            WALKS_BEFORE_GUESSING => *largest,
+            WALKS_BEFORE_GUESSING.. if has_grown => *largest,
+            _ => return,
+        };
+        let _ = self.guesses.insert(pid.0, bytes, 0);
     }
 }

@@ -58,8 +58,9 @@ impl CpuPass {
             Err(reason) => return Ok(Err(reason)),
         };
         let may_choose = self.options.sampling.source.is_none();
-        if let Some(reason) =
-            chosen.needs_own_periods().filter(|_| may_choose && !context.target.is_system_wide())
+        if may_choose
+            && !context.target.is_system_wide()
+            && let Some(reason) = chosen.unfit_for_shared_cpus()
         {
             return Ok(Err(reason));
         }

@@ -101,9 +101,9 @@ impl ChosenEvents {
         }
     }
 
-    /// Why perf is the better choice for a target that shares its CPUs, if it is, as a clause about BPF. The kernel keeps
-    /// a software event at its frequency by lengthening the period, for whoever causes it.
-    pub(super) fn needs_own_periods(&self) -> Option<String> {
+    /// Why events on whole CPUs would do badly for a target that shares them, as a clause. The kernel keeps a software
+    /// event at its frequency by lengthening the period, whoever causes the event.
+    pub(super) fn unfit_for_shared_cpus(&self) -> Option<String> {
         let samplers = self.groups.iter().flat_map(|group| match sampling_member_of(group) {
             Some(member) => &group[member..=member],
             None => &group[..],

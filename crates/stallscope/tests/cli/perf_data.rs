@@ -10,6 +10,12 @@ fn perfs_count(lab: &Lab, file: &str) -> u64 {
     lab.sh(&format!("perf script -i {file} -F event -G | wc -l")).trim().parse().unwrap()
 }
 
+/// The sum of the periods that `perf script` gives `event`, in the functions whose rows end with `function`.
+fn perfs_sum(script: &str, event: &str, function: &str) -> u64 {
+    let rows = script.lines().filter(|row| row.contains(event) && row.ends_with(function));
+    rows.map(|row| row.split_whitespace().next().unwrap().parse::<u64>().unwrap()).sum()
+}
+
 #[test]
 fn each_way_of_recording_gives_perfs_count_and_whole_stacks() {
     needs!("sampling", "perf");
@@ -49,9 +55,7 @@ fn a_pipe_with_a_tracepoint_and_a_group_of_counters() {
     let member = lab.report("group.data -e task-clock");
     assert!(member.share("hot") > 0.85);
     let script = lab.sh("perf script -i group.data -F period,event");
-    let rows = script.lines().filter(|row| row.contains("task-clock"));
-    let perfs_sum: u64 = rows.map(|row| row.split_whitespace().next().unwrap().parse::<u64>().unwrap()).sum();
-    assert_eq!(member.hot["weight"], perfs_sum);
+    assert_eq!(member.hot["weight"], perfs_sum(&script, "task-clock", ""));
 }
 
 /// Unlike a second clock, page faults cannot be confused with the leader's period.
@@ -62,14 +66,11 @@ fn a_member_of_a_group_is_weighted_by_its_own_counts_as_in_perf() {
     lab.build("planted.c", "planted", "");
     lab.sh("perf record -q -e '{cpu-clock,page-faults}:Su' -c 1000000 -o perf.data -- ./planted faults");
     let script = lab.sh("perf script -i perf.data -F period,event,ip,sym");
-    let perfs_sum = |function: &str| -> u64 {
-        let rows = script.lines().filter(|row| row.contains("page-faults") && row.ends_with(function));
-        rows.map(|row| row.split_whitespace().next().unwrap().parse::<u64>().unwrap()).sum()
-    };
+    let faults_in = |function| perfs_sum(&script, "page-faults", function);
     let member = lab.report("perf.data -e page-faults");
-    assert!(perfs_sum(" remap") > 500, "{script}");
-    assert_eq!(member.hot["weight"], perfs_sum(""));
-    assert_eq!(member.function("remap").unwrap()["self_weight"], perfs_sum(" remap"));
+    assert!(faults_in(" remap") > 500, "{script}");
+    assert_eq!(member.hot["weight"], faults_in(""));
+    assert_eq!(member.function("remap").unwrap()["self_weight"], faults_in(" remap"));
 }
 
 #[test]

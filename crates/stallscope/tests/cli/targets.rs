@@ -211,7 +211,7 @@ fn threads_that_are_being_born_while_sampling_starts_do_not_hide_the_later_ones(
     lab.build("sharing.c", "sharing", "");
     let target = lab.start("./sharing fleeting");
     // Only inherited events can lose that race, and they do so one time in twenty.
-    for _ in 0..if module_path!().contains("with_perf") { 40 } else { 3 } {
+    for _ in 0..if lab.uses_bpf() { 3 } else { 40 } {
         let record = format!("stallscope record -o r.rawdata -p {} -t 0 -f 4000 -d 0.1", target.pid());
         let folded =
             lab.sh(&format!("rm -f r.rawdata; {record} >&2; stallscope export --format folded r.rawdata"));
