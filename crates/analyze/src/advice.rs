@@ -123,12 +123,13 @@ pub(crate) fn unsampled(profile: &Profile<'_>, Unsampled { cause, time, share }:
         percent(*share),
         cause.code()
     );
-    let with_bpf = match stack_capture(profile).filter(|capture| capture.source == StackSource::Perf) {
-        Some(capture) => format!("BPF has no such gap, but {}.", capture.reason),
-        None => "With sudo, `stallscope record` has no such gap.".to_owned(),
+    let remedy = match stack_capture(profile).filter(|capture| capture.source == StackSource::Perf) {
+        Some(capture) => {
+            format!("Record with -a or --cgroup. BPF has no such gap either, but {}.", capture.reason)
+        }
+        None => "Record with sudo, so that BPF follows the target, or with -a or --cgroup.".to_owned(),
     };
-    let advice = format!("{with_bpf} Nor have -a and --cgroup.{more}");
-    Finding { kind: "unsampled-time", title, evidence: evidence.to_owned(), advice }
+    Finding { kind: "unsampled-time", title, evidence: evidence.to_owned(), advice: remedy + more }
 }
 
 /// A remark on each of the hottest functions whose code is also another's.

@@ -88,7 +88,7 @@ INLINE int write_capture(struct capture *capture, struct copier *copier) {
 }
 
 /* How many samples this one is to stand for, or 0 if it is to be passed over. Taking every n-th would fall into step
- * with events or threads that alternate, and a die for each would make the total weight vary. */
+ * with events or threads that alternate, and an independent choice for each would make the total weight vary. */
 INLINE u32 thin_out(struct state *state, u32 pages, const struct event *event) {
     if (pages <= SHALLOW_PAGES) return 1;
     if (!state->page_ns) state->page_ns = USUAL_PAGE_NS, state->ahead = state->offset = random() % CERTAIN;
