@@ -60,7 +60,7 @@ fn lack_of_overlap(profile: &Profile<'_>, passes: &[&Pass], period: u64) -> Opti
     let (mut overlaps, mut cpus, mut processes, mut most_busy) =
         (0, FxHashSet::default(), FxHashSet::default(), 0);
     for pass in passes {
-        let mut busy = FxHashSet::default();
+        let (mut busy, mut last_times) = (FxHashSet::default(), FxHashMap::default());
         for batch in pass.stream::<Accesses>() {
             let found = batch.found.iter().filter(|access| access.sighting == Sighting::Sampled);
             let mut samples: Vec<_> = (found.map(|access| (access.time, access.thread, access.cpu)))
@@ -70,7 +70,7 @@ fn lack_of_overlap(profile: &Profile<'_>, passes: &[&Pass], period: u64) -> Opti
                 .map(|(time, thread, cpu)| (time, threads[thread].key(), cpu))
                 .collect();
             samples.sort_unstable();
-            overlaps += count_overlaps(&samples, period);
+            overlaps += count_overlaps(&samples, period, &mut last_times);
             if overlaps >= MIN_OVERLAPS {
                 return None;
             }
@@ -86,22 +86,29 @@ fn lack_of_overlap(profile: &Profile<'_>, passes: &[&Pass], period: u64) -> Opti
         _ if is_alone => return None,
         (1, _) => "only one of them was busy. Record under a load that keeps several busy",
         (_, 1) => "they all ran on one CPU. Record where each has its own",
-        _ => "they took turns. If they only lacked CPUs, record where each has its own",
+        _ => "they took turns, or ran only briefly. Record under more load, where each has its own CPU",
     };
-    Some(format!("The target's threads never ran at once: {cause}."))
+    Some(format!("The target's threads were not seen to run at once: {cause}."))
 }
 
 /// How many of `samples`, which are in order of time, show two threads running at once: by one that follows its own
-/// last within a period with another's between them, or by following another's closely on another CPU.
-fn count_overlaps<Task: Copy + Eq + Hash>(samples: &[(Timestamp, Task, Option<Cpu>)], period: u64) -> usize {
-    let mut last_times: FxHashMap<Task, Timestamp> =
-        samples.first().map(|(time, task, _)| (*task, *time)).into_iter().collect();
+/// last within a period with another's between them, or by a thread's first that follows another's closely on another
+/// CPU. A first sample ends a whole period of running, whereas a later one may come right after a hand-over.
+/// `last_times` holds each thread's latest sample.
+fn count_overlaps<Task: Copy + Eq + Hash>(
+    samples: &[(Timestamp, Task, Option<Cpu>)],
+    period: u64,
+    last_times: &mut FxHashMap<Task, Timestamp>,
+) -> usize {
+    last_times.extend(samples.first().map(|(time, task, _)| (*task, *time)));
     let overlaps = |pair: &&[(Timestamp, Task, Option<Cpu>)]| {
         let ((other_time, other, other_cpu), (time, task, cpu)) = (pair[0], pair[1]);
-        let ran_on = last_times.insert(task, time).is_some_and(|last| time.0 - last.0 < period + period / 4);
-        let is_beside =
-            cpu.zip(other_cpu).is_some_and(|(cpu, other)| cpu != other) && time.0 - other_time.0 < period / 4;
-        task != other && (ran_on || is_beside)
+        let is_elsewhere = cpu.zip(other_cpu).is_some_and(|(cpu, other)| cpu != other);
+        let ran_meanwhile = match last_times.insert(task, time) {
+            Some(last) => time.0.abs_diff(last.0) < period + period / 4,
+            None => is_elsewhere && time.0 - other_time.0 < period / 4,
+        };
+        task != other && ran_meanwhile
     };
     samples.windows(2).filter(overlaps).count()
 }
@@ -110,15 +117,29 @@ fn count_overlaps<Task: Copy + Eq + Hash>(samples: &[(Timestamp, Task, Option<Cp
 mod tests {
     use super::*;
 
+    fn count(batches: &[&[(u64, u32, u32)]]) -> usize {
+        let mut last_times = FxHashMap::default();
+        let in_batch = |batch: &&[(u64, u32, u32)]| {
+            let samples: Vec<_> =
+                batch.iter().map(|&(time, tid, cpu)| (Timestamp(time), tid, Some(Cpu(cpu)))).collect();
+            count_overlaps(&samples, 100, &mut last_times)
+        };
+        batches.iter().map(in_batch).sum()
+    }
+
     #[test]
     fn threads_that_share_a_cpu_or_take_turns_do_not_overlap() {
-        let count = |samples: &[(u64, u32, u32)]| {
-            let samples: Vec<_> =
-                samples.iter().map(|&(time, tid, cpu)| (Timestamp(time), tid, Some(Cpu(cpu)))).collect();
-            count_overlaps(&samples, 100)
-        };
-        assert_eq!(count(&[(0, 1, 0), (50, 2, 1), (100, 1, 0), (150, 2, 1)]), 2);
-        assert_eq!(count(&[(0, 1, 0), (10, 2, 0), (200, 1, 0), (210, 2, 0)]), 0);
-        assert_eq!(count(&[(0, 1, 0), (100, 1, 0), (180, 2, 1), (280, 2, 1)]), 0);
+        assert_eq!(count(&[&[(0, 1, 0), (50, 2, 1), (100, 1, 0), (150, 2, 1)]]), 2);
+        assert_eq!(count(&[&[(0, 1, 0), (10, 2, 0), (200, 1, 0), (210, 2, 0)]]), 0);
+        assert_eq!(count(&[&[(0, 1, 0), (100, 1, 0), (180, 2, 1), (280, 2, 1)]]), 0);
+    }
+
+    #[test]
+    fn close_samples_on_two_cpus_are_an_overlap_of_new_threads_and_a_hand_over_of_old_ones() {
+        assert_eq!(count(&[&[(0, 1, 0), (10, 2, 1), (200, 3, 0), (210, 4, 1)]]), 2);
+        assert_eq!(
+            count(&[&[(0, 1, 0), (100, 2, 1), (290, 1, 0), (310, 2, 1)], &[(490, 1, 0), (510, 2, 1)]]),
+            0
+        );
     }
 }
