@@ -97,7 +97,7 @@ fn a_cpu_is_sampled_again_after_it_has_been_offline() {
 /// The guest counts instructions, so its times do not depend on the host.
 #[test]
 #[ignore = "`scripts/test-arm64 32_cpus` runs it"]
-fn on_32_cpus_nothing_grows_with_the_threads_and_a_new_thread_is_not_slowed() {
+fn on_32_cpus_nothing_grows_with_the_threads_and_a_new_thread_is_slowed_by_under_a_tenth() {
     let lab = Lab::new().alone();
     build(&lab, "spawner", "-static");
     let script = r#"measure() {
