@@ -38,7 +38,7 @@ fn is_from_perf(profile: &Profile<'_>) -> bool {
 pub fn for_blocked_stacks(profile: &Profile<'_>) -> &'static str {
     match is_from_perf(profile) {
         true => "give perf `-e cpu-clock -e sched:sched_switch -g --switch-events`",
-        false => "record with --off-cpu",
+        false => "record as root without --no-waits, or with --off-cpu",
     }
 }
 

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use stallscope_recording::{EventId, Pass, Recording, Sample, Table, Thread, ThreadId};
-use stallscope_types::Timestamp;
+use stallscope_types::{Pid, Timestamp};
 use wildmatch::WildMatch;
 
 /// A process or thread, by its number or by a pattern for its name.
@@ -61,6 +61,10 @@ impl Filter {
     pub fn time(&self) -> Range<Duration> {
         self.from.unwrap_or_default()..self.to.unwrap_or(Duration::MAX)
     }
+
+    pub(crate) fn has_process(&self, pid: Pid, name: &str) -> bool {
+        self.processes.is_empty() || self.processes.iter().any(|selector| selector.matches(pid.0, name))
+    }
 }
 
 /// A filter that names something which the recording does not have.
@@ -88,7 +92,7 @@ pub enum FilterError {
     },
     /// Stacks off a CPU.
     #[error(
-        "the recording has no stacks of blocked threads, which --wall needs; record with --off-cpu, or give perf `-e cpu-clock -e sched:sched_switch -g --switch-events`"
+        "the recording has no stacks of blocked threads, which --wall needs; record as root or with --off-cpu, or give perf `-e cpu-clock -e sched:sched_switch -g --switch-events`"
     )]
     NoWaits,
     /// A measure of time on a CPU.
@@ -157,8 +161,7 @@ impl Selection {
             return Err(FilterError::PastEnd { from, length });
         }
         let chosen = |thread: &Thread| {
-            (filter.processes.is_empty()
-                || filter.processes.iter().any(|selector| is_process(selector, thread)))
+            filter.has_process(thread.pid, &thread.process_name)
                 && (filter.threads.is_empty()
                     || filter.threads.iter().any(|selector| is_thread(selector, thread)))
         };
@@ -192,6 +195,31 @@ impl Selection {
         } else {
             0.0
         }
+    }
+
+    /// The part of a wait's `weight` that is of a chosen thread and lies in the chosen time.
+    pub(crate) fn clip(
+        &self,
+        pass: &Pass,
+        thread: ThreadId,
+        (from, to): (Timestamp, Timestamp),
+        weight: u64,
+    ) -> u64 {
+        match self.covers(pass, from) && self.covers(pass, to) {
+            _ if !self.threads[thread] => 0,
+            true => weight,
+            false => (weight as f64 * self.part_of(pass, from, to)) as u64,
+        }
+    }
+
+    /// The same for the sample of a wait.
+    pub(crate) fn clip_sample(&self, pass: &Pass, sample: &Sample<'_>) -> u64 {
+        self.clip(
+            pass,
+            sample.thread,
+            (sample.time, Timestamp(sample.time.0.saturating_add(sample.weight))),
+            sample.weight,
+        )
     }
 
     /// Whether `sample` is of a chosen thread and time, whatever its event.

@@ -25,7 +25,9 @@ mod index_sums;
 mod label;
 pub mod lines;
 pub mod memory;
+mod name_list;
 mod off_cpu;
+pub mod processes;
 mod profile;
 pub mod quality;
 pub mod sched;
@@ -43,6 +45,7 @@ pub mod topdown;
 pub mod trace;
 pub mod tree;
 mod trie;
+pub mod waits;
 mod warnings;
 pub mod words;
 

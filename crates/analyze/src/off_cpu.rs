@@ -3,32 +3,34 @@
 //! Such a sample stands for a whole wait, of any length. Views count samples, so a wait counts for as
 //! many as its thread would have given in that time on a CPU.
 
+use std::time::Duration;
+
 use stallscope_recording::{
-    BLOCKED_EVENT, Caller, Event, EventId, Origin, PREEMPTED_EVENT, Rate, Recording, StackId, Table,
+    BLOCKED_EVENT, Caller, Event, EventId, Origin, PREEMPTED_EVENT, Pass, Rate, Recording, Sample, StackId,
+    Table, Unit,
 };
 
-use crate::{Amount, FilterError, Functions};
+use crate::name_list::is_among;
+use crate::{Amount, FilterError, Functions, Profile};
 
 /// The name of the event that stands for time on and off a CPU together.
 const WALL_EVENT: &str = "wall";
 /// Every thread that leaves its CPU does so through these.
-const SCHEDULER: [&str; 6] = [
-    "perf_trace_sched_switch",
-    "__traceiter_sched_switch",
-    "schedule",
-    "__schedule",
-    "prepare_task_switch",
-    "context_switch",
-];
+const SCHEDULER: &str = "perf_trace_sched_switch __traceiter_sched_* __bpf_trace_* schedule __schedule prepare_task_switch \
+    context_switch finish_task_switch* __switch_to";
 
 pub(crate) fn is_off_cpu(event: &Event) -> bool {
     [BLOCKED_EVENT, PREEMPTED_EVENT].contains(&event.name.as_str())
 }
 
-/// Which events are waits that were worked out from a perf.data file, and so are not among its samples.
+/// Which events are waits that nobody asked for, and so are not among the samples: those that were sampled by default,
+/// and those that were worked out from a perf.data file.
 pub(crate) fn derived(recording: &Recording) -> Table<EventId, bool> {
-    let is_from_perf = recording.cpu_passes().all(|pass| pass.setup.origin == Origin::Perf);
-    recording.events.map(|event| is_from_perf && is_off_cpu(event))
+    let is_unasked =
+        |pass: &Pass| pass.wait_sampling.map_or(pass.setup.origin == Origin::Perf, |it| !it.is_asked_for);
+    let is_asked_for = |pass: &Pass| pass.wait_sampling.is_some_and(|sampling| sampling.is_asked_for);
+    let are_unasked = recording.cpu_passes().any(is_unasked) && !recording.cpu_passes().any(is_asked_for);
+    recording.events.map(|event| are_unasked && is_off_cpu(event))
 }
 
 pub(crate) fn has_waits(event: &Event) -> bool {
@@ -62,9 +64,43 @@ pub(crate) fn trimmed(
     while let Caller::Stack(caller) = recording.stacks[stack].caller
         && let function = &functions[functions.holding(recording.stacks[stack].frame)]
         && function.is_kernel
-        && (event.name == PREEMPTED_EVENT || SCHEDULER.contains(&function.plain_name()))
+        && (event.name == PREEMPTED_EVENT || is_among(SCHEDULER, function.plain_name()))
     {
         stack = caller;
     }
     stack
+}
+
+/// `stack` without its kernel frames, unless it has no others.
+pub(crate) fn user_part(profile: &Profile<'_>, mut stack: StackId) -> StackId {
+    let recording = profile.recording;
+    while let Caller::Stack(caller) = recording.stacks[stack].caller
+        && profile.functions[profile.functions.holding(recording.stacks[stack].frame)].is_kernel
+    {
+        stack = caller;
+    }
+    stack
+}
+
+/// The first event that measures time on a CPU.
+pub(crate) fn clock(recording: &Recording) -> Option<(EventId, &Event)> {
+    recording.events.iter().find(|(_, event)| event.unit != Unit::Count && !is_off_cpu(event))
+}
+
+/// Passes each sample of the [`clock`] to `visit`, whatever the filter, with the place of its pass and about the time that
+/// it stands for.
+pub(crate) fn for_each_running(profile: &Profile<'_>, mut visit: impl FnMut(usize, &Sample<'_>, Duration)) {
+    let Some((clock, event)) = clock(profile.recording) else { return };
+    for (index, pass) in profile.passes().enumerate() {
+        pass.for_each_sample(|sample| {
+            if sample.event == clock {
+                let time = if event.unit == Unit::Nanoseconds {
+                    sample.weight as f64
+                } else {
+                    sample.weight as f64 * profile.ns_per_cycle
+                };
+                visit(index, &sample, Duration::from_nanos(time as u64));
+            }
+        });
+    }
 }

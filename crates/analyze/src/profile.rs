@@ -3,7 +3,7 @@
 //! Sums by thread and stack together can be as many as the samples, and few views need them. Those that do read the
 //! samples again, through [`Profile::for_each_amount`].
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -15,6 +15,7 @@ use stallscope_types::CutReason;
 use crate::cpu_time::{Accounts, Sampled, Unsampled};
 use crate::filter::Selection;
 use crate::index_sums::IndexSums;
+use crate::site::Authors;
 use crate::stack_sums::{StackSum, StackSums};
 use crate::{Amount, Filter, FilterError, Functions, Label, Level, off_cpu, stack_table};
 
@@ -37,6 +38,9 @@ const ROOT_FUNCTIONS: [&str; 16] = [
     "ret_from_fork",
     "cpu_startup_entry",
 ];
+
+/// For a recording that does not say.
+const USUAL_NS_PER_CYCLE: f64 = 1.0 / 3.0;
 
 type Cuts = Table<StackId, Option<CutReason>>;
 
@@ -89,6 +93,9 @@ pub struct Profile<'a> {
     /// The events that it is made of, each with the factor for its weights.
     pub(crate) parts: Vec<(EventId, f64)>,
     cuts: Arc<Cuts>,
+    authors: Arc<OnceLock<Authors>>,
+    /// How long a unit of the weights of cycles lasts.
+    pub(crate) ns_per_cycle: f64,
     /// The time on a CPU that `total` stands for.
     cpu_time: Option<Duration>,
     pub(crate) filter: Filter,
@@ -130,7 +137,7 @@ impl<'a> Profile<'a> {
             let mut threads = Vec::new();
             pass.for_each_sample(|sample| {
                 let is_admitted = selection.admits(pass, &sample);
-                coverage.is_filtered |= !is_admitted;
+                coverage.is_filtered |= !is_admitted && !is_derived[sample.event];
                 coverage.samples += u64::from(is_admitted && !is_derived[sample.event]);
                 coverage.passed_over += u64::from(is_admitted) * u64::from(sample.stands_for - 1);
                 for (event, amount) in amounts(&sample) {
@@ -150,6 +157,12 @@ impl<'a> Profile<'a> {
             clock.inspect(|(_, event)| accounts.add(recording, (pass, &selection), event, &sampled));
         }
         let clock = clock.map(|(id, _)| (id, accounts.selected()));
+        let ns_per_cycle = match clock {
+            Some((id, Some(time))) if sums[id].total.weight > 0 => {
+                time.as_nanos() as f64 / sums[id].total.weight as f64
+            }
+            _ => USUAL_NS_PER_CYCLE,
+        };
         coverage.unsampled = accounts.unsampled();
         let sampled =
             sums.iter().filter(|(id, _)| !is_derived[*id]).map(|(id, sums)| (id, sums.total.samples));
@@ -204,6 +217,8 @@ impl<'a> Profile<'a> {
             cpu_time,
             filter: filter.clone(),
             cuts,
+            authors: Arc::default(),
+            ns_per_cycle,
             functions,
             coverage,
             stacks,
@@ -230,6 +245,19 @@ impl<'a> Profile<'a> {
         let event = (!self.filter.wall).then(|| self.event.name.clone());
         let filter = Filter { pass: Some(index), event, ..self.filter.clone() };
         Self::sum(self.recording, &filter, Arc::clone(&self.cuts), Arc::clone(&self.functions)).ok()
+    }
+
+    /// The same selection of the time on a CPU alone.
+    pub(crate) fn on_cpu(&self) -> Option<Self> {
+        let event = Some(off_cpu::clock(self.recording)?.1.name.clone());
+        let filter = Filter { event, wall: false, ..self.filter.clone() };
+        let profile =
+            Self::sum(self.recording, &filter, Arc::clone(&self.cuts), Arc::clone(&self.functions)).ok()?;
+        Some(Self { authors: Arc::clone(&self.authors), ..profile })
+    }
+
+    pub(crate) fn authors(&self) -> &Authors {
+        self.authors.get_or_init(|| Authors::of(self))
     }
 
     /// The time on a CPU that `amount` stands for. Cycles have their share of the kernel's own account, if the
@@ -345,9 +373,13 @@ fn read_amounts(
     event: EventId,
     mut visit: impl FnMut(&Sample<'_>, Amount),
 ) {
+    let is_wait = off_cpu::is_off_cpu(&recording.events[event]);
     for pass in chosen_passes(recording, filter) {
         pass.for_each_sample(|sample| {
-            if selection.admits(pass, &sample) {
+            if is_wait && sample.event == event {
+                let weight = Some(selection.clip_sample(pass, &sample)).filter(|weight| *weight > 0);
+                weight.into_iter().for_each(|weight| visit(&sample, Amount { samples: 1, weight }));
+            } else if selection.admits(pass, &sample) {
                 let of_event = amounts(&sample).filter(|(id, _)| *id == event);
                 of_event.for_each(|(_, amount)| visit(&sample, amount));
             }

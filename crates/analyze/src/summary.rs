@@ -1,11 +1,14 @@
 //! The first look at a profile: what stands out, and what to be wary of.
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 use stallscope_types::{CutReason, MissReason};
 
 use crate::findings::{self, Ranked};
 use crate::hot::{HotFunction, hot};
 use crate::quality::{Quality, quality};
+use crate::waits::{WaitKind, Waits, waits};
 use crate::{Amount, Finding, Profile, advice, words};
 
 /// A gap that affects more of the samples than this deserves a finding.
@@ -23,6 +26,8 @@ pub struct Summary<'a> {
     pub threads: Vec<(&'a str, Amount)>,
     /// The samples taken in kernel mode.
     pub kernel: Amount,
+    /// How long threads were held up in their work, and how long they waited for work, if waits were recorded.
+    pub blocked: Option<(Duration, Duration)>,
     /// The gaps.
     pub quality: Quality<'a>,
 }
@@ -30,9 +35,11 @@ pub struct Summary<'a> {
 /// Summarises a profile.
 pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
     let (functions, quality) = (hot(profile, inlines), quality(profile));
+    let waits = waits(profile).ok();
     let mut cautions: Vec<Finding> =
         unnamed(profile, &quality).into_iter().chain(advice::gaps(profile)).collect();
     cautions.extend(cut_stacks(profile, &quality).into_iter().chain(few_samples(profile)));
+    cautions.extend(waits.as_ref().and_then(Waits::caution));
     // The share of the samples that each puts in doubt. A cut stack still has its innermost function.
     let affected = |caution: &Finding| match caution.kind {
         "unnamed-samples" | "kernel-address-invalid" => profile.share(quality.unnamed()),
@@ -50,7 +57,8 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
         })
         .collect();
     Summary {
-        findings: findings::rank(profile, &functions, cautions),
+        findings: findings::rank(profile, &functions, waits.as_ref(), cautions),
+        blocked: waits.map(|waits| (waits.sum(WaitKind::is_stall), waits.sum(|kind| kind == WaitKind::Idle))),
         threads: threads_by_name(profile),
         kernel: functions
             .iter()
@@ -150,7 +158,7 @@ fn few_samples(profile: &Profile<'_>) -> Option<Finding> {
         0 => (
             "no-samples",
             "There are no samples.".to_owned(),
-            "A thread is sampled only while it is on a CPU; record while the target is busy, or with --off-cpu.",
+            "A thread is sampled only while it is on a CPU; record while the target is busy, or see `report -t waits`.",
         ),
         1..FEW_SAMPLES => (
             "few-samples",

@@ -8,10 +8,11 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{BLOCKED_EVENT, Pass, Spent, StackId, Thread, ThreadId, ThreadKey, Times, Unit};
+use stallscope_recording::{BLOCKED_EVENT, Pass, Spent, StackId, Thread, ThreadId, ThreadKey, Times};
 use stallscope_types::CutReason;
 
 use crate::trie::Trie;
+use crate::waits::{WaitKind, waits};
 use crate::{Profile, off_cpu};
 
 const NO_ACCOUNT: &str = "The recording has no account of its threads' time. `stallscope record` keeps one wherever it can read their entries in /proc; perf.data has one if it was recorded with --switch-events.";
@@ -42,6 +43,8 @@ pub struct Blocking<'a> {
     pub thread: &'a str,
     /// Why it stops short of its root.
     pub cut: Option<CutReason>,
+    /// Whether they were waiting for work.
+    pub is_idle: bool,
     /// The sum of its waits.
     pub time: Duration,
     /// One of the stacks that have the same functions. Their addresses may differ.
@@ -54,12 +57,12 @@ pub struct Time<'a> {
     pub threads: Vec<ThreadTime<'a>>,
     /// The time that the hypervisor took from all CPUs together.
     pub steal: Duration,
+    /// The time in which those ran anything, the target or not.
+    pub busy: Duration,
     /// The threads that were sampled, but ended before their account could be read.
     pub unaccounted: usize,
     /// Whether the chosen time begins or ends between two readings of the accounts, so that samples divide them.
     pub is_estimated: bool,
-    /// The stacks, longest wait first; `None` if they were not recorded.
-    pub blocking: Option<Vec<Blocking<'a>>>,
 }
 
 /// Whether the recording has an account of its threads' time.
@@ -74,7 +77,7 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
         return Err(NO_ACCOUNT);
     }
     let mut sums: FxHashMap<ThreadKey, (&Thread, Spent, f64)> = FxHashMap::default();
-    let (mut steal, mut is_estimated) = (0.0, false);
+    let (mut steal, mut all_busy, mut is_estimated) = (0.0, 0.0, false);
     for (pass, interval) in
         recording.cpu_passes().flat_map(|pass| pass.times().map(move |interval| (pass, interval)))
     {
@@ -82,6 +85,7 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
         let is_cut = part > 0.0 && part < 1.0;
         let sampled = if is_cut { sampled_parts(profile, pass, &interval) } else { FxHashMap::default() };
         is_estimated |= is_cut;
+        all_busy += interval.busy as f64 * part;
         steal += interval.steal as f64 * part;
         // The machine's time is counted in ticks, which a thread that runs in short bursts can slip between.
         let busy = interval
@@ -110,9 +114,9 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
     Ok(Time {
         threads,
         steal: Duration::from_nanos(steal as u64),
+        busy: Duration::from_nanos(all_busy as u64),
         unaccounted,
         is_estimated,
-        blocking: blocking(profile),
     })
 }
 
@@ -123,8 +127,7 @@ fn sampled_parts(
     interval: &Times<ThreadId>,
 ) -> FxHashMap<ThreadKey, f64> {
     let recording = profile.recording;
-    let clock =
-        recording.events.iter().find(|(_, event)| event.unit != Unit::Count && !off_cpu::is_off_cpu(event));
+    let clock = off_cpu::clock(recording);
     let mut weights: FxHashMap<ThreadKey, (f64, f64)> = FxHashMap::default();
     pass.for_each_sample(|sample| {
         if clock.is_some_and(|(id, _)| id == sample.event)
@@ -176,33 +179,36 @@ fn divide(thread: &Thread, spent: Spent, stolen: u64) -> ThreadTime<'_> {
     }
 }
 
-fn blocking<'a>(profile: &Profile<'a>) -> Option<Vec<Blocking<'a>>> {
-    let recording = profile.recording;
-    let (id, event) = recording.events.iter().find(|(_, event)| event.name == BLOCKED_EVENT)?;
-    let mut waits: FxHashMap<(ThreadId, StackId), Duration> = FxHashMap::default();
-    for pass in recording.cpu_passes() {
-        pass.for_each_sample(|sample| {
-            if sample.event == id && profile.selection.admits(pass, &sample) {
-                let sum = waits.entry((sample.thread, sample.stack)).or_default();
-                *sum = sum.saturating_add(Duration::from_nanos(sample.weight));
-            }
-        });
+/// The stacks, longest wait first, and those of idle threads last; `None` if they were not recorded. The kernel's frames
+/// do not tell stacks apart.
+pub fn blocking<'a>(profile: &Profile<'a>) -> Option<Vec<Blocking<'a>>> {
+    let (recording, waits) = (profile.recording, waits(profile).ok()?);
+    let (_, event) = recording.events.iter().find(|(_, event)| event.name == BLOCKED_EVENT)?;
+    let mut sums: FxHashMap<(&str, StackId, bool), Duration> = FxHashMap::default();
+    for (episode, kind) in
+        waits.episodes.all.iter().zip(&waits.kinds).filter(|(episode, _)| episode.selected > 0)
+    {
+        let sum = sums
+            .entry((&recording.threads[episode.thread].name, episode.stack, *kind == WaitKind::Idle))
+            .or_default();
+        *sum = sum.saturating_add(Duration::from_nanos(episode.selected));
     }
     let mut trie = Trie::new(profile);
-    let mut stacks: FxHashMap<_, (Duration, StackId)> = FxHashMap::default();
-    for ((thread, stack), time) in waits {
-        let stack = off_cpu::trimmed(recording, &profile.functions, event, stack);
-        let functions = trie.add(profile, stack, None, |level| level.function);
-        let sum = stacks
-            .entry((recording.threads[thread].name.as_str(), functions, profile.cut(stack)))
-            .or_default();
-        *sum = (sum.0.saturating_add(time), stack);
+    let mut stacks: FxHashMap<_, (Duration, (Duration, StackId))> = FxHashMap::default();
+    for ((thread, stack, is_idle), time) in sums {
+        let functions = trie.add(profile, off_cpu::user_part(profile, stack), None, |level| level.function);
+        let (sum, heaviest) = stacks.entry((thread, functions, profile.cut(stack), is_idle)).or_default();
+        (*sum, *heaviest) = (sum.saturating_add(time), (time, stack).max(*heaviest));
     }
-    let mut rows: Vec<_> = stacks
-        .into_iter()
-        .map(|((thread, _, cut), (time, example))| Blocking { thread, cut, time, example })
-        .collect();
-    rows.sort_by_key(|row| (Reverse(row.time), row.thread, row.example));
+    let row = |((thread, _, cut, is_idle), (time, (_, stack)))| Blocking {
+        thread,
+        cut,
+        is_idle,
+        time,
+        example: off_cpu::trimmed(recording, &profile.functions, event, stack),
+    };
+    let mut rows: Vec<_> = stacks.into_iter().map(row).collect();
+    rows.sort_by_key(|row| (row.is_idle, Reverse(row.time), row.thread, row.example));
     Some(rows)
 }
 

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{BLOCKED_EVENT, Pass, Sample, Samples, StackId, ThreadId};
+use stallscope_recording::{BLOCKED_EVENT, Blocked, Pass, Sample, Samples, StackId, ThreadId};
 use stallscope_types::{Cpu, Timestamp};
 
 use crate::gpu::Gpu;
 use crate::profile::amounts;
 use crate::site::own_site;
-use crate::{Amount, Profile, off_cpu, trace};
+use crate::{Amount, Profile, off_cpu, trace, waits};
 
 /// A sample as its profile counts it.
 #[derive(Clone, Copy, Debug)]
@@ -131,6 +131,45 @@ pub struct Span {
     pub values: Vec<(String, f64)>,
 }
 
+fn after(start: Timestamp, length: u64) -> Option<Timestamp> {
+    Some(Timestamp(start.0.saturating_add(length)))
+}
+
+/// The waits, if they were asked for. A short one that was sampled by time has its own length, and not its weight.
+fn wait_spans(profile: &Profile<'_>) -> Vec<Span> {
+    let (recording, mut spans) = (profile.recording, Vec::new());
+    let mut add = |thread, stack, what: &str, (start, end)| {
+        let name = format!("{what} in {}", profile.functions[own_site(profile, stack).1.function].name);
+        spans.push(Span {
+            thread,
+            track: Track::Waits,
+            name,
+            start,
+            end,
+            stack: Some(stack),
+            values: Vec::new(),
+        });
+    };
+    for pass in recording.cpu_passes().filter(|_| waits::has_data(profile)) {
+        match pass.wait_sampling {
+            Some(sampling) if !sampling.is_asked_for && !has_waits(profile) => {}
+            Some(_) => pass.stream::<Blocked>().flat_map(|chunk| chunk.waits).for_each(|wait| {
+                if profile.selection.admits_at(pass, wait.thread, wait.from) {
+                    add(wait.thread, wait.stack, "blocked", (wait.from, Some(wait.until())));
+                }
+            }),
+            None => pass.for_each_sample(|sample| {
+                let event = &recording.events[sample.event];
+                if off_cpu::is_off_cpu(event) && profile.selection.admits(pass, &sample) {
+                    let what = if event.name == BLOCKED_EVENT { "blocked" } else { "preempted" };
+                    add(sample.thread, sample.stack, what, (sample.time, after(sample.time, sample.weight)));
+                }
+            }),
+        }
+    }
+    spans
+}
+
 /// The spans that `profile` selects, by track, and each before those within it.
 pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
     let (recording, mut spans) = (profile.recording, Vec::new());
@@ -143,7 +182,6 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
         stack: None,
         values: Vec::new(),
     };
-    let after = |start: Timestamp, length: u64| Some(Timestamp(start.0.saturating_add(length)));
     for (index, pass) in trace::passes(profile).into_iter().flatten().enumerate() {
         let calls = pass.calls(profile);
         spans.extend(calls.values().iter().filter(|call| pass.admits(profile, call)).map(|call| {
@@ -156,22 +194,7 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
             )
         }));
     }
-    for pass in recording.cpu_passes().filter(|_| recording.events.values().iter().any(off_cpu::is_off_cpu)) {
-        pass.for_each_sample(|sample| {
-            let event = &recording.events[sample.event];
-            if off_cpu::is_off_cpu(event) && profile.selection.admits(pass, &sample) {
-                let (kind, site) = (
-                    if event.name == BLOCKED_EVENT { "blocked" } else { "preempted" },
-                    own_site(profile, sample.stack).0,
-                );
-                let name = format!("{kind} in {}", profile.functions[site.function].name);
-                spans.push(Span {
-                    stack: Some(sample.stack),
-                    ..span(sample.thread, Track::Waits, name, sample.time, after(sample.time, sample.weight))
-                });
-            }
-        });
-    }
+    spans.extend(wait_spans(profile));
     let threads: FxHashMap<_, ThreadId> =
         recording.threads.iter().map(|(id, thread)| ((thread.tid, thread.key().generation), id)).collect();
     for (index, context) in gpu.iter().flat_map(|gpu| &gpu.contexts).enumerate() {

@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use stallscope_recording::{GpuMetric, Recording};
 
 use crate::stat::Stat;
+use crate::waits::{WaitKind, waits};
+use crate::{Filter, Profile};
 
 /// More than any terminal has columns for.
 const POINTS: usize = 400;
@@ -16,6 +18,8 @@ pub enum Gauge {
     Cpu,
     /// Threads that are waiting for one, on average.
     RunQueue,
+    /// Threads that are blocked in their work, on average.
+    Blocked,
     /// Page faults in a second.
     Faults,
     /// The share of time in which the busiest GPU worked.
@@ -35,8 +39,8 @@ pub enum Gauge {
 pub struct History(pub std::collections::BTreeMap<Gauge, VecDeque<Option<f64>>>);
 
 impl History {
-    /// Adds one interval: its counts, and the last account of threads in `recording`.
-    pub fn add(&mut self, stat: &Stat, recording: &Recording) {
+    /// Adds one interval: its counts, the last account of threads in `recording`, and how many threads were `stalled`.
+    pub fn add(&mut self, stat: &Stat, recording: &Recording, stalled: Option<f64>) {
         let metric = |wanted: &str| {
             stat.whole.metrics.iter().find(|(name, _)| *name == wanted).map(|(_, value)| *value)
         };
@@ -62,6 +66,7 @@ impl History {
         let values = [
             (Gauge::Cpu, per_second(|spent| Some(spent.on_cpu))),
             (Gauge::RunQueue, per_second(|spent| spent.runnable)),
+            (Gauge::Blocked, stalled),
             (Gauge::Faults, faults.map(|faults| faults / stat.elapsed.as_secs_f64())),
             (Gauge::Gpu, busy.map(|series| series.mean).reduce(f64::max)),
             (Gauge::Ipc, metric("ipc")),
@@ -77,4 +82,17 @@ impl History {
             }
         }
     }
+}
+
+/// How many threads were held up in their work, on average over the last account of threads that all waits are in for.
+pub fn stalled_threads(recording: &Recording) -> Option<f64> {
+    let pass = recording.cpu_passes().next_back()?;
+    let account = pass.times().next_back()?;
+    let filter = Filter {
+        from: Some(account.from.since(pass.start)),
+        to: Some(account.to.since(pass.start)),
+        ..Filter::default()
+    };
+    let profile = Profile::new(recording, &filter).ok()?;
+    Some(waits(&profile).ok()?.sum(WaitKind::is_stall).div_duration_f64(account.to.since(account.from)))
 }

@@ -1,4 +1,4 @@
-/* What differs between x86-64 and aarch64: registers, the thread pointer, and the kernel's signal frame. */
+/* What differs between x86-64 and aarch64: registers, system calls, the thread pointer, and the kernel's signal frame. */
 #pragma once
 #include "kernel.h"
 
@@ -20,6 +20,22 @@ INLINE void in_perf_order(const struct registers *from, u64 *to) {
     to[12] = from->r11, to[13] = from->r12, to[14] = from->r13, to[15] = from->r14, to[16] = from->r15;
 }
 
+struct pt_regs { unsigned long orig_ax, di; } __attribute__((preserve_access_index));
+
+/* The system call that a thread is in, or a negative number. */
+INLINE int call_of(struct pt_regs *registers) { return registers->orig_ax; }
+INLINE u64 first_argument(struct pt_regs *registers) { return registers->di; }
+INLINE u64 second_argument(const struct registers *registers) { return registers->si; }
+INLINE u64 third_argument(const struct registers *registers) { return registers->dx; }
+
+/* Whether the current `task` has been interrupted, given an `address` on the stack in use. An interrupt has a stack of
+ * its own, unless it came in user mode, and then the task is in no system call. */
+INLINE int is_interrupted(struct task_struct *task, u64 address) {
+    struct pt_regs *registers = user_registers(task);
+    if (address < (u64)task->stack || address > (u64)registers) return 1;
+    return call_of(registers) < 0 && !(task->flags & (PF_KTHREAD | PF_EXITING));
+}
+
 #elif defined(FOR_aarch64)
 
 struct registers { u64 x[31], sp, ip, pstate; };
@@ -30,6 +46,18 @@ INLINE int is_user_mode(const struct registers *registers) { return !(registers-
 INLINE int is_32_bit(const struct registers *registers) { return registers->pstate & 0x10; }
 INLINE u64 thread_pointer(struct task_struct *task) { return task->thread.uw.tp_value; }
 INLINE void in_perf_order(const struct registers *from, u64 *to) { __builtin_memcpy(to, from, 8 * REGISTERS); }
+
+struct pt_regs { u64 orig_x0; int syscallno; } __attribute__((preserve_access_index));
+
+INLINE int call_of(struct pt_regs *registers) { return registers->syscallno; }
+INLINE u64 first_argument(struct pt_regs *registers) { return registers->orig_x0; }
+INLINE u64 second_argument(const struct registers *registers) { return registers->x[1]; }
+INLINE u64 third_argument(const struct registers *registers) { return registers->x[2]; }
+
+INLINE int is_interrupted(struct task_struct *task, u64 address) {
+    enum { IN_SOFTIRQ = 1 << 8, IN_HARDIRQ_OR_NMI = 0xff << 16 };
+    return (task->thread_info.preempt_count & (IN_SOFTIRQ | IN_HARDIRQ_OR_NMI)) != 0;
+}
 
 #endif
 

@@ -12,6 +12,9 @@ typedef unsigned long long u64;
 /* Keeps the compiler from checking one copy of a number and using another, which the verifier could not follow. */
 #define OPAQUE(number) asm volatile("" : "+r"(number))
 #define EXISTS(field) __builtin_preserve_field_info(field, 2)
+#define OFFSET(type, field) ((u64)__builtin_preserve_field_info(((type *)0)->field, 0))
+/* Reads through a pointer that the verifier knows nothing of. It gives zero if that fails. */
+#define READ(field) ({ typeof(field) value_ = 0; copy(&value_, sizeof value_, &(field)); value_; })
 
 #define MAP(map, kind, key_type, value_type, entries)                         \
     struct {                                                                  \
@@ -40,12 +43,14 @@ static long (*const read_counter)(void *map, u64 index, struct counter_value *va
 static long (*const call_chain)(void *context, void *to, u32 size, u64 flags) = (void *)67;
 static long (*const copy_from_user)(void *to, u32 size, u64 from) = (void *)112;
 static long (*const copy)(void *to, u32 size, const void *from) = (void *)113;
+static long (*const copy_user_string)(void *to, u32 size, u64 from) = (void *)114;
 static long (*const copy_string)(void *to, u32 size, const void *from) = (void *)115;
 static long (*const ring_output)(void *ring, const void *data, u64 size, u64 flags) = (void *)130;
 static void *(*const ring_reserve)(void *ring, u64 size, u64 flags) = (void *)131;
 static void (*const ring_submit)(void *data, u64 flags) = (void *)132;
 static void (*const ring_discard)(void *data, u64 flags) = (void *)133;
 static u64 (*const ring_query)(void *ring, u64 what) = (void *)134;
+static long (*const task_chain)(struct task_struct *task, void *to, u32 size, u64 flags) = (void *)141;
 static struct task_struct *(*const current_task)(void) = (void *)158;
 static u64 (*const attach_cookie)(void *context) = (void *)174;
 static struct pt_regs *(*const user_registers)(struct task_struct *task) = (void *)175;

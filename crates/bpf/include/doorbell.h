@@ -2,7 +2,7 @@
 #pragma once
 #include "bpf.h"
 
-enum { LAUNCHER, IS_IN_ONE_CGROUP, RINGS, WANTS_MORE_RINGS, LOST, HAS_CPU_COME_ONLINE, CONTROLS };
+enum { LAUNCHER, IS_IN_ONE_CGROUP, RINGS, WANTS_MORE_RINGS, LOST, HAS_CPU_COME_ONLINE, SURVEY, LOST_WAITS, PAID_UNTIL, CONTROLS };
 
 MAP(controls, ARRAY, u32, u64, CONTROLS);
 struct { int (*type)[RINGBUF], (*max_entries)[4096]; } doorbell SECTION(".maps");

@@ -7,44 +7,52 @@
 struct kernfs_node { const char *name; u64 id; };
 struct cgroup_subsys_state { struct cgroup *cgroup; struct cgroup_subsys_state *parent; };
 struct cgroup { struct cgroup_subsys_state self; int level; struct kernfs_node *kn; };
-struct css_set { struct cgroup *dfl_cgrp; };
+struct css_set { struct cgroup *dfl_cgrp; struct cgroup_subsys_state *subsys[1]; };
 struct task_group { struct cgroup_subsys_state css; struct cfs_rq **cfs_rq; };
 struct rq { u64 clock; };
 struct cfs_rq { struct rq *rq; u64 throttled_clock_self, throttled_clock_self_time; };
-struct sched_entity { struct cfs_rq *cfs_rq; };
-struct thread_info { u32 cpu; };
+struct sched_entity { struct cfs_rq *cfs_rq; u64 sum_exec_runtime; };
+struct sched_info { unsigned long pcount; u64 run_delay; };
+struct thread_info { u32 cpu; u64 preempt_count; };
 struct ns_common { unsigned int inum; };
 struct pid_namespace { struct ns_common ns; };
 struct upid { int nr; struct pid_namespace *ns; };
 struct pid { unsigned int level; struct upid numbers[1]; };
-struct mm_struct { unsigned long start_stack; };
-struct signal_struct { struct { int counter; } live; };
+struct percpu_counter { long long count; };
+struct mm_struct { unsigned long start_stack, arg_start, arg_end, hiwater_rss; struct percpu_counter rss_stat[4]; };
+struct signal_struct { struct { int counter; } live; unsigned int flags; int group_exit_code; unsigned long maxrss; };
 /* The thread pointer of x86-64, and that of aarch64. */
 struct thread_struct { unsigned long fsbase; struct { unsigned long tp_value; } uw; };
 struct task_struct {
     struct thread_info thread_info;
     unsigned int __state, flags, in_execve : 1;
-    int pid, tgid;
+    int pid, tgid, exit_code;
+    void *stack;
     u64 start_time;
     _Bool throttled;
     char comm[16];
     struct sched_entity se;
+    struct sched_info sched_info;
     struct css_set *cgroups;
     struct task_group *sched_task_group;
     struct task_struct *real_parent, *group_leader;
     struct pid *thread_pid;
     struct mm_struct *mm;
     struct signal_struct *signal;
+    struct files_struct *files;
     unsigned long sas_ss_sp, sas_ss_size;
     struct perf_event_context *perf_event_ctxp;
     struct thread_struct thread;
 };
+struct bpf_iter__task { struct task_struct *task; };
 struct task_struct___before_5_14 { long state; };
 struct task_struct___before_5_16 { unsigned int cpu; };
 struct task_struct___before_6_2 { struct perf_event_context *perf_event_ctxp[2]; };
 #pragma clang attribute pop
 
-enum { TASK_DEAD = 0x80, PF_KTHREAD = 0x200000 };
+enum cgroup_subsys_id { perf_event_cgrp_id };
+enum { TASK_INTERRUPTIBLE = 1, TASK_UNINTERRUPTIBLE = 2, TASK_STOPPED = 4, TASK_TRACED = 8, TASK_DEAD = 0x80, TASK_FROZEN = 0x8000 };
+enum { PF_EXITING = 4, PF_KTHREAD = 0x200000, SIGNAL_GROUP_EXIT = 4 };
 
 INLINE u64 state_of(struct task_struct *task) {
     return EXISTS(task->__state) ? task->__state : ((struct task_struct___before_5_14 *)task)->state;
@@ -56,8 +64,8 @@ INLINE u32 cpu_of(struct task_struct *task) {
 }
 
 INLINE int is_in_exec(struct task_struct *task) {
-    enum { OFFSET = 0, LEFT_SHIFT = 4, RIGHT_SHIFT = 5 };
+    enum { BYTE_OFFSET = 0, LEFT_SHIFT = 4, RIGHT_SHIFT = 5 };
     u64 bits = 0;
-    copy(&bits, sizeof bits, (char *)task + __builtin_preserve_field_info(task->in_execve, OFFSET));
+    copy(&bits, sizeof bits, (char *)task + __builtin_preserve_field_info(task->in_execve, BYTE_OFFSET));
     return bits << __builtin_preserve_field_info(task->in_execve, LEFT_SHIFT) >> __builtin_preserve_field_info(task->in_execve, RIGHT_SHIFT);
 }

@@ -30,7 +30,7 @@ enum { GRANULE_BITS = 14 };
 enum { RINGS_TRIED = 8, TRIES = 12 };
 
 /* The programs that capture. One may interrupt another, so each has its own state on each CPU. */
-enum writer { AT_SAMPLE, AT_EXIT, AT_DEATH, WRITERS };
+enum writer { AT_SAMPLE, AT_EXIT, AT_DEATH, AT_EXEC, AT_WAKING, AT_RESUMPTION, AT_SURVEY, WRITERS };
 enum { PIECE, CAPTURE, EXEC };
 enum top_source { NO_TOP, GUESSED, BOUNDED, LEARNT, ALTERNATE };
 
@@ -214,11 +214,16 @@ GLOBAL int choose_ring(u32 writer, u32 pages) {
     return 0;
 }
 
-/* Writes out what has been planned, which is about so many `pages`. Returns whether it all went out. */
-INLINE int copy_stack(enum writer writer, struct copier *copier, u32 pages) {
+/* Begins a capture of about so many `pages`. Returns whether there is room for it. */
+INLINE int begin_record(enum writer writer, struct copier *copier, u32 pages) {
     copier->record = (struct record){PIECE, writer, this_cpu(), copier->record.serial + 1};
     copier->has_failed = 0;
-    if (!choose_ring(writer, pages)) return 0;
+    return choose_ring(writer, pages);
+}
+
+/* Writes out what has been planned, which is about so many `pages`. Returns whether it all went out. */
+INLINE int copy_stack(enum writer writer, struct copier *copier, u32 pages) {
+    if (!begin_record(writer, copier, pages)) return 0;
     copy_span(writer, 0);
     copy_span(writer, 1);
     return !copier->has_failed;

@@ -8,12 +8,15 @@
 #include "doorbell.h"
 #include "kernel.h"
 
-enum { PID_LIMIT = 4 << 20, DEEPEST_NAMESPACE = 32 };
+enum { PID_LIMIT = 4 << 20, DEEPEST_NAMESPACE = 32, DEEPEST_CGROUP = 32 };
 
 /* Whether the target is a family of processes. If not, it is whatever the events see. */
 const volatile u32 follows_family = 0;
 /* The inode of the recorder's pid namespace, or 0 for the initial one. */
 const volatile u32 pid_namespace = 0;
+
+/* The id of the cgroup that the events see, or 0 if they see the whole machine. */
+const volatile u64 target_cgroup = 0;
 
 MAP(descendants, ARRAY, u32, u64, PID_LIMIT / 64);
 /* The loader sets the sizes of these. */
@@ -51,6 +54,25 @@ INLINE int is_target(u32 pid) {
     return (bits && *bits >> pid % 64 & 1) || lookup(&roots, &pid);
 }
 
+/* Whether a `struct css_set` lies in the target's cgroup, by the rule that perf's events follow. */
+GLOBAL int is_in_target_cgroup(u64 address) {
+    struct css_set *set = (void *)address;
+    struct cgroup_subsys_state *state = 0;
+    u64 controller = __builtin_preserve_enum_value(*(enum cgroup_subsys_id *)perf_event_cgrp_id, 1);
+    copy(&state, sizeof state, (char *)&set->subsys + controller * sizeof state);
+    for (u32 level = 0; state && level < DEEPEST_CGROUP; level++, state = READ(state->parent)) {
+        struct cgroup *cgroup = READ(state->cgroup);
+        struct kernfs_node *node = READ(cgroup->kn);
+        if (READ(node->id) == target_cgroup) return 1;
+    }
+    return 0;
+}
+
+/* For hooks, which run for every task and not only for those that the events see. */
+INLINE int belongs_to_target(struct task_struct *task) {
+    return target_cgroup ? is_in_target_cgroup((u64)READ(task->cgroups)) : is_target(pid_of(task));
+}
+
 /* Others may change the same word meanwhile, but not the same bit. */
 INLINE void set_membership(u32 pid, u64 is_member) {
     u64 *bits = lookup(&descendants, &(u32){pid / 64});
@@ -74,13 +96,12 @@ INLINE int arrive(struct task_struct *task, u32 cpu) {
     return 0;
 }
 
-SECTION("tp_btf/sched_process_fork") int sched_process_fork(u64 *arguments) {
-    struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
+/* For sched_process_fork. */
+INLINE void follow_fork(struct task_struct *parent, struct task_struct *child) {
     int is_member = is_target(pid_of(parent));
     if (child->pid == child->tgid) set_membership(pid_of(child), is_member);
     /* CLONE_INTO_CGROUP */
     if (is_member && child->cgroups != parent->cgroups) leave_cgroup();
-    return 0;
 }
 
 /* For sched_process_exec. The next child of the thread in LAUNCHER that starts a program is the target. */

@@ -5,8 +5,9 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use aya::maps::{Array, HashMap, Map, MapData};
-use aya::programs::{BtfTracePoint, PerfEvent};
+use aya::programs::{BtfTracePoint, Iter, KProbe, PerfEvent, Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfLoader};
+use aya_obj::btf::BtfKind;
 use bytemuck::Pod;
 
 use crate::BpfError;
@@ -43,6 +44,24 @@ fn release_freed_memory() {
     #[cfg(target_env = "gnu")]
     unsafe {
         libc::malloc_trim(0);
+    }
+}
+
+/// The running kernel's BTF.
+pub(crate) struct KernelTypes(Btf);
+
+impl KernelTypes {
+    /// Parses them for as long as `load` takes.
+    pub(crate) fn with(load: impl FnOnce(&Self) -> Result<(), BpfError>) -> Result<(), BpfError> {
+        let types = Self(Btf::from_sys_fs().map_err(BpfError::new)?);
+        let loaded = with_unlimited_locked_memory(|| load(&types));
+        drop(types);
+        release_freed_memory();
+        loaded
+    }
+
+    pub(crate) fn has_tracepoint(&self, name: &str) -> bool {
+        self.0.id_by_type_name_kind(&format!("btf_trace_{name}"), BtfKind::Typedef).is_ok()
     }
 }
 
@@ -88,22 +107,44 @@ impl Object {
     /// Attaches the `tp_btf` programs with these names, in order, each to the tracepoint of the same name. All of them
     /// pass the verifier first, so that they start within moments of each other.
     pub fn attach_tracepoints(&mut self, names: &[&str]) -> Result<(), BpfError> {
-        let btf = Btf::from_sys_fs().map_err(BpfError::new)?;
-        let attached = with_unlimited_locked_memory(|| {
-            for name in names {
-                self.tracepoint(name)?.load(name, &btf).map_err(BpfError::new)?;
-            }
-            names.iter().try_for_each(|name| self.tracepoint(name)?.attach().map(drop).map_err(BpfError::new))
-        });
-        drop(btf);
-        release_freed_memory();
-        attached
+        KernelTypes::with(|types| self.attach_tracepoints_with(types, names))
+    }
+
+    pub(crate) fn attach_tracepoints_with(
+        &mut self,
+        types: &KernelTypes,
+        names: &[&str],
+    ) -> Result<(), BpfError> {
+        for name in names {
+            self.program::<BtfTracePoint>(name)?.load(name, &types.0).map_err(BpfError::new)?;
+        }
+        names.iter().try_for_each(|name| {
+            self.program::<BtfTracePoint>(name)?.attach().map(drop).map_err(BpfError::new)
+        })
+    }
+
+    /// Attaches the `kprobe` program `name` to the entry of a kernel's `function`.
+    pub(crate) fn attach_kprobe(&mut self, name: &str, function: &str) -> Result<(), BpfError> {
+        let program = self.program::<KProbe>(name)?;
+        program.load().and_then(|()| program.attach(function, 0)).map(drop).map_err(BpfError::new)
+    }
+
+    /// Has the verifier check the `iter/task` program `name`.
+    pub(crate) fn load_task_iterator(&mut self, types: &KernelTypes, name: &str) -> Result<(), BpfError> {
+        self.program::<Iter>(name)?.load("task", &types.0).map_err(BpfError::new)
+    }
+
+    /// Runs that program for each task in our pid namespace.
+    pub(crate) fn iterate_tasks(&mut self, name: &str) -> Result<(), BpfError> {
+        let program = self.program::<Iter>(name)?;
+        let link = program.attach().and_then(|link| program.take_link(link)).map_err(BpfError::new)?;
+        std::io::copy(&mut link.into_file().map_err(BpfError::new)?, &mut std::io::sink())?;
+        Ok(())
     }
 
     /// Has the verifier check the `perf_event` program `name`, and returns it for [links](crate::syscall::link_event).
     pub(crate) fn event_program(&mut self, name: &str) -> Result<OwnedFd, BpfError> {
-        let program = self.0.program_mut(name).ok_or_else(|| BpfError::missing("program", name))?;
-        let program: &mut PerfEvent = program.try_into().map_err(BpfError::new)?;
+        let program = self.program::<PerfEvent>(name)?;
         program.load().map_err(BpfError::new)?;
         program.fd().map_err(BpfError::new)?.as_fd().try_clone_to_owned().map_err(BpfError::new)
     }
@@ -158,7 +199,10 @@ impl Object {
         Ok(())
     }
 
-    fn tracepoint(&mut self, name: &str) -> Result<&mut BtfTracePoint, BpfError> {
+    fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P, BpfError>
+    where
+        &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+    {
         let program = self.0.program_mut(name).ok_or_else(|| BpfError::missing("program", name))?;
         program.try_into().map_err(BpfError::new)
     }

@@ -10,6 +10,8 @@ pub(crate) const RINGS: u32 = 2;
 pub(crate) const WANTS_MORE_RINGS: u32 = 3;
 pub(crate) const LOST: u32 = 4;
 pub(crate) const HAS_CPU_COME_ONLINE: u32 = 5;
+pub(crate) const SURVEY: u32 = 6;
+pub(crate) const LOST_WAITS: u32 = 7;
 
 /// The tracepoints that keep the set.
 pub(crate) const HOOKS: [&str; 2] = ["sched_process_fork", "sched_process_exec"];

@@ -17,9 +17,11 @@ use crate::cpu::{ChosenEvents, DEFAULT_FREQUENCY, Events, Options};
 use crate::events::Support;
 use crate::gpu::{DeviceWatch, Layer, NO_DEVICE, READING_PERIOD};
 use crate::memory::Choice;
-use crate::sampling::try_bpf;
+use crate::sampling::{Plan, try_bpf};
 use crate::sched::{self, Watcher};
 use crate::trace::{Tracer, try_probes};
+
+const OTHER_WAITS: &str = "--off-cpu records where threads block, at a higher cost";
 
 fn works(name: &'static str, detail: impl Into<String>) -> Check {
     Check { name, works: true, detail: detail.into(), fix: None }
@@ -137,7 +139,7 @@ fn sampling_checks(host: &Host, support: Support) -> Vec<Check> {
     ) {
         Ok(chosen) => checks.extend(stacks_and_buffers(host, &chosen)),
         Err(error) => {
-            checks.extend(["whole-stacks", "buffers"].map(|name| lacks(name, error.to_string(), "")))
+            checks.extend(["whole-stacks", "buffers", "waits"].map(|name| lacks(name, error.to_string(), "")))
         }
     }
     checks
@@ -162,7 +164,7 @@ fn topdown(host: &Host, support: &Support) -> Check {
     }
 }
 
-fn stacks_and_buffers(host: &Host, chosen: &ChosenEvents) -> [Check; 2] {
+fn stacks_and_buffers(host: &Host, chosen: &ChosenEvents) -> [Check; 3] {
     let tried = chosen.for_bpf(host).and_then(|plan| {
         try_bpf(host, &plan).map(|()| plan).map_err(|error| format!("the kernel refused it ({error})"))
     });
@@ -179,6 +181,14 @@ fn stacks_and_buffers(host: &Host, chosen: &ChosenEvents) -> [Check; 2] {
                 "buffers",
                 format!("the CPUs share buffers of {} KiB, as many as the load needs", plan.ring_bytes >> 10),
             ),
+            match try_bpf(host, &Plan { samples_waits: true, ..plan }) {
+                Ok(()) => works("waits", "BPF samples what threads wait for, and who ends their waits"),
+                Err(error) => lacks(
+                    "waits",
+                    format!("the kernel refused the BPF programs that sample them ({error})"),
+                    OTHER_WAITS,
+                ),
+            },
         ],
         Err(reason) => [
             lacks(
@@ -187,6 +197,7 @@ fn stacks_and_buffers(host: &Host, chosen: &ChosenEvents) -> [Check; 2] {
                 &format!("BPF does better, but {reason}"),
             ),
             buffers(host, chosen),
+            lacks("waits", "they are not sampled by default, because that needs BPF", OTHER_WAITS),
         ],
     }
 }

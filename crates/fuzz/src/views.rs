@@ -84,5 +84,5 @@ fn export(profile: &Profile<'_>) {
     if let Ok(view) = memory::memory(profile) {
         _ = present::memory::write(&mut Nowhere, profile, &view);
     }
-    _ = present::html::report(&mut Nowhere, &Request::new(profile), &[]);
+    _ = present::html::report(&mut Nowhere, &Request::new(profile));
 }

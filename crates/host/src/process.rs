@@ -77,6 +77,12 @@ impl Host {
         Ok(numbered_entries(self.path("proc"))?.into_iter().map(Pid).collect())
     }
 
+    /// How many threads the machine has; zero if it does not say.
+    pub fn thread_count(&self) -> usize {
+        let load = self.value::<String>("proc/loadavg").unwrap_or_default();
+        load.split(['/', ' ']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+
     /// `roots`, followed by their children, their children's children and so on.
     pub fn with_descendants(&self, roots: &[Pid]) -> Result<Vec<Pid>, ReadError> {
         let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
@@ -175,6 +181,16 @@ impl Process {
     /// The bytes of mapped files that it has in memory.
     pub fn file_memory(&self) -> Option<u64> {
         self.memory("RssFile")
+    }
+
+    /// The most bytes that its current program has had in memory.
+    pub fn peak_memory(&self) -> Option<u64> {
+        self.memory("VmHWM")
+    }
+
+    /// Its arguments, each with its zero byte.
+    pub fn arguments(&self) -> Option<Vec<u8>> {
+        std::fs::read(self.directory.join("cmdline")).ok()
     }
 
     fn memory(&self, key: &str) -> Option<u64> {

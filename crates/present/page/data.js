@@ -9,7 +9,7 @@
  * @typedef {{name: string, tid: number, process: string, count: number, times: Float64Array, nodes: Float64Array,
  *   weights: Float64Array}} Thread Its samples in order. Times are microseconds.
  * @typedef {{kind: string, title: string, evidence: string, advice: string, nature?: string, at_stake_ns?: number,
- *   function?: ?string, file?: ?string, line?: ?number, command?: string}} Finding
+ *   function?: ?string, file?: ?string, line?: ?number, stack?: string[], waiting_stack?: string[], command?: string}} Finding
  * @typedef {{from_ns: number, to_ns: number, calls?: number, waits?: number}} Bucket
  * @typedef {{p50_ns: ?number, p99_ns: ?number, max_ns: ?number, histogram: Bucket[]}} Spread
  * @typedef {{p50_ns: number, p90_ns: number, p99_ns: number, max_ns: number}} Percentiles
@@ -30,7 +30,18 @@
  *   waited_behind: {name: string, process?: string, wait_ns: number}[]}} Victim
  * @typedef {{name: string, tid: number, wall_ns: number, on_cpu_ns: number, runnable_ns: ?number, blocked_ns: number,
  *   estimated_steal_ns: number}} ThreadTime
- * @typedef {{threads: ThreadTime[], blocking: ?{thread: string, blocked_ns: number, stack: string[]}[]}} Time
+ * @typedef {{threads: ThreadTime[]}} Time
+ * @typedef {{function: ?string, thread: string, threads: number, pid: number, in_target: boolean, wait_ns: number,
+ *   stack: ?string[], meanwhile: ?{text: string, share: number}}} Holder
+ * @typedef {{kind: string, object: ?string, call: ?string, function: string, file: ?string, line: ?number, wait_ns: number,
+ *   count: number, longest_ns: number, thread: string, threads: number, stacks: {wait_ns: number, stack: string[]}[],
+ *   holders: Holder[]}} Wait
+ * @typedef {{waits: Wait[], stalled_ns: number, idle_ns: number, lost_waits: number, has_holders: boolean}} Waits
+ * @typedef {{pid: number, name: string, subject: ?string, arguments: ?string[], depth: number, start_ns: number,
+ *   wall_ns: number, cpu_ns: number, critical_ns: number, peak_rss_bytes: ?number, exit_status: ?number,
+ *   still_running: boolean}} Process
+ * @typedef {{index: number, start_ns: number, wall_ns: number}} Step
+ * @typedef {{count: number, processes: Process[], critical_path: Step[]}} Processes
  * @typedef {{mean: number, max: number, readings: {value: number}[]}} MetricSeries
  * @typedef {{warnings: string[], dropped_frames: number, contexts: {renderer: string, api: string}[],
  *   times: ?{frames_per_second: number, frame: Percentiles, cpu: ?Percentiles, swap: ?Percentiles, gpu: ?Percentiles},
@@ -46,7 +57,7 @@
  *   is_time: boolean, has_waits: boolean, duration_us: number, period_us: number, findings: Finding[], lines: Line[],
  *   asm: {functions: Listing[], source_notes: string[]}, topdown: ?{functions: Topdown[]}, memory: ?Memory,
  *   trace: ?{functions: Traced[], warnings: string[]}, sched: ?{processes: Victim[], warnings: string[]}, time: ?Time,
- *   gpu: ?Gpu, frames: Frames, quality: Quality}} Report
+ *   waits: ?Waits, processes: ?Processes, gpu: ?Gpu, frames: Frames, quality: Quality}} Report
  * @typedef {{name: string, module: string, before: number, after: number, significant: boolean,
  *   growth: number, before_cost: ?number, after_cost: ?number, before_cpu_ns: ?number, after_cpu_ns: ?number}} Change
  * @typedef {{name: string, growth: number, significant: boolean, before_cost: number, after_cost: number}} Total

@@ -1,7 +1,15 @@
 // What to fix first.
 
 import { element, prose, section, soft } from "page/dom.js";
-import { time } from "page/format.js";
+import { chain, time } from "page/format.js";
+
+const STACK_DEPTH = 12;
+
+/** @param {string} label @param {string[]} names Outermost first. */
+function stack(label, names = []) {
+  const shown = names.length > STACK_DEPTH ? ["…", ...names.slice(-STACK_DEPTH)] : names;
+  return names.length > 1 && element("p", {}, soft(label), element("code", {}, chain(shown)));
+}
 
 /** @param {import("page/data.js").Finding} finding @param {number} index @param {import("page/data.js").Finding[]} all */
 function item(finding, index, all) {
@@ -18,6 +26,8 @@ function item(finding, index, all) {
       element("h3", {}, finding.title),
       element("p", {}, ...(nature === "caution" ? prose(finding.evidence) : [finding.evidence])),
       where,
+      stack("Stack: ", finding.stack),
+      stack("Waits: ", finding.waiting_stack),
       element("p", {}, soft("Fix: "), ...prose(finding.advice)),
       finding.command && element("code", { class: "command" }, finding.command),
     ),

@@ -23,3 +23,9 @@ export function time(nanoseconds) {
 
 /** The file's name and the line. @param {{file?: ?string, line?: ?number}} where */
 export const place = ({ file, line }) => (file ? `${file.split("/").pop()}:${line}` : "");
+
+/** @param {number} count */
+export const bytes = (count) => (count >= 2 ** 30 ? `${(count / 2 ** 30).toFixed(1)} GiB` : `${(count / 2 ** 20).toFixed(1)} MiB`);
+
+/** A stack on one line, innermost first. @param {string[]} stack Outermost first. */
+export const chain = (stack) => stack.toReversed().join(" ‹ ");

@@ -80,13 +80,6 @@ export function threads(view) {
     ...parts.map(([key, title]) => numbers(title, (/** @type {Row} */ row) => share(row, row[key]), percent)),
     { title: "", value: () => null, show: (row) => meter(parts.map(([key, , color]) => [share(row, row[key]) ?? 0, color]), "long") },
   ];
-  /** @type {import("page/table.js").Column<NonNullable<typeof view.blocking>[number]>[]} */
-  const stacks = [
-    numbers("Blocked", (row) => row.blocked_ns, time),
-    { title: "Thread", value: (row) => row.thread },
-    { title: "Where, innermost first", kind: "wide", value: (row) => row.stack.toReversed().join(" ‹ ") },
-  ];
-  const whole = (/** @type {{stack: string[]}} */ { stack }) => () => element("div", { class: "pane code" }, ...stack.toReversed().map((name) => element("p", {}, name)));
   const colors = legend(Object.fromEntries(parts.map(([, title, color]) => [title, color])));
-  return section("Threads", [colors], table(columns, view.threads).node, view.blocking?.length ? table(stacks, view.blocking, whole).node : null);
+  return section("Threads", [colors], table(columns, view.threads).node);
 }

@@ -8,9 +8,11 @@ import { functions } from "page/functions.js";
 import { gpu } from "page/gpu.js";
 import { calls, runQueue, threads } from "page/latency.js";
 import { memory } from "page/memory.js";
+import { processes } from "page/processes.js";
 import { quality } from "page/quality.js";
 import { Timeline } from "page/timeline.js";
 import { Tree } from "page/tree.js";
+import { waits } from "page/waits.js";
 
 /**
  * The flags that select the same samples in the terminal.
@@ -70,6 +72,8 @@ export function reportPage(report) {
   const sections = [
     findings(report.findings),
     ...(view?.nodes ?? []),
+    report.waits?.waits.length ? waits(report.waits) : null,
+    report.processes && report.processes.count > 1 ? processes(report.processes, showRange) : null,
     report.memory && memory(report.memory),
     report.gpu && gpu(report, report.gpu, showRange),
     report.trace?.functions.length ? calls(report.trace) : null,

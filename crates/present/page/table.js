@@ -5,7 +5,7 @@ import { button, element } from "page/dom.js";
 /**
  * @template Row
  * @typedef {{title: string, value: (row: Row) => number | string | null, show?: (row: Row) => import("page/dom.js").Child,
- *   kind?: "number" | "wide" | "prose"}} Column
+ *   kind?: "number" | "wide" | "clipped" | "prose"}} Column
  */
 
 const FIRST_ROWS = 15;
@@ -16,9 +16,10 @@ const MORE_ROWS = 200;
  * @param {Column<Row>[]} columns
  * @param {Row[]} rows In their first order.
  * @param {(row: Row) => ?(() => Node)} detail What unfolds from the wide column, if anything.
+ * @param {number} shown How many rows it starts with.
  */
-export function table(columns, rows, detail = () => null) {
-  let [shown, order] = [FIRST_ROWS, { index: -1, sign: 1 }];
+export function table(columns, rows, detail = () => null, shown = FIRST_ROWS) {
+  let order = { index: -1, sign: 1 };
   const body = element("tbody");
   const more = button("", () => {
     shown += MORE_ROWS;
@@ -39,7 +40,7 @@ export function table(columns, rows, detail = () => null) {
     const [made, unfold] = [element("tr"), detail(row)];
     for (const { value, show, kind } of columns) {
       const content = show ? show(row) : String(value(row) ?? "–");
-      const title = kind === "wide" ? String(value(row)) : "";
+      const title = kind === "wide" || kind === "clipped" ? String(value(row) ?? "") : "";
       made.append(element("td", { class: kind ?? "", title }, kind === "wide" && unfold ? toggle(content, made, unfold) : content));
     }
     return made;

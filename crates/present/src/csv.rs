@@ -108,7 +108,12 @@ fn flatten(prefix: &str, value: &Value, row: &mut Map<String, Value>) {
             Value::Array(items) if !items.is_empty() && items.iter().all(Value::is_string) => {
                 row.insert(
                     format!("{prefix}{key}"),
-                    items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" > ").into(),
+                    items
+                        .iter()
+                        .filter_map(Value::as_str)
+                        .collect::<Vec<_>>()
+                        .join(if key == "arguments" { " " } else { " > " })
+                        .into(),
                 );
             }
             Value::Array(_) => {}

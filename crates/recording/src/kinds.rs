@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use crate::blocked::{Blocked, WaitSampling};
 use crate::code::Code;
 use crate::counters::CoreCounters;
 use crate::gpu::Gpu;
@@ -10,6 +11,7 @@ use crate::memory::{Accesses, Data, MemorySetup};
 use crate::model::{Owners, Tables};
 use crate::names::Names;
 use crate::payload::{Payload, Scope, TimeRange, decode};
+use crate::processes::Processes;
 use crate::run::{Run, Usage};
 use crate::samples::Samples;
 use crate::sched::Sched;
@@ -19,7 +21,7 @@ use crate::task::Thread;
 use crate::time::Times;
 use crate::trace::{Hits, TraceSetup, Watches};
 
-const KINDS: [Kind; 22] = [
+const KINDS: [Kind; 25] = [
     loaded::<Setup>(),
     loaded::<Tables>(),
     loaded::<Names>(),
@@ -42,6 +44,9 @@ const KINDS: [Kind; 22] = [
     loaded::<Owners>(),
     streamed::<SegmentSummary>(),
     loaded::<StackCapture>(),
+    loaded::<WaitSampling>(),
+    streamed::<Blocked>(),
+    streamed::<Processes>(),
 ];
 
 /// A [`Payload`] without its type.

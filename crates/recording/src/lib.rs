@@ -13,6 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod assembler;
+mod blocked;
 mod chunk;
 mod code;
 mod counters;
@@ -28,6 +29,7 @@ mod model;
 mod names;
 mod pass;
 mod payload;
+mod processes;
 mod reader;
 mod recording;
 mod run;
@@ -48,6 +50,9 @@ mod trace;
 mod window;
 mod writer;
 
+pub use blocked::{
+    Blocked, BlockedWait, Blocker, FutexUse, SocketRole, WaitObject, WaitSampling, WakeUp, Waker,
+};
 pub use chunk::{FORMAT_VERSION, file_header, is_rawdata};
 pub use code::{Code, CodeLines, Entry, MachineCode};
 pub use counters::{CoreCounters, Count, CountedEvent, Counts, Place};
@@ -64,6 +69,7 @@ pub use names::{
 };
 pub use pass::{Batch, Pass};
 pub use payload::{Append, Gap, GapKind, Payload, Scope, SegmentIds, TimeRange};
+pub use processes::{ProcessLife, Processes};
 pub use reader::{ALL_TIME, ReadError};
 pub use recording::Recording;
 pub use run::{CpuTime, Exit, Extent, Run, Usage};

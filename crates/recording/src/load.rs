@@ -2,6 +2,7 @@
 
 use stallscope_types::Timestamp;
 
+use crate::blocked::WaitSampling;
 use crate::code::Code;
 use crate::counters::CoreCounters;
 use crate::memory::{Data, MemorySetup};
@@ -147,6 +148,12 @@ impl Load for MemorySetup {
 impl Load for StackCapture {
     fn load(&self, into: &mut Loading<'_>) {
         into.pass().stack_capture = Some(self.clone());
+    }
+}
+
+impl Load for WaitSampling {
+    fn load(&self, into: &mut Loading<'_>) {
+        into.pass().wait_sampling = Some(*self);
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use stallscope_types::Timestamp;
 
+use crate::blocked::WaitSampling;
 use crate::memory::MemorySetup;
 use crate::payload::{self, Gap, Payload, SegmentIds, TimeRange};
 use crate::run::{Run, Usage};
@@ -34,6 +35,8 @@ pub struct Pass {
     pub gaps: Vec<Gap>,
     /// Who copied its stacks, if it says.
     pub stack_capture: Option<StackCapture>,
+    /// Whether it sampled its waits by time.
+    pub wait_sampling: Option<WaitSampling>,
     /// How it collected accesses to memory, if it did.
     pub memory: Option<MemorySetup>,
     /// How it traced functions, if it did.

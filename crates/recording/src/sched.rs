@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Tid, Timestamp};
 
-use crate::payload::{Payload, Scope, TimeRange};
+use crate::payload::{Payload, Scope, TimeRange, decode_extended};
 use crate::setup::PassKind;
 
 impl PassKind {
@@ -116,6 +116,8 @@ pub struct Sched {
     pub lost: u64,
     /// Each party, and its waits unless it only held a CPU.
     pub parties: Vec<(Party, Option<Waits>)>,
+    /// Whether all parties that have waits are one target, and so not each other's neighbours.
+    pub is_one_target: bool,
 }
 
 /// Its cgroup, its process and its thread.
@@ -134,10 +136,13 @@ struct SchedV1 {
 
 impl Payload for Sched {
     const KIND: u16 = 14;
-    const VERSION: u16 = 3;
+    const VERSION: u16 = 5;
     const SCOPE: Scope = Scope::Interval;
 
-    fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
+    fn upgrade(version: u16, bytes: Vec<u8>) -> Option<Self> {
+        if version == 3 {
+            return decode_extended(bytes, 1);
+        }
         let SchedV1 { source, from, to, is_throttling_estimated, lost, parties } =
             postcard::from_bytes(&bytes).ok()?;
         let task = |(tid, name)| SchedTask { tid, name, birth: Birth::default() };
@@ -151,6 +156,7 @@ impl Payload for Sched {
             is_throttling_estimated,
             lost,
             parties: parties.into_iter().map(party).collect(),
+            is_one_target: false,
         })
     }
 

@@ -6,10 +6,10 @@ use stallscope_types::Timestamp;
 use crate::payload::{Payload, Scope, TimeRange};
 use crate::task::{Thread, ThreadV1};
 
-/// The event whose samples are stacks in which threads were blocked. A weight is the nanoseconds from
-/// the sample's time until the thread ran again.
+/// The event whose samples are stacks in which threads were blocked, from the sample's time on. A weight is in
+/// nanoseconds. Unless the pass has [`WaitSampling`](crate::WaitSampling), it runs until the thread was on a CPU again.
 pub const BLOCKED_EVENT: &str = "off-cpu";
-/// The same for threads that lost their CPU while they could have run on.
+/// The same for threads that were waiting for a CPU.
 pub const PREEMPTED_EVENT: &str = "preempted";
 
 /// An interval of a pass. `Who` is a [`Thread`] in a file, and its id once that has been read.

@@ -2,17 +2,24 @@
 
 use std::time::Duration;
 
-use super::{Nature, Ranked, finding, for_function, scaled};
+use stallscope_types::Timestamp;
+
+use super::moments::unusual;
+use super::{Nature, Precedence, Ranked, finding, for_function, scaled};
 use crate::Profile;
 use crate::gpu::{Context, Gpu, gpu};
 use crate::lines::HotLine;
-use crate::trace::trace;
+use crate::trace::{Function, trace};
+use crate::waits::activity::Stretches;
 use crate::words::{brief, counted, number, percent};
 
 /// With fewer calls or frames there is no usual one.
 const FEWEST: u64 = 20;
 /// A tail matters from this part of the time that was watched.
 const TAIL_SHARE: f64 = 0.02;
+/// One call matters alone from this length, and from so many times the median.
+const LONG_CALL: Duration = Duration::from_millis(50);
+const LONG_CALL_FACTOR: u32 = 50;
 /// A frame is a hitch if it takes this many times the median, and longer than one refresh at 60 Hz.
 const HITCH_FACTOR: f64 = 2.5;
 const REFRESH: Duration = Duration::from_micros(16_667);
@@ -26,43 +33,75 @@ fn slow_calls<'a>(profile: &Profile<'a>, own: &[HotLine<'a>]) -> Option<Ranked<'
     let view = trace(profile, &[]).ok()?;
     let lengths = view.passes.iter().map(|pass| profile.selection.duration_in(pass.pass));
     let traced = lengths.fold(Duration::ZERO, Duration::saturating_add);
-    let worst = view
-        .functions
-        .iter()
-        .filter(|function| {
-            function.sums.calls >= FEWEST && function.tail.0 > 1 && function.tail.1 >= function.sums.total / 4
-        })
-        .max_by_key(|function| function.tail.1)?;
-    let ((count, excess), spread, name) = (worst.tail, worst.spread.as_ref()?, &worst.traced.name);
     // A turn can be so short that one preemption fills it, so the excess is not scaled up from that.
-    let share = Some(excess.div_duration_f64(traced)).filter(|share| *share >= TAIL_SHARE)?;
-    let title = format!(
-        "{} of {} calls of {name} took over ten times the median.",
-        number(count),
-        number(worst.sums.calls)
-    );
+    let share = |function: &Function<'_>| function.tail.1.div_duration_f64(traced);
+    let has_tail =
+        |it: &Function<'_>| it.tail.0 > 1 && it.tail.1 >= it.sums.total / 4 && share(it) >= TAIL_SHARE;
+    let has_long_call = |function: &Function<'_>| {
+        function
+            .spread
+            .as_ref()
+            .is_some_and(|it| it.max >= LONG_CALL.max(it.p50.saturating_mul(LONG_CALL_FACTOR)))
+    };
+    let uneven =
+        view.functions.iter().filter(|it| it.sums.calls >= FEWEST && (has_tail(it) || has_long_call(it)));
+    let worst = uneven.max_by_key(|function| function.tail.1)?;
+    let ((count, excess), spread, name, slowest) =
+        (worst.tail, worst.spread.as_ref()?, &worst.traced.name, worst.slowest?);
+    let (thread, end) =
+        (slowest.thread.key(), Timestamp(slowest.start.0.saturating_add(slowest.duration.as_nanos() as u64)));
+    let cause = unusual(profile, thread, &Stretches::from_iter([(thread, slowest.start, end)]));
+    let cause = cause.filter(|cause| cause.time >= slowest.duration / 2);
+    let within = cause
+        .as_ref()
+        .map(|cause| &profile.functions[cause.site.function].name)
+        .filter(|cause| *cause != name);
+    let title = match count {
+        1 => format!(
+            "One of {} calls of {name} took {:.0} times the median",
+            number(worst.sums.calls),
+            spread.max.div_duration_f64(spread.p50)
+        ),
+        _ => format!(
+            "{} of {} calls of {name} took over ten times the median",
+            number(count),
+            number(worst.sums.calls)
+        ),
+    };
+    let title =
+        title + &within.filter(|_| count == 1).map_or(".".to_owned(), |cause| format!(", in {cause}."));
     let evidence = format!(
-        "The median is {}, p99 {} and the longest {}. Those calls added {} in {} of tracing.",
+        "The median is {}, p99 {} and the longest {}, from {:.3} s{}. They added {} in {} of tracing.",
         brief(spread.p50),
         brief(spread.p99),
         brief(spread.max),
+        slowest.at.as_secs_f64(),
+        within.map(|cause| format!(", most of it in {cause}")).unwrap_or_default(),
         brief(excess),
         brief(worst.watched)
     );
-    let found = finding(
-        "slow-calls",
-        title,
-        evidence,
-        "Find what the slow calls do that the others do not; with --off-cpu, also what they wait for.",
-    );
-    let line = own.iter().find(|row| profile.functions[row.function].name == *name).and_then(|row| row.place);
-    let ranked = Ranked::new(
-        Nature::Cause,
-        scaled(profile.coverage.duration, share),
-        found,
-        &for_function("trace", name),
-    );
-    Some(Ranked { function: Some(name.clone()), line, ..ranked })
+    let advice = match within {
+        Some(_) => "Take that work out of the call, or spread it over many.",
+        None => "Find what the slow calls do, or wait for, that the others do not.",
+    };
+    let (found, stake) =
+        (finding("slow-calls", title, evidence, advice), scaled(profile.coverage.duration, share(worst)));
+    let precedence = if has_long_call(worst) { Precedence::BeforeSymptoms } else { Precedence::ByStake };
+    let ranked = |view: &str| Ranked { precedence, ..Ranked::new(Nature::Cause, stake, found, view) };
+    Some(match cause.filter(|_| has_long_call(worst)) {
+        Some(cause) => {
+            ranked("tree").in_stack(profile, cause.site, cause.stack).during(slowest.at, slowest.duration)
+        }
+        None => {
+            let line = own
+                .iter()
+                .find(|row| profile.functions[row.function].name == *name)
+                .and_then(|row| row.place);
+            let ranked =
+                Ranked { function: Some(name.clone()), line, ..ranked(&for_function("trace", name)) };
+            if count == 1 { ranked.during(slowest.at, slowest.duration) } else { ranked }
+        }
+    })
 }
 
 fn hitches<'a>(profile: &Profile<'a>, view: &Gpu, own: &[HotLine<'a>]) -> Option<Ranked<'a>> {
@@ -134,7 +173,7 @@ fn low_rate<'a>(view: &Gpu) -> Option<Ranked<'a>> {
     let advice = if share > 0.7 {
         "The CPU sets the pace: start with that thread's hot functions."
     } else {
-        "It waits, for the GPU or for other threads: draw less, or record with --off-cpu."
+        "It waits, for the GPU or for other threads: draw less, or see `report -t waits`."
     };
     let found = finding("slow-frames", format!("The median frame takes {}.", brief(frame)), evidence, advice);
     Some(Ranked::new(Nature::Symptom, scaled(frame - REFRESH, view.frame_count() as f64), found, "gpu"))

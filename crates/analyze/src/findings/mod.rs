@@ -2,21 +2,32 @@
 //!
 //! Each finding states the time at stake, and that ranks it. Some only say where time goes, such as a hot
 //! function, and others say why, such as a contended line. The two often describe the same time, so the
-//! first kind counts for half: a cause comes before its symptom unless it explains less than half of it.
+//! first kind counts for half, and is dropped where a cause points to the same function.
 
 mod code;
 mod latency;
 mod memory;
-mod waiting;
+mod moments;
+mod overheads;
+mod phrases;
+mod processes;
+mod scheduling;
+mod waits;
 
+use std::cmp::Reverse;
+use std::ops::Range;
 use std::time::Duration;
 
-use stallscope_recording::Unit;
+use rustc_hash::FxHashMap;
+use stallscope_recording::{BLOCKED_EVENT, PREEMPTED_EVENT, StackId, Unit};
 
-use crate::hot::HotFunction;
+pub use phrases::doing;
+
+use crate::hot::{HotFunction, hot};
 use crate::lines::{SourceLine, own_lines};
-use crate::site::Site;
-use crate::{Finding, Profile};
+use crate::site::{Author, Site, folded_stack, own_site};
+use crate::waits::Waits;
+use crate::{Amount, Finding, FunctionId, Profile};
 
 /// More than these would not be read.
 pub const MAX_FINDINGS: usize = 5;
@@ -34,6 +45,16 @@ pub enum Nature {
     Caution,
 }
 
+/// How a finding ranks apart from its stake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Precedence {
+    ByStake,
+    /// A rare delay is felt by whoever it hits, however little of the time it takes.
+    BeforeSymptoms,
+    /// It is about the processes of which all else only describes the insides.
+    First,
+}
+
 /// A finding with its place in the list.
 #[derive(Clone, Debug)]
 pub struct Ranked<'a> {
@@ -47,20 +68,22 @@ pub struct Ranked<'a> {
     pub function: Option<String>,
     /// And its line.
     pub line: Option<SourceLine<'a>>,
-    /// The command that digs deeper, without the recording's name.
+    /// The [folded](folded_stack) stack of that place; empty if there is none to show.
+    pub stack: Vec<FunctionId>,
+    /// That of the threads which it keeps waiting, likewise.
+    pub waiting: Vec<FunctionId>,
+    /// The command that digs deeper, without the filters and the recording's name.
     pub command: String,
+    /// The time that the command is to show, in place of the filter's.
+    pub range: Option<Range<Duration>>,
+    precedence: Precedence,
 }
 
 impl<'a> Ranked<'a> {
     fn new(nature: Nature, stake: Duration, finding: Finding, view: &str) -> Self {
-        Self {
-            finding,
-            nature,
-            stake,
-            function: None,
-            line: None,
-            command: format!("stallscope report -t {view}"),
-        }
+        let (function, line, stack, waiting, range) = Default::default();
+        let (command, precedence) = (format!("stallscope report -t {view}"), Precedence::ByStake);
+        Self { finding, nature, stake, function, line, stack, waiting, command, range, precedence }
     }
 
     pub(crate) fn caution(profile: &Profile<'_>, finding: Finding, share: f64) -> Self {
@@ -71,9 +94,54 @@ impl<'a> Ranked<'a> {
         Self { function: Some(profile.functions[site.function].name.clone()), line: site.line, ..self }
     }
 
+    fn in_stack(self, profile: &Profile<'a>, site: Site<'a>, stack: StackId) -> Self {
+        Self { stack: folded_stack(profile, stack), ..self.at(profile, site) }
+    }
+
+    /// The range is widened to whole milliseconds.
+    fn during(self, start: Duration, length: Duration) -> Self {
+        let whole = |time: Duration| Duration::from_millis(time.as_millis() as u64);
+        Self {
+            range: Some(
+                whole(start)..whole(start.saturating_add(length)).saturating_add(Duration::from_millis(1)),
+            ),
+            ..self
+        }
+    }
+
     fn rank(&self) -> Duration {
         if self.nature == Nature::Symptom { self.stake / 2 } else { self.stake }
     }
+}
+
+/// The place in the user's code that most of some samples come from.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    site: Site<'a>,
+    /// Its heaviest stack.
+    stack: StackId,
+    /// Its part of the samples.
+    share: f64,
+}
+
+/// `None` if none of `stacks` has a name outside the kernel.
+fn main_place<'a>(
+    profile: &Profile<'a>,
+    stacks: impl Iterator<Item = (StackId, Amount)>,
+) -> Option<Place<'a>> {
+    let (mut sums, mut total) =
+        (FxHashMap::<Site<'a>, (Amount, (u64, StackId))>::default(), Amount::default());
+    for (stack, amount) in stacks {
+        total += amount;
+        if let (Author::User | Author::Dependency | Author::Standard, site) = own_site(profile, stack) {
+            let (sum, heaviest) = sums.entry(site).or_default();
+            *sum += amount;
+            *heaviest = (amount.weight, stack).max(*heaviest);
+        }
+    }
+    let (site, (amount, (_, stack))) =
+        sums.into_iter().min_by_key(|(site, (amount, _))| (amount.descending(), *site))?;
+    Some(Place { site, stack, share: amount.share_of(total) })
 }
 
 fn finding(kind: &'static str, title: String, evidence: String, advice: &str) -> Finding {
@@ -104,28 +172,101 @@ fn for_function(view: &str, name: &str) -> String {
     format!("{view} --function{joint}{}", shlex::try_quote(&pattern).unwrap_or_default())
 }
 
+/// The findings in the time on a CPU, and in the passes beside that.
+fn of_running<'a>(
+    profile: &Profile<'a>,
+    functions: &[HotFunction],
+    waits: Option<&Waits<'a>>,
+) -> Vec<Ranked<'a>> {
+    let (own, overheads) = (own_lines(profile), overheads::Overheads::of(profile));
+    let mut all = code::findings(profile, functions, &own, Some(&overheads));
+    all.extend(
+        overheads
+            .findings
+            .into_iter()
+            .chain(memory::findings(profile))
+            .chain(latency::findings(profile, &own)),
+    );
+    let is_new = |moment: &Ranked<'_>| {
+        !all.iter().any(|other| other.precedence != Precedence::ByStake && other.function == moment.function)
+    };
+    // Slow frames are the moments of a thread that draws.
+    let draws = all.iter().any(|other| other.finding.kind == "slow-frames");
+    all.extend(moments::findings(profile, waits).filter(|moment| !draws && is_new(moment)));
+    all
+}
+
+/// The findings that fit the event of `profile`.
+fn of_event<'a>(
+    profile: &Profile<'a>,
+    functions: &[HotFunction],
+    waits: Option<&Waits<'a>>,
+) -> Vec<Ranked<'a>> {
+    let time = crate::time::time(profile).ok();
+    let for_cpu = || time.iter().flat_map(|time| scheduling::findings(profile, time));
+    let blocked = || match waits {
+        Some(waits) => waits::findings(profile, waits, time.as_ref()),
+        None => Vec::from_iter(time.as_ref().and_then(|time| scheduling::blocked(profile, time))),
+    };
+    let running = match profile.event.name.as_str() {
+        BLOCKED_EVENT => return blocked(),
+        PREEMPTED_EVENT => return for_cpu().collect(),
+        _ if profile.filter.wall => profile
+            .on_cpu()
+            .map(|on_cpu| of_running(&on_cpu, &hot(&on_cpu, false), waits))
+            .unwrap_or_default(),
+        _ if profile.event.unit == Unit::Count => {
+            return [
+                code::findings(profile, functions, &own_lines(profile), None),
+                memory::findings(profile),
+            ]
+            .concat();
+        }
+        _ => of_running(profile, functions, waits),
+    };
+    let steps =
+        crate::processes::processes(profile).ok().and_then(|tree| processes::findings(profile, &tree));
+    let blocked = blocked();
+    // Spinning on a lock and sleeping on it are one problem, and the sleeps show who holds it.
+    let is_lock = |ranked: &Ranked<'_>| ranked.finding.kind == "locks";
+    let slept = blocked.iter().filter(|it| is_lock(it)).map(|it| it.stake).max();
+    let running =
+        running.into_iter().filter(|it| !is_lock(it) || slept.is_none_or(|slept| slept < it.stake / 2));
+    running.chain(for_cpu()).chain(blocked).chain(steps).collect()
+}
+
+fn sort(all: &mut [Ranked<'_>]) {
+    let best_symptom =
+        all.iter().filter(|it| it.nature == Nature::Symptom).map(Ranked::rank).max().unwrap_or_default();
+    all.sort_by_key(|ranked| match ranked.precedence {
+        Precedence::ByStake => Reverse((ranked.rank(), false)),
+        Precedence::BeforeSymptoms => Reverse((ranked.rank().max(best_symptom), true)),
+        Precedence::First => Reverse((Duration::MAX, true)),
+    });
+}
+
 /// The most important of what can be said, and of `cautions`. Those all stay, in place of lesser findings.
 pub(crate) fn rank<'a>(
     profile: &Profile<'a>,
     functions: &[HotFunction],
+    waits: Option<&Waits<'a>>,
     cautions: Vec<Ranked<'a>>,
 ) -> Vec<Ranked<'a>> {
-    let own = own_lines(profile);
-    let mut all = [
-        code::findings(profile, functions, &own),
-        memory::findings(profile),
-        waiting::findings(profile),
-        latency::findings(profile, &own),
-    ]
-    .concat();
-    let by_rank = |ranked: &Ranked<'_>| std::cmp::Reverse(ranked.rank());
-    all.sort_by_key(by_rank);
-    // Spinning on a lock and sleeping on it are one problem.
-    let mut has_locks = false;
-    all.retain(|ranked| ranked.finding.kind != "locks" || !std::mem::replace(&mut has_locks, true));
+    let mut all = of_event(profile, functions, waits);
+    sort(&mut all);
+    let causes = all.iter().filter(|ranked| ranked.nature == Nature::Cause);
+    let explained: Vec<(String, Duration)> =
+        causes.filter_map(|cause| Some((cause.function.clone()?, cause.stake))).collect();
+    let is_explained = |ranked: &Ranked<'_>| {
+        let explains = |(function, stake): &(String, Duration)| {
+            ranked.function.as_ref() == Some(function) && *stake >= ranked.rank()
+        };
+        ranked.nature == Nature::Symptom && explained.iter().any(explains)
+    };
+    all.retain(|ranked| !is_explained(ranked));
     all.truncate(MAX_FINDINGS.saturating_sub(cautions.len()));
     all.splice(..0, cautions);
-    all.sort_by_key(by_rank);
+    sort(&mut all);
     all
 }
 

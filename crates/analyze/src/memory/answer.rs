@@ -9,7 +9,7 @@ use super::contention::{AccessKey, LineTraffic, Tally, bytes};
 use super::fix::fix;
 use super::{Line, Use, Verdict};
 use crate::Profile;
-use crate::site::own_site;
+use crate::site::nearest_site;
 
 const MAX_CONFLICTS: usize = 4;
 /// A thread's commonest uses are enough to pick a conflict from.
@@ -34,7 +34,7 @@ pub(super) fn line<'a>(
     let mut merged: BTreeMap<_, Use<'a>> = BTreeMap::new();
     for &(key, tally) in &accesses {
         let AccessKey { offset, size, direction, .. } = *key;
-        let (thread, (site, own_frame)) = (&recording.threads[key.thread], own_site(profile, key.stack));
+        let (thread, (site, own_frame)) = (&recording.threads[key.thread], nearest_site(profile, key.stack));
         let first = Use {
             offset,
             size,

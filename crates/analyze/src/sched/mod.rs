@@ -24,7 +24,7 @@ const NO_WAITS: &str = "The recording has no waits for a CPU. Record them with -
 pub enum Verdict {
     /// Others held the CPU.
     Neighbour,
-    /// Threads of the same cgroup did, or for a process or a thread, of the same process.
+    /// Threads of the same cgroup did, or for a process or a thread, of the same process or target.
     OwnThreads,
     /// It had used up its CPU quota.
     Quota,
@@ -48,7 +48,7 @@ pub struct Culprit {
     pub party: Party,
     /// For how much of the victim's waits.
     pub time: Duration,
-    /// Whether it is the victim's own cgroup or process.
+    /// Whether it is the victim's own cgroup or process, or another process of the same target.
     pub is_own: bool,
 }
 
@@ -80,6 +80,8 @@ type Key = (Vec<u8>, [Option<TaskKey>; 2]);
 
 #[derive(Default)]
 struct Sum {
+    /// Whether it is part of a target that has several processes.
+    is_in_target: bool,
     count: u64,
     total: u64,
     throttled: u64,
@@ -140,6 +142,7 @@ impl Account {
         grow(&mut self.lost, interval.lost);
         let indices: Vec<usize> = interval.parties.iter().map(|(party, _)| self.index_of(party)).collect();
         for ((party, waits), index) in interval.parties.iter().zip(&indices) {
+            self.sums[*index].1.is_in_target |= interval.is_one_target && waits.is_some();
             let Some(waits) = waits.as_ref().filter(|_| is_wanted(party)) else { continue };
             let (&Waits { count, total, throttled, idle, extrapolated, .. }, sum) =
                 (waits, &mut self.sums[*index].1);
@@ -194,12 +197,13 @@ impl Account {
 
     fn victim(&self, party: &Party, sum: &Sum) -> Victim {
         let culprit = |(index, time): (&usize, &u64)| {
-            let culprit = &self.sums[*index].0;
-            let is_own = party
-                .process
-                .as_ref()
-                .zip(culprit.process.as_ref())
-                .map_or(party.cgroup == culprit.cgroup, |(own, other)| own.key() == other.key());
+            let (culprit, Sum { is_in_target, .. }) = &self.sums[*index];
+            let is_own = (*is_in_target && sum.is_in_target && self.grain > Grain::Cgroup)
+                || party
+                    .process
+                    .as_ref()
+                    .zip(culprit.process.as_ref())
+                    .map_or(party.cgroup == culprit.cgroup, |(own, other)| own.key() == other.key());
             Culprit { party: culprit.clone(), time: Duration::from_nanos(*time), is_own }
         };
         let mut culprits: Vec<Culprit> = sum.behind.iter().map(culprit).collect();
@@ -327,6 +331,7 @@ mod tests {
             let parties = vec![(party("/a", 1), Some(waits)), (party("/a", 2), None), (party("/b", 3), None)];
             let mut account = Account::new(grain);
             account.add(&Sched {
+                is_one_target: false,
                 source: SchedSource::Bpf,
                 from: Timestamp(0),
                 to: Timestamp(10_000),

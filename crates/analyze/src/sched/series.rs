@@ -215,6 +215,7 @@ mod tests {
         };
         let [from, to] = [second - 1, second].map(|second| Timestamp(second * 1_000_000_000));
         Sched {
+            is_one_target: false,
             source: SchedSource::Bpf,
             from,
             to,

@@ -51,6 +51,8 @@ pub struct Function<'a> {
     pub is_dominated: bool,
     /// How many took over ten times the median, and by how much they exceeded the median together.
     pub tail: (u64, Duration),
+    /// The longest.
+    pub slowest: Option<Slow<'a>>,
 }
 
 /// The calls of a function along one call path. A recursive call counts for the function's first node on that path.
@@ -73,6 +75,8 @@ pub struct Slow<'a> {
     pub thread: &'a Thread,
     /// When it began, from the start of its trace.
     pub at: Duration,
+    /// The same on the clock of the samples.
+    pub start: Timestamp,
     /// How long it took.
     pub duration: Duration,
 }
@@ -183,6 +187,7 @@ struct Row<'a> {
     tally: Tally,
     durations: Vec<u64>,
     dominated: usize,
+    slowest: Option<Slow<'a>>,
     watched: Duration,
     threads: Vec<(&'a Thread, Duration)>,
 }
@@ -231,6 +236,7 @@ pub fn trace<'a>(profile: &Profile<'a>, patterns: &[String]) -> Result<Trace<'a>
             is_dominated,
             spread,
             tail,
+            slowest: row.slowest,
         }
     };
     let mut functions: Vec<_> =
@@ -282,11 +288,13 @@ impl<'a> Builder<'a> {
             // A hit's cost was measured in a tight loop. With cold caches, a call's first can cost twice that.
             let cost = (u128::from(call.hits.max(1)) + 1) * u128::from(traced.setup.hit_ns);
             row.dominated += usize::from(2 * cost > duration.as_nanos());
+            let (thread, start) = (&profile.recording.threads[call.thread], call.start);
+            let slow =
+                Slow { traced: row.traced, thread, at: start.since(traced.pass.start), start, duration };
+            row.slowest = row.slowest.filter(|slowest| slowest.duration >= duration).or(Some(slow));
             let rank = self.slowest.partition_point(|slow| slow.duration >= duration);
             if rank < SLOWEST_CALLS && is_wanted[call.function] {
-                let (thread, at) =
-                    (&profile.recording.threads[call.thread], call.start.since(traced.pass.start));
-                self.slowest.insert(rank, Slow { traced: row.traced, thread, at, duration });
+                self.slowest.insert(rank, slow);
                 self.slowest.truncate(SLOWEST_CALLS);
             }
         }
@@ -308,6 +316,7 @@ impl<'a> Builder<'a> {
                     tally: Tally::default(),
                     durations: Vec::new(),
                     dominated: 0,
+                    slowest: None,
                     watched: Duration::ZERO,
                     threads: Vec::new(),
                 });

@@ -5,32 +5,69 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, pod_read_unaligned};
 use stallscope_perf::{CallChain, Mode, Sample, Task, UserRegisters, UserStack};
 use stallscope_types::{Address, Cpu, Pid, StackRun, Tid, Timestamp, TopSource};
 
 use super::layout::{
-    self, EXEC, HAS_REGISTERS, IN_EXEC, IN_KERNEL, IS_32_BIT, IS_EXIT, IS_FULL, IS_LAST_COUNTS, PIECE,
-    REGISTERS, WRITERS,
+    self, EXEC, HAS_REGISTERS, IN_EXEC, IN_KERNEL, IS_32_BIT, IS_FULL, PIECE, REGISTERS, WRITERS, split,
 };
+use super::processes::{ProgramStart, ThreadExit};
+use super::waits::Wait;
 
 /// A thread as the program found it.
 pub struct Capture<'a> {
     /// What it found.
     pub sample: Sample<'a>,
     /// Why it looked.
-    pub occasion: Occasion,
+    pub occasion: Occasion<'a>,
 }
 
 /// When the program captures a thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Occasion {
+#[derive(Clone, Copy)]
+pub enum Occasion<'a> {
     /// An event has overflowed.
     Sample,
     /// A process is about to lose its memory, and this is its last stack.
-    ProcessExit,
+    LastStack,
     /// A thread that has samples with counts has ended. This has only its number, and what every event has counted since.
-    ThreadEnd,
+    LastCounts,
+    /// It has started a program. This has no stack.
+    ProgramStart(ProgramStart<'a>),
+    /// It is ending. This has no stack.
+    ThreadExit(ThreadExit),
+    /// It wakes another thread, whose wait is sampled.
+    Waking {
+        /// That thread.
+        woken: Tid,
+        /// The moment, as the wait gives it.
+        time: Timestamp,
+    },
+    /// It is on a CPU again, after a wait that is sampled.
+    Resumed(Wait<'a>),
+    /// A survey has found it blocked. This has its registers and its kernel frames, but no copy of its stack.
+    FoundBlocked(Wait<'a>),
+    /// A later survey has found it in the same wait. This has no stack.
+    StillBlocked(Wait<'a>),
+}
+
+impl<'a> Occasion<'a> {
+    fn parse(number: u16, details: &'a [u8]) -> Option<Self> {
+        Some(match number {
+            layout::SAMPLE => Self::Sample,
+            layout::LAST_STACK => Self::LastStack,
+            layout::LAST_COUNTS => Self::LastCounts,
+            layout::PROGRAM_START => Self::ProgramStart(ProgramStart::parse(details)?),
+            layout::THREAD_EXIT => Self::ThreadExit(split(details)?.0),
+            layout::WAKER => {
+                let [time, woken]: [u64; 2] = split(details)?.0;
+                Self::Waking { woken: Tid(woken as u32), time: Timestamp(time) }
+            }
+            layout::RESUMED => Self::Resumed(Wait::parse(details)?),
+            layout::FOUND_BLOCKED => Self::FoundBlocked(Wait::parse(details)?),
+            layout::STILL_BLOCKED => Self::StillBlocked(Wait::parse(details)?),
+            _ => return None,
+        })
+    }
 }
 
 /// Captures in order of time. Reuse one to keep its memory.
@@ -41,6 +78,8 @@ pub struct Captures {
     entries: Vec<Entry>,
     /// How many samples have not fitted into the rings since the captures before.
     pub lost: u64,
+    /// How many waits have gone unreported since then, for lack of room in the rings or in the table of threads.
+    pub lost_waits: u64,
     /// Whether a process of the target has started a program since then.
     pub has_exec: bool,
 }
@@ -66,10 +105,6 @@ pub(super) struct Assembler {
     by_writer: Vec<Pieces>,
     /// A capture that was taken after the end of the last read.
     held: Vec<u8>,
-}
-
-fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
-    record.split_at_checked(size_of::<T>()).map(|(start, rest)| (pod_read_unaligned(start), rest))
 }
 
 impl Pieces {
@@ -148,8 +183,8 @@ impl Captures {
         self.has_exec = false;
     }
 
-    pub(super) fn finish(&mut self, lost: u64) {
-        self.lost = lost;
+    pub(super) fn finish(&mut self, lost: [u64; 2]) {
+        [self.lost, self.lost_waits] = lost;
         self.entries.sort_by_key(|entry| entry.header.time);
     }
 
@@ -160,23 +195,26 @@ impl Captures {
 
     /// Each of them, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = Capture<'_>> {
-        self.entries.iter().map(|entry| self.capture(entry))
+        self.entries.iter().filter_map(|entry| self.capture(entry))
     }
 
-    fn capture(&self, Entry { header, words, stack, runs }: &Entry) -> Capture<'_> {
+    fn capture(&self, Entry { header, words, stack, runs }: &Entry) -> Option<Capture<'_>> {
         let has = |flag: u16| header.flags & flag != 0;
-        let words = self.bytes[words.clone()].as_chunks().0;
-        let (registers, rest) = words.split_at(REGISTERS.min(words.len()));
-        let (counts, chain) = rest.split_at(rest.len().min(header.counts.into()));
+        let (word_count, bytes) =
+            (REGISTERS + usize::from(header.counts + header.chain), &self.bytes[words.clone()]);
+        let (words, details) = bytes.split_at_checked(8 * word_count)?;
+        let (registers, rest) = words.as_chunks().0.split_at(REGISTERS);
+        let (counts, chain) = rest.split_at(header.counts.into());
+        // Only an event's overflow comes with an address in the kernel.
+        let ip = if header.ip == 0 {
+            CallChain::native(chain).kernel().iter().next().unwrap_or(0)
+        } else {
+            header.ip
+        };
         let task = Task { pid: Pid(header.pid), tid: Tid(header.tid) };
         let mode = if has(IN_KERNEL) { Mode::Kernel } else { Mode::User };
-        let mut sample = Sample::bare(
-            task,
-            mode,
-            Address(header.ip),
-            Timestamp(header.time),
-            Some(Cpu(header.record.cpu)),
-        );
+        let mut sample =
+            Sample::bare(task, mode, Address(ip), Timestamp(header.time), Some(Cpu(header.record.cpu)));
         (sample.event, sample.period) =
             (header.event.into(), header.period.saturating_mul(header.stands_for.into()));
         (sample.chain, sample.own_counts, sample.is_in_exec) =
@@ -195,12 +233,7 @@ impl Captures {
             ));
         }
         sample.stands_for = header.stands_for;
-        let occasion = match (has(IS_EXIT), has(IS_LAST_COUNTS)) {
-            (true, _) => Occasion::ProcessExit,
-            (_, true) => Occasion::ThreadEnd,
-            _ => Occasion::Sample,
-        };
-        Capture { sample, occasion }
+        Some(Capture { sample, occasion: Occasion::parse(header.occasion, details)? })
     }
 }
 
@@ -231,7 +264,7 @@ mod tests {
 
     /// Each capture as its time and its runs.
     fn describe(captures: &mut Captures) -> Vec<String> {
-        captures.finish(0);
+        captures.finish([0; 2]);
         let describe = |Capture { sample, .. }| {
             let stack = sample.stack.unwrap();
             let runs = stack.runs.iter().map(|run| {

@@ -1,10 +1,10 @@
 //! The structures and constants of `sampler.bpf.c` and its headers.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 
 pub(super) const PIECE: u16 = 0;
 pub(super) const EXEC: u16 = 2;
-pub(super) const WRITERS: usize = 3;
+pub(super) const WRITERS: usize = 7;
 pub(super) const GRANULE_BITS: u32 = 14;
 pub(super) const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 33 } else { 17 };
 
@@ -13,8 +13,21 @@ pub(super) const HAS_REGISTERS: u16 = 2;
 pub(super) const IS_32_BIT: u16 = 4;
 pub(super) const IS_FULL: u16 = 8;
 pub(super) const IN_EXEC: u16 = 16;
-pub(super) const IS_EXIT: u16 = 32;
-pub(super) const IS_LAST_COUNTS: u16 = 64;
+
+pub(super) const SAMPLE: u16 = 0;
+pub(super) const LAST_STACK: u16 = 1;
+pub(super) const LAST_COUNTS: u16 = 2;
+pub(super) const PROGRAM_START: u16 = 3;
+pub(super) const THREAD_EXIT: u16 = 4;
+pub(super) const WAKER: u16 = 5;
+pub(super) const RESUMED: u16 = 6;
+pub(super) const FOUND_BLOCKED: u16 = 7;
+pub(super) const STILL_BLOCKED: u16 = 8;
+
+/// The `T` that `bytes` start with, and the rest.
+pub(super) fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    bytes.split_at_checked(size_of::<T>()).map(|(start, rest)| (pod_read_unaligned(start), rest))
+}
 
 /// What every record of a ring starts with.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -37,7 +50,7 @@ pub(super) struct Piece {
     pub(super) address: u64,
 }
 
-/// Its registers, its counts and its call chain follow.
+/// Its registers, its counts, its call chain and the details of its occasion follow.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Capture {
@@ -55,7 +68,8 @@ pub(super) struct Capture {
     pub(super) flags: u16,
     pub(super) top_source: u16,
     pub(super) counts: u16,
-    pub(super) chain: u32,
+    pub(super) chain: u16,
+    pub(super) occasion: u16,
 }
 
 /// What the program must know of an event that samples.

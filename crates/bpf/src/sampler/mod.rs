@@ -1,12 +1,17 @@
 //! Sampling with events that belong to CPUs: the program that keeps the target's samples and copies their stacks.
 //!
+//! The same object samples the target's waits, and reports the starts and ends of its processes.
+//!
 //! [`load`] gives three parts, for three threads. The [`Program`] is attached to events and told who the target is. The
 //! [`RingReader`] turns what it writes into [`Captures`]. [`Tops`] takes back what the unwinder has learnt from those.
 
+mod awaited;
 mod captures;
 mod layout;
+mod processes;
 mod rings;
 mod tops;
+mod waits;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -14,13 +19,17 @@ use aya::maps::{MapData, RingBuf};
 use stallscope_perf::live::CpuEvents;
 use stallscope_types::Cpu;
 
+pub use awaited::{Awaited, AwaitedObject, Socket};
 pub use captures::{Capture, Captures, Occasion};
 pub use layout::SampledEvent;
+pub use processes::{ProgramStart, ThreadExit};
 pub use rings::RingReader;
 pub use tops::Tops;
+pub use waits::{Blocking, Survey, Wait, WaitSetup, Waker};
 
+use crate::object::KernelTypes;
 use crate::syscall::MapKind;
-use crate::target::{self, HAS_CPU_COME_ONLINE, IS_IN_ONE_CGROUP, RINGS, TargetSet, WANTS_MORE_RINGS};
+use crate::target::{HAS_CPU_COME_ONLINE, IS_IN_ONE_CGROUP, RINGS, SURVEY, TargetSet, WANTS_MORE_RINGS};
 use crate::{BpfError, Loader, Object, possible_cpus, syscall};
 use rings::RingWriter;
 
@@ -46,8 +55,8 @@ const THREADS_WITH_SUMS: u32 = 4096;
 pub enum Kept {
     /// Those of the processes in its [`TargetSet`], to which at most so many roots are added.
     Family(u32),
-    /// All, from events that are confined to a cgroup.
-    Cgroup,
+    /// All, from events that are confined to the cgroup with this id.
+    Cgroup(u64),
     /// All.
     Everything,
 }
@@ -69,6 +78,10 @@ pub struct Setup {
     pub rings: u32,
     /// How many there may be.
     pub most_rings: u32,
+    /// How to sample waits, if at all.
+    pub waits: Option<WaitSetup>,
+    /// Whether the start of a program is reported with its arguments.
+    pub keeps_arguments: bool,
 }
 
 /// The loaded program. Dropping it detaches its hooks.
@@ -92,6 +105,10 @@ pub fn load(setup: &Setup) -> Result<(Program, RingReader, Tops), BpfError> {
     let counters = if has_groups || setup.events.iter().any(|event| event.turns != 0) { events } else { 0 };
     let roots = if let Kept::Family(roots) = setup.kept { Some(roots) } else { None };
     let mut object = Loader::new(elf)
+        .waits(setup.waits.as_ref())
+        .constant("target_cgroup", if let Kept::Cgroup(id) = setup.kept { id } else { 0 })
+        .constant("keeps_arguments", u32::from(setup.keeps_arguments))
+        .constant("reads_groups", u32::from(has_groups))
         .target_set(roots, setup.pid_namespace)
         .constant("stack_bytes", setup.stack_bytes.min(MAX_STACK_BYTES))
         .constant("counters_per_cpu", counters)
@@ -102,16 +119,16 @@ pub fn load(setup: &Setup) -> Result<(Program, RingReader, Tops), BpfError> {
         .load()?;
     (0..).zip(&setup.events).try_for_each(|(index, event)| object.set("events", index, *event))?;
     let sample = object.event_program("sample")?;
-    let mut hooks = if roots.is_some() {
-        [&target::HOOKS[..], &LIMIT_HOOKS].concat()
-    } else {
-        vec!["sched_process_exec"]
-    };
+    let has_waits = setup.waits.is_some();
+    let mut hooks = vec!["sched_process_exec", "sched_process_exit"];
+    hooks.extend((roots.is_some() || has_waits).then_some("sched_process_fork"));
+    hooks.extend(roots.iter().flat_map(|_| LIMIT_HOOKS));
     hooks.extend((cpus > 1).then_some("cpuhp_exit"));
-    hooks.extend(has_groups.then_some("sched_switch"));
-    // The hook cannot tell who is in a cgroup, and would copy the stack of every process that exits.
-    hooks.extend((setup.kept != Kept::Cgroup).then_some("sched_process_exit"));
-    object.attach_tracepoints(&hooks)?;
+    hooks.extend((has_groups || has_waits).then_some("sched_switch"));
+    KernelTypes::with(|types| {
+        setup.waits.iter().try_for_each(|waits| waits::attach(&mut object, types, waits))?;
+        object.attach_tracepoints_with(types, &hooks)
+    })?;
 
     let (rings, reader) = rings::pair(&mut object, setup)?;
     let array = syscall::create_map(MapKind::PerfEvents, (cpus * counters).max(1))?;
@@ -139,6 +156,12 @@ impl Program {
         let links =
             sampling.map(|event| syscall::link_event(self.sample.as_fd(), event.as_fd(), event.index as u64));
         Ok(Links(links.collect::<Result<_, _>>()?))
+    }
+
+    /// Reports the waits that are still going on. No wait is sampled before the first survey.
+    pub fn survey(&mut self, survey: Survey) -> Result<(), BpfError> {
+        self.object.set("controls", SURVEY, survey as u64)?;
+        self.object.iterate_tasks(waits::SURVEY_PROGRAM)
     }
 
     /// Whose samples it keeps, with [`Kept::Family`].

@@ -11,7 +11,7 @@ use stallscope_types::Timestamp;
 
 use super::Setup;
 use super::captures::{Assembler, Captures};
-use crate::target::LOST;
+use crate::target::{LOST, LOST_WAITS};
 use crate::{BpfError, Object, syscall};
 
 /// The side that adds rings.
@@ -30,7 +30,8 @@ pub struct RingReader {
     added: Receiver<RingBuf<MapData>>,
     wakeups: OwnedFd,
     controls: OwnedFd,
-    lost: u64,
+    /// Samples and waits.
+    lost: [u64; 2],
 }
 
 pub(super) fn pair(object: &mut Object, setup: &Setup) -> Result<(RingWriter, RingReader), BpfError> {
@@ -46,7 +47,13 @@ pub(super) fn pair(object: &mut Object, setup: &Setup) -> Result<(RingWriter, Ri
     };
     Ok((
         writer,
-        RingReader { rings: Vec::new(), added, wakeups, controls: object.descriptor("controls")?, lost: 0 },
+        RingReader {
+            rings: Vec::new(),
+            added,
+            wakeups,
+            controls: object.descriptor("controls")?,
+            lost: [0; 2],
+        },
     ))
 }
 
@@ -118,8 +125,9 @@ impl RingReader {
                 goes_on = assembler.add(&record, until, captures);
             }
         }
-        let lost = syscall::lookup(self.controls.as_fd(), LOST)?;
-        captures.finish(lost - std::mem::replace(&mut self.lost, lost));
+        let total = |control| syscall::lookup(self.controls.as_fd(), control);
+        let before = std::mem::replace(&mut self.lost, [total(LOST)?, total(LOST_WAITS)?]);
+        captures.finish([0, 1].map(|kind| self.lost[kind] - before[kind]));
         Ok(())
     }
 }

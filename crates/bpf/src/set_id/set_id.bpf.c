@@ -13,6 +13,11 @@ INLINE int has_events(struct task_struct *task) {
     return contexts[0] || contexts[1];
 }
 
+SECTION("tp_btf/sched_process_fork") int sched_process_fork(u64 *arguments) {
+    follow_fork((void *)arguments[0], (void *)arguments[1]);
+    return 0;
+}
+
 SECTION("tp_btf/sched_process_exec") int sched_process_exec(u64 *arguments) {
     struct task_struct *task = (void *)arguments[0];
     follow_exec(task);

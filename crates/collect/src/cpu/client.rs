@@ -5,19 +5,22 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
+use stallscope_bpf::sampler::{Capture, Occasion};
 use stallscope_host::Host;
 use stallscope_perf::live::now;
 use stallscope_perf::tracepoint::{self, Field};
 use stallscope_perf::{Decoder, Record, Switch};
 use stallscope_recording::{Event, Note, Rate};
 use stallscope_stacks::EndedSegment;
-use stallscope_types::{Pid, Tid, Timestamp};
+use stallscope_types::{Pid, Timestamp};
 
 use super::blocked::{BlockedThreadPoller, FORBIDDEN};
 use super::event_info::{CounterRole, EventInfo};
 use super::off_cpu::OffCpu;
 use super::plan::{SWITCH_GUARD, SWITCH_SAMPLER, covers_every_cpu};
+use super::processes::ProcessLives;
 use super::samples::CpuSamples;
+use super::waits::SampledWaits;
 use crate::events::describe_event;
 use crate::sampling::{Chunks, Client, Flush, Live, Plan};
 
@@ -93,6 +96,8 @@ impl EventInfo for OwnEvents {
 pub(super) struct CpuClient {
     events: OwnEvents,
     samples: CpuSamples,
+    processes: ProcessLives,
+    waits: Option<SampledWaits>,
     poller: Option<BlockedThreadPoller>,
     was_forbidden: bool,
     /// The context switches that were sampled.
@@ -100,16 +105,25 @@ pub(super) struct CpuClient {
 }
 
 impl CpuClient {
-    pub(super) fn new(live: &mut Live<'_>, events: OwnEvents, switches: Arc<AtomicU64>) -> Self {
+    pub(super) fn new(
+        live: &mut Live<'_>,
+        events: OwnEvents,
+        processes: ProcessLives,
+        switches: Arc<AtomicU64>,
+    ) -> Self {
         let mut samples = CpuSamples::default();
         (0..events.events.len()).for_each(|index| _ = samples.event(&mut live.stacks, &events, index));
-        Self { events, samples, poller: None, was_forbidden: false, switches }
+        Self { events, samples, processes, waits: None, poller: None, was_forbidden: false, switches }
     }
 
     /// Collects waits too, starting with those of the threads of `processes` that are blocked already.
-    pub(super) fn add_off_cpu(&mut self, live: &mut Live<'_>, plan: &Plan, processes: &[Pid]) {
-        let switches = plan.groups.iter().flatten().position(|event| event.name == SWITCH_SAMPLER);
+    pub(super) fn add_waits(&mut self, live: &mut Live<'_>, plan: &Plan, processes: &[Pid]) {
         let (frequency, stack_bytes) = (plan.sampling.frequency, plan.sampling.stack_bytes);
+        if plan.samples_waits {
+            self.waits = Some(SampledWaits::new(live, frequency, stack_bytes));
+            return;
+        }
+        let switches = plan.groups.iter().flatten().position(|event| event.name == SWITCH_SAMPLER);
         self.samples.off_cpu = Some(OffCpu::new(&mut live.stacks, switches, frequency, stack_bytes));
         let poller = self.poller.insert(BlockedThreadPoller::new(stack_bytes, switches.is_some()));
         if let Some((off_cpu, batch)) = self.samples.waits() {
@@ -130,11 +144,20 @@ impl Client for CpuClient {
             (Record::Lost { .. }, Some(poller)) => poller.request(),
             _ => {}
         }
+        self.processes.follow(&live.machine, time, record);
         self.samples.handle(&mut live.stacks, &mut live.machine, &self.events, (time, record));
     }
 
-    fn end_thread(&mut self, tid: Tid, counts: &[[u8; 8]]) {
-        self.samples.end_thread(tid, counts);
+    fn handle_capture(&mut self, live: &mut Live<'_>, capture: &Capture<'_>) {
+        if let Occasion::LastCounts = capture.occasion {
+            return self.samples.end_thread(capture.sample.task.tid, capture.sample.own_counts);
+        }
+        self.processes.handle(capture);
+        self.waits.iter_mut().for_each(|waits| waits.handle(live, capture, self.samples.batch()));
+    }
+
+    fn lose_waits(&mut self, count: u64) {
+        self.waits.iter_mut().for_each(|waits| waits.add_losses(count));
     }
 
     fn timeout(&self) -> Duration {
@@ -156,13 +179,23 @@ impl Client for CpuClient {
         self.samples.is_full()
     }
 
-    fn take(&mut self, _: &mut Live<'_>, until: Timestamp, _: Flush) -> Chunks {
+    fn take(&mut self, live: &mut Live<'_>, until: Timestamp, flush: Flush) -> Chunks {
         self.samples.cut_waits(until);
-        let samples = self.samples.take();
-        Box::new(move |writer, _| writer.write(&samples))
+        if flush == Flush::Last {
+            self.processes.read_peaks(&live.machine);
+        }
+        let (samples, processes) = (self.samples.take(), self.processes.take());
+        let waits = self.waits.as_mut().map(SampledWaits::take);
+        Box::new(move |writer, namer| {
+            writer.write(&samples);
+            writer.write(&processes);
+            waits.into_iter().for_each(|write| write(writer, namer));
+        })
     }
 
     fn begin_segment(&mut self, live: &mut Live<'_>, ended: &EndedSegment) {
+        self.processes.restate();
+        self.waits.iter_mut().for_each(|waits| waits.carry(live, ended));
         self.samples
             .off_cpu
             .iter_mut()

@@ -9,15 +9,18 @@ mod off_cpu;
 mod own_counts;
 mod pass;
 mod plan;
+mod processes;
 mod samples;
 mod segment_usage;
 #[cfg(test)]
 mod tests;
 mod thread_times;
+mod waits;
 
 pub(crate) use event_info::{CounterRole, EventInfo};
 pub(crate) use off_cpu::OffCpu;
 pub use pass::CpuPass;
 pub(crate) use plan::ChosenEvents;
-pub use plan::{DEFAULT_FREQUENCY, Events, Options};
+pub use plan::{DEFAULT_FREQUENCY, Events, Options, Waits};
+pub(crate) use processes::ProcessLives;
 pub(crate) use samples::CpuSamples;

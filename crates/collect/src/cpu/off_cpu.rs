@@ -1,4 +1,4 @@
-//! The stacks in which threads are off their CPUs, weighted by how long.
+//! The stacks in which threads are off their CPUs, weighted by how long, where the BPF program does not sample them.
 //!
 //! A wait begins when a thread leaves its CPU and ends when it is on one again. It becomes a sample
 //! at its end, or in pieces if it outlasts a flush. A wait whose end may have been missed would go on for
@@ -11,6 +11,27 @@ use stallscope_recording::{
 };
 use stallscope_stacks::{EndedSegment, Machine, Stacks};
 use stallscope_types::{Cpu, CutReason, Tid, Timestamp};
+
+/// Adds one of the two events of waits. `frequency` is that of the samples on a CPU, which they will be shown beside.
+pub(super) fn add_event(
+    stacks: &mut Stacks,
+    name: &str,
+    frequency: u64,
+    stack_bytes: u32,
+    user_only: bool,
+) -> EventId {
+    let (name, rate) = (name.to_owned(), Rate::Frequency(frequency));
+    stacks.add_event(Event { name, unit: Unit::Nanoseconds, rate, user_only, has_stacks: true, stack_bytes })
+}
+
+pub(super) fn wait_sample(
+    event: EventId,
+    (thread, cpu, stack): (ThreadId, Option<Cpu>, StackId),
+    time: Timestamp,
+    weight: u64,
+) -> Sample<'static> {
+    Sample { time, thread, cpu, event, weight, stack, stands_for: 1, counters: &[], fields: "" }
+}
 
 struct Wait {
     since: Timestamp,
@@ -26,17 +47,7 @@ impl Wait {
     fn advance(&mut self, until: Timestamp, samples: &mut Samples) {
         let Self { since: time, thread, cpu, stack, event, is_unconfirmed, .. } = *self;
         if until > time && !is_unconfirmed {
-            samples.push(Sample {
-                time,
-                thread,
-                cpu,
-                event,
-                weight: until.0 - time.0,
-                stack,
-                stands_for: 1,
-                counters: &[],
-                fields: "",
-            });
+            samples.push(wait_sample(event, (thread, cpu, stack), time, until.0 - time.0));
             self.since = until;
         }
     }
@@ -52,24 +63,14 @@ pub(crate) struct OffCpu {
 }
 
 impl OffCpu {
-    /// Adds its events to `stacks`. `frequency` is that of the samples on a CPU, which the waits will be shown beside.
+    /// Adds its [events](add_event) to `stacks`.
     pub(crate) fn new(
         stacks: &mut Stacks,
         switches: Option<usize>,
         frequency: u64,
         stack_bytes: u32,
     ) -> Self {
-        let mut event = |name: &str| {
-            let (name, rate, user_only) = (name.to_owned(), Rate::Frequency(frequency), switches.is_none());
-            stacks.add_event(Event {
-                name,
-                unit: Unit::Nanoseconds,
-                rate,
-                user_only,
-                has_stacks: true,
-                stack_bytes,
-            })
-        };
+        let mut event = |name| add_event(stacks, name, frequency, stack_bytes, switches.is_none());
         let blocked = event(BLOCKED_EVENT);
         let switches = switches.map(|index| (index, event(PREEMPTED_EVENT)));
         Self { switches, blocked, open: FxHashMap::default(), unsampled_switches: 0 }

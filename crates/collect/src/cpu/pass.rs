@@ -6,20 +6,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use stallscope_binaries::find::Finder;
-use stallscope_recording::{CoreCounters, Note, PassKind, StackCapture, StackSource, Writer};
+use stallscope_recording::{CoreCounters, Note, PassKind, StackCapture, StackSource, WaitSampling, Writer};
 use stallscope_session::{
-    Context, Level, Needs, Pass, SampleCounts, Schedule, Spawn, Status, length_in_words,
+    Context, Level, Needs, Pass, SampleCounts, Schedule, Spawn, Status, length_in_words, now,
 };
 use stallscope_types::Pid;
 
 use super::blocked;
 use super::client::{CpuClient, OwnEvents};
-use super::plan::{ChosenEvents, Options};
+use super::plan::{ChosenEvents, Options, Waits};
+use super::processes::ProcessLives;
 use super::segment_usage::SegmentUsage;
 use super::thread_times::ThreadTimes;
 use crate::error::MeasureError;
 use crate::events::Support;
-use crate::sampling::{SampleStream, count_threads};
+use crate::sampling::{Plan, SampleStream, count_threads};
 use crate::worker::Worker;
 
 /// Fewer threads that ended cannot have taken a notable part of the time with them.
@@ -64,7 +65,17 @@ impl CpuPass {
         {
             return Ok(Err(reason));
         }
-        let reason = match SampleStream::open(context, &self.finder, plan, context.locked_share) {
+        let open = |plan| SampleStream::open(context, &self.finder, plan, context.locked_share);
+        let opened = match open(plan.clone()) {
+            Err(MeasureError::Bpf(cause)) if self.options.waits == Waits::WithBpf => {
+                let text = format!(
+                    "Waits are not sampled, because the kernel refused their BPF programs ({cause}). --off-cpu has another way."
+                );
+                open(Plan { samples_waits: false, ..plan }).inspect(|_| context.note(Note::Remark(text)))
+            }
+            opened => opened,
+        };
+        let reason = match opened {
             Ok(stream) => return Ok(Ok(stream)),
             Err(MeasureError::Bpf(cause)) => format!("the kernel refused it ({cause})"),
             Err(MeasureError::Kernel(cause)) => format!("the kernel refused its events ({cause})"),
@@ -115,7 +126,7 @@ impl Pass for CpuPass {
         let host = &context.host;
         let mut chosen = ChosenEvents::new(host, Support::probe(host)?, &self.options)?;
         let stream = self.open(context, &mut chosen)?;
-        let polls_threads = self.options.off_cpu && !stream.plan.support.capabilities.kernel;
+        let polls_threads = self.options.waits == Waits::Always && !stream.plan.support.capabilities.kernel;
         (self.description, self.cores, self.stream) = (chosen.description(), chosen.cores, Some(stream));
         if polls_threads && context.roots.iter().any(|pid| blocked::is_forbidden(&host.process(*pid))) {
             context.note(Note::Warning(blocked::FORBIDDEN.to_owned()));
@@ -139,11 +150,20 @@ impl Pass for CpuPass {
         let Some(stream) = &mut self.stream else { return Ok(()) };
         let events =
             OwnEvents::new(&context.host, &stream.plan, stream.decoder(), stream.is_per_thread(context))?;
-        let (off_cpu, switches) =
-            (self.options.off_cpu.then(|| stream.plan.clone()), Arc::clone(&self.switches));
+        let (plan, switches) = (stream.plan.clone(), Arc::clone(&self.switches));
+        let is_asked_for = self.options.waits == Waits::Always;
+        let mut processes = ProcessLives::new(plan.source == StackSource::Bpf, self.options.keeps_arguments);
+        // Before any sample, so that a file which is cut short says how to count those of waits.
+        if plan.samples_waits {
+            writer.begin(now());
+            writer.write(&WaitSampling { is_asked_for });
+        }
         stream.start(context, writer.clone(), Default::default(), move |live, running| {
-            let mut client = CpuClient::new(live, events, switches);
-            off_cpu.inspect(|plan| client.add_off_cpu(live, plan, running));
+            running.iter().for_each(|pid| _ = processes.find(&live.machine, *pid, None));
+            let mut client = CpuClient::new(live, events, processes, switches);
+            if plan.samples_waits || is_asked_for {
+                client.add_waits(live, &plan, running);
+            }
             client
         })?;
         self.capture.iter().for_each(|capture| writer.write(capture));

@@ -34,13 +34,26 @@ pub enum Events {
     Listed(String),
 }
 
+/// Whether to record the stacks in which threads are off their CPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waits {
+    /// No.
+    Never,
+    /// If the BPF program can sample them, which costs little.
+    WithBpf,
+    /// In whichever way works.
+    Always,
+}
+
 /// What the user asks of the pass.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// What to sample.
     pub events: Events,
-    /// Whether to record the stacks in which threads are off their CPUs, too.
-    pub off_cpu: bool,
+    /// Whether to record waits too.
+    pub waits: Waits,
+    /// Whether to store each process's arguments.
+    pub keeps_arguments: bool,
     /// How.
     pub sampling: sampling::Options,
 }
@@ -50,7 +63,7 @@ impl Options {
     pub fn plain(frequency: u64) -> Self {
         let sampling =
             sampling::Options { frequency, stack_bytes: None, source: None, ring_bytes: None, lines: false };
-        Self { events: Events::Plain, off_cpu: false, sampling }
+        Self { events: Events::Plain, waits: Waits::Never, keeps_arguments: false, sampling }
     }
 }
 
@@ -93,12 +106,15 @@ impl ChosenEvents {
 
     /// The plan for the BPF program, or why there is none, as a clause about that.
     pub(crate) fn for_bpf(&self, host: &Host) -> Result<Plan, String> {
-        let for_waits =
-            self.options.off_cpu.then(|| "it does not sample the context switches of --off-cpu".to_owned());
-        match unfit(host, &self.support, &self.groups).or(for_waits) {
-            Some(reason) => Err(reason),
-            None => Ok(Plan::for_bpf(self.support.clone(), self.options.sampling, self.groups.clone())),
+        if let Some(reason) = unfit(host, &self.support, &self.groups) {
+            return Err(reason);
         }
+        let plan = Plan::for_bpf(self.support.clone(), self.options.sampling, self.groups.clone());
+        Ok(Plan {
+            samples_waits: self.options.waits != Waits::Never,
+            keeps_arguments: self.options.keeps_arguments,
+            ..plan
+        })
     }
 
     /// Why events on whole CPUs would do badly for a target that shares them, as a clause. The kernel keeps a software
@@ -147,7 +163,7 @@ impl ChosenEvents {
         }
         // Top-down groups take turns, but events that the user lists sample side by side.
         let mut rate = sampling.frequency.saturating_mul(if is_listed { groups.len() as u64 } else { 1 });
-        if options.off_cpu && support.capabilities.kernel {
+        if options.waits == Waits::Always && support.capabilities.kernel {
             let mut event =
                 Event { name: SWITCH_SAMPLER.to_owned(), rate: Some(Rate::Period(1)), ..switches()? };
             event.modifiers.switches = true;

@@ -121,6 +121,11 @@ impl CpuSamples {
         self.own_counts.follow(tid, 0, counts, self.batch.counters_mut());
     }
 
+    /// The samples since the last chunk.
+    pub(super) fn batch(&mut self) -> &mut Samples {
+        &mut self.batch
+    }
+
     /// The waits, and the batch that their samples go to.
     pub(crate) fn waits(&mut self) -> Option<(&mut OffCpu, &mut Samples)> {
         Some((self.off_cpu.as_mut()?, &mut self.batch))

@@ -15,7 +15,7 @@ use stallscope_stacks::naming::{Depth, LineRequest, Namer, all_lines};
 use stallscope_stacks::{Machine, Stacks};
 use stallscope_types::Timestamp;
 
-use crate::cpu::{CpuSamples, OffCpu};
+use crate::cpu::{CpuSamples, OffCpu, ProcessLives};
 use crate::events::recognise;
 use crate::gaps::Gaps;
 use crate::memory::{AccessCollector, HotCode};
@@ -32,6 +32,7 @@ struct Importer {
     samples: CpuSamples,
     accesses: Option<AccessCollector>,
     switches: Option<Switches>,
+    processes: ProcessLives,
     gaps: Gaps,
     namer: Namer,
     /// `None` if no lines are wanted.
@@ -66,6 +67,7 @@ pub(crate) fn import(
     })?;
     importer.cut_switches(&mut RecordedMachine { description: &description, finder, written }, out);
     importer.flush(true, out);
+    out.append(importer.processes.take());
 
     out.append(statements::setup(&description));
     if description.events().any(|(_, format)| format.starts_at_exec()) {
@@ -108,6 +110,7 @@ impl Importer {
             .iter_mut()
             .for_each(|switches| switches.follow(machine, &mut self.stacks, time, record));
         self.gaps.follow(time, record);
+        self.processes.follow(machine, time, record);
         self.samples.handle(&mut self.stacks, machine, description, (time, record));
         let mut is_about_memory = true;
         if let Record::Sample(sample) = record {

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use stallscope_bpf::sampler::Capture;
 use stallscope_perf::Record;
 use stallscope_recording::Writer;
 use stallscope_stacks::naming::Namer;
 use stallscope_stacks::{EndedSegment, LiveMachine, Stacks};
-use stallscope_types::{Tid, Timestamp};
+use stallscope_types::Timestamp;
 
 use super::shared::Shared;
 
@@ -41,8 +42,11 @@ pub(crate) trait Client {
     /// Takes in a record, before the stacks do.
     fn handle(&mut self, live: &mut Live<'_>, time: Timestamp, record: &Record<'_>);
 
-    /// Takes in what each event has counted in a thread between its last sample and its end, from the BPF program.
-    fn end_thread(&mut self, _tid: Tid, _counts: &[[u8; 8]]) {}
+    /// Takes in what the BPF program reports apart from samples.
+    fn handle_capture(&mut self, _: &mut Live<'_>, _: &Capture<'_>) {}
+
+    /// Takes note that the program had no room for so many waits.
+    fn lose_waits(&mut self, _count: u64) {}
 
     /// How long until [`poll`](Self::poll) has something to do.
     fn timeout(&self) -> Duration;

@@ -128,7 +128,7 @@ pub(super) fn run(
         drain.read(batch.time, &mut batch.records);
         rings.iter_mut().try_for_each(|rings| rings.read(batch.time, &mut batch.captures))?;
         last_exec = if batch.captures.has_exec { batch.time } else { last_exec };
-        if batch.size() > 0 || batch.captures.lost > 0 {
+        if batch.size() > 0 || batch.captures.lost + batch.captures.lost_waits > 0 {
             queue.backlog.bytes.fetch_add(batch.size(), Relaxed);
             let full = std::mem::replace(&mut batch, queue.spare.try_recv().unwrap_or_default());
             if queue.full.send(full).is_err() {

@@ -62,6 +62,10 @@ pub(crate) struct Plan {
     pub(crate) spe: Option<Event>,
     pub(crate) ring_bytes: usize,
     pub(crate) source: StackSource,
+    /// Whether the BPF program samples waits too.
+    pub(crate) samples_waits: bool,
+    /// Whether it reports the arguments of each program.
+    pub(crate) keeps_arguments: bool,
 }
 
 impl Plan {
@@ -86,6 +90,8 @@ impl Plan {
             spe: None,
             ring_bytes,
             source: StackSource::Perf,
+            samples_waits: false,
+            keeps_arguments: false,
         }
     }
 
@@ -113,6 +119,8 @@ impl Plan {
             spe: event,
             ring_bytes,
             source: StackSource::Perf,
+            samples_waits: false,
+            keeps_arguments: false,
         }
     }
 

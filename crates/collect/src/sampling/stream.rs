@@ -109,8 +109,11 @@ impl SampleStream {
         self.is_per_thread(context) && context.target == Target::Launched
     }
 
-    fn start_samples(&self, sampler: &Sampler) -> io::Result<()> {
-        self.per_cpu.as_ref().map_or_else(|| sampler.start_samples(), PerCpuSampler::start)
+    fn start_samples(&mut self, context: &Context) -> io::Result<()> {
+        match &mut self.per_cpu {
+            Some(per_cpu) => per_cpu.start(context.interval),
+            None => self.shared.sampler().iter().try_for_each(Sampler::start_samples),
+        }
     }
 
     /// Has `spawn` start `command` so that it is sampled from its first instruction.
@@ -120,13 +123,13 @@ impl SampleStream {
         command: &mut Command,
         spawn: Spawn<'_>,
     ) -> io::Result<Child> {
-        let mut guard = self.shared.sampler();
-        let Some(sampler) = guard.as_mut() else { return spawn(command) };
         // The program must not run before sampling does.
         if !self.starts_itself(context) {
-            sampler.start_task_records()?;
-            self.start_samples(sampler)?;
+            self.shared.sampler().iter().try_for_each(Sampler::start_task_records)?;
+            self.start_samples(context)?;
         }
+        let mut guard = self.shared.sampler();
+        let Some(sampler) = guard.as_mut() else { return spawn(command) };
         if let Some(per_cpu) = self.per_cpu.as_ref().filter(|_| context.target == Target::Launched) {
             per_cpu.expect_launch().map_err(io::Error::other)?;
         }
@@ -211,11 +214,9 @@ impl SampleStream {
         await_ready.recv().map_err(io::Error::other)?;
 
         self.start = self.launched_at.unwrap_or_else(live::now);
-        self.shared
-            .sampler()
-            .iter()
-            .filter(|_| !starts_itself)
-            .try_for_each(|sampler| self.start_samples(sampler))?;
+        if !starts_itself {
+            self.start_samples(context)?;
+        }
         writer.begin(self.start);
         Ok(())
     }

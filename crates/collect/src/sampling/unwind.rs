@@ -91,7 +91,7 @@ fn samples<'a>(batch: &'a Batch, decoder: &'a Decoder) -> impl Iterator<Item = S
         batch
             .captures
             .iter()
-            .filter(|capture| capture.occasion == Occasion::Sample)
+            .filter(|capture| matches!(capture.occasion, Occasion::Sample))
             .map(|capture| capture.sample),
     )
 }
@@ -222,21 +222,23 @@ impl<'a, C: Client> Unwinder<'a, C> {
             }
         }
         captures.for_each(|capture| self.handle_capture(capture));
+        self.client.lose_waits(batch.captures.lost_waits);
         self.gaps.add(GapKind::LostSamples, batch.captures.lost);
         self.live.shared.lost.fetch_add(batch.captures.lost, Relaxed);
     }
 
-    fn handle_capture(&mut self, Capture { sample, occasion }: Capture<'_>) {
+    fn handle_capture(&mut self, capture: Capture<'_>) {
+        let sample = &capture.sample;
         if let Following::Cpus(membership) = &mut self.following
-            && occasion != Occasion::ThreadEnd
+            && !matches!(capture.occasion, Occasion::LastCounts | Occasion::ThreadExit(_))
             && membership.admit(sample.task.pid)
         {
             self.live.shared.family().add(&[sample.task.pid]);
         }
-        match occasion {
-            Occasion::Sample => self.handle(sample.time, &Record::Sample(sample)),
-            Occasion::ProcessExit => self.live.stacks.note_exit(&mut self.live.machine, &sample),
-            Occasion::ThreadEnd => self.client.end_thread(sample.task.tid, sample.own_counts),
+        match capture.occasion {
+            Occasion::Sample => self.handle(sample.time, &Record::Sample(capture.sample)),
+            Occasion::LastStack => self.live.stacks.note_exit(&mut self.live.machine, sample),
+            _ => self.client.handle_capture(&mut self.live, &capture),
         }
     }
 

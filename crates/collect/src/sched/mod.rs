@@ -96,6 +96,7 @@ pub struct Watcher {
     kind: SchedSource,
     source: WaitSource,
     victims: Victims,
+    is_one_target: bool,
     throttling: Throttling,
     since: Timestamp,
 }
@@ -162,6 +163,7 @@ impl Watcher {
             kind,
             source,
             victims,
+            is_one_target: *target != Target::Everything && more_cgroups.is_empty(),
             since: now(),
             throttling: Throttling::new(hierarchies),
         })
@@ -213,6 +215,7 @@ impl Watcher {
             is_throttling_estimated,
             lost: collected.lost,
             parties: self.victims.select(collected),
+            is_one_target: self.is_one_target,
         })
     }
 }

@@ -38,11 +38,13 @@ const MODULES: &[(&str, &str)] = &modules![
     "latency",
     "main",
     "memory",
+    "processes",
     "quality",
     "report",
     "table",
     "timeline",
-    "tree"
+    "tree",
+    "waits"
 ];
 
 /// `columns` follow the JSON, after a newline.

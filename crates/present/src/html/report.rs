@@ -79,8 +79,8 @@ fn code(request: &Request<'_>, paths: &mut Paths) -> Value {
     json!({"lines": lines.collect::<Value>(), "asm": views::asm::json(profile, &listings, &sources)})
 }
 
-/// `report --html`. `filters` are the flags that chose its samples.
-pub fn report(out: &mut dyn Write, request: &Request<'_>, filters: &[String]) -> io::Result<()> {
+/// `report --html`.
+pub fn report(out: &mut dyn Write, request: &Request<'_>) -> io::Result<()> {
     let (profile, mut paths) = (request.profile, Paths::default());
     let (mut threads, last) = threads(profile, &mut paths);
     let passes: Vec<_> = profile.recording.cpu_passes().collect();
@@ -89,7 +89,7 @@ pub fn report(out: &mut dyn Write, request: &Request<'_>, filters: &[String]) ->
         "kind": "report",
         "title": passes.first().map(|pass| header::describe(&pass.setup)).unwrap_or_default(),
         "counts": header::counts(profile),
-        "filters": filters,
+        "filters": request.filters,
         "samples": profile.total.samples,
         "is_time": profile.event.unit == Unit::Nanoseconds,
         "has_waits": timeline::has_waits(profile),

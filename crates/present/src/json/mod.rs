@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stallscope_analyze::diff::{Change, Diff, Measure, Part, Span, Total};
-use stallscope_analyze::{Distribution, Finding, Profile};
+use stallscope_analyze::{Distribution, Finding, FunctionId, Profile};
 use stallscope_recording::Unit;
 use stallscope_types::{Check, MissReason};
 
@@ -37,6 +37,11 @@ pub(crate) fn microseconds(time: Duration) -> i64 {
 
 pub(crate) fn list<T>(items: impl IntoIterator<Item = T>, convert: impl FnMut(T) -> Value) -> Value {
     items.into_iter().map(convert).collect()
+}
+
+/// The names of `functions`, which are innermost first, from the outermost.
+pub(crate) fn stack(profile: &Profile<'_>, functions: &[FunctionId]) -> Value {
+    list(functions.iter().rev(), |id| profile.functions[*id].name.as_str().into())
 }
 
 /// What every view starts with, followed by the keys of `view`.

@@ -1,19 +1,23 @@
-//! A Perfetto trace: samples with their stacks, and tracks for calls, waits, frames and the use of GPUs.
+//! A Perfetto trace: samples with their stacks, and tracks for processes, calls, waits, frames and the use of GPUs.
 
 mod messages;
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::io::{self, Write};
+use std::time::Duration;
 
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_analyze::gpu::{self, Device};
+use stallscope_analyze::processes::{ProcessRow, ProcessTree, processes};
 use stallscope_analyze::size::depths;
 use stallscope_analyze::timeline::{self, Span, TimedSample};
 use stallscope_analyze::{Label, Profile};
 use stallscope_recording::{Id, StackId, Thread};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
+use crate::json::nanoseconds;
 use crate::limits;
 use messages::*;
 
@@ -168,6 +172,58 @@ impl Writer<'_, '_> {
         open.into_iter().rev().try_for_each(|end| self.event(end, track, SLICE_END, TrackEvent::default()))
     }
 
+    /// A slice for `length` of a process's time from `start`.
+    fn process(&mut self, track: u64, row: &ProcessRow, start: Duration, length: Duration) -> io::Result<()> {
+        let at = |time: Duration| Timestamp(row.origin.0.saturating_add(nanoseconds(time)));
+        let values = [
+            ("pid", Some(row.life.pid.0.into())),
+            ("parent", Some(row.life.parent.0.into())),
+            ("cpu_ns", Some(row.cpu.as_nanos() as f64)),
+            ("peak_rss_bytes", row.life.peak_rss.map(|bytes| bytes as f64)),
+            ("exit_status", row.exit.map(|exit| exit.code().into())),
+        ];
+        let known = values.into_iter().filter(|(_, value)| value.is_some());
+        let debug_annotations = known
+            .map(|(name, double_value)| DebugAnnotation { name: Some(name.to_owned()), double_value })
+            .collect();
+        self.event(
+            at(start),
+            track,
+            SLICE_BEGIN,
+            TrackEvent { name: Some(row.title()), debug_annotations, ..TrackEvent::default() },
+        )?;
+        self.event(at(start.saturating_add(length)), track, SLICE_END, TrackEvent::default())
+    }
+
+    /// A Gantt chart, in which each process takes the first track that is free.
+    fn processes(&mut self, tree: &ProcessTree) -> io::Result<()> {
+        let parent_uuid =
+            Some(self.track(TrackDescriptor { name: Some("Processes".to_owned()), ..Default::default() })?);
+        let named =
+            |name: &str| TrackDescriptor { name: Some(name.to_owned()), parent_uuid, ..Default::default() };
+        if !tree.critical_path.is_empty() {
+            let track = self.track(named("Critical path"))?;
+            tree.critical_path
+                .iter()
+                .try_for_each(|step| self.process(track, &tree.rows[step.row], step.start, step.length))?;
+        }
+        let (mut rows, mut busy, mut free) = (Vec::from_iter(&tree.rows), BinaryHeap::new(), BTreeSet::new());
+        rows.sort_by_key(|row| (row.origin, row.start));
+        for row in rows {
+            while let Some(&Reverse((_, track))) =
+                busy.peek().filter(|Reverse((end, _))| *end <= (row.origin, row.start))
+            {
+                free.insert(track);
+                busy.pop();
+            }
+            // Perfetto shows the tracks of one name as rows of one.
+            let track = free.pop_first().map_or_else(|| self.track(named("All processes")), Ok)?;
+            self.process(track, row, row.start, row.wall)?;
+            busy.push(Reverse(((row.origin, row.end()), track)));
+        }
+        Ok(())
+    }
+
     fn device(&mut self, device: &Device) -> io::Result<()> {
         for series in &device.metrics {
             let name = Some(format!("{} {}: {}", device.name, device.id, series.metric.code()));
@@ -210,5 +266,9 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
     spans
         .chunk_by(|a, b| (threads[a.thread].key(), a.track) == (threads[b.thread].key(), b.track))
         .try_for_each(|spans| writer.spans(spans))?;
+    processes(profile)
+        .iter()
+        .filter(|tree| tree.rows.len() > 1)
+        .try_for_each(|tree| writer.processes(tree))?;
     gpu.iter().flat_map(|gpu| &gpu.devices).try_for_each(|device| writer.device(device))
 }

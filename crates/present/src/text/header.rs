@@ -19,17 +19,21 @@ impl Page<'_> {
         self.blank()
     }
 
+    pub(crate) fn headline(&mut self, title: &str) -> io::Result<()> {
+        writeln!(
+            self.out,
+            "{BOLD}{}{BOLD:#}",
+            shorten::middle(&printable(title), self.width.unwrap_or(usize::MAX))
+        )
+    }
+
     pub(crate) fn title(&mut self, profile: &Profile<'_>) -> io::Result<()> {
         let passes: Vec<_> = profile.recording.cpu_passes().collect();
         let mut title = passes.first().map(|pass| describe(&pass.setup)).unwrap_or_default();
         if passes.len() > 1 {
             title += &format!(", merged with {} more", passes.len() - 1);
         }
-        writeln!(
-            self.out,
-            "{BOLD}{}{BOLD:#}",
-            shorten::middle(&printable(&title), self.width.unwrap_or(usize::MAX))
-        )?;
+        self.headline(&title)?;
         self.sentence(&counts(profile))?;
         let others = profile
             .coverage

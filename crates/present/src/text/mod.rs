@@ -16,6 +16,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 pub use stallscope_analyze::words::brief;
 pub(crate) use stallscope_analyze::words::{counted, number, percent, quantity, seconds};
+use stallscope_analyze::{FunctionId, Profile};
 
 use crate::printable;
 
@@ -27,6 +28,9 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
 
 /// Sentences are wrapped to at most this, however wide the screen.
 const WIDEST_PARAGRAPH: usize = 110;
+/// A function's name in a sentence is shortened to this, on a screen.
+pub(crate) const LONGEST_NAME: usize = 60;
+const STACK_DEPTH: usize = 10;
 
 /// Where text goes, and how much room there is.
 pub struct Page<'a> {
@@ -55,6 +59,22 @@ impl Page<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Writes a folded stack after `label`, innermost first, on as many lines as the usual depth needs.
+    pub(crate) fn stack(
+        &mut self,
+        label: &str,
+        profile: &Profile<'_>,
+        functions: &[FunctionId],
+    ) -> io::Result<()> {
+        let (shown, rest) =
+            functions.split_at(self.rows.map_or(usize::MAX, |_| STACK_DEPTH).min(functions.len()));
+        let longest = self.width.map_or(usize::MAX, |_| LONGEST_NAME);
+        let names =
+            shown.iter().map(|id| shorten::function(&printable(&profile.functions[*id].name), longest));
+        let names: Vec<String> = names.chain((!rest.is_empty()).then(|| "…".to_owned())).collect();
+        self.paragraph(label, DIM, &names.join(" ‹ "))
     }
 
     pub(crate) fn sentence(&mut self, text: &str) -> io::Result<()> {

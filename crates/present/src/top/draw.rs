@@ -22,6 +22,7 @@ fn describe(gauge: Gauge, value: f64) -> (&'static str, Color, String, f64) {
     match gauge {
         Gauge::Cpu => ("CPU", Color::Yellow, percent(value), 1.0),
         Gauge::RunQueue => ("Run queue", Color::Magenta, percent(value), 0.1),
+        Gauge::Blocked => ("Blocked", Color::Red, percent(value), 0.1),
         Gauge::Faults => ("Faults/s", Color::Cyan, quantity(value.round()), 100.0),
         Gauge::Gpu => ("GPU", Color::Green, percent(value), 1.0),
         Gauge::Ipc => ("IPC", Color::Blue, format!("{value:.2}"), 2.0),

@@ -8,6 +8,7 @@ mod gpu;
 mod hot;
 mod lines;
 mod memory;
+mod processes;
 mod quality;
 mod sched;
 mod sort;
@@ -16,6 +17,7 @@ mod time;
 mod topdown;
 mod trace;
 mod tree;
+mod waits;
 
 use std::io;
 
@@ -40,6 +42,8 @@ pub const VIEWS: &[&dyn View] = &[
     &memory::MemoryView,
     &trace::TraceView,
     &time::TimeView,
+    &waits::WaitsView,
+    &processes::ProcessesView,
     &sched::SchedView,
     &gpu::GpuView,
     &quality::QualityView,
@@ -133,7 +137,9 @@ pub type SourceReader<'a> = &'a dyn Fn(&[(&str, FunctionId)]) -> Sources;
 pub struct Request<'a> {
     /// The profile.
     pub profile: &'a Profile<'a>,
-    /// The words that make another command read the same samples, each after a space.
+    /// The flags that chose its samples, each with its value.
+    pub filters: &'a [String],
+    /// The other words that make a command read the same, each after a space.
     pub files: &'a str,
     /// [`Flag::Function`]
     pub functions: &'a [String],
@@ -154,6 +160,7 @@ impl<'a> Request<'a> {
     pub fn new(profile: &'a Profile<'a>) -> Self {
         Self {
             profile,
+            filters: &[],
             files: "",
             functions: &[],
             inlines: false,

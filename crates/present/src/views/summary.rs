@@ -10,14 +10,15 @@ use stallscope_recording::Exit;
 
 use super::hot::{functions, hot_function};
 use super::{About, Flag, Request, SymbolDetail, VIEWS, View, ViewError};
-use crate::json::{Document, finding, list, merged, nanoseconds, with_coverage};
+use crate::json::{Document, finding, list, merged, nanoseconds, stack, with_coverage};
 use crate::printable;
-use crate::text::{BOLD, DIM, Page, percent, seconds, shorten};
+use crate::text::{BOLD, DIM, LONGEST_NAME, Page, brief, percent, seconds, shorten};
 
 const ROWS: usize = 12;
 const FUNCTIONS_IN_JSON: usize = 10;
 const THREADS: usize = 4;
-const LONGEST_NAME: usize = 60;
+/// With less of the recording's length on a CPU or held up, a target is idle.
+const IDLE_SHARE: f64 = 0.02;
 
 pub(super) struct SummaryView;
 
@@ -38,12 +39,12 @@ impl View for SummaryView {
     fn text(&self, request: &Request<'_>, page: &mut Page<'_>) -> Result<(), ViewError> {
         let summary = summary(request.profile, request.inlines);
         page.rows = request.rows.or(Some(if summary.findings.is_empty() { ROWS } else { ROWS / 2 }));
-        Ok(text(page, request.profile, &summary, request.files)?)
+        Ok(text(page, request, &summary)?)
     }
 
     fn document<'a>(&self, request: &Request<'a>) -> Result<Document<'a>, ViewError> {
         let summary = summary(request.profile, request.inlines);
-        let document = Document::new(json(request.profile, &summary, request.files), "findings");
+        let document = Document::new(json(request, &summary), "findings");
         let threads = summary
             .threads
             .into_iter()
@@ -52,19 +53,19 @@ impl View for SummaryView {
     }
 
     fn page_data(&self, request: &Request<'_>) -> Value {
-        json!({"findings": findings_json(&summary(request.profile, false).findings, request.files)})
+        json!({"findings": findings_json(request, &summary(request.profile, false).findings)})
     }
 }
 
-/// `files` are the words that name the recording in a command.
-fn text(page: &mut Page<'_>, profile: &Profile<'_>, summary: &Summary<'_>, files: &str) -> io::Result<()> {
+fn text(page: &mut Page<'_>, request: &Request<'_>, summary: &Summary<'_>) -> io::Result<()> {
+    let profile = request.profile;
     page.title(profile)?;
     if profile.total.samples > 0 {
         page.sentence(&totals(profile, summary))?;
     }
     profile.noted_warnings().try_for_each(|warning| page.warning(&warning))?;
     profile.remarks().try_for_each(|remark| page.paragraph("Note: ", DIM, &remark))?;
-    write_findings(page, profile, &summary.findings, files)?;
+    write_findings(page, request, summary)?;
     if profile.total.samples == 0 {
         return Ok(());
     }
@@ -87,15 +88,30 @@ fn text(page: &mut Page<'_>, profile: &Profile<'_>, summary: &Summary<'_>, files
     page.paragraph("More: ", DIM, &format!("stallscope report -t {}, or --html FILE", others.join(" | ")))
 }
 
-fn write_findings(
-    page: &mut Page<'_>,
-    profile: &Profile<'_>,
-    findings: &[Ranked<'_>],
-    files: &str,
-) -> io::Result<()> {
+/// The command that digs into a finding, for the same samples or for its own time.
+fn command(request: &Request<'_>, ranked: &Ranked<'_>) -> String {
+    let is_time = |flag: &&String| flag.starts_with("--from ") || flag.starts_with("--to ");
+    let kept = request.filters.iter().filter(|flag| ranked.range.is_none() || !is_time(flag));
+    let range = ranked
+        .range
+        .iter()
+        .map(|it| format!("--from {:.3} --to {:.3}", it.start.as_secs_f64(), it.end.as_secs_f64()));
+    let words: Vec<String> = [ranked.command.clone()].into_iter().chain(kept.cloned()).chain(range).collect();
+    words.join(" ") + request.files
+}
+
+fn write_findings(page: &mut Page<'_>, request: &Request<'_>, summary: &Summary<'_>) -> io::Result<()> {
+    let (profile, findings) = (request.profile, &summary.findings);
     page.blank()?;
-    if findings.is_empty() && profile.total.samples > 0 {
-        return page.sentence("Nothing stands out: no function does a fifth of the work, and what was recorded shows no notable waiting or contention.");
+    let is_idle =
+        summary.blocked.zip(profile.cpu_time(profile.total)).is_some_and(|((stalled, idle), cpu)| {
+            !idle.is_zero()
+                && stalled.saturating_add(cpu).div_duration_f64(profile.coverage.duration) < IDLE_SHARE
+        });
+    if is_idle && findings.iter().all(|ranked| ranked.nature == Nature::Caution) {
+        page.sentence("The target was idle: its threads were waiting for work.")?;
+    } else if findings.is_empty() && profile.total.samples > 0 {
+        page.sentence("Nothing stands out: no function does a fifth of the work, and what was recorded shows no notable waiting or contention.")?;
     }
     let mut number = 0;
     for ranked in findings {
@@ -124,8 +140,14 @@ fn write_findings(
             });
             page.paragraph("   Where: ", DIM, &(name + &line.unwrap_or_default()))?;
         }
+        for (label, stack) in [("   Stack: ", &ranked.stack), ("   Waits: ", &ranked.waiting)] {
+            if stack.len() > 1 {
+                page.stack(label, profile, stack)?;
+            }
+        }
         page.paragraph("   Fix:   ", DIM, &found.advice)?;
-        page.paragraph("   Next:  ", DIM, &format!("{}{files}", ranked.command))?;
+        // It is not wrapped, so that it can be pasted.
+        writeln!(page.out, "{DIM}   Next:  {DIM:#}{}", printable(&command(request, ranked)))?;
     }
     Ok(())
 }
@@ -142,10 +164,14 @@ fn totals(profile: &Profile<'_>, summary: &Summary<'_>) -> String {
         false => "no stacks".to_owned(),
     };
     let unnamed = format!("{} unnamed", percent(profile.share(summary.quality.unnamed())));
-    time.into_iter().chain([kernel, stacks, unnamed]).collect::<Vec<_>>().join(", ")
+    let stalled = summary
+        .blocked
+        .filter(|(stalled, _)| !stalled.is_zero())
+        .map(|(stalled, _)| format!("held up for {}", brief(stalled)));
+    time.into_iter().chain([kernel, stacks, unnamed]).chain(stalled).collect::<Vec<_>>().join(", ")
 }
 
-fn findings_json(findings: &[Ranked<'_>], files: &str) -> Value {
+fn findings_json(request: &Request<'_>, findings: &[Ranked<'_>]) -> Value {
     list(findings.iter().take(MAX_FINDINGS), |ranked| {
         let nature = match ranked.nature {
             Nature::Cause => "cause",
@@ -159,14 +185,19 @@ fn findings_json(findings: &[Ranked<'_>], files: &str) -> Value {
             "function": ranked.function,
             "file": file,
             "line": line,
-            "command": format!("{}{files}", ranked.command),
+            "stack": stack(request.profile, &ranked.stack),
+            "waiting_stack": stack(request.profile, &ranked.waiting),
+            "from_ns": ranked.range.as_ref().map(|range| nanoseconds(range.start)),
+            "to_ns": ranked.range.as_ref().map(|range| nanoseconds(range.end)),
+            "command": command(request, ranked),
         });
         merged(finding(&ranked.finding), place)
     })
 }
 
 /// All but the threads, of which there can be very many.
-fn json(profile: &Profile<'_>, summary: &Summary<'_>, files: &str) -> Value {
+fn json(request: &Request<'_>, summary: &Summary<'_>) -> Value {
+    let profile = request.profile;
     let passes = list(profile.recording.cpu_passes(), |pass| {
         let (setup, machine) = (&pass.setup, &pass.setup.machine);
         json!({
@@ -184,7 +215,8 @@ fn json(profile: &Profile<'_>, summary: &Summary<'_>, files: &str) -> Value {
         "recordings": passes,
         "cpu_ns": profile.cpu_time(profile.total).map(nanoseconds),
         "cpu_ns_estimated": profile.cpu_time_is_estimated(),
-        "findings": findings_json(&summary.findings, files),
+        "stalled_ns": summary.blocked.map(|(stalled, _)| nanoseconds(stalled)),
+        "findings": findings_json(request, &summary.findings),
         "functions": list(summary.functions.iter().take(FUNCTIONS_IN_JSON), |row| hot_function(profile, row)),
     });
     with_coverage(profile, view)

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stallscope_analyze::Profile;
-use stallscope_analyze::size::{Size, depths};
-use stallscope_analyze::time::{self, Blocking, ThreadTime, Time, time};
+use stallscope_analyze::site::folded_stack;
+use stallscope_analyze::size::depths;
+use stallscope_analyze::time::{self, Blocking, ThreadTime, Time, blocking, time};
 use stallscope_types::CutReason;
 
 use super::{About, MAX_ROWS_IN_PAGE, Request, SymbolDetail, View, ViewError};
@@ -36,32 +37,28 @@ impl View for TimeView {
     }
 
     fn text(&self, request: &Request<'_>, page: &mut Page<'_>) -> Result<(), ViewError> {
-        let time = time(request.profile)?;
-        if page.rows.is_none() {
-            limits::check_streamed(size(request.profile, &time), "leave out -n 0")?;
-        }
-        Ok(text(page, request.profile, &time)?)
+        let (time, stacks) = (time(request.profile)?, blocking(request.profile));
+        Ok(text(page, request.profile, &time, stacks.as_deref())?)
     }
 
     fn document<'a>(&self, request: &Request<'a>) -> Result<Document<'a>, ViewError> {
-        let time = time(request.profile)?;
-        limits::check_held(size(request.profile, &time), "print the view as text")?;
-        Ok(Document::new(json(request.profile, &time), "threads"))
+        let (time, stacks) = (time(request.profile)?, blocking(request.profile));
+        let depths = depths(request.profile);
+        limits::check_held(
+            stacks.iter().flatten().map(|row| depths[row.example]).collect(),
+            "print the view as text",
+        )?;
+        Ok(Document::new(json(request.profile, &time, stacks.as_deref()), "threads"))
     }
 
     fn page_data(&self, request: &Request<'_>) -> Value {
+        // The stacks are in the section of the waits.
         let view = time(request.profile).ok().map(|mut time| {
             time.threads.truncate(MAX_ROWS_IN_PAGE);
-            time.blocking.iter_mut().for_each(|stacks| stacks.truncate(MAX_ROWS_IN_PAGE));
-            json(request.profile, &time)
+            json(request.profile, &time, None)
         });
         json!({"time": view})
     }
-}
-
-fn size(profile: &Profile<'_>, time: &Time<'_>) -> Size {
-    let depths = depths(profile);
-    time.blocking.iter().flatten().map(|row| depths[row.example]).collect()
 }
 
 /// On a CPU, waiting for one, and the rest.
@@ -78,7 +75,12 @@ fn bar(row: &ThreadTime<'_>) -> String {
     .concat()
 }
 
-fn text(page: &mut Page<'_>, profile: &Profile<'_>, time: &Time<'_>) -> io::Result<()> {
+fn text(
+    page: &mut Page<'_>,
+    profile: &Profile<'_>,
+    time: &Time<'_>,
+    stacks: Option<&[Blocking<'_>]>,
+) -> io::Result<()> {
     page.header(profile)?;
     let has_steal = !time.steal.is_zero();
     let titles = ["Wall", "On CPU", "User", "Kernel", "Runnable", "Blocked"]
@@ -120,8 +122,8 @@ fn text(page: &mut Page<'_>, profile: &Profile<'_>, time: &Time<'_>) -> io::Resu
             ),
         )?;
     }
-    match &time.blocking {
-        Some(stacks) => blocking(page, profile, stacks),
+    match stacks {
+        Some(stacks) => write_stacks(page, profile, stacks),
         None => page.paragraph(
             "More: ",
             DIM,
@@ -130,7 +132,7 @@ fn text(page: &mut Page<'_>, profile: &Profile<'_>, time: &Time<'_>) -> io::Resu
     }
 }
 
-fn blocking(page: &mut Page<'_>, profile: &Profile<'_>, stacks: &[Blocking<'_>]) -> io::Result<()> {
+fn write_stacks(page: &mut Page<'_>, profile: &Profile<'_>, stacks: &[Blocking<'_>]) -> io::Result<()> {
     if stacks.is_empty() {
         return page.paragraph("Note: ", DIM, "no thread was seen blocked, so there are no stacks.");
     }
@@ -138,14 +140,14 @@ fn blocking(page: &mut Page<'_>, profile: &Profile<'_>, stacks: &[Blocking<'_>])
     let (most_stacks, most_frames) =
         page.rows.map_or((usize::MAX, usize::MAX), |_| (STACKS_SHOWN, FRAMES_SHOWN));
     for stack in stacks.iter().take(most_stacks) {
-        let functions = || profile.levels(stack.example).map(|level| &profile.functions[level.function]);
-        let wait = functions()
-            .next()
-            .filter(|function| function.is_kernel)
-            .map(|function| format!(", in {}", function.name))
-            .unwrap_or_default();
-        writeln!(page.out, "{:>8}  {}", brief(stack.time), printable(&format!("{}{wait}", stack.thread)))?;
-        let names = functions().filter(|function| !function.is_kernel).map(|function| function.name.clone());
+        let innermost = profile.levels(stack.example).map(|level| &profile.functions[level.function]).next();
+        let wait =
+            innermost.filter(|function| function.is_kernel).map(|function| format!(", in {}", function.name));
+        let title =
+            [stack.thread, &wait.unwrap_or_default(), if stack.is_idle { " (idle)" } else { "" }].concat();
+        writeln!(page.out, "{:>8}  {}", brief(stack.time), printable(&title))?;
+        let names =
+            folded_stack(profile, stack.example).into_iter().map(|id| profile.functions[id].name.clone());
         for name in names.chain(stack.cut.map(|reason| reason.label())).take(most_frames) {
             writeln!(
                 page.out,
@@ -159,10 +161,10 @@ fn blocking(page: &mut Page<'_>, profile: &Profile<'_>, stacks: &[Blocking<'_>])
         }
     }
     page.omitted(stacks.len().saturating_sub(most_stacks), "stacks")?;
-    page.paragraph("More: ", DIM, "stallscope report -t tree --wall shows time on and off a CPU together.")
+    page.paragraph("More: ", DIM, "stallscope report -t waits says on what and because of whom; -t tree --wall shows time on and off a CPU together.")
 }
 
-fn json(profile: &Profile<'_>, time: &Time<'_>) -> Value {
+fn json(profile: &Profile<'_>, time: &Time<'_>, stacks: Option<&[Blocking<'_>]>) -> Value {
     let threads = list(&time.threads, |row| {
         json!({
             "pid": row.thread.pid.0,
@@ -181,11 +183,12 @@ fn json(profile: &Profile<'_>, time: &Time<'_>) -> Value {
         let levels = Vec::from_iter(profile.levels(row.example));
         list(levels.iter().rev(), |level| profile.functions[level.function].name.as_str().into())
     };
-    let blocking = time.blocking.as_ref().map(|rows| {
+    let blocking = stacks.map(|rows| {
         list(rows, |row| {
             json!({
                 "thread": row.thread,
                 "blocked_ns": nanoseconds(row.time),
+                "idle": row.is_idle,
                 "stack": names(row),
                 "incomplete": row.cut.map(CutReason::code),
             })

@@ -32,7 +32,7 @@ pub(crate) struct FilterArgs {
     /// The event to show [default: the first that has samples]
     #[arg(short, long, value_name = "NAME")]
     event: Option<String>,
-    /// Show time on and off a CPU together, from a recording made with --off-cpu
+    /// Show time on and off a CPU together, from a recording that has waits
     #[arg(long, conflicts_with = "event")]
     wall: bool,
 }

@@ -102,14 +102,9 @@ fn column(key: &str) -> Result<Column, String> {
 }
 
 impl Args {
-    /// The words that make another command read the same samples with the same names.
+    /// The words that make another command read the same files with the same names.
     fn words(&self) -> String {
-        [self.filter.flags(), self.symbols.flags()]
-            .concat()
-            .iter()
-            .map(|flag| format!(" {flag}"))
-            .chain([self.input.words()])
-            .collect()
+        self.symbols.flags().iter().map(|flag| format!(" {flag}")).chain([self.input.words()]).collect()
     }
 }
 
@@ -158,6 +153,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (profile, quotes_source) = (Profile::new(&recording, &filter)?, Cell::new(false));
     let request = Request {
         profile: &profile,
+        filters: &args.filter.flags(),
         files: &args.words(),
         functions: &options.functions,
         inlines: options.inlines,
@@ -171,7 +167,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         },
     };
     if let Some(page) = page {
-        page.write_page(|out| html::report(out, &request, &args.filter.flags()))?;
+        page.write_page(|out| html::report(out, &request))?;
         if quotes_source.get() {
             terminal::note("It quotes the hot functions' source lines; --no-source leaves those out.");
         }

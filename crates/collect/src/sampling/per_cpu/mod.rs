@@ -12,9 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use rustix::fs::fstat;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use stallscope_bpf::BpfError;
-use stallscope_bpf::sampler::{self, Kept, Links, Program, RingReader, Tops};
+use stallscope_bpf::sampler::{self, Kept, Links, Program, RingReader, Survey, Tops};
 use stallscope_host::Host;
 use stallscope_perf::live::{CpuEvents, CpuRing};
 use stallscope_session::Target;
@@ -31,6 +32,8 @@ use crate::worker::{Stop, Worker, go_first};
 
 /// A CPU is taken to be online once none has taken a step towards that for so long.
 const HOTPLUG_CALM: Duration = Duration::from_millis(30);
+const SHORTEST_SURVEY_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_SURVEY_PAUSE: Duration = Duration::from_secs(1);
 
 struct State {
     plan: Plan,
@@ -50,6 +53,8 @@ struct State {
 pub(crate) struct PerCpuSampler {
     state: Arc<Mutex<State>>,
     steward: Worker<Result<(), MeasureError>>,
+    /// Runs the surveys of waits.
+    surveyor: Option<Worker<Result<(), BpfError>>>,
 }
 
 /// The parts of the program that other threads use.
@@ -92,12 +97,20 @@ impl PerCpuSampler {
         shared: Arc<Shared>,
     ) -> Result<(Self, Readers), MeasureError> {
         let family = family_of(host, roots)?;
-        let kept = match target {
-            Target::Processes(_) | Target::Launched => Kept::Family(target_set::room_for(&family)),
-            Target::Cgroup(_) => Kept::Cgroup,
-            Target::Everything => Kept::Everything,
+        let named = match target {
+            Target::Cgroup(path) => Some(open_directory(&host.cgroup_directory(path)?)?),
+            _ => None,
         };
-        let (mut program, reader, tops) = sampler::load(&setup::setup(plan, kept, host.pid_namespace()?))?;
+        let (kept, threads) = match (target, &named) {
+            (Target::Processes(_) | Target::Launched, _) => {
+                (Kept::Family(target_set::room_for(&family)), threads_of(host, &family).len())
+            }
+            (_, Some(cgroup)) => {
+                (Kept::Cgroup(fstat(cgroup).map_err(io::Error::from)?.st_ino), host.thread_count())
+            }
+            _ => (Kept::Everything, host.thread_count()),
+        };
+        let (mut program, reader, tops) = sampler::load(&setup::setup(host, plan, kept, threads)?)?;
         let open = |cgroup| {
             CpuEvents::open(plan.support.capabilities, (&plan.groups, plan.sampling), &rings, cgroup)
         };
@@ -115,11 +128,6 @@ impl PerCpuSampler {
             reachable.try_for_each(|cpu| program.set_spared(*cpu, false))?;
             confined = host.common_perf_cgroup(&threads).and_then(|path| open_directory(&path).ok());
         }
-        let named = if let Target::Cgroup(path) = target {
-            Some(open_directory(&host.cgroup_directory(path)?)?)
-        } else {
-            None
-        };
         let (events, is_confined, cgroup) = match confined.as_ref().map(|cgroup| open(Some(cgroup))) {
             Some(Ok(events)) => (events, true, confined),
             // The kernel may have been built without events for cgroups.
@@ -140,7 +148,7 @@ impl PerCpuSampler {
         let state = Arc::new(Mutex::new(state));
         let own_state = Arc::clone(&state);
         let steward = Worker::spawn("steward", move |stop| tend(&own_state, &shared, &doorbell, stop))?;
-        Ok((Self { state, steward }, Readers { rings: reader, tops }))
+        Ok((Self { state, steward, surveyor: None }, Readers { rings: reader, tops }))
     }
 
     /// Makes the next program that the calling thread launches the target.
@@ -148,20 +156,34 @@ impl PerCpuSampler {
         lock(&self.state).program.target().expect_launch(own_thread())
     }
 
-    pub(super) fn start(&self) -> io::Result<()> {
+    /// Starts sampling, unless it has started. Waits that go on are reported after each `interval`.
+    pub(super) fn start(&mut self, interval: Duration) -> io::Result<()> {
         let mut state = lock(&self.state);
         state.is_sampling = true;
-        state.enable()
+        state.enable()?;
+        if state.plan.samples_waits && self.surveyor.is_none() {
+            state.program.survey(Survey::Interim).map_err(io::Error::other)?;
+            let (state, pause) =
+                (Arc::clone(&self.state), interval.clamp(SHORTEST_SURVEY_PAUSE, LONGEST_SURVEY_PAUSE));
+            self.surveyor = Some(Worker::spawn("survey", move |stop| {
+                while !stop.sleep(pause) {
+                    lock(&state).program.survey(Survey::Interim)?;
+                }
+                lock(&state).program.survey(Survey::Last)
+            })?);
+        }
+        Ok(())
     }
 
     /// Whether it can no longer follow the target. Stopping it gives the error.
     pub(super) fn has_failed(&self) -> bool {
-        self.steward.is_finished()
+        self.steward.is_finished() || self.surveyor.as_ref().is_some_and(Worker::is_finished)
     }
 
     pub(super) fn stop(self) -> Result<(), MeasureError> {
-        let tended = self.steward.stop();
+        let (surveyed, tended) = (self.surveyor.map(Worker::stop), self.steward.stop());
         lock(&self.state).events.1.set_enabled(|_| true, false)?;
+        surveyed.transpose()?.transpose()?;
         tended?
     }
 }

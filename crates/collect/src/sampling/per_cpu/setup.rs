@@ -1,7 +1,9 @@
 //! Whether the BPF program can sample a plan, and how it is to be set up for that.
 
-use stallscope_bpf::sampler::{Kept, MAX_EVENTS, SampledEvent, Setup};
-use stallscope_host::Host;
+use std::time::Duration;
+
+use stallscope_bpf::sampler::{Kept, MAX_EVENTS, SampledEvent, Setup, WaitSetup};
+use stallscope_host::{Host, ReadError};
 use stallscope_perf::event::{Encoding, Event, Group};
 use stallscope_perf::live::sampling_member_of;
 
@@ -12,6 +14,8 @@ use crate::target_set::unavailable;
 /// The first rings hold a twentieth of a second of samples of this size, from one in so many of the CPUs.
 const USUAL_SAMPLE_BYTES: u64 = 12 << 10;
 const CPUS_PER_BUSY_CPU: usize = 8;
+/// The table of threads whose waits are sampled has room for twice as many as the target has, and these.
+const SPARE_THREADS: usize = 16_384;
 /// A core runs about three cycles in a nanosecond.
 const NS_PER_256_CYCLES: u64 = 85;
 
@@ -30,7 +34,8 @@ pub(crate) fn unfit(host: &Host, support: &Support, groups: &[Group]) -> Option<
     })
 }
 
-pub(super) fn setup(plan: &Plan, kept: Kept, pid_namespace: Option<u32>) -> Setup {
+/// The target has so many `threads` now.
+pub(super) fn setup(host: &Host, plan: &Plan, kept: Kept, threads: usize) -> Result<Setup, ReadError> {
     let (cpus, ring_bytes) = (plan.support.cpus.len(), plan.ring_bytes);
     let (rings, most_rings) = match plan.options.ring_bytes {
         Some(_) => (cpus, cpus),
@@ -45,15 +50,22 @@ pub(super) fn setup(plan: &Plan, kept: Kept, pid_namespace: Option<u32>) -> Setu
             )
         }
     };
-    Setup {
+    let waits = plan.samples_waits.then(|| WaitSetup {
+        period: Duration::from_secs(1).div_f64(plan.sampling.frequency.max(1) as f64),
+        threads: (2 * threads + SPARE_THREADS) as u32,
+        kallsyms: host.kallsyms_path(),
+    });
+    Ok(Setup {
         kept,
-        pid_namespace,
+        waits,
+        keeps_arguments: plan.keeps_arguments,
+        pid_namespace: host.pid_namespace()?,
         events: sampled_events(&plan.groups),
         stack_bytes: plan.sampling.stack_bytes,
         ring_bytes: ring_bytes as u32,
         rings: rings as u32,
         most_rings: most_rings as u32,
-    }
+    })
 }
 
 fn sampled_events(groups: &[Group]) -> Vec<SampledEvent> {

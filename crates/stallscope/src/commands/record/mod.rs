@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stallscope_binaries::find::Finder;
-use stallscope_collect::cpu::{self, CpuPass, Events};
+use stallscope_collect::cpu::{self, CpuPass, Events, Waits};
 use stallscope_collect::memory::{self, MemoryPass};
 use stallscope_collect::sampling;
 use stallscope_collect::sched::SchedPass;
@@ -55,9 +55,15 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     tracing: TraceArgs,
-    /// Also record the stacks in which threads block, weighted by time
+    /// Record waits also without BPF, at a higher cost, and count them among the samples
     #[arg(long, conflicts_with = "input")]
     off_cpu: bool,
+    /// Do not sample waits, which is the default where BPF works
+    #[arg(long, conflicts_with_all = ["input", "off_cpu"])]
+    no_waits: bool,
+    /// Store each process's arguments, which may hold secrets
+    #[arg(long, conflicts_with = "input")]
+    arguments: bool,
 
     /// Also record waits for a CPU, and who held it meanwhile
     #[arg(long, conflicts_with = "input")]
@@ -184,7 +190,12 @@ impl Args {
             lists => Events::Listed(lists.join(",")),
         };
         let sampling = self.sampling(cpu::DEFAULT_FREQUENCY, None);
-        CpuPass::new(finder, cpu::Options { events, off_cpu: self.off_cpu, sampling })
+        let waits = match (self.off_cpu, self.no_waits) {
+            (true, _) => Waits::Always,
+            (_, true) => Waits::Never,
+            _ => Waits::WithBpf,
+        };
+        CpuPass::new(finder, cpu::Options { events, waits, keeps_arguments: self.arguments, sampling })
     }
 
     fn memory_pass(&self, finder: Arc<Finder>, earlier: Option<(PathBuf, Recording)>) -> MemoryPass {
@@ -220,6 +231,7 @@ impl Args {
             self.input.is_none().then_some("summary"),
             is_traced.then_some("trace"),
             self.off_cpu.then_some("time"),
+            self.arguments.then_some("processes"),
             self.sched.then_some("sched"),
             self.gpu.gpu.then_some("gpu"),
             has_accesses.then_some("memory"),

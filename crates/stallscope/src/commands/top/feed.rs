@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use stallscope_analyze::stat::{Breakdown, stat};
-use stallscope_analyze::top::History;
+use stallscope_analyze::top::{History, stalled_threads};
 use stallscope_binaries::find::{Finder, Places};
 use stallscope_collect::counting::{Counting, Totals};
 use stallscope_collect::cpu::{self, CpuPass};
@@ -41,7 +41,8 @@ impl Feed {
     pub(super) fn start(args: &TargetArgs, frequency: u64, interval: Duration) -> anyhow::Result<Self> {
         let (host, target) = (Host::system(), args.target().unwrap_or(Target::Everything));
         let devices = DeviceWatch::start(&host, interval);
-        let pass = CpuPass::new(Finder::new(host.clone(), Places::default()), cpu::Options::plain(frequency));
+        let sampling = cpu::Options { waits: cpu::Waits::WithBpf, ..cpu::Options::plain(frequency) };
+        let pass = CpuPass::new(Finder::new(host.clone(), Places::default()), sampling);
         let options =
             Options { duration: args.duration, is_quiet: true, ..args.session(target.clone(), interval) };
         let mut session = Session::prepare(host.clone(), options, vec![Box::new(pass)])?;
@@ -99,7 +100,7 @@ impl Feed {
         self.session.ending().map(|ending| self.stop(ending)).transpose()?;
         let mut window = self.window.lock().unwrap_or_else(PoisonError::into_inner);
         window.advance(now(), KEPT);
-        self.history.add(&stat, window.recording());
+        self.history.add(&stat, window.recording(), stalled_threads(window.recording()));
         Ok(())
     }
 

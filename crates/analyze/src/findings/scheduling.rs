@@ -1,28 +1,27 @@
-//! Findings about time off a CPU: waiting for one, losing it to the hypervisor, and being blocked.
+//! Findings from the kernel's accounts of threads: waiting for a CPU, losing it to the hypervisor, and being blocked.
 
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 use stallscope_recording::{Grain, SchedTask};
 
-use super::code::{LOCK_ADVICE, is_lock};
 use super::{Nature, Ranked, finding};
+use crate::Profile;
 use crate::sched::{Verdict, account};
-use crate::site::own_site;
-use crate::time::{ThreadTime, Time, time};
+use crate::time::{ThreadTime, Time};
 use crate::words::{brief, percent};
-use crate::{Profile, stack_table};
 
 /// Waiting matters from this part of the time in which threads wanted to run, if it is also such a part of the recording.
 const WAITING_SHARE: f64 = 0.2;
 const MIN_PART_OF_RECORDING: f64 = 0.1;
+/// With no more threads than this wanting a CPU on average, they are not in each other's way.
+const ONE_THREAD: f64 = 1.2;
 const BLOCKED_SHARE: f64 = 0.4;
 const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 /// Among more processes than these the target is a machine, and that is mostly blocked when all is well.
 const MAX_PROCESSES: usize = 16;
 
-pub(super) fn findings<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
-    let Ok(time) = time(profile) else { return Vec::new() };
+pub(super) fn findings<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Vec<Ranked<'a>> {
     let sum = |part: fn(&ThreadTime<'_>) -> Duration| {
         time.threads.iter().map(part).fold(Duration::ZERO, Duration::saturating_add)
     };
@@ -34,7 +33,7 @@ pub(super) fn findings<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
         Some(lost.div_duration_f64(lost.saturating_add(on_cpu)))
             .filter(|share| is_long && *share >= WAITING_SHARE)
     };
-    let waits = share_if_notable(runnable).map(|share| for_cpu(profile, runnable, on_cpu, share));
+    let waits = share_if_notable(runnable).map(|share| for_cpu(profile, time, (runnable, on_cpu), share));
     let steal = share_if_notable(stolen).map(|share| {
         let title =
             format!("The hypervisor took about {} of the time in which threads had a CPU.", percent(share));
@@ -55,10 +54,15 @@ pub(super) fn findings<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
             "time",
         )
     });
-    waits.into_iter().chain(steal).chain(blocked(profile, &time)).collect()
+    waits.into_iter().chain(steal).collect()
 }
 
-fn for_cpu<'a>(profile: &Profile<'a>, runnable: Duration, on_cpu: Duration, share: f64) -> Ranked<'a> {
+fn for_cpu<'a>(
+    profile: &Profile<'a>,
+    time: &Time<'a>,
+    (runnable, on_cpu): (Duration, Duration),
+    share: f64,
+) -> Ranked<'a> {
     let (title, evidence) = (
         format!("Threads waited for a CPU for {} of the time in which they could run.", percent(share)),
         format!("They ran {} and waited {}.", brief(on_cpu), brief(runnable)),
@@ -66,7 +70,22 @@ fn for_cpu<'a>(profile: &Profile<'a>, runnable: Duration, on_cpu: Duration, shar
     let victims = account(profile, Grain::Process).map(|account| account.victims()).unwrap_or_default();
     let Some((victim, (verdict, time))) = victims.first().and_then(|victim| Some((victim, victim.verdict?)))
     else {
-        let advice = "Run fewer threads, or give them more CPUs. A recording made as root with --sched says who held them.";
+        let (others, wanting) = (time.busy.saturating_sub(on_cpu), runnable.saturating_add(on_cpu));
+        let (cause, advice) = match wanting.div_duration_f64(profile.coverage.duration) {
+            ..ONE_THREAD => (
+                "There is hardly ever more than one that can run, so other processes or a quota held them back.".to_owned(),
+                "A recording made as root with --sched says which.",
+            ),
+            _ if others > on_cpu / 4 => (
+                format!("Other processes ran {} meanwhile.", brief(others)),
+                "Give the machine more CPUs or less to do. A recording made as root with --sched says who held them.",
+            ),
+            threads => (
+                format!("On average {threads:.1} of the target's own threads could run at once, and little else ran."),
+                "Run fewer workers at once, or give them more CPUs or a higher quota.",
+            ),
+        };
+        let evidence = format!("{evidence} {cause}");
         return Ranked::new(Nature::Cause, runnable, finding("cpu-wait", title, evidence, advice), "time");
     };
     let part = |time: Duration| percent(time.div_duration_f64(victim.total).min(1.0));
@@ -96,8 +115,8 @@ fn for_cpu<'a>(profile: &Profile<'a>, runnable: Duration, on_cpu: Duration, shar
         ),
         _ => (
             "cpu-wait",
-            format!("Their own process held the CPU for {} of that.", part(time)),
-            "Run fewer threads, or give them more CPUs.",
+            format!("The target's own workers held the CPU for {} of that.", part(time)),
+            "Run fewer workers at once, or give them more CPUs.",
         ),
     };
     Ranked::new(
@@ -109,35 +128,13 @@ fn for_cpu<'a>(profile: &Profile<'a>, runnable: Duration, on_cpu: Duration, shar
 }
 
 /// Idle threads are blocked all the time, which is no problem. So only the busiest thread is judged, and only
-/// if the target as a whole leaves a CPU unused, unless it is seen to wait for a lock.
-fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Ranked<'a>> {
+/// if the target as a whole leaves a CPU unused. This is for recordings without the stacks of waits.
+pub(super) fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Ranked<'a>> {
     let processes: FxHashSet<_> = time.threads.iter().map(|row| row.thread.key().process).collect();
     let row = time
         .threads
         .first()
         .filter(|row| processes.len() <= MAX_PROCESSES && row.blocked >= SHORTEST_WAIT)?;
-    let stacks = || time.blocking.iter().flatten().filter(|stack| stack.thread == row.thread.name);
-    let is_lock = profile.functions.table().map(|function| is_lock(function.plain_name()));
-    let has_lock = stack_table::inherit(profile.recording, |_, stack, above| {
-        above == Some(true)
-            || profile.functions.levels(stack.frame).iter().any(|level| is_lock[level.function])
-    });
-    let in_locks = || stacks().filter(|stack| has_lock[stack.example]);
-    let for_locks = in_locks().map(|stack| stack.time).fold(Duration::ZERO, Duration::saturating_add);
-    if let Some(stack) = in_locks().next().filter(|_| for_locks.div_duration_f64(row.wall) >= WAITING_SHARE) {
-        let title =
-            format!("Threads named {} were blocked on locks for {}.", row.thread.name, brief(for_locks));
-        let evidence = format!(
-            "That is their sum over {} of recording, and {} of it is in one stack.",
-            brief(profile.coverage.duration),
-            percent(stack.time.div_duration_f64(for_locks))
-        );
-        let found = finding("locks", title, evidence, LOCK_ADVICE);
-        return Some(
-            Ranked::new(Nature::Cause, for_locks, found, "time")
-                .at(profile, own_site(profile, stack.example).0),
-        );
-    }
     let busy = time
         .threads
         .iter()
@@ -150,21 +147,9 @@ fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Ranked<'a>> {
     let title =
         format!("The busiest thread, {}, was blocked for {} of its time.", row.thread.name, percent(share));
     let evidence = format!("It was blocked for {} and ran {}.", brief(row.blocked), brief(row.on_cpu));
-    let ranked = |evidence, advice| {
-        Ranked::new(Nature::Symptom, row.blocked, finding("blocked", title, evidence, advice), "time")
-    };
-    Some(match stacks().next() {
-        Some(stack) => ranked(
-            format!("{evidence} Threads of that name spent {} in one stack.", brief(stack.time)),
-            "Unless it is waiting for work, wait less often, or do other work meanwhile.",
-        )
-        .at(profile, own_site(profile, stack.example).0),
-        None => ranked(
-            evidence,
-            &format!(
-                "Unless it is waiting for work, {} to see where it blocks.",
-                crate::for_blocked_stacks(profile)
-            ),
-        ),
-    })
+    let advice = format!(
+        "Unless it is waiting for work, {} to see where it blocks.",
+        crate::for_blocked_stacks(profile)
+    );
+    Some(Ranked::new(Nature::Symptom, row.blocked, finding("blocked", title, evidence, &advice), "time"))
 }

@@ -1,0 +1,125 @@
+//! What threads were doing in some stretches of time, such as those in which they held a lock.
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::{StackId, ThreadKey};
+use stallscope_types::Timestamp;
+
+use super::class::WaitKind;
+use super::episodes::Episodes;
+use super::object::describe;
+use crate::off_cpu::for_each_running;
+use crate::site::{Site, own_site};
+use crate::{FunctionId, Profile};
+
+/// For each thread, stretches of time in order that do not overlap.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stretches(FxHashMap<ThreadKey, Vec<(Timestamp, Timestamp)>>);
+
+impl FromIterator<(ThreadKey, Timestamp, Timestamp)> for Stretches {
+    fn from_iter<All: IntoIterator<Item = (ThreadKey, Timestamp, Timestamp)>>(all: All) -> Self {
+        let mut stretches = Self::default();
+        all.into_iter()
+            .for_each(|(thread, from, to)| stretches.0.entry(thread).or_default().push((from, to)));
+        for own in stretches.0.values_mut() {
+            own.sort_unstable();
+            own.dedup_by(|next, kept| {
+                let overlaps = next.0 <= kept.1;
+                kept.1 = if overlaps { kept.1.max(next.1) } else { kept.1 };
+                overlaps
+            });
+        }
+        stretches
+    }
+}
+
+impl Stretches {
+    pub(crate) fn has(&self, thread: ThreadKey, time: Timestamp) -> bool {
+        let own = self.0.get(&thread).map_or(&[][..], Vec::as_slice);
+        own.get(own.partition_point(|(_, to)| *to < time)).is_some_and(|(from, _)| *from <= time)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (ThreadKey, Timestamp, Timestamp)> {
+        self.0.iter().flat_map(|(thread, own)| own.iter().map(|(from, to)| (*thread, *from, *to)))
+    }
+
+    /// Each wait that overlaps a stretch, by its index, with the nanoseconds of its weight that lie within that.
+    pub(crate) fn waits<'e>(&'e self, episodes: &'e Episodes) -> impl Iterator<Item = (usize, f64)> + 'e {
+        self.iter().flat_map(move |(thread, from, to)| {
+            let own = episodes.of_thread(thread);
+            own[episodes.overlapping(own, from, to)]
+                .iter()
+                .map(move |index| (*index, episodes.all[*index].weight_within(from, to)))
+        })
+    }
+}
+
+/// What took most of some time.
+#[derive(Clone, Debug)]
+pub struct Activity<'a> {
+    /// What the thread waited for, unless it was on a CPU.
+    pub wait: Option<WaitKind>,
+    /// The system call of that wait.
+    pub call: String,
+    /// Its file, peer or variable.
+    pub object: Option<String>,
+    /// Where in the user's code.
+    pub site: Site<'a>,
+    /// One of its stacks.
+    pub stack: StackId,
+    /// Its part of the time, from 0 to 1.
+    pub share: f64,
+}
+
+#[derive(Default)]
+struct Sum {
+    time: f64,
+    /// Its heaviest part, which stands for it: the time, the stack, and the wait if it is one.
+    example: (f64, StackId, Option<usize>),
+}
+
+/// The main activity in each of `all`.
+pub(crate) fn main_activities<'a>(
+    profile: &Profile<'a>,
+    (episodes, kinds): (&Episodes, &[WaitKind]),
+    all: &[Stretches],
+) -> Vec<Option<Activity<'a>>> {
+    let mut by_stack: Vec<FxHashMap<(StackId, Option<usize>), f64>> = vec![FxHashMap::default(); all.len()];
+    if !all.is_empty() {
+        for_each_running(profile, |_, sample, time| {
+            let thread = profile.recording.threads[sample.thread].key();
+            for (sums, _) in
+                by_stack.iter_mut().zip(all).filter(|(_, stretches)| stretches.has(thread, sample.time))
+            {
+                *sums.entry((sample.stack, None)).or_default() += time.as_nanos() as f64;
+            }
+        });
+    }
+    let main = |(stretches, running): (&Stretches, FxHashMap<_, f64>)| {
+        let waits =
+            stretches.waits(episodes).map(|(index, time)| ((episodes.all[index].stack, Some(index)), time));
+        let mut sums: FxHashMap<(FunctionId, Option<WaitKind>), Sum> = FxHashMap::default();
+        for ((stack, wait), time) in running.into_iter().chain(waits) {
+            let sum = sums
+                .entry((own_site(profile, stack).1.function, wait.map(|index| kinds[index])))
+                .or_default();
+            sum.time += time;
+            if time > sum.example.0 {
+                sum.example = (time, stack, wait);
+            }
+        }
+        let sampled: f64 = sums.values().map(|sum| sum.time).sum();
+        let length: f64 = stretches.iter().map(|(_, from, to)| to.since(from).as_nanos() as f64).sum();
+        let ((_, wait), Sum { time, example: (_, stack, index) }) =
+            sums.into_iter().max_by(|a, b| a.1.time.total_cmp(&b.1.time).then(b.0.cmp(&a.0)))?;
+        let blocker = index.map(|index| &episodes.blockers[episodes.all[index].blocker]);
+        Some(Activity {
+            wait,
+            call: blocker.map(|blocker| blocker.call.clone()).unwrap_or_default(),
+            object: blocker.and_then(|blocker| describe(blocker, false)),
+            site: own_site(profile, stack).1,
+            stack,
+            share: time / sampled.max(length).max(1.0),
+        })
+    };
+    all.iter().zip(by_stack).map(main).collect()
+}

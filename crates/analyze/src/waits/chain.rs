@@ -1,0 +1,127 @@
+//! Who kept a thread waiting.
+//!
+//! In a convoy each waiter is woken by the one before it, which held the lock only for a moment. So a waker answers only
+//! for the time since the handover before its own. The wait that ended at that handover has the waker before, and so on
+//! back to the start of the wait.
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::Waker;
+use stallscope_types::Timestamp;
+
+use super::class::{Class, WaitKind};
+use super::episodes::Episodes;
+
+/// A chain is followed through at most so many waits.
+const LONGEST_CHAIN: usize = 256;
+
+/// A part of a wait, and who answers for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Turn<'e> {
+    pub(super) holder: &'e Waker,
+    pub(super) from: Timestamp,
+    pub(super) to: Timestamp,
+}
+
+impl Turn<'_> {
+    pub(super) fn length(&self) -> u64 {
+        self.to.0.saturating_sub(self.from.0)
+    }
+}
+
+pub(super) struct Chains<'e> {
+    episodes: &'e Episodes,
+    /// The class of each episode.
+    classes: &'e [Class],
+    by_wake_up: FxHashMap<Timestamp, usize>,
+}
+
+impl<'e> Chains<'e> {
+    pub(super) fn new(episodes: &'e Episodes, classes: &'e [Class]) -> Self {
+        let woken = episodes
+            .all
+            .iter()
+            .enumerate()
+            .filter_map(|(index, it)| Some((it.wake_up.as_ref()?.time, index)));
+        Self { episodes, classes, by_wake_up: woken.collect() }
+    }
+
+    /// The turns of a wait, latest first. They stop short of its start where a wait in the chain was not sampled.
+    pub(super) fn turns(&self, index: usize) -> impl Iterator<Item = Turn<'e>> {
+        let (all, class) = (&self.episodes.all, self.classes[index]);
+        let (start, mut to, mut next) = (all[index].start, all[index].end, Some(index));
+        // A holder that waits for something else meanwhile is still the holder.
+        let passes_through = move |earlier: usize| match class {
+            Class::Stall(WaitKind::Lock) => self.classes[earlier] == class,
+            Class::Event(_) => true,
+            _ => false,
+        };
+        let may_pass = matches!(class, Class::Stall(WaitKind::Lock) | Class::Event(_));
+        let step = move || {
+            let wake_up = all[next.take()?].wake_up.as_ref()?;
+            let handover = wake_up.handover.filter(|time| may_pass && *time > start && *time < wake_up.time);
+            let earlier = handover.and_then(|time| self.by_wake_up.get(&time).copied());
+            let from = handover.filter(|_| earlier.is_none_or(passes_through)).unwrap_or(start);
+            next = earlier.filter(|earlier| passes_through(*earlier));
+            Some(Turn { holder: &wake_up.waker, from, to: std::mem::replace(&mut to, from) })
+        };
+        std::iter::from_fn(step).take(LONGEST_CHAIN)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stallscope_types::Pid;
+
+    use super::super::episodes::{Episode, WakeUp};
+    use super::*;
+
+    /// Each wait is its start, its end, its waker and its handover. Gives the turns of the last.
+    fn turns(waits: &[(u64, u64, u32, Option<u64>)], first_class: Class) -> Vec<(u32, u64, u64)> {
+        let mut episodes = Episodes::default();
+        episodes.all.extend(waits.iter().map(|&(start, end, waker, handover)| Episode {
+            thread: Default::default(),
+            stack: Default::default(),
+            blocker: Default::default(),
+            pass: 0,
+            start: Timestamp(start),
+            end: Timestamp(end),
+            weight: end - start,
+            selected: end - start,
+            is_over: true,
+            wake_up: Some(WakeUp {
+                waker: Waker::Outsider(Pid(waker), String::new()),
+                time: Timestamp(end),
+                handover: handover.map(Timestamp),
+            }),
+        }));
+        let mut classes = vec![Class::Stall(WaitKind::Lock); waits.len()];
+        classes[0] = first_class;
+        let describe = |turn: Turn<'_>| match turn.holder {
+            Waker::Outsider(pid, _) => (pid.0, turn.from.0, turn.to.0),
+            Waker::Thread(..) => unreachable!(),
+        };
+        Chains::new(&episodes, &classes).turns(waits.len() - 1).map(describe).collect()
+    }
+
+    #[test]
+    fn a_convoy_leads_back_to_its_head_even_if_that_was_awaited_only_later() {
+        let convoy = [(30, 100, 1, None), (20, 101, 2, Some(100)), (10, 102, 3, Some(101))];
+        assert_eq!(
+            turns(&convoy, Class::Stall(WaitKind::Lock)),
+            [(3, 101, 102), (2, 100, 101), (1, 10, 100)]
+        );
+    }
+
+    #[test]
+    fn a_holder_that_waited_for_an_event_is_still_the_holder() {
+        assert_eq!(
+            turns(&[(30, 100, 1, None), (20, 101, 2, Some(100))], Class::Event(WaitKind::Lock)),
+            [(2, 20, 101)]
+        );
+    }
+
+    #[test]
+    fn the_time_before_a_wait_that_was_not_sampled_is_given_to_nobody() {
+        assert_eq!(turns(&[(10, 102, 3, Some(101))], Class::Stall(WaitKind::Lock)), [(3, 101, 102)]);
+    }
+}

@@ -1,0 +1,149 @@
+//! What kind of wait a system call and a stack make, and how far that settles whether the thread is idle.
+
+use stallscope_recording::{Blocker, FutexUse, SocketRole, StackId, WaitObject};
+
+use crate::Profile;
+use crate::name_list::{has_word, is_among};
+use crate::site::{Author, authored};
+
+/// What a thread waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum WaitKind {
+    /// Another thread, through a mutex, a condition variable, a semaphore, a file lock or a signal.
+    Lock,
+    /// A file or a disk.
+    File,
+    /// A socket's peer.
+    Socket,
+    /// A pipe's other end.
+    Pipe,
+    /// A page of memory.
+    PageFault,
+    /// Time to pass.
+    Sleep,
+    /// Anything else that holds up its work.
+    Other,
+    /// The end of a process or a thread.
+    Child,
+    /// Work.
+    Idle,
+}
+
+impl WaitKind {
+    /// The name that scripts see.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Lock => "lock",
+            Self::File => "file",
+            Self::Socket => "socket",
+            Self::Pipe => "pipe",
+            Self::PageFault => "page-fault",
+            Self::Sleep => "sleep",
+            Self::Other => "other",
+            Self::Child => "child",
+            Self::Idle => "idle",
+        }
+    }
+
+    /// Whether it holds up the thread's own work.
+    pub fn is_stall(self) -> bool {
+        self < Self::Child
+    }
+}
+
+/// What a wait's call and stack say of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Class {
+    /// No thread waits for work like this.
+    Stall(WaitKind),
+    /// For an event or for input. That may be more work, or something that the work at hand needs.
+    Event(WaitKind),
+    /// For a server's reply or a device's.
+    Reply(WaitKind),
+    /// A pause within the work, or between looks for more.
+    Sleep,
+    Child,
+    /// For a client or a terminal.
+    Request,
+    /// Where a runtime keeps the threads that it has no use for.
+    Parked,
+}
+
+const LOCKS: &str = "pthread_mutex_* __pthread_mutex_* ___pthread_mutex_* pthread_rwlock_* __pthread_rwlock_* ___pthread_rwlock_* \
+    __lll_lock_* __GI___lll_lock_* std::sys::sync::mutex::* std::sys::sync::rwlock::* std::sys::unix::locks::futex_mutex::* \
+    std::sys::unix::locks::futex_rwlock::* parking_lot::raw_* runtime.lock2 ObjectMonitor::enter* ObjectMonitor::EnterI* \
+    take_gil";
+const PARKED: &str = "runtime.notesleep runtime.notetsleep* runtime.netpoll runtime.usleep* runtime.stopm runtime.sysmon \
+    rayon_core::sleep::* tokio::runtime::scheduler::multi_thread::park::* Monitor::wait* WorkerThread::run GangWorker::* \
+    CompileQueue::get WatcherThread::* node::TaskQueue* __kmp_suspend* tbb::detail::r1::rml::* folly::detail::LifoSem*";
+const JOINS: &str = "pthread_join __pthread_join __pthread_clockjoin_ex pthread_clockjoin_np pthread_timedjoin_np std::thread::join";
+const CHILD_CALLS: &str = "wait wait3 wait4 waitid waitpid vfork clone clone3";
+const SLEEP_CALLS: &str = "nanosleep clock_nanosleep usleep sleep";
+const WRITE_CALLS: &str = "write* pwrite* send* connect shutdown vmsplice";
+const POLL_CALLS: &str = "poll ppoll epoll_*";
+const SYNC_CALLS: &str = "sync syncfs msync fsync fdatasync";
+/// A function that takes a lock or sleeps is among so many of the innermost ones outside the standard library.
+const LOCK_DEPTH: usize = 6;
+const SLEEP_DEPTH: usize = 3;
+
+/// What the names in a stack say of a wait that its system call leaves open.
+fn by_names(profile: &Profile<'_>, stack: StackId) -> Option<Class> {
+    let (mut depth, mut sleeps) = (0, false);
+    for (author, function) in authored(profile, stack).filter(|(author, _)| *author <= Author::Standard) {
+        let (name, is_own) = (profile.functions[function].plain_name(), author < Author::Standard);
+        if is_among(PARKED, name) {
+            return Some(Class::Parked);
+        } else if is_among(LOCKS, name) || is_own && has_word(name, "lock") {
+            return Some(Class::Stall(WaitKind::Lock));
+        } else if is_among(JOINS, name) {
+            return Some(Class::Child);
+        }
+        sleeps |= depth < SLEEP_DEPTH && (has_word(name, "sleep") || has_word(name, "usleep"));
+        depth += usize::from(is_own);
+        if depth == LOCK_DEPTH {
+            break;
+        }
+    }
+    sleeps.then_some(Class::Sleep)
+}
+
+pub(super) fn is_write(blocker: &Blocker) -> bool {
+    blocker.wants_to_write || is_among(WRITE_CALLS, &blocker.call)
+}
+
+/// `was_woken` says that a task ended the wait, which was then no sleep whatever its functions are called.
+pub(super) fn classify(profile: &Profile<'_>, stack: StackId, blocker: &Blocker, was_woken: bool) -> Class {
+    use {Class::*, WaitKind::*};
+    let (call, is_write) = (blocker.call.as_str(), is_write(blocker));
+    let named = |otherwise| match by_names(profile, stack) {
+        Some(Class::Sleep) if was_woken => otherwise,
+        named => named.unwrap_or(otherwise),
+    };
+    match &blocker.object {
+        WaitObject::Stopped => Stall(Other),
+        _ if blocker.is_fault => Stall(PageFault),
+        _ if is_among(CHILD_CALLS, call) => Class::Child,
+        _ if is_among(SLEEP_CALLS, call) => named(Class::Sleep),
+        _ if is_among("flock fcntl* lockf", call) && !blocker.is_uninterruptible => Stall(Lock),
+        WaitObject::Futex { usage: FutexUse::Mutex, .. } => Stall(Lock),
+        WaitObject::Futex { usage: FutexUse::Join, .. } => Class::Child,
+        WaitObject::File(_) | WaitObject::Device(_) if blocker.is_uninterruptible => Stall(File),
+        WaitObject::File(_) if is_among("open* creat", call) => Event(Pipe),
+        WaitObject::File(path) if is_among(POLL_CALLS, call) || is_among("/proc/* /sys/*", path) => Request,
+        WaitObject::File(_) => Stall(File),
+        WaitObject::Device(_) if is_write => Stall(File),
+        WaitObject::Device(_) if call == "ioctl" => Reply(Other),
+        WaitObject::Device(_) => Request,
+        WaitObject::Pipe(_) if is_write => Stall(Pipe),
+        // PostgreSQL and many event loops wake each other through a pipe.
+        WaitObject::Pipe(_) if is_among(POLL_CALLS, call) => named(Event(Pipe)),
+        WaitObject::Pipe(_) => Event(Pipe),
+        WaitObject::Socket { .. } if is_write => Stall(Socket),
+        WaitObject::Socket { role: SocketRole::Listening | SocketRole::Accepted, .. } => Request,
+        WaitObject::Socket { role: SocketRole::Connected, .. } if !is_among("epoll_*", call) => Reply(Socket),
+        WaitObject::Socket { .. } => named(Event(Socket)),
+        _ if blocker.is_uninterruptible && is_among(SYNC_CALLS, call) => Stall(File),
+        _ if blocker.is_uninterruptible => Stall(Other),
+        _ => named(Event(Lock)),
+    }
+}

@@ -1,0 +1,163 @@
+//! Telling threads that wait for work from those that are held up in it.
+//!
+//! Most waits say which they are. A condition variable, a signal, a pipe or a sleep serves for both, and is judged
+//! together with the other waits in the same stack:
+//!
+//! - A thread that hardly takes part in the program's work is idle in any of those.
+//! - So is one that no thread of the target wakes, unless it keeps getting replies.
+//! - And so is one whose waker was itself waiting for work meanwhile.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_recording::{StackId, ThreadKey, WaitObject, Waker};
+
+use super::chain::{Chains, Turn};
+use super::class::{Class, WaitKind};
+use super::episodes::{Episode, Episodes};
+use super::work::Work;
+use crate::site::own_site;
+use crate::{FunctionId, Profile};
+
+/// With fewer ends, the waits in a stack are no exchange with anyone.
+const FEWEST_REPLIES: f64 = 5.0;
+const BUSY_SHARE: f64 = 0.5;
+
+/// The waits of one class in one stack.
+#[derive(Default)]
+struct Place {
+    threads: FxHashSet<ThreadKey>,
+    /// Those of them that were seen to go on from it.
+    resumed: FxHashSet<ThreadKey>,
+    ends: f64,
+    /// The nanoseconds that a thread of the target answers for, and those in which that was waiting for work.
+    held: (f64, f64),
+}
+
+/// How long each thread may have waited for work, up to each of its waits.
+struct IdleTimes<'e> {
+    episodes: &'e Episodes,
+    classes: &'e [Class],
+    sums: FxHashMap<ThreadKey, Vec<f64>>,
+}
+
+fn may_be_idle(class: Class) -> bool {
+    matches!(class, Class::Event(_) | Class::Request | Class::Parked)
+}
+
+impl<'e> IdleTimes<'e> {
+    fn new(episodes: &'e Episodes, classes: &'e [Class]) -> Self {
+        let sums = episodes.threads().map(|(thread, own)| {
+            let running = own.iter().scan(0.0, |sum, index| {
+                *sum += if may_be_idle(classes[*index]) { episodes.all[*index].weight as f64 } else { 0.0 };
+                Some(*sum)
+            });
+            (thread, std::iter::once(0.0).chain(running).collect())
+        });
+        Self { episodes, classes, sums: sums.collect() }
+    }
+
+    fn during(&self, thread: ThreadKey, Turn { from, to, .. }: Turn<'_>) -> f64 {
+        let own = self.episodes.of_thread(thread);
+        let range = self.episodes.overlapping(own, from, to);
+        let Some(sums) = self.sums.get(&thread).filter(|_| !range.is_empty()) else { return 0.0 };
+        let outside = |place: usize| {
+            let episode = &self.episodes.all[own[place]];
+            if may_be_idle(self.classes[own[place]]) {
+                episode.weight as f64 - episode.weight_within(from, to)
+            } else {
+                0.0
+            }
+        };
+        let last = if range.len() > 1 { outside(range.end - 1) } else { 0.0 };
+        sums[range.end] - sums[range.start] - outside(range.start) - last
+    }
+}
+
+/// The kind of each episode.
+pub(super) fn judge(
+    profile: &Profile<'_>,
+    episodes: &Episodes,
+    classes: &[Class],
+    chains: &Chains<'_>,
+    work: &Work,
+) -> Vec<WaitKind> {
+    let (threads, idle_times) = (&profile.recording.threads, IdleTimes::new(episodes, classes));
+    let mut places: FxHashMap<(StackId, Class), Place> = FxHashMap::default();
+    let user_stack = |episode: &Episode| crate::off_cpu::user_part(profile, episode.stack);
+    // The functions that wait for work in a queue or at a door, and not for one client.
+    let mut work_sources: FxHashSet<FunctionId> = FxHashSet::default();
+    for (index, (episode, class)) in episodes.all.iter().zip(classes).enumerate() {
+        let (place, thread) =
+            (places.entry((user_stack(episode), *class)).or_default(), threads[episode.thread].key());
+        let is_first = place.threads.is_empty();
+        place.threads.insert(thread);
+        if episode.is_over {
+            place.resumed.insert(thread);
+            let is_answered = !matches!(class, Class::Event(_)) || is_from_outside(episodes, episode);
+            place.ends += if is_answered { episode.weight as f64 / episode.length() as f64 } else { 0.0 };
+        }
+        if is_first && may_be_idle(*class) && !is_among_clients(episodes, episode) {
+            work_sources.insert(own_site(profile, episode.stack).1.function);
+        }
+        for turn in
+            chains.turns(index).filter(|_| matches!(class, Class::Event(_) | Class::Stall(WaitKind::Lock)))
+        {
+            if let Waker::Thread(holder, _) = turn.holder {
+                let scale = episode.weight as f64 / episode.length() as f64;
+                place.held.0 += scale * turn.length() as f64;
+                place.held.1 += scale * idle_times.during(threads[*holder].key(), turn);
+            }
+        }
+    }
+    let takes_part: FxHashMap<_, bool> =
+        places.iter().map(|(key, place)| (*key, work.is_notable(&place.threads))).collect();
+    let is_launched = profile.passes().all(|pass| pass.run.is_some());
+    let judge = |(episode, class): (&Episode, &Class)| {
+        let key = (user_stack(episode), *class);
+        let (place, takes_part) = (&places[&key], takes_part[&key]);
+        let is_holder_busy = place.held.0 > 0.0 && place.held.1 < (1.0 - BUSY_SHARE) * place.held.0;
+        // The last wait of a thread is cut off by the end of the recording.
+        let is_cut_off = !episode.is_over && place.resumed.contains(&threads[episode.thread].key());
+        let gets_replies = place.ends >= FEWEST_REPLIES || takes_part && is_launched && place.ends > 0.0;
+        let (is_stalled, kind) = match *class {
+            // The threads of a pool queue up at a mutex while one of them holds it and waits for work.
+            Class::Stall(WaitKind::Lock)
+                if matches!(episodes.blockers[episode.blocker].object, WaitObject::Futex { .. }) =>
+            {
+                (
+                    is_holder_busy || !work_sources.contains(&own_site(profile, episode.stack).1.function),
+                    WaitKind::Lock,
+                )
+            }
+            Class::Stall(kind) => (true, kind),
+            Class::Event(_) if !episodes.has_wakers => {
+                (takes_part && place.ends >= FEWEST_REPLIES, WaitKind::Other)
+            }
+            Class::Event(kind) if episode.is_ended_by_target() || is_cut_off && place.held.0 > 0.0 => {
+                (takes_part && is_holder_busy, kind)
+            }
+            Class::Event(kind) => {
+                (takes_part && gets_replies && (is_cut_off || is_from_outside(episodes, episode)), kind)
+            }
+            Class::Reply(kind) => {
+                ((gets_replies || takes_part && place.ends > 0.0) && (episode.is_over || is_cut_off), kind)
+            }
+            Class::Sleep => (takes_part, WaitKind::Sleep),
+            Class::Child => (true, WaitKind::Child),
+            Class::Request | Class::Parked => (false, WaitKind::Idle),
+        };
+        if is_stalled { kind } else { WaitKind::Idle }
+    };
+    episodes.all.iter().zip(classes).map(judge).collect()
+}
+
+/// Whether data from outside the target may have ended a wait for an event.
+fn is_from_outside(episodes: &Episodes, episode: &Episode) -> bool {
+    let has_channel =
+        matches!(episodes.blockers[episode.blocker].object, WaitObject::Pipe(_) | WaitObject::Socket { .. });
+    episode.is_over && (!episodes.has_wakers || has_channel && !episode.is_ended_by_target())
+}
+
+fn is_among_clients(episodes: &Episodes, episode: &Episode) -> bool {
+    let object = &episodes.blockers[episode.blocker].object;
+    matches!(object, WaitObject::Socket { role: stallscope_recording::SocketRole::Accepted, .. })
+}

@@ -1,0 +1,176 @@
+//! Summing waits by their kind, their object and their function.
+
+use std::cmp::Reverse;
+use std::hash::Hash;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_recording::{Pass, ThreadKey, WaitObject, Waker};
+
+use super::chain::Chains;
+use super::class::{Class, WaitKind, is_write};
+use super::episodes::{Episode, Episodes};
+use super::holders::{Holder, holders};
+use super::object::describe;
+use crate::site::{Site, folded_stack, own_site};
+use crate::{FunctionId, Profile};
+
+/// The waits of one kind, on one object, in one function.
+#[derive(Clone, Debug)]
+pub struct WaitRow<'a> {
+    /// The kind.
+    pub kind: WaitKind,
+    /// The path, peer, process or variable.
+    pub object: Option<String>,
+    /// The nearest place in the user's own code.
+    pub site: Site<'a>,
+    /// The system call that most of the time was spent in; empty for none.
+    pub call: String,
+    /// Whether that writes.
+    pub is_write: bool,
+    /// Whether they waited for something to happen, and not to get in anywhere.
+    pub is_event: bool,
+    /// The sum of the waits.
+    pub time: Duration,
+    /// About how many there were.
+    pub count: u64,
+    /// The longest that was sampled.
+    pub longest: Duration,
+    /// When that began, from the start of its recording.
+    pub longest_at: Duration,
+    /// The name of the threads that have most of the time.
+    pub thread_name: &'a str,
+    /// All threads that waited.
+    pub threads: FxHashSet<ThreadKey>,
+    /// Their [folded](folded_stack) stacks, worst first. There is at least one.
+    pub stacks: Vec<(Vec<FunctionId>, Duration)>,
+    /// Who kept them waiting, worst first.
+    pub holders: Vec<Holder<'a>>,
+    /// The part of the time in which they kept others waiting in turn.
+    pub(crate) holding_up: Duration,
+    /// The indices of the episodes.
+    pub(super) episodes: Vec<usize>,
+}
+
+/// The selected time of `episodes` for each key, worst first.
+fn sum_by<'e, K: Hash + Ord>(
+    episodes: impl Iterator<Item = &'e Episode>,
+    key: impl Fn(&'e Episode) -> K,
+) -> Vec<(K, Duration)> {
+    sorted(episodes.map(|episode| (key(episode), Duration::from_nanos(episode.selected))))
+}
+
+fn sorted<K: Hash + Ord>(parts: impl Iterator<Item = (K, Duration)>) -> Vec<(K, Duration)> {
+    let mut sums: FxHashMap<K, Duration> = FxHashMap::default();
+    for (key, time) in parts {
+        let sum = sums.entry(key).or_default();
+        *sum = sum.saturating_add(time);
+    }
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
+    sums
+}
+
+/// Everything that is known of each episode.
+#[derive(Clone, Copy)]
+pub(super) struct Judged<'e> {
+    pub(super) episodes: &'e Episodes,
+    pub(super) classes: &'e [Class],
+    pub(super) kinds: &'e [WaitKind],
+    pub(super) chains: &'e Chains<'e>,
+}
+
+/// The process that ended a wait, as its name and its number.
+fn waking_process(profile: &Profile<'_>, episode: &Episode) -> Option<(String, u32)> {
+    Some(match &episode.wake_up.as_ref()?.waker {
+        Waker::Thread(thread, _) => {
+            let thread = &profile.recording.threads[*thread];
+            (thread.process_name.clone(), thread.pid.0)
+        }
+        Waker::Outsider(pid, name) => (name.clone(), pid.0),
+    })
+}
+
+impl Judged<'_> {
+    /// The rows of the episodes whose class is `wanted`, in no order.
+    pub(super) fn rows<'a>(self, profile: &Profile<'a>, wanted: impl Fn(Class) -> bool) -> Vec<WaitRow<'a>> {
+        let mut alike: FxHashMap<_, Vec<usize>> = FxHashMap::default();
+        for (index, episode) in self.episodes.all.iter().enumerate() {
+            if episode.selected > 0 && wanted(self.classes[index]) {
+                let is_for_process = self.kinds[index] == WaitKind::Child
+                    && self.episodes.blockers[episode.blocker].call != "futex";
+                let child =
+                    is_for_process.then(|| waking_process(profile, episode)).flatten().map(|(name, _)| name);
+                alike
+                    .entry((self.kinds[index], episode.stack, episode.blocker, child))
+                    .or_default()
+                    .push(index);
+            }
+        }
+        let mut groups: FxHashMap<_, Vec<usize>> = FxHashMap::default();
+        for ((kind, stack, blocker, child), indices) in alike {
+            let object = child.or_else(|| describe(&self.episodes.blockers[blocker], !kind.is_stall()));
+            groups.entry((kind, object, own_site(profile, stack).1.function)).or_default().extend(indices);
+        }
+        let passes: Vec<&Pass> = profile.passes().collect();
+        groups
+            .into_iter()
+            .filter_map(|((kind, object, _), indices)| self.row(profile, &passes, (kind, object), indices))
+            .collect()
+    }
+
+    fn row<'a>(
+        self,
+        profile: &Profile<'a>,
+        passes: &[&Pass],
+        (kind, object): (WaitKind, Option<String>),
+        mut indices: Vec<usize>,
+    ) -> Option<WaitRow<'a>> {
+        indices.sort_unstable();
+        let (threads, own) =
+            (&profile.recording.threads, || indices.iter().map(|index| &self.episodes.all[*index]));
+        let by_stack = sum_by(own(), |episode| episode.stack);
+        let blocker = &self.episodes.blockers[sum_by(own(), |episode| episode.blocker).first()?.0];
+        let longest = own().max_by_key(|episode| episode.length())?;
+        let mut holders =
+            if kind.is_stall() { holders(profile, self.episodes, self.chains, &indices) } else { Vec::new() };
+        // Disks are served by kernel threads, which keep nobody waiting.
+        holders.retain(|holder| {
+            holder.is_target || matches!(kind, WaitKind::Lock | WaitKind::Socket | WaitKind::Pipe)
+        });
+        let is_anonymous = match &blocker.object {
+            WaitObject::Pipe(name) => !name.starts_with('/'),
+            other => object.is_none() && matches!(other, WaitObject::Socket { .. }),
+        };
+        let other_end = is_anonymous.then(|| sum_by(own(), |episode| waking_process(profile, episode)));
+        let other_end = other_end
+            .filter(|_| kind.is_stall())
+            .and_then(|sums| sums.into_iter().find_map(|(process, _)| process));
+        Some(WaitRow {
+            kind,
+            object: other_end.map(|(name, pid)| format!("{name} (pid {pid})")).or(object),
+            site: own_site(profile, by_stack.first()?.0).1,
+            call: blocker.call.clone(),
+            is_write: is_write(blocker),
+            is_event: matches!(self.classes[*indices.first()?], Class::Event(_)),
+            time: by_stack.iter().fold(Duration::ZERO, |sum, (_, time)| sum.saturating_add(*time)),
+            count: (own().map(Episode::count).sum::<f64>().round() as u64).max(1),
+            longest: Duration::from_nanos(longest.length()),
+            longest_at: longest.start.since(passes[longest.pass as usize].start),
+            thread_name: sum_by(own(), |episode| threads[episode.thread].name.as_str()).first()?.0,
+            threads: own().map(|episode| threads[episode.thread].key()).collect(),
+            stacks: sorted(by_stack.iter().map(|(stack, time)| (folded_stack(profile, *stack), *time))),
+            holders,
+            holding_up: Duration::ZERO,
+            episodes: indices,
+        })
+    }
+}
+
+/// Stalls first, then waits for children, and last idle threads; each with the longest first.
+pub(super) fn sort(rows: &mut [WaitRow<'_>]) {
+    let group = |row: &WaitRow<'_>| row.kind.max(WaitKind::Other);
+    rows.sort_by(|a, b| {
+        (group(a), Reverse(a.time), a.site, &a.object).cmp(&(group(b), Reverse(b.time), b.site, &b.object))
+    });
+}

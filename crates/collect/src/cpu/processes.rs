@@ -1,0 +1,171 @@
+//! The life of each process, from the records of tasks and from what the BPF program adds to those.
+
+use rustc_hash::FxHashMap;
+use stallscope_bpf::sampler::{Capture, Occasion};
+use stallscope_perf::Record;
+use stallscope_recording::{Exit, ProcessLife, Processes};
+use stallscope_stacks::Machine;
+use stallscope_types::{Pid, Timestamp};
+
+/// The last argument of a program whose arguments were too long to keep.
+const CUT: &str = "…";
+
+#[derive(Default)]
+struct Followed {
+    life: ProcessLife,
+    /// The nanoseconds on a CPU of its threads that have ended.
+    runtime: u64,
+    inherited_peak: u64,
+    is_written: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct ProcessLives {
+    /// Whether the BPF program reports each exec and each exit.
+    has_reports: bool,
+    keeps_arguments: bool,
+    followed: FxHashMap<Pid, Followed>,
+    /// Those whose numbers have been given out again since the last chunk.
+    replaced: Vec<ProcessLife>,
+}
+
+fn split_arguments(bytes: &[u8]) -> Option<Vec<String>> {
+    let arguments = bytes.strip_suffix(b"\0").unwrap_or(bytes).split(|byte| *byte == 0);
+    (!bytes.is_empty())
+        .then(|| arguments.map(|argument| String::from_utf8_lossy(argument).into_owned()).collect())
+}
+
+impl ProcessLives {
+    pub(super) fn new(has_reports: bool, keeps_arguments: bool) -> Self {
+        Self { has_reports, keeps_arguments, ..Self::default() }
+    }
+
+    /// Adds a process whose fork was not seen, unless it is known. Without a `start` it is older than the recording.
+    pub(super) fn find(
+        &mut self,
+        machine: &impl Machine,
+        pid: Pid,
+        start: Option<Timestamp>,
+    ) -> &mut ProcessLife {
+        let followed = self.followed.entry(pid).or_insert_with(|| {
+            let process = machine.process(pid);
+            let process = process.as_ref();
+            let life = ProcessLife {
+                pid,
+                parent: process
+                    .and_then(|it| it.status().ok())
+                    .map(|status| status.parent)
+                    .unwrap_or_default(),
+                start,
+                name: process.and_then(|it| it.thread_name(pid.main_thread())).unwrap_or_default(),
+                arguments: process
+                    .filter(|_| self.keeps_arguments)
+                    .and_then(|it| split_arguments(&it.arguments()?)),
+                ..ProcessLife::default()
+            };
+            Followed { life, ..Followed::default() }
+        });
+        followed.is_written = false;
+        &mut followed.life
+    }
+
+    pub(crate) fn follow(&mut self, machine: &impl Machine, time: Timestamp, record: &Record<'_>) {
+        match *record {
+            // Tasks outside our pid namespace all have the number zero.
+            Record::Fork { child, parent, synthetic }
+                if child.tid == child.pid.main_thread() && child.pid != Pid(0) =>
+            {
+                let source = self.followed.get(&parent.pid).map(|parent| &parent.life);
+                let life = ProcessLife {
+                    pid: child.pid,
+                    parent: parent.pid,
+                    start: (!synthetic).then_some(time),
+                    name: source.map(|parent| parent.name.clone()).unwrap_or_default(),
+                    arguments: source.and_then(|parent| parent.arguments.clone()),
+                    ..ProcessLife::default()
+                };
+                let earlier = self.followed.insert(child.pid, Followed { life, ..Followed::default() });
+                self.replaced.extend(earlier.map(|earlier| earlier.life).filter(|life| life.end.is_some()));
+            }
+            Record::Comm { task, name, exec } if task.tid == task.pid.main_thread() && task.pid != Pid(0) => {
+                let reads_arguments = exec && self.keeps_arguments && !self.has_reports;
+                let life = self.find(machine, task.pid, exec.then_some(time));
+                // A process lives on if another of its threads has replaced the main one by an exec.
+                (life.name, life.end) =
+                    (String::from_utf8_lossy(name).into_owned(), life.end.filter(|_| !exec));
+                if reads_arguments {
+                    life.arguments = None;
+                }
+            }
+            // The arguments are in place only once the program has been mapped.
+            Record::Mmap(ref mmap) if self.keeps_arguments && !self.has_reports => {
+                let lacking = self.followed.get_mut(&mmap.pid).filter(|it| it.life.arguments.is_none());
+                if let Some((followed, process)) = lacking.zip(machine.process(mmap.pid)) {
+                    let arguments = process.arguments().and_then(|bytes| split_arguments(&bytes));
+                    // By now it may be running yet another program.
+                    let is_same =
+                        process.thread_name(mmap.pid.main_thread()).as_ref() == Some(&followed.life.name);
+                    (followed.life.arguments, followed.is_written) = (arguments.filter(|_| is_same), false);
+                }
+            }
+            Record::Exit(task) if !self.has_reports && task.tid == task.pid.main_thread() => {
+                if let Some(followed) = self.followed.get_mut(&task.pid) {
+                    (followed.life.end, followed.is_written) = (Some(time), false);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn handle(&mut self, Capture { sample, occasion }: &Capture<'_>) {
+        let Some(followed) = self.followed.get_mut(&sample.task.pid) else { return };
+        let life = &mut followed.life;
+        match *occasion {
+            Occasion::ProgramStart(start) => {
+                (followed.inherited_peak, life.arguments) =
+                    (start.inherited_peak, split_arguments(start.arguments));
+                life.arguments
+                    .iter_mut()
+                    .filter(|_| start.is_cut)
+                    .for_each(|arguments| arguments.push(CUT.to_owned()));
+            }
+            Occasion::ThreadExit(exit) => {
+                followed.runtime += exit.runtime().as_nanos() as u64;
+                if let Some(status) = exit.process_status() {
+                    (life.end, life.exit) = (Some(sample.time), Some(Exit::from_wait_status(status)));
+                    life.peak_rss = exit.peak(followed.inherited_peak);
+                } else if life.end.is_none() {
+                    return;
+                }
+                life.cpu = life.start.map(|_| followed.runtime);
+            }
+            _ => return,
+        }
+        followed.is_written = false;
+    }
+
+    /// Notes the peak memory of those that are still running.
+    pub(super) fn read_peaks(&mut self, machine: &impl Machine) {
+        for (pid, followed) in self.followed.iter_mut().filter(|(_, followed)| followed.life.end.is_none()) {
+            followed.life.peak_rss = machine.process(*pid).and_then(|process| process.peak_memory());
+            followed.is_written = false;
+        }
+    }
+
+    /// Has the next chunk state all that are running.
+    pub(super) fn restate(&mut self) {
+        self.followed.values_mut().for_each(|followed| followed.is_written = false);
+    }
+
+    /// Those that have changed since the last call.
+    pub(crate) fn take(&mut self) -> Processes {
+        let mut changed = std::mem::take(&mut self.replaced);
+        self.followed.retain(|_, followed| {
+            changed
+                .extend((!std::mem::replace(&mut followed.is_written, true)).then(|| followed.life.clone()));
+            followed.life.end.is_none()
+        });
+        changed.sort_unstable_by_key(|life| (life.start, life.pid));
+        Processes(changed)
+    }
+}
