@@ -33,8 +33,8 @@
  * @typedef {{threads: ThreadTime[]}} Time
  * @typedef {{function: ?string, thread: string, threads: number, pid: number, in_target: boolean, wait_ns: number,
  *   stack: ?string[], meanwhile: ?{text: string, share: number}}} Holder
- * @typedef {{kind: string, object: ?string, call: ?string, function: string, file: ?string, line: ?number, wait_ns: number,
- *   count: number, longest_ns: number, thread: string, threads: number, stacks: {wait_ns: number, stack: string[]}[],
+ * @typedef {{kind: string, object: ?string, call: ?string, function: string, under: ?string, file: ?string, line: ?number,
+ *   wait_ns: number, count: number, longest_ns: number, thread: string, threads: number, stacks: {wait_ns: number, stack: string[]}[],
  *   holders: Holder[]}} Wait
  * @typedef {{waits: Wait[], stalled_ns: number, idle_ns: number, lost_waits: number, has_holders: boolean}} Waits
  * @typedef {{pid: number, name: string, subject: ?string, arguments: ?string[], depth: number, start_ns: number,

@@ -32,7 +32,7 @@ function list(rows, color) {
   const columns = [
     numbers("Waited", (row) => row.wait_ns, (wait) => element("span", { class: "metered" }, meter([[wait / most, color]]), time(wait))),
     { title: "Kind", value: (row) => row.kind },
-    { title: "Function", kind: "wide", value: (row) => row.function },
+    { title: "Function", kind: "wide", value: (row) => (row.under ? `${row.function} ‹ ${row.under}` : row.function) },
     { title: "Line", value: place },
     { title: "On", kind: "clipped", value: (row) => row.object ?? row.call },
     { title: "Because of", kind: "clipped", value: ({ holders: [first] }) => (first ? (first.function ?? first.thread) : null) },

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
 use stallscope_types::Timestamp;
 
 use super::moments::unusual;
@@ -11,6 +12,7 @@ use crate::gpu::{Context, Gpu, gpu};
 use crate::lines::HotLine;
 use crate::trace::{Function, trace};
 use crate::waits::activity::Stretches;
+use crate::waits::{WaitKind, Waits};
 use crate::words::{brief, counted, number, percent};
 
 /// With fewer calls or frames there is no usual one.
@@ -24,12 +26,20 @@ const LONG_CALL_FACTOR: u32 = 50;
 const HITCH_FACTOR: f64 = 2.5;
 const REFRESH: Duration = Duration::from_micros(16_667);
 
-pub(super) fn findings<'a>(profile: &Profile<'a>, own: &[HotLine<'a>]) -> Vec<Ranked<'a>> {
+pub(super) fn findings<'a>(
+    profile: &Profile<'a>,
+    own: &[HotLine<'a>],
+    waits: Option<&Waits<'a>>,
+) -> Vec<Ranked<'a>> {
     let frames = gpu(profile).ok().and_then(|view| hitches(profile, &view, own).or_else(|| low_rate(&view)));
-    slow_calls(profile, own).into_iter().chain(frames).collect()
+    slow_calls(profile, own, waits).into_iter().chain(frames).collect()
 }
 
-fn slow_calls<'a>(profile: &Profile<'a>, own: &[HotLine<'a>]) -> Option<Ranked<'a>> {
+fn slow_calls<'a>(
+    profile: &Profile<'a>,
+    own: &[HotLine<'a>],
+    waits: Option<&Waits<'a>>,
+) -> Option<Ranked<'a>> {
     let view = trace(profile, &[]).ok()?;
     let lengths = view.passes.iter().map(|pass| profile.selection.duration_in(pass.pass));
     let traced = lengths.fold(Duration::ZERO, Duration::saturating_add);
@@ -45,7 +55,16 @@ fn slow_calls<'a>(profile: &Profile<'a>, own: &[HotLine<'a>]) -> Option<Ranked<'
     };
     let uneven =
         view.functions.iter().filter(|it| it.sums.calls >= FEWEST && (has_tail(it) || has_long_call(it)));
-    let worst = uneven.max_by_key(|function| function.tail.1)?;
+    // A call in which its thread waits for work takes as long as that is in coming.
+    let idle = waits.iter().flat_map(|waits| &waits.rows).filter(|row| row.kind == WaitKind::Idle);
+    let idle: FxHashSet<&str> = idle
+        .flat_map(|row| &row.stacks)
+        .flat_map(|(stack, _)| stack)
+        .map(|id| profile.functions[*id].name.as_str())
+        .collect();
+    let worst = uneven
+        .filter(|function| !idle.contains(function.traced.name.as_str()))
+        .max_by_key(|function| function.tail.1)?;
     let ((count, excess), spread, name, slowest) =
         (worst.tail, worst.spread.as_ref()?, &worst.traced.name, worst.slowest?);
     let (thread, end) =

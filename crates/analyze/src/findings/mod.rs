@@ -31,6 +31,8 @@ use crate::{Amount, Finding, FunctionId, Profile};
 
 /// More than these would not be read.
 pub const MAX_FINDINGS: usize = 5;
+/// Beside the first finding, one with less than one part in so many of its stake only distracts.
+const SLIGHT_PART: u32 = 50;
 /// A longer name is given to a command as its start and a `*`.
 const LONGEST_PATTERN: usize = 60;
 
@@ -185,7 +187,7 @@ fn of_running<'a>(
             .findings
             .into_iter()
             .chain(memory::findings(profile))
-            .chain(latency::findings(profile, &own)),
+            .chain(latency::findings(profile, &own, waits)),
     );
     let is_new = |moment: &Ranked<'_>| {
         !all.iter().any(|other| other.precedence != Precedence::ByStake && other.function == moment.function)
@@ -232,7 +234,10 @@ fn of_event<'a>(
     let slept = blocked.iter().filter(|it| is_lock(it)).map(|it| it.stake).max();
     let running =
         running.into_iter().filter(|it| !is_lock(it) || slept.is_none_or(|slept| slept < it.stake / 2));
-    running.chain(for_cpu()).chain(blocked).chain(steps).collect()
+    // Threads that a lock lets go together then queue for a CPU.
+    let for_cpu =
+        for_cpu().filter(|it| it.nature == Nature::Cause || slept.is_none_or(|slept| slept < it.stake));
+    running.chain(for_cpu).chain(blocked).chain(steps).collect()
 }
 
 fn sort(all: &mut [Ranked<'_>]) {
@@ -263,7 +268,10 @@ pub(crate) fn rank<'a>(
         };
         ranked.nature == Nature::Symptom && explained.iter().any(explains)
     };
-    all.retain(|ranked| !is_explained(ranked));
+    let least = all.iter().map(Ranked::rank).max().unwrap_or_default() / SLIGHT_PART;
+    all.retain(|ranked| {
+        !is_explained(ranked) && (ranked.rank() >= least || ranked.precedence != Precedence::ByStake)
+    });
     all.truncate(MAX_FINDINGS.saturating_sub(cautions.len()));
     all.splice(..0, cautions);
     sort(&mut all);

@@ -1,39 +1,15 @@
 //! Places and activities in words.
 
-use crate::name_list::has_word;
 use crate::site::{Site, folded_stack};
+use crate::waits::purpose::purpose;
 use crate::waits::{Activity, WaitKind};
 use crate::{FunctionId, Profile};
 
-/// A function with one of these words in its name only says that a thread waits or wakes another, and not what for.
-const PLUMBING_WORDS: [&str; 11] = [
-    "wait",
-    "latch",
-    "wake",
-    "wakeup",
-    "release",
-    "unlock",
-    "semaphore",
-    "signal",
-    "notify",
-    "fsync",
-    "fdatasync",
-];
-/// So many functions out from a site are looked at.
-const REACH: usize = 8;
-
 /// The function of `site`, and the caller in its folded `stack` that says what it is for, if it does not say that itself.
 pub(super) fn place(profile: &Profile<'_>, site: Site<'_>, stack: &[FunctionId]) -> String {
-    let name = |function: &FunctionId| profile.functions[*function].plain_name();
-    let outwards = || stack.iter().skip_while(|function| **function != site.function).take(REACH).map(name);
-    let is_telling = |name: &&str| !PLUMBING_WORDS.iter().any(|word| has_word(name, word));
-    let mut telling = outwards().filter(is_telling).peekable();
-    // PostgreSQL's ProcSleep, for one, is how a lock is waited for.
-    let sleeps = telling.next_if(|name| has_word(name, "sleep"));
-    let lock = telling.peek().copied().filter(|name| sleeps.is_none() || has_word(name, "lock"));
     let own = &profile.functions[site.function].name;
-    match lock.or(sleeps).filter(|_| !is_telling(&name(&site.function))) {
-        Some(caller) => format!("{own} under {caller}"),
+    match purpose(profile, site.function, stack) {
+        Some(caller) => format!("{own} under {}", profile.functions[caller].plain_name()),
         None => own.clone(),
     }
 }

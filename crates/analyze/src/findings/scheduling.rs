@@ -16,6 +16,8 @@ const WAITING_SHARE: f64 = 0.2;
 const MIN_PART_OF_RECORDING: f64 = 0.1;
 /// With no more threads than this wanting a CPU on average, they are not in each other's way.
 const ONE_THREAD: f64 = 1.2;
+/// A thread takes part in the work from one part in so many of it.
+const NOTABLE_THREAD: u32 = 100;
 const BLOCKED_SHARE: f64 = 0.4;
 const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 /// Among more processes than these the target is a machine, and that is mostly blocked when all is well.
@@ -71,22 +73,34 @@ fn for_cpu<'a>(
     let Some((victim, (verdict, time))) = victims.first().and_then(|victim| Some((victim, victim.verdict?)))
     else {
         let (others, wanting) = (time.busy.saturating_sub(on_cpu), runnable.saturating_add(on_cpu));
-        let (cause, advice) = match wanting.div_duration_f64(profile.coverage.duration) {
-            ..ONE_THREAD => (
-                "There is hardly ever more than one that can run, so other processes or a quota held them back.".to_owned(),
-                "A recording made as root with --sched says which.",
-            ),
+        let takes_part = |row: &&ThreadTime<'_>| row.on_cpu >= on_cpu / NOTABLE_THREAD;
+        let (cause, advice, nature) = match wanting.div_duration_f64(profile.coverage.duration) {
             _ if others > on_cpu / 4 => (
                 format!("Other processes ran {} meanwhile.", brief(others)),
                 "Give the machine more CPUs or less to do. A recording made as root with --sched says who held them.",
+                Nature::Cause,
+            ),
+            ..ONE_THREAD if time.threads.iter().filter(takes_part).count() == 1 => (
+                "One thread does nearly all of the work, so other processes or a quota held it back."
+                    .to_owned(),
+                "A recording made as root with --sched says which.",
+                Nature::Cause,
+            ),
+            ..ONE_THREAD => (
+                "Little else ran, so they became ready together, or a quota held them back.".to_owned(),
+                "A recording made as root with --sched says which.",
+                Nature::Symptom,
             ),
             threads => (
-                format!("On average {threads:.1} of the target's own threads could run at once, and little else ran."),
+                format!(
+                    "On average {threads:.1} of the target's own threads could run at once, and little else ran."
+                ),
                 "Run fewer workers at once, or give them more CPUs or a higher quota.",
+                Nature::Cause,
             ),
         };
         let evidence = format!("{evidence} {cause}");
-        return Ranked::new(Nature::Cause, runnable, finding("cpu-wait", title, evidence, advice), "time");
+        return Ranked::new(nature, runnable, finding("cpu-wait", title, evidence, advice), "time");
     };
     let part = |time: Duration| percent(time.div_duration_f64(victim.total).min(1.0));
     let neighbour = victim

@@ -26,8 +26,6 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 /// Threads with this part of the time on a CPU count in full, and none for less than the other.
 const FAIR_PART: f64 = 0.2;
 const LEAST_WEIGHT: f64 = 0.1;
-/// An activity is named from this part of a holder's time.
-const MAIN_ACTIVITY: f64 = 0.4;
 /// So many of the worst rows are considered.
 const ROWS: usize = 200;
 
@@ -48,7 +46,7 @@ fn groups<'w, 'a>(waits: &'w Waits<'a>) -> Vec<Group<'w, 'a>> {
         let is_alike = |group: &&mut Group<'_, '_>| {
             let first = group.rows[0];
             first.kind == row.kind
-                && (first.site.function == row.site.function
+                && ((first.site.function, first.purpose) == (row.site.function, row.purpose)
                     || first.object.is_some() && first.object == row.object)
         };
         if let Some(group) = groups.iter_mut().find(is_alike) {
@@ -135,8 +133,7 @@ fn awaited(row: &WaitRow<'_>) -> String {
 }
 
 fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>) -> &'static str {
-    let meanwhile =
-        holder.and_then(|holder| holder.meanwhile.as_ref()).filter(|it| it.share >= MAIN_ACTIVITY);
+    let meanwhile = holder.and_then(|holder| holder.meanwhile.as_ref());
     match (row.kind, meanwhile.and_then(|activity| activity.wait)) {
         (WaitKind::Lock, _) if holder.is_some_and(|holder| !holder.is_target) => {
             "Another process holds the lock: record that one to see why it takes so long."
@@ -219,7 +216,7 @@ fn evidence(profile: &Profile<'_>, group: &Group<'_, '_>, share: f64) -> String 
             }
             None => format!(" {} (pid {}) kept them waiting for {part} of it", holder.name, holder.pid),
         };
-        let meanwhile = holder.meanwhile.as_ref().filter(|activity| activity.share >= MAIN_ACTIVITY);
+        let meanwhile = holder.meanwhile.as_ref();
         text.extend(
             meanwhile.map(|it| format!(", and {} for {} of that", doing(profile, it), percent(it.share))),
         );
@@ -237,10 +234,7 @@ fn describe<'a>(profile: &Profile<'a>, group: &Group<'_, 'a>, stake: Duration, s
     let holder = first.holders.first();
     let culprit = holder.filter(|_| first.kind == WaitKind::Lock).and_then(|holder| {
         let (site, stack) = holder.place?;
-        let within = holder
-            .meanwhile
-            .as_ref()
-            .filter(|it| it.share >= MAIN_ACTIVITY && it.site.function == site.function);
+        let within = holder.meanwhile.as_ref().filter(|it| it.site.function == site.function);
         Some(within.map_or((site, stack), |activity| (activity.site, activity.stack)))
     });
     let because = match (culprit, holder) {

@@ -12,6 +12,7 @@ pub(crate) mod guess;
 mod holders;
 mod idle;
 pub(crate) mod object;
+pub(crate) mod purpose;
 mod rows;
 mod work;
 
@@ -36,6 +37,8 @@ use work::Work;
 /// What the holders did is worked out for so many rows, and for so many holders of each.
 const EXPLAINED_ROWS: usize = 8;
 const EXPLAINED_HOLDERS: usize = 2;
+/// An activity is named from this part of a holder's time.
+const MAIN_ACTIVITY: f64 = 0.4;
 
 /// The waits view.
 pub struct Waits<'a> {
@@ -122,7 +125,9 @@ pub fn waits<'a>(profile: &Profile<'a>) -> Result<Waits<'a>, String> {
         }
     }
     let activities = activity::main_activities(profile, (&episodes, &kinds), &stretches);
-    explained.into_iter().zip(activities).for_each(|(holder, activity)| holder.meanwhile = activity);
+    for (holder, activity) in explained.into_iter().zip(activities) {
+        holder.meanwhile = activity.filter(|activity| activity.share >= MAIN_ACTIVITY);
+    }
 
     let judged = Judged { episodes: &episodes, classes: &classes, kinds: &kinds, chains: &chains };
     rows.extend(judged.rows(profile, |class| class == Class::Sleep));

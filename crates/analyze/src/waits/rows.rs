@@ -12,6 +12,7 @@ use super::class::{Class, WaitKind, is_write};
 use super::episodes::{Episode, Episodes};
 use super::holders::{Holder, holders};
 use super::object::describe;
+use super::purpose::purpose;
 use crate::site::{Site, folded_stack, own_site};
 use crate::{FunctionId, Profile};
 
@@ -24,6 +25,8 @@ pub struct WaitRow<'a> {
     pub object: Option<String>,
     /// The nearest place in the user's own code.
     pub site: Site<'a>,
+    /// The caller that says what the waits are for, if that function does not.
+    pub purpose: Option<FunctionId>,
     /// The system call that most of the time was spent in; empty for none.
     pub call: String,
     /// Whether that writes.
@@ -110,12 +113,16 @@ impl Judged<'_> {
         let mut groups: FxHashMap<_, Vec<usize>> = FxHashMap::default();
         for ((kind, stack, blocker, child), indices) in alike {
             let object = child.or_else(|| describe(&self.episodes.blockers[blocker], !kind.is_stall()));
-            groups.entry((kind, object, own_site(profile, stack).1.function)).or_default().extend(indices);
+            let function = own_site(profile, stack).1.function;
+            let caller = purpose(profile, function, &folded_stack(profile, stack));
+            groups.entry((kind, object, caller, function)).or_default().extend(indices);
         }
         let passes: Vec<&Pass> = profile.passes().collect();
         groups
             .into_iter()
-            .filter_map(|((kind, object, _), indices)| self.row(profile, &passes, (kind, object), indices))
+            .filter_map(|((kind, object, caller, _), indices)| {
+                self.row(profile, &passes, (kind, object, caller), indices)
+            })
             .collect()
     }
 
@@ -123,7 +130,7 @@ impl Judged<'_> {
         self,
         profile: &Profile<'a>,
         passes: &[&Pass],
-        (kind, object): (WaitKind, Option<String>),
+        (kind, object, purpose): (WaitKind, Option<String>, Option<FunctionId>),
         mut indices: Vec<usize>,
     ) -> Option<WaitRow<'a>> {
         indices.sort_unstable();
@@ -150,6 +157,7 @@ impl Judged<'_> {
             kind,
             object: other_end.map(|(name, pid)| format!("{name} (pid {pid})")).or(object),
             site: own_site(profile, by_stack.first()?.0).1,
+            purpose,
             call: blocker.call.clone(),
             is_write: is_write(blocker),
             is_event: matches!(self.classes[*indices.first()?], Class::Event(_)),
@@ -171,6 +179,12 @@ impl Judged<'_> {
 pub(super) fn sort(rows: &mut [WaitRow<'_>]) {
     let group = |row: &WaitRow<'_>| row.kind.max(WaitKind::Other);
     rows.sort_by(|a, b| {
-        (group(a), Reverse(a.time), a.site, &a.object).cmp(&(group(b), Reverse(b.time), b.site, &b.object))
+        (group(a), Reverse(a.time), a.site, a.purpose, &a.object).cmp(&(
+            group(b),
+            Reverse(b.time),
+            b.site,
+            b.purpose,
+            &b.object,
+        ))
     });
 }

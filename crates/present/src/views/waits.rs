@@ -62,11 +62,17 @@ impl View for WaitsView {
 fn text(page: &mut Page<'_>, profile: &Profile<'_>, waits: &Waits<'_>) -> io::Result<()> {
     page.headline(&profile.passes().next().map(|pass| describe(&pass.setup)).unwrap_or_default())?;
     let (stalled, idle) = (waits.sum(WaitKind::is_stall), waits.sum(|kind| kind == WaitKind::Idle));
+    let held_up = match stalled {
+        Duration::ZERO => "were never held up".to_owned(),
+        _ => format!("were held up for {} in all", brief(stalled)),
+    };
+    let idle = Some(idle)
+        .filter(|idle| !idle.is_zero())
+        .map(|idle| format!(", and waited for work for {}", brief(idle)));
     page.sentence(&format!(
-        "In {}, threads were held up for {} in all, and waited for work for {}.",
+        "In {}, threads {held_up}{}.",
         seconds(profile.coverage.duration),
-        brief(stalled),
-        brief(idle)
+        idle.unwrap_or_default()
     ))?;
     waits.caution().iter().try_for_each(|lost| page.warning(&format!("{} {}", lost.title, lost.advice)))?;
     if waits.rows.is_empty() {
@@ -84,7 +90,9 @@ fn text(page: &mut Page<'_>, profile: &Profile<'_>, waits: &Waits<'_>) -> io::Re
     for row in shown.iter().chain(shown_idle) {
         let figures =
             [brief(row.time), number(row.count), brief(row.longest), number(row.threads.len() as u64)];
-        let words = [row.kind.code(), name(profile, row.site), row.object.as_deref().unwrap_or(&row.call)];
+        let under = row.purpose.map(|caller| format!(" ‹ {}", profile.functions[caller].name));
+        let function = name(profile, row.site).to_owned() + &under.unwrap_or_default();
+        let words = [row.kind.code(), &function, row.object.as_deref().unwrap_or(&row.call)];
         let cells = figures.into_iter().map(Cell::from).chain(words.map(Cell::from));
         grid.styled_row(if row.kind == WaitKind::Idle { DIM } else { Style::new() }, cells);
     }
@@ -125,7 +133,7 @@ fn details(page: &mut Page<'_>, profile: &Profile<'_>, row: &WaitRow<'_>) -> io:
     for (functions, time) in
         row.stacks.iter().take(page.few(PARTS)).filter(|(_, time)| part(*time) >= LEAST_PART)
     {
-        page.stack(&format!("  {:>6} in  ", percent(part(*time))), profile, functions)?;
+        page.stack(&format!("  {:>6} in     ", percent(part(*time))), profile, functions)?;
     }
     for holder in row.holders.iter().take(page.few(PARTS)).filter(|holder| part(holder.time) >= LEAST_PART) {
         let mut who = match holder.threads {
@@ -139,9 +147,9 @@ fn details(page: &mut Page<'_>, profile: &Profile<'_>, row: &WaitRow<'_>) -> io:
                 .as_ref()
                 .map(|it| format!(", which {} for {} of that", doing(profile, it), percent(it.share))),
         );
-        page.paragraph(&format!("  {:>6} for ", percent(part(holder.time))), DIM, &who)?;
+        page.paragraph(&format!("  {:>6} due to ", percent(part(holder.time))), DIM, &who)?;
         if let Some((_, stack)) = holder.place {
-            page.stack("    ended in ", profile, &folded_stack(profile, stack))?;
+            page.stack("       ended in ", profile, &folded_stack(profile, stack))?;
         }
     }
     Ok(())
@@ -179,6 +187,7 @@ fn holder(profile: &Profile<'_>, holder: &Holder<'_>) -> Value {
 fn json(profile: &Profile<'_>, waits: &Waits<'_>, rows: usize, parts: usize) -> Value {
     let row = |row: &WaitRow<'_>| {
         let figures = json!({
+            "under": row.purpose.map(|caller| &profile.functions[caller].name),
             "wait_ns": nanoseconds(row.time),
             "count": row.count,
             "longest_ns": nanoseconds(row.longest),
