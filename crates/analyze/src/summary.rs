@@ -13,6 +13,8 @@ use crate::{Amount, Finding, Profile, advice, words};
 
 /// A gap that affects more of the samples than this deserves a finding.
 const NOTABLE_SHARE: f64 = 0.05;
+/// With less of the recording's length on a CPU or held up, a target is idle.
+const IDLE_SHARE: f64 = 0.02;
 /// With fewer samples a share can be off by ten points.
 pub(crate) const FEW_SAMPLES: u64 = 100;
 
@@ -26,8 +28,10 @@ pub struct Summary<'a> {
     pub threads: Vec<(&'a str, Amount)>,
     /// The samples taken in kernel mode.
     pub kernel: Amount,
-    /// How long threads were held up in their work, and how long they waited for work, if waits were recorded.
-    pub blocked: Option<(Duration, Duration)>,
+    /// How long threads were held up in their work, if waits were recorded.
+    pub stalled: Option<Duration>,
+    /// Whether they did next to nothing but wait for work.
+    pub is_idle: bool,
     /// The gaps.
     pub quality: Quality<'a>,
 }
@@ -56,9 +60,14 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
             Ranked::caution(profile, caution, share)
         })
         .collect();
+    let stalled = waits.as_ref().map(|waits| waits.sum(WaitKind::is_stall));
+    let busy = stalled.zip(profile.cpu_time(profile.total)).map(|(stalled, cpu)| stalled.saturating_add(cpu));
+    let is_idle = busy.is_some_and(|busy| busy.div_duration_f64(profile.coverage.duration) < IDLE_SHARE)
+        && waits.iter().flat_map(|waits| &waits.rows).any(|row| row.kind == WaitKind::Idle);
     Summary {
-        findings: findings::rank(profile, &functions, waits.as_ref(), cautions),
-        blocked: waits.map(|waits| (waits.sum(WaitKind::is_stall), waits.sum(|kind| kind == WaitKind::Idle))),
+        findings: findings::rank(profile, &functions, waits.as_ref(), is_idle, cautions),
+        stalled,
+        is_idle,
         threads: threads_by_name(profile),
         kernel: functions
             .iter()

@@ -70,7 +70,7 @@ export function reportPage(report) {
     view?.timeline.node.scrollIntoView();
   };
   const sections = [
-    findings(report.findings),
+    findings(report.findings, report.idle),
     ...(view?.nodes ?? []),
     report.waits?.waits.length ? waits(report.waits) : null,
     report.processes && report.processes.count > 1 ? processes(report.processes, showRange) : null,

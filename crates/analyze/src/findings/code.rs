@@ -150,7 +150,8 @@ fn hot_line<'a>(profile: &Profile<'a>) -> Option<Ranked<'a>> {
     let row = lines(profile).into_iter().find(|row| row.place.is_some_and(|place| place.line > 0))?;
     let (name, share) = (
         &profile.functions[row.function].name,
-        Some(profile.share(row.own)).filter(|share| *share >= DOMINANT_SHARE)?,
+        Some(profile.share(row.own))
+            .filter(|share| *share >= DOMINANT_SHARE && row.own.samples >= MIN_SAMPLES)?,
     );
     let title = format!("{} of the {} are on one line of {name}.", percent(share), samples_of(profile));
     let evidence = format!(

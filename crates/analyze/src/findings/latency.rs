@@ -75,20 +75,20 @@ fn slow_calls<'a>(
         .as_ref()
         .map(|cause| &profile.functions[cause.site.function].name)
         .filter(|cause| *cause != name);
-    let title = match count {
-        1 => format!(
+    let is_one = count == 1 || has_long_call(worst) && spread.max > excess / 2;
+    let title = match is_one {
+        true => format!(
             "One of {} calls of {name} took {:.0} times the median",
             number(worst.sums.calls),
             spread.max.div_duration_f64(spread.p50)
         ),
-        _ => format!(
+        false => format!(
             "{} of {} calls of {name} took over ten times the median",
             number(count),
             number(worst.sums.calls)
         ),
     };
-    let title =
-        title + &within.filter(|_| count == 1).map_or(".".to_owned(), |cause| format!(", in {cause}."));
+    let title = title + &within.filter(|_| is_one).map_or(".".to_owned(), |cause| format!(", in {cause}."));
     let evidence = format!(
         "The median is {}, p99 {} and the longest {}, from {:.3} s{}. They added {} in {} of tracing.",
         brief(spread.p50),

@@ -111,6 +111,14 @@ impl<'a> Ranked<'a> {
         }
     }
 
+    /// Whether the function of `other` is in one of its stacks.
+    fn passes_through(&self, profile: &Profile<'_>, other: &Self) -> bool {
+        self.stack
+            .iter()
+            .chain(&self.waiting)
+            .any(|id| other.function.as_ref() == Some(&profile.functions[*id].name))
+    }
+
     fn rank(&self) -> Duration {
         if self.nature == Nature::Symptom { self.stake / 2 } else { self.stake }
     }
@@ -229,15 +237,21 @@ fn of_event<'a>(
     let steps =
         crate::processes::processes(profile).ok().and_then(|tree| processes::findings(profile, &tree));
     let blocked = blocked();
-    // Spinning on a lock and sleeping on it are one problem, and the sleeps show who holds it.
-    let is_lock = |ranked: &Ranked<'_>| ranked.finding.kind == "locks";
-    let slept = blocked.iter().filter(|it| is_lock(it)).map(|it| it.stake).max();
-    let running =
-        running.into_iter().filter(|it| !is_lock(it) || slept.is_none_or(|slept| slept < it.stake / 2));
+    // Spinning on a lock and sleeping on it are one problem, and the sleeps show who holds it. So it is with faults.
+    let longest = |kind: &str| blocked.iter().filter(|it| it.finding.kind == kind).map(|it| it.stake).max();
+    let (slept, paged) = (longest("locks"), longest("page-fault-wait"));
+    let running = running.into_iter().filter(|it| match it.finding.kind {
+        "locks" => slept.is_none_or(|slept| slept < it.stake / 2),
+        "page-faults" => paged.is_none_or(|paged| paged < it.stake / 2),
+        "slow-calls" => {
+            !blocked.iter().any(|wait| wait.nature == Nature::Cause && wait.passes_through(profile, it))
+        }
+        _ => true,
+    });
     // Threads that a lock lets go together then queue for a CPU.
     let for_cpu =
         for_cpu().filter(|it| it.nature == Nature::Cause || slept.is_none_or(|slept| slept < it.stake));
-    running.chain(for_cpu).chain(blocked).chain(steps).collect()
+    [running.chain(for_cpu).collect(), blocked, Vec::from_iter(steps)].concat()
 }
 
 fn sort(all: &mut [Ranked<'_>]) {
@@ -255,9 +269,12 @@ pub(crate) fn rank<'a>(
     profile: &Profile<'a>,
     functions: &[HotFunction],
     waits: Option<&Waits<'a>>,
+    is_idle: bool,
     cautions: Vec<Ranked<'a>>,
 ) -> Vec<Ranked<'a>> {
     let mut all = of_event(profile, functions, waits);
+    // Where the little time of an idle target goes is nothing to fix.
+    all.retain(|ranked| !is_idle || ranked.precedence != Precedence::ByStake);
     sort(&mut all);
     let causes = all.iter().filter(|ranked| ranked.nature == Nature::Cause);
     let explained: Vec<(String, Duration)> =

@@ -138,6 +138,9 @@ fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>) -> &'static str {
         (WaitKind::Lock, _) if holder.is_some_and(|holder| !holder.is_target) => {
             "Another process holds the lock: record that one to see why it takes so long."
         }
+        (WaitKind::Lock, Some(_)) if row.is_event => {
+            "The thread that they wait for is itself waiting: shorten that, or let several such threads work at once."
+        }
         (WaitKind::Lock, _) if row.is_event => {
             "Unless they are just out of work, make the thread that they wait for faster, or run more of it."
         }
@@ -209,12 +212,12 @@ fn evidence(profile: &Profile<'_>, group: &Group<'_, '_>, share: f64) -> String 
         text += &match holder.place.filter(|_| holder.is_target) {
             Some((site, stack)) => {
                 format!(
-                    " {}, in {}, kept them waiting for {part} of it",
+                    " {}, in {}, caused {part} of it",
                     holder.name,
                     place(profile, site, &folded_stack(profile, stack))
                 )
             }
-            None => format!(" {} (pid {}) kept them waiting for {part} of it", holder.name, holder.pid),
+            None => format!(" {} (pid {}) caused {part} of it", holder.name, holder.pid),
         };
         let meanwhile = holder.meanwhile.as_ref();
         text.extend(

@@ -73,6 +73,8 @@ const LOCKS: &str = "pthread_mutex_* __pthread_mutex_* ___pthread_mutex_* pthrea
     __lll_lock_* __GI___lll_lock_* std::sys::sync::mutex::* std::sys::sync::rwlock::* std::sys::unix::locks::futex_mutex::* \
     std::sys::unix::locks::futex_rwlock::* parking_lot::raw_* runtime.lock2 ObjectMonitor::enter* ObjectMonitor::EnterI* \
     take_gil";
+/// Python builds its events, queues and joins from locks.
+const LOCKS_FOR_EVENTS: &str = "PyThread_acquire_lock* _PyMutex_LockTimed* _PySemaphore_* _PyParkingLot_Park";
 const PARKED: &str = "runtime.notesleep runtime.notetsleep* runtime.netpoll runtime.usleep* runtime.stopm runtime.sysmon \
     rayon_core::sleep::* tokio::runtime::scheduler::multi_thread::park::* Monitor::wait* WorkerThread::run GangWorker::* \
     CompileQueue::get WatcherThread::* node::TaskQueue* __kmp_suspend* tbb::detail::r1::rml::* folly::detail::LifoSem*";
@@ -93,6 +95,8 @@ fn by_names(profile: &Profile<'_>, stack: StackId) -> Option<Class> {
         let (name, is_own) = (profile.functions[function].plain_name(), author < Author::Standard);
         if is_among(PARKED, name) {
             return Some(Class::Parked);
+        } else if is_among(LOCKS_FOR_EVENTS, name) {
+            return None;
         } else if is_among(LOCKS, name) || is_own && has_word(name, "lock") {
             return Some(Class::Stall(WaitKind::Lock));
         } else if is_among(JOINS, name) {

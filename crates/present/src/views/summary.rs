@@ -17,8 +17,6 @@ use crate::text::{BOLD, DIM, LONGEST_NAME, Page, brief, percent, seconds, shorte
 const ROWS: usize = 12;
 const FUNCTIONS_IN_JSON: usize = 10;
 const THREADS: usize = 4;
-/// With less of the recording's length on a CPU or held up, a target is idle.
-const IDLE_SHARE: f64 = 0.02;
 
 pub(super) struct SummaryView;
 
@@ -53,7 +51,8 @@ impl View for SummaryView {
     }
 
     fn page_data(&self, request: &Request<'_>) -> Value {
-        json!({"findings": findings_json(request, &summary(request.profile, false).findings)})
+        let summary = summary(request.profile, false);
+        json!({"findings": findings_json(request, &summary.findings), "idle": summary.is_idle})
     }
 }
 
@@ -103,12 +102,7 @@ fn command(request: &Request<'_>, ranked: &Ranked<'_>) -> String {
 fn write_findings(page: &mut Page<'_>, request: &Request<'_>, summary: &Summary<'_>) -> io::Result<()> {
     let (profile, findings) = (request.profile, &summary.findings);
     page.blank()?;
-    let is_idle =
-        summary.blocked.zip(profile.cpu_time(profile.total)).is_some_and(|((stalled, idle), cpu)| {
-            !idle.is_zero()
-                && stalled.saturating_add(cpu).div_duration_f64(profile.coverage.duration) < IDLE_SHARE
-        });
-    if is_idle && findings.iter().all(|ranked| ranked.nature == Nature::Caution) {
+    if summary.is_idle && findings.iter().all(|ranked| ranked.nature == Nature::Caution) {
         page.sentence("The target was idle: its threads were waiting for work.")?;
     } else if findings.is_empty() && profile.total.samples > 0 {
         page.sentence("Nothing stands out: no function does a fifth of the work, and what was recorded shows no notable waiting or contention.")?;
@@ -165,9 +159,9 @@ fn totals(profile: &Profile<'_>, summary: &Summary<'_>) -> String {
     };
     let unnamed = format!("{} unnamed", percent(profile.share(summary.quality.unnamed())));
     let stalled = summary
-        .blocked
-        .filter(|(stalled, _)| !stalled.is_zero())
-        .map(|(stalled, _)| format!("held up for {}", brief(stalled)));
+        .stalled
+        .filter(|stalled| !stalled.is_zero())
+        .map(|stalled| format!("held up for {}", brief(stalled)));
     time.into_iter().chain([kernel, stacks, unnamed]).chain(stalled).collect::<Vec<_>>().join(", ")
 }
 
@@ -215,7 +209,8 @@ fn json(request: &Request<'_>, summary: &Summary<'_>) -> Value {
         "recordings": passes,
         "cpu_ns": profile.cpu_time(profile.total).map(nanoseconds),
         "cpu_ns_estimated": profile.cpu_time_is_estimated(),
-        "stalled_ns": summary.blocked.map(|(stalled, _)| nanoseconds(stalled)),
+        "idle": summary.is_idle,
+        "stalled_ns": summary.stalled.map(nanoseconds),
         "findings": findings_json(request, &summary.findings),
         "functions": list(summary.functions.iter().take(FUNCTIONS_IN_JSON), |row| hot_function(profile, row)),
     });

@@ -13,6 +13,7 @@ mod sched;
 mod sharing;
 mod trace;
 mod views;
+mod waits;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -149,7 +150,7 @@ impl Bench {
 
 type Part = (&'static str, fn(&mut Bench) -> Result<()>);
 
-const BENCHMARKS: [Part; 16] = [
+const BENCHMARKS: [Part; 17] = [
     ("record", Bench::recording),
     ("samples", Bench::further_samples),
     ("loss", Bench::loss),
@@ -161,6 +162,7 @@ const BENCHMARKS: [Part; 16] = [
     ("trace", Bench::trace),
     ("redis", Bench::redis),
     ("sched", Bench::sched),
+    ("waits", Bench::waits),
     ("serve", Bench::serve),
     ("gl", Bench::gl),
     ("html", Bench::html),

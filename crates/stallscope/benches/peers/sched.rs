@@ -37,7 +37,7 @@ impl Drop for Resident {
     }
 }
 
-fn first_line(stream: Option<&mut impl Read>, word: &str) -> Result<String> {
+pub(super) fn first_line(stream: Option<&mut impl Read>, word: &str) -> Result<String> {
     let mut lines = BufReader::new(stream.context("it has no pipe")?).lines();
     lines
         .find_map(|line| line.ok().filter(|line| line.starts_with(word)))

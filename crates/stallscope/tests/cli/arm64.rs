@@ -6,6 +6,7 @@ use crate::stacks::assert_only_forks_have_callers;
 use crate::stat::value;
 use crate::support::{Lab, assert_near, needs, tell};
 use crate::trace::{SURVIVORS, TAILS, assert_survivors, assert_tail_calls, named};
+use crate::waits::{assert_accounts_agree, assert_holders_have_their_shares, first_stall};
 
 pub(crate) fn build(lab: &Lab, name: &str, flags: &str) {
     lab.build_with("aarch64-linux-gnu-gcc", &format!("{name}.c"), name, flags);
@@ -293,6 +294,31 @@ fn calls_are_traced_by_both_methods_and_blocked_stacks_are_whole() {
         assert_survivors(&survive);
         assert_tail_calls(&tails);
         lab.report("naps.rawdata -e off-cpu --thread traced").assert_mostly("main;nap");
+    }
+}
+
+/// Neither kernel has the tracepoint for a thread that resumes, so this is the test of the kprobe in its place.
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn waits_agree_with_the_kernels_accounts_and_have_their_holders() {
+    let lab = Lab::new();
+    build(&lab, "waits", "-static");
+    let script = "record() { ./stallscope record -e cpu-clock -f 99 -t 0 -d $2 -o $1.rawdata -p $!; kill $!; }
+        rm -f *.rawdata; ifconfig lo up
+        ./waits mutex > /dev/null & sleep 1; record mutex 3
+        ./waits socket > /dev/null & sleep 1; record socket 1
+        ./stallscope record -e cpu-clock -f 99 --arguments -o tree.rawdata -- sh -c 'sleep 0.2; false' || true";
+    for kernel in ["stable", "backports"] {
+        in_guest(&lab, &format!("LAB_KERNEL={kernel} LAB_SMP=1"), script);
+        assert_accounts_agree(&lab, "mutex.rawdata", &["worker", "flusher", "idle"]);
+        assert_holders_have_their_shares(&lab, "mutex.rawdata");
+        let row = first_stall(&lab, "socket.rawdata --thread worker");
+        assert!(row["function"] == "ask_peer" && row["object"].to_string().contains("127.0.0.1:"), "{row:#}");
+        let tree = lab.json("stallscope report -t processes --json tree.rawdata")["processes"].take();
+        assert!(
+            tree[0]["exit_status"] == 1 && tree[1]["exit_status"] == 0 && tree[1]["parent"] == tree[0]["pid"],
+            "{tree:#}"
+        );
     }
 }
 

@@ -15,7 +15,7 @@ const CALLS: &str = r#""$W/../formats/v1-calls.rawdata""#;
 const GPU: &str = r#""$W/../formats/v1-gpu.rawdata""#;
 const SHARES: &str = r#""$W/../formats/v1.rawdata""#;
 
-fn through_perfetto(lab: &Lab, file: &str) -> Value {
+pub(crate) fn through_perfetto(lab: &Lab, file: &str) -> Value {
     lab.json(&format!(r#"stallscope export --format perfetto -o trace {file}; PYTHONPATH="$ROOT/target/python" python3 "$W/../readers/perfetto_trace.py" trace"#))
 }
 

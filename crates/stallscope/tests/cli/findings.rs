@@ -10,7 +10,7 @@ use stallscope_types::Timestamp;
 use crate::support::{Container, FOREVER, Lab, repeat_after_steal};
 
 /// The findings, but for time that the hypervisor took, which no test can prevent.
-fn findings(lab: &Lab) -> Vec<Value> {
+pub(crate) fn findings(lab: &Lab) -> Vec<Value> {
     let mut all = lab.json("stallscope report --json r.rawdata")["findings"].as_array().unwrap().clone();
     assert!(all.len() <= 5);
     all.retain(|finding| finding["kind"] != "steal");
@@ -58,7 +58,7 @@ fn faults_that_any_user_can_see() {
             ("crowd", "cpu-wait", None),
             ("blocked", "blocked", None),
         ] {
-            lab.record(&format!("-- ./planted {mode}"));
+            lab.record(&format!("--no-waits -- ./planted {mode}"));
             assert_first(&lab, kind, function);
         }
     });
@@ -72,7 +72,7 @@ fn faults_that_take_root_to_see() {
         for (arguments, kind, function) in [
             ("-- ./planted faults", "page-faults", "remap"),
             ("-- ./planted calls", "system-calls", "dribble"),
-            ("--off-cpu -- ./planted mutex", "locks", "queue_up"),
+            ("--off-cpu --stack-source perf -- ./planted mutex", "locks", "queue_up"),
             ("--off-cpu -- ./planted blocked", "blocked", "fetch"),
         ] {
             lab.record(arguments);
@@ -133,6 +133,46 @@ fn a_quota_and_a_neighbour_are_named() {
 }
 
 #[test]
+fn a_targets_own_processes_are_not_its_neighbours() {
+    needs!("root");
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        lab.build("spin.c", "spin", "");
+        lab.record("--sched -- taskset -c 0 sh -c 'for i in 1 2 3 4; do ./spin 100 & done; wait'");
+        let first = assert_first(&lab, "cpu-wait", None);
+        assert!(first["evidence"].as_str().unwrap().contains("own workers"), "{first}");
+    });
+}
+
+#[test]
+fn one_long_moment_is_named_with_the_range_that_shows_it() {
+    needs!("bpf");
+    let lab = Lab::new();
+    lab.build("hiccup.c", "hiccup", "");
+    for (flags, kind) in [("", "slow-moment"), ("--function request", "slow-calls")] {
+        lab.record(&format!("{flags} -- ./hiccup"));
+        let first = findings(&lab).into_iter().find(|finding| finding["kind"] != "cpu-wait").unwrap();
+        assert!(first["kind"] == kind && first["function"] == "rebuild_index", "{first}");
+        let range = first["command"].as_str().unwrap().split_once(" --from").unwrap().1;
+        lab.report(&format!("--from{range}")).assert_mostly("request;rebuild_index");
+
+        let narrowed = lab.sh("COLUMNS=40 stallscope report --from 0.1 --to 100 r.rawdata");
+        let mut commands = narrowed.lines().filter_map(|line| line.strip_prefix("   Next:  "));
+        assert!(commands.any(|command| first["command"] == command), "{narrowed}");
+    }
+}
+
+#[test]
+fn a_garbage_collector_is_named_with_the_code_that_feeds_it() {
+    needs!("sampling", "go");
+    let lab = Lab::new();
+    lab.build_go("go", "garbage.go", "garbage", "");
+    lab.record("-d 1 -- ./garbage");
+    let first = findings(&lab).into_iter().find(|finding| finding["kind"] != "cpu-wait").unwrap();
+    assert!(first["kind"] == "garbage-collector" && first["function"] == "main.makeGarbage", "{first}");
+}
+
+#[test]
 fn a_hitch_is_named_with_its_function() {
     needs!("sampling", "/usr/include/EGL/egl.h");
     repeat_after_steal(|| {
@@ -177,7 +217,7 @@ fn a_stall_is_named_with_its_class_and_gets_a_bar_on_the_page() {
     let [cycles, frontend, backend] = counters.map(|(_, name)| {
         tables.events.push(Event {
             name: name.into(),
-            unit: Unit::Count,
+            unit: Unit::Cycles,
             rate: Rate::Frequency(1000),
             user_only: false,
             has_stacks: true,

@@ -31,24 +31,29 @@ fn ten_ms_of_work_and_thirty_of_sleep_show_as_such_with_the_sleeping_stack() {
         lab.build("traced.c", "traced", "");
         let target = lab.start(&format!("{AS_NOBODY} ./traced naps"));
         let attached = format!("-p {}", target.pid());
-        for (user, target) in
-            [("", attached.as_str()), ("", "-- ./traced naps"), (AS_NOBODY, "-- ./traced naps")]
-        {
-            lab.record_with(user, &format!("--off-cpu -t 0 -d 4 {target}"));
+        for (user, target) in [
+            ("", attached.as_str()),
+            ("", "--stack-source perf -- ./traced naps"),
+            (AS_NOBODY, "-- ./traced naps"),
+        ] {
+            lab.record_with(user, &format!("--off-cpu -t 0 -d 2 {target}"));
             let view = view(&lab, "");
             let [on_cpu, _, blocked] = shares(&view, "traced");
             assert_near(on_cpu, 0.25, 0.03);
             assert_near(blocked, 0.75, 0.03);
             assert_near(shares(&view, "idle")[2], 1.0, 0.01);
+            let stacks = view["blocking"].as_array().unwrap();
+            let (first, last) = (&stacks[0], stacks.last().unwrap());
+            assert!(
+                first["stack"].to_string().contains(r#""main","nap""#)
+                    && last["stack"].to_string().contains("\"idle\",")
+                    && last["idle"] == true,
+                "{view:#}"
+            );
             assert_near(
-                view["blocking"][0]["blocked_ns"].as_f64().unwrap() / view["duration_ns"].as_f64().unwrap(),
+                last["blocked_ns"].as_f64().unwrap() / view["duration_ns"].as_f64().unwrap(),
                 1.0,
                 0.03,
-            );
-            assert!(
-                view["blocking"][0]["stack"].to_string().contains("\"idle\",")
-                    && view["blocking"][1]["stack"].to_string().contains(r#""main","nap""#),
-                "{view:#}"
             );
 
             let wall = lab.report("r.rawdata --wall --thread traced");
@@ -91,7 +96,7 @@ fn every_recording_has_the_account_and_only_some_have_the_stacks() {
     needs!("sampling");
     let lab = Lab::new();
     lab.build("spin.c", "spin", "");
-    lab.record("-- ./spin 300");
+    lab.record("--no-waits -- ./spin 300");
     let view = view(&lab, "");
     let thread = &view["threads"][0];
     assert_near(thread["on_cpu_ns"].as_f64().unwrap(), 3.05e8, 1e7);
@@ -110,7 +115,7 @@ fn a_thread_that_stays_blocked_keeps_its_stack_when_records_are_lost() {
     lab.build("traced.c", "traced", "");
     let target = lab.start("./traced naps");
     let mut recorder = lab.start_recorder(&format!(
-        "stallscope record -o r.rawdata --off-cpu -t 0 -d 3 -I 100 --buffer-size 64K -p {}",
+        "stallscope record -o r.rawdata --off-cpu --stack-source perf -t 0 -d 3 -I 100 --buffer-size 64K -p {}",
         target.pid()
     ));
     // Before its first look at the thread, the recorder cannot know that it is blocked.

@@ -69,6 +69,9 @@ pub(crate) fn has_bpf() -> bool {
 fn why_missing(what: &str) -> Option<String> {
     let (is_there, reason) = match what {
         "root" => (rustix::process::geteuid().is_root(), "it needs root"),
+        "a-disk" => {
+            (!succeeds("stat -fc %T \"${TMPDIR:-/tmp}\" | grep -qx tmpfs"), "it needs TMPDIR on a disk")
+        }
         "namespaces" => {
             (succeeds("unshare -mpf --mount-proc true"), "it needs to create namespaces, as root can")
         }

@@ -1,0 +1,227 @@
+//! What threads wait for and because of whom, beside threads that are idle.
+
+use serde_json::Value;
+
+use crate::findings::findings;
+use crate::support::{Lab, Running, assert_near, repeat_after_steal};
+
+/// Attaches to `waits.c` in one of its modes.
+fn record(lab: &Lab, mode: &str, flags: &str) -> Running {
+    lab.build("waits.c", "waits", "");
+    let target = lab.start(&format!("./waits {mode}"));
+    lab.sh(&format!("rm -f r.rawdata; stallscope record -o r.rawdata -t 0 {flags} -p {}", target.pid()));
+    target
+}
+
+fn rows(lab: &Lab, arguments: &str) -> Vec<Value> {
+    lab.json(&format!("stallscope report -t waits --json {arguments}"))["waits"].as_array().unwrap().clone()
+}
+
+pub(crate) fn first_stall(lab: &Lab, arguments: &str) -> Value {
+    rows(lab, arguments).remove(0)
+}
+
+fn sum(rows: &Value, key: &str) -> f64 {
+    rows.as_array().unwrap().iter().map(|row| row[key].as_f64().unwrap()).sum()
+}
+
+/// The first finding, but for waits for a CPU, which other tests cause.
+pub(crate) fn first_finding(lab: &Lab) -> Value {
+    findings(lab).into_iter().find(|finding| finding["kind"] != "cpu-wait").unwrap_or_default()
+}
+
+/// The waits of the `threads` of each name add up to their blocked time in the kernel's accounts.
+pub(crate) fn assert_accounts_agree(lab: &Lab, file: &str, threads: &[&str]) {
+    for thread in threads {
+        let view =
+            |name: &str| lab.json(&format!("stallscope report -t {name} --json --thread {thread} {file}"));
+        let (time, waits) = (view("time"), view("waits"));
+        let accounted = sum(&time["threads"], "blocked_ns");
+        assert_near(sum(&waits["waits"], "wait_ns") / accounted, 1.0, 0.03);
+        assert_near(sum(&time["blocking"], "blocked_ns") / accounted, 1.0, 0.03);
+    }
+}
+
+/// For the mode `mutex`.
+pub(crate) fn assert_holders_have_their_shares(lab: &Lab, file: &str) {
+    let row = first_stall(lab, file);
+    assert!(
+        row["kind"] == "lock" && row["object"] == "cache_lock" && row["function"] == "get_item",
+        "{row:#}"
+    );
+    for (place, thread, function, share) in
+        [(0, "flusher", "flush_cache", 0.75), (1, "trimmer", "trim_cache", 0.25)]
+    {
+        let holder = &row["holders"][place];
+        assert!(holder["thread"] == thread && holder["function"] == function, "{row:#}");
+        assert_near(holder["wait_ns"].as_f64().unwrap() / row["wait_ns"].as_f64().unwrap(), share, 0.05);
+    }
+}
+
+#[test]
+fn each_kind_of_wait_is_named_with_its_object_and_its_holder() {
+    needs!("bpf");
+    let lab = Lab::new();
+    for (mode, kind, object, function, holder, finding) in [
+        ("rwlock", "lock", "table_lock", "read_table", "rewrite_table", "locks"),
+        ("condition", "lock", "connection_is_free", "take_connection", "query", "locks"),
+        ("semaphore", "lock", "slots", "use_slot", "use_slot", "locks"),
+        ("socket", "socket", "127.0.0.1:PORT", "ask_peer", "answer_slowly", "socket-wait"),
+        ("unix", "socket", "peer.sock", "ask_peer", "answer_slowly", "socket-wait"),
+        ("pipe", "pipe", "shipper (pid", "write_log", "main", "pipe-wait"),
+        ("flock", "lock", "/journal", "append_entry", "compact_journal", "locks"),
+    ] {
+        let target = record(&lab, mode, "-d 0.6");
+        let object = object.replace("PORT", target.startup_output.split_whitespace().nth(1).unwrap());
+        drop(target);
+        let (row, first) = (first_stall(&lab, "--thread worker r.rawdata"), first_finding(&lab));
+        assert!(
+            row["kind"] == kind && row["function"] == function && row["holders"][0]["function"] == holder,
+            "{mode}: {row:#}"
+        );
+        assert!(row["object"].to_string().contains(&object), "{mode}: {row:#}");
+        let title = first["title"].to_string();
+        assert!(
+            first["kind"] == finding && title.contains(&object) && title.contains(function),
+            "{mode}: {first:#}"
+        );
+
+        let idle = rows(&lab, "--thread idle r.rawdata");
+        assert!(idle.iter().all(|row| row["kind"] == "idle"), "{mode}: {idle:#?}");
+        assert_eq!(sum(&idle.into(), "threads"), 50.0);
+        assert_eq!(rows(&lab, "r.rawdata").last().unwrap()["kind"], "idle");
+    }
+}
+
+#[test]
+fn a_sync_and_a_page_fault_are_named_with_their_files() {
+    needs!("bpf", "a-disk");
+    let lab = Lab::new();
+    for (mode, kind, file, function) in
+        [("sync", "file", "data.db", "commit"), ("faults", "page-fault", "index.db", "scan_index")]
+    {
+        drop(record(&lab, mode, "-d 0.5"));
+        let row = first_stall(&lab, "r.rawdata");
+        assert!(
+            row["kind"] == kind
+                && row["function"] == function
+                && row["object"].as_str() == lab.path(file).to_str(),
+            "{row:#}"
+        );
+    }
+}
+
+#[test]
+fn a_convoy_leads_back_to_its_holders_and_adds_up_to_the_kernels_accounts() {
+    needs!("bpf", "chromium", "readers");
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        drop(record(&lab, "mutex", "-d 1.7"));
+        let lab = lab.mostly_asleep();
+        assert_holders_have_their_shares(&lab, "r.rawdata");
+        assert_accounts_agree(&lab, "r.rawdata", &["worker", "flusher", "idle"]);
+        let first = first_finding(&lab);
+        assert!(
+            first["function"] == "flush_cache" && first["advice"] == "Release the lock before sleeping.",
+            "{first:#}"
+        );
+        for filter in ["--wall", "-e off-cpu"] {
+            let summary = lab.json(&format!("stallscope report --json {filter} r.rawdata"));
+            assert_eq!(summary["findings"][0]["function"], "flush_cache", "{filter}");
+        }
+        lab.sh("stallscope report --html r.html r.rawdata");
+        let page = lab.browse("page.js r.html")["text"].to_string();
+        assert!(
+            page.contains("Who kept it waiting") && page.contains("which slept in flush_cache"),
+            "{page}"
+        );
+    });
+}
+
+#[test]
+fn a_storm_of_short_waits_has_few_samples_and_its_exact_total() {
+    needs!("bpf");
+    repeat_after_steal(|| {
+        let lab = Lab::new().alone();
+        drop(record(&lab, "storm", "-d 1"));
+        assert_accounts_agree(&lab, "r.rawdata", &["ping"]);
+        let (row, samples) = (
+            first_stall(&lab, "--thread ping r.rawdata"),
+            lab.report("r.rawdata -e off-cpu --thread ping").samples(),
+        );
+        assert!(
+            row["holders"][0]["function"] == "pong" && row["count"].as_u64() > Some(3 * samples),
+            "{samples} {row:#}"
+        );
+    });
+}
+
+#[test]
+fn idle_servers_get_no_finding() {
+    needs!("bpf", "redis-server", "/usr/bin/python3");
+    let lab = Lab::new().mostly_asleep();
+    lab.build("waits.c", "waits", "");
+    let pool = "import queue, threading; jobs = queue.Queue(); [threading.Thread(target=jobs.get).start() for _ in range(8)]; print(flush=True)";
+    for server in [
+        "./waits idle",
+        "redis-server --port 0 --unixsocket redis.sock",
+        &format!("/usr/bin/python3 -c '{pool}'"),
+    ] {
+        let target = lab.start(server);
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        lab.sh(&format!("rm -f r.rawdata; stallscope record -o r.rawdata -d 1 -p {}", target.pid()));
+        let text = lab.sh("stallscope report r.rawdata");
+        assert!(text.contains("The target was idle") && !text.contains("\n1. "), "{server}\n{text}");
+    }
+}
+
+#[test]
+fn the_locks_of_rust_and_java_have_their_holders() {
+    needs!("bpf", "javac");
+    let lab = Lab::new();
+    lab.build("convoy.rs", "convoy", "-O -g");
+    lab.build("Convoy.java", "classes", "");
+    for (command, key, holder) in [
+        ("./convoy", "function", "convoy::flush_cache"),
+        ("java -cp classes Convoy monitor", "thread", "flusher"),
+        ("java -cp classes Convoy lock", "thread", "flusher"),
+    ] {
+        let target = lab.start(command);
+        lab.sh(&format!("rm -f r.rawdata; stallscope record -o r.rawdata -t 0 -d 0.8 -p {}", target.pid()));
+        drop(target);
+        let row = first_stall(&lab, "r.rawdata");
+        assert!(row["kind"] == "lock" && row["holders"][0][key] == holder, "{command}: {row:#}");
+        assert_eq!(row["object"] == "convoy::CACHE", key == "function", "{row:#}");
+    }
+}
+
+#[test]
+fn waits_are_among_the_samples_only_with_off_cpu_and_absent_with_no_waits() {
+    needs!("bpf");
+    let lab = Lab::new().mostly_asleep();
+    for (flags, is_event, is_available) in
+        [("", false, true), ("--off-cpu", true, true), ("--no-waits", false, false)]
+    {
+        drop(record(&lab, "semaphore", &format!("-d 0.3 {flags}")));
+        let view = lab.json("stallscope report -t waits --json r.rawdata");
+        assert_eq!(
+            (view["events"].to_string().contains("off-cpu"), view["available"] == true),
+            (is_event, is_available),
+            "{flags}"
+        );
+    }
+}
+
+#[test]
+fn a_holder_outside_the_target_is_named_by_its_process() {
+    needs!("bpf", "flock");
+    let lab = Lab::new().mostly_asleep();
+    let holder = lab.start("flock journal sh -c 'echo held; read line'");
+    let mut recorder = lab.start_recorder("stallscope record -o r.rawdata -- flock journal true");
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    { holder }.release();
+    recorder.finish();
+    let row = first_stall(&lab, "r.rawdata");
+    assert!(row["kind"] == "lock" && row["object"].as_str() == lab.path("journal").to_str(), "{row:#}");
+    assert!(row["holders"][0]["in_target"] == false && row["holders"][0]["function"].is_null(), "{row:#}");
+}
