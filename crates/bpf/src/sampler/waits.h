@@ -26,6 +26,7 @@ enum { LONGEST_PERIOD_NS = 1000000000, MOST_DOUBLINGS = 20 };
 enum { PAGES_PER_CAPTURE = 8, FREE_DEBT = 256, DEBT_STEP = 32 };
 /* A survey leaves younger waits for their ends to report. */
 enum { YOUNG_WAIT_NS = 50000000 };
+enum { LATEST_LEAVE_NS = 10000, EARLIEST_RUN_NS = 200000 };
 enum { NO_SURVEY_YET, SURVEYING, LAST_SURVEY };
 enum { IS_EXACT = 1, WAKER_IS_INTERRUPTED = 2, WAKER_IS_EXITING = 4, WAKER_IS_FOLLOWED = 8 };
 enum { FUTEX_SLOT_BITS = 12 };
@@ -56,6 +57,8 @@ struct thread {
     /* The period by which the current wait was chosen, or 0 if it was not. */
     u64 chosen_by;
     u64 run_delay, woken_by_target;
+    /* If its last wait was a short blocked one: when it resumed, less its time on a CPU until then. */
+    u64 runtime_origin;
     /* Whether a survey has reported the current wait. */
     u64 is_reported;
 };
@@ -146,13 +149,21 @@ INLINE void begin_wait(struct thread *thread, struct task_struct *task, u64 stat
     thread->run_delay = run_delay_of(task);
 }
 
+/* The kernel counts a thread as running from a clock that it reads some microseconds before the thread resumes, and stops
+ * a little before it leaves. Beside waits that are hardly longer, that is several percent. A larger gap is steal time. */
+INLINE void settle_with_runtime(struct thread *thread, struct task_struct *task) {
+    long long excess = thread->runtime_origin + task->se.sum_exec_runtime - thread->wait.left;
+    if (thread->runtime_origin && excess > -LATEST_LEAVE_NS && excess < EARLIEST_RUN_NS) thread->blocked.owed -= excess;
+    thread->runtime_origin = 0;
+}
+
 /* For sched_switch. */
 INLINE void leave_cpu(struct task_struct *task, int is_preempted) {
     struct thread *thread = thread_of(task);
     if (!thread) return;
     u64 state = state_of(task);
     if (state & TASK_DEAD) unfollow(task->pid);
-    else begin_wait(thread, task, is_preempted ? 0 : state);
+    else begin_wait(thread, task, is_preempted ? 0 : state), settle_with_runtime(thread, task);
 }
 
 /* Notes a wake-up of `task`, if that waits on a futex. Returns when the last one on that futex was. */
@@ -233,6 +244,7 @@ INLINE int end_wait(struct thread *thread, struct task_struct *task) {
         wait->blocked_weight = wait->blocked;
     } else {
         thread->blocked.owed += wait->blocked;
+        thread->runtime_origin = wait->blocked ? now - task->se.sum_exec_runtime : 0;
         wait->blocked_weight = thread->chosen_by ? take_weight(&thread->blocked, thread->chosen_by) : 0;
     }
     if (runnable >= period) {
