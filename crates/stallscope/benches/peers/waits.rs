@@ -15,8 +15,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::sched::first_line;
 use super::{Bench, Target, median};
 
-const ROUNDS: usize = 21;
-const PIPE: &str = "taskset -c 0 perf bench sched pipe -l 200000";
+/// The ratio of two runs of pgbench scatters by 6%, so a median that is good to one point takes this many.
+const ROUNDS: usize = 71;
+const PIPE: &str = "taskset -c 0 perf bench sched pipe -l 100000";
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
 /// A process that is interrupted, and awaited, when this is dropped.
@@ -75,7 +76,7 @@ impl Bench {
             self.command(&format!("{AS_NOBODY} {tools}/postgres -D data -h 127.0.0.1 -p {port} -k /tmp"));
         let server = Interruptible(Target(command.stderr(Stdio::null()).spawn()?));
         sleep(Duration::from_secs(2));
-        let pgbench = format!("{tools}/pgbench -n -h 127.0.0.1 -p {port} -U postgres");
+        let pgbench = format!("{tools}/pgbench -n -h 127.0.0.1 -p {port} -U postgres postgres");
         self.run(&format!("{pgbench} -i")).map(|_| (server, pgbench))
     }
 
