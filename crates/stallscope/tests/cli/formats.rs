@@ -41,6 +41,11 @@ fn each_kind_of_pass_reads_as_when_it_was_written() {
         ("v4-thinned", "hot", "/functions/0/self_weight", 302_478_267),
         ("v4-memory", "memory", "/samples", 214),
         ("v4-memory", "memory", "/lines/0/accesses/0/samples", 146),
+        ("v5-waits", "waits", "/waits/0/wait_ns", 975_387_982),
+        ("v5-waits", "waits", "/waits/0/holders/0/wait_ns", 720_115_850),
+        ("v5-waits", "processes", "/processes/2/peak_rss_bytes", 995_328),
+        ("v5-waits", "processes", "/processes/2/exit_status", 143),
+        ("v5-waits", "sched", "/cgroups/0/waits", 365),
     ] {
         let view = lab.json(&format!("stallscope report -t {view} --json \"$W/../formats/{file}.rawdata\""));
         assert!(

@@ -105,6 +105,22 @@ fn keys_sort_filter_open_callers_pause_and_save() {
 }
 
 #[test]
+fn threads_that_are_held_up_count_as_blocked_and_idle_ones_do_not() {
+    needs!("bpf", "tmux");
+    let lab = Lab::new().mostly_asleep();
+    lab.build("waits.c", "waits", "");
+    let (target, terminal) = (lab.start("./waits semaphore"), Terminal::new(&lab));
+    terminal.keys(&format!("'stallscope top -I 300 -p {}' Enter", target.pid()));
+    // Three of the four workers wait for the slot, and the fourth sleeps in it.
+    terminal.await_screen("nearly four blocked threads", |screen| {
+        let figure = screen
+            .split_once("Blocked")
+            .and_then(|(_, rest)| rest.split('%').next()?.trim().parse::<f64>().ok());
+        figure.is_some_and(|percent| (300.0..=400.0).contains(&percent))
+    });
+}
+
+#[test]
 fn the_terminal_is_restored_however_it_ends() {
     needs!("sampling", "tmux");
     let lab = Lab::new();
