@@ -15,6 +15,8 @@ function stack(label, names = []) {
 function item(finding, index, all) {
   const number = all.slice(0, index + 1).filter((it) => it.nature !== "caution").length;
   const { nature = "caution", file, at_stake_ns = 0 } = finding;
+  // Other findings may have names from the target between backticks, which are not ours.
+  const text = (/** @type {string} */ words) => (nature === "caution" || finding.kind === "critical-path" ? prose(words) : [words]);
   const where = finding.function && element("p", {}, soft("Where: "), element("code", {}, finding.function, file && `, ${file}:${finding.line}`));
   return element(
     "li",
@@ -23,8 +25,8 @@ function item(finding, index, all) {
     element(
       "div",
       {},
-      element("h3", {}, finding.title),
-      element("p", {}, ...(nature === "caution" ? prose(finding.evidence) : [finding.evidence])),
+      element("h3", {}, ...text(finding.title)),
+      element("p", {}, ...text(finding.evidence)),
       where,
       stack("Stack: ", finding.stack),
       stack("Waits: ", finding.waiting_stack),

@@ -27,10 +27,10 @@ function details(row) {
 
 /** @param {Wait[]} rows @param {string} color */
 function list(rows, color) {
-  const most = Math.max(...rows.map((row) => row.wait_ns));
+  const most = Math.max(1, ...rows.filter((row) => row.kind !== "child").map((row) => row.wait_ns));
   /** @type {import("page/table.js").Column<Wait>[]} */
   const columns = [
-    numbers("Waited", (row) => row.wait_ns, (wait) => element("span", { class: "metered" }, meter([[wait / most, color]]), time(wait))),
+    numbers("Waited", (row) => row.wait_ns, (wait) => element("span", { class: "metered" }, meter([[Math.min(wait / most, 1), color]]), time(wait))),
     { title: "Kind", value: (row) => row.kind },
     { title: "Function", kind: "wide", value: (row) => (row.under ? `${row.function} ‹ ${row.under}` : row.function) },
     { title: "Line", value: place },

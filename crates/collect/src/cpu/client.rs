@@ -183,6 +183,7 @@ impl Client for CpuClient {
         self.samples.cut_waits(until);
         if flush == Flush::Last {
             self.processes.read_peaks(&live.machine);
+            self.waits.iter_mut().for_each(|waits| waits.finish(live, self.samples.batch()));
         }
         let (samples, processes) = (self.samples.take(), self.processes.take());
         let waits = self.waits.as_mut().map(SampledWaits::take);

@@ -303,11 +303,13 @@ fn calls_are_traced_by_both_methods_and_blocked_stacks_are_whole() {
 fn waits_agree_with_the_kernels_accounts_and_have_their_holders() {
     let lab = Lab::new();
     build(&lab, "waits", "-static");
-    let script = "record() { ./stallscope record -e cpu-clock -f 99 -t 0 -d $2 -o $1.rawdata -p $!; kill $!; }
-        rm -f *.rawdata; ifconfig lo up
-        ./waits mutex > /dev/null & sleep 1; record mutex 3
+    // Linux 6.12's 9p writes a part of a file twice if that is opened for appending, so the recordings are made elsewhere.
+    let script = "record() { ./stallscope record -e cpu-clock -f 99 -t 0 -d $2 -o /tmp/$1.rawdata -p $!; kill $!; }
+        ifconfig lo up
+        ./waits mutex > /dev/null & sleep 1; record mutex 4
         ./waits socket > /dev/null & sleep 1; record socket 1
-        ./stallscope record -e cpu-clock -f 99 --arguments -o tree.rawdata -- sh -c 'sleep 0.2; false' || true";
+        ./stallscope record -e cpu-clock -f 99 --arguments -o /tmp/tree.rawdata -- sh -c 'sleep 0.2; false' || true
+        cp /tmp/*.rawdata .";
     for kernel in ["stable", "backports"] {
         in_guest(&lab, &format!("LAB_KERNEL={kernel} LAB_SMP=1"), script);
         assert_accounts_agree(&lab, "mutex.rawdata", &["worker", "flusher", "idle"]);

@@ -42,6 +42,8 @@ pub(super) struct SampledWaits {
     preempted: EventId,
     stack_bytes: usize,
     open: FxHashMap<Tid, Open>,
+    /// Those that ended before their stacks were read. Their threads report them whole, unless the pass ends first.
+    overtaken: FxHashMap<Tid, ((Pid, Blocker), BlockedWait)>,
     /// By the thread that was woken.
     wakers: FxHashMap<Tid, WakerStack>,
     chunk: Blocked,
@@ -54,12 +56,13 @@ impl SampledWaits {
     pub(super) fn new(live: &mut Live<'_>, frequency: u64, stack_bytes: u32) -> Self {
         let [blocked, preempted] = [BLOCKED_EVENT, PREEMPTED_EVENT]
             .map(|name| add_event(&mut live.stacks, name, frequency, stack_bytes, false));
-        let (open, wakers, chunk, indices, lock_names) = Default::default();
+        let (open, overtaken, wakers, chunk, indices, lock_names) = Default::default();
         Self {
             blocked,
             preempted,
             stack_bytes: stack_bytes as usize,
             open,
+            overtaken,
             wakers,
             chunk,
             indices,
@@ -82,10 +85,17 @@ impl SampledWaits {
             Occasion::Resumed(wait) => self.resume(live, sample, &wait, samples),
             Occasion::FoundBlocked(wait) => {
                 self.open.remove(&task.tid);
-                if let Some(stack) = self.read_stack(live, sample, &wait) {
-                    let (start, blocker) = (wait.start(), blocker::of(&wait));
-                    self.open.insert(task.tid, Open { start, written_until: start, stack, blocker });
-                    self.extend(live, task, &wait, samples);
+                let (start, blocker) = (wait.start(), blocker::of(&wait));
+                match self.read_stack(live, sample, &wait) {
+                    Some((stack, true)) => {
+                        self.open.insert(task.tid, Open { start, written_until: start, stack, blocker });
+                        self.extend(live, task, &wait, samples);
+                    }
+                    Some((stack, false)) => {
+                        let whole = BlockedWait { goes_on: true, ..piece(live, task, &wait, start, stack) };
+                        self.overtaken.insert(task.tid, ((task.pid, blocker), whole));
+                    }
+                    None => {}
                 }
             }
             Occasion::StillBlocked(wait) => self.extend(live, task, &wait, samples),
@@ -101,13 +111,13 @@ impl SampledWaits {
         self.chunk.lost += count;
     }
 
-    /// The stack of a thread that a survey has found blocked, unless it has run since. Its end is then reported too.
+    /// The stack of a thread that a survey has found blocked, and whether it still is. If not, the stack is cut short.
     fn read_stack(
         &self,
         live: &mut Live<'_>,
         sample: &stallscope_perf::Sample<'_>,
         wait: &Wait<'_>,
-    ) -> Option<StackId> {
+    ) -> Option<(StackId, bool)> {
         let (process, stack_pointer) =
             (live.machine.process(sample.task.pid), sample.registers.and_then(|it| it.stack_pointer()));
         let mut frames = Vec::new();
@@ -119,19 +129,18 @@ impl SampledWaits {
                 .and_then(|(process, at)| process.read_memory(at, &mut bytes).ok());
             let timeslices =
                 process.as_ref().map(|process| process.schedule(sample.task.tid).map(|it| it.timeslices));
-            if wait.timeslices().is_some() && timeslices.is_some_and(|now| now != wait.timeslices()) {
-                return None;
-            }
-            let (mut sample, is_filled) = (sample.clone(), read == Some(limit));
-            let stack = UserStack::scattered(&bytes[..read.unwrap_or(0)], &[], None, is_filled);
+            let is_blocked =
+                wait.timeslices().is_none() || timeslices.is_none_or(|now| now == wait.timeslices());
+            let (mut sample, read) = (sample.clone(), read.filter(|_| is_blocked));
+            let stack = UserStack::scattered(&bytes[..read.unwrap_or(0)], &[], None, read == Some(limit));
             sample.stack = sample.stack.and(Some(stack));
-            Some((live.stacks.unwind(&mut live.machine, &sample, &mut frames), is_filled))
+            (live.stacks.unwind(&mut live.machine, &sample, &mut frames), read == Some(limit), is_blocked)
         };
-        let end = match unwind(FIRST_READ_BYTES.min(self.stack_bytes))? {
-            (stallscope_recording::Caller::Cut(_), true) => unwind(self.stack_bytes)?.0,
-            (end, _) => end,
+        let (end, _, is_blocked) = match unwind(FIRST_READ_BYTES.min(self.stack_bytes)) {
+            (stallscope_recording::Caller::Cut(_), true, _) => unwind(self.stack_bytes),
+            first => first,
         };
-        live.stacks.intern(&frames, end)
+        Some((live.stacks.intern(&frames, end)?, is_blocked))
     }
 
     /// Writes the next piece of an open wait.
@@ -154,6 +163,7 @@ impl SampledWaits {
     ) {
         let task = sample.task;
         let open = self.open.remove(&task.tid).filter(|open| open.start == wait.start());
+        self.overtaken.remove(&task.tid);
         let waker_stack = self.wakers.remove(&task.tid).filter(|waker| waker.time == wait.woken());
         let Some((stack, _)) = live.stacks.stack(&mut live.machine, sample) else { return };
         if wait.runnable_weight() > 0 {
@@ -199,6 +209,13 @@ impl SampledWaits {
         self.chunk.waits.push(BlockedWait { blocker, ..wait });
     }
 
+    /// Adds the waits whose ends came too late for the pass.
+    pub(super) fn finish(&mut self, live: &mut Live<'_>, samples: &mut Samples) {
+        std::mem::take(&mut self.overtaken)
+            .into_values()
+            .for_each(|(key, wait)| self.add(live, key, wait, samples));
+    }
+
     pub(super) fn take(&mut self) -> Chunks {
         self.indices.clear();
         let (mut chunk, requests) = (std::mem::take(&mut self.chunk), self.lock_names.take());
@@ -212,6 +229,7 @@ impl SampledWaits {
     pub(super) fn carry(&mut self, live: &mut Live<'_>, ended: &EndedSegment) {
         let mut carry =
             |stack: &mut StackId| live.stacks.carry(ended, *stack).map(|new| *stack = new).is_some();
+        self.overtaken.clear();
         self.open.retain(|_, open| carry(&mut open.stack));
         self.wakers.retain(|_, waker| carry(&mut waker.stack));
     }
