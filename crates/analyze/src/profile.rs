@@ -230,6 +230,11 @@ impl<'a> Profile<'a> {
         })
     }
 
+    /// Whether its filter leaves out some of the time.
+    pub fn chooses_time(&self) -> bool {
+        self.filter.time() != (Duration::ZERO..Duration::MAX)
+    }
+
     /// The part of the profile that `amount` is, from 0 to 1.
     pub fn share(&self, amount: Amount) -> f64 {
         amount.share_of(self.total)

@@ -93,6 +93,8 @@ pub enum SocketRole {
     Connected,
     /// One of a pair that has no addresses.
     Paired,
+    /// A client's end that has received nothing since it last sent.
+    Unanswered,
 }
 
 /// Who ended a wait.

@@ -243,7 +243,7 @@ fn of_event<'a>(
     let running = running.into_iter().filter(|it| match it.finding.kind {
         "locks" => slept.is_none_or(|slept| slept < it.stake / 2),
         "page-faults" => paged.is_none_or(|paged| paged < it.stake / 2),
-        "slow-calls" => {
+        "slow-calls" | "slow-moment" => {
             !blocked.iter().any(|wait| wait.nature == Nature::Cause && wait.passes_through(profile, it))
         }
         _ => true,

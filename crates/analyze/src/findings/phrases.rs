@@ -26,6 +26,9 @@ pub fn doing(profile: &Profile<'_>, activity: &Activity<'_>) -> String {
         Some(WaitKind::Lock) => format!("waited for a lock{} in {place}", object("named")),
         Some(WaitKind::PageFault) => format!("waited for pages{} in {place}", object("of")),
         Some(WaitKind::Child) => format!("waited for a child in {place}"),
+        Some(WaitKind::Idle) if activity.object.is_some() => {
+            format!("waited for input{} in {place}", object("from"))
+        }
         Some(_) if call.is_empty() => format!("was blocked in {place}"),
         Some(_) => format!("waited for {call}{} in {place}", object("on")),
     }

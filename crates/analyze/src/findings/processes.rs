@@ -40,8 +40,7 @@ fn busy_cpus(rows: &[&ProcessRow], from: Duration, to: Duration) -> f64 {
 pub(super) fn findings<'a>(profile: &Profile<'a>, tree: &ProcessTree) -> Option<Ranked<'a>> {
     let command =
         tree.rows.iter().filter(|row| row.depth == 0 && row.life.end.is_some()).max_by_key(|row| row.wall)?;
-    let is_whole =
-        !profile.selection.chooses_threads && profile.filter.time() == (Duration::ZERO..Duration::MAX);
+    let is_whole = !profile.selection.chooses_threads && !profile.chooses_time();
     let rows: Vec<&ProcessRow> = tree.rows.iter().filter(|row| is_whole && row.run == command.run).collect();
     let bin = command.wall / BINS;
     let most_busy = (0..BINS)
@@ -54,6 +53,7 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, tree: &ProcessTree) -> Option<
         alike.sort_unstable();
         let (median, busy) = (alike[(alike.len() - 1) / 2], busy_cpus(&rows, row.start, row.end()));
         let fault = match busy {
+            _ if row.life.name == "sleep" => Fault::Idle,
             ..IDLE_CPUS if share(row) < WHOLE_SHARE && most_busy > 2.0 * IDLE_CPUS => Fault::Idle,
             _ if alike.len() >= FEWEST_ALIKE && row.wall / HEAVY_FACTOR >= median => {
                 Fault::Heavy(row.wall.div_duration_f64(median))

@@ -75,9 +75,9 @@ pub(super) fn findings<'a>(
     }
     let judge = |group: Group<'_, 'a>| {
         let first = group.rows[0];
-        let is_never_by_design =
-            first.kind == WaitKind::Lock && !first.is_event || first.is_write && first.kind != WaitKind::File;
-        let weight = if is_never_by_design {
+        let is_never_by_design = first.kind == WaitKind::Lock && !first.is_event
+            || first.is_write && first.kind != WaitKind::File && !is_back_pressure(first);
+        let weight = if is_never_by_design || waits.work.is_none() {
             1.0
         } else {
             (waits.work.share(&group.threads) / FAIR_PART).clamp(LEAST_WEIGHT, 1.0)
@@ -107,6 +107,12 @@ pub(super) fn findings<'a>(
         .collect()
 }
 
+/// Whether they only kept pace with another part of the target, whose own time on a CPU is what counts.
+fn is_back_pressure(row: &WaitRow<'_>) -> bool {
+    let meanwhile = row.holders.first().and_then(|holder| holder.meanwhile.as_ref());
+    row.kind == WaitKind::Pipe && meanwhile.is_some_and(|activity| activity.wait.is_none())
+}
+
 /// What the threads waited for, to follow "waited 3 s".
 fn awaited(row: &WaitRow<'_>) -> String {
     let with = |word: &str, otherwise: &str| {
@@ -127,7 +133,7 @@ fn awaited(row: &WaitRow<'_>) -> String {
         WaitKind::Pipe => with("for a pipe from", "for input from a pipe"),
         WaitKind::PageFault => with("for pages of", "for pages of memory"),
         WaitKind::Sleep => "in sleeps".to_owned(),
-        _ if row.call.is_empty() => with("while", "in the kernel"),
+        _ if row.call.is_empty() => with("in", "in the kernel"),
         _ => format!("in {}{}", row.call, with(" on", "")),
     }
 }
@@ -168,7 +174,7 @@ fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>) -> &'static str {
             "The other end takes the data too slowly: speed that up, or send less."
         }
         (WaitKind::Socket, _) => {
-            "The time goes at the peer or on the way: look there, or have several requests under way at once."
+            "Unless that is a subscription or a long poll, the time goes at the peer or on the way: look there, or have several requests under way at once."
         }
         (WaitKind::Pipe, _) => "The other end sets the pace: speed that up.",
         (WaitKind::PageFault, _) if row.object.is_some() => {

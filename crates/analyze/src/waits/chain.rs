@@ -5,7 +5,7 @@
 //! back to the start of the wait.
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::Waker;
+use stallscope_recording::{ThreadId, Waker};
 use stallscope_types::Timestamp;
 
 use super::class::{Class, WaitKind};
@@ -13,6 +13,8 @@ use super::episodes::Episodes;
 
 /// A chain is followed through at most so many waits.
 const LONGEST_CHAIN: usize = 256;
+/// What follows a wait within one part in so many of its length follows at once.
+const AT_ONCE: u64 = 20;
 
 /// A part of a wait, and who answers for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +35,8 @@ pub(super) struct Chains<'e> {
     /// The class of each episode.
     classes: &'e [Class],
     by_wake_up: FxHashMap<Timestamp, usize>,
+    /// Each thread's wake-ups in order, with their episodes.
+    by_thread: FxHashMap<ThreadId, Vec<(Timestamp, usize)>>,
 }
 
 impl<'e> Chains<'e> {
@@ -42,7 +46,31 @@ impl<'e> Chains<'e> {
             .iter()
             .enumerate()
             .filter_map(|(index, it)| Some((it.wake_up.as_ref()?.time, index)));
-        Self { episodes, classes, by_wake_up: woken.collect() }
+        let mut by_thread: FxHashMap<ThreadId, Vec<_>> = FxHashMap::default();
+        woken.clone().for_each(|(time, index)| {
+            by_thread.entry(episodes.all[index].thread).or_default().push((time, index))
+        });
+        by_thread.values_mut().for_each(|own| own.sort_unstable());
+        Self { episodes, classes, by_wake_up: woken.collect(), by_thread }
+    }
+
+    /// The wait that ended at `handover`, and when it was woken. A thread that is given a lock often blocks again at once, for
+    /// a moment, on one that its waker still has. If `waker` did that, it is the wait before.
+    fn ended_at(&self, handover: Timestamp, waker: &Waker) -> Option<(Timestamp, usize)> {
+        let before = || {
+            let Waker::Thread(thread, _) = waker else { return None };
+            let own = self.by_thread.get(thread)?;
+            let last = own[..own.partition_point(|(time, _)| *time < handover)].last().copied();
+            last.filter(|(time, index)| handover.0 - time.0 < self.episodes.all[*index].length() / AT_ONCE)
+        };
+        let exact = self.by_wake_up.get(&handover).map(|index| (handover, *index));
+        before()
+            .filter(|(_, long)| {
+                exact.is_none_or(|(_, short)| {
+                    self.episodes.all[short].thread == self.episodes.all[*long].thread
+                })
+            })
+            .or(exact)
     }
 
     /// The turns of a wait, latest first. They stop short of its start where a wait in the chain was not sampled.
@@ -59,7 +87,11 @@ impl<'e> Chains<'e> {
         let step = move || {
             let wake_up = all[next.take()?].wake_up.as_ref()?;
             let handover = wake_up.handover.filter(|time| may_pass && *time > start && *time < wake_up.time);
-            let earlier = handover.and_then(|time| self.by_wake_up.get(&time).copied());
+            let ended = handover
+                .and_then(|time| self.ended_at(time, &wake_up.waker))
+                .filter(|(time, _)| *time > start);
+            let (handover, earlier) =
+                (ended.map(|(time, _)| time).or(handover), ended.map(|(_, index)| index));
             let from = handover.filter(|_| earlier.is_none_or(passes_through)).unwrap_or(start);
             next = earlier.filter(|earlier| passes_through(*earlier));
             Some(Turn { holder: &wake_up.waker, from, to: std::mem::replace(&mut to, from) })

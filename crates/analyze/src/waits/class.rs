@@ -144,7 +144,11 @@ pub(super) fn classify(profile: &Profile<'_>, stack: StackId, blocker: &Blocker,
         WaitObject::Pipe(_) => Event(Pipe),
         WaitObject::Socket { .. } if is_write => Stall(Socket),
         WaitObject::Socket { role: SocketRole::Listening | SocketRole::Accepted, .. } => Request,
-        WaitObject::Socket { role: SocketRole::Connected, .. } if !is_among("epoll_*", call) => Reply(Socket),
+        WaitObject::Socket { role: SocketRole::Connected | SocketRole::Unanswered, .. }
+            if !is_among("epoll_*", call) =>
+        {
+            Reply(Socket)
+        }
         WaitObject::Socket { .. } => named(Event(Socket)),
         _ if blocker.is_uninterruptible && is_among(SYNC_CALLS, call) => Stall(File),
         _ if blocker.is_uninterruptible => Stall(Other),

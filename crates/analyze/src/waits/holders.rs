@@ -8,7 +8,7 @@ use stallscope_recording::{StackId, ThreadKey, Waker};
 use stallscope_types::{Pid, Timestamp};
 
 use super::activity::{Activity, Stretches};
-use super::chain::Chains;
+use super::chain::{Chains, Turn};
 use super::episodes::Episodes;
 use crate::site::{Site, own_site};
 use crate::{FunctionId, Profile};
@@ -16,7 +16,7 @@ use crate::{FunctionId, Profile};
 /// Threads of one name that ended waits from one function, or else a process outside the target.
 #[derive(Clone, Debug)]
 pub struct Holder<'a> {
-    /// The name of the threads or of the process.
+    /// The name of the threads or of the process. A `*` stands for numbers that differ.
     pub name: String,
     /// The process of the one that answers for most.
     pub pid: Pid,
@@ -43,6 +43,12 @@ struct Sum<'e> {
     /// The waker of its longest turn.
     example: Option<(u64, &'e Waker)>,
     turns: Vec<(ThreadKey, Timestamp, Timestamp)>,
+    names: FxHashSet<&'e str>,
+}
+
+/// The name without the number that the threads of a pool have.
+fn stem(name: &str) -> &str {
+    name.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
 /// The holders of the episodes with these `indices`, worst first.
@@ -54,17 +60,28 @@ pub(super) fn holders<'a>(
 ) -> Vec<Holder<'a>> {
     let threads = &profile.recording.threads;
     let (mut sums, mut broken_off) = (FxHashMap::<(&str, Option<FunctionId>), Sum<'_>>::default(), 0.0);
+    let ended = indices.iter().copied().filter(|index| episodes.all[*index].wake_up.is_some());
+    let last_ended = ended.max_by_key(|index| episodes.all[*index].end);
     for (index, episode) in indices.iter().map(|index| (*index, &episodes.all[*index])) {
         let (count, mut reached) = (episode.count(), None);
-        for turn in chains.turns(index) {
+        // A wait that the recording cuts off has no waker, but has stood through the turns of the last that did end.
+        let is_alike = |last: &usize| {
+            episodes.all[*last].blocker == episode.blocker && episodes.all[*last].end <= episode.end
+        };
+        let head = last_ended.filter(|last| !episode.is_over && is_alike(last)).unwrap_or(index);
+        let turns = chains.turns(head).take_while(|turn| turn.to > episode.start);
+        for turn in turns.map(|turn| Turn { from: turn.from.max(episode.start), ..turn }) {
             let key = match turn.holder {
                 Waker::Thread(thread, stack) => {
-                    (threads[*thread].name.as_str(), stack.map(|stack| own_site(profile, stack).1.function))
+                    (stem(&threads[*thread].name), stack.map(|stack| own_site(profile, stack).1.function))
                 }
                 Waker::Outsider(_, name) => (name.as_str(), None),
             };
             let sum = sums.entry(key).or_default();
             sum.time += count * turn.length() as f64;
+            if let Waker::Thread(thread, _) = turn.holder {
+                sum.names.insert(&threads[*thread].name);
+            }
             if sum.example.is_none_or(|(longest, _)| turn.length() > longest) {
                 sum.example = Some((turn.length(), turn.holder));
             }
@@ -88,7 +105,10 @@ pub(super) fn holders<'a>(
             Waker::Outsider(pid, name) => (*pid, name, None),
         };
         Some(Holder {
-            name: name.to_owned(),
+            name: match sum.names.len() {
+                0 | 1 => sum.names.iter().next().copied().unwrap_or(name).to_owned(),
+                _ => format!("{name}*"),
+            },
             pid,
             process: process.clone(),
             is_target: !sum.turns.is_empty(),

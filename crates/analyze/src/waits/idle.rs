@@ -5,10 +5,12 @@
 //!
 //! - A thread that hardly takes part in the program's work is idle in any of those.
 //! - So is one that no thread of the target wakes, unless it keeps getting replies.
-//! - And so is one whose waker was itself waiting for work meanwhile.
+//! - And so is one whose waker was itself waiting for work meanwhile. So does a waker that sleeps, as a timer does, unless
+//!   the waiters also wake each other, as those of a lock do.
+//! - A running program that does next to nothing between its sleeps is polling.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{StackId, ThreadKey, WaitObject, Waker};
+use stallscope_recording::{SocketRole, StackId, ThreadKey, WaitObject, Waker};
 
 use super::chain::{Chains, Turn};
 use super::class::{Class, WaitKind};
@@ -20,6 +22,10 @@ use crate::{FunctionId, Profile};
 /// With fewer ends, the waits in a stack are no exchange with anyone.
 const FEWEST_REPLIES: f64 = 5.0;
 const BUSY_SHARE: f64 = 0.5;
+/// Waiters wake each other if they end this part of their waits.
+const MUTUAL_SHARE: f64 = 0.1;
+/// Threads that run for less than this part of the time that they sleep are polling.
+const POLLING_SHARE: f64 = 0.01;
 
 /// The waits of one class in one stack.
 #[derive(Default)]
@@ -28,12 +34,27 @@ struct Place {
     /// Those of them that were seen to go on from it.
     resumed: FxHashSet<ThreadKey>,
     ends: f64,
-    /// The nanoseconds that a thread of the target answers for, and those in which that was waiting for work.
-    held: (f64, f64),
+    /// The nanoseconds of all of them.
+    time: f64,
+    /// Those that a thread of the target answers for, and those in which that was waiting for work, or asleep.
+    held: (f64, f64, f64),
+    /// How many of them each thread of the target ended.
+    wakers: FxHashMap<ThreadKey, f64>,
 }
 
-/// How long each thread may have waited for work, up to each of its waits.
-struct IdleTimes<'e> {
+impl Place {
+    fn is_holder_busy(&self) -> bool {
+        let by_waiters: f64 =
+            self.wakers.iter().filter(|(waker, _)| self.threads.contains(waker)).map(|(_, ends)| ends).sum();
+        let ((held, idle, asleep), is_mutual) =
+            (self.held, by_waiters >= MUTUAL_SHARE * self.wakers.values().sum::<f64>());
+        held > 0.0 && idle + if is_mutual { 0.0 } else { asleep } < (1.0 - BUSY_SHARE) * held
+    }
+}
+
+/// How long each thread has been in waits of some classes, up to each of its waits.
+struct WaitTimes<'e> {
+    is_counted: fn(Class) -> bool,
     episodes: &'e Episodes,
     classes: &'e [Class],
     sums: FxHashMap<ThreadKey, Vec<f64>>,
@@ -43,16 +64,16 @@ fn may_be_idle(class: Class) -> bool {
     matches!(class, Class::Event(_) | Class::Request | Class::Parked)
 }
 
-impl<'e> IdleTimes<'e> {
-    fn new(episodes: &'e Episodes, classes: &'e [Class]) -> Self {
+impl<'e> WaitTimes<'e> {
+    fn new(episodes: &'e Episodes, classes: &'e [Class], is_counted: fn(Class) -> bool) -> Self {
         let sums = episodes.threads().map(|(thread, own)| {
             let running = own.iter().scan(0.0, |sum, index| {
-                *sum += if may_be_idle(classes[*index]) { episodes.all[*index].weight as f64 } else { 0.0 };
+                *sum += if is_counted(classes[*index]) { episodes.all[*index].weight as f64 } else { 0.0 };
                 Some(*sum)
             });
             (thread, std::iter::once(0.0).chain(running).collect())
         });
-        Self { episodes, classes, sums: sums.collect() }
+        Self { is_counted, episodes, classes, sums: sums.collect() }
     }
 
     fn during(&self, thread: ThreadKey, Turn { from, to, .. }: Turn<'_>) -> f64 {
@@ -61,7 +82,7 @@ impl<'e> IdleTimes<'e> {
         let Some(sums) = self.sums.get(&thread).filter(|_| !range.is_empty()) else { return 0.0 };
         let outside = |place: usize| {
             let episode = &self.episodes.all[own[place]];
-            if may_be_idle(self.classes[own[place]]) {
+            if (self.is_counted)(self.classes[own[place]]) {
                 episode.weight as f64 - episode.weight_within(from, to)
             } else {
                 0.0
@@ -80,7 +101,8 @@ pub(super) fn judge(
     chains: &Chains<'_>,
     work: &Work,
 ) -> Vec<WaitKind> {
-    let (threads, idle_times) = (&profile.recording.threads, IdleTimes::new(episodes, classes));
+    let (threads, idle_times) = (&profile.recording.threads, WaitTimes::new(episodes, classes, may_be_idle));
+    let sleep_times = WaitTimes::new(episodes, classes, |class| class == Class::Sleep);
     let mut places: FxHashMap<(StackId, Class), Place> = FxHashMap::default();
     let user_stack = |episode: &Episode| crate::off_cpu::user_part(profile, episode.stack);
     // The functions that wait for work in a queue or at a door, and not for one client.
@@ -90,12 +112,17 @@ pub(super) fn judge(
             (places.entry((user_stack(episode), *class)).or_default(), threads[episode.thread].key());
         let is_first = place.threads.is_empty();
         place.threads.insert(thread);
+        place.time += episode.weight as f64;
+        if let Some(Waker::Thread(waker, _)) = episode.wake_up.as_ref().map(|wake_up| &wake_up.waker) {
+            *place.wakers.entry(threads[*waker].key()).or_default() +=
+                episode.weight as f64 / episode.length() as f64;
+        }
         if episode.is_over {
             place.resumed.insert(thread);
             let is_answered = !matches!(class, Class::Event(_)) || is_from_outside(episodes, episode);
             place.ends += if is_answered { episode.weight as f64 / episode.length() as f64 } else { 0.0 };
         }
-        if is_first && may_be_idle(*class) && !is_among_clients(episodes, episode) {
+        if is_first && may_be_idle(*class) && !has_role(episodes, episode, SocketRole::Accepted) {
             work_sources.insert(own_site(profile, episode.stack).1.function);
         }
         for turn in
@@ -105,16 +132,21 @@ pub(super) fn judge(
                 let scale = episode.weight as f64 / episode.length() as f64;
                 place.held.0 += scale * turn.length() as f64;
                 place.held.1 += scale * idle_times.during(threads[*holder].key(), turn);
+                place.held.2 += scale * sleep_times.during(threads[*holder].key(), turn);
             }
         }
     }
-    let takes_part: FxHashMap<_, bool> =
-        places.iter().map(|(key, place)| (*key, work.is_notable(&place.threads))).collect();
     let is_launched = profile.passes().all(|pass| pass.run.is_some());
+    let verdict = |(&(stack, class), place): (&(StackId, Class), &Place)| {
+        let is_polling = class == Class::Sleep
+            && !is_launched
+            && (work.on_cpu(&place.threads).as_nanos() as f64) < POLLING_SHARE * place.time;
+        ((stack, class), (work.is_notable(&place.threads) && !is_polling, place.is_holder_busy()))
+    };
+    let verdicts: FxHashMap<_, (bool, bool)> = places.iter().map(verdict).collect();
     let judge = |(episode, class): (&Episode, &Class)| {
         let key = (user_stack(episode), *class);
-        let (place, takes_part) = (&places[&key], takes_part[&key]);
-        let is_holder_busy = place.held.0 > 0.0 && place.held.1 < (1.0 - BUSY_SHARE) * place.held.0;
+        let (place, (takes_part, is_holder_busy)) = (&places[&key], verdicts[&key]);
         // The last wait of a thread is cut off by the end of the recording.
         let is_cut_off = !episode.is_over && place.resumed.contains(&threads[episode.thread].key());
         let gets_replies = place.ends >= FEWEST_REPLIES || takes_part && is_launched && place.ends > 0.0;
@@ -138,6 +170,7 @@ pub(super) fn judge(
             Class::Event(kind) => {
                 (takes_part && gets_replies && (is_cut_off || is_from_outside(episodes, episode)), kind)
             }
+            Class::Reply(kind) if has_role(episodes, episode, SocketRole::Unanswered) => (true, kind),
             Class::Reply(kind) => {
                 ((gets_replies || takes_part && place.ends > 0.0) && (episode.is_over || is_cut_off), kind)
             }
@@ -157,7 +190,6 @@ fn is_from_outside(episodes: &Episodes, episode: &Episode) -> bool {
     episode.is_over && (!episodes.has_wakers || has_channel && !episode.is_ended_by_target())
 }
 
-fn is_among_clients(episodes: &Episodes, episode: &Episode) -> bool {
-    let object = &episodes.blockers[episode.blocker].object;
-    matches!(object, WaitObject::Socket { role: stallscope_recording::SocketRole::Accepted, .. })
+fn has_role(episodes: &Episodes, episode: &Episode, wanted: SocketRole) -> bool {
+    matches!(episodes.blockers[episode.blocker].object, WaitObject::Socket { role, .. } if role == wanted)
 }

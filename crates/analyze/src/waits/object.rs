@@ -18,6 +18,6 @@ pub(crate) fn describe(blocker: &Blocker, is_idle: bool) -> Option<String> {
         WaitObject::Futex { address, usage, .. } => {
             (!is_idle && *usage == FutexUse::Mutex).then(|| format!("{:#x}", address.0))
         }
-        WaitObject::Stopped => Some("stopped by a signal, a debugger or the freezer".to_owned()),
+        WaitObject::Stopped => Some("a stop by a signal, a debugger or the freezer".to_owned()),
     }
 }

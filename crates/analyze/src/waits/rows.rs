@@ -153,6 +153,7 @@ impl Judged<'_> {
         let other_end = other_end
             .filter(|_| kind.is_stall())
             .and_then(|sums| sums.into_iter().find_map(|(process, _)| process));
+        let waiters: FxHashSet<ThreadKey> = own().map(|episode| threads[episode.thread].key()).collect();
         Some(WaitRow {
             kind,
             object: other_end.map(|(name, pid)| format!("{name} (pid {pid})")).or(object),
@@ -162,11 +163,11 @@ impl Judged<'_> {
             is_write: is_write(blocker),
             is_event: matches!(self.classes[*indices.first()?], Class::Event(_)),
             time: by_stack.iter().fold(Duration::ZERO, |sum, (_, time)| sum.saturating_add(*time)),
-            count: (own().map(Episode::count).sum::<f64>().round() as u64).max(1),
+            count: (own().map(Episode::count).sum::<f64>().round() as u64).max(waiters.len() as u64),
             longest: Duration::from_nanos(longest.length()),
             longest_at: longest.start.since(passes[longest.pass as usize].start),
             thread_name: sum_by(own(), |episode| threads[episode.thread].name.as_str()).first()?.0,
-            threads: own().map(|episode| threads[episode.thread].key()).collect(),
+            threads: waiters,
             stacks: sorted(by_stack.iter().map(|(stack, time)| (folded_stack(profile, *stack), *time))),
             holders,
             holding_up: Duration::ZERO,

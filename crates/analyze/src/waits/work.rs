@@ -81,13 +81,18 @@ impl Work {
         sum
     }
 
+    pub(super) fn on_cpu(&self, threads: &FxHashSet<ThreadKey>) -> Duration {
+        self.sum(threads).on_cpu
+    }
+
+    /// Whether no thread ran at all.
+    pub(crate) fn is_none(&self) -> bool {
+        self.total.on_cpu.is_zero()
+    }
+
     /// The part of the target's time on a CPU that `threads` have.
     pub(crate) fn share<'t>(&self, threads: impl IntoIterator<Item = &'t ThreadKey>) -> f64 {
-        if self.total.on_cpu.is_zero() {
-            0.0
-        } else {
-            self.sum(threads).on_cpu.div_duration_f64(self.total.on_cpu)
-        }
+        if self.is_none() { 0.0 } else { self.sum(threads).on_cpu.div_duration_f64(self.total.on_cpu) }
     }
 
     /// Whether samples show them doing more than to go to sleep and wake up.

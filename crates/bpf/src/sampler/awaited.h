@@ -15,7 +15,9 @@ struct fdtable { unsigned int max_fds; struct file **fd; };
 struct files_struct { struct fdtable *fdt; };
 struct in6_addr { char bytes; };
 struct sock_common { u32 skc_daddr, skc_rcv_saddr; u16 skc_dport, skc_num, skc_family; unsigned char skc_state; struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr; };
-struct sock { struct sock_common __sk_common; u32 sk_max_ack_backlog; };
+struct sock { struct sock_common __sk_common; u32 sk_max_ack_backlog; u16 sk_protocol; };
+struct inet_connection_sock { struct { u32 lrcvtime; } icsk_ack; };
+struct tcp_sock { struct inet_connection_sock inet_conn; u32 lsndtime, data_segs_in, data_segs_out; };
 struct socket { struct sock *sk; };
 struct unix_address { int len; };
 struct unix_sock { struct unix_address *addr; struct sock *peer; };
@@ -30,10 +32,10 @@ struct vm_fault { struct vm_area_struct *vma; unsigned long address; };
 /* What the arguments of a system call name. The loader fills `roles` in. */
 enum role { NO_ROLE, DESCRIPTOR, FIRST_IS_PATH, SECOND_IS_PATH, POLL_LIST, EPOLL_SET, FUTEX };
 enum object { NO_OBJECT, OPEN_FILE, GIVEN_PATH, SOCKET, FAULTED_MEMORY };
-enum { REACHES_ROOT = 1, WANTS_TO_WRITE = 2, IS_LISTENING = 4, IS_ACCEPTED = 8, HAS_PEER = 16 };
+enum { REACHES_ROOT = 1, WANTS_TO_WRITE = 2, IS_LISTENING = 4, IS_ACCEPTED = 8, HAS_PEER = 16, SPOKE_LAST = 32 };
 enum { CALLS = 512, NO_CALL = -1, FOREIGN_CALL = -2 };
 enum { PATH_BYTES = 512, NAME_BYTES = 256, DEEPEST_PATH = 48, FAULT_WORDS = 192 };
-enum { S_IFMT = 0170000, S_IFSOCK = 0140000, AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, TCP_LISTEN = 10, POLLIN = 1, POLLOUT = 4 };
+enum { S_IFMT = 0170000, S_IFSOCK = 0140000, AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, IPPROTO_TCP = 6, TCP_LISTEN = 10, POLLIN = 1, POLLOUT = 4 };
 /* In a `struct unix_address`, a count of references and a length come before the family and the name. */
 enum { UNIX_FAMILY_BYTES = 2, UNIX_NAME_OFFSET = 8 + UNIX_FAMILY_BYTES, UNIX_NAME_BYTES = 108 };
 
@@ -110,6 +112,13 @@ INLINE void describe_unix_socket(struct awaited *awaited, struct unix_sock *sock
     if (bytes <= UNIX_NAME_BYTES && !copy(awaited->text, bytes, (char *)name + UNIX_NAME_OFFSET)) awaited->text_bytes = bytes;
 }
 
+/* Whether it has sent data since it last received any. The times are in ticks, and within one the counts decide. */
+INLINE int spoke_last(struct tcp_sock *socket) {
+    int lead = READ(socket->lsndtime) - READ(socket->inet_conn.icsk_ack.lrcvtime);
+    u32 sent = READ(socket->data_segs_out);
+    return sent && (lead ? lead > 0 : sent > READ(socket->data_segs_in));
+}
+
 INLINE void describe_socket(struct awaited *awaited, struct sock *socket) {
     struct sock_common *common = &socket->__sk_common;
     awaited->object = SOCKET, awaited->family = READ(common->skc_family);
@@ -127,6 +136,7 @@ INLINE void describe_socket(struct awaited *awaited, struct sock *socket) {
     awaited->port = READ(common->skc_num), awaited->peer_port = __builtin_bswap16(READ(common->skc_dport));
     /* An accepted socket is a copy of the one that listened, with its limit on the backlog. */
     awaited->flags |= !awaited->peer_port ? 0 : READ(socket->sk_max_ack_backlog) ? HAS_PEER | IS_ACCEPTED : HAS_PEER;
+    awaited->flags |= READ(socket->sk_protocol) == IPPROTO_TCP && spoke_last((void *)socket) ? SPOKE_LAST : 0;
 }
 
 GLOBAL int describe_file(u32 writer, u64 address) {

@@ -19,6 +19,7 @@ const WANTS_TO_WRITE: u16 = 2;
 const IS_LISTENING: u16 = 4;
 const IS_ACCEPTED: u16 = 8;
 const HAS_PEER: u16 = 16;
+const SPOKE_LAST: u16 = 32;
 const NO_CALL: i32 = -1;
 
 /// The system calls that have each role, in the order of `enum role`. An architecture has only some of them.
@@ -116,6 +117,8 @@ pub struct Socket {
     pub has_peer: bool,
     /// Whether that end began the connection.
     pub is_accepted: bool,
+    /// Whether this end has sent data since it last received any, for TCP.
+    pub spoke_last: bool,
     /// The addresses of this end and of the other, for IP.
     pub addresses: Option<(SocketAddr, SocketAddr)>,
     /// The name at which the server listens, for a Unix socket that has one. An abstract one starts with `@`.
@@ -136,6 +139,7 @@ impl Layout {
             is_listening: self.flags & IS_LISTENING != 0,
             has_peer: self.flags & HAS_PEER != 0,
             is_accepted: self.flags & IS_ACCEPTED != 0,
+            spoke_last: self.flags & SPOKE_LAST != 0,
             addresses: address(self.address, self.port).zip(address(self.peer_address, self.peer_port)),
             name: name
                 .strip_prefix(b"\0")

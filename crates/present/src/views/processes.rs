@@ -7,7 +7,7 @@ use std::time::Duration;
 use anstyle::Style;
 use serde_json::{Value, json};
 use stallscope_analyze::Profile;
-use stallscope_analyze::processes::{self, ProcessRow, ProcessTree, processes};
+use stallscope_analyze::processes::{self, ProcessRow, ProcessTree, Step, processes};
 use stallscope_recording::Exit;
 
 use super::{About, Request, SymbolDetail, View, ViewError};
@@ -73,13 +73,13 @@ fn main_rows(rows: &[ProcessRow], most: Option<usize>) -> Vec<usize> {
 }
 
 /// Its life within `whole`, with the part that decided the wall time in black.
-fn chart(tree: &ProcessTree, index: usize, whole: Duration) -> String {
-    let (row, width) = (&tree.rows[index], whole / CHART_WIDTH as u32);
+fn chart(row: &ProcessRow, steps: &[Step], whole: Duration) -> String {
+    let width = whole / CHART_WIDTH as u32;
     let cell = |place: u32| {
         let (from, to) = (width * place, width * (place + 1));
-        let near = tree.critical_path.iter().filter(|step| !row.critical.is_zero() && step.row == index);
+
         let decided: Duration =
-            near.map(|it| (it.start + it.length).min(to).saturating_sub(it.start.max(from))).sum();
+            steps.iter().map(|it| (it.start + it.length).min(to).saturating_sub(it.start.max(from))).sum();
         match row.start < to && row.end() >= from {
             true if decided > (row.end().min(to) - row.start.max(from)) / 2 => '█',
             true => '▒',
@@ -109,11 +109,13 @@ fn text(page: &mut Page<'_>, profile: &Profile<'_>, tree: &ProcessTree) -> io::R
         1 => "1 process".to_owned(),
         count => format!("{} processes", number(count as u64)),
     };
-    page.sentence(&format!(
-        "{count} in {}, with {} on a CPU",
-        seconds(profile.coverage.duration),
-        seconds(cpu)
-    ))?;
+    let (length, cpu) = (seconds(profile.coverage.duration), seconds(cpu));
+    page.sentence(&match profile.chooses_time() {
+        true => {
+            format!("{count} ran in the chosen {length}. Their figures are those of the whole recording.")
+        }
+        false => format!("{count} in {length}, with {cpu} on a CPU"),
+    })?;
     profile.warnings().iter().try_for_each(|warning| page.warning(warning))?;
     page.blank()?;
 
@@ -124,6 +126,8 @@ fn text(page: &mut Page<'_>, profile: &Profile<'_>, tree: &ProcessTree) -> io::R
     let mut grid = Grid::new(titles.map(|title| (title, Kind::Number)).chain([("Process", Kind::Name)]));
     let (shown, whole) =
         (main_rows(&tree.rows, page.rows), tree.rows.iter().map(ProcessRow::end).max().unwrap_or_default());
+    let mut steps = vec![Vec::new(); tree.rows.len()];
+    tree.critical_path.iter().for_each(|step| steps[step.row].push(*step));
     for (index, row) in shown.iter().map(|index| (*index, &tree.rows[*index])) {
         let start = row.life.start.map_or("before".to_owned(), |_| format!("{:.3}", row.start.as_secs_f64()));
         let figures = [
@@ -134,7 +138,8 @@ fn text(page: &mut Page<'_>, profile: &Profile<'_>, tree: &ProcessTree) -> io::R
             status(row),
             row.life.pid.to_string(),
         ];
-        let cells = figures.into_iter().chain(has_chart.then(|| chart(tree, index, whole))).map(Cell::from);
+        let cells =
+            figures.into_iter().chain(has_chart.then(|| chart(row, &steps[index], whole))).map(Cell::from);
         let name = Cell { prefix: " ".repeat(row.depth.min(DEEPEST_INDENT)), ..row.title().into() };
         let is_step = row.depth > 0 && row.critical.div_duration_f64(whole) >= LEAST_STEP;
         grid.styled_row(if is_step { BOLD } else { Style::new() }, cells.chain([name]));

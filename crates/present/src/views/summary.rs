@@ -103,7 +103,7 @@ fn write_findings(page: &mut Page<'_>, request: &Request<'_>, summary: &Summary<
     let (profile, findings) = (request.profile, &summary.findings);
     page.blank()?;
     if summary.is_idle && findings.iter().all(|ranked| ranked.nature == Nature::Caution) {
-        page.sentence("The target was idle: its threads were waiting for work.")?;
+        page.sentence("The target was idle: it hardly ran, and no thread was seen to be held up. `report -t waits` shows where they waited.")?;
     } else if findings.is_empty() && profile.total.samples > 0 {
         page.sentence("Nothing stands out: no function does a fifth of the work, and what was recorded shows no notable waiting or contention.")?;
     }

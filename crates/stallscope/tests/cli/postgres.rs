@@ -10,6 +10,7 @@ const TOOLS: &str = "PATH=$PATH:$(ls -d /usr/lib/postgresql/*/bin | tail -n 1)";
 const COMMITS: &str = "INSERT INTO pgbench_history VALUES (1, 1, 1, 1, now());";
 const SLOW_UPDATES: &str =
     "BEGIN;\nUPDATE pgbench_branches SET bbalance = 0;\nSELECT pg_sleep(0.02);\nCOMMIT;";
+const ADVISORY_LOCKS: &str = "BEGIN;\nSELECT pg_advisory_xact_lock(1);\nSELECT pg_sleep(0.02);\nCOMMIT;";
 
 #[test]
 fn its_sync_and_its_row_lock_are_named_and_nothing_when_it_is_well() {
@@ -43,6 +44,13 @@ fn its_sync_and_its_row_lock_are_named_and_nothing_when_it_is_well() {
     assert!(
         row["under"] == "LockAcquireExtended"
             && says(&row["holders"][0], "stack", "CommitTransactionCommand"),
+        "{row:#}"
+    );
+
+    record("-c 8 -f load.sql", ADVISORY_LOCKS);
+    let row = first_stall(&lab, "r.rawdata");
+    assert!(
+        row["holders"][0]["wait_ns"].as_f64() > row["wait_ns"].as_f64().map(|time| 0.9 * time),
         "{row:#}"
     );
 

@@ -157,6 +157,31 @@ fn a_storm_of_short_waits_has_few_samples_and_its_exact_total() {
 }
 
 #[test]
+fn a_request_without_an_answer_is_held_up_and_a_pool_behind_a_timer_is_idle() {
+    needs!("bpf");
+    let lab = Lab::new().mostly_asleep();
+    for (mode, kind) in [("unanswered", "socket"), ("pool", "idle")] {
+        drop(record(&lab, mode, "-d 0.5"));
+        let row = first_stall(&lab, "--thread worker r.rawdata");
+        assert_eq!(row["kind"], kind, "{row:#}");
+    }
+}
+
+#[test]
+fn a_stopped_target_is_told_so() {
+    needs!("bpf");
+    let lab = Lab::new().mostly_asleep();
+    let target = lab.start("sh -c 'echo; exec sleep 100'");
+    target.stop();
+    lab.sh(&format!("stallscope record -o r.rawdata -d 0.3 -p {}", target.pid()));
+    assert!(
+        first_finding(&lab)["title"].to_string().contains("a stop by a signal"),
+        "{}",
+        lab.sh("stallscope report r.rawdata")
+    );
+}
+
+#[test]
 fn idle_servers_get_no_finding() {
     needs!("bpf", "redis-server", "/usr/bin/python3");
     let lab = Lab::new().mostly_asleep();

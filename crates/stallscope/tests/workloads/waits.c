@@ -110,6 +110,12 @@ FN void answer_slowly(int listener) {
     exit(0);
 }
 
+/* A healthy pool, which a timer gives a little work. */
+sem_t jobs;
+FN void tick(void) { usleep(10000), sem_post(&jobs); NO_TAIL_CALL; }
+FN void do_job(void) { sem_wait(&jobs); SPIN(500000); }
+FOREVER(tick) FOREVER(do_job)
+
 /* A storm of waits that are far shorter than the sampling period. */
 sem_t balls[2];
 FN void ping(void) { sem_wait(&balls[0]); SPIN(20000); sem_post(&balls[1]); NO_TAIL_CALL; }
@@ -132,6 +138,12 @@ int main(int count, char **arguments) {
         if (is_child("server")) answer_slowly(listener);
         if (connect(channel = socket(AF_INET, SOCK_STREAM, 0), (void *)&address, sizeof address)) return 1;
         start("worker", 1, ask_peer_loop);
+    } else if (!strcmp(mode, "unanswered")) {
+        listen_on_loopback(&address);
+        if (connect(channel = socket(AF_INET, SOCK_STREAM, 0), (void *)&address, sizeof address)) return 1;
+        start("worker", 1, ask_peer_loop), usleep(20000);
+    } else if (!strcmp(mode, "pool")) {
+        start("timer", 1, tick_loop), start("worker", 4, do_job_loop);
     } else if (!strcmp(mode, "unix")) {
         struct sockaddr_un path = {AF_UNIX, "peer.sock"};
         int listener = socket(AF_UNIX, SOCK_STREAM, 0);

@@ -52,11 +52,12 @@ fn object(wait: &Wait<'_>, object: AwaitedObject) -> WaitObject {
     }
 }
 
-fn socket(Socket { is_listening, has_peer, is_accepted, addresses, name }: Socket) -> WaitObject {
+fn socket(Socket { is_listening, has_peer, is_accepted, spoke_last, addresses, name }: Socket) -> WaitObject {
     let role = match addresses {
         _ if is_listening || !has_peer => SocketRole::Listening,
         _ if is_accepted => SocketRole::Accepted,
         None if name.is_empty() => SocketRole::Paired,
+        _ if spoke_last => SocketRole::Unanswered,
         _ => SocketRole::Connected,
     };
     let (address, peer) = match addresses {
