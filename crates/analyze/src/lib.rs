@@ -9,6 +9,7 @@
 mod advice;
 mod amount;
 pub mod asm;
+mod authors;
 pub mod callers;
 pub mod counters;
 mod cpu_time;
@@ -30,6 +31,7 @@ mod off_cpu;
 pub mod processes;
 mod profile;
 pub mod quality;
+mod running;
 pub mod sched;
 pub mod site;
 pub mod size;

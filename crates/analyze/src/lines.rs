@@ -3,11 +3,8 @@
 use rustc_hash::FxHashMap;
 use stallscope_recording::{FrameId, ModuleKind, Origin, Symbol};
 
+use crate::authors::LIBRARY_FILES;
 use crate::{Amount, FunctionId, Profile};
-
-/// Parts of the paths of the standard libraries' source files.
-pub(crate) const LIBRARY_FILES: [&str; 5] =
-    ["/rustc/", "/lib/rustlib/src/", "/include/c++/", "/usr/lib/gcc/", "/usr/include/"];
 
 /// A place in the source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

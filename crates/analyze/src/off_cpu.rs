@@ -3,15 +3,13 @@
 //! Such a sample stands for a whole wait, of any length. Views count samples, so a wait counts for as
 //! many as its thread would have given in that time on a CPU.
 
-use std::time::Duration;
-
 use stallscope_recording::{
-    BLOCKED_EVENT, Caller, Event, EventId, Origin, PREEMPTED_EVENT, Pass, Rate, Recording, Sample, StackId,
-    Table, Unit,
+    BLOCKED_EVENT, Caller, Event, EventId, Origin, PREEMPTED_EVENT, Pass, Rate, Recording, StackId, Table,
+    Unit,
 };
 
 use crate::name_list::is_among;
-use crate::{Amount, FilterError, Functions, Profile};
+use crate::{Amount, FilterError, Functions};
 
 /// The name of the event that stands for time on and off a CPU together.
 const WALL_EVENT: &str = "wall";
@@ -72,10 +70,9 @@ pub(crate) fn trimmed(
 }
 
 /// `stack` without its kernel frames, unless it has no others.
-pub(crate) fn user_part(profile: &Profile<'_>, mut stack: StackId) -> StackId {
-    let recording = profile.recording;
+pub(crate) fn user_part(recording: &Recording, functions: &Functions, mut stack: StackId) -> StackId {
     while let Caller::Stack(caller) = recording.stacks[stack].caller
-        && profile.functions[profile.functions.holding(recording.stacks[stack].frame)].is_kernel
+        && functions[functions.holding(recording.stacks[stack].frame)].is_kernel
     {
         stack = caller;
     }
@@ -85,22 +82,4 @@ pub(crate) fn user_part(profile: &Profile<'_>, mut stack: StackId) -> StackId {
 /// The first event that measures time on a CPU.
 pub(crate) fn clock(recording: &Recording) -> Option<(EventId, &Event)> {
     recording.events.iter().find(|(_, event)| event.unit != Unit::Count && !is_off_cpu(event))
-}
-
-/// Passes each sample of the [`clock`] to `visit`, whatever the filter, with the place of its pass and about the time that
-/// it stands for.
-pub(crate) fn for_each_running(profile: &Profile<'_>, mut visit: impl FnMut(usize, &Sample<'_>, Duration)) {
-    let Some((clock, event)) = clock(profile.recording) else { return };
-    for (index, pass) in profile.passes().enumerate() {
-        pass.for_each_sample(|sample| {
-            if sample.event == clock {
-                let time = if event.unit == Unit::Nanoseconds {
-                    sample.weight as f64
-                } else {
-                    sample.weight as f64 * profile.ns_per_cycle
-                };
-                visit(index, &sample, Duration::from_nanos(time as u64));
-            }
-        });
-    }
 }

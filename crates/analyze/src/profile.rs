@@ -12,10 +12,10 @@ use stallscope_recording::{
 };
 use stallscope_types::CutReason;
 
+use crate::authors::Authors;
 use crate::cpu_time::{Accounts, Sampled, Unsampled};
 use crate::filter::Selection;
 use crate::index_sums::IndexSums;
-use crate::site::Authors;
 use crate::stack_sums::{StackSum, StackSums};
 use crate::{Amount, Filter, FilterError, Functions, Label, Level, off_cpu, stack_table};
 
@@ -262,7 +262,7 @@ impl<'a> Profile<'a> {
     }
 
     pub(crate) fn authors(&self) -> &Authors {
-        self.authors.get_or_init(|| Authors::of(self))
+        self.authors.get_or_init(|| Authors::of(self.recording, &self.functions))
     }
 
     /// The time on a CPU that `amount` stands for. Cycles have their share of the kernel's own account, if the

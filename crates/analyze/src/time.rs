@@ -196,7 +196,12 @@ pub fn blocking<'a>(profile: &Profile<'a>) -> Option<Vec<Blocking<'a>>> {
     let mut trie = Trie::new(profile);
     let mut stacks: FxHashMap<_, (Duration, (Duration, StackId))> = FxHashMap::default();
     for ((thread, stack, is_idle), time) in sums {
-        let functions = trie.add(profile, off_cpu::user_part(profile, stack), None, |level| level.function);
+        let functions = trie.add(
+            profile,
+            off_cpu::user_part(profile.recording, &profile.functions, stack),
+            None,
+            |level| level.function,
+        );
         let (sum, heaviest) = stacks.entry((thread, functions, profile.cut(stack), is_idle)).or_default();
         (*sum, *heaviest) = (sum.saturating_add(time), (time, stack).max(*heaviest));
     }

@@ -6,7 +6,7 @@ import { chain, time } from "page/format.js";
 const STACK_DEPTH = 12;
 
 /** @param {string} label @param {string[]} names Outermost first. */
-function stack(label, names = []) {
+function stack(label, names) {
   const shown = names.length > STACK_DEPTH ? ["…", ...names.slice(-STACK_DEPTH)] : names;
   return names.length > 1 && element("p", {}, soft(label), element("code", {}, chain(shown)));
 }
@@ -28,8 +28,8 @@ function item(finding, index, all) {
       element("h3", {}, ...text(finding.title)),
       element("p", {}, ...text(finding.evidence)),
       where,
-      stack("Stack: ", finding.stack),
-      stack("Waits: ", finding.waiting_stack),
+      stack("Stack: ", finding.stack ?? []),
+      stack("Waits: ", finding.waiting_stack ?? []),
       element("p", {}, soft("Fix: "), ...prose(finding.advice)),
       finding.command && element("code", { class: "command" }, finding.command),
     ),

@@ -23,9 +23,10 @@ use stallscope_recording::{BLOCKED_EVENT, PREEMPTED_EVENT, StackId, Unit};
 
 pub use phrases::doing;
 
+use crate::authors::Author;
 use crate::hot::{HotFunction, hot};
 use crate::lines::{SourceLine, own_lines};
-use crate::site::{Author, Site, folded_stack, own_site};
+use crate::site::{Site, folded_stack, own_site};
 use crate::waits::Waits;
 use crate::{Amount, Finding, FunctionId, Profile};
 

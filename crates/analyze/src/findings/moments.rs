@@ -11,8 +11,9 @@ use stallscope_types::Timestamp;
 
 use super::phrases::doing;
 use super::{Nature, Precedence, Ranked, finding};
-use crate::off_cpu::for_each_running;
-use crate::site::{Author, Site, authored, own_site, site_in};
+use crate::authors::Author;
+use crate::running::for_each_running;
+use crate::site::{Site, authored, own_site, site_in};
 use crate::waits::activity::{Stretches, main_activities};
 use crate::waits::class::Class;
 use crate::waits::{WaitKind, Waits};

@@ -12,7 +12,7 @@ use stallscope_types::{Pid, Timestamp};
 pub use critical_path::Step;
 
 use crate::Profile;
-use crate::off_cpu::for_each_running;
+use crate::running::for_each_running;
 
 const NO_PROCESSES: &str =
     "The recording does not list its processes. Record again with this version of stallscope.";

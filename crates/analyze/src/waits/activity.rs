@@ -7,7 +7,7 @@ use stallscope_types::Timestamp;
 use super::class::WaitKind;
 use super::episodes::Episodes;
 use super::object::describe;
-use crate::off_cpu::for_each_running;
+use crate::running::for_each_running;
 use crate::site::{Site, own_site};
 use crate::{FunctionId, Profile};
 

@@ -3,8 +3,9 @@
 use stallscope_recording::{Blocker, FutexUse, SocketRole, StackId, WaitObject};
 
 use crate::Profile;
+use crate::authors::Author;
 use crate::name_list::{has_word, is_among};
-use crate::site::{Author, authored};
+use crate::site::authored;
 
 /// What a thread waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

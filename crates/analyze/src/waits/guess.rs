@@ -3,8 +3,9 @@
 use stallscope_recording::{Blocker, StackId};
 
 use crate::Profile;
+use crate::authors::Author;
 use crate::name_list::is_among;
-use crate::site::{Author, authored};
+use crate::site::authored;
 
 const CALL_PREFIXES: [&str; 5] = ["__x64_sys_", "__arm64_sys_", "__se_sys_", "__do_sys_", "ksys_"];
 const FAULTS: &str = "asm_exc_page_fault exc_page_fault do_page_fault do_mem_abort handle_mm_fault";

@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{StackId, ThreadKey, Waker};
+use stallscope_recording::{StackId, ThreadKey, WaitObject, Waker};
 use stallscope_types::{Pid, Timestamp};
 
 use super::activity::{Activity, Stretches};
 use super::chain::{Chains, Turn};
-use super::episodes::Episodes;
+use super::episodes::{Episode, Episodes};
 use crate::site::{Site, own_site};
 use crate::{FunctionId, Profile};
 
@@ -65,8 +65,12 @@ pub(super) fn holders<'a>(
     for (index, episode) in indices.iter().map(|index| (*index, &episodes.all[*index])) {
         let (count, mut reached) = (episode.count(), None);
         // A wait that the recording cuts off has no waker, but has stood through the turns of the last that did end.
+        let object = |episode: &Episode| {
+            Some(&episodes.blockers[episode.blocker].object)
+                .filter(|it| !matches!(it, WaitObject::Notifier(_) | WaitObject::Unnamed))
+        };
         let is_alike = |last: &usize| {
-            episodes.all[*last].blocker == episode.blocker && episodes.all[*last].end <= episode.end
+            object(&episodes.all[*last]) == object(episode) && episodes.all[*last].end <= episode.end
         };
         let head = last_ended.filter(|last| !episode.is_over && is_alike(last)).unwrap_or(index);
         let turns = chains.turns(head).take_while(|turn| turn.to > episode.start);

@@ -104,7 +104,8 @@ pub(super) fn judge(
     let (threads, idle_times) = (&profile.recording.threads, WaitTimes::new(episodes, classes, may_be_idle));
     let sleep_times = WaitTimes::new(episodes, classes, |class| class == Class::Sleep);
     let mut places: FxHashMap<(StackId, Class), Place> = FxHashMap::default();
-    let user_stack = |episode: &Episode| crate::off_cpu::user_part(profile, episode.stack);
+    let user_stack =
+        |episode: &Episode| crate::off_cpu::user_part(profile.recording, &profile.functions, episode.stack);
     // The functions that wait for work in a queue or at a door, and not for one client.
     let mut work_sources: FxHashSet<FunctionId> = FxHashSet::default();
     for (index, (episode, class)) in episodes.all.iter().zip(classes).enumerate() {

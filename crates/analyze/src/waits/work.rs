@@ -8,7 +8,7 @@ use stallscope_recording::{StackId, ThreadKey};
 use super::class::Class;
 use super::episodes::Episodes;
 use crate::Profile;
-use crate::off_cpu::for_each_running;
+use crate::running::for_each_running;
 
 /// Threads take part in the work from this share of it.
 const NOTABLE_SHARE: f64 = 0.05;

@@ -3,9 +3,9 @@
 use std::io;
 
 use serde_json::{Value, json};
-use stallscope_analyze::Profile;
 use stallscope_analyze::findings::{MAX_FINDINGS, Nature, Ranked};
 use stallscope_analyze::summary::{Summary, summary};
+use stallscope_analyze::{FunctionId, Profile};
 use stallscope_recording::Exit;
 
 use super::hot::{functions, hot_function};
@@ -166,6 +166,7 @@ fn totals(profile: &Profile<'_>, summary: &Summary<'_>) -> String {
 }
 
 fn findings_json(request: &Request<'_>, findings: &[Ranked<'_>]) -> Value {
+    let names = |functions: &[FunctionId]| (!functions.is_empty()).then(|| stack(request.profile, functions));
     list(findings.iter().take(MAX_FINDINGS), |ranked| {
         let nature = match ranked.nature {
             Nature::Cause => "cause",
@@ -179,8 +180,8 @@ fn findings_json(request: &Request<'_>, findings: &[Ranked<'_>]) -> Value {
             "function": ranked.function,
             "file": file,
             "line": line,
-            "stack": stack(request.profile, &ranked.stack),
-            "waiting_stack": stack(request.profile, &ranked.waiting),
+            "stack": names(&ranked.stack),
+            "waiting_stack": names(&ranked.waiting),
             "from_ns": ranked.range.as_ref().map(|range| nanoseconds(range.start)),
             "to_ns": ranked.range.as_ref().map(|range| nanoseconds(range.end)),
             "command": command(request, ranked),

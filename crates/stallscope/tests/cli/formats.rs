@@ -10,7 +10,7 @@ fn each_kind_of_pass_reads_as_when_it_was_written() {
         ("v1-calls", "trace", "/functions/0/total_ns", 184_707_944),
         ("v1-calls", "trace", "/hit_ns", 13_189),
         ("v1-calls", "time", "/threads/0/on_cpu_ns", 47_433_285),
-        ("v1-calls", "time", "/blocking/0/blocked_ns", 304_963_847),
+        ("v1-calls", "time", "/blocking/1/blocked_ns", 304_963_847),
         ("v1-calls", "sched", "/cgroups/0/waits", 12),
         ("v1-calls", "sched", "/cgroups/0/wait_ns", 3_502_888),
         ("v1-gpu", "gpu", "/frames/2/counters/samples_passed", 12_288),

@@ -34,7 +34,7 @@ fn zoom_search_and_ranges_give_the_numbers_of_the_json() {
     let lab = Lab::new();
     lab.build("shares.c", "shares", "");
     lab.build("planted.c", "planted", "");
-    let report = lab.record("-- sh -c './shares 1500 & ./planted line; wait'");
+    let report = lab.record("--no-waits -- sh -c './shares 1500 & ./planted line; wait'");
     lab.sh(
         "stallscope report --html r.html r.rawdata; stallscope report --html late.html --from 0.6 r.rawdata",
     );
@@ -46,7 +46,7 @@ fn zoom_search_and_ranges_give_the_numbers_of_the_json() {
     let seen = lab.browse("page.js r.html HAL");
     assert_eq!(
         seen["sections"],
-        json!(["Findings", "Timeline", "Flame graph", "Functions", "Threads", "Data quality"])
+        json!(["Findings", "Timeline", "Flame graph", "Functions", "Processes", "Threads", "Data quality"])
     );
     assert_rows(&seen["functions"], &report.hot);
     assert!(seen["sorted"].as_array().unwrap().iter().map(|row| row[3].as_str()).is_sorted());
@@ -87,7 +87,7 @@ fn each_kind_of_data_gets_its_section() {
     needs!("chromium", "readers");
     let lab = Lab::new();
     for (file, sections, text) in [
-        ("v1-calls", &["Calls", "Threads", "Run queue"][..], "Where, innermost first"),
+        ("v1-calls", &["Waits", "Calls", "Threads", "Run queue"][..], "Where traced waited"),
         ("v1-memory", &["Cache lines", "Threads"], "False sharing: "),
         ("v1-gpu", &["GPU", "Threads"], "30 frames at"),
     ] {

@@ -206,7 +206,7 @@ fn a_command_counts_with_its_children_also_in_a_nested_cgroup_that_has_gone() {
                 .filter(|row| row["process"] == "spin" && row["path"] == format!("{}/inner", outer.path))
                 .collect();
             assert!(
-                spinners.len() == 2 && spinners.iter().all(|row| row["verdict"] == "neighbour"),
+                spinners.len() == 2 && spinners.iter().all(|row| row["verdict"] == "own-threads"),
                 "{view:#}"
             );
             assert!(

@@ -124,8 +124,8 @@ fn a_closed_pipe_ends_the_program_quietly() {
 #[test]
 fn the_summary_offers_exactly_the_views_that_have_data() {
     let lab = Lab::new();
-    let views = "hot tree callers lines asm topdown memory trace time sched gpu quality";
-    for file in ["v1", "v1-calls", "v1-gpu", "v1-memory", "v3-namesakes"] {
+    let views = "hot tree callers lines asm topdown memory trace time waits processes sched gpu quality";
+    for file in ["v1", "v1-calls", "v1-gpu", "v1-memory", "v3-namesakes", "v5-waits"] {
         let report = format!("stallscope report --wide \"$W/../formats/{file}.rawdata\"");
         let available = views
             .split(' ')
