@@ -88,7 +88,12 @@ fn each_kind_of_wait_is_named_with_its_object_and_its_holder() {
 
         let idle = rows(&lab, "--thread idle r.rawdata");
         assert!(idle.iter().all(|row| row["kind"] == "idle"), "{mode}: {idle:#?}");
-        assert_eq!(sum(&idle.into(), "threads"), 50.0);
+        for way in ["await_job", "await_client", "await_event", "await_command", "look_for_work"] {
+            assert!(
+                idle.iter().any(|row| row["function"] == way && row["threads"] == 10),
+                "{mode}: {idle:#?}"
+            );
+        }
         assert_eq!(rows(&lab, "r.rawdata").last().unwrap()["kind"], "idle");
     }
 }
