@@ -192,7 +192,7 @@ fn a_warning_gives_the_time_that_threads_went_without_their_group() {
         }
         stopped late './spin 900' 0.3
         stopped gone './spin 900' 100
-        stopped asleep 'echo; sleep 2' 0.3"#;
+        stopped asleep 'echo; sleep 4' 0.3"#;
     in_guest(&lab, "LAB_ICOUNT=1", script);
     let times = |name| {
         let report = lab.report(name);
