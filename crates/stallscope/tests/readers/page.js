@@ -23,7 +23,7 @@ await visit(file, async (page) => {
   await page.getByRole("searchbox").fill("");
 
   const { width, height } = await flame.boundingBox();
-  await flame.click({ position: { x: width * 0.6, y: Math.min(height - 10, 110) } });
+  await flame.click({ position: { x: width * 0.5, y: Math.min(height - 10, 110) } });
   seen.clicked = await text("#zoomed");
   await flame.press("Escape");
   for (let step = 0; step < 5; step++) await flame.press("ArrowDown");
