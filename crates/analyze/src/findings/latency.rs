@@ -7,13 +7,13 @@ use stallscope_types::Timestamp;
 
 use super::moments::unusual;
 use super::{Nature, Precedence, Ranked, finding, for_function, scaled};
-use crate::Profile;
 use crate::gpu::{Context, Gpu, gpu};
 use crate::lines::HotLine;
 use crate::trace::{Function, trace};
 use crate::waits::activity::Stretches;
 use crate::waits::{WaitKind, Waits};
 use crate::words::{brief, counted, number, percent};
+use crate::{Profile, SaturatingSum};
 
 /// With fewer calls or frames there is no usual one.
 const FEWEST: u64 = 20;
@@ -42,7 +42,7 @@ fn slow_calls<'a>(
 ) -> Option<Ranked<'a>> {
     let view = trace(profile, &[]).ok()?;
     let lengths = view.passes.iter().map(|pass| profile.selection.duration_in(pass.pass));
-    let traced = lengths.fold(Duration::ZERO, Duration::saturating_add);
+    let traced = lengths.saturating_sum();
     // A turn can be so short that one preemption fills it, so the excess is not scaled up from that.
     let share = |function: &Function<'_>| function.tail.1.div_duration_f64(traced);
     let has_tail =
@@ -139,7 +139,7 @@ fn hitches<'a>(profile: &Profile<'a>, view: &Gpu, own: &[HotLine<'a>]) -> Option
         .filter(|context| context.frames.len() as u64 >= FEWEST)
         .flat_map(excesses)
         .collect();
-    let excess = all.iter().copied().fold(Duration::ZERO, Duration::saturating_add);
+    let excess = all.iter().copied().saturating_sum();
     let slow =
         view.worst.first().filter(|_| excess.div_duration_f64(profile.coverage.duration) >= TAIL_SHARE)?;
     let median = view.contexts[slow.context].times.frame.p50;

@@ -18,7 +18,7 @@ use crate::waits::activity::{Stretches, main_activities};
 use crate::waits::class::Class;
 use crate::waits::{WaitKind, Waits};
 use crate::words::{brief, counted, percent};
-use crate::{FunctionId, Profile, stack_table};
+use crate::{FunctionId, Profile, SaturatingSum, stack_table};
 
 /// A burst stands out from this length, and from so many times the median.
 const SHORTEST: Duration = Duration::from_millis(50);
@@ -90,7 +90,7 @@ fn outliers(
     let inner = bursts.get(FEWEST_AROUND..bursts.len().checked_sub(FEWEST_AROUND)?)?;
     let mut long: Vec<Burst> = inner.iter().filter(is_long).copied().filter(is_chosen).collect();
     long.sort_by_key(|burst| std::cmp::Reverse(length(burst)));
-    let excess = long.iter().fold(Duration::ZERO, |sum, burst| sum.saturating_add(length(burst) - median));
+    let excess = long.iter().map(|burst| length(burst) - median).saturating_sum();
     (!long.is_empty() && RARITY * bursts.iter().filter(is_long).count() <= bursts.len()).then_some(Outliers {
         pass,
         thread,
@@ -122,9 +122,7 @@ pub(super) fn unusual<'a>(
             *sum = sum.saturating_add(time);
         }
     });
-    let [outside, inside] = sides
-        .each_ref()
-        .map(|side| side.values().fold(Duration::ZERO, |sum, time| sum.saturating_add(*time)));
+    let [outside, inside] = sides.each_ref().map(|side| side.values().copied().saturating_sum());
     let stack = *sides[1].iter().max_by_key(|(stack, time)| (**time, **stack))?.0;
     let author = own_site(profile, stack).0.min(Author::Standard);
     let time_under = |function: FunctionId| {
@@ -133,9 +131,7 @@ pub(super) fn unusual<'a>(
                 || profile.functions.levels(stack.frame).iter().any(|level| level.function == function)
         });
         let sum = |side: &FxHashMap<StackId, Duration>| {
-            side.iter()
-                .filter(|(stack, _)| has_it[**stack])
-                .fold(Duration::ZERO, |sum, (_, time)| sum.saturating_add(*time))
+            side.iter().filter(|(stack, _)| has_it[**stack]).map(|(_, time)| *time).saturating_sum()
         };
         sides.each_ref().map(sum)
     };
@@ -171,7 +167,7 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, waits: Option<&Waits<'a>>) -> 
         of_chosen.max_by_key(|it| (it.excess, it.thread))?;
     let (longest, stretches) =
         (bursts[0], Stretches::from_iter(bursts.iter().map(|(from, to)| (thread, *from, *to))));
-    let whole = bursts.iter().map(length).fold(Duration::ZERO, Duration::saturating_add);
+    let whole = bursts.iter().map(length).saturating_sum();
     let running = unusual(profile, thread, &stretches);
     let stalled = waits
         .and_then(|waits| main_activities(profile, (&waits.episodes, &waits.kinds), &[stretches]).pop()?);

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::{Nature, Precedence, Ranked, finding};
-use crate::Profile;
 use crate::processes::{ProcessRow, ProcessTree};
 use crate::words::{brief, percent};
+use crate::{Profile, SaturatingSum};
 
 /// A step matters from this part of the wall time. With more than the other it is the program, and no step.
 const STEP_SHARE: f64 = 0.15;
@@ -53,6 +53,7 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, tree: &ProcessTree) -> Option<
         alike.sort_unstable();
         let (median, busy) = (alike[(alike.len() - 1) / 2], busy_cpus(&rows, row.start, row.end()));
         let fault = match busy {
+            // Where no step uses a CPU the waits say more, but they take a process that only sleeps for idle.
             _ if row.life.name == "sleep" => Fault::Idle,
             ..IDLE_CPUS if share(row) < WHOLE_SHARE && most_busy > 2.0 * IDLE_CPUS => Fault::Idle,
             _ if alike.len() >= FEWEST_ALIKE && row.wall / HEAVY_FACTOR >= median => {
@@ -69,7 +70,10 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, tree: &ProcessTree) -> Option<
     let mut steps: Vec<_> = long.filter_map(|row| Some((*row, judge(row)?))).collect();
     steps.sort_by_key(|(row, _)| Reverse(row.critical));
     steps.truncate(MAX_STEPS);
-    let stake = steps.iter().map(|(row, _)| row.critical).reduce(Duration::saturating_add)?;
+    if steps.is_empty() {
+        return None;
+    }
+    let stake = steps.iter().map(|(row, _)| row.critical).saturating_sum();
 
     let name = |row: &ProcessRow| match row.subject {
         Some(_) => format!("`{}`", row.title()),

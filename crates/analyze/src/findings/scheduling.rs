@@ -6,10 +6,10 @@ use rustc_hash::FxHashSet;
 use stallscope_recording::{Grain, SchedTask};
 
 use super::{Nature, Ranked, finding};
-use crate::Profile;
 use crate::sched::{Verdict, account};
 use crate::time::{ThreadTime, Time};
 use crate::words::{brief, percent};
+use crate::{Profile, SaturatingSum};
 
 /// Waiting matters from this part of the time in which threads wanted to run, if it is also such a part of the recording.
 const WAITING_SHARE: f64 = 0.2;
@@ -24,9 +24,7 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(50);
 const MAX_PROCESSES: usize = 16;
 
 pub(super) fn findings<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Vec<Ranked<'a>> {
-    let sum = |part: fn(&ThreadTime<'_>) -> Duration| {
-        time.threads.iter().map(part).fold(Duration::ZERO, Duration::saturating_add)
-    };
+    let sum = |part: fn(&ThreadTime<'_>) -> Duration| time.threads.iter().map(part).saturating_sum();
     let (on_cpu, runnable, stolen) =
         (sum(|row| row.on_cpu), sum(|row| row.runnable.unwrap_or_default()), sum(|row| row.stolen));
     let share_if_notable = |lost: Duration| {
@@ -153,7 +151,7 @@ pub(super) fn blocked<'a>(profile: &Profile<'a>, time: &Time<'a>) -> Option<Rank
         .threads
         .iter()
         .map(|row| row.on_cpu + row.runnable.unwrap_or_default() + row.stolen)
-        .fold(Duration::ZERO, Duration::saturating_add);
+        .saturating_sum();
     let share = row.blocked.div_duration_f64(row.wall);
     if share < BLOCKED_SHARE || busy.div_duration_f64(profile.coverage.duration) > 1.0 - BLOCKED_SHARE {
         return None;

@@ -12,12 +12,12 @@ use stallscope_recording::ThreadKey;
 use super::overheads::LOCK_ADVICE;
 use super::phrases::{doing, place};
 use super::{Nature, Ranked, finding, scaled};
-use crate::Profile;
 use crate::name_list::is_among;
 use crate::site::folded_stack;
 use crate::time::Time;
 use crate::waits::{Holder, WaitKind, WaitRow, Waits};
 use crate::words::{brief, counted, percent};
+use crate::{Profile, SaturatingSum};
 
 /// Waiting matters from this part of the time in which its threads had work, if it is also such a part of the recording.
 const WAITING_SHARE: f64 = 0.2;
@@ -34,10 +34,6 @@ struct Group<'w, 'a> {
     rows: Vec<&'w WaitRow<'a>>,
     time: Duration,
     threads: FxHashSet<ThreadKey>,
-}
-
-fn total(times: impl Iterator<Item = Duration>) -> Duration {
-    times.fold(Duration::ZERO, Duration::saturating_add)
 }
 
 fn groups<'w, 'a>(waits: &'w Waits<'a>) -> Vec<Group<'w, 'a>> {
@@ -77,21 +73,21 @@ pub(super) fn findings<'a>(
         let first = group.rows[0];
         let is_never_by_design = first.kind == WaitKind::Lock && !first.is_event
             || first.is_write && first.kind != WaitKind::File && !is_back_pressure(first);
-        let weight = if is_never_by_design || waits.work.is_none() {
+        let weight = if is_never_by_design || waits.work.has_nothing_run() {
             1.0
         } else {
             (waits.work.share(&group.threads) / FAIR_PART).clamp(LEAST_WEIGHT, 1.0)
         };
         let stake = scaled(group.time, weight);
-        let share = group
-            .time
-            .div_duration_f64(total(group.threads.iter().filter_map(|it| with_work.get(it).copied())));
+        let time_with_work =
+            group.threads.iter().filter_map(|it| with_work.get(it).copied()).saturating_sum();
+        let share = group.time.div_duration_f64(time_with_work);
         let is_long = stake >= SHORTEST_WAIT
             && stake.div_duration_f64(profile.coverage.duration) > MIN_PART_OF_RECORDING;
         // The finding about those that it holds up names this wait as its cause.
-        let is_explained = total(group.rows.iter().map(|row| row.holding_up)) > group.time / 2;
-        let is_polling = first.kind == WaitKind::Sleep && !waits.work.does_work(&group.threads);
-        let ranked = (is_long && share >= WAITING_SHARE && !is_polling)
+        let is_explained = group.rows.iter().map(|row| row.holding_up).saturating_sum() > group.time / 2;
+        let only_sleeps = first.kind == WaitKind::Sleep && !waits.work.does_work(&group.threads);
+        let ranked = (is_long && share >= WAITING_SHARE && !only_sleeps)
             .then(|| describe(profile, &group, stake, share))?;
         Some((ranked, is_explained, first.holders.first().is_some_and(|holder| holder.is_target)))
     };
@@ -206,7 +202,8 @@ fn evidence(profile: &Profile<'_>, group: &Group<'_, '_>, share: f64) -> String 
         .filter(|it| Some(*it) != first.object.as_ref())
         .collect();
     if let Some(object) = first.object.as_ref().filter(|_| !others.is_empty()) {
-        let own = total(group.rows.iter().filter(|row| row.object == first.object).map(|row| row.time));
+        let own =
+            group.rows.iter().filter(|row| row.object == first.object).map(|row| row.time).saturating_sum();
         let part = percent(own.div_duration_f64(group.time));
         text += &format!(
             " {part} of it is on {object}, and the rest on {}.",

@@ -18,8 +18,8 @@ use rustc_hash::FxHashMap;
 use stallscope_recording::{Access, Accesses, GapKind, MemorySource, Pass, Recording, Thread};
 use stallscope_types::{Address, Direction, UnresolvedReason};
 
-use crate::Profile;
 use crate::site::Site;
+use crate::{Profile, SaturatingSum};
 use census::Census;
 use contention::LineTraffic;
 
@@ -326,9 +326,7 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
         unjudged: None,
         source: last.source,
         line_size,
-        duration: passes
-            .iter()
-            .fold(Duration::ZERO, |sum, pass| sum.saturating_add(profile.selection.duration_in(pass))),
+        duration: passes.iter().map(|pass| profile.selection.duration_in(pass)).saturating_sum(),
         passes,
         samples: census.samples(),
         unresolved: census.unresolved(),

@@ -11,8 +11,8 @@ use stallscope_types::{Pid, Timestamp};
 
 pub use critical_path::Step;
 
-use crate::Profile;
 use crate::running::for_each_running;
+use crate::{Profile, SaturatingSum};
 
 const NO_PROCESSES: &str =
     "The recording does not list its processes. Record again with this version of stallscope.";
@@ -104,7 +104,7 @@ pub fn processes(profile: &Profile<'_>) -> Result<ProcessTree, &'static str> {
             let lived = life.start.unwrap_or_default()..=life.end.unwrap_or(Timestamp::MAX);
             let sum = |times: Option<&Vec<(Timestamp, Duration)>>| {
                 let own = times.into_iter().flatten().filter(|(seen, _)| lived.contains(seen));
-                own.fold(Duration::ZERO, |sum, (_, time)| sum.saturating_add(*time))
+                own.map(|(_, time)| *time).saturating_sum()
             };
             // The accounts miss a thread's last moments, and samples may miss a short one altogether.
             let estimate = || sum(accounted.get(&life.pid)).max(sum(sampled.get(&(run, life.pid))));

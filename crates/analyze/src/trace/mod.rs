@@ -12,7 +12,7 @@ use stallscope_types::Timestamp;
 
 pub use pairing::{Call, CallId, Calls};
 
-use crate::{Distribution, Profile};
+use crate::{Distribution, Profile, SaturatingSum};
 
 const SLOWEST_CALLS: usize = 10;
 const NO_TRACE: &str = "The recording has no trace of calls. Record one with `stallscope record -p PID`, \
@@ -224,9 +224,7 @@ pub fn trace<'a>(profile: &Profile<'a>, patterns: &[String]) -> Result<Trace<'a>
         let slow = row.durations.iter().filter(|duration| **duration / 10 > median);
         let tail = (
             slow.clone().count() as u64,
-            slow.fold(Duration::ZERO, |sum, duration| {
-                sum.saturating_add(Duration::from_nanos(duration - median))
-            }),
+            slow.map(|duration| Duration::from_nanos(duration - median)).saturating_sum(),
         );
         Function {
             traced: row.traced,

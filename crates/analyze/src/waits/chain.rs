@@ -36,7 +36,7 @@ pub(super) struct Chains<'e> {
     classes: &'e [Class],
     by_wake_up: FxHashMap<Timestamp, usize>,
     /// Each thread's wake-ups in order, with their episodes.
-    by_thread: FxHashMap<ThreadId, Vec<(Timestamp, usize)>>,
+    wake_ups: FxHashMap<ThreadId, Vec<(Timestamp, usize)>>,
 }
 
 impl<'e> Chains<'e> {
@@ -46,12 +46,12 @@ impl<'e> Chains<'e> {
             .iter()
             .enumerate()
             .filter_map(|(index, it)| Some((it.wake_up.as_ref()?.time, index)));
-        let mut by_thread: FxHashMap<ThreadId, Vec<_>> = FxHashMap::default();
+        let mut wake_ups: FxHashMap<ThreadId, Vec<_>> = FxHashMap::default();
         woken.clone().for_each(|(time, index)| {
-            by_thread.entry(episodes.all[index].thread).or_default().push((time, index))
+            wake_ups.entry(episodes.all[index].thread).or_default().push((time, index))
         });
-        by_thread.values_mut().for_each(|own| own.sort_unstable());
-        Self { episodes, classes, by_wake_up: woken.collect(), by_thread }
+        wake_ups.values_mut().for_each(|own| own.sort_unstable());
+        Self { episodes, classes, by_wake_up: woken.collect(), wake_ups }
     }
 
     /// The wait that ended at `handover`, and when it was woken. A thread that is given a lock often blocks again at once, for
@@ -59,7 +59,7 @@ impl<'e> Chains<'e> {
     fn ended_at(&self, handover: Timestamp, waker: &Waker) -> Option<(Timestamp, usize)> {
         let before = || {
             let Waker::Thread(thread, _) = waker else { return None };
-            let own = self.by_thread.get(thread)?;
+            let own = self.wake_ups.get(thread)?;
             let last = own[..own.partition_point(|(time, _)| *time < handover)].last().copied();
             last.filter(|(time, index)| handover.0 - time.0 < self.episodes.all[*index].length() / AT_ONCE)
         };
@@ -102,16 +102,16 @@ impl<'e> Chains<'e> {
 
 #[cfg(test)]
 mod tests {
-    use stallscope_types::Pid;
+    use stallscope_recording::Id;
 
     use super::super::episodes::{Episode, WakeUp};
     use super::*;
 
-    /// Each wait is its start, its end, its waker and its handover. Gives the turns of the last.
-    fn turns(waits: &[(u64, u64, u32, Option<u64>)], first_class: Class) -> Vec<(u32, u64, u64)> {
+    /// Each wait is its thread, its start, its end, its waker and its handover. Gives the turns of the last.
+    fn turns(waits: &[(u32, u64, u64, u32, Option<u64>)], first_class: Class) -> Vec<(u32, u64, u64)> {
         let mut episodes = Episodes::default();
-        episodes.all.extend(waits.iter().map(|&(start, end, waker, handover)| Episode {
-            thread: Default::default(),
+        episodes.all.extend(waits.iter().map(|&(thread, start, end, waker, handover)| Episode {
+            thread: ThreadId::at(thread as usize),
             stack: Default::default(),
             blocker: Default::default(),
             pass: 0,
@@ -121,7 +121,7 @@ mod tests {
             selected: end - start,
             is_over: true,
             wake_up: Some(WakeUp {
-                waker: Waker::Outsider(Pid(waker), String::new()),
+                waker: Waker::Thread(ThreadId::at(waker as usize), None),
                 time: Timestamp(end),
                 handover: handover.map(Timestamp),
             }),
@@ -129,15 +129,15 @@ mod tests {
         let mut classes = vec![Class::Stall(WaitKind::Lock); waits.len()];
         classes[0] = first_class;
         let describe = |turn: Turn<'_>| match turn.holder {
-            Waker::Outsider(pid, _) => (pid.0, turn.from.0, turn.to.0),
-            Waker::Thread(..) => unreachable!(),
+            Waker::Thread(thread, _) => (thread.index() as u32, turn.from.0, turn.to.0),
+            Waker::Outsider(..) => unreachable!(),
         };
         Chains::new(&episodes, &classes).turns(waits.len() - 1).map(describe).collect()
     }
 
     #[test]
     fn a_convoy_leads_back_to_its_head_even_if_that_was_awaited_only_later() {
-        let convoy = [(30, 100, 1, None), (20, 101, 2, Some(100)), (10, 102, 3, Some(101))];
+        let convoy = [(2, 30, 100, 1, None), (3, 20, 101, 2, Some(100)), (4, 10, 102, 3, Some(101))];
         assert_eq!(
             turns(&convoy, Class::Stall(WaitKind::Lock)),
             [(3, 101, 102), (2, 100, 101), (1, 10, 100)]
@@ -145,15 +145,27 @@ mod tests {
     }
 
     #[test]
+    fn a_waker_that_blocked_again_for_a_moment_leads_to_its_long_wait() {
+        let waits = [(2, 30, 1000, 1, None), (2, 1001, 1002, 5, None), (3, 20, 1010, 2, Some(1002))];
+        let lock = Class::Stall(WaitKind::Lock);
+        assert_eq!(turns(&waits, lock), [(2, 1000, 1010), (1, 20, 1000)]);
+        // The short wait need not have been sampled.
+        assert_eq!(turns(&[waits[0], waits[2]], lock), [(2, 1000, 1010), (1, 20, 1000)]);
+        // Long after the first, it is a wait of its own.
+        let later = [waits[0], (2, 1401, 1402, 5, None), (3, 20, 1410, 2, Some(1402))];
+        assert_eq!(turns(&later, lock), [(2, 1402, 1410), (5, 20, 1402)]);
+    }
+
+    #[test]
     fn a_holder_that_waited_for_an_event_is_still_the_holder() {
         assert_eq!(
-            turns(&[(30, 100, 1, None), (20, 101, 2, Some(100))], Class::Event(WaitKind::Lock)),
+            turns(&[(2, 30, 100, 1, None), (3, 20, 101, 2, Some(100))], Class::Event(WaitKind::Lock)),
             [(2, 20, 101)]
         );
     }
 
     #[test]
     fn the_time_before_a_wait_that_was_not_sampled_is_given_to_nobody() {
-        assert_eq!(turns(&[(10, 102, 3, Some(101))], Class::Stall(WaitKind::Lock)), [(3, 101, 102)]);
+        assert_eq!(turns(&[(4, 10, 102, 3, Some(101))], Class::Stall(WaitKind::Lock)), [(3, 101, 102)]);
     }
 }

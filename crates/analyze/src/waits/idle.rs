@@ -5,8 +5,8 @@
 //!
 //! - A thread that hardly takes part in the program's work is idle in any of those.
 //! - So is one that no thread of the target wakes, unless it keeps getting replies.
-//! - And so is one whose waker was itself waiting for work meanwhile. So does a waker that sleeps, as a timer does, unless
-//!   the waiters also wake each other, as those of a lock do.
+//! - So is one whose waker was itself waiting for work meanwhile. A waker that sleeps, as a timer does, counts as waiting
+//!   for work, unless the waiters also wake each other, as those of a lock do.
 //! - A running program that does next to nothing between its sleeps is polling.
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -27,17 +27,26 @@ const MUTUAL_SHARE: f64 = 0.1;
 /// Threads that run for less than this part of the time that they sleep are polling.
 const POLLING_SHARE: f64 = 0.01;
 
+/// The nanoseconds of some waits that a thread of the target answers for.
+#[derive(Clone, Copy, Default)]
+struct Held {
+    all: f64,
+    /// Those in which that thread was itself waiting for work, and those in which it was asleep.
+    by_idle: f64,
+    by_sleeper: f64,
+}
+
 /// The waits of one class in one stack.
 #[derive(Default)]
 struct Place {
     threads: FxHashSet<ThreadKey>,
     /// Those of them that were seen to go on from it.
     resumed: FxHashSet<ThreadKey>,
-    ends: f64,
+    /// How many ended with what may have been a reply.
+    replies: f64,
     /// The nanoseconds of all of them.
     time: f64,
-    /// Those that a thread of the target answers for, and those in which that was waiting for work, or asleep.
-    held: (f64, f64, f64),
+    held: Held,
     /// How many of them each thread of the target ended.
     wakers: FxHashMap<ThreadKey, f64>,
 }
@@ -46,10 +55,18 @@ impl Place {
     fn is_holder_busy(&self) -> bool {
         let by_waiters: f64 =
             self.wakers.iter().filter(|(waker, _)| self.threads.contains(waker)).map(|(_, ends)| ends).sum();
-        let ((held, idle, asleep), is_mutual) =
-            (self.held, by_waiters >= MUTUAL_SHARE * self.wakers.values().sum::<f64>());
-        held > 0.0 && idle + if is_mutual { 0.0 } else { asleep } < (1.0 - BUSY_SHARE) * held
+        let is_mutual = by_waiters >= MUTUAL_SHARE * self.wakers.values().sum::<f64>();
+        let Held { all, by_idle, by_sleeper } = self.held;
+        all > 0.0 && by_idle + if is_mutual { 0.0 } else { by_sleeper } < (1.0 - BUSY_SHARE) * all
     }
+}
+
+/// What holds for all the waits of a place.
+#[derive(Clone, Copy)]
+struct Verdict {
+    /// Whether its threads take part in the program's work.
+    takes_part: bool,
+    is_holder_busy: bool,
 }
 
 /// How long each thread has been in waits of some classes, up to each of its waits.
@@ -112,16 +129,17 @@ pub(super) fn judge(
         let (place, thread) =
             (places.entry((user_stack(episode), *class)).or_default(), threads[episode.thread].key());
         let is_first = place.threads.is_empty();
+        // How many waits it stands for, whatever the filter.
+        let count = episode.weight as f64 / episode.length() as f64;
         place.threads.insert(thread);
         place.time += episode.weight as f64;
         if let Some(Waker::Thread(waker, _)) = episode.wake_up.as_ref().map(|wake_up| &wake_up.waker) {
-            *place.wakers.entry(threads[*waker].key()).or_default() +=
-                episode.weight as f64 / episode.length() as f64;
+            *place.wakers.entry(threads[*waker].key()).or_default() += count;
         }
         if episode.is_over {
             place.resumed.insert(thread);
             let is_answered = !matches!(class, Class::Event(_)) || is_from_outside(episodes, episode);
-            place.ends += if is_answered { episode.weight as f64 / episode.length() as f64 } else { 0.0 };
+            place.replies += if is_answered { count } else { 0.0 };
         }
         if is_first && may_be_idle(*class) && !has_role(episodes, episode, SocketRole::Accepted) {
             work_sources.insert(own_site(profile, episode.stack).1.function);
@@ -130,10 +148,9 @@ pub(super) fn judge(
             chains.turns(index).filter(|_| matches!(class, Class::Event(_) | Class::Stall(WaitKind::Lock)))
         {
             if let Waker::Thread(holder, _) = turn.holder {
-                let scale = episode.weight as f64 / episode.length() as f64;
-                place.held.0 += scale * turn.length() as f64;
-                place.held.1 += scale * idle_times.during(threads[*holder].key(), turn);
-                place.held.2 += scale * sleep_times.during(threads[*holder].key(), turn);
+                place.held.all += count * turn.length() as f64;
+                place.held.by_idle += count * idle_times.during(threads[*holder].key(), turn);
+                place.held.by_sleeper += count * sleep_times.during(threads[*holder].key(), turn);
             }
         }
     }
@@ -142,15 +159,17 @@ pub(super) fn judge(
         let is_polling = class == Class::Sleep
             && !is_launched
             && (work.on_cpu(&place.threads).as_nanos() as f64) < POLLING_SHARE * place.time;
-        ((stack, class), (work.is_notable(&place.threads) && !is_polling, place.is_holder_busy()))
+        let takes_part = work.is_notable(&place.threads) && !is_polling;
+        ((stack, class), Verdict { takes_part, is_holder_busy: place.is_holder_busy() })
     };
-    let verdicts: FxHashMap<_, (bool, bool)> = places.iter().map(verdict).collect();
+    let verdicts: FxHashMap<_, Verdict> = places.iter().map(verdict).collect();
     let judge = |(episode, class): (&Episode, &Class)| {
         let key = (user_stack(episode), *class);
-        let (place, (takes_part, is_holder_busy)) = (&places[&key], verdicts[&key]);
+        let (place, Verdict { takes_part, is_holder_busy }) = (&places[&key], verdicts[&key]);
         // The last wait of a thread is cut off by the end of the recording.
         let is_cut_off = !episode.is_over && place.resumed.contains(&threads[episode.thread].key());
-        let gets_replies = place.ends >= FEWEST_REPLIES || takes_part && is_launched && place.ends > 0.0;
+        let gets_replies =
+            place.replies >= FEWEST_REPLIES || takes_part && is_launched && place.replies > 0.0;
         let (is_stalled, kind) = match *class {
             // The threads of a pool queue up at a mutex while one of them holds it and waits for work.
             Class::Stall(WaitKind::Lock)
@@ -163,9 +182,9 @@ pub(super) fn judge(
             }
             Class::Stall(kind) => (true, kind),
             Class::Event(_) if !episodes.has_wakers => {
-                (takes_part && place.ends >= FEWEST_REPLIES, WaitKind::Other)
+                (takes_part && place.replies >= FEWEST_REPLIES, WaitKind::Other)
             }
-            Class::Event(kind) if episode.is_ended_by_target() || is_cut_off && place.held.0 > 0.0 => {
+            Class::Event(kind) if episode.is_ended_by_target() || is_cut_off && place.held.all > 0.0 => {
                 (takes_part && is_holder_busy, kind)
             }
             Class::Event(kind) => {
@@ -173,7 +192,7 @@ pub(super) fn judge(
             }
             Class::Reply(kind) if has_role(episodes, episode, SocketRole::Unanswered) => (true, kind),
             Class::Reply(kind) => {
-                ((gets_replies || takes_part && place.ends > 0.0) && (episode.is_over || is_cut_off), kind)
+                ((gets_replies || takes_part && place.replies > 0.0) && (episode.is_over || is_cut_off), kind)
             }
             Class::Sleep => (takes_part, WaitKind::Sleep),
             Class::Child => (true, WaitKind::Child),

@@ -27,7 +27,7 @@ pub use holders::Holder;
 pub use rows::WaitRow;
 
 use crate::words::number;
-use crate::{Finding, Profile, for_blocked_stacks};
+use crate::{Finding, Profile, SaturatingSum, for_blocked_stacks};
 use chain::Chains;
 use class::Class;
 use episodes::{Episode, Episodes};
@@ -54,10 +54,7 @@ pub struct Waits<'a> {
 impl Waits<'_> {
     /// The sum of the rows that are `wanted`.
     pub fn sum(&self, wanted: impl Fn(WaitKind) -> bool) -> Duration {
-        self.rows
-            .iter()
-            .filter(|row| wanted(row.kind))
-            .fold(Duration::ZERO, |sum, row| sum.saturating_add(row.time))
+        self.rows.iter().filter(|row| wanted(row.kind)).map(|row| row.time).saturating_sum()
     }
 
     /// Whether the recording says what they were on and who ended them. If not, their kinds come from their stacks.

@@ -14,7 +14,7 @@ use super::holders::{Holder, holders};
 use super::object::describe;
 use super::purpose::purpose;
 use crate::site::{Site, folded_stack, own_site};
-use crate::{FunctionId, Profile};
+use crate::{FunctionId, Profile, SaturatingSum};
 
 /// The waits of one kind, on one object, in one function.
 #[derive(Clone, Debug)]
@@ -162,7 +162,7 @@ impl Judged<'_> {
             call: blocker.call.clone(),
             is_write: is_write(blocker),
             is_event: matches!(self.classes[*indices.first()?], Class::Event(_)),
-            time: by_stack.iter().fold(Duration::ZERO, |sum, (_, time)| sum.saturating_add(*time)),
+            time: by_stack.iter().map(|(_, time)| *time).saturating_sum(),
             count: (own().map(Episode::count).sum::<f64>().round() as u64).max(waiters.len() as u64),
             longest: Duration::from_nanos(longest.length()),
             longest_at: longest.start.since(passes[longest.pass as usize].start),

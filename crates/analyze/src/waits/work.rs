@@ -85,14 +85,17 @@ impl Work {
         self.sum(threads).on_cpu
     }
 
-    /// Whether no thread ran at all.
-    pub(crate) fn is_none(&self) -> bool {
+    pub(crate) fn has_nothing_run(&self) -> bool {
         self.total.on_cpu.is_zero()
     }
 
     /// The part of the target's time on a CPU that `threads` have.
     pub(crate) fn share<'t>(&self, threads: impl IntoIterator<Item = &'t ThreadKey>) -> f64 {
-        if self.is_none() { 0.0 } else { self.sum(threads).on_cpu.div_duration_f64(self.total.on_cpu) }
+        if self.has_nothing_run() {
+            0.0
+        } else {
+            self.sum(threads).on_cpu.div_duration_f64(self.total.on_cpu)
+        }
     }
 
     /// Whether samples show them doing more than to go to sleep and wake up.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use stallscope_analyze::Profile;
 use stallscope_analyze::counters::is_internal;
-use stallscope_recording::{Rate, Setup};
+use stallscope_recording::{Pass, Rate, Setup};
 
 use super::{BOLD, Page, counted, number, seconds, shorten};
 use crate::printable;
@@ -19,7 +19,12 @@ impl Page<'_> {
         self.blank()
     }
 
-    pub(crate) fn headline(&mut self, title: &str) -> io::Result<()> {
+    /// What `pass` recorded, for a view that has counts of its own.
+    pub(crate) fn title_of(&mut self, pass: Option<&Pass>) -> io::Result<()> {
+        self.headline(&pass.map(|pass| describe(&pass.setup)).unwrap_or_default())
+    }
+
+    fn headline(&mut self, title: &str) -> io::Result<()> {
         writeln!(
             self.out,
             "{BOLD}{}{BOLD:#}",

@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use anstyle::Style;
 use serde_json::{Value, json};
-use stallscope_analyze::Profile;
 use stallscope_analyze::processes::{self, ProcessRow, ProcessTree, Step, processes};
+use stallscope_analyze::{Profile, SaturatingSum};
 use stallscope_recording::Exit;
 
 use super::{About, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, list, nanoseconds, with_coverage};
 use crate::text::grid::{Cell, Grid, Kind};
-use crate::text::header::describe;
 use crate::text::{BOLD, DIM, Page, brief, number, percent, seconds};
 
 const CHART_WIDTH: usize = 20;
@@ -77,7 +76,6 @@ fn chart(row: &ProcessRow, steps: &[Step], whole: Duration) -> String {
     let width = whole / CHART_WIDTH as u32;
     let cell = |place: u32| {
         let (from, to) = (width * place, width * (place + 1));
-
         let decided: Duration =
             steps.iter().map(|it| (it.start + it.length).min(to).saturating_sub(it.start.max(from))).sum();
         match row.start < to && row.end() >= from {
@@ -103,8 +101,8 @@ fn status(row: &ProcessRow) -> String {
 }
 
 fn text(page: &mut Page<'_>, profile: &Profile<'_>, tree: &ProcessTree) -> io::Result<()> {
-    let cpu = tree.rows.iter().fold(Duration::ZERO, |sum, row| sum.saturating_add(row.cpu));
-    page.headline(&profile.passes().next().map(|pass| describe(&pass.setup)).unwrap_or_default())?;
+    let cpu = tree.rows.iter().map(|row| row.cpu).saturating_sum();
+    page.title_of(profile.passes().next())?;
     let count = match tree.rows.len() {
         1 => "1 process".to_owned(),
         count => format!("{} processes", number(count as u64)),
@@ -158,8 +156,7 @@ fn critical_path(page: &mut Page<'_>, tree: &ProcessTree) -> io::Result<()> {
     if steps.len() < 2 {
         return Ok(());
     }
-    let (count, whole) =
-        (steps.len(), steps.iter().fold(Duration::ZERO, |sum, row| sum.saturating_add(row.critical)));
+    let (count, whole) = (steps.len(), steps.iter().map(|row| row.critical).saturating_sum());
     steps.retain(|row| page.rows.is_none() || row.critical.div_duration_f64(whole) >= LEAST_STEP);
     steps.sort_by_key(|row| Reverse(row.critical));
     steps.truncate(page.few(STEPS));

@@ -12,7 +12,6 @@ use super::{About, Flag, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, histogram, list, merged, nanoseconds, with_coverage};
 use crate::printable;
 use crate::text::grid::{Cell, Grid, Kind};
-use crate::text::header::describe;
 use crate::text::histogram::sparkline;
 use crate::text::{BOLD, DIM, Page, brief, counted, number, seconds, shorten};
 
@@ -138,11 +137,7 @@ fn text(page: &mut Page<'_>, profile: &Profile<'_>, trace: &Trace<'_>) -> io::Re
 
 fn trace_header(page: &mut Page<'_>, traced: &TracedPass<'_>) -> io::Result<()> {
     let TracedPass { pass, setup } = traced;
-    writeln!(
-        page.out,
-        "{BOLD}{}{BOLD:#}",
-        shorten::middle(&printable(&describe(&pass.setup)), page.width.unwrap_or(usize::MAX))
-    )?;
+    page.title_of(Some(pass))?;
     let functions = setup.functions.values().iter().filter(|function| function.skipped.is_none()).count();
     page.sentence(&format!(
         "{} traced{} for {} with {}, {} lost. A hit costs up to {}{}.",

@@ -13,7 +13,6 @@ use stallscope_analyze::waits::{self, Holder, WaitKind, WaitRow, Waits, waits};
 use super::{About, MAX_ROWS_IN_PAGE, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, list, merged, nanoseconds, stack, with_coverage};
 use crate::text::grid::{Cell, Grid, Kind};
-use crate::text::header::describe;
 use crate::text::{BOLD, DIM, Page, brief, counted, number, percent, seconds};
 
 /// Text has so many stalls, and so many rows of idle threads below them.
@@ -60,7 +59,7 @@ impl View for WaitsView {
 }
 
 fn text(page: &mut Page<'_>, profile: &Profile<'_>, waits: &Waits<'_>) -> io::Result<()> {
-    page.headline(&profile.passes().next().map(|pass| describe(&pass.setup)).unwrap_or_default())?;
+    page.title_of(profile.passes().next())?;
     let (stalled, idle) = (waits.sum(WaitKind::is_stall), waits.sum(|kind| kind == WaitKind::Idle));
     let held_up = match stalled {
         Duration::ZERO => "were never held up".to_owned(),
