@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use stallscope_recording::BLOCKED_EVENT;
 use stallscope_types::{CutReason, MissReason};
 
 use crate::findings::{self, Ranked};
@@ -61,7 +62,7 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
         })
         .collect();
     let stalled = waits.as_ref().map(|waits| waits.sum(WaitKind::is_stall));
-    let busy = stalled.zip(profile.cpu_time(profile.total)).map(|(stalled, cpu)| stalled.saturating_add(cpu));
+    let busy = stalled.zip(time_on_cpu(profile)).map(|(stalled, cpu)| stalled.saturating_add(cpu));
     let is_idle = busy.is_some_and(|busy| busy.div_duration_f64(profile.coverage.duration) < IDLE_SHARE)
         && waits.iter().flat_map(|waits| &waits.rows).any(|row| row.kind == WaitKind::Idle);
     Summary {
@@ -77,6 +78,13 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
         functions,
         quality,
     }
+}
+
+/// That of the selection, also where it shows waits.
+fn time_on_cpu(profile: &Profile<'_>) -> Option<Duration> {
+    let whole = |profile: &Profile<'_>| profile.cpu_time(profile.total);
+    let shows_waits = profile.filter.wall || profile.event.name == BLOCKED_EVENT;
+    if shows_waits { whole(&profile.on_cpu()?) } else { whole(profile) }
 }
 
 fn threads_by_name<'a>(profile: &Profile<'a>) -> Vec<(&'a str, Amount)> {

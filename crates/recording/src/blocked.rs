@@ -76,7 +76,7 @@ pub enum WaitObject {
 pub enum FutexUse {
     /// Only the names in the stack can tell.
     Unknown,
-    /// A mutex.
+    /// A mutex, if the caller is glibc.
     Mutex,
     /// The end of a thread.
     Join,

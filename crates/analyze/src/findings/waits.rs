@@ -185,7 +185,7 @@ fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>) -> &'static str {
 }
 
 fn evidence(profile: &Profile<'_>, group: &Group<'_, '_>, share: f64) -> String {
-    let (first, count) = (group.rows[0], group.rows.iter().map(|row| row.count).sum());
+    let (first, count) = (group.rows[0], group.rows.iter().map(|row| row.count).fold(0, u64::saturating_add));
     let longest = group.rows.iter().max_by_key(|row| row.longest).unwrap_or(&first);
     let mut text = format!(
         "That is {} of the time in which {} had work, in {}. The longest took {}, from {:.3} s.",

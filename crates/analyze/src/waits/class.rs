@@ -79,11 +79,13 @@ const LOCKS_FOR_EVENTS: &str = "PyThread_acquire_lock* _PyMutex_LockTimed* _PySe
 const PARKED: &str = "runtime.notesleep runtime.notetsleep* runtime.netpoll runtime.usleep* runtime.stopm runtime.sysmon \
     rayon_core::sleep::* tokio::runtime::scheduler::multi_thread::park::* Monitor::wait* WorkerThread::run GangWorker::* \
     CompileQueue::get WatcherThread::* node::TaskQueue* __kmp_suspend* tbb::detail::r1::rml::* folly::detail::LifoSem*";
-const JOINS: &str = "pthread_join __pthread_join __pthread_clockjoin_ex pthread_clockjoin_np pthread_timedjoin_np std::thread::join";
+const JOINS: &str = "pthread_join __pthread_join __pthread_clockjoin_ex pthread_clockjoin_np pthread_timedjoin_np \
+    __pthread_timedjoin_np std::thread::join";
+const GLIBC_MODULES: &str = "libc.so.6 libc-2.* libpthread*";
 const CHILD_CALLS: &str = "wait wait3 wait4 waitid waitpid vfork clone clone3";
 const SLEEP_CALLS: &str = "nanosleep clock_nanosleep usleep sleep";
 const WRITE_CALLS: &str = "write* pwrite* send* connect shutdown vmsplice";
-const POLL_CALLS: &str = "poll ppoll epoll_*";
+const POLL_CALLS: &str = "poll ppoll select pselect6 epoll_*";
 const SYNC_CALLS: &str = "sync syncfs msync fsync fdatasync";
 /// A function that takes a lock or sleeps is among so many of the innermost ones outside the standard library.
 const LOCK_DEPTH: usize = 6;
@@ -112,6 +114,12 @@ fn by_names(profile: &Profile<'_>, stack: StackId) -> Option<Class> {
     sleeps.then_some(Class::Sleep)
 }
 
+/// Whether glibc made the system call. The value that marks its mutexes marks musl's condition variables and joins.
+fn is_in_glibc(profile: &Profile<'_>, stack: StackId) -> bool {
+    let mut functions = profile.levels(stack).map(|level| &profile.functions[level.function]);
+    functions.find(|function| !function.is_kernel).is_some_and(|it| is_among(GLIBC_MODULES, &it.module))
+}
+
 pub(super) fn is_write(blocker: &Blocker) -> bool {
     blocker.wants_to_write || is_among(WRITE_CALLS, &blocker.call)
 }
@@ -130,7 +138,7 @@ pub(super) fn classify(profile: &Profile<'_>, stack: StackId, blocker: &Blocker,
         _ if is_among(CHILD_CALLS, call) => Class::Child,
         _ if is_among(SLEEP_CALLS, call) => named(Class::Sleep),
         _ if is_among("flock fcntl* lockf", call) && !blocker.is_uninterruptible => Stall(Lock),
-        WaitObject::Futex { usage: FutexUse::Mutex, .. } => Stall(Lock),
+        WaitObject::Futex { usage: FutexUse::Mutex, .. } if is_in_glibc(profile, stack) => Stall(Lock),
         WaitObject::Futex { usage: FutexUse::Join, .. } => Class::Child,
         WaitObject::File(_) | WaitObject::Device(_) if blocker.is_uninterruptible => Stall(File),
         WaitObject::File(_) if is_among("open* creat", call) => Event(Pipe),

@@ -3,7 +3,7 @@
 #include "stack.h"
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct list_head { struct list_head *next; };
+struct list_head { struct list_head *next, *prev; };
 struct qstr { const unsigned char *name; };
 struct dentry { struct dentry *d_parent; struct qstr d_name; };
 struct vfsmount { struct dentry *mnt_root; };
@@ -25,6 +25,9 @@ struct eventpoll { struct list_head rdllist; };
 struct epoll_filefd { struct file *file; };
 struct epoll_event { u32 events; };
 struct epitem { struct list_head rdllink; struct epoll_filefd ffd; struct epoll_event event; };
+struct wait_queue_entry { void *private; struct list_head entry; };
+struct poll_table_entry { struct file *filp; u32 key; struct wait_queue_entry wait; };
+struct poll_wqueues { struct task_struct *polling_task; int inline_index; struct poll_table_entry inline_entries[2]; };
 struct vm_area_struct { unsigned long vm_start, vm_end; struct mm_struct *vm_mm; struct file *vm_file; };
 struct vm_fault { struct vm_area_struct *vma; unsigned long address; };
 #pragma clang attribute pop
@@ -34,8 +37,9 @@ enum role { NO_ROLE, DESCRIPTOR, FIRST_IS_PATH, SECOND_IS_PATH, POLL_LIST, EPOLL
 enum object { NO_OBJECT, OPEN_FILE, GIVEN_PATH, SOCKET, FAULTED_MEMORY };
 enum { REACHES_ROOT = 1, WANTS_TO_WRITE = 2, IS_LISTENING = 4, IS_ACCEPTED = 8, HAS_PEER = 16, SPOKE_LAST = 32 };
 enum { CALLS = 512, NO_CALL = -1, FOREIGN_CALL = -2 };
-enum { PATH_BYTES = 512, NAME_BYTES = 256, DEEPEST_PATH = 48, FAULT_WORDS = 192 };
-enum { S_IFMT = 0170000, S_IFSOCK = 0140000, AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, IPPROTO_TCP = 6, TCP_LISTEN = 10, POLLIN = 1, POLLOUT = 4 };
+enum { PATH_BYTES = 512, NAME_BYTES = 256, DEEPEST_PATH = 48, FAULT_WORDS = 192, POLL_WORDS = 448 };
+enum { S_IFMT = 0170000, S_IFSOCK = 0140000, S_IFIFO = 0010000, S_IFCHR = 0020000, POLLIN = 1, POLLOUT = 4 };
+enum { AF_UNIX = 1, AF_INET = 2, AF_INET6 = 10, IPPROTO_TCP = 6, TCP_LISTEN = 10 };
 /* In a `struct unix_address`, a count of references and a length come before the family and the name. */
 enum { UNIX_FAMILY_BYTES = 2, UNIX_NAME_OFFSET = 8 + UNIX_FAMILY_BYTES, UNIX_NAME_BYTES = 108 };
 
@@ -51,13 +55,16 @@ struct awaited {
 
 struct inquiry {
     struct awaited awaited;
-    /* The thread's descriptors, its memory, and the end of its kernel stack. */
+    /* The thread, its descriptors, its memory, and the end of its kernel stack. */
+    struct task_struct *task;
     struct files_struct *files;
     struct mm_struct *mm;
     struct pt_regs *stack_end;
     /* How far the walk of a path has come. */
     struct dentry *dentry;
     struct mount *mount;
+    /* A copy of the words before that end. */
+    u64 kernel_words[POLL_WORDS];
 };
 
 MAP(roles, ARRAY, u32, u32, CALLS);
@@ -185,6 +192,52 @@ INLINE struct file *first_ready(struct awaited *awaited, struct file *file) {
     return READ(item->ffd.file);
 }
 
+/* Whether `file` is only a way for the program to wake its own poll, as an eventfd or one of a pair of sockets is. */
+INLINE int is_wake_up_file(struct file *file) {
+    struct inode *inode = READ(file->f_inode);
+    struct sock *socket = socket_of(file);
+    u16 kind = READ(inode->i_mode) & S_IFMT;
+    if (!socket) return kind != S_IFIFO && kind != S_IFCHR;
+    if (!EXISTS(((struct unix_sock *)0)->addr) || READ(socket->__sk_common.skc_family) != AF_UNIX) return 0;
+    struct unix_sock *own = (void *)socket, *peer = (void *)READ(own->peer);
+    return peer && !READ(own->addr) && !READ(peer->addr);
+}
+
+/* A `poll` or `select` has its files in a `struct poll_wqueues` on the kernel stack. If that is at `address`, describes
+ * its only file, or the TCP socket that it has beside a file for wake-ups, and returns true. */
+GLOBAL int describe_poll_at(u32 writer, u64 address) {
+    struct inquiry *inquiry = lookup(&inquiries, &writer);
+    struct poll_wqueues *set = (void *)address;
+    struct poll_table_entry *chosen = &set->inline_entries[0], *other = &set->inline_entries[1];
+    /* What is left of an earlier call is on no wait queue any more. */
+    struct list_head *link = &chosen->wait.entry, *next = READ(link->next);
+    if (!inquiry || READ(chosen->wait.private) != set || READ(next->prev) != link) return 0;
+    int count = READ(set->inline_index);
+    if (count > 2) return 1;
+    if (count == 2 && READ(chosen->filp) != READ(other->filp)) {
+        if (is_wake_up_file(READ(chosen->filp))) chosen = other;
+        else if (!is_wake_up_file(READ(other->filp))) return 1;
+        struct sock *socket = socket_of(READ(chosen->filp));
+        if (READ(socket->sk_protocol) != IPPROTO_TCP) return 1;
+    }
+    note_direction(&inquiry->awaited, READ(chosen->key));
+    describe_file(writer, (u64)READ(chosen->filp));
+    return 1;
+}
+
+/* The kernel's list is used because a survey cannot read the user's. */
+GLOBAL int describe_poll(u32 writer) {
+    struct inquiry *inquiry = lookup(&inquiries, &writer);
+    if (!inquiry) return 0;
+    u64 *first = (u64 *)inquiry->stack_end - POLL_WORDS;
+    if (copy(inquiry->kernel_words, sizeof inquiry->kernel_words, first)) return 0;
+    for (u32 word = 0; word < POLL_WORDS; word++) {
+        u64 address = (u64)(first + word) - OFFSET(struct poll_wqueues, polling_task);
+        if (inquiry->kernel_words[word] == (u64)inquiry->task && describe_poll_at(writer, address)) break;
+    }
+    return 0;
+}
+
 /* Fills in the rest from the call and its arguments. The user's memory can be read only if the thread `is_current`. */
 GLOBAL int describe_awaited(u32 writer, u32 is_current) {
     struct inquiry *inquiry = lookup(&inquiries, &writer);
@@ -198,10 +251,8 @@ GLOBAL int describe_awaited(u32 writer, u32 is_current) {
         file = open_file(inquiry->files, awaited->arguments[0]);
     } else if (role == EPOLL_SET) {
         file = first_ready(awaited, open_file(inquiry->files, awaited->arguments[0]));
-    } else if (role == POLL_LIST && is_current && awaited->arguments[1] == 1) {
-        struct { int descriptor; u16 events; } only = {-1};
-        if (!copy_from_user(&only, sizeof only, awaited->arguments[0])) file = open_file(inquiry->files, only.descriptor);
-        note_direction(awaited, only.events);
+    } else if (role == POLL_LIST) {
+        return describe_poll(writer);
     } else if ((role == FIRST_IS_PATH || role == SECOND_IS_PATH) && is_current) {
         long bytes = copy_user_string(awaited->text, PATH_BYTES, awaited->arguments[role == SECOND_IS_PATH]);
         if (bytes > 0) awaited->object = GIVEN_PATH, awaited->text_bytes = bytes;
@@ -217,6 +268,6 @@ INLINE void inquire(enum writer writer, struct inquiry *inquiry, struct task_str
     awaited->call = call_of(saved) < 0 ? NO_CALL : is_32_bit(registers) ? FOREIGN_CALL : call_of(saved);
     awaited->arguments[0] = first_argument(saved);
     awaited->arguments[1] = second_argument(registers), awaited->arguments[2] = third_argument(registers);
-    inquiry->files = task->files, inquiry->mm = task->mm, inquiry->stack_end = saved;
+    inquiry->task = task, inquiry->files = task->files, inquiry->mm = task->mm, inquiry->stack_end = saved;
     describe_awaited(writer, writer != AT_SURVEY);
 }

@@ -23,13 +23,14 @@ const SPOKE_LAST: u16 = 32;
 const NO_CALL: i32 = -1;
 
 /// The system calls that have each role, in the order of `enum role`. An architecture has only some of them.
+/// `execve` has none, because its path may by then point into the new program's memory.
 const ROLES: [&str; 6] = [
     "read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 sendfile copy_file_range fsync fdatasync \
      sync_file_range syncfs fallocate ftruncate readahead fadvise64 getdents64 lseek fstat ioctl flock fcntl accept accept4 \
      connect recvfrom recvmsg recvmmsg sendto sendmsg sendmmsg shutdown",
-    "open creat stat lstat access readlink unlink rename mkdir rmdir truncate execve statfs",
+    "open creat stat lstat access readlink unlink rename mkdir rmdir truncate statfs",
     "openat openat2 newfstatat fstatat statx faccessat faccessat2 readlinkat unlinkat renameat renameat2 mkdirat linkat",
-    "poll ppoll",
+    "poll ppoll select pselect6",
     "epoll_wait epoll_pwait epoll_pwait2",
     "futex",
 ];

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::findings::findings;
 use crate::support::{AS_NOBODY, Lab, free_port, wait_until};
-use crate::waits::{first_finding, first_stall};
+use crate::waits::{first_finding, first_stall, has_alarm};
 
 const TOOLS: &str = "PATH=$PATH:$(ls -d /usr/lib/postgresql/*/bin | tail -n 1)";
 const COMMITS: &str = "INSERT INTO pgbench_history VALUES (1, 1, 1, 1, now());";
@@ -23,17 +23,18 @@ fn its_sync_and_its_row_lock_are_named_and_nothing_when_it_is_well() {
         "{TOOLS} PGHOST=127.0.0.1 PGPORT={port} PGUSER=postgres; export PGHOST PGPORT PGUSER; exec pgbench -n"
     );
     wait_until("the server has its tables", || lab.output(&format!("{pgbench} -i")).status.success());
-    let record = |load: &str, script: &str| {
+    let record = |lab: &Lab, load: &str, script: &str| {
         std::fs::write(lab.path("load.sql"), script).unwrap();
         let _clients = (!load.is_empty()).then(|| lab.start(&format!("sh -c '{pgbench} -T 60 {load}'")));
         lab.sh(&format!("rm -f r.rawdata; stallscope record -o r.rawdata -t 0 -d 1 -p {}", server.pid()));
     };
     let says = |finding: &Value, key: &str, words: &str| finding[key].to_string().contains(words);
 
-    record("", "");
-    assert_eq!(first_finding(&lab).get("nature").filter(|nature| *nature != "caution"), None);
+    record(&lab, "", "");
+    let summary = lab.json("stallscope report --json r.rawdata");
+    assert!(!has_alarm(&summary), "{summary:#}");
 
-    record("-c 8 -f load.sql", SLOW_UPDATES);
+    record(&lab, "-c 8 -f load.sql", SLOW_UPDATES);
     let (first, row) = (first_finding(&lab), first_stall(&lab, "r.rawdata"));
     assert!(
         first["kind"] == "locks"
@@ -47,23 +48,28 @@ fn its_sync_and_its_row_lock_are_named_and_nothing_when_it_is_well() {
         "{row:#}"
     );
 
-    record("-c 8 -f load.sql", ADVISORY_LOCKS);
+    record(&lab, "-c 8 -f load.sql", ADVISORY_LOCKS);
     let row = first_stall(&lab, "r.rawdata");
     assert!(
         row["holders"][0]["wait_ns"].as_f64() > row["wait_ns"].as_f64().map(|time| 0.9 * time),
         "{row:#}"
     );
 
-    record("-c 2 -S -R 1000", "");
+    record(&lab, "-c 2 -S -R 1000", "");
     let is_about_waits = |finding: &Value| says(finding, "command", "-t waits");
     assert!(!findings(&lab).iter().any(is_about_waits), "{}", lab.sh("stallscope report r.rawdata"));
 
-    record("-c 1 -f load.sql", COMMITS);
+    // Beside other tests, a fast disk can take too little of the time for a finding.
+    let lab = lab.alone();
+    record(&lab, "-c 1 -f load.sql", COMMITS);
     let row = first_stall(&lab, "r.rawdata");
     assert!(
         row["call"] == "fdatasync" && row["function"] == "XLogFlush" && says(&row, "object", "/pg_wal/"),
         "{row:#}"
     );
-    // Beside other tests, a fast disk can take too little of the time for a finding.
-    assert!(findings(&lab).iter().filter(|it| is_about_waits(it)).all(|it| it["function"] == "XLogFlush"));
+    let first = first_finding(&lab);
+    assert!(
+        first["kind"] == "file-wait" && first["function"] == "XLogFlush" && says(&first, "title", "/pg_wal/"),
+        "{first:#}"
+    );
 }

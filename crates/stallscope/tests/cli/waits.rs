@@ -30,6 +30,11 @@ pub(crate) fn first_finding(lab: &Lab) -> Value {
     findings(lab).into_iter().find(|finding| finding["kind"] != "cpu-wait").unwrap_or_default()
 }
 
+/// Whether a summary has a finding that is more than a caution about the recording.
+pub(crate) fn has_alarm(summary: &Value) -> bool {
+    summary["findings"].as_array().unwrap().iter().any(|finding| finding["nature"] != "caution")
+}
+
 /// The waits of the `threads` of each name add up to their blocked time in the kernel's accounts.
 pub(crate) fn assert_accounts_agree(lab: &Lab, file: &str, threads: &[&str]) {
     for thread in threads {
@@ -101,7 +106,7 @@ fn each_kind_of_wait_is_named_with_its_object_and_its_holder() {
 #[test]
 fn a_sync_and_a_page_fault_are_named_with_their_files() {
     needs!("bpf", "a-disk");
-    let lab = Lab::new();
+    let lab = Lab::new().alone();
     for (mode, kind, file, function) in
         [("sync", "file", "data.db", "commit"), ("faults", "page-fault", "index.db", "scan_index")]
     {
@@ -112,6 +117,13 @@ fn a_sync_and_a_page_fault_are_named_with_their_files() {
                 && row["function"] == function
                 && row["object"].as_str() == lab.path(file).to_str(),
             "{row:#}"
+        );
+        let first = first_finding(&lab);
+        assert!(
+            first["kind"] == format!("{kind}-wait")
+                && first["function"] == function
+                && first["title"].to_string().contains(file),
+            "{first:#}"
         );
     }
 }
@@ -165,11 +177,18 @@ fn a_storm_of_short_waits_has_few_samples_and_its_exact_total() {
 fn a_request_without_an_answer_is_held_up_and_a_pool_behind_a_timer_is_idle() {
     needs!("bpf");
     let lab = Lab::new().mostly_asleep();
-    for (mode, kind) in [("unanswered", "socket"), ("pool", "idle")] {
-        drop(record(&lab, mode, "-d 0.5"));
-        let row = first_stall(&lab, "--thread worker r.rawdata");
-        assert_eq!(row["kind"], kind, "{row:#}");
+    let target = record(&lab, "unanswered", "-d 0.5");
+    let peer = format!("127.0.0.1:{}", target.startup_output.split_whitespace().nth(1).unwrap());
+    let all = rows(&lab, "r.rawdata");
+    let row_of = |function: &str| all.iter().find(|row| row["function"] == function).unwrap();
+    for function in ["ask_peer", "poll_peer", "poll_both", "select_peer"] {
+        let row = row_of(function);
+        assert!(row["kind"] == "socket" && row["object"] == peer, "{row:#}");
     }
+    assert_eq!(row_of("poll_all")["kind"], "idle");
+
+    drop(record(&lab, "pool", "-d 0.5"));
+    assert_eq!(first_stall(&lab, "--thread worker r.rawdata")["kind"], "idle");
 }
 
 #[test]
@@ -188,31 +207,40 @@ fn a_stopped_target_is_told_so() {
 
 #[test]
 fn idle_servers_get_no_finding() {
-    needs!("bpf", "redis-server", "/usr/bin/python3");
+    needs!("bpf", "redis-server", "/usr/bin/python3", "musl-gcc");
     let lab = Lab::new().mostly_asleep();
     lab.build("waits.c", "waits", "");
+    lab.build_with("musl-gcc", "waits.c", "musl", "");
+    lab.build_with("musl-gcc", "waits.c", "stripped", "-static -s");
     let pool = "import queue, threading; jobs = queue.Queue(); [threading.Thread(target=jobs.get).start() for _ in range(8)]; print(flush=True)";
     for server in [
         "./waits idle",
+        "./musl idle",
+        "./stripped idle",
         "redis-server --port 0 --unixsocket redis.sock",
         &format!("/usr/bin/python3 -c '{pool}'"),
     ] {
         let target = lab.start(server);
         std::thread::sleep(std::time::Duration::from_millis(500));
         lab.sh(&format!("rm -f r.rawdata; stallscope record -o r.rawdata -d 1 -p {}", target.pid()));
-        let text = lab.sh("stallscope report r.rawdata");
-        assert!(text.contains("The target was idle") && !text.contains("\n1. "), "{server}\n{text}");
+        for filter in ["", "--wall"] {
+            let summary = lab.json(&format!("stallscope report --json {filter} r.rawdata"));
+            assert!(summary["idle"] == true && !has_alarm(&summary), "{server} {filter}\n{summary:#}");
+        }
+        assert!(lab.sh("stallscope report r.rawdata").contains("The target was idle"), "{server}");
     }
 }
 
 #[test]
-fn the_locks_of_rust_and_java_have_their_holders() {
-    needs!("bpf", "javac");
+fn the_locks_of_rust_java_and_musl_have_their_holders() {
+    needs!("bpf", "javac", "musl-gcc");
     let lab = Lab::new();
+    lab.build_with("musl-gcc", "waits.c", "musl", "");
     lab.build("convoy.rs", "convoy", "-O -g");
     lab.build("Convoy.java", "classes", "");
     for (command, key, holder) in [
         ("./convoy", "function", "convoy::flush_cache"),
+        ("./musl mutex", "thread", "flusher"),
         ("java -cp classes Convoy monitor", "thread", "flusher"),
         ("java -cp classes Convoy lock", "thread", "flusher"),
     ] {

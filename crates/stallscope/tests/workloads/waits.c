@@ -1,13 +1,16 @@
 /* One cause of waiting, named by the argument, beside 50 threads that are idle in the usual ways. It runs until it is killed. */
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/select.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -47,7 +50,7 @@ FN void look_for_work(void) { usleep(200000); NO_TAIL_CALL; }
 FOREVER(await_job) FOREVER(await_client) FOREVER(await_event) FOREVER(await_command) FOREVER(look_for_work)
 
 static void start_idle_threads(void) {
-    door = listen_on_loopback(&(struct sockaddr_in){}), events = epoll_create1(0);
+    events = epoll_create1(0);
     if (pipe(commands)) exit(1);
     void *(*ways[])(void *) = {await_job_loop, await_client_loop, await_event_loop, await_command_loop, look_for_work_loop};
     for (int way = 0; way < 5; way++) start("idle", 10, ways[way]);
@@ -63,7 +66,11 @@ FN void trimmer(void) { sem_wait(&turns[1]), trim_cache(), usleep(2000), sem_pos
 FN void get_item(void) { pthread_mutex_lock(&cache_lock), pthread_mutex_unlock(&cache_lock); WORK; }
 FOREVER(flusher) FOREVER(trimmer) FOREVER(get_item)
 
+#ifdef __GLIBC__
 pthread_rwlock_t table_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+#else
+pthread_rwlock_t table_lock = PTHREAD_RWLOCK_INITIALIZER;
+#endif
 FN void rewrite_table(void) { pthread_rwlock_wrlock(&table_lock); SPIN_FOR(20); pthread_rwlock_unlock(&table_lock), usleep(1000); NO_TAIL_CALL; }
 FN void read_table(void) { pthread_rwlock_rdlock(&table_lock), pthread_rwlock_unlock(&table_lock); WORK; }
 FOREVER(rewrite_table) FOREVER(read_table)
@@ -97,6 +104,14 @@ FN void compact_journal(void) { flock(file, LOCK_EX), usleep(30000), flock(file,
 FN void commit(void) { if (pwrite(file, block, sizeof block, 0) < 0 || fdatasync(file)) exit(1); }
 FOREVER(ask_peer) FOREVER(write_log) FOREVER(append_entry) FOREVER(commit)
 
+/* Clients with a timeout, or with a second file by which another thread could wake them. */
+FN void poll_peer(void) { poll(&(struct pollfd){channel, POLLIN}, 1, 100000); NO_TAIL_CALL; }
+FN void poll_both(void) { poll((struct pollfd[]){{file, POLLIN}, {channel, POLLIN}}, 2, 100); NO_TAIL_CALL; }
+FN void select_peer(void) { fd_set set = {}; FD_SET(channel, &set), select(channel + 1, &set, 0, 0, 0); NO_TAIL_CALL; }
+/* An event loop, which has the same connection among its files. */
+FN void poll_all(void) { poll((struct pollfd[]){{channel, POLLIN}, {door, POLLIN}}, 2, -1); NO_TAIL_CALL; }
+FOREVER(poll_peer) FOREVER(poll_both) FOREVER(select_peer) FOREVER(poll_all)
+
 enum { MAPPED_BYTES = 1 << 20 };
 volatile char *mapped;
 FN void scan_index(void) {
@@ -125,6 +140,7 @@ FOREVER(ping) FOREVER(pong)
 int main(int count, char **arguments) {
     const char *mode = arguments[count - 1];
     struct sockaddr_in address = {};
+    door = listen_on_loopback(&(struct sockaddr_in){});
     if (!strcmp(mode, "mutex")) {
         sem_init(&turns[0], 0, 1), start("flusher", 1, flusher_loop), start("trimmer", 1, trimmer_loop), start("worker", 4, get_item_loop);
     } else if (!strcmp(mode, "rwlock")) {
@@ -141,7 +157,9 @@ int main(int count, char **arguments) {
     } else if (!strcmp(mode, "unanswered")) {
         listen_on_loopback(&address);
         if (connect(channel = socket(AF_INET, SOCK_STREAM, 0), (void *)&address, sizeof address)) return 1;
-        start("worker", 1, ask_peer_loop), usleep(20000);
+        file = eventfd(0, 0), start("worker", 1, ask_peer_loop), usleep(20000);
+        start("poller", 1, poll_peer_loop), start("poller", 1, poll_both_loop), start("poller", 1, select_peer_loop);
+        start("loop", 1, poll_all_loop);
     } else if (!strcmp(mode, "pool")) {
         start("timer", 1, tick_loop), start("worker", 4, do_job_loop);
     } else if (!strcmp(mode, "unix")) {
