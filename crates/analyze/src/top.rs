@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use stallscope_recording::{GpuMetric, Recording};
+use stallscope_recording::{Blocked, GpuMetric, Recording};
 
 use crate::stat::Stat;
 use crate::waits::{WaitKind, waits};
@@ -84,15 +84,17 @@ impl History {
     }
 }
 
-/// How many threads were held up in their work, on average over the last account of threads that all waits are in for.
+/// How many threads were held up in their work, on average over the last interval that all waits are in for.
 pub fn stalled_threads(recording: &Recording) -> Option<f64> {
     let pass = recording.cpu_passes().next_back()?;
     let account = pass.times().next_back()?;
-    let filter = Filter {
-        from: Some(account.from.since(pass.start)),
-        to: Some(account.to.since(pass.start)),
-        ..Filter::default()
-    };
+    let length = account.to.since(account.from);
+    // Waits that go on are known up to the last survey, which has a timer of its own and may have missed a chunk.
+    let latest = pass.stream::<Blocked>().rev().take(2).flat_map(|chunk| chunk.waits);
+    let surveyed = latest.filter(|wait| wait.goes_on).map(|wait| wait.until()).max();
+    let end = surveyed.filter(|time| account.from.since(*time) < 2 * length).unwrap_or(account.from);
+    let to = end.since(pass.start);
+    let filter = Filter { from: Some(to.checked_sub(length)?), to: Some(to), ..Filter::default() };
     let profile = Profile::new(recording, &filter).ok()?;
-    Some(waits(&profile).ok()?.sum(WaitKind::is_stall).div_duration_f64(account.to.since(account.from)))
+    Some(waits(&profile).ok()?.sum(WaitKind::is_stall).div_duration_f64(length))
 }

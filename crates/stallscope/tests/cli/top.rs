@@ -109,15 +109,20 @@ fn threads_that_are_held_up_count_as_blocked_and_idle_ones_do_not() {
     needs!("bpf", "tmux");
     let lab = Lab::new().mostly_asleep();
     lab.build("waits.c", "waits", "");
-    let (target, terminal) = (lab.start("./waits semaphore"), Terminal::new(&lab));
-    terminal.keys(&format!("'stallscope top -I 300 -p {}' Enter", target.pid()));
-    // Three of the four workers wait for the slot, and the fourth sleeps in it.
-    terminal.await_screen("nearly four blocked threads", |screen| {
-        let figure = screen
-            .split_once("Blocked")
-            .and_then(|(_, rest)| rest.split('%').next()?.trim().parse::<f64>().ok());
-        figure.is_some_and(|percent| (300.0..=400.0).contains(&percent))
-    });
+    let blocked = |screen: &str| {
+        screen.split_once("Blocked").and_then(|(_, rest)| rest.split('%').next()?.trim().parse::<f64>().ok())
+    };
+    // Three of the four workers wait for the slot, and the fourth sleeps in it. Four clients never get an answer.
+    for (mode, expected) in [("semaphore", 300.0..=400.0), ("unanswered", 390.0..=401.0)] {
+        let (target, terminal) = (lab.start(&format!("./waits {mode}")), Terminal::new(&lab));
+        terminal.keys(&format!("'stallscope top -I 300 -p {}' Enter", target.pid()));
+        terminal.await_screen(mode, |screen| blocked(screen).is_some_and(|it| expected.contains(&it)));
+        for _ in (0..5).filter(|_| mode == "unanswered") {
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            let screen = terminal.await_text("Blocked");
+            assert!(blocked(&screen).is_some_and(|it| expected.contains(&it)), "{screen}");
+        }
+    }
 }
 
 #[test]
