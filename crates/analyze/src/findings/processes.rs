@@ -54,7 +54,7 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, tree: &ProcessTree) -> Option<
         let (median, busy) = (alike[(alike.len() - 1) / 2], busy_cpus(&rows, row.start, row.end()));
         let fault = match busy {
             // Where no step uses a CPU the waits say more, but they take a process that only sleeps for idle.
-            _ if row.life.name == "sleep" => Fault::Idle,
+            ..IDLE_CPUS if row.life.name == "sleep" => Fault::Idle,
             ..IDLE_CPUS if share(row) < WHOLE_SHARE && most_busy > 2.0 * IDLE_CPUS => Fault::Idle,
             _ if alike.len() >= FEWEST_ALIKE && row.wall / HEAVY_FACTOR >= median => {
                 Fault::Heavy(row.wall.div_duration_f64(median))

@@ -42,13 +42,13 @@ fn awaited(rows: &[ProcessRow], times: &[Duration], parent: &ProcessRow, mut end
     loop {
         children.truncate(children.partition_point(|child| rows[*child].end() <= end));
         let Some(last) = children.last().map(|last| &rows[*last]) else { break };
-        let is_together = |child: &&usize| {
+        let is_together = |(_, child): &(usize, &usize)| {
             let margin = TOGETHER.min(last.wall / 10);
             rows[**child].end() + margin >= last.end() && rows[**child].start <= last.start + TOGETHER
         };
-        let together = children.iter().rev().take(MOST_TOGETHER).filter(is_together);
-        let Some(&child) = together.max_by_key(|child| times[**child]) else { break };
-        children.pop();
+        let together = children.iter().enumerate().rev().take(MOST_TOGETHER).filter(is_together);
+        let Some((place, _)) = together.max_by_key(|(_, child)| times[**child]) else { break };
+        let child = children.remove(place);
         (end, covered) = (rows[child].start, covered.saturating_add(rows[child].wall));
         chain.push(child);
     }
@@ -110,6 +110,16 @@ mod tests {
             (Some(0), 17, 20, 3),
         ];
         assert_eq!(path(&build), [(1, 4), (3, 1), (4, 11), (0, 1), (5, 3)]);
+    }
+
+    #[test]
+    fn children_that_took_no_time_are_each_visited_once() {
+        let mut processes = vec![(None, 0, 2, 0)];
+        for level in 0..64_usize {
+            let parent = Some((2 * level).saturating_sub(1));
+            processes.extend([(parent, 1, 1, 0); 2]);
+        }
+        assert_eq!(path(&processes), [(0, 1), (0, 1)]);
     }
 
     #[test]

@@ -80,8 +80,10 @@ pub fn processes(profile: &Profile<'_>) -> Result<ProcessTree, &'static str> {
     let (mut tree, mut sampled) =
         (ProcessTree::default(), FxHashMap::<(usize, Pid), Vec<(Timestamp, Duration)>>::default());
     let lives: Vec<Vec<ProcessLife>> = profile.passes().map(lives).collect();
+    let all =
+        profile.passes().zip(&lives).flat_map(|(pass, lives)| lives.iter().map(move |life| (pass, life)));
     let uncounted: FxHashSet<Pid> =
-        lives.iter().flatten().filter(|life| life.cpu.is_none()).map(|life| life.pid).collect();
+        all.filter(|(pass, life)| counted_cpu(pass, life).is_none()).map(|(_, life)| life.pid).collect();
     if !uncounted.is_empty() {
         for_each_running(profile, |run, sample, time| {
             let thread = &profile.recording.threads[sample.thread];
@@ -113,7 +115,7 @@ pub fn processes(profile: &Profile<'_>) -> Result<ProcessTree, &'static str> {
                 depth: 0,
                 start: start.since(pass.start),
                 wall: life.end.unwrap_or(pass.end).since(start),
-                cpu: life.cpu.map_or_else(estimate, Duration::from_nanos),
+                cpu: counted_cpu(pass, &life).unwrap_or_else(estimate),
                 exit: life.exit,
                 subject: life.arguments.as_deref().and_then(|arguments| subject::of(&life.name, arguments)),
                 critical: Duration::ZERO,
@@ -129,6 +131,11 @@ pub fn processes(profile: &Profile<'_>) -> Result<ProcessTree, &'static str> {
     Ok(tree)
 }
 
+/// The kernel's count of its time on a CPU, unless a part of that fell before the window that `pass` has kept.
+fn counted_cpu(pass: &Pass, life: &ProcessLife) -> Option<Duration> {
+    life.cpu.filter(|_| pass.run.is_some() || life.start >= Some(pass.start)).map(Duration::from_nanos)
+}
+
 /// Adds to the time of the thread that was `seen` at that moment.
 fn add_time(times: &mut Vec<(Timestamp, Duration)>, seen: Timestamp, time: Duration) {
     match times.last_mut().filter(|(last, _)| *last == seen) {
@@ -141,7 +148,9 @@ fn add_time(times: &mut Vec<(Timestamp, Duration)>, seen: Timestamp, time: Durat
 fn lives(pass: &Pass) -> Vec<ProcessLife> {
     let statements = pass.stream::<Processes>().flat_map(|Processes(lives)| lives);
     let latest: FxHashMap<_, _> = statements.map(|life| ((life.start, life.pid), life)).collect();
-    let mut lives = Vec::from_iter(latest.into_values());
+    // A window that was saved begins later than its pass did.
+    let mut lives =
+        Vec::from_iter(latest.into_values().filter(|life| life.end.is_none_or(|end| end >= pass.start)));
     lives.sort_by_key(|life| (life.start, life.pid));
     lives
 }

@@ -181,6 +181,7 @@ impl Client for CpuClient {
 
     fn take(&mut self, live: &mut Live<'_>, until: Timestamp, flush: Flush) -> Chunks {
         self.samples.cut_waits(until);
+        self.processes.end_unreported(&live.machine, flush == Flush::Last);
         if flush == Flush::Last {
             self.processes.read_peaks(&live.machine);
             self.waits.iter_mut().for_each(|waits| waits.finish(live, self.samples.batch()));

@@ -17,6 +17,10 @@ struct Followed {
     runtime: u64,
     inherited_peak: u64,
     is_written: bool,
+    /// The last exit of one of its threads, from that of the main one on.
+    last_exit: Option<Timestamp>,
+    /// Whether it was gone when the last chunk was taken.
+    was_gone: bool,
 }
 
 #[derive(Default)]
@@ -108,9 +112,13 @@ impl ProcessLives {
                     (followed.life.arguments, followed.is_written) = (arguments.filter(|_| is_same), false);
                 }
             }
-            Record::Exit(task) if !self.has_reports && task.tid == task.pid.main_thread() => {
-                if let Some(followed) = self.followed.get_mut(&task.pid) {
+            Record::Exit(task) => {
+                let Some(followed) = self.followed.get_mut(&task.pid) else { return };
+                let is_main = task.tid == task.pid.main_thread();
+                if is_main && !self.has_reports {
                     (followed.life.end, followed.is_written) = (Some(time), false);
+                } else if is_main || followed.last_exit.is_some() {
+                    followed.last_exit = Some(time);
                 }
             }
             _ => {}
@@ -144,6 +152,20 @@ impl ProcessLives {
         followed.is_written = false;
     }
 
+    /// Ends those that are gone without a report, as kernel threads are, and others when the buffers were full. A report may
+    /// still be on its way, so they get until the next chunk unless this one `is_last`.
+    pub(super) fn end_unreported(&mut self, machine: &impl Machine, is_last: bool) {
+        let ending =
+            self.followed.iter_mut().filter(|(_, it)| it.life.end.is_none() && it.last_exit.is_some());
+        for (pid, followed) in ending {
+            let is_gone = machine.process(*pid).is_some_and(|process| !process.is_alive());
+            if is_gone && (is_last || followed.was_gone) {
+                (followed.life.end, followed.is_written) = (followed.last_exit, false);
+            }
+            followed.was_gone = is_gone;
+        }
+    }
+
     /// Notes the peak memory of those that are still running.
     pub(super) fn read_peaks(&mut self, machine: &impl Machine) {
         for (pid, followed) in self.followed.iter_mut().filter(|(_, followed)| followed.life.end.is_none()) {
@@ -167,5 +189,31 @@ impl ProcessLives {
         });
         changed.sort_unstable_by_key(|life| (life.start, life.pid));
         Processes(changed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stallscope_perf::Task;
+    use stallscope_stacks::fake::FakeMachine;
+
+    use super::*;
+
+    #[test]
+    fn a_process_that_is_gone_without_a_report_ends_at_its_exit_and_is_forgotten() {
+        let root = tempfile::tempdir().unwrap();
+        let (machine, mut lives) = (FakeMachine::new(root.path()), ProcessLives::new(true, false));
+        let [parent, child] = [Pid(2), Pid(7)].map(|pid| Task { pid, tid: pid.main_thread() });
+        lives.follow(&machine, Timestamp(10), &Record::Fork { child, parent, synthetic: false });
+        lives.follow(&machine, Timestamp(20), &Record::Exit(child));
+        let mut next_chunk = || {
+            lives.end_unreported(&machine, false);
+            lives.restate();
+            Vec::from_iter(lives.take().0.iter().map(|life| life.end))
+        };
+        assert_eq!(
+            [next_chunk(), next_chunk(), next_chunk()],
+            [vec![None], vec![Some(Timestamp(20))], vec![]]
+        );
     }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::findings::findings;
 use crate::support::{Lab, assert_near};
 use crate::waits::first_finding;
 
@@ -48,6 +49,16 @@ fn a_build_is_decided_by_its_serial_step_and_its_heavy_file() {
     assert_eq!(slices["cc1 heavy.c"], json!([heavy["wall_ns"], heavy["wall_ns"]]));
     lab.sh("stallscope report --html r.html r.rawdata");
     assert!(lab.browse("page.js r.html")["text"].to_string().contains("Decided the wall time"));
+}
+
+#[test]
+fn a_sleep_is_not_blamed_while_the_work_goes_on_beside_it() {
+    needs!("bpf");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    lab.record("-- sh -c './spin 9000 & sleep 0.5; kill $!'");
+    let all = findings(&lab);
+    assert!(!all.is_empty() && all.iter().all(|finding| finding["kind"] != "critical-path"), "{all:#?}");
 }
 
 #[test]
