@@ -203,15 +203,16 @@ INLINE int is_wake_up_file(struct file *file) {
     return peer && !READ(own->addr) && !READ(peer->addr);
 }
 
-/* A `poll` or `select` has its files in a `struct poll_wqueues` on the kernel stack. If that is at `address`, describes
- * its only file, or the TCP socket that it has beside a file for wake-ups, and returns true. */
-GLOBAL int describe_poll_at(u32 writer, u64 address) {
+/* A `poll` or `select` has its files in a `struct poll_wqueues` on the kernel stack. If that has its task at `word`,
+ * describes its only file, or the TCP socket that it has beside a file for wake-ups, and returns true. */
+GLOBAL int describe_poll_at(u32 writer, u64 word) {
     struct inquiry *inquiry = lookup(&inquiries, &writer);
-    struct poll_wqueues *set = (void *)address;
+    if (!inquiry || word >= POLL_WORDS || inquiry->kernel_words[word] != (u64)inquiry->task) return 0;
+    struct poll_wqueues *set = (void *)((char *)((u64 *)inquiry->stack_end - POLL_WORDS + word) - OFFSET(struct poll_wqueues, polling_task));
     struct poll_table_entry *chosen = &set->inline_entries[0], *other = &set->inline_entries[1];
     /* What is left of an earlier call is on no wait queue any more. */
     struct list_head *link = &chosen->wait.entry, *next = READ(link->next);
-    if (!inquiry || READ(chosen->wait.private) != set || READ(next->prev) != link) return 0;
+    if (READ(chosen->wait.private) != set || READ(next->prev) != link) return 0;
     int count = READ(set->inline_index);
     if (count > 2) return 1;
     if (count == 2 && READ(chosen->filp) != READ(other->filp)) {
@@ -228,13 +229,8 @@ GLOBAL int describe_poll_at(u32 writer, u64 address) {
 /* The kernel's list is used because a survey cannot read the user's. */
 GLOBAL int describe_poll(u32 writer) {
     struct inquiry *inquiry = lookup(&inquiries, &writer);
-    if (!inquiry) return 0;
-    u64 *first = (u64 *)inquiry->stack_end - POLL_WORDS;
-    if (copy(inquiry->kernel_words, sizeof inquiry->kernel_words, first)) return 0;
-    for (u32 word = 0; word < POLL_WORDS; word++) {
-        u64 address = (u64)(first + word) - OFFSET(struct poll_wqueues, polling_task);
-        if (inquiry->kernel_words[word] == (u64)inquiry->task && describe_poll_at(writer, address)) break;
-    }
+    if (!inquiry || copy(inquiry->kernel_words, sizeof inquiry->kernel_words, (u64 *)inquiry->stack_end - POLL_WORDS)) return 0;
+    for (u32 word = 0; word < POLL_WORDS && !describe_poll_at(writer, word); word++) {}
     return 0;
 }
 

@@ -303,19 +303,20 @@ fn calls_are_traced_by_both_methods_and_blocked_stacks_are_whole() {
 fn waits_agree_with_the_kernels_accounts_and_have_their_holders() {
     let lab = Lab::new();
     build(&lab, "waits", "-static");
-    // Linux 6.12's 9p writes a part of a file twice if that is opened for appending, so the recordings are made elsewhere.
-    let script = "record() { ./stallscope record -e cpu-clock -f 99 -t 0 -d $2 -o /tmp/$1.rawdata -p $!; kill $!; }
-        ifconfig lo up
+    let script = "record() { ./stallscope record -e cpu-clock -f 99 -t 0 -d $2 -o $1.rawdata -p $!; kill $!; }
+        rm -f *.rawdata; ifconfig lo up
         ./waits mutex > /dev/null & sleep 1; record mutex 4
         ./waits socket > /dev/null & sleep 1; record socket 1
-        ./stallscope record -e cpu-clock -f 99 --arguments -o /tmp/tree.rawdata -- sh -c 'sleep 0.2; false' || true
-        cp /tmp/*.rawdata .";
+        ./waits unanswered > /dev/null & sleep 1; record unanswered 1
+        ./stallscope record -e cpu-clock -f 99 --arguments -o tree.rawdata -- sh -c 'sleep 0.2; false' || true";
     for kernel in ["stable", "backports"] {
         in_guest(&lab, &format!("LAB_KERNEL={kernel} LAB_SMP=1"), script);
         assert_accounts_agree(&lab, "mutex.rawdata", &["worker", "flusher", "idle"]);
         assert_holders_have_their_shares(&lab, "mutex.rawdata");
-        let row = first_stall(&lab, "socket.rawdata --thread worker");
-        assert!(row["function"] == "ask_peer" && row["object"].to_string().contains("127.0.0.1:"), "{row:#}");
+        for selection in ["socket.rawdata --thread worker", "unanswered.rawdata --thread poller"] {
+            let row = first_stall(&lab, selection);
+            assert!(row["kind"] == "socket" && row["object"].to_string().contains("127.0.0.1:"), "{row:#}");
+        }
         let tree = lab.json("stallscope report -t processes --json tree.rawdata")["processes"].take();
         assert!(
             tree[0]["exit_status"] == 1 && tree[1]["exit_status"] == 0 && tree[1]["parent"] == tree[0]["pid"],
