@@ -152,7 +152,7 @@ impl Client for CpuClient {
         if let Occasion::LastCounts = capture.occasion {
             return self.samples.end_thread(capture.sample.task.tid, capture.sample.own_counts);
         }
-        self.processes.handle(capture);
+        self.processes.handle(&live.machine, capture);
         self.waits.iter_mut().for_each(|waits| waits.handle(live, capture, self.samples.batch()));
     }
 

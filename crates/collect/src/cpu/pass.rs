@@ -152,14 +152,15 @@ impl Pass for CpuPass {
             OwnEvents::new(&context.host, &stream.plan, stream.decoder(), stream.is_per_thread(context))?;
         let (plan, switches) = (stream.plan.clone(), Arc::clone(&self.switches));
         let is_asked_for = self.options.waits == Waits::Always;
-        let mut processes = ProcessLives::new(plan.source == StackSource::Bpf, self.options.keeps_arguments);
+        let mut processes =
+            ProcessLives::new(&context.target, plan.source == StackSource::Bpf, self.options.keeps_arguments);
         // Before any sample, so that a file which is cut short says how to count those of waits.
         if plan.samples_waits {
             writer.begin(now());
             writer.write(&WaitSampling { is_asked_for });
         }
         stream.start(context, writer.clone(), Default::default(), move |live, running| {
-            running.iter().for_each(|pid| _ = processes.find(&live.machine, *pid, None));
+            running.iter().for_each(|pid| processes.add_running(&live.machine, *pid));
             let mut client = CpuClient::new(live, events, processes, switches);
             if plan.samples_waits || is_asked_for {
                 client.add_waits(live, &plan, running);

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 use stallscope_bpf::sampler::{Capture, Occasion};
 use stallscope_perf::Record;
 use stallscope_recording::{Exit, ProcessLife, Processes};
+use stallscope_session::Target;
 use stallscope_stacks::Machine;
 use stallscope_types::{Pid, Timestamp};
 
@@ -21,6 +22,8 @@ struct Followed {
     last_exit: Option<Timestamp>,
     /// Whether it was gone when the last chunk was taken.
     was_gone: bool,
+    /// Whether it may be outside the target. Nothing of it is written meanwhile.
+    is_unconfirmed: bool,
 }
 
 #[derive(Default)]
@@ -28,6 +31,8 @@ pub(crate) struct ProcessLives {
     /// Whether the BPF program reports each exec and each exit.
     has_reports: bool,
     keeps_arguments: bool,
+    /// Whether the records are of the whole machine, so that only a sample or a report shows a process to be the target's.
+    sees_outsiders: bool,
     followed: FxHashMap<Pid, Followed>,
     /// Those whose numbers have been given out again since the last chunk.
     replaced: Vec<ProcessLife>,
@@ -39,18 +44,34 @@ fn split_arguments(bytes: &[u8]) -> Option<Vec<String>> {
         .then(|| arguments.map(|argument| String::from_utf8_lossy(argument).into_owned()).collect())
 }
 
+fn arguments_of(machine: &impl Machine, pid: Pid) -> Option<Vec<String>> {
+    split_arguments(&machine.process(pid)?.arguments()?)
+}
+
 impl ProcessLives {
-    pub(super) fn new(has_reports: bool, keeps_arguments: bool) -> Self {
-        Self { has_reports, keeps_arguments, ..Self::default() }
+    pub(super) fn new(target: &Target, has_reports: bool, keeps_arguments: bool) -> Self {
+        let sees_outsiders = matches!(target, Target::Cgroup(_));
+        Self { has_reports, keeps_arguments, sees_outsiders, ..Self::default() }
+    }
+
+    /// Adds a process that the target had before the recording.
+    pub(super) fn add_running(&mut self, machine: &impl Machine, pid: Pid) {
+        self.find(machine, pid, None);
+        self.confirm(machine, pid);
+    }
+
+    /// Notes that a process is the target's.
+    fn confirm(&mut self, machine: &impl Machine, pid: Pid) {
+        if let Some(followed) = self.followed.get_mut(&pid).filter(|it| it.is_unconfirmed) {
+            (followed.is_unconfirmed, followed.is_written) = (false, false);
+            if self.keeps_arguments && followed.life.arguments.is_none() {
+                followed.life.arguments = arguments_of(machine, pid);
+            }
+        }
     }
 
     /// Adds a process whose fork was not seen, unless it is known. Without a `start` it is older than the recording.
-    pub(super) fn find(
-        &mut self,
-        machine: &impl Machine,
-        pid: Pid,
-        start: Option<Timestamp>,
-    ) -> &mut ProcessLife {
+    fn find(&mut self, machine: &impl Machine, pid: Pid, start: Option<Timestamp>) -> &mut ProcessLife {
         let followed = self.followed.entry(pid).or_insert_with(|| {
             let process = machine.process(pid);
             let process = process.as_ref();
@@ -62,12 +83,12 @@ impl ProcessLives {
                     .unwrap_or_default(),
                 start,
                 name: process.and_then(|it| it.thread_name(pid.main_thread())).unwrap_or_default(),
-                arguments: process
-                    .filter(|_| self.keeps_arguments)
-                    .and_then(|it| split_arguments(&it.arguments()?)),
+                arguments: (self.keeps_arguments && !self.sees_outsiders)
+                    .then(|| arguments_of(machine, pid))
+                    .flatten(),
                 ..ProcessLife::default()
             };
-            Followed { life, ..Followed::default() }
+            Followed { life, is_unconfirmed: self.sees_outsiders, ..Followed::default() }
         });
         followed.is_written = false;
         &mut followed.life
@@ -88,16 +109,16 @@ impl ProcessLives {
                     arguments: source.and_then(|parent| parent.arguments.clone()),
                     ..ProcessLife::default()
                 };
-                let earlier = self.followed.insert(child.pid, Followed { life, ..Followed::default() });
+                let followed = Followed { life, is_unconfirmed: self.sees_outsiders, ..Followed::default() };
+                let earlier = self.followed.insert(child.pid, followed).filter(|it| !it.is_unconfirmed);
                 self.replaced.extend(earlier.map(|earlier| earlier.life).filter(|life| life.end.is_some()));
             }
             Record::Comm { task, name, exec } if task.tid == task.pid.main_thread() && task.pid != Pid(0) => {
-                let reads_arguments = exec && self.keeps_arguments && !self.has_reports;
                 let life = self.find(machine, task.pid, exec.then_some(time));
                 // A process lives on if another of its threads has replaced the main one by an exec.
                 (life.name, life.end) =
                     (String::from_utf8_lossy(name).into_owned(), life.end.filter(|_| !exec));
-                if reads_arguments {
+                if exec {
                     life.arguments = None;
                 }
             }
@@ -112,6 +133,7 @@ impl ProcessLives {
                     (followed.life.arguments, followed.is_written) = (arguments.filter(|_| is_same), false);
                 }
             }
+            Record::Sample(ref sample) if self.sees_outsiders => self.confirm(machine, sample.task.pid),
             Record::Exit(task) => {
                 let Some(followed) = self.followed.get_mut(&task.pid) else { return };
                 let is_main = task.tid == task.pid.main_thread();
@@ -125,7 +147,14 @@ impl ProcessLives {
         }
     }
 
-    pub(super) fn handle(&mut self, Capture { sample, occasion }: &Capture<'_>) {
+    pub(super) fn handle(&mut self, machine: &impl Machine, capture: &Capture<'_>) {
+        self.take_report(capture);
+        if self.sees_outsiders {
+            self.confirm(machine, capture.sample.task.pid);
+        }
+    }
+
+    fn take_report(&mut self, Capture { sample, occasion }: &Capture<'_>) {
         let Some(followed) = self.followed.get_mut(&sample.task.pid) else { return };
         let life = &mut followed.life;
         match *occasion {
@@ -168,7 +197,9 @@ impl ProcessLives {
 
     /// Notes the peak memory of those that are still running.
     pub(super) fn read_peaks(&mut self, machine: &impl Machine) {
-        for (pid, followed) in self.followed.iter_mut().filter(|(_, followed)| followed.life.end.is_none()) {
+        for (pid, followed) in
+            self.followed.iter_mut().filter(|(_, it)| it.life.end.is_none() && !it.is_unconfirmed)
+        {
             followed.life.peak_rss = machine.process(*pid).and_then(|process| process.peak_memory());
             followed.is_written = false;
         }
@@ -183,8 +214,8 @@ impl ProcessLives {
     pub(crate) fn take(&mut self) -> Processes {
         let mut changed = std::mem::take(&mut self.replaced);
         self.followed.retain(|_, followed| {
-            changed
-                .extend((!std::mem::replace(&mut followed.is_written, true)).then(|| followed.life.clone()));
+            let is_due = !std::mem::replace(&mut followed.is_written, true) && !followed.is_unconfirmed;
+            changed.extend(is_due.then(|| followed.life.clone()));
             followed.life.end.is_none()
         });
         changed.sort_unstable_by_key(|life| (life.start, life.pid));
@@ -202,7 +233,8 @@ mod tests {
     #[test]
     fn a_process_that_is_gone_without_a_report_ends_at_its_exit_and_is_forgotten() {
         let root = tempfile::tempdir().unwrap();
-        let (machine, mut lives) = (FakeMachine::new(root.path()), ProcessLives::new(true, false));
+        let (machine, mut lives) =
+            (FakeMachine::new(root.path()), ProcessLives::new(&Target::Everything, true, false));
         let [parent, child] = [Pid(2), Pid(7)].map(|pid| Task { pid, tid: pid.main_thread() });
         lives.follow(&machine, Timestamp(10), &Record::Fork { child, parent, synthetic: false });
         lives.follow(&machine, Timestamp(20), &Record::Exit(child));

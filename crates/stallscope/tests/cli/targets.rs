@@ -95,10 +95,13 @@ fn a_cgroup_includes_its_members_and_nobody_else() {
     let cgroup = lab.cgroup("recorded");
     let _member =
         lab.start(&format!("sh -c 'echo $$ > {}/cgroup.procs; exec ./member {FOREVER}'", cgroup.directory));
-    let _outsider = lab.start(&format!("./outsider {FOREVER}"));
-    let report = lab.record(&format!("--cgroup /{} -d 1", cgroup.directory.rsplit('/').next().unwrap()));
+    let _outsiders = lab.start("sh -c 'while ./outsider 100; do :; done'");
+    let report =
+        lab.record(&format!("--arguments --cgroup /{} -d 1", cgroup.directory.rsplit('/').next().unwrap()));
     report.assert_mostly("main;outer;middle;hot");
     assert!(report.share_with("member") > 0.99, "{}", report.folded);
+    let view = lab.json("stallscope report -t processes --json r.rawdata");
+    assert!(view["count"] == 1 && view["processes"][0]["arguments"][0] == "./member", "{view:#}");
 }
 
 #[test]

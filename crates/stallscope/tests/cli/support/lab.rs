@@ -168,9 +168,10 @@ impl Lab {
         let mounts = self
             .sh("findmnt -no TARGET,OPTIONS -t cgroup | grep perf_event || findmnt -no TARGET -t cgroup2");
         let directory = format!(
-            "{}/stallscope-test-{}-{name}",
+            "{}/stallscope-test-{}-{}-{name}",
             mounts.split_whitespace().next().unwrap(),
-            std::process::id()
+            std::process::id(),
+            rustix::thread::gettid().as_raw_nonzero()
         );
         fs::create_dir(&directory).unwrap();
         Cgroup { directory }
