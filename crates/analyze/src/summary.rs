@@ -10,12 +10,13 @@ use crate::findings::{self, Ranked};
 use crate::hot::{HotFunction, hot};
 use crate::quality::{Quality, quality};
 use crate::waits::{WaitKind, Waits, waits};
-use crate::{Amount, Finding, Profile, advice, words};
+use crate::{Amount, Finding, FunctionId, Profile, advice, words};
 
 /// A gap that affects more of the samples than this deserves a finding.
 const NOTABLE_SHARE: f64 = 0.05;
 /// With less of the recording's length on a CPU or held up, a target is idle.
 const IDLE_SHARE: f64 = 0.02;
+const IDLE_PLACES: usize = 3;
 /// With fewer samples a share can be off by ten points.
 pub(crate) const FEW_SAMPLES: u64 = 100;
 
@@ -31,8 +32,8 @@ pub struct Summary<'a> {
     pub kernel: Amount,
     /// How long threads were held up in their work, if waits were recorded.
     pub stalled: Option<Duration>,
-    /// Whether they did next to nothing but wait for work.
-    pub is_idle: bool,
+    /// If they did next to nothing but wait for work, the functions in which they waited longest.
+    pub idle_in: Option<Vec<FunctionId>>,
     /// The gaps.
     pub quality: Quality<'a>,
 }
@@ -63,12 +64,15 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
         .collect();
     let stalled = waits.as_ref().map(|waits| waits.sum(WaitKind::is_stall));
     let busy = stalled.zip(time_on_cpu(profile)).map(|(stalled, cpu)| stalled.saturating_add(cpu));
+    let idle_rows = waits.iter().flat_map(|waits| &waits.rows).filter(|row| row.kind == WaitKind::Idle);
+    let mut idle_in = Vec::from_iter(idle_rows.take(IDLE_PLACES).map(|row| row.site.function));
+    idle_in.dedup();
     let is_idle = busy.is_some_and(|busy| busy.div_duration_f64(profile.coverage.duration) < IDLE_SHARE)
-        && waits.iter().flat_map(|waits| &waits.rows).any(|row| row.kind == WaitKind::Idle);
+        && !idle_in.is_empty();
     Summary {
         findings: findings::rank(profile, &functions, waits.as_ref(), is_idle, cautions),
         stalled,
-        is_idle,
+        idle_in: is_idle.then_some(idle_in),
         threads: threads_by_name(profile),
         kernel: functions
             .iter()
@@ -179,7 +183,11 @@ fn few_samples(profile: &Profile<'_>) -> Option<Finding> {
         ),
         1..FEW_SAMPLES => (
             "few-samples",
-            format!("The shares are rough, because there are only {samples} samples."),
+            format!(
+                "The shares are rough, because there {} only {}.",
+                if samples == 1 { "is" } else { "are" },
+                words::counted(samples, "sample")
+            ),
             "Record for longer, or at a higher frequency.",
         ),
         _ => return None,

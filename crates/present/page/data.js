@@ -54,7 +54,7 @@
  * @typedef {{stack_source: ?{reason: string}, complete: number, lost: number, warnings: string[], notes: string[], incomplete: Gap[],
  *   unresolved: Gap[]}} Quality
  * @typedef {{kind: "report", title: string, counts: string, filters: string[], paths: Paths, threads: Thread[], samples: number,
- *   is_time: boolean, has_waits: boolean, duration_us: number, period_us: number, findings: Finding[], idle: boolean, lines: Line[],
+ *   is_time: boolean, has_waits: boolean, duration_us: number, period_us: number, findings: Finding[], idle: string | null, lines: Line[],
  *   asm: {functions: Listing[], source_notes: string[]}, topdown: ?{functions: Topdown[]}, memory: ?Memory,
  *   trace: ?{functions: Traced[], warnings: string[]}, sched: ?{processes: Victim[], warnings: string[]}, time: ?Time,
  *   waits: ?Waits, processes: ?Processes, gpu: ?Gpu, frames: Frames, quality: Quality}} Report

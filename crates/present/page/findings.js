@@ -37,9 +37,9 @@ function item(finding, index, all) {
   );
 }
 
-/** @param {import("page/data.js").Finding[]} all @param {boolean} isIdle */
-export function findings(all, isIdle = false) {
+/** @param {import("page/data.js").Finding[]} all @param {string | null} idleVerdict */
+export function findings(all, idleVerdict = null) {
   const nothing = element("p", {}, "Nothing stands out: no function does a fifth of the work, and what was recorded shows no notable waiting or contention.");
-  const idle = isIdle && all.every((it) => it.nature === "caution") && element("p", {}, "The target was idle: it hardly ran, and no thread was seen to be held up.");
+  const idle = idleVerdict !== null && element("p", {}, idleVerdict);
   return section("Findings", [], idle, all.length ? element("ol", { class: "findings" }, ...all.map(item)) : !idle && nothing);
 }

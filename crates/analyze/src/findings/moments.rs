@@ -182,7 +182,9 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, waits: Option<&Waits<'a>>) -> 
         }
         _ => return None,
     };
-    (share >= EXPLAINED_SHARE).then_some(())?;
+    // On a busy machine a long burst is drawn out by waits for a CPU.
+    let stands_out_alone = length(&longest).mul_f64(share) >= SHORTEST.max(median.saturating_mul(FACTOR));
+    (share >= EXPLAINED_SHARE || stands_out_alone).then_some(())?;
     let at = longest.0.since(passes[pass].start);
     let title = format!(
         "The thread {} {what} for {} at {:.3} s, without a pause.",

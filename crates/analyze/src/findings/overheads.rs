@@ -12,6 +12,8 @@ use crate::{Amount, FunctionId, Profile, stack_table};
 pub(super) const NOTABLE_SHARE: f64 = 0.1;
 /// Programs ask for their system calls, so it takes more of those to matter.
 const SYSTEM_CALL_SHARE: f64 = 0.3;
+/// A target is lightly loaded below this part of one CPU.
+const LIGHT_LOAD: f64 = 0.1;
 /// With fewer samples, a share says nothing.
 pub(super) const MIN_SAMPLES: u64 = 10;
 pub(super) const LOCK_ADVICE: &str = "Hold the lock for less, split it, or give each thread its own data.";
@@ -99,9 +101,14 @@ impl<'a> Overheads<'a> {
     pub(super) fn of(profile: &Profile<'a>) -> Self {
         let mut overheads =
             Self { entries: entries(profile), reported: vec![Overhead::IdleCpu], findings: Vec::new() };
+        let is_light = time_of(profile, 1.0).div_duration_f64(profile.coverage.duration) < LIGHT_LOAD;
         for (overhead, _) in ENTRIES.into_iter().filter(|(overhead, _)| *overhead != Overhead::IdleCpu) {
             // What is allocated has to be collected, so the two have one cause.
-            if overhead == Overhead::Allocator && overheads.reported.contains(&Overhead::Collector) {
+            let is_covered =
+                overhead == Overhead::Allocator && overheads.reported.contains(&Overhead::Collector);
+            // Whatever wakes up for a moment now and then spends that moment so.
+            let is_normal = is_light && matches!(overhead, Overhead::SystemCalls | Overhead::Switching);
+            if is_covered || is_normal {
                 overheads.reported.push(overhead);
             } else if let Some(found) = overheads.judge(profile, overhead) {
                 overheads.reported.push(overhead);
@@ -259,7 +266,7 @@ fn call_advice(call: &str) -> &'static str {
         _ if is_among("epoll_* poll ppoll select pselect* futex *nanosleep sched_yield", call) => {
             "That is the cost of waiting often and briefly: handle more for each wake-up."
         }
-        _ if is_among("open* close *stat* *access* readlink* getdents*", call) => {
+        _ if is_among("open* *stat* *access* readlink* getdents*", call) => {
             "Keep files open, and remember what was looked up."
         }
         _ if is_among("mmap munmap madvise brk mprotect mremap", call) => {

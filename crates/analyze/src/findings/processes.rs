@@ -26,6 +26,8 @@ enum Fault {
     Heavy(f64),
     Idle,
     Alone,
+    /// It only took longer than a step that has a fault.
+    Long,
 }
 
 /// How many CPUs `rows` kept busy between two moments, if each used its time evenly.
@@ -67,12 +69,14 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, tree: &ProcessTree) -> Option<
         Some((fault, busy))
     };
     let long = rows.iter().filter(|row| row.depth > 0 && share(row) >= STEP_SHARE);
-    let mut steps: Vec<_> = long.filter_map(|row| Some((*row, judge(row)?))).collect();
+    let mut steps: Vec<_> = long.clone().filter_map(|row| Some((*row, judge(row)?))).collect();
+    let shortest = steps.iter().map(|(row, _)| row.critical).min()?;
+    let is_first = steps.iter().map(|(row, _)| row.critical).saturating_sum() >= command.wall / 3;
+    // The first finding names no step while a longer one goes without mention.
+    let longer = long.filter(|row| is_first && row.critical > shortest && judge(row).is_none());
+    steps.extend(longer.map(|row| (*row, (Fault::Long, busy_cpus(&rows, row.start, row.end())))));
     steps.sort_by_key(|(row, _)| Reverse(row.critical));
     steps.truncate(MAX_STEPS);
-    if steps.is_empty() {
-        return None;
-    }
     let stake = steps.iter().map(|(row, _)| row.critical).saturating_sum();
 
     let name = |row: &ProcessRow| match row.subject {
@@ -92,6 +96,7 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, tree: &ProcessTree) -> Option<
             }
             Fault::Idle => format!("as a serial step that left the CPUs idle ({busy:.1} busy)"),
             Fault::Alone => format!("as a serial step, with {busy:.1} CPUs busy"),
+            Fault::Long => format!("with {busy:.1} CPUs busy"),
         };
         format!("{} took {} from {:.2} s, {how}.", name(row), brief(row.wall), row.start.as_secs_f64())
     };
@@ -99,7 +104,10 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, tree: &ProcessTree) -> Option<
     evidence.push(format!("All of it took {}, with up to {most_busy:.1} CPUs busy.", brief(command.wall)));
     let has = |wanted: fn(Fault) -> bool| steps.iter().any(|(_, (fault, _))| wanted(*fault));
     let advice = [
-        (has(|fault| matches!(fault, Fault::Heavy(_))), "Split the heavy step, or start it first."),
+        (
+            has(|fault| matches!(fault, Fault::Heavy(_) | Fault::Long)),
+            "Split the heavy step, or start it first.",
+        ),
         (
             has(|fault| matches!(fault, Fault::Idle | Fault::Alone)),
             "Let other work run beside the serial step, or shorten that.",
@@ -112,6 +120,6 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, tree: &ProcessTree) -> Option<
     let advice: Vec<&str> =
         advice.into_iter().filter_map(|(applies, text)| applies.then_some(text)).collect();
     let found = finding("critical-path", title, evidence.join(" "), &advice.join(" "));
-    let precedence = if stake >= command.wall / 3 { Precedence::First } else { Precedence::ByStake };
+    let precedence = if is_first { Precedence::First } else { Precedence::ByStake };
     Some(Ranked { precedence, ..Ranked::new(Nature::Cause, stake, found, "processes") })
 }

@@ -56,9 +56,9 @@ fn groups<'w, 'a>(waits: &'w Waits<'a>) -> Vec<Group<'w, 'a>> {
     groups
 }
 
-pub(super) fn findings<'a>(
+pub(super) fn findings<'w, 'a>(
     profile: &Profile<'a>,
-    waits: &Waits<'a>,
+    waits: &'w Waits<'a>,
     time: Option<&Time<'a>>,
 ) -> Vec<Ranked<'a>> {
     let accounts = time.iter().flat_map(|time| &time.threads);
@@ -69,7 +69,7 @@ pub(super) fn findings<'a>(
         let sum = with_work.entry(profile.recording.threads[episode.thread].key()).or_default();
         *sum = sum.saturating_add(Duration::from_nanos(episode.selected));
     }
-    let judge = |group: Group<'_, 'a>| {
+    let judge = |group: Group<'w, 'a>| {
         let first = group.rows[0];
         let is_never_by_design = first.kind == WaitKind::Lock && !first.is_event
             || first.is_write && first.kind != WaitKind::File && !is_back_pressure(first);
@@ -89,10 +89,17 @@ pub(super) fn findings<'a>(
         let only_sleeps = first.kind == WaitKind::Sleep && !waits.work.does_work(&group.threads);
         let ranked = (is_long && share >= WAITING_SHARE && !only_sleeps)
             .then(|| describe(profile, &group, stake, share))?;
-        Some((ranked, is_explained, first.holders.first().is_some_and(|holder| holder.is_target)))
+        Some((ranked, is_explained, first))
     };
-    let judged: Vec<_> = groups(waits).into_iter().filter_map(judge).collect();
-    let first_victim = judged.iter().position(|(.., has_holder)| *has_holder);
+    let mut judged: Vec<_> = groups(waits).into_iter().filter_map(judge).collect();
+    // A pipe passes on the waits of its writer, and those are the cause.
+    let kinds: FxHashSet<_> =
+        judged.iter().map(|(.., row)| row.kind).filter(|it| *it != WaitKind::Pipe).collect();
+    judged.retain(|(.., row)| {
+        let writers_wait = row.holders.first().and_then(|holder| holder.meanwhile.as_ref()?.wait);
+        row.kind != WaitKind::Pipe || row.is_write || writers_wait.is_none_or(|wait| !kinds.contains(&wait))
+    });
+    let first_victim = judged.iter().position(|(.., row)| row.holders.first().is_some_and(|it| it.is_target));
     let is_kept =
         |place: usize, is_explained: bool| !is_explained || first_victim.is_none_or(|victim| victim == place);
     judged
@@ -109,15 +116,17 @@ fn is_back_pressure(row: &WaitRow<'_>) -> bool {
     row.kind == WaitKind::Pipe && meanwhile.is_some_and(|activity| activity.wait.is_none())
 }
 
+fn is_file_lock(row: &WaitRow<'_>) -> bool {
+    is_among("flock fcntl* lockf", &row.call)
+}
+
 /// What the threads waited for, to follow "waited 3 s".
 fn awaited(row: &WaitRow<'_>) -> String {
     let with = |word: &str, otherwise: &str| {
         row.object.as_ref().map_or(otherwise.to_owned(), |object| format!("{word} {object}"))
     };
     match row.kind {
-        WaitKind::Lock if is_among("flock fcntl* lockf", &row.call) => {
-            with("for the lock on", "for a file lock")
-        }
+        WaitKind::Lock if is_file_lock(row) => with("for the lock on", "for a file lock"),
         WaitKind::Lock if row.is_event => with("for another thread to signal", "for another thread"),
         WaitKind::Lock => with("for the lock", "for a lock"),
         WaitKind::File if row.call.is_empty() => with("for", "for a file"),
@@ -152,6 +161,12 @@ fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>) -> &'static str {
         }
         (WaitKind::Lock, Some(WaitKind::File | WaitKind::Socket | WaitKind::Pipe | WaitKind::PageFault)) => {
             "Do that I/O without the lock, or make it faster."
+        }
+        (WaitKind::Lock, _) if holder.is_none() && is_file_lock(row) => {
+            "Its holder was not seen to release it: `lslocks` names that process."
+        }
+        (WaitKind::Lock, _) if holder.is_none() && row.call.contains("sleep") => {
+            "They sleep and try again, so the holder is not seen: find who else takes that lock, and let it go sooner there."
         }
         (WaitKind::Lock, _) if holder.is_none() && row.count <= row.threads.len() as u64 => {
             "No release of it was seen, as in a deadlock: look at what the other threads wait for."
@@ -188,11 +203,11 @@ fn evidence(profile: &Profile<'_>, group: &Group<'_, '_>, share: f64) -> String 
     let (first, count) = (group.rows[0], group.rows.iter().map(|row| row.count).fold(0, u64::saturating_add));
     let longest = group.rows.iter().max_by_key(|row| row.longest).unwrap_or(&first);
     let mut text = format!(
-        "That is {} of the time in which {} had work, in {}. The longest took {}, from {:.3} s.",
+        "That is {} of the time in which {} had work, in {}{}, from {:.3} s.",
         percent(share.min(1.0)),
         if group.threads.len() == 1 { "it" } else { "they" },
         counted(count, "wait"),
-        brief(longest.longest),
+        if count == 1 { String::new() } else { format!(". The longest took {}", brief(longest.longest)) },
         longest.longest_at.as_secs_f64()
     );
     let others: FxHashSet<_> = group

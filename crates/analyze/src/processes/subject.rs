@@ -19,7 +19,7 @@ pub(super) fn of(name: &str, arguments: &[String]) -> Option<String> {
         inputs.find(|argument| !argument.starts_with('-') && is_among(SOURCES, argument)).cloned()
     };
     let first_words = || {
-        let words = arguments.get(1..)?.join(" ");
+        let words = arguments.get(1..)?.join(" ").trim().to_owned();
         let short: String = words.chars().take(LONGEST).collect();
         Some(if short.len() < words.len() { short + "…" } else { short }).filter(|words| !words.is_empty())
     };
@@ -47,6 +47,7 @@ mod tests {
             ("ld -z now -o app a.o", Some("app")),
             ("sleep 2", Some("2")),
             ("true", None),
+            ("nginx    ", None),
         ] {
             assert_eq!(of(line).as_deref(), subject, "{line}");
         }

@@ -73,7 +73,7 @@ pub(crate) enum Class {
 const LOCKS: &str = "pthread_mutex_* __pthread_mutex_* ___pthread_mutex_* pthread_rwlock_* __pthread_rwlock_* ___pthread_rwlock_* \
     __lll_lock_* __GI___lll_lock_* std::sys::sync::mutex::* std::sys::sync::rwlock::* std::sys::unix::locks::futex_mutex::* \
     std::sys::unix::locks::futex_rwlock::* parking_lot::raw_* runtime.lock2 ObjectMonitor::enter* ObjectMonitor::EnterI* \
-    take_gil";
+    take_gil sqlite3InvokeBusyHandler";
 /// Python builds its events, queues and joins from locks.
 const LOCKS_FOR_EVENTS: &str = "PyThread_acquire_lock* _PyMutex_LockTimed* _PySemaphore_* _PyParkingLot_Park";
 const PARKED: &str = "runtime.notesleep runtime.notetsleep* runtime.netpoll runtime.usleep* runtime.stopm runtime.sysmon \

@@ -51,6 +51,24 @@ fn stem(name: &str) -> &str {
     name.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
+/// For each wait on a socket that timed out, the peer that its thread went on to wait for until that answered.
+fn later_answers<'e>(episodes: &'e Episodes, indices: &[usize]) -> FxHashMap<usize, &'e Waker> {
+    let (mut answers, mut next) = (FxHashMap::default(), FxHashMap::default());
+    for &index in indices.iter().rev() {
+        let episode = &episodes.all[index];
+        if let WaitObject::Socket { address, peer, .. } = &episodes.blockers[episode.blocker].object
+            && episode.is_over
+        {
+            let key = (episode.thread, address, peer);
+            match &episode.wake_up {
+                Some(wake_up) => _ = next.insert(key, &wake_up.waker),
+                None => answers.extend(next.get(&key).map(|waker| (index, *waker))),
+            }
+        }
+    }
+    answers
+}
+
 /// The holders of the episodes with these `indices`, worst first.
 pub(super) fn holders<'a>(
     profile: &Profile<'a>,
@@ -62,6 +80,7 @@ pub(super) fn holders<'a>(
     let (mut sums, mut broken_off) = (FxHashMap::<(&str, Option<FunctionId>), Sum<'_>>::default(), 0.0);
     let ended = indices.iter().copied().filter(|index| episodes.all[*index].wake_up.is_some());
     let last_ended = ended.max_by_key(|index| episodes.all[*index].end);
+    let peers = later_answers(episodes, indices);
     for (index, episode) in indices.iter().map(|index| (*index, &episodes.all[*index])) {
         let (count, mut reached) = (episode.count(), None);
         // A wait that the recording cuts off has no waker, but has stood through the turns of the last that did end.
@@ -74,7 +93,9 @@ pub(super) fn holders<'a>(
         };
         let head = last_ended.filter(|last| !episode.is_over && is_alike(last)).unwrap_or(index);
         let turns = chains.turns(head).take_while(|turn| turn.to > episode.start);
-        for turn in turns.map(|turn| Turn { from: turn.from.max(episode.start), ..turn }) {
+        let turns = turns.map(|turn| Turn { from: turn.from.max(episode.start), ..turn });
+        let timed_out = peers.get(&index).map(|holder| Turn { holder, from: episode.start, to: episode.end });
+        for turn in turns.chain(timed_out) {
             let key = match turn.holder {
                 Waker::Thread(thread, stack) => {
                     (stem(&threads[*thread].name), stack.map(|stack| own_site(profile, stack).1.function))

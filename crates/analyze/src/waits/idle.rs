@@ -7,6 +7,7 @@
 //! - So is one that no thread of the target wakes, unless it keeps getting replies.
 //! - So is one whose waker was itself waiting for work meanwhile. A waker that sleeps, as a timer does, counts as waiting
 //!   for work, unless the waiters also wake each other, as those of a lock do.
+//! - Waiters that take turns are held up while one of them pauses in its work: for its own client, or until a timeout.
 //! - A running program that does next to nothing between its sleeps is polling.
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -34,6 +35,8 @@ struct Held {
     /// Those in which that thread was itself waiting for work, and those in which it was asleep.
     by_idle: f64,
     by_sleeper: f64,
+    /// The part of `by_idle` in which it was only pausing in its work.
+    by_pauser: f64,
 }
 
 /// The waits of one class in one stack.
@@ -46,7 +49,7 @@ struct Place {
     replies: f64,
     /// The nanoseconds of all of them.
     time: f64,
-    held: Held,
+    held: FxHashMap<ThreadKey, Held>,
     /// How many of them each thread of the target ended.
     wakers: FxHashMap<ThreadKey, f64>,
 }
@@ -56,8 +59,14 @@ impl Place {
         let by_waiters: f64 =
             self.wakers.iter().filter(|(waker, _)| self.threads.contains(waker)).map(|(_, ends)| ends).sum();
         let is_mutual = by_waiters >= MUTUAL_SHARE * self.wakers.values().sum::<f64>();
-        let Held { all, by_idle, by_sleeper } = self.held;
-        all > 0.0 && by_idle + if is_mutual { 0.0 } else { by_sleeper } < (1.0 - BUSY_SHARE) * all
+        let without_work =
+            |(holder, held): (&ThreadKey, &Held)| match (is_mutual, self.threads.contains(holder)) {
+                (true, true) => held.by_idle - held.by_pauser,
+                (true, false) => held.by_idle,
+                (false, _) => held.by_idle + held.by_sleeper,
+            };
+        let all: f64 = self.held.values().map(|held| held.all).sum();
+        all > 0.0 && self.held.iter().map(without_work).sum::<f64>() < (1.0 - BUSY_SHARE) * all
     }
 }
 
@@ -69,11 +78,10 @@ struct Verdict {
     is_holder_busy: bool,
 }
 
-/// How long each thread has been in waits of some classes, up to each of its waits.
+/// How long each thread has been in some of its waits, up to each of its waits.
 struct WaitTimes<'e> {
-    is_counted: fn(Class) -> bool,
     episodes: &'e Episodes,
-    classes: &'e [Class],
+    is_counted: Vec<bool>,
     sums: FxHashMap<ThreadKey, Vec<f64>>,
 }
 
@@ -81,16 +89,35 @@ fn may_be_idle(class: Class) -> bool {
     matches!(class, Class::Event(_) | Class::Request | Class::Parked)
 }
 
+/// For each wait, whether it is a pause in work that has begun: for one client, or on a futex that is only used to sleep.
+fn pauses(profile: &Profile<'_>, episodes: &Episodes, classes: &[Class]) -> Vec<bool> {
+    let woken: FxHashSet<StackId> =
+        episodes.all.iter().filter(|it| it.wake_up.is_some()).map(|it| it.stack).collect();
+    let function = |stack: StackId| own_site(profile, stack).1.function;
+    let signalled: FxHashSet<FunctionId> = woken.into_iter().map(function).collect();
+    let is_pause = |(episode, class): (&Episode, &Class)| {
+        let call = &episodes.blockers[episode.blocker].call;
+        match class {
+            Class::Request => has_role(episodes, episode, SocketRole::Accepted) && !call.starts_with("epoll"),
+            Class::Event(_) => {
+                call == "futex" && episode.is_over && !signalled.contains(&function(episode.stack))
+            }
+            _ => false,
+        }
+    };
+    episodes.all.iter().zip(classes).map(is_pause).collect()
+}
+
 impl<'e> WaitTimes<'e> {
-    fn new(episodes: &'e Episodes, classes: &'e [Class], is_counted: fn(Class) -> bool) -> Self {
+    fn new(episodes: &'e Episodes, is_counted: Vec<bool>) -> Self {
         let sums = episodes.threads().map(|(thread, own)| {
             let running = own.iter().scan(0.0, |sum, index| {
-                *sum += if is_counted(classes[*index]) { episodes.all[*index].weight as f64 } else { 0.0 };
+                *sum += if is_counted[*index] { episodes.all[*index].weight as f64 } else { 0.0 };
                 Some(*sum)
             });
             (thread, std::iter::once(0.0).chain(running).collect())
         });
-        Self { is_counted, episodes, classes, sums: sums.collect() }
+        Self { episodes, sums: sums.collect(), is_counted }
     }
 
     fn during(&self, thread: ThreadKey, Turn { from, to, .. }: Turn<'_>) -> f64 {
@@ -99,7 +126,7 @@ impl<'e> WaitTimes<'e> {
         let Some(sums) = self.sums.get(&thread).filter(|_| !range.is_empty()) else { return 0.0 };
         let outside = |place: usize| {
             let episode = &self.episodes.all[own[place]];
-            if (self.is_counted)(self.classes[own[place]]) {
+            if self.is_counted[own[place]] {
                 episode.weight as f64 - episode.weight_within(from, to)
             } else {
                 0.0
@@ -118,8 +145,12 @@ pub(super) fn judge(
     chains: &Chains<'_>,
     work: &Work,
 ) -> Vec<WaitKind> {
-    let (threads, idle_times) = (&profile.recording.threads, WaitTimes::new(episodes, classes, may_be_idle));
-    let sleep_times = WaitTimes::new(episodes, classes, |class| class == Class::Sleep);
+    let times = |is_counted: fn(Class) -> bool| {
+        WaitTimes::new(episodes, classes.iter().copied().map(is_counted).collect())
+    };
+    let (idle_times, sleep_times) = (times(may_be_idle), times(|class| class == Class::Sleep));
+    let (threads, pause_times) =
+        (&profile.recording.threads, WaitTimes::new(episodes, pauses(profile, episodes, classes)));
     let mut places: FxHashMap<(StackId, Class), Place> = FxHashMap::default();
     let user_stack =
         |episode: &Episode| crate::off_cpu::user_part(profile.recording, &profile.functions, episode.stack);
@@ -148,9 +179,12 @@ pub(super) fn judge(
             chains.turns(index).filter(|_| matches!(class, Class::Event(_) | Class::Stall(WaitKind::Lock)))
         {
             if let Waker::Thread(holder, _) = turn.holder {
-                place.held.all += count * turn.length() as f64;
-                place.held.by_idle += count * idle_times.during(threads[*holder].key(), turn);
-                place.held.by_sleeper += count * sleep_times.during(threads[*holder].key(), turn);
+                let holder = threads[*holder].key();
+                let held = place.held.entry(holder).or_default();
+                held.all += count * turn.length() as f64;
+                held.by_idle += count * idle_times.during(holder, turn);
+                held.by_sleeper += count * sleep_times.during(holder, turn);
+                held.by_pauser += count * pause_times.during(holder, turn);
             }
         }
     }
@@ -184,7 +218,7 @@ pub(super) fn judge(
             Class::Event(_) if !episodes.has_wakers => {
                 (takes_part && place.replies >= FEWEST_REPLIES, WaitKind::Other)
             }
-            Class::Event(kind) if episode.is_ended_by_target() || is_cut_off && place.held.all > 0.0 => {
+            Class::Event(kind) if episode.is_ended_by_target() || is_cut_off && !place.held.is_empty() => {
                 (takes_part && is_holder_busy, kind)
             }
             Class::Event(kind) => {

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{Pass, ThreadKey, WaitObject, Waker};
+use stallscope_recording::{Blocker, Pass, ThreadKey, WaitObject, Waker};
 
 use super::chain::Chains;
 use super::class::{Class, WaitKind, is_write};
@@ -94,6 +94,21 @@ fn waking_process(profile: &Profile<'_>, episode: &Episode) -> Option<(String, u
     })
 }
 
+fn is_anonymous_pipe(blocker: &Blocker) -> bool {
+    matches!(&blocker.object, WaitObject::Pipe(name) if !name.starts_with('/'))
+}
+
+/// The program that ended most of the waiting in `episodes`, with its process or the number of its processes.
+fn other_end<'e>(profile: &Profile<'_>, episodes: impl Iterator<Item = &'e Episode>) -> Option<String> {
+    let sums = sum_by(episodes, |episode| waking_process(profile, episode));
+    let mut processes = sums.into_iter().filter_map(|(process, _)| process);
+    let (name, pid) = processes.next()?;
+    Some(match processes.filter(|(other, _)| *other == name).count() {
+        0 => format!("{name} (pid {pid})"),
+        more => format!("{name} ({} processes)", more + 1),
+    })
+}
+
 impl Judged<'_> {
     /// The rows of the episodes whose class is `wanted`, in no order.
     pub(super) fn rows<'a>(self, profile: &Profile<'a>, wanted: impl Fn(Class) -> bool) -> Vec<WaitRow<'a>> {
@@ -112,7 +127,13 @@ impl Judged<'_> {
         }
         let mut groups: FxHashMap<_, Vec<usize>> = FxHashMap::default();
         for ((kind, stack, blocker, child), indices) in alike {
-            let object = child.or_else(|| describe(&self.episodes.blockers[blocker], !kind.is_stall()));
+            let blocker = &self.episodes.blockers[blocker];
+            // The pipes of a script are many, and each lives for a moment.
+            let program = (kind.is_stall() && is_anonymous_pipe(blocker)).then(|| {
+                indices.iter().find_map(|index| waking_process(profile, &self.episodes.all[*index]))
+            });
+            let process = child.or(program.flatten().map(|(name, _)| name));
+            let object = process.or_else(|| describe(blocker, !kind.is_stall()));
             let function = own_site(profile, stack).1.function;
             let caller = purpose(profile, function, &folded_stack(profile, stack));
             groups.entry((kind, object, caller, function)).or_default().extend(indices);
@@ -145,18 +166,13 @@ impl Judged<'_> {
         holders.retain(|holder| {
             holder.is_target || matches!(kind, WaitKind::Lock | WaitKind::Socket | WaitKind::Pipe)
         });
-        let is_anonymous = match &blocker.object {
-            WaitObject::Pipe(name) => !name.starts_with('/'),
-            other => object.is_none() && matches!(other, WaitObject::Socket { .. }),
-        };
-        let other_end = is_anonymous.then(|| sum_by(own(), |episode| waking_process(profile, episode)));
-        let other_end = other_end
-            .filter(|_| kind.is_stall())
-            .and_then(|sums| sums.into_iter().find_map(|(process, _)| process));
+        let is_anonymous = is_anonymous_pipe(blocker)
+            || object.is_none() && matches!(blocker.object, WaitObject::Socket { .. });
+        let other_end = (is_anonymous && kind.is_stall()).then(|| other_end(profile, own())).flatten();
         let waiters: FxHashSet<ThreadKey> = own().map(|episode| threads[episode.thread].key()).collect();
         Some(WaitRow {
             kind,
-            object: other_end.map(|(name, pid)| format!("{name} (pid {pid})")).or(object),
+            object: other_end.or(object),
             site: own_site(profile, by_stack.first()?.0).1,
             purpose,
             call: blocker.call.clone(),

@@ -176,7 +176,7 @@ fn critical_path(page: &mut Page<'_>, tree: &ProcessTree) -> io::Result<()> {
         );
     }
     grid.write(page)?;
-    page.omitted(count - steps.len(), "shorter steps")
+    page.omitted(count - steps.len(), "of the shorter steps")
 }
 
 fn json(tree: &ProcessTree, most: Option<usize>) -> Value {

@@ -52,7 +52,7 @@ impl View for SummaryView {
 
     fn page_data(&self, request: &Request<'_>) -> Value {
         let summary = summary(request.profile, false);
-        json!({"findings": findings_json(request, &summary.findings), "idle": summary.is_idle})
+        json!({"findings": findings_json(request, &summary.findings), "idle": idle_verdict(request.profile, &summary)})
     }
 }
 
@@ -99,11 +99,24 @@ fn command(request: &Request<'_>, ranked: &Ranked<'_>) -> String {
     words.join(" ") + request.files
 }
 
+/// It names the places because a thread that is stuck can look like one without work, and only its owner can tell.
+fn idle_verdict(profile: &Profile<'_>, summary: &Summary<'_>) -> Option<String> {
+    let has_no_finding = summary.findings.iter().all(|ranked| ranked.nature == Nature::Caution);
+    let places = summary.idle_in.as_ref().filter(|_| has_no_finding)?;
+    let names = Vec::from_iter(
+        places.iter().map(|id| shorten::function(&printable(&profile.functions[*id].name), LONGEST_NAME)),
+    );
+    Some(format!(
+        "The target was idle, unless it is stuck where it waits. It hardly ran, and its threads waited longest in {}.",
+        names.join(", ")
+    ))
+}
+
 fn write_findings(page: &mut Page<'_>, request: &Request<'_>, summary: &Summary<'_>) -> io::Result<()> {
     let (profile, findings) = (request.profile, &summary.findings);
     page.blank()?;
-    if summary.is_idle && findings.iter().all(|ranked| ranked.nature == Nature::Caution) {
-        page.sentence("The target was idle: it hardly ran, and no thread was seen to be held up. `report -t waits` shows where they waited.")?;
+    if let Some(verdict) = idle_verdict(profile, summary) {
+        page.sentence(&format!("{verdict} `report -t waits` has the rest."))?;
     } else if findings.is_empty() && profile.total.samples > 0 {
         page.sentence("Nothing stands out: no function does a fifth of the work, and what was recorded shows no notable waiting or contention.")?;
     }
@@ -210,7 +223,7 @@ fn json(request: &Request<'_>, summary: &Summary<'_>) -> Value {
         "recordings": passes,
         "cpu_ns": profile.cpu_time(profile.total).map(nanoseconds),
         "cpu_ns_estimated": profile.cpu_time_is_estimated(),
-        "idle": summary.is_idle,
+        "idle": summary.idle_in.is_some(),
         "stalled_ns": summary.stalled.map(nanoseconds),
         "findings": findings_json(request, &summary.findings),
         "functions": list(summary.functions.iter().take(FUNCTIONS_IN_JSON), |row| hot_function(profile, row)),

@@ -160,6 +160,13 @@ fn one_long_moment_is_named_with_the_range_that_shows_it() {
         let mut commands = narrowed.lines().filter_map(|line| line.strip_prefix("   Next:  "));
         assert!(commands.any(|command| first["command"] == command), "{narrowed}");
     }
+
+    lab.record("-- taskset -c 0 sh -c 'for _ in 1 2; do while :; do :; done & hogs=\"$hogs $!\"; done; ./hiccup; kill $hogs'");
+    let all = findings(&lab);
+    assert!(
+        all.iter().any(|it| it["kind"] == "slow-moment" && it["function"] == "rebuild_index"),
+        "{all:#?}"
+    );
 }
 
 #[test]

@@ -52,6 +52,15 @@ fn a_build_is_decided_by_its_serial_step_and_its_heavy_file() {
 }
 
 #[test]
+fn a_step_is_not_named_without_a_longer_one() {
+    needs!("bpf");
+    let lab = Lab::new().mostly_asleep();
+    lab.record("--arguments -- sh -c 'sleep 0.5; timeout 0.6 tail -f /dev/null; true'");
+    let first = first_finding(&lab);
+    assert!(first["title"].to_string().contains("`tail -f /dev/null` and `sleep 0.5`"), "{first:#}");
+}
+
+#[test]
 fn a_sleep_is_not_blamed_while_the_work_goes_on_beside_it() {
     needs!("bpf");
     let lab = Lab::new();

@@ -70,6 +70,7 @@ fn each_kind_of_wait_is_named_with_its_object_and_its_holder() {
     for (mode, kind, object, function, holder, finding) in [
         ("rwlock", "lock", "table_lock", "read_table", "rewrite_table", "locks"),
         ("condition", "lock", "connection_is_free", "take_connection", "query", "locks"),
+        ("row", "lock", "row_is_free", "claim_row", "transact", "locks"),
         ("semaphore", "lock", "slots", "use_slot", "use_slot", "locks"),
         ("socket", "socket", "127.0.0.1:PORT", "ask_peer", "answer_slowly", "socket-wait"),
         ("unix", "socket", "peer.sock", "ask_peer", "answer_slowly", "socket-wait"),
@@ -192,6 +193,47 @@ fn a_request_without_an_answer_is_held_up_and_a_pool_behind_a_timer_is_idle() {
 }
 
 #[test]
+fn a_script_that_calls_a_slow_server_is_told_of_the_server_and_not_of_its_pipes() {
+    needs!("bpf", "curl", "/usr/bin/python3");
+    let lab = Lab::new().mostly_asleep();
+    // curl polls for at most 200 ms at first.
+    let server = lab.start(
+        r#"/usr/bin/python3 -uc 'import socket, time
+door = socket.create_server(("127.0.0.1", 0)); print(door.getsockname()[1])
+while client := door.accept()[0]: client.recv(999); time.sleep(0.3); client.send(b"HTTP/1.0 200 OK\r\n\r\nhi"); client.close()'"#,
+    );
+    let peer = format!("127.0.0.1:{}", server.startup_output.trim());
+    lab.record(&format!("-- bash -c 'for _ in 1 2 3; do x=$(curl -s --noproxy \\* {peer}); done'"));
+    let all = findings(&lab);
+    assert!(first_finding(&lab)["title"].to_string().contains(&peer), "{all:#?}");
+    assert!(all.iter().all(|finding| finding["kind"] != "pipe-wait"), "{all:#?}");
+    let rows = rows(&lab, "r.rawdata");
+    let of_kind = |kind: &str| rows.iter().find(|row| row["kind"] == kind).unwrap();
+    assert_eq!(of_kind("pipe")["object"], "curl (3 processes)");
+    assert_near(
+        sum(&of_kind("socket")["holders"], "wait_ns") / of_kind("socket")["wait_ns"].as_f64().unwrap(),
+        1.0,
+        0.05,
+    );
+}
+
+#[test]
+fn a_lock_that_another_program_keeps_is_no_idleness_and_no_deadlock() {
+    needs!("bpf", "/usr/bin/python3");
+    let lab = Lab::new().mostly_asleep();
+    let sqlite = "first, second = (sqlite3.connect(\"a.db\", timeout=99) for _ in range(2)); \
+        first.execute(\"begin immediate\"); print(); second.execute(\"begin immediate\")";
+    let flock = "first, second = (open(\"a.lock\", \"w\") for _ in range(2)); \
+        fcntl.flock(first, fcntl.LOCK_EX); print(); fcntl.flock(second, fcntl.LOCK_EX)";
+    for (script, advice) in [(sqlite, "try again"), (flock, "lslocks")] {
+        let target = lab.start(&format!("/usr/bin/python3 -uc 'import fcntl, sqlite3; {script}'"));
+        lab.record(&format!("-t 0 -d 0.5 -p {}", target.pid()));
+        let first = first_finding(&lab);
+        assert!(first["kind"] == "locks" && first["advice"].to_string().contains(advice), "{first:#}");
+    }
+}
+
+#[test]
 fn a_stopped_target_is_told_so() {
     needs!("bpf");
     let lab = Lab::new().mostly_asleep();
@@ -229,6 +271,18 @@ fn idle_servers_get_no_finding() {
         }
         assert!(lab.sh("stallscope report r.rawdata").contains("The target was idle"), "{server}");
     }
+}
+
+#[test]
+fn a_lightly_loaded_server_is_not_blamed_for_its_system_calls() {
+    needs!("bpf", "redis-server");
+    let lab = Lab::new().mostly_asleep();
+    let server = lab.start("redis-server --port 0 --unixsocket redis.sock");
+    let _client =
+        lab.start("sh -c 'echo; sleep 0.2; exec redis-cli -s redis.sock -r -1 -i 0.001 ping > /dev/null'");
+    lab.record(&format!("-t 0 -f 8000 -d 1 -p {}", server.pid()));
+    let all = findings(&lab);
+    assert!(all.iter().all(|it| it["nature"] == "caution" || it["kind"] == "cpu-wait"), "{all:#?}");
 }
 
 #[test]

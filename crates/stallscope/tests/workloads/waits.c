@@ -120,10 +120,29 @@ FN void scan_index(void) {
 }
 FOREVER(scan_index)
 
-FN void answer_slowly(int listener) {
-    for (int client = accept(listener, 0, 0); read(client, block, 1) == 1 && !usleep(20000) && write(client, block, 1) == 1;) {}
+FN void answer_slowly(int peer) {
+    while (read(peer, block, 1) == 1 && !usleep(20000) && write(peer, block, 1) == 1) {}
     exit(0);
 }
+
+/* A row lock, made of a condition variable, whose holder waits for its client within the transaction. */
+pthread_mutex_t rows = PTHREAD_MUTEX_INITIALIZER;
+pthread_cond_t row_is_free = PTHREAD_COND_INITIALIZER;
+int next_ticket, served_ticket;
+FN void claim_row(void) {
+    pthread_mutex_lock(&rows);
+    for (int ticket = next_ticket++; ticket != served_ticket;) pthread_cond_wait(&row_is_free, &rows);
+    pthread_mutex_unlock(&rows);
+    NO_TAIL_CALL;
+}
+FN void transact(void) {
+    claim_row();
+    SPIN_FOR(1);
+    if (write(channel, block, 1) != 1 || read(channel, block, 1) != 1) exit(1);
+    pthread_mutex_lock(&rows), served_ticket++, pthread_cond_broadcast(&row_is_free), pthread_mutex_unlock(&rows);
+    NO_TAIL_CALL;
+}
+FOREVER(transact)
 
 /* A healthy pool, which a timer gives a little work. */
 sem_t jobs;
@@ -151,9 +170,14 @@ int main(int count, char **arguments) {
         sem_init(&slots, 0, 1), start("worker", 4, use_slot_loop);
     } else if (!strcmp(mode, "socket")) {
         int listener = listen_on_loopback(&address);
-        if (is_child("server")) answer_slowly(listener);
+        if (is_child("server")) answer_slowly(accept(listener, 0, 0));
         if (connect(channel = socket(AF_INET, SOCK_STREAM, 0), (void *)&address, sizeof address)) return 1;
         start("worker", 1, ask_peer_loop);
+    } else if (!strcmp(mode, "row")) {
+        int listener = listen_on_loopback(&address), client = socket(AF_INET, SOCK_STREAM, 0);
+        if (connect(client, (void *)&address, sizeof address)) return 1;
+        if (is_child("client")) answer_slowly(client);
+        channel = accept(listener, 0, 0), start("worker", 2, transact_loop);
     } else if (!strcmp(mode, "unanswered")) {
         listen_on_loopback(&address);
         if (connect(channel = socket(AF_INET, SOCK_STREAM, 0), (void *)&address, sizeof address)) return 1;
@@ -166,7 +190,7 @@ int main(int count, char **arguments) {
         struct sockaddr_un path = {AF_UNIX, "peer.sock"};
         int listener = socket(AF_UNIX, SOCK_STREAM, 0);
         if (unlink(path.sun_path), bind(listener, (void *)&path, sizeof path) || listen(listener, 1)) return 1;
-        if (is_child("server")) answer_slowly(listener);
+        if (is_child("server")) answer_slowly(accept(listener, 0, 0));
         if (connect(channel = socket(AF_UNIX, SOCK_STREAM, 0), (void *)&path, sizeof path)) return 1;
         start("worker", 1, ask_peer_loop);
     } else if (!strcmp(mode, "pipe")) {
