@@ -45,7 +45,9 @@ pub enum ReadError {
         version: u16,
     },
     /// It has a header and nothing else that can be read.
-    #[error("it holds no readable data, as happens when the disk is full from the start; record again")]
+    #[error(
+        "it holds no readable data, as happens when the disk is full from the start or the recorder is killed at once; record again"
+    )]
     Empty,
     /// Reading it would take time or memory out of all proportion.
     #[error("{0}, which no recording does; copy it again from where it was made")]

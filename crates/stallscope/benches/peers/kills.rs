@@ -15,6 +15,8 @@ use super::{Bench, Target};
 const KILLS: usize = 200;
 /// Each recorder would end by itself a little before this.
 const LATEST_KILL_US: u64 = 900_000;
+/// A recorder that is killed before its first chunk leaves at most so much, and has recorded nothing.
+const HEADER_BYTES: u64 = 16;
 
 /// All of a process's code that comes from files. A probe is a changed byte there.
 fn code_of(target: &Target) -> Result<Vec<u8>> {
@@ -74,7 +76,7 @@ impl Bench {
                 drop(recorder);
                 ensure!(!state(&target)?.0, "the target is dead {when}");
                 ensure!(returns_to(&target, &original)?, "a probe is left {when}");
-                if file.exists() {
+                if file.metadata().is_ok_and(|it| it.len() > HEADER_BYTES) {
                     ensure!(fs::read(&file)?.starts_with(&earlier), "the earlier bytes differ {when}");
                     let report = self.report(&format!("-t {view} ours.rawdata")).context(when)?;
                     cut += u32::from(report["truncated_file"] == true);
