@@ -16,6 +16,7 @@ use crate::{Amount, Finding, FunctionId, Profile, advice, words};
 const NOTABLE_SHARE: f64 = 0.05;
 /// With less of the recording's length on a CPU or held up, a target is idle.
 const IDLE_SHARE: f64 = 0.02;
+/// The summary of an idle target names at most so many functions.
 const IDLE_PLACES: usize = 3;
 /// With fewer samples a share can be off by ten points.
 pub(crate) const FEW_SAMPLES: u64 = 100;
@@ -63,12 +64,15 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
         })
         .collect();
     let stalled = waits.as_ref().map(|waits| waits.sum(WaitKind::is_stall));
-    let busy = stalled.zip(time_on_cpu(profile)).map(|(stalled, cpu)| stalled.saturating_add(cpu));
     let idle_rows = waits.iter().flat_map(|waits| &waits.rows).filter(|row| row.kind == WaitKind::Idle);
     let mut idle_in = Vec::from_iter(idle_rows.take(IDLE_PLACES).map(|row| row.site.function));
     idle_in.dedup();
-    let is_idle = busy.is_some_and(|busy| busy.div_duration_f64(profile.coverage.duration) < IDLE_SHARE)
-        && !idle_in.is_empty();
+    let is_slight = |time: Duration| time.div_duration_f64(profile.coverage.duration) < IDLE_SHARE;
+    let is_idle = !idle_in.is_empty()
+        && stalled.is_some_and(|stalled| {
+            is_slight(stalled)
+                && time_on_cpu(profile).is_some_and(|cpu| is_slight(stalled.saturating_add(cpu)))
+        });
     Summary {
         findings: findings::rank(profile, &functions, waits.as_ref(), is_idle, cautions),
         stalled,
@@ -84,7 +88,7 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
     }
 }
 
-/// That of the selection, also where it shows waits.
+/// The selected time on a CPU. If `profile` shows waits, finding that takes another pass over the samples.
 fn time_on_cpu(profile: &Profile<'_>) -> Option<Duration> {
     let whole = |profile: &Profile<'_>| profile.cpu_time(profile.total);
     let shows_waits = profile.filter.wall || profile.event.name == BLOCKED_EVENT;

@@ -39,6 +39,10 @@ fn length((from, to): &Burst) -> Duration {
     to.since(*from)
 }
 
+fn shortest_outlier(median: Duration) -> Duration {
+    SHORTEST.max(median.saturating_mul(FACTOR))
+}
+
 /// The bursts of one thread that stand out.
 struct Outliers {
     pass: usize,
@@ -86,7 +90,7 @@ fn outliers(
     let mut lengths: Vec<Duration> = bursts.iter().map(length).collect();
     let middle = lengths.len() / 2;
     let median = *lengths.select_nth_unstable(middle).1;
-    let is_long = |burst: &&Burst| length(burst) >= SHORTEST.max(median.saturating_mul(FACTOR));
+    let is_long = |burst: &&Burst| length(burst) >= shortest_outlier(median);
     let inner = bursts.get(FEWEST_AROUND..bursts.len().checked_sub(FEWEST_AROUND)?)?;
     let mut long: Vec<Burst> = inner.iter().filter(is_long).copied().filter(is_chosen).collect();
     long.sort_by_key(|burst| std::cmp::Reverse(length(burst)));
@@ -183,7 +187,7 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, waits: Option<&Waits<'a>>) -> 
         _ => return None,
     };
     // On a busy machine a long burst is drawn out by waits for a CPU.
-    let stands_out_alone = length(&longest).mul_f64(share) >= SHORTEST.max(median.saturating_mul(FACTOR));
+    let stands_out_alone = length(&longest).mul_f64(share) >= shortest_outlier(median);
     (share >= EXPLAINED_SHARE || stands_out_alone).then_some(())?;
     let at = longest.0.since(passes[pass].start);
     let title = format!(

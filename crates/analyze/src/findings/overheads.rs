@@ -106,7 +106,7 @@ impl<'a> Overheads<'a> {
             // What is allocated has to be collected, so the two have one cause.
             let is_covered =
                 overhead == Overhead::Allocator && overheads.reported.contains(&Overhead::Collector);
-            // Whatever wakes up for a moment now and then spends that moment so.
+            // A lightly loaded server spends most of its little time in system calls and switches, and that is no fault.
             let is_normal = is_light && matches!(overhead, Overhead::SystemCalls | Overhead::Switching);
             if is_covered || is_normal {
                 overheads.reported.push(overhead);

@@ -26,7 +26,7 @@ enum Fault {
     Heavy(f64),
     Idle,
     Alone,
-    /// It only took longer than a step that has a fault.
+    /// None of those. It is named only beside a shorter step that has one of them.
     Long,
 }
 
@@ -55,7 +55,7 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, tree: &ProcessTree) -> Option<
         alike.sort_unstable();
         let (median, busy) = (alike[(alike.len() - 1) / 2], busy_cpus(&rows, row.start, row.end()));
         let fault = match busy {
-            // Where no step uses a CPU the waits say more, but they take a process that only sleeps for idle.
+            // `sleep` counts even in a script that never uses a CPU, because the findings about waits take it for idle.
             ..IDLE_CPUS if row.life.name == "sleep" => Fault::Idle,
             ..IDLE_CPUS if share(row) < WHOLE_SHARE && most_busy > 2.0 * IDLE_CPUS => Fault::Idle,
             _ if alike.len() >= FEWEST_ALIKE && row.wall / HEAVY_FACTOR >= median => {
@@ -64,17 +64,17 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, tree: &ProcessTree) -> Option<
             _ if share(row) < WHOLE_SHARE && most_busy > 1.0 + IDLE_CPUS && busy < ALONE_PART * most_busy => {
                 Fault::Alone
             }
-            _ => return None,
+            _ => Fault::Long,
         };
-        Some((fault, busy))
+        (fault, busy)
     };
     let long = rows.iter().filter(|row| row.depth > 0 && share(row) >= STEP_SHARE);
-    let mut steps: Vec<_> = long.clone().filter_map(|row| Some((*row, judge(row)?))).collect();
+    let (mut steps, others): (Vec<_>, Vec<_>) =
+        long.map(|row| (*row, judge(row))).partition(|(_, (fault, _))| *fault != Fault::Long);
     let shortest = steps.iter().map(|(row, _)| row.critical).min()?;
     let is_first = steps.iter().map(|(row, _)| row.critical).saturating_sum() >= command.wall / 3;
     // The first finding names no step while a longer one goes without mention.
-    let longer = long.filter(|row| is_first && row.critical > shortest && judge(row).is_none());
-    steps.extend(longer.map(|row| (*row, (Fault::Long, busy_cpus(&rows, row.start, row.end())))));
+    steps.extend(others.into_iter().filter(|(row, _)| is_first && row.critical > shortest));
     steps.sort_by_key(|(row, _)| Reverse(row.critical));
     steps.truncate(MAX_STEPS);
     let stake = steps.iter().map(|(row, _)| row.critical).saturating_sum();

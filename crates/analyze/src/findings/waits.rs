@@ -12,9 +12,9 @@ use stallscope_recording::ThreadKey;
 use super::overheads::LOCK_ADVICE;
 use super::phrases::{doing, place};
 use super::{Nature, Ranked, finding, scaled};
-use crate::name_list::is_among;
 use crate::site::folded_stack;
 use crate::time::Time;
+use crate::waits::class::is_file_lock;
 use crate::waits::{Holder, WaitKind, WaitRow, Waits};
 use crate::words::{brief, counted, percent};
 use crate::{Profile, SaturatingSum};
@@ -116,17 +116,13 @@ fn is_back_pressure(row: &WaitRow<'_>) -> bool {
     row.kind == WaitKind::Pipe && meanwhile.is_some_and(|activity| activity.wait.is_none())
 }
 
-fn is_file_lock(row: &WaitRow<'_>) -> bool {
-    is_among("flock fcntl* lockf", &row.call)
-}
-
 /// What the threads waited for, to follow "waited 3 s".
 fn awaited(row: &WaitRow<'_>) -> String {
     let with = |word: &str, otherwise: &str| {
         row.object.as_ref().map_or(otherwise.to_owned(), |object| format!("{word} {object}"))
     };
     match row.kind {
-        WaitKind::Lock if is_file_lock(row) => with("for the lock on", "for a file lock"),
+        WaitKind::Lock if is_file_lock(&row.call) => with("for the lock on", "for a file lock"),
         WaitKind::Lock if row.is_event => with("for another thread to signal", "for another thread"),
         WaitKind::Lock => with("for the lock", "for a lock"),
         WaitKind::File if row.call.is_empty() => with("for", "for a file"),
@@ -162,7 +158,7 @@ fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>) -> &'static str {
         (WaitKind::Lock, Some(WaitKind::File | WaitKind::Socket | WaitKind::Pipe | WaitKind::PageFault)) => {
             "Do that I/O without the lock, or make it faster."
         }
-        (WaitKind::Lock, _) if holder.is_none() && is_file_lock(row) => {
+        (WaitKind::Lock, _) if holder.is_none() && is_file_lock(&row.call) => {
             "Its holder was not seen to release it: `lslocks` names that process."
         }
         (WaitKind::Lock, _) if holder.is_none() && row.call.contains("sleep") => {

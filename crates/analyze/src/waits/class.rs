@@ -120,6 +120,10 @@ fn is_in_glibc(profile: &Profile<'_>, stack: StackId) -> bool {
     functions.find(|function| !function.is_kernel).is_some_and(|it| is_among(GLIBC_MODULES, &it.module))
 }
 
+pub(crate) fn is_file_lock(call: &str) -> bool {
+    is_among("flock fcntl* lockf", call)
+}
+
 pub(super) fn is_write(blocker: &Blocker) -> bool {
     blocker.wants_to_write || is_among(WRITE_CALLS, &blocker.call)
 }
@@ -137,7 +141,7 @@ pub(super) fn classify(profile: &Profile<'_>, stack: StackId, blocker: &Blocker,
         _ if blocker.is_fault => Stall(PageFault),
         _ if is_among(CHILD_CALLS, call) => Class::Child,
         _ if is_among(SLEEP_CALLS, call) => named(Class::Sleep),
-        _ if is_among("flock fcntl* lockf", call) && !blocker.is_uninterruptible => Stall(Lock),
+        _ if is_file_lock(call) && !blocker.is_uninterruptible => Stall(Lock),
         WaitObject::Futex { usage: FutexUse::Mutex, .. } if is_in_glibc(profile, stack) => Stall(Lock),
         WaitObject::Futex { usage: FutexUse::Join, .. } => Class::Child,
         WaitObject::File(_) | WaitObject::Device(_) if blocker.is_uninterruptible => Stall(File),

@@ -126,7 +126,7 @@ impl ProcessLives {
             Record::Mmap(ref mmap) if self.keeps_arguments && !self.has_reports => {
                 let lacking = self.followed.get_mut(&mmap.pid).filter(|it| it.life.arguments.is_none());
                 if let Some((followed, process)) = lacking.zip(machine.process(mmap.pid)) {
-                    let arguments = process.arguments().and_then(|bytes| split_arguments(&bytes));
+                    let arguments = arguments_of(machine, mmap.pid);
                     // By now it may be running yet another program.
                     let is_same =
                         process.thread_name(mmap.pid.main_thread()).as_ref() == Some(&followed.life.name);
