@@ -72,8 +72,10 @@ fn for_cpu<'a>(
     else {
         let (others, wanting) = (time.busy.saturating_sub(on_cpu), runnable.saturating_add(on_cpu));
         let takes_part = |row: &&ThreadTime<'_>| row.on_cpu >= on_cpu / NOTABLE_THREAD;
+        // With less than that to do, the machine is not short of CPUs.
+        let wants_a_whole_cpu = wanting.saturating_add(others) >= profile.coverage.duration;
         let (cause, advice, nature) = match wanting.div_duration_f64(profile.coverage.duration) {
-            _ if others > on_cpu / 4 => (
+            _ if others > on_cpu / 4 && wants_a_whole_cpu => (
                 format!("Other processes ran {} meanwhile.", brief(others)),
                 "Give the machine more CPUs or less to do. A recording made as root with --sched says who held them.",
                 Nature::Cause,

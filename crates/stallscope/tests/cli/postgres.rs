@@ -61,6 +61,10 @@ fn its_sync_and_its_row_lock_are_named_and_nothing_when_it_is_well() {
 
     // Beside other tests, a fast disk can take too little of the time for a finding.
     let lab = lab.alone();
+    record(&lab, "-c 4 -S -R 4000", "");
+    let asks_for_cpus = |finding: &Value| says(finding, "advice", "more CPUs");
+    assert!(!findings(&lab).iter().any(asks_for_cpus), "{}", lab.sh("stallscope report r.rawdata"));
+
     record(&lab, "-c 1 -f load.sql", COMMITS);
     let row = first_stall(&lab, "r.rawdata");
     assert!(
