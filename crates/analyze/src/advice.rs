@@ -328,6 +328,10 @@ fn cause_and_fix(profile: &Profile<'_>, reason: CutReason) -> (String, String) {
             "simpleperf unwound the stack as it recorded, and the result was not seen to reach main",
             "Give the binaries with --symbols DIR, so that the outermost function has a name.",
         ),
+        CutReason::RuntimeFrame => (
+            "the JVM was rebuilding its frames, as for an exception or a deoptimisation, or had freed the code or exited by the time that it was read",
+            "None is needed unless there are many; then give the recorder a CPU of its own, so that it keeps up.",
+        ),
         CutReason::NotRecorded => {
             ("only the sampled address was recorded", "Record with `stallscope record` or `perf record -g`.")
         }
@@ -393,7 +397,17 @@ pub(crate) fn for_miss(module: &Module, runtime: Option<Runtime>, reason: MissRe
             "Load the module before recording, and keep it loaded until kallsyms has been read or copied.".into(),
         ),
         MissReason::OtherNamespace => ("the processes are outside the pid namespace of the recorder, which cannot see their files".into(), "Record from the host, or start the container with --pid=host.".into()),
- MissReason::OtherMachine => ("the samples were taken in a virtual machine or a hypervisor".into(), "Record inside the guest.".into()),
+        MissReason::RuntimeUnsupported => ("this version of the runtime is not supported".into(), "Use a release from CPython 3.9 to 3.15.".into()),
+        MissReason::RuntimeUnreadable => (
+            "the runtime's frames could not be read: it was starting or exiting, was changing them, or had moved them to its heap".into(),
+            "None is needed unless there are many; then record for longer.".into(),
+        ),
+        MissReason::RuntimeTooDeep => ("the stack has more than 4,096 Python frames".into(), "No option keeps more.".into()),
+        MissReason::CodeReplaced => (
+            "the JVM freed code or classes between the sample and the reading of its name, which may then be another's".into(),
+            "None is needed unless there are many; then look at why it unloads classes so often.".into(),
+        ),
+        MissReason::OtherMachine => ("the samples were taken in a virtual machine or a hypervisor".into(), "Record inside the guest.".into()),
     }
 }
 
@@ -402,7 +416,7 @@ fn for_generated_code(module: &Module, runtime: Option<Runtime>) -> String {
     let pid = if let ModuleKind::Jit { pid } = module.kind { pid.to_string() } else { "PID".to_owned() };
     let how = match runtime {
         Some(Runtime::HotSpot) => &format!(
-            "While this JVM runs, `jcmd {pid} Compiler.perfmap` writes them (JDK 17 on; in its container, if it has \
+            "`stallscope record` reads them from a supported JVM whose memory it may read. Otherwise, while this one runs, `jcmd {pid} Compiler.perfmap` writes them (JDK 17 on; in its container, if it has \
              one). Then record again. For one that exits, start it with -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit."
         ),
         Some(Runtime::Node) => {

@@ -117,6 +117,8 @@ pub fn asm<'a>(profile: &Profile<'a>, patterns: &[String]) -> Result<Vec<Listing
     let mut modules = profile.recording.modules.values().iter();
     let why = if first.is_kernel {
         "The kernel's code is not kept; choose another function with --function."
+    } else if first.language.is_managed() {
+        "A runtime runs it, and `-t lines` has its lines. With --all-frames the runtime's own functions can be chosen."
     } else if modules
         .any(|module| module.name() == first.module && matches!(module.kind, ModuleKind::Jit { .. }))
     {

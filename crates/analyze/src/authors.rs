@@ -5,7 +5,7 @@ use stallscope_recording::{Frame, FrameId, MISSING_FRAMES, Recording, StackId, T
 
 use crate::name_list::is_among;
 use crate::stack_table::{self, caller_of};
-use crate::{Function, Functions};
+use crate::{Function, Functions, languages};
 
 /// Parts of the paths of the standard libraries' source files.
 pub(crate) const LIBRARY_FILES: [&str; 5] =
@@ -69,7 +69,9 @@ impl ByName {
             Some(_) => Some(Author::Unnamed),
             None if function.is_kernel => Some(Author::Kernel),
             None if is_among(START_UP_NAMES, name) || name == MISSING_FRAMES => Some(Author::Plumbing),
-            None => is_in_standard_module.then_some(Author::Standard),
+            None => {
+                is_in_standard_module.then_some(Author::Standard).or(languages::author_of_function(function))
+            }
         };
         let [is_standard, is_standard_in_rust, is_standard_in_c] =
             [STANDARD_NAMES, RUST_STANDARD_NAMES, C_LIBRARY_NAMES]
@@ -101,6 +103,11 @@ impl Authors {
         let is_system_library = recording
             .modules
             .map(|module| is_among(SYSTEM_DIRECTORIES, &module.path) && module.name().contains(".so"));
+        let by_module: Table<_, _> = recording
+            .modules
+            .iter()
+            .map(|(id, module)| languages::author_of_module(module, recording.runtimes.get(&id).copied()))
+            .collect();
         let of_frame = |(id, frame): (FrameId, &Frame)| {
             let files = recording.lines[id]
                 .iter()
@@ -109,13 +116,19 @@ impl Authors {
             let levels = functions.levels(id).iter().zip(files);
             levels
                 .map(|(level, file)| by_name[level.function].author(file, is_system_library[frame.module]))
+                .map(|own| match (own, by_module[frame.module]) {
+                    (Author::Unnamed, Some(Author::Standard)) => Author::Plumbing,
+                    (_, of_module) => own.max(of_module.unwrap_or(Author::User)),
+                })
                 .collect()
         };
         let levels: Table<FrameId, Box<[Author]>> = recording.frames.iter().map(of_frame).collect();
         let mut callees = FxHashMap::default();
+        // These make no tail calls.
+        let is_managed = |frame| functions[functions.holding(frame)].language.is_managed();
         let best = stack_table::inherit(recording, |id, stack, outer: Option<(Author, StackId)>| {
-            if let Some(caller) =
-                caller_of(stack).filter(|_| levels[stack.frame].last() == Some(&Author::User))
+            if let Some(caller) = caller_of(stack)
+                .filter(|_| levels[stack.frame].last() == Some(&Author::User) && !is_managed(stack.frame))
             {
                 let callee = callees.entry(recording.stacks[caller].frame).or_insert(Some(stack.frame));
                 *callee = callee.filter(|first| functions.holding(*first) == functions.holding(stack.frame));

@@ -52,6 +52,8 @@ pub struct Filter {
     pub event: Option<String>,
     /// In place of one event, the time on and off a CPU together.
     pub wall: bool,
+    /// Whether the recording is to [show all frames](Recording::show_all_frames). Whoever opens that sees to it.
+    pub all_frames: bool,
     /// Only this pass, by its place among those that make up the profile.
     pub pass: Option<usize>,
 }

@@ -25,6 +25,7 @@ mod histogram;
 pub mod hot;
 mod index_sums;
 mod label;
+mod languages;
 pub mod lines;
 pub mod memory;
 mod name_list;

@@ -4,8 +4,8 @@
 //! many as its thread would have given in that time on a CPU.
 
 use stallscope_recording::{
-    BLOCKED_EVENT, Caller, Event, EventId, Origin, PREEMPTED_EVENT, Pass, Rate, Recording, StackId, Table,
-    Unit,
+    BLOCKED_EVENT, Caller, Event, EventId, Origin, PREEMPTED_EVENT, PYTHON_EVENT, Pass, Rate, Recording,
+    StackId, Table, Unit,
 };
 
 use crate::name_list::is_among;
@@ -22,13 +22,13 @@ pub(crate) fn is_off_cpu(event: &Event) -> bool {
 }
 
 /// Which events are waits that nobody asked for, and so are not among the samples: those that were sampled by default,
-/// and those that were worked out from a perf.data file.
+/// and those that were worked out from a perf.data file. So it is with Python's stacks, which have the time of others.
 pub(crate) fn derived(recording: &Recording) -> Table<EventId, bool> {
     let is_unasked =
         |pass: &Pass| pass.wait_sampling.map_or(pass.setup.origin == Origin::Perf, |it| !it.is_asked_for);
     let is_asked_for = |pass: &Pass| pass.wait_sampling.is_some_and(|sampling| sampling.is_asked_for);
     let are_unasked = recording.cpu_passes().any(is_unasked) && !recording.cpu_passes().any(is_asked_for);
-    recording.events.map(|event| are_unasked && is_off_cpu(event))
+    recording.events.map(|event| are_unasked && is_off_cpu(event) || event.name == PYTHON_EVENT)
 }
 
 pub(crate) fn has_waits(event: &Event) -> bool {
@@ -81,5 +81,10 @@ pub(crate) fn user_part(recording: &Recording, functions: &Functions, mut stack:
 
 /// The first event that measures time on a CPU.
 pub(crate) fn clock(recording: &Recording) -> Option<(EventId, &Event)> {
-    recording.events.iter().find(|(_, event)| event.unit != Unit::Count && !is_off_cpu(event))
+    recording.events.iter().find(|(_, event)| is_clock(event))
+}
+
+/// Whether the kernel samples `event` by time on a CPU.
+pub(crate) fn is_clock(event: &Event) -> bool {
+    event.unit != Unit::Count && !is_off_cpu(event) && event.name != PYTHON_EVENT
 }

@@ -127,9 +127,7 @@ impl<'a> Profile<'a> {
         let (mut sums, is_derived) =
             (recording.events.map(|_| EventSums::new(recording)), off_cpu::derived(recording));
         let mut coverage = Coverage { is_filtered: recording.is_read_in_part(), ..Coverage::default() };
-        let is_clock =
-            |(_, event): &(EventId, &Event)| event.unit != Unit::Count && !off_cpu::is_off_cpu(event);
-        let clocks = || recording.events.iter().filter(is_clock);
+        let clocks = || recording.events.iter().filter(|(_, event)| off_cpu::is_clock(event));
         let clock = clocks().find(|(id, _)| Some(*id) == selection.event).or(clocks().next());
         let (mut accounts, mut by_clock) =
             (Accounts::default(), recording.threads.map(|_| Sampled::default()));
@@ -254,8 +252,12 @@ impl<'a> Profile<'a> {
 
     /// The same selection of the time on a CPU alone.
     pub(crate) fn on_cpu(&self) -> Option<Self> {
-        let event = Some(off_cpu::clock(self.recording)?.1.name.clone());
-        let filter = Filter { event, wall: false, ..self.filter.clone() };
+        self.of_event(&off_cpu::clock(self.recording)?.1.name)
+    }
+
+    /// The same selection of another event.
+    pub(crate) fn of_event(&self, name: &str) -> Option<Self> {
+        let filter = Filter { event: Some(name.to_owned()), wall: false, ..self.filter.clone() };
         let profile =
             Self::sum(self.recording, &filter, Arc::clone(&self.cuts), Arc::clone(&self.functions)).ok()?;
         Some(Self { authors: Arc::clone(&self.authors), ..profile })
@@ -454,7 +456,7 @@ impl Coverage {
 
 fn cuts(recording: &Recording, functions: &Functions) -> Cuts {
     let is_root = functions.table().map(|function| ROOT_FUNCTIONS.contains(&function.plain_name()));
-    stack_table::inherit(recording, |_, stack, above| {
+    stack_table::inherit_whole(recording, |_, stack, above| {
         let cut = if let Caller::Cut(reason) = stack.caller { Some(reason) } else { above.flatten() };
         cut.filter(|reason| *reason == CutReason::NotRecorded || !is_root[functions.holding(stack.frame)])
     })

@@ -88,12 +88,19 @@ pub(crate) fn nearest_site<'a>(profile: &Profile<'a>, stack: StackId) -> (Site<'
     found.map_or_else(|| (own_site(profile, stack).1, FrameId::default()), |(_, site, frame)| (site, frame))
 }
 
-/// The innermost functions of `stack`, each with its author.
+/// The innermost functions of `stack`, each with its author. The plumbing of runtimes is among them.
 pub(crate) fn authored<'p>(
     profile: &'p Profile<'_>,
     stack: StackId,
 ) -> impl Iterator<Item = (Author, FunctionId)> + 'p {
-    let levels = profile.recording.frames_of(stack).flat_map(|frame| {
+    with_authors(profile, profile.recording.all_frames_of(stack))
+}
+
+fn with_authors<'p>(
+    profile: &'p Profile<'_>,
+    frames: impl Iterator<Item = FrameId> + 'p,
+) -> impl Iterator<Item = (Author, FunctionId)> + 'p {
+    let levels = frames.flat_map(|frame| {
         profile.authors().levels[frame]
             .iter()
             .copied()
@@ -108,7 +115,7 @@ pub fn folded_stack(profile: &Profile<'_>, stack: StackId) -> Vec<FunctionId> {
     let own = profile.authors().best[stack].0;
     let (mut folded, mut called) = (Vec::new(), None);
     let mut missing = tail_caller(profile, stack).map(|site| site.function);
-    for (author, function) in authored(profile, stack) {
+    for (author, function) in with_authors(profile, profile.recording.frames_of(stack)) {
         if author == own {
             folded.extend(called.take().into_iter().chain(missing.take()).chain([function]));
         } else if author <= Author::Standard {

@@ -15,10 +15,25 @@ pub(crate) fn caller_of(stack: &Stack) -> Option<StackId> {
 /// A value for each stack, which `derive` makes from the stack and the value of its caller.
 pub(crate) fn inherit<T: Copy>(
     recording: &Recording,
+    derive: impl FnMut(StackId, &Stack, Option<T>) -> T,
+) -> Table<StackId, T> {
+    inherit_in(&recording.stacks, derive)
+}
+
+/// The same with the plumbing of runtimes.
+pub(crate) fn inherit_whole<T: Copy>(
+    recording: &Recording,
+    derive: impl FnMut(StackId, &Stack, Option<T>) -> T,
+) -> Table<StackId, T> {
+    inherit_in(recording.whole_stacks(), derive)
+}
+
+fn inherit_in<T: Copy>(
+    stacks: &Table<StackId, Stack>,
     mut derive: impl FnMut(StackId, &Stack, Option<T>) -> T,
 ) -> Table<StackId, T> {
     let mut values = Table::default();
-    for (id, stack) in recording.stacks.iter() {
+    for (id, stack) in stacks.iter() {
         let value = derive(id, stack, caller_of(stack).map(|caller| values[caller]));
         values.push(value);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::BLOCKED_EVENT;
 use stallscope_types::{CutReason, MissReason};
 
@@ -65,8 +65,10 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
         .collect();
     let stalled = waits.as_ref().map(|waits| waits.sum(WaitKind::is_stall));
     let idle_rows = waits.iter().flat_map(|waits| &waits.rows).filter(|row| row.kind == WaitKind::Idle);
-    let mut idle_in = Vec::from_iter(idle_rows.take(IDLE_PLACES).map(|row| row.site.function));
-    idle_in.dedup();
+    let mut named = FxHashSet::default();
+    let idle_in = Vec::from_iter(
+        idle_rows.take(IDLE_PLACES).map(|row| row.site.function).filter(|it| named.insert(*it)),
+    );
     let is_slight = |time: Duration| time.div_duration_f64(profile.coverage.duration) < IDLE_SHARE;
     let is_idle = !idle_in.is_empty()
         && stalled.is_some_and(|stalled| {

@@ -53,5 +53,6 @@ impl Profile<'_> {
             .chain(advice::folded_code(self))
             .chain(advice::missing_frames(self))
             .chain(advice::passed_over(self))
+            .chain(crate::languages::remarks(self))
     }
 }

@@ -8,6 +8,7 @@ mod callable;
 pub mod code;
 mod dwarf;
 mod elf;
+mod exports;
 pub mod find;
 mod function;
 mod go;

@@ -28,7 +28,7 @@ struct task_struct {
     unsigned int __state, flags, in_execve : 1;
     int pid, tgid, exit_code;
     void *stack;
-    u64 start_time;
+    u64 start_time, self_exec_id;
     _Bool throttled;
     char comm[16];
     struct sched_entity se;

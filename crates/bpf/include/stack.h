@@ -31,7 +31,7 @@ enum { RINGS_TRIED = 8, TRIES = 12 };
 
 /* The programs that capture. One may interrupt another, so each has its own state on each CPU. */
 enum writer { AT_SAMPLE, AT_EXIT, AT_DEATH, AT_EXEC, AT_WAKING, AT_RESUMPTION, AT_SURVEY, WRITERS };
-enum { PIECE, CAPTURE, EXEC };
+enum { PIECE, CAPTURE, EXEC, HEAP };
 enum top_source { NO_TOP, GUESSED, BOUNDED, LEARNT, ALTERNATE };
 
 struct record { u16 kind, writer; u32 cpu, serial, length; };

@@ -24,6 +24,8 @@ pub struct Status {
     pub pid: Pid,
     /// The number by which the process knows itself, in its own pid namespace.
     pub inner_pid: Pid,
+    /// The same for the thread that was asked for.
+    pub inner_tid: Tid,
     /// Its parent.
     pub parent: Pid,
     /// Its effective user.
@@ -223,6 +225,11 @@ fn parse_status(status: &str) -> Option<Status> {
     Some(Status {
         pid,
         inner_pid: fields(status, "NStgid").last().and_then(|inner| inner.parse().ok()).map_or(pid, Pid),
+        inner_tid: Tid(fields(status, "NSpid")
+            .last()
+            .and_then(|inner| inner.parse().ok())
+            .or(number("Pid", 0))
+            .unwrap_or(pid.0)),
         parent: Pid(number("PPid", 0)?),
         uid: number("Uid", 1)?,
         alive: !main_thread_ended || number("Threads", 0)? > 1,

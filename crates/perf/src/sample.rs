@@ -50,6 +50,8 @@ pub struct Sample<'a> {
     pub registers: Option<UserRegisters<'a>>,
     /// The user's stack, if the event copies it.
     pub stack: Option<UserStack<'a>>,
+    /// What was read of the frames that a runtime keeps on its heap. Only that runtime's reader knows the form.
+    pub heap: &'a [u8],
     /// The data address of a watchpoint or of a sampled load or store.
     pub address: Option<Address>,
     /// The load or store, if the hardware sampled one.
@@ -201,6 +203,7 @@ impl<'a> Sample<'a> {
             times: None,
             stands_for: 1,
             own_counts: &[],
+            heap: &[],
             is_in_exec: false,
             is_overlong: false,
             calls: None,
@@ -303,6 +306,7 @@ impl<'a> Sample<'a> {
             times,
             stands_for: 1,
             own_counts: &[],
+            heap: &[],
             is_in_exec: false,
             is_overlong,
             calls,

@@ -1,7 +1,7 @@
 // What the page is given. The views are those of `report --json`, as far as the page uses them.
 
 /**
- * @typedef {"own" | "library" | "kernel" | "unknown"} Category
+ * @typedef {"own" | "python" | "java" | "library" | "kernel" | "unknown"} Category
  * @typedef {{name: string, short?: string, module: string, category: Category}} Name
  * @typedef {{names: Name[], steps: number[], labels: number[]}} Paths
  *   A call tree. A node's parent is `steps` nodes before it, or none for 0. Its label is twice the index of its name,

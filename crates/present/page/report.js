@@ -30,12 +30,13 @@ function explorer(report) {
   const tree = new Tree(report.paths);
   const describe = (/** @type {import("page/tree.js").Amount} */ { samples, weight }) =>
     [report.has_waits ? "" : counted(samples, "sample"), report.is_time ? time(weight) : ""].filter(Boolean).join(", ");
+  const languages = Object.entries({ Python: "python", Java: "java" }).filter(([, kind]) => tree.names.some(({ category }) => category === kind));
   /** @type {import("page/flame.js").Style} */
   const style = {
     // Neighbours differ a little, so that the eye can tell them apart.
     paint: ({ name, inlined }) => [tree.names[name].category, inlined ? 0.55 : 1 - ((name * 7) % 5) * 0.05],
     describe,
-    legend: { Program: "own", Libraries: "library", Kernel: "kernel", Unknown: "unknown" },
+    legend: { Program: "own", ...Object.fromEntries(languages), Libraries: "library", Kernel: "kernel", Unknown: "unknown" },
   };
   const timeline = new Timeline(report, tree, select);
   const [flame, list] = [new Flame(tree, style, [timeline.menu]), functions(report, tree)];

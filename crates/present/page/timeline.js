@@ -7,7 +7,7 @@ import { button, color, element, keepDrawn, prepare, section, soft } from "page/
 const AXIS = 22;
 const ROW = 32;
 const MAX_THREADS = 64;
-const CATEGORIES = ["own", "library", "kernel", "unknown"];
+const CATEGORIES = ["own", "python", "java", "library", "kernel", "unknown"];
 
 /**
  * Each frame's time as a bar, the longest in front.

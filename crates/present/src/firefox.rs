@@ -12,7 +12,7 @@ use stallscope_analyze::size::depths;
 use stallscope_analyze::timeline::{self, Track};
 use stallscope_analyze::{Amount, Label, Profile, gpu};
 use stallscope_recording::{Caller, Id, ProcessKey, Rate, StackId, ThreadId, ThreadKey};
-use stallscope_types::Timestamp;
+use stallscope_types::{Language, Timestamp};
 
 use crate::limits;
 use crate::text::{number, quantity};
@@ -65,7 +65,8 @@ struct Builder<'p, 'a> {
     profile: &'p Profile<'a>,
     out: fx::Profile,
     /// For user and for kernel code.
-    categories: [CategoryHandle; 2],
+    /// By [`Language`].
+    categories: [CategoryHandle; 4],
     processes: FxHashMap<ProcessKey, ProcessHandle>,
     threads: FxHashMap<ThreadKey, ThreadHandle>,
     named: FxHashMap<ThreadId, ThreadHandle>,
@@ -99,9 +100,13 @@ impl Builder<'_, '_> {
     fn frame(&mut self, id: ThreadId, thread: ThreadHandle, label: Label) -> FrameHandle {
         *self.frames.entry((id, label)).or_insert_with(|| {
             let functions = &self.profile.functions;
-            let is_kernel = matches!(label, Label::Function(level) if functions[level.function].is_kernel);
+            let language = if let Label::Function(level) = label {
+                functions[level.function].language
+            } else {
+                Language::Native
+            };
             let frame = fx::Frame::Label(self.out.intern_string(&label.name(functions)));
-            let category_pair = self.categories[usize::from(is_kernel)].into();
+            let category_pair = self.categories[language as usize].into();
             self.out.intern_frame(thread, FrameInfo { frame, category_pair, flags: FrameFlags::empty() })
         })
     }
@@ -190,18 +195,20 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
         ReferenceTimestamp::from_millis_since_unix_epoch(setup.start_unix_ns.unwrap_or(0) as f64 / 1e6);
     let mut built = fx::Profile::new(&setup.target, started, SamplingInterval::from_nanos(period));
     built.set_symbolicated(true);
-    let [user, kernel, frames, calls, waits] = [
+    let [user, kernel, frames, calls, waits, python, java] = [
         ("User", CategoryColor::Yellow),
         ("Kernel", CategoryColor::Orange),
         ("GL frames", CategoryColor::Green),
         ("Traced calls", CategoryColor::Blue),
         ("Off CPU", CategoryColor::Gray),
+        ("Python", CategoryColor::LightGreen),
+        ("Java", CategoryColor::Purple),
     ]
     .map(|(name, color)| built.add_category(name, color));
     let mut builder = Builder {
         profile,
         out: built,
-        categories: [user, kernel],
+        categories: [user, kernel, python, java],
         processes: FxHashMap::default(),
         threads: FxHashMap::default(),
         named: FxHashMap::default(),

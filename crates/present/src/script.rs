@@ -75,7 +75,7 @@ fn describe(profile: &Profile<'_>, id: FrameId) -> String {
         let module = if level.inlined { "inlined" } else { &profile.recording.modules[frame.module].path };
         let place = place.map(|place| format!(" {}:{}", place.file, place.line)).unwrap_or_default();
         let text = format!("{} ({module}){place}", profile.functions[level.function].name);
-        format!("\t{:16x} {}\n", frame.offset, printable(&text))
+        format!("\t{:16x} {}\n", profile.recording.address_of(frame), printable(&text))
     });
     lines.collect()
 }

@@ -2,9 +2,11 @@
 
 use std::io::{self, Write};
 
+use inferno::flamegraph::color::{Color, PaletteMap};
 use inferno::flamegraph::{Options, from_lines};
 use stallscope_analyze::Profile;
 use stallscope_analyze::folded::Folded;
+use stallscope_types::Language;
 
 use crate::text::header;
 use crate::{folded, limits, printable};
@@ -21,7 +23,18 @@ fn escaped(mut stack: String) -> String {
 
 /// Writes the graph of a profile that has samples.
 pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
+    let mut colours = PaletteMap::default();
+    for function in profile.functions.table().values() {
+        let shade = (function.name.len() * 7 % 40) as u8;
+        let colour = match function.language {
+            Language::Python => Color::new(110 + shade, 190 + shade, 120 + shade),
+            Language::Java => Color::new(165 + shade, 150 + shade, 240),
+            Language::Native | Language::Kernel => continue,
+        };
+        colours.insert(folded::frame(&function.name), colour);
+    }
     let (mut options, mut svg) = (Options::default(), Vec::new());
+    options.palette_map = Some(&mut colours);
     let narrowest_drawn = (profile.total.samples as f64 * options.min_width / 100.0) as u64;
     let (mut folded, mut lines) = (Folded::new(profile, folded::frame), Vec::new());
     folded.prune(narrowest_drawn);

@@ -86,6 +86,7 @@ impl Assembler {
 
     /// Completes each pass, once all of its chunks have been added.
     pub(crate) fn finish(&self, recording: &mut Recording) {
+        recording.fold_plumbing();
         recording.reuses.number(recording.threads.values_mut());
         for state in self.passes.values() {
             let pass = &mut recording.all_passes[state.index];

@@ -80,6 +80,8 @@ pub enum FutexUse {
     Mutex,
     /// The end of a thread.
     Join,
+    /// A part of Python's global interpreter lock. The address is that of the whole.
+    Gil,
 }
 
 /// Which end of a connection a socket is.

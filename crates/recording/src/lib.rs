@@ -29,6 +29,7 @@ mod model;
 mod names;
 mod pass;
 mod payload;
+mod plumbing;
 mod processes;
 mod reader;
 mod recording;
@@ -86,7 +87,7 @@ pub use table::{
     ThreadId, TracedId,
 };
 pub use task::{ProcessKey, Reuses, Thread, ThreadKey};
-pub use time::{BLOCKED_EVENT, PREEMPTED_EVENT, Spent, Times};
+pub use time::{BLOCKED_EVENT, PREEMPTED_EVENT, PYTHON_EVENT, Spent, Times};
 pub use trace::{Hit, Hits, TraceSetup, Traced, Turn, Watches};
 pub use window::Window;
 pub use writer::{WriteError, Writer};

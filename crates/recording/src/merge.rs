@@ -51,7 +51,7 @@ impl DedupIndex {
             threads: ids.threads.values().map(thread).collect(),
             modules,
             frames: frames.filter(|(frame, _)| stable.contains(&frame.module)).collect(),
-            stacks: ids.stacks.values().map(|id| (recording.stacks[id], id)).collect(),
+            stacks: ids.stacks.values().map(|id| (recording.whole_stacks()[id], id)).collect(),
             stable,
         }
     }
@@ -119,6 +119,6 @@ pub(crate) fn add_tables(
         };
         let stack = Stack { frame: ids.frames.get(stack.frame), caller };
         let index = dedup.as_mut().map(|dedup| &mut dedup.stacks);
-        ids.stacks.define(local, enter(index, &stack, |stack| recording.stacks.push(stack)));
+        ids.stacks.define(local, enter(index, &stack, |stack| recording.add_stack(stack)));
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use stallscope_types::{
-    BuildId, CutReason, FileOffset, KernelText, Owner, Pid, Runtime, Segment, Tid, Timestamp,
+    BuildId, CutReason, FileOffset, KernelText, Language, Owner, Pid, Runtime, Segment, Tid, Timestamp,
 };
 
 use crate::payload::{Payload, Scope, decode_extended};
@@ -57,7 +57,8 @@ pub struct Module {
     pub build_id: Option<BuildId>,
 }
 
-/// The kinds of code. Frames in a `File` hold a file offset, and all others a runtime address.
+/// The kinds of code. Frames in a `File` hold a file offset, in `Managed` a number of no meaning, and in all others a
+/// runtime address.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ModuleKind {
     /// User-mode addresses in no known mapping.
@@ -87,12 +88,23 @@ pub enum ModuleKind {
     KernelUnmapped,
     /// A guest or a hypervisor.
     OtherMachine,
+    /// A source file whose functions a runtime has named or, with a name in brackets, that runtime's own stubs.
+    Managed(Language),
 }
 
 impl Module {
     /// The last part of its path.
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// What its functions are written in.
+    pub fn language(&self) -> Language {
+        match self.kind {
+            ModuleKind::Managed(language) => language,
+            _ if self.is_kernel() => Language::Kernel,
+            _ => Language::Native,
+        }
     }
 
     /// Whether it runs in kernel mode.
@@ -146,7 +158,7 @@ pub struct Tables {
     pub stacks: Appended<StackId, Stack>,
     /// Numbers of tasks that had ended, with when they were given to new ones.
     pub reuses: Vec<(Tid, Timestamp)>,
-    /// What generated the code of each `Jit` module, if that is known.
+    /// What generated the code of each `Jit` module, if that is known, and which runtime a `File` is.
     pub runtimes: Vec<(ModuleId, Runtime)>,
     /// For modules that have no build id, and whose code does not change.
     pub serials: Vec<(ModuleId, ModuleSerial)>,

@@ -36,12 +36,14 @@ pub struct Recording {
     pub modules: Table<ModuleId, Module>,
     /// The user of the process that ran each module, where that is known.
     pub owners: FxHashMap<ModuleId, Owner>,
-    /// What generated the code of each `Jit` module, where that is known.
+    /// What generated the code of each `Jit` module, where that is known, and which runtime a `File` is.
     pub runtimes: FxHashMap<ModuleId, Runtime>,
     /// Its frames.
     pub frames: Table<FrameId, Frame>,
-    /// Its stacks.
+    /// Its stacks, without the plumbing of runtimes. Two ids may have the same.
     pub stacks: Table<StackId, Stack>,
+    /// The same with that, if there is any.
+    pub(crate) unfolded: Option<Table<StackId, Stack>>,
     /// The function of each frame.
     pub symbols: Table<FrameId, Symbol>,
     /// The source locations of each frame; none if they are unknown.
@@ -95,6 +97,7 @@ impl Default for Recording {
             owners: FxHashMap::default(),
             frames: Table::default(),
             stacks: Table::from_iter([stack]),
+            unfolded: None,
             symbols: Table::default(),
             lines: Table::default(),
             definitions: Table::default(),
@@ -149,11 +152,17 @@ impl Recording {
 
     /// The frames of a stack, innermost first.
     pub fn frames_of(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
-        let outward = |stack: &StackId| match self.stacks[*stack].caller {
-            Caller::Stack(caller) => Some(caller),
-            Caller::Root | Caller::Cut(_) => None,
-        };
-        std::iter::successors(Some(stack), outward).map(|stack| self.stacks[stack].frame)
+        frames_in(&self.stacks, stack)
+    }
+
+    /// The same with the plumbing of runtimes.
+    pub fn all_frames_of(&self, stack: StackId) -> impl Iterator<Item = FrameId> {
+        frames_in(self.whole_stacks(), stack)
+    }
+
+    /// The offset of `frame` for other tools, or zero if that is no place in any code.
+    pub fn address_of(&self, frame: Frame) -> u64 {
+        if self.modules[frame.module].language().is_managed() { 0 } else { frame.offset }
     }
 
     /// Adds a note, unless it is there already.
@@ -228,6 +237,14 @@ impl Recording {
                 declarations.iter().map(|at| Declaration { file: text(at.file), ..*at }).collect();
         }
     }
+}
+
+fn frames_in(stacks: &Table<StackId, Stack>, stack: StackId) -> impl Iterator<Item = FrameId> {
+    let outward = |stack: &StackId| match stacks[*stack].caller {
+        Caller::Stack(caller) => Some(caller),
+        Caller::Root | Caller::Cut(_) => None,
+    };
+    std::iter::successors(Some(stack), outward).map(|stack| stacks[stack].frame)
 }
 
 /// The `statements` whose frames are `known`, under the ids that gives.

@@ -11,6 +11,8 @@ use crate::task::{Thread, ThreadV1};
 pub const BLOCKED_EVENT: &str = "off-cpu";
 /// The same for threads that were waiting for a CPU.
 pub const PREEMPTED_EVENT: &str = "preempted";
+/// The event whose samples are Python stacks that were read from outside, with no native frames. A weight is time on a CPU.
+pub const PYTHON_EVENT: &str = "python";
 
 /// An interval of a pass. `Who` is a [`Thread`] in a file, and its id once that has been read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -37,6 +37,7 @@ pub struct Window {
     assembler: Assembler,
     recording: Recording,
     has_expired: bool,
+    shows_all_frames: bool,
     /// The latest moment that is known to have passed.
     now: Timestamp,
 }
@@ -69,6 +70,9 @@ impl Window {
         }
         let is_expired = |location: &Location| matches!(location, Location::InMemory(bytes) if expired.iter().any(|chunk| Arc::ptr_eq(&chunk.bytes, bytes)));
         self.assembler.finish(&mut self.recording);
+        if self.shows_all_frames {
+            self.recording.show_all_frames();
+        }
         let start = self.chunks.iter().filter_map(|chunk| chunk.from).min().unwrap_or(now);
         for pass in &mut self.recording.all_passes {
             pass.chunks.retain(|batch| !is_expired(&batch.location));
@@ -106,6 +110,11 @@ impl Window {
     /// What it held when it last [advanced](Self::advance), and the measurements that have come since.
     pub fn recording(&self) -> &Recording {
         &self.recording
+    }
+
+    /// Has that recording show the plumbing of runtimes, from when it next advances.
+    pub fn show_all_frames(&mut self) {
+        self.shows_all_frames = true;
     }
 
     /// Writes it as a file.

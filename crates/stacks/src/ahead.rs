@@ -140,7 +140,8 @@ fn modules_of(process: &Process, interner: &Interner) -> Vec<MappedModule> {
             binary: Arc::clone(binary),
         })
     };
-    process.mappings.iter().filter_map(module).collect()
+    // A runtime's reader is on one thread, and takes its samples in order.
+    process.mappings.iter().filter(|_| process.runtimes.is_empty()).filter_map(module).collect()
 }
 
 fn unwind_all(

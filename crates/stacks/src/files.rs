@@ -13,7 +13,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use stallscope_binaries::{Binary, Stamp};
 use stallscope_perf::FileIdentity;
 use stallscope_recording::{Module, ModuleKind, ModuleSerial};
-use stallscope_types::{BuildId, FileOffset, Timestamp};
+use stallscope_runtimes::{Program, Runtime};
+use stallscope_types::{Address, BuildId, FileOffset, Timestamp};
 
 use crate::interner::KnownModule;
 use crate::machine::{Machine, Mapped};
@@ -23,6 +24,7 @@ pub(crate) struct MappedFile {
     first: Mapped,
     binary: OnceCell<Arc<Binary>>,
     module: OnceCell<SampledFile>,
+    runtime: OnceCell<Option<Box<dyn Runtime>>>,
 }
 
 type SampledFile = (Rc<KnownModule>, Arc<Binary>);
@@ -70,7 +72,8 @@ impl Files {
         }
         let time = mapped.time.unwrap_or_default();
         let first = Mapped { path: key.0.clone(), ..mapped };
-        let file = Rc::new(MappedFile { first, binary: OnceCell::new(), module: OnceCell::new() });
+        let (binary, module, runtime) = Default::default();
+        let file = Rc::new(MappedFile { first, binary, module, runtime });
         if M::IS_LIVE {
             self.binary(machine, &file, time);
         }
@@ -124,7 +127,8 @@ impl Files {
                 path: file.path(),
                 build_id: binary.build_id().cloned(),
             };
-            let known = KnownModule::new(module, NameSource::File(Arc::clone(binary)), None);
+            let runtime = file.runtime.get().and_then(|runtime| Some(runtime.as_ref()?.kind()));
+            let known = KnownModule::new(module, NameSource::File(Arc::clone(binary)), runtime);
             // Nothing is kept of a file that no process maps when a segment ends, so its serial follows from the file alone.
             binary.stamp().inspect(|stamp| known.set_serial(ModuleSerial(FxBuildHasher.hash_one(stamp))));
             let entry = (known, Arc::clone(binary));
@@ -148,6 +152,25 @@ impl MappedFile {
     /// Its module and its contents, if a sample has landed in it.
     pub(crate) fn sampled(&self) -> Option<&SampledFile> {
         self.module.get()
+    }
+
+    /// The runtime in it, if it has been opened and has one. It is mapped at `start` from `offset`, and the number is how
+    /// far that is from the linker's addresses.
+    pub(crate) fn runtime(
+        &self,
+        is_program: bool,
+        (start, offset): (Address, FileOffset),
+    ) -> Option<(&dyn Runtime, u64)> {
+        let (binary, name) = (self.binary.get()?, self.first.path.file_name()?.to_string_lossy());
+        let recognise =
+            || stallscope_runtimes::recognise(&name, is_program, &(Arc::clone(binary) as Arc<dyn Program>));
+        let runtime = self.runtime.get_or_init(recognise).as_deref()?;
+        let code =
+            binary.segments().iter().find(|code| code.offset.0.saturating_add(code.size) > offset.0)?;
+        Some((
+            runtime,
+            start.0.wrapping_sub(offset.0).wrapping_add(code.offset.0).wrapping_sub(code.address.0),
+        ))
     }
 
     /// Its path as the process saw it.

@@ -13,8 +13,9 @@ use stallscope_recording::{
     Caller, Frame, FrameId, Id, MISSING_FRAMES, Module, ModuleId, ModuleKind, ModuleSerial, Names,
     NamesBuilder, SegmentNumber, Stack, StackId, Table, Tables,
 };
-use stallscope_types::{Miss, MissReason, Runtime};
+use stallscope_types::{Language, Miss, MissReason, Runtime};
 
+use crate::managed_names;
 use crate::name_source::NameSource;
 
 /// A body of code that frames may lie in.
@@ -45,7 +46,8 @@ impl KnownModule {
     /// A build id already identifies a module. Generated code, which the interner names, must not be merged across
     /// segments, because its addresses are reused.
     fn needs_serial(&self) -> bool {
-        self.module.build_id.is_none() && !matches!(self.source, NameSource::Interner)
+        let is_managed = matches!(self.module.kind, ModuleKind::Managed(_));
+        self.module.build_id.is_none() && (is_managed || !matches!(self.source, NameSource::Interner))
     }
 }
 
@@ -94,6 +96,10 @@ pub(crate) struct Interner {
     uses: Table<StackId, u32>,
     sites: FxHashMap<SiteKey, Site>,
     stack_ids: FxHashMap<Stack, StackId>,
+    /// The frames that runtimes have named, by their ids and by their offsets, and the modules of those.
+    managed: FxHashMap<FrameId, stallscope_runtimes::Frame>,
+    managed_ids: FxHashMap<u64, FrameId>,
+    managed_modules: FxHashMap<(Language, String), Rc<KnownModule>>,
     /// The modules for addresses in no known code, by the reason, and for callers that are not known.
     unknown: FxHashMap<(Option<MissReason>, bool), Rc<KnownModule>>,
 }
@@ -179,6 +185,24 @@ impl Interner {
                 new.insert(Site { frame, rule: None })
             }
         }
+    }
+
+    pub(crate) fn managed_frame(&mut self, frame: &stallscope_runtimes::Frame) -> FrameId {
+        let offset = managed_names::offset_of(frame);
+        if let Some(id) = self.managed_ids.get(&offset) {
+            return *id;
+        }
+        let (language, path) = managed_names::module_of(frame);
+        let module =
+            Rc::clone(self.managed_modules.entry((language, path.to_owned())).or_insert_with(|| {
+                let module = KnownModule::named(ModuleKind::Managed(language), path, NameSource::Interner);
+                module.set_serial(ModuleSerial::default());
+                module
+            }));
+        let id = self.site(&module, offset).frame;
+        managed_names::state(&mut self.names, id, frame);
+        self.managed.insert(id, frame.clone());
+        *self.managed_ids.entry(offset).or_insert(id)
     }
 
     /// Replaces what a frame in generated code is called.
@@ -298,6 +322,11 @@ impl Interner {
         let (mut frames, mut next) = (Vec::new(), Caller::Stack(stack));
         while let Caller::Stack(stack) = next {
             let Stack { frame, caller } = ended.stacks[stack];
+            next = caller;
+            if let Some(managed) = ended.managed.get(&frame) {
+                frames.push(self.managed_frame(managed));
+                continue;
+            }
             let SiteKey { frame: Frame { module, offset }, function } = ended.frames[frame];
             let key =
                 SiteKey { frame: Frame { module: self.module(&ended.modules[module]), offset }, function };
@@ -309,7 +338,6 @@ impl Interner {
                 Some(name.clone())
             });
             frames.push(site.frame);
-            next = caller;
         }
         self.stack(&frames, next)
     }

@@ -170,6 +170,6 @@ fn trampoline(machine: &mut impl Machine, arch: Arch, pid: Pid, address: Address
     let in_page = address.0 as usize % PAGE;
     let (before, after) = (in_page.min(Trampoline::LONGEST), (PAGE - in_page).min(Trampoline::LONGEST));
     let mut code = vec![0; before + after];
-    machine.read_code(pid, Address(address.0 - before as u64), &mut code)?;
+    machine.memory(pid)?.read(Address(address.0 - before as u64), &mut code)?;
     Trampoline::rule(arch, &code, before)
 }

@@ -12,6 +12,7 @@ use stallscope_binaries::jit::JitSymbols;
 use stallscope_binaries::kernel::Kernel;
 use stallscope_host::{FileKey, Host, LoadedModule, MapsEntry, Process};
 use stallscope_perf::{FileIdentity, Task, live};
+use stallscope_runtimes::Memory;
 use stallscope_types::{Address, BuildId, KernelText, Pid, Timestamp};
 
 use crate::machine::{KernelSnapshot, Machine, Mapped, ProcessSnapshot};
@@ -55,6 +56,19 @@ impl LiveMachine {
                 )?;
                 Some(Mapped { start: entry.start, end: entry.end, offset, ..other })
             })
+    }
+}
+
+/// That of one program. After an exec or an exit, reads fail.
+struct ProcessMemory(File);
+
+impl Memory for ProcessMemory {
+    fn read(&self, address: Address, bytes: &mut [u8]) -> Option<()> {
+        self.0.read_exact_at(bytes, address.0).ok()
+    }
+
+    fn now(&self) -> Timestamp {
+        live::now()
     }
 }
 
@@ -116,11 +130,8 @@ impl Machine for LiveMachine {
         (Arc::clone(&self.kernel), self.host().kernel_build_id())
     }
 
-    fn read_code(&mut self, pid: Pid, address: Address, bytes: &mut [u8]) -> Option<()> {
-        File::open(self.process(pid)?.live_directory()?.join("mem"))
-            .ok()?
-            .read_exact_at(bytes, address.0)
-            .ok()
+    fn memory(&self, pid: Pid) -> Option<Box<dyn Memory>> {
+        Some(Box::new(ProcessMemory(File::open(self.process(pid)?.live_directory()?.join("mem")).ok()?)))
     }
 
     fn kernel_changes(&mut self) -> Option<KernelSnapshot> {

@@ -9,6 +9,7 @@ use stallscope_binaries::jit::JitSymbols;
 use stallscope_binaries::kernel::{Kernel, ModuleFile};
 use stallscope_host::{LoadedModule, Process};
 use stallscope_perf::{FileIdentity, Task};
+use stallscope_runtimes::Memory;
 use stallscope_types::{Address, BuildId, FileOffset, KernelText, Pid, Tid, Timestamp};
 
 /// A mapping of code or data.
@@ -121,8 +122,8 @@ pub trait Machine {
         None
     }
 
-    /// Fills `bytes` with the code at `address` in a process, if that can still be read.
-    fn read_code(&mut self, _pid: Pid, _address: Address, _bytes: &mut [u8]) -> Option<()> {
+    /// The memory of a process, if that may be read.
+    fn memory(&self, _pid: Pid) -> Option<Box<dyn Memory>> {
         None
     }
 

@@ -10,7 +10,10 @@ use stallscope_perf::{Mmap, Mode, Record, Sample, Task};
 use stallscope_recording::{
     Caller, Event, EventId, Frame, FrameId, ModuleId, StackId, Table, Thread, ThreadId,
 };
-use stallscope_types::{Address, Arch, CutReason, ElfAddress, FileOffset, MissReason, Pid, Tid, Timestamp};
+use stallscope_runtimes::GeneratedCode;
+use stallscope_types::{
+    Address, Arch, CutReason, ElfAddress, FileOffset, Language, MissReason, Pid, Tid, Timestamp,
+};
 
 use crate::ahead::Ahead;
 use crate::extent::{Extent, extents};
@@ -19,7 +22,8 @@ use crate::interner::{EndedSegment, Interned, Interner};
 use crate::jit::Jits;
 use crate::kernel::KernelSpace;
 use crate::machine::{Machine, Mapped};
-use crate::tasks::{Mapping, Phase, Tasks};
+use crate::managed::{RuntimeNews, unreadable};
+use crate::tasks::{Mapping, Phase, Process, Tasks};
 use crate::walk::UserCode;
 
 /// A segment is full with so many entries in its table of stacks, which bounds the recorder's memory.
@@ -35,6 +39,8 @@ pub struct Options {
     pub data_mappings: bool,
     /// The mappings of a process that has just ended, for samples that come late, from a hardware trace.
     pub ended_processes: bool,
+    /// Whether each sample comes with the frames that a runtime has on its heap, so that their lack is a gap.
+    pub heap_frames: bool,
 }
 
 /// An address in a mapped file.
@@ -76,6 +82,7 @@ pub struct Stacks {
     interner: Interner,
     pub(crate) ahead: Ahead,
     extents: Vec<Extent>,
+    news: RuntimeNews,
     /// Kept between samples for its memory.
     frames: Vec<FrameId>,
     events: Vec<Event>,
@@ -89,6 +96,11 @@ impl Stacks {
     /// With no process known.
     pub fn new(options: Options) -> Self {
         Self { options, ..Self::default() }
+    }
+
+    /// What it keeps.
+    pub fn options(&self) -> Options {
+        self.options
     }
 
     /// Says that the records from now on left the rings at `time`. Until the next call, a runtime's names are read once.
@@ -124,6 +136,7 @@ impl Stacks {
             }
             Record::Comm { task, name, exec } => {
                 if exec {
+                    self.news.layouts.extend(self.tasks.runtimes(task.pid).map(|_| (task.pid, None)));
                     self.tasks.exec(task.pid);
                 }
                 self.tasks
@@ -135,8 +148,19 @@ impl Stacks {
                     self.interner.tables.reuses.push((child.tid, time));
                 }
                 self.tasks.fork(child, parent, synthetic);
+                let inherited =
+                    self.tasks.runtimes(parent.pid).filter(|_| child.pid != parent.pid && !synthetic);
+                if let Some(mut inherited) = inherited.map(|runtimes| runtimes.forked(machine, child.pid)) {
+                    inherited.tell(child.pid, &mut self.news);
+                    self.tasks.process(child.pid).runtimes = inherited;
+                }
             }
-            Record::Exit(task) => self.tasks.exit(task, time, self.options.ended_processes),
+            Record::Exit(task) => {
+                let had_runtimes = self.tasks.runtimes(task.pid).is_some();
+                self.tasks.exit(task, time, self.options.ended_processes);
+                let has_ended = had_runtimes && self.tasks.runtimes(task.pid).is_none();
+                self.news.layouts.extend(has_ended.then_some((task.pid, None)));
+            }
             Record::Lost { .. } => self.tasks.mark_all_stale(),
             Record::KernelSymbol { start, size, name, bpf, removed } => {
                 self.kernel.generate(start, size, name, bpf, removed)
@@ -145,15 +169,25 @@ impl Stacks {
         }
     }
 
-    fn map_code(&mut self, machine: &mut impl Machine, mapped: Mapped) {
+    fn map_code<M: Machine>(&mut self, machine: &mut M, mapped: Mapped) {
         let (pid, start, end, offset) = (mapped.pid, mapped.start, mapped.end, mapped.offset);
         if stallscope_binaries::jit::is_dump(&mapped.path) {
             self.tasks.process(pid).jit_dump = Some(mapped.path);
         } else if mapped.is_anonymous() {
             self.tasks.process(pid).map(start, end, Mapping::Anonymous);
         } else {
-            let file = self.files.map(machine, mapped);
-            self.tasks.process(pid).map(start, end, Mapping::of(file, start, offset));
+            let (file, process) = (self.files.map(machine, mapped), self.tasks.process(pid));
+            let runtime = M::IS_LIVE.then(|| file.runtime(process.program.is_none(), (start, offset)));
+            if let Some((runtime, bias)) = runtime.flatten() {
+                process.runtimes.load(machine, pid, runtime, bias);
+                process.runtimes.tell(pid, &mut self.news);
+                let is_needed = runtime.reads_late() || !self.options.heap_frames;
+                let is_alive = || machine.process(pid).is_some_and(|process| process.is_alive());
+                if is_needed && !process.runtimes.is_readable() && is_alive() {
+                    self.news.warnings.push(unreadable(runtime.language()));
+                }
+            }
+            process.map(start, end, Mapping::of(file, start, offset));
         }
     }
 
@@ -211,9 +245,19 @@ impl Stacks {
     }
 
     fn user_code<'a, M>(&'a mut self, machine: &'a mut M, sample: &Sample<'_>) -> UserCode<'a, M> {
-        let (Self { interner, files, jits, tasks, .. }, pid) = (self, sample.task.pid);
-        let (process, time) = (tasks.process(pid), sample.time);
-        UserCode { machine, interner, files, jits, pid, process, time, has_met_generated_code: false }
+        let (Self { interner, files, jits, tasks, options, .. }, pid) = (self, sample.task.pid);
+        let (process, time, copies_heap) = (tasks.process(pid), sample.time, options.heap_frames);
+        UserCode {
+            machine,
+            interner,
+            files,
+            jits,
+            pid,
+            process,
+            time,
+            copies_heap,
+            has_met_generated_code: false,
+        }
     }
 
     /// Replaces the contents of `frames` with the kernel's frames of `sample`. An error ends the stack there.
@@ -265,6 +309,7 @@ impl Stacks {
             frames.push(self.interner.unknown_frame(reason, false, sample.ip.0));
         }
         self.extents.extend(extents(sample, walk, trail));
+        self.tasks.process(sample.task.pid).runtimes.tell(sample.task.pid, &mut self.news);
         walk
     }
 
@@ -345,14 +390,66 @@ impl Stacks {
         self.extents.drain(..)
     }
 
-    /// The frame at `address` in the process of `sample`, if code is mapped there.
-    pub fn frame_at(
+    /// The frames of the instruction at `address` in the process of `sample`, innermost first. A file's code has one.
+    pub fn frames_at(
         &mut self,
         machine: &mut impl Machine,
         sample: &Sample<'_>,
         address: Address,
-    ) -> Option<FrameId> {
-        self.user_code(machine, sample).frame_at(address)
+    ) -> Vec<FrameId> {
+        let Process { runtimes, mappings, .. } = self.tasks.process(sample.task.pid);
+        let managed = runtimes.frames_at((sample.time, mappings), &mut self.interner, address);
+        if managed.is_empty() {
+            Vec::from_iter(self.user_code(machine, sample).frame_at(address))
+        } else {
+            managed
+        }
+    }
+
+    /// The function that a runtime has compiled around the instruction of `sample`.
+    pub fn generated_code_at(&mut self, sample: &Sample<'_>) -> Option<GeneratedCode> {
+        let Process { runtimes, mappings, .. } = self.tasks.process(sample.task.pid);
+        runtimes.code_around((sample.time, mappings), sample.ip)
+    }
+
+    /// Takes in what `sample` has of a runtime's heap. Give it every one, since later samples refer to that.
+    pub fn take_in_heap(&mut self, sample: &Sample<'_>) {
+        let runtimes = (!sample.heap.is_empty()).then(|| self.tasks.runtimes(sample.task.pid));
+        runtimes.flatten().into_iter().for_each(|runtimes| runtimes.take_in(sample.heap));
+    }
+
+    /// Makes such a copy now, for a sample of a `task` that is blocked.
+    pub fn copy_heap(&mut self, machine: &impl Machine, task: Task) -> Vec<u8> {
+        self.tasks
+            .runtimes(task.pid)
+            .and_then(|runtimes| runtimes.copy_frames(machine, task))
+            .unwrap_or_default()
+    }
+
+    /// A stack of only the frames that `task` has on a runtime's heap at this `time`, if it has any.
+    pub fn heap_stack(&mut self, machine: &impl Machine, task: Task, time: Timestamp) -> Option<StackId> {
+        let (heap, mut frames) = (self.copy_heap(machine, task), Vec::new());
+        let Process { runtimes, mappings, .. } = self.tasks.process(task.pid);
+        runtimes.begin_walk();
+        runtimes.interleave((time, mappings), &mut self.interner, (Some(&heap), true), &mut frames);
+        self.interner.stack(&frames, Caller::Root)
+    }
+
+    /// The processes whose Python frames can be read in that way.
+    pub fn readable_pythons(&self) -> Vec<Pid> {
+        let has_python =
+            |process: &Process| process.runtimes.has(Language::Python) && process.runtimes.is_readable();
+        self.tasks.processes().filter(|(_, process)| has_python(process)).map(|(pid, _)| pid).collect()
+    }
+
+    /// The start of the runtime's global lock that the futex at `address` in a process is a part of, if it is.
+    pub fn global_lock_around(&mut self, pid: Pid, address: Address) -> Option<Address> {
+        self.tasks.runtimes(pid)?.global_lock_around(address)
+    }
+
+    /// Removes what runtimes have had to tell since the last call.
+    pub fn take_news(&mut self) -> RuntimeNews {
+        std::mem::take(&mut self.news)
     }
 
     /// The stack of `frames`, innermost first, beyond which lies `end`. There must be at least one.

@@ -17,6 +17,7 @@ use stallscope_types::{Address, FileOffset, Pid, Tid, Timestamp};
 use crate::files::MappedFile;
 use crate::jit::SharedCode;
 use crate::machine::{Machine, Mapped};
+use crate::managed::Runtimes;
 use crate::ranges::Ranges;
 
 /// A thread is still sampled for a moment after its exit is reported, and needs its name then.
@@ -57,6 +58,7 @@ pub(crate) struct Process {
     pub(crate) program: Option<Mapping>,
     pub(crate) jit: Option<SharedCode>,
     pub(crate) jit_dump: Option<PathBuf>,
+    pub(crate) runtimes: Runtimes,
     pub(crate) phase: Phase,
     /// Whether its mappings are known in full, so that looking at it again would add nothing.
     pub(crate) is_known: bool,
@@ -124,6 +126,18 @@ impl Tasks {
         self.processes.entry(pid).or_default()
     }
 
+    pub(crate) fn processes(&self) -> impl Iterator<Item = (Pid, &Process)> {
+        self.processes.iter().map(|(pid, process)| (*pid, process))
+    }
+
+    /// The runtimes of a process, if it is known and has any.
+    pub(crate) fn runtimes(&mut self, pid: Pid) -> Option<&mut Runtimes> {
+        self.processes
+            .get_mut(&pid)
+            .map(|process| &mut process.runtimes)
+            .filter(|runtimes| !runtimes.is_empty())
+    }
+
     /// The thread numbered `tid`, if any record has spoken of it.
     pub(crate) fn find(&mut self, tid: Tid) -> Option<Task> {
         let has_it = |process: &Process| process.threads.contains_key(&tid);
@@ -168,13 +182,14 @@ impl Tasks {
         self.free_tids.extend(Some(task.tid).filter(|tid| *tid != Tid(0)));
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         process.threads.entry(task.tid).or_default().exited = Some(time);
+        process.runtimes.forget_thread(task.tid);
         let leader_ended =
             process.threads.get(&task.pid.main_thread()).is_none_or(|leader| leader.exited.is_some());
         if leader_ended && process.threads.values().all(|thread| thread.exited.is_some()) {
             if !keeps_mappings {
                 process.forget_mappings();
             }
-            (process.phase, process.is_known) = (Phase::Exited, false);
+            (process.phase, process.is_known, process.runtimes) = (Phase::Exited, false, Runtimes::default());
         }
     }
 

@@ -1,7 +1,9 @@
 //! From a sample to its frames in user mode, by whatever it has captured: a copy of the stack, branches or a chain.
 
 use stallscope_binaries::jit::runtime_of;
-use stallscope_binaries::unwind::{self, CallPath, Code, Registers, Rule, Snapshot, StackCopy, Trail, Walk};
+use stallscope_binaries::unwind::{
+    self, CallPath, Code, CurrentFrame, ManagedStep, Registers, Rule, Snapshot, StackCopy, Trail, Walk,
+};
 use stallscope_perf::{Mode, Sample};
 use stallscope_recording::FrameId;
 use stallscope_types::{Address, Arch, CutReason, FileOffset, Pid, Runtime, Timestamp, USUAL_CHAIN_LIMIT};
@@ -21,6 +23,8 @@ pub(crate) struct UserCode<'a, M> {
     pub(crate) pid: Pid,
     pub(crate) process: &'a mut Process,
     pub(crate) time: Timestamp,
+    /// Whether each sample comes with the frames that a runtime has on its heap.
+    pub(crate) copies_heap: bool,
     /// Whether it has been asked about generated code, which changes without any record saying so.
     pub(crate) has_met_generated_code: bool,
 }
@@ -99,6 +103,12 @@ impl<M: Machine> UserCode<'_, M> {
     pub(crate) fn walk(&mut self, sample: &Sample<'_>, trail: &mut Trail, out: &mut Vec<FrameId>) -> Walk {
         let (start, arch) = (out.len(), self.machine.arch().map(Arch::from_machine));
         let without_trail = |end| Walk { end, kept: 0, reach: Address(0) };
+        let has_runtimes = !self.process.runtimes.is_empty();
+        if has_runtimes {
+            // The same native frames may be running other functions by now.
+            trail.clear();
+            self.process.runtimes.begin_walk();
+        }
         let (walk, has_trail) = match snapshot(sample, arch) {
             // The kernel is loading a program, which has yet to make its first call.
             _ if sample.is_in_exec && self.process.phase == Phase::Starting => (without_trail(Ok(())), false),
@@ -106,7 +116,13 @@ impl<M: Machine> UserCode<'_, M> {
             Some(snapshot) => (unwind::unwind(snapshot, self, trail, out), true),
             None => (without_trail(self.follow(sample, out)), false),
         };
-        let end = self.settle(sample, walk.end, start, out);
+        let is_generated = has_trail && self.process.runtimes.began_walk(start, out);
+        let end = if is_generated { walk.end } else { self.settle(sample, walk.end, start, out) };
+        if has_runtimes && out.len() > start {
+            let heap = Some(sample.heap).filter(|heap| self.copies_heap || !heap.is_empty());
+            let Process { runtimes, mappings, .. } = &mut *self.process;
+            runtimes.interleave((self.time, mappings), self.interner, (heap, end.is_ok()), out);
+        }
         if !has_trail || end.is_err() || self.has_met_generated_code {
             trail.clear();
         }
@@ -215,6 +231,14 @@ impl<M: Machine> Code for UserCode<'_, M> {
 
     fn frame_at(&mut self, address: Address) -> Option<FrameId> {
         self.site(address, false).map(|site| site.frame)
+    }
+
+    fn offer(&mut self, frame: &CurrentFrame<'_>, frames: &mut Vec<FrameId>) -> ManagedStep {
+        let Process { runtimes, mappings, .. } = &mut *self.process;
+        if runtimes.is_empty() {
+            return ManagedStep::Native;
+        }
+        runtimes.step((self.time, mappings), self.interner, frame, frames)
     }
 
     fn missing(&mut self) -> FrameId {

@@ -46,6 +46,8 @@ pub enum CutReason {
     UnwoundByRecorder,
     /// The kernel followed as many frame pointers as it may.
     ChainLimit,
+    /// A runtime's generated code was between two frames, or had changed by the time that it was read.
+    RuntimeFrame,
 }
 
 impl CutReason {
@@ -70,6 +72,7 @@ impl CutReason {
             Self::BranchStack => "branch-stack",
             Self::UnwoundByRecorder => "unwound-by-recorder",
             Self::ChainLimit => "frame-pointer-limit",
+            Self::RuntimeFrame => "runtime-frame",
         }
     }
 
@@ -118,6 +121,14 @@ pub enum MissReason {
     OtherNamespace,
     /// The list of kernel symbols lacks the local ones, so the function around an address is not known.
     KernelSymbolsPartial,
+    /// The layout of this version of a runtime is not known.
+    RuntimeUnsupported,
+    /// A runtime's frames or their names could not be read, or failed a check.
+    RuntimeUnreadable,
+    /// A runtime has more frames than are read.
+    RuntimeTooDeep,
+    /// Code was freed between the sample and the reading of its name, so that may be another's.
+    CodeReplaced,
 }
 
 impl MissReason {
@@ -142,6 +153,10 @@ impl MissReason {
             Self::OtherMachine => "other-machine",
             Self::OtherNamespace => "other-pid-namespace",
             Self::KernelSymbolsPartial => "kernel-symbols-partial",
+            Self::RuntimeUnsupported => "runtime-unsupported",
+            Self::RuntimeUnreadable => "runtime-unreadable",
+            Self::RuntimeTooDeep => "runtime-too-deep",
+            Self::CodeReplaced => "code-replaced",
         }
     }
 }

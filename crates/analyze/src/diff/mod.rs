@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::Table;
-use stallscope_types::MissReason;
+use stallscope_types::{Language, MissReason};
 
 pub use cost::{Measure, Span};
 pub use gate::obstacle;
@@ -75,6 +75,8 @@ pub struct Change {
     pub module: String,
     /// Whether it runs in kernel mode.
     pub is_kernel: bool,
+    /// What it is written in.
+    pub language: Language,
     /// Why it has no real name.
     pub miss: Option<MissReason>,
     /// Its part before.
@@ -179,6 +181,7 @@ fn match_functions(profiles: [&Profile<'_>; 2], names: &[Table<FunctionId, Strin
                 name,
                 module: String::new(),
                 is_kernel: function.is_kernel,
+                language: function.language,
                 miss: function.miss,
                 before: Part::default(),
                 after: Part::default(),

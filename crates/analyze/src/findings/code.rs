@@ -4,10 +4,11 @@ use stallscope_recording::{StackId, ThreadId, Unit};
 
 use super::overheads::{AFTER_INTERRUPTS, INTERPRETERS, MIN_SAMPLES, NOTABLE_SHARE, Overheads};
 use super::{Nature, Ranked, finding, for_function, main_place, time_of};
+use crate::authors::Author;
 use crate::hot::HotFunction;
 use crate::lines::{HotLine, lines};
 use crate::name_list::is_among;
-use crate::site::is_users;
+use crate::site::{is_users, own_site};
 use crate::words::{number, percent};
 use crate::{Amount, FunctionId, Profile, topdown};
 
@@ -34,6 +35,10 @@ pub(super) fn findings<'a>(
     };
     let unexplained = dominant.iter().filter(|row| !is_idle(profile, row) && !is_explained(row));
     let mut all: Vec<Ranked<'a>> = unexplained.filter_map(|row| hot_function(profile, row, own)).collect();
+    let caller = hot_caller(profile, overheads)
+        .filter(|new| all.iter().all(|old| old.function != new.function || old.stake < new.stake / 2));
+    all.retain(|old| caller.as_ref().is_none_or(|new| old.function != new.function));
+    all.extend(caller);
     all.extend(dominant.is_empty().then(|| hot_line(profile)).flatten());
     all.into_iter().chain(stall(profile, own)).collect()
 }
@@ -115,10 +120,18 @@ fn hot_function<'a>(
     let caller = (!is_own).then(|| main_place(profile, own_stacks(profile, hottest))).flatten();
     let caller = caller.filter(|place| place.site.function != hottest.function);
     let (advice, view) = match (function.is_kernel || caller.is_some(), profile.event.has_stacks) {
-        (_, true) if is_among(INTERPRETERS, &function.module) => (
-            "That is the interpreter's own work, on behalf of the code that it runs: speed up that code.",
-            for_function("callers", pattern),
-        ),
+        (false, _) if function.language.is_managed() => {
+            ("Make it do less, or call it less often.", for_function("lines", pattern))
+        }
+        (_, true)
+            if caller.is_none_or(|it| !profile.functions[it.site.function].language.is_managed())
+                && is_among(INTERPRETERS, &function.module) =>
+        {
+            (
+                "That is the interpreter's own work, on behalf of the code that it runs: speed up that code.",
+                for_function("callers", pattern),
+            )
+        }
         (false, has_stacks) if profile.event.unit == Unit::Count && (line.is_some() || !has_stacks) => {
             ("See which of its instructions cause them.", for_function("asm", pattern))
         }
@@ -130,9 +143,20 @@ fn hot_function<'a>(
         }
         (_, false) => ("Record with stacks, to see who calls it.", "hot".to_owned()),
     };
+    let managed_caller =
+        caller.map(|place| &profile.functions[place.site.function]).filter(|it| it.language.is_managed());
+    let under = managed_caller
+        .filter(|_| caller.is_some_and(|place| place.share > 0.5))
+        .map(|it| format!(", under {}", it.name));
     let found = finding(
         "hot-function",
-        format!("{} of the {} are in {}.", percent(share), samples_of(profile), function.name),
+        format!(
+            "{} of the {} are in {}{}.",
+            percent(share),
+            samples_of(profile),
+            function.name,
+            under.unwrap_or_default()
+        ),
         evidence,
         advice,
     );
@@ -143,6 +167,39 @@ fn hot_function<'a>(
             Ranked { function: Some(function.name.clone()), line: line.and_then(|line| line.place), ..ranked }
         }
     })
+}
+
+/// Python and Java do much of their work in libraries, where no one function need be hot. This is the line of the user's
+/// own that most of that comes from.
+fn hot_caller<'a>(profile: &Profile<'a>, overheads: Option<&Overheads<'a>>) -> Option<Ranked<'a>> {
+    profile.functions.table().values().iter().any(|function| function.language.is_managed()).then_some(())?;
+    let in_libraries = || {
+        profile.stacks.iter().copied().filter(|(stack, _)| {
+            let (author, site) = own_site(profile, *stack);
+            author == Author::User
+                && profile.functions[site.function].language.is_managed()
+                && !is_users(profile, *stack)
+                && !overheads.is_some_and(|it| it.explains(*stack))
+        })
+    };
+    let (place, all) =
+        (main_place(profile, in_libraries())?, in_libraries().map(|(_, amount)| amount).sum::<Amount>());
+    let (share, samples) =
+        (profile.share(all) * place.share, (all.samples as f64 * place.share).round() as u64);
+    (share >= DOMINANT_SHARE && samples >= MIN_SAMPLES).then_some(())?;
+    let name = &profile.functions[place.site.function].name;
+    let found = finding(
+        "hot-function",
+        format!("{} of the {} are in libraries that {name} calls.", percent(share), samples_of(profile)),
+        format!(
+            "About {} of {} samples come from one of its lines.",
+            number(samples),
+            number(profile.total.samples)
+        ),
+        "Make that call less often, or give it less to do.",
+    );
+    let ranked = Ranked::new(Nature::Symptom, time_of(profile, share), found, &for_function("tree", name));
+    Some(ranked.in_stack(profile, place.site, place.stack))
 }
 
 /// A line can be hot although no function is, when it is inlined into many.

@@ -19,13 +19,15 @@ use std::ops::Range;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{BLOCKED_EVENT, PREEMPTED_EVENT, StackId, Unit};
+use stallscope_recording::{BLOCKED_EVENT, PREEMPTED_EVENT, PYTHON_EVENT, StackId, Unit};
 
 pub use phrases::doing;
 
 use crate::authors::Author;
 use crate::hot::{HotFunction, hot};
+use crate::languages::{CPYTHON, has_polled_python};
 use crate::lines::{SourceLine, own_lines};
+use crate::name_list::is_among;
 use crate::site::{Site, folded_stack, own_site};
 use crate::waits::Waits;
 use crate::{Amount, Finding, FunctionId, Profile};
@@ -191,6 +193,19 @@ fn of_running<'a>(
 ) -> Vec<Ranked<'a>> {
     let (own, overheads) = (own_lines(profile), overheads::Overheads::of(profile));
     let mut all = code::findings(profile, functions, &own, Some(&overheads));
+    if let Some(python) =
+        has_polled_python(profile.recording).then(|| profile.of_event(PYTHON_EVENT)).flatten()
+    {
+        let is_interpreters = |found: &Ranked<'_>| {
+            let named = functions.iter().map(|row| &profile.functions[row.function]);
+            named
+                .filter(|it| found.function.as_ref() == Some(&it.name))
+                .any(|it| is_among(CPYTHON, &it.module))
+        };
+        all.retain(|found| !is_interpreters(found));
+        let found = code::findings(&python, &hot(&python, false), &own_lines(&python), None);
+        all.extend(found.into_iter().map(|it| Ranked { command: it.command + " --event python", ..it }));
+    }
     all.extend(
         overheads
             .findings
@@ -221,6 +236,7 @@ fn of_event<'a>(
     };
     let running = match profile.event.name.as_str() {
         BLOCKED_EVENT => return blocked(),
+        PYTHON_EVENT => return code::findings(profile, functions, &own_lines(profile), None),
         PREEMPTED_EVENT => return for_cpu().collect(),
         _ if profile.filter.wall => profile
             .on_cpu()

@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{StackId, Table};
+use stallscope_types::Language;
 
-use super::{Nature, Ranked, finding, for_function, main_place, time_of};
+use super::{Nature, Place, Ranked, finding, for_function, main_place, time_of};
 use crate::name_list::is_among;
 use crate::waits::guess::system_call;
 use crate::words::{number, percent};
@@ -23,6 +24,7 @@ pub(super) const INTERPRETERS: &str = "python* libpython* ruby* libruby* php* pe
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Overhead {
     Collector,
+    Compiler,
     Allocator,
     PageFaults,
     Locks,
@@ -33,22 +35,24 @@ enum Overhead {
 }
 
 /// The functions in which each begins.
-const ENTRIES: [(Overhead, &str); 7] = [
+const ENTRIES: [(Overhead, &str); 8] = [
     (
         Overhead::Collector,
         "runtime.gcBgMarkWorker* runtime.gcAssistAlloc* runtime.gcDrain* runtime.gcStart* runtime.gcMarkDone* runtime.bgsweep \
-         runtime.sweepone runtime.wbBufFlush* gc_collect_main gc_collect_generations gc_collect_region _PyGC_Collect \
+         runtime.sweepone runtime.wbBufFlush* gc_collect_main* gc_collect_generations gc_collect_region* _PyGC_Collect* _Py_RunGC \
          garbage_collect gc_marks gc_sweep* zend_gc_collect_cycles luaC_step luaC_fullgc GC_collect_* GC_try_to_collect* \
          v8::internal::Heap::CollectGarbage v8::internal::Scavenger* v8::internal::ConcurrentMarking::* \
          v8::internal::IncrementalMarking::* v8::internal::Sweeper::* WorkerThread::run GangWorker::run ConcurrentGCThread::run \
-         VM_G1* VM_GenCollect* VM_ParallelGC* VM_SerialCollect* WKS::gc_heap::garbage_collect SVR::gc_heap::garbage_collect",
+         GCTaskThread::run ConcurrentG1RefineThread::run ConcurrentMarkThread::run ConcurrentMarkSweepThread::run \
+         VM_G1* VM_CGC_* VM_CMS_* VM_GenCollect* VM_ParallelGC* VM_SerialCollect* WKS::gc_heap::garbage_collect SVR::gc_heap::garbage_collect",
     ),
+    (Overhead::Compiler, "CompileBroker::compiler_thread_loop CompileBroker::invoke_compiler_on_method"),
     (
         Overhead::Allocator,
         "malloc free calloc realloc cfree aligned_alloc posix_memalign __libc_malloc __libc_free __libc_calloc __libc_realloc \
          _int_malloc _int_free operator·new* operator·delete* __rust_alloc* __rust_dealloc __rust_realloc __rdl_* je_* _rjem_* \
          tc_malloc* tc_free* tcmalloc::* mi_malloc* mi_free* runtime.mallocgc* _PyObject_Malloc _PyObject_Free PyObject_Malloc \
-         PyObject_Free",
+         PyObject_Free OptoRuntime::new_* Runtime1::new_* InterpreterRuntime::_new InterpreterRuntime::*newarray",
     ),
     (Overhead::PageFaults, "asm_exc_page_fault exc_page_fault do_page_fault do_mem_abort handle_mm_fault"),
     (
@@ -84,7 +88,7 @@ fn entries(profile: &Profile<'_>) -> Table<StackId, Option<Entry>> {
             .find(|(_, names)| is_among(names, function.plain_name()))
             .map(|(overhead, _)| *overhead)
     });
-    stack_table::inherit::<Option<Entry>>(profile.recording, |id, stack, outer| {
+    stack_table::inherit_whole::<Option<Entry>>(profile.recording, |id, stack, outer| {
         let (caller, outer) = (stack_table::caller_of(stack), outer.flatten());
         let own = profile.functions.levels(stack.frame).iter().rev().find_map(|level| {
             Some((classes[level.function]?, level.function, caller.filter(|_| !level.inlined).unwrap_or(id)))
@@ -108,6 +112,9 @@ impl<'a> Overheads<'a> {
                 overhead == Overhead::Allocator && overheads.reported.contains(&Overhead::Collector);
             // A lightly loaded server spends most of its little time in system calls and switches, and that is no fault.
             let is_normal = is_light && matches!(overhead, Overhead::SystemCalls | Overhead::Switching);
+            if overhead == Overhead::Allocator && !is_covered && overheads.is_pythons(profile, overhead) {
+                continue;
+            }
             if is_covered || is_normal {
                 overheads.reported.push(overhead);
             } else if let Some(found) = overheads.judge(profile, overhead) {
@@ -116,6 +123,16 @@ impl<'a> Overheads<'a> {
             }
         }
         overheads
+    }
+
+    /// Whether most of an overhead is the interpreter's plumbing, and so is the own time of Python functions.
+    fn is_pythons(&self, profile: &Profile<'_>, overhead: Overhead) -> bool {
+        let mut sums = [Amount::default(); 2];
+        for (stack, _, amount) in self.stacks(profile, overhead) {
+            let innermost = profile.functions.holding(profile.recording.stacks[stack].frame);
+            sums[usize::from(profile.functions[innermost].language == Language::Python)] += amount;
+        }
+        sums[1].weight > sums[0].weight
     }
 
     /// Whether a finding accounts for the time in `stack`.
@@ -166,16 +183,26 @@ impl<'a> Overheads<'a> {
             evidence +=
                 &format!(" Another {} are in the allocator.", percent(profile.share(sum(&allocations))));
         }
-        let place = place.filter(|_| profile.event.has_stacks);
+        // A JVM collects and compiles on threads that run nothing else.
+        let is_in_jvm = |place: &Place<'_>| profile.functions[place.site.function].module == "libjvm.so";
+        let place = place.filter(|place| profile.event.has_stacks && !is_in_jvm(place));
         evidence.extend(place.map(|place| format!(" {} of them come from one place.", percent(place.share))));
+        let function = place.map(|place| &profile.functions[place.site.function]);
         let is_interpreted =
-            place.is_some_and(|place| is_among(INTERPRETERS, &profile.functions[place.site.function].module));
+            function.is_some_and(|it| it.language.is_managed() || is_among(INTERPRETERS, &it.module));
         let (kind, what, nature, advice) = match overhead {
             Overhead::Collector => (
                 "garbage-collector",
                 "the garbage collector",
                 Nature::Cause,
                 "Allocate less, or keep fewer pointers alive. A larger heap trades memory for fewer collections.",
+            ),
+            Overhead::Compiler => (
+                "jit-compiler",
+                "the JVM's compiler",
+                Nature::Cause,
+                "That is usual while a JVM warms up; for short runs, -XX:TieredStopAtLevel=1 lessens it. If it lasts, \
+                 look for a full code cache, or for classes that are generated again and again.",
             ),
             Overhead::Allocator if is_interpreted => (
                 "allocator",
@@ -208,7 +235,11 @@ impl<'a> Overheads<'a> {
         };
         let found =
             finding(kind, format!("{} of the samples are in {what}.", percent(share)), evidence, advice);
-        let view = if profile.event.has_stacks { for_function("callers", entry) } else { "hot".to_owned() };
+        let is_folded = |(stack, (_, entry, _), _): &(StackId, Entry, Amount)| {
+            !profile.levels(*stack).any(|it| it.function == *entry)
+        };
+        let callers = if stacks.first().is_some_and(is_folded) { "callers --all-frames" } else { "callers" };
+        let view = if profile.event.has_stacks { for_function(callers, entry) } else { "hot".to_owned() };
         let ranked =
             Ranked::new(nature, time_of(profile, share + profile.share(sum(&allocations))), found, &view);
         Some(match place {

@@ -122,6 +122,7 @@ fn awaited(row: &WaitRow<'_>) -> String {
         row.object.as_ref().map_or(otherwise.to_owned(), |object| format!("{word} {object}"))
     };
     match row.kind {
+        WaitKind::Lock if row.is_gil => "for the GIL".to_owned(),
         WaitKind::Lock if is_file_lock(&row.call) => with("for the lock on", "for a file lock"),
         WaitKind::Lock if row.is_event => with("for another thread to signal", "for another thread"),
         WaitKind::Lock => with("for the lock", "for a lock"),
@@ -142,6 +143,12 @@ fn awaited(row: &WaitRow<'_>) -> String {
 fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>) -> &'static str {
     let meanwhile = holder.and_then(|holder| holder.meanwhile.as_ref());
     match (row.kind, meanwhile.and_then(|activity| activity.wait)) {
+        _ if row.is_gil => {
+            "Only one thread runs Python at a time: use processes for that work, an extension that releases the GIL, or a free-threaded build."
+        }
+        _ if row.blocks_event_loop => {
+            "That blocks the event loop, and every task on it: await an asynchronous call, or move this one to `asyncio.to_thread`."
+        }
         (WaitKind::Lock, _) if holder.is_some_and(|holder| !holder.is_target) => {
             "Another process holds the lock: record that one to see why it takes so long."
         }
@@ -276,6 +283,7 @@ fn describe<'a>(profile: &Profile<'a>, group: &Group<'_, 'a>, stake: Duration, s
         WaitKind::Socket => ("socket-wait", Nature::Cause),
         WaitKind::Pipe => ("pipe-wait", Nature::Cause),
         WaitKind::PageFault => ("page-fault-wait", Nature::Cause),
+        _ if first.blocks_event_loop => ("blocked", Nature::Cause),
         _ => ("blocked", Nature::Symptom),
     };
     // Such threads may only have been out of work.

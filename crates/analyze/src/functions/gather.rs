@@ -146,6 +146,7 @@ impl<'a> Instances<'a> {
             name: name + qualifier,
             module: module.name().to_owned(),
             is_kernel: module.is_kernel(),
+            language: module.language(),
             miss: unnamed.map(|(reason, _)| reason),
             folded: instance.folded.iter().map(|name| self.recording.text(*name).to_owned()).collect(),
             identity: instance.identity.clone(),

@@ -10,7 +10,7 @@ mod instances;
 use rustc_hash::FxHashMap;
 use stallscope_demangle::without_suffixes;
 use stallscope_recording::{FrameId, Recording, Table};
-use stallscope_types::MissReason;
+use stallscope_types::{Language, MissReason};
 use wildmatch::WildMatch;
 
 use gather::Instances;
@@ -30,6 +30,8 @@ pub struct Function {
     pub module: String,
     /// Whether it runs in kernel mode.
     pub is_kernel: bool,
+    /// What it is written in.
+    pub language: Language,
     /// Why it has no real name.
     pub miss: Option<MissReason>,
     /// Other functions that have the same code, as when the linker has folded them.

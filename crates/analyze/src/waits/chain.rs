@@ -10,6 +10,7 @@ use stallscope_types::Timestamp;
 
 use super::class::{Class, WaitKind};
 use super::episodes::Episodes;
+use super::gil::{GilHolders, is_gil};
 
 /// A chain is followed through at most so many waits.
 const LONGEST_CHAIN: usize = 256;
@@ -34,13 +35,14 @@ pub(super) struct Chains<'e> {
     episodes: &'e Episodes,
     /// The class of each episode.
     classes: &'e [Class],
+    gil: &'e GilHolders,
     by_wake_up: FxHashMap<Timestamp, usize>,
     /// Each thread's wake-ups in order, with their episodes.
     wake_ups: FxHashMap<ThreadId, Vec<(Timestamp, usize)>>,
 }
 
 impl<'e> Chains<'e> {
-    pub(super) fn new(episodes: &'e Episodes, classes: &'e [Class]) -> Self {
+    pub(super) fn new(episodes: &'e Episodes, classes: &'e [Class], gil: &'e GilHolders) -> Self {
         let woken = episodes
             .all
             .iter()
@@ -51,7 +53,7 @@ impl<'e> Chains<'e> {
             wake_ups.entry(episodes.all[index].thread).or_default().push((time, index))
         });
         wake_ups.values_mut().for_each(|own| own.sort_unstable());
-        Self { episodes, classes, by_wake_up: woken.collect(), wake_ups }
+        Self { episodes, classes, gil, by_wake_up: woken.collect(), wake_ups }
     }
 
     /// The wait that ended at `handover`, and when it was woken. A thread that is given a lock often blocks again at once, for
@@ -75,6 +77,14 @@ impl<'e> Chains<'e> {
 
     /// The turns of a wait, latest first. They stop short of its start where a wait in the chain was not sampled.
     pub(super) fn turns(&self, index: usize) -> impl Iterator<Item = Turn<'e>> {
+        let episode = &self.episodes.all[index];
+        let is_gil = self.episodes.blockers.get(episode.blocker).is_some_and(is_gil);
+        let (by_samples, by_wakers) =
+            (is_gil.then(|| self.gil.turns(episode)), (!is_gil).then(|| self.handovers(index)));
+        by_samples.into_iter().flatten().chain(by_wakers.into_iter().flatten())
+    }
+
+    fn handovers(&self, index: usize) -> impl Iterator<Item = Turn<'e>> {
         let (all, class) = (&self.episodes.all, self.classes[index]);
         let (start, mut to, mut next) = (all[index].start, all[index].end, Some(index));
         // A holder that waits for something else meanwhile is still the holder.
@@ -132,7 +142,10 @@ mod tests {
             Waker::Thread(thread, _) => (thread.index() as u32, turn.from.0, turn.to.0),
             Waker::Outsider(..) => unreachable!(),
         };
-        Chains::new(&episodes, &classes).turns(waits.len() - 1).map(describe).collect()
+        Chains::new(&episodes, &classes, &GilHolders::default())
+            .turns(waits.len() - 1)
+            .map(describe)
+            .collect()
     }
 
     #[test]

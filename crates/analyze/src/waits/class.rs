@@ -1,6 +1,7 @@
 //! What kind of wait a system call and a stack make, and how far that settles whether the thread is idle.
 
 use stallscope_recording::{Blocker, FutexUse, SocketRole, StackId, WaitObject};
+use stallscope_types::Language;
 
 use crate::Profile;
 use crate::authors::Author;
@@ -73,14 +74,22 @@ pub(crate) enum Class {
 const LOCKS: &str = "pthread_mutex_* __pthread_mutex_* ___pthread_mutex_* pthread_rwlock_* __pthread_rwlock_* ___pthread_rwlock_* \
     __lll_lock_* __GI___lll_lock_* std::sys::sync::mutex::* std::sys::sync::rwlock::* std::sys::unix::locks::futex_mutex::* \
     std::sys::unix::locks::futex_rwlock::* parking_lot::raw_* runtime.lock2 ObjectMonitor::enter* ObjectMonitor::EnterI* \
-    take_gil sqlite3InvokeBusyHandler";
+    take_gil* sqlite3InvokeBusyHandler java.util.concurrent.locks.ReentrantLock.* java.util.concurrent.locks.StampedLock.* \
+    java.util.concurrent.locks.ReentrantReadWriteLock$ReadLock.* java.util.concurrent.locks.ReentrantReadWriteLock$WriteLock.* \
+    java.util.concurrent.Semaphore.acquire* _complete_monitor_locking_Java monitorenter_*";
 /// Python builds its events, queues and joins from locks.
 const LOCKS_FOR_EVENTS: &str = "PyThread_acquire_lock* _PyMutex_LockTimed* _PySemaphore_* _PyParkingLot_Park";
+/// These take a lock that the program has made, unless one of the next does so.
+const PYTHON_LOCKS: &str = "lock_PyThread_acquire_lock* rlock_acquire* _thread_lock_* _thread_RLock_*";
+const PYTHON_EVENTS: &str = "threading.py queue.py";
+const PYTHON_JOINS: &str = "*join *_wait_for_tstate_lock *_shutdown";
+/// What calls these waits for an event, whatever it is called.
+const JAVA_EVENTS: &str = "java.util.concurrent.locks.AbstractQueuedSynchronizer$ConditionObject.await*";
 const PARKED: &str = "runtime.notesleep runtime.notetsleep* runtime.netpoll runtime.usleep* runtime.stopm runtime.sysmon \
     rayon_core::sleep::* tokio::runtime::scheduler::multi_thread::park::* Monitor::wait* WorkerThread::run GangWorker::* \
     CompileQueue::get WatcherThread::* node::TaskQueue* __kmp_suspend* tbb::detail::r1::rml::* folly::detail::LifoSem*";
 const JOINS: &str = "pthread_join __pthread_join __pthread_clockjoin_ex pthread_clockjoin_np pthread_timedjoin_np \
-    __pthread_timedjoin_np std::thread::join";
+    __pthread_timedjoin_np std::thread::join java.lang.Thread.join Threads::destroy_vm";
 const GLIBC_MODULES: &str = "libc.so.6 libc-2.* libpthread*";
 const CHILD_CALLS: &str = "wait wait3 wait4 waitid waitpid vfork clone clone3";
 const SLEEP_CALLS: &str = "nanosleep clock_nanosleep usleep sleep";
@@ -99,6 +108,8 @@ fn by_names(profile: &Profile<'_>, stack: StackId) -> Option<Class> {
         if is_among(PARKED, name) {
             return Some(Class::Parked);
         } else if is_among(LOCKS_FOR_EVENTS, name) {
+            return in_python_lock(profile, stack);
+        } else if is_among(JAVA_EVENTS, name) {
             return None;
         } else if is_among(LOCKS, name) || is_own && has_word(name, "lock") {
             return Some(Class::Stall(WaitKind::Lock));
@@ -114,9 +125,24 @@ fn by_names(profile: &Profile<'_>, stack: StackId) -> Option<Class> {
     sleeps.then_some(Class::Sleep)
 }
 
+/// What a wait for one of Python's locks is, by who asks for that.
+fn in_python_lock(profile: &Profile<'_>, stack: StackId) -> Option<Class> {
+    let mut is_programs = false;
+    for (author, function) in authored(profile, stack).map(|(author, id)| (author, &profile.functions[id])) {
+        is_programs |= is_among(PYTHON_LOCKS, function.plain_name());
+        if function.language == Language::Python && author <= Author::Standard {
+            return match author == Author::Standard && is_among(PYTHON_EVENTS, &function.module) {
+                true => is_among(PYTHON_JOINS, function.plain_name()).then_some(Class::Child),
+                false => is_programs.then_some(Class::Stall(WaitKind::Lock)),
+            };
+        }
+    }
+    None
+}
+
 /// Whether glibc made the system call. The value that marks its mutexes marks musl's condition variables and joins.
 fn is_in_glibc(profile: &Profile<'_>, stack: StackId) -> bool {
-    let mut functions = profile.levels(stack).map(|level| &profile.functions[level.function]);
+    let mut functions = authored(profile, stack).map(|(_, function)| &profile.functions[function]);
     functions.find(|function| !function.is_kernel).is_some_and(|it| is_among(GLIBC_MODULES, &it.module))
 }
 
@@ -142,6 +168,7 @@ pub(super) fn classify(profile: &Profile<'_>, stack: StackId, blocker: &Blocker,
         _ if is_among(CHILD_CALLS, call) => Class::Child,
         _ if is_among(SLEEP_CALLS, call) => named(Class::Sleep),
         _ if is_file_lock(call) && !blocker.is_uninterruptible => Stall(Lock),
+        WaitObject::Futex { usage: FutexUse::Gil, .. } => Stall(Lock),
         WaitObject::Futex { usage: FutexUse::Mutex, .. } if is_in_glibc(profile, stack) => Stall(Lock),
         WaitObject::Futex { usage: FutexUse::Join, .. } => Class::Child,
         WaitObject::File(_) | WaitObject::Device(_) if blocker.is_uninterruptible => Stall(File),

@@ -10,6 +10,7 @@ use stallscope_types::{Pid, Timestamp};
 use super::activity::{Activity, Stretches};
 use super::chain::{Chains, Turn};
 use super::episodes::{Episode, Episodes};
+use super::gil::is_gil;
 use crate::site::{Site, own_site};
 use crate::{FunctionId, Profile};
 
@@ -51,15 +52,15 @@ fn stem(name: &str) -> &str {
     name.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
-/// For each wait on a socket that timed out, the peer that its thread went on to wait for until that answered.
+/// For each wait on a socket or a lock that timed out, who ended the wait for the same that its thread went on to.
 fn later_answers<'e>(episodes: &'e Episodes, indices: &[usize]) -> FxHashMap<usize, &'e Waker> {
     let (mut answers, mut next) = (FxHashMap::default(), FxHashMap::default());
     for &index in indices.iter().rev() {
         let episode = &episodes.all[index];
-        if let WaitObject::Socket { address, peer, .. } = &episodes.blockers[episode.blocker].object
-            && episode.is_over
-        {
-            let key = (episode.thread, address, peer);
+        let object = &episodes.blockers[episode.blocker].object;
+        let is_awaited_again = matches!(object, WaitObject::Socket { .. } | WaitObject::Futex { .. });
+        if is_awaited_again && !is_gil(&episodes.blockers[episode.blocker]) && episode.is_over {
+            let key = (episode.thread, object);
             match &episode.wake_up {
                 Some(wake_up) => _ = next.insert(key, &wake_up.waker),
                 None => answers.extend(next.get(&key).map(|waker| (index, *waker))),
@@ -91,7 +92,9 @@ pub(super) fn holders<'a>(
         let is_alike = |last: &usize| {
             object(&episodes.all[*last]) == object(episode) && episodes.all[*last].end <= episode.end
         };
-        let head = last_ended.filter(|last| !episode.is_over && is_alike(last)).unwrap_or(index);
+        let head = last_ended
+            .filter(|last| !episode.is_over && is_alike(last) && !is_gil(&episodes.blockers[episode.blocker]))
+            .unwrap_or(index);
         let turns = chains.turns(head).take_while(|turn| turn.to > episode.start);
         let turns = turns.map(|turn| Turn { from: turn.from.max(episode.start), ..turn });
         let timed_out = peers.get(&index).map(|holder| Turn { holder, from: episode.start, to: episode.end });

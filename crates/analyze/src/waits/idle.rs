@@ -16,6 +16,7 @@ use stallscope_recording::{SocketRole, StackId, ThreadKey, WaitObject, Waker};
 use super::chain::{Chains, Turn};
 use super::class::{Class, WaitKind};
 use super::episodes::{Episode, Episodes};
+use super::gil::is_gil;
 use super::work::Work;
 use crate::site::own_site;
 use crate::{FunctionId, Profile};
@@ -205,6 +206,7 @@ pub(super) fn judge(
         let gets_replies =
             place.replies >= FEWEST_REPLIES || takes_part && is_launched && place.replies > 0.0;
         let (is_stalled, kind) = match *class {
+            _ if is_gil(&episodes.blockers[episode.blocker]) => (true, WaitKind::Lock),
             // The threads of a pool queue up at a mutex while one of them holds it and waits for work.
             Class::Stall(WaitKind::Lock)
                 if matches!(episodes.blockers[episode.blocker].object, WaitObject::Futex { .. }) =>

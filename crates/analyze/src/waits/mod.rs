@@ -8,6 +8,7 @@ pub(crate) mod activity;
 mod chain;
 pub(crate) mod class;
 pub(crate) mod episodes;
+pub(crate) mod gil;
 pub(crate) mod guess;
 mod holders;
 mod idle;
@@ -31,6 +32,7 @@ use crate::{Finding, Profile, SaturatingSum, for_blocked_stacks};
 use chain::Chains;
 use class::Class;
 use episodes::{Episode, Episodes};
+use gil::GilHolders;
 use rows::Judged;
 use work::Work;
 
@@ -100,7 +102,8 @@ pub fn waits<'a>(profile: &Profile<'a>) -> Result<Waits<'a>, String> {
         )
     };
     let classes: Vec<Class> = episodes.all.iter().map(classify).collect();
-    let (chains, work) = (Chains::new(&episodes, &classes), Work::of(profile, &episodes, &classes));
+    let gil = GilHolders::of(profile, &episodes);
+    let (chains, work) = (Chains::new(&episodes, &classes, &gil), Work::of(profile, &episodes, &classes));
     let mut kinds = idle::judge(profile, &episodes, &classes, &chains, &work);
 
     let mut rows = Judged { episodes: &episodes, classes: &classes, kinds: &kinds, chains: &chains }

@@ -10,9 +10,11 @@ use stallscope_recording::{Blocker, Pass, ThreadKey, WaitObject, Waker};
 use super::chain::Chains;
 use super::class::{Class, WaitKind, is_write};
 use super::episodes::{Episode, Episodes};
+use super::gil::is_gil;
 use super::holders::{Holder, holders};
 use super::object::describe;
 use super::purpose::purpose;
+use crate::languages::is_in_event_loop;
 use crate::site::{Site, folded_stack, own_site};
 use crate::{FunctionId, Profile, SaturatingSum};
 
@@ -33,6 +35,10 @@ pub struct WaitRow<'a> {
     pub is_write: bool,
     /// Whether they waited for something to happen, and not to get in anywhere.
     pub is_event: bool,
+    /// Whether they waited for Python's global interpreter lock.
+    pub is_gil: bool,
+    /// Whether most of the time was in a callback of an asyncio loop, which could run nothing else meanwhile.
+    pub blocks_event_loop: bool,
     /// The sum of the waits.
     pub time: Duration,
     /// About how many there were.
@@ -178,6 +184,8 @@ impl Judged<'_> {
             call: blocker.call.clone(),
             is_write: is_write(blocker),
             is_event: matches!(self.classes[*indices.first()?], Class::Event(_)),
+            is_gil: is_gil(blocker),
+            blocks_event_loop: kind.is_stall() && is_in_event_loop(profile, by_stack.first()?.0),
             time: by_stack.iter().map(|(_, time)| *time).saturating_sum(),
             count: (own().map(Episode::count).sum::<f64>().round() as u64).max(waiters.len() as u64),
             longest: Duration::from_nanos(longest.length()),

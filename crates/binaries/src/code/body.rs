@@ -42,7 +42,7 @@ pub struct Body {
 
 impl Body {
     /// Decodes the function at `bounds`. `code` begins with it.
-    pub(crate) fn decode(arch: Arch, bounds: Range<ElfAddress>, code: &[u8]) -> Result<Self, CodeError> {
+    pub fn decode(arch: Arch, bounds: Range<ElfAddress>, code: &[u8]) -> Result<Self, CodeError> {
         let size = Some(bounds.end.0.saturating_sub(bounds.start.0))
             .filter(|size| *size <= LARGEST_FUNCTION)
             .ok_or(CodeError::TooLarge)?;

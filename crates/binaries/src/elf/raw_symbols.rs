@@ -113,3 +113,17 @@ pub(crate) fn for_each_export(elf: &Elf, visit: impl FnMut(&[u8])) {
     let symbols = RawTable::dynamic(elf).into_iter().flat_map(RawTable::iter);
     symbols.filter(|symbol| symbol.section != elf::SHN_UNDEF).map(|symbol| symbol.name).for_each(visit);
 }
+
+/// The address of each of `names` that `elf` defines for other files, or if it has no such table, at all.
+pub(crate) fn exported(elf: &Elf, names: &[&str]) -> Vec<Option<ElfAddress>> {
+    let table = RawTable::dynamic(elf).filter(|table| table.get(1).is_some());
+    let symbols =
+        table.or_else(|| RawTable::of_kind(elf, elf::SHT_SYMTAB)).into_iter().flat_map(RawTable::iter);
+    let mut found = vec![None; names.len()];
+    for symbol in symbols.filter(|symbol| symbol.section != elf::SHN_UNDEF) {
+        if let Some(index) = names.iter().position(|name| name.as_bytes() == symbol.name) {
+            found[index] = Some(ElfAddress(symbol.address));
+        }
+    }
+    found
+}

@@ -2,7 +2,7 @@
 
 use stallscope_types::Address;
 
-use super::{CallPath, Rule};
+use super::{CallPath, CurrentFrame, ManagedStep, Rule};
 
 /// The code of the process whose stack is walked.
 pub trait Code {
@@ -15,6 +15,12 @@ pub trait Code {
     /// The frame alone. An implementation can skip working out the rule, which reads the file.
     fn frame_at(&mut self, address: Address) -> Option<Self::Frame> {
         self.at(address).map(|(frame, _)| frame)
+    }
+
+    /// Offers each frame to the runtimes of the process, before its rule is looked up. One that knows its code appends to
+    /// `frames` whatever stands for it.
+    fn offer(&mut self, _frame: &CurrentFrame<'_>, _frames: &mut Vec<Self::Frame>) -> ManagedStep {
+        ManagedStep::Native
     }
 
     /// A placeholder for one or more frames that are known to exist but cannot be identified.

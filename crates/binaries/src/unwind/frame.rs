@@ -7,7 +7,7 @@ use stallscope_types::{Address, CutReason};
 use super::copy::{Memory, StackCopy};
 use super::expression::{self, Failure};
 use super::rule::{FrameAddress, FrameRule, Recovery, Registers, Rule, Step};
-use super::{CallPath, Code, Conventions};
+use super::{CallPath, CallerFrame, Code, Conventions, CurrentFrame, ManagedStep};
 
 /// A signal frame, with all vector registers, is far smaller than this.
 const LARGEST_SIGNAL_FRAME: u64 = 64 << 10;
@@ -71,7 +71,7 @@ impl<'a> FrameCursor<'a> {
             .or(self.stack.why_missing(self.missed.get()))
     }
 
-    fn load(&self, address: u64) -> Result<u64, Failure> {
+    pub(super) fn load(&self, address: u64) -> Result<u64, Failure> {
         self.stack.read(address).ok_or_else(|| {
             self.missed.set(address);
             Failure::Memory
@@ -92,7 +92,7 @@ impl<'a> FrameCursor<'a> {
         !rule.is_go || record() == self.registers.get(self.arch.frame_pointer)
     }
 
-    fn register(&self, register: u8) -> Result<u64, Failure> {
+    pub(super) fn register(&self, register: u8) -> Result<u64, Failure> {
         self.registers.get(register).ok_or(Failure::Other)
     }
 
@@ -209,6 +209,31 @@ impl<'a> FrameCursor<'a> {
         })?;
         self.go_to(next, slot.wrapping_add(8), self.registers.get(self.arch.frame_pointer));
         Some(next)
+    }
+
+    /// Offers the frame at `address` to a runtime. If that knows it, gives the address of its caller, and moves there.
+    pub(super) fn offer<C: Code>(
+        &mut self,
+        address: u64,
+        code: &mut C,
+        frames: &mut Vec<C::Frame>,
+    ) -> Result<Option<u64>, CutReason> {
+        let earlier_miss = self.missed.replace(0);
+        match code.offer(&CurrentFrame { address: Address(address), cursor: self }, frames) {
+            ManagedStep::Native => {
+                self.missed.set(earlier_miss);
+                Ok(None)
+            }
+            ManagedStep::Left(CallerFrame { address, stack_pointer, frame_pointer, is_interrupted }) => {
+                self.go_to(address.0, stack_pointer, frame_pointer);
+                (self.interrupted, self.stack_pointer_is_exact) = (is_interrupted, true);
+                Ok(Some(address.0))
+            }
+            ManagedStep::Lost => {
+                let lacks_memory = self.missed.get() > self.stack_pointer();
+                Err(self.beyond_copy().filter(|_| lacks_memory).unwrap_or(CutReason::RuntimeFrame))
+            }
+        }
     }
 
     /// Moves to a caller of which nothing else is known.

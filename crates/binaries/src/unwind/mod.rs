@@ -15,6 +15,7 @@ mod expression;
 mod frame;
 mod generated;
 mod go;
+mod managed;
 mod rule;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ pub use chain::follow_chain;
 pub use code::Code;
 pub use copy::StackCopy;
 pub use generated::{Trampoline, generated_rule};
+pub use managed::{CallerFrame, CurrentFrame, ManagedStep};
 pub use rule::{Registers, Rule};
 pub use trail::{StackTop, Trail};
 pub use walk::{Snapshot, Walk, unwind};

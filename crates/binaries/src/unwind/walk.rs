@@ -96,7 +96,15 @@ fn walk<C: Code>(
         {
             return Ok(Ending::Rejoined(kept));
         }
-        let here = Address(address - u64::from(!cursor.interrupted));
+        if let Some(caller) = cursor.offer(address, code, frames)? {
+            trail.pass(None);
+            (address, unmapped) = (caller, CutReason::RuntimeFrame);
+            if frames.len() > last {
+                return Err(CutReason::StackTooDeep);
+            }
+            continue;
+        }
+        let here = Address(address.wrapping_sub(u64::from(!cursor.interrupted)));
         let (frame, Rule(step)) = code.at(here).ok_or(unmapped)?;
         let step = match step {
             Step::AfterClone(_) if cursor.is_new_thread() => &Step::Root,

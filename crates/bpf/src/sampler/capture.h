@@ -1,7 +1,7 @@
 /* The record that every program writes: a thread, its registers, its call chain, and what else the occasion has. */
 #pragma once
 #include "counts.h"
-#include "stack.h"
+#include "python.h"
 
 enum { KERNEL_FRAMES = 127, USER_FRAMES = 1024, DETAIL_BYTES = 1024 };
 /* As in perf's call chains. */
@@ -49,16 +49,23 @@ INLINE int add_registers(struct draft *draft, struct task_struct *task) {
     return !(capture->flags & IS_32_BIT);
 }
 
-/* Fills in who is running and what its registers are, and plans the copy. Returns the number of pages. */
+/* Fills in who is running and what its registers are, and plans the copy. Returns the number of pages that it is worth. */
 INLINE u32 begin_capture(enum writer writer, struct draft *draft, struct copier *copier, enum occasion occasion, u32 pid) {
     struct task_struct *task = current_task();
     begin_bare(&draft->capture, copier, occasion, task, pid);
     if (!add_registers(draft, task)) return 0;
     u32 pages = plan_copy(writer, copier, task, pid, draft->capture.registers);
-    if (!(draft->capture.flags & IN_EXEC) || copier->source != GUESSED) return pages;
+    if (!(draft->capture.flags & IN_EXEC) || copier->source != GUESSED) return pages ? pages + plan_python(writer, pid) : 0;
     /* The registers are still the old program's, and the memory is the new one's. */
     plan_no_copy(copier);
     return 0;
+}
+
+/* Writes out what `begin_capture` has planned. Returns whether it all went out. */
+INLINE int copy_thread(enum writer writer, const struct capture *capture, struct copier *copier, u32 pages) {
+    if (!copy_stack(writer, copier, pages)) return 0;
+    if (pages) copy_python(writer, capture->time);
+    return !copier->has_failed;
 }
 
 /* Where the details go, once the chain is complete. */

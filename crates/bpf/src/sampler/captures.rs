@@ -9,7 +9,7 @@ use stallscope_perf::{CallChain, Mode, Sample, Task, UserRegisters, UserStack};
 use stallscope_types::{Address, Cpu, Pid, StackRun, Tid, Timestamp, TopSource};
 
 use super::layout::{
-    self, EXEC, HAS_REGISTERS, IN_EXEC, IN_KERNEL, IS_32_BIT, IS_FULL, PIECE, REGISTERS, WRITERS, split,
+    self, EXEC, HAS_REGISTERS, HEAP, IN_EXEC, IN_KERNEL, IS_32_BIT, IS_FULL, PIECE, REGISTERS, WRITERS, split,
 };
 use super::processes::{ProgramStart, ThreadExit};
 use super::waits::Wait;
@@ -88,6 +88,7 @@ struct Entry {
     header: layout::Capture,
     words: Range<usize>,
     stack: Range<usize>,
+    heap: Range<usize>,
     runs: Range<usize>,
 }
 
@@ -97,6 +98,7 @@ struct Pieces {
     serial: u32,
     bytes: Vec<u8>,
     runs: Vec<StackRun>,
+    heap: Vec<u8>,
 }
 
 /// What has been read of one ring and is not complete or not due.
@@ -129,6 +131,7 @@ impl Assembler {
         if std::mem::replace(&mut pieces.serial, record.serial) != record.serial {
             pieces.bytes.clear();
             pieces.runs.clear();
+            pieces.heap.clear();
         }
         pieces
     }
@@ -146,6 +149,10 @@ impl Assembler {
         {
             let bytes = bytes.get(..piece.record.length as usize).unwrap_or_default();
             self.pieces(piece.record).add(Address(piece.address), bytes);
+        } else if let Some((start, entries)) =
+            split::<layout::Record>(record).filter(|(start, _)| start.kind == HEAP)
+        {
+            self.pieces(start).heap.extend(entries.get(..start.length as usize).unwrap_or_default());
         } else if let Some((header, words)) = split::<layout::Capture>(record) {
             if header.time > until.0 {
                 self.held = record.to_vec();
@@ -160,11 +167,12 @@ impl Assembler {
                 out.bytes.extend_from_slice(bytes);
                 out.bytes.len() - bytes.len()..out.bytes.len()
             };
-            let (words, stack) = (append(words), append(&pieces.bytes));
+            let (words, stack, heap) = (append(words), append(&pieces.bytes), append(&pieces.heap));
             out.entries.push(Entry {
                 header,
                 words,
                 stack,
+                heap,
                 runs: out.runs.len()..out.runs.len() + pieces.runs.len(),
             });
             out.runs.extend(&pieces.runs);
@@ -198,7 +206,7 @@ impl Captures {
         self.entries.iter().filter_map(|entry| self.capture(entry))
     }
 
-    fn capture(&self, Entry { header, words, stack, runs }: &Entry) -> Option<Capture<'_>> {
+    fn capture(&self, Entry { header, words, stack, heap, runs }: &Entry) -> Option<Capture<'_>> {
         let has = |flag: u16| header.flags & flag != 0;
         let (word_count, bytes) =
             (REGISTERS + usize::from(header.counts + header.chain), &self.bytes[words.clone()]);
@@ -232,7 +240,7 @@ impl Captures {
                 has(IS_FULL),
             ));
         }
-        sample.stands_for = header.stands_for;
+        (sample.stands_for, sample.heap) = (header.stands_for, &self.bytes[heap.clone()]);
         Some(Capture { sample, occasion: Occasion::parse(header.occasion, details)? })
     }
 }

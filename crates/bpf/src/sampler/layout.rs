@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 
 pub(super) const PIECE: u16 = 0;
 pub(super) const EXEC: u16 = 2;
+pub(super) const HEAP: u16 = 3;
 pub(super) const WRITERS: usize = 7;
 pub(super) const GRANULE_BITS: u32 = 14;
 pub(super) const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 33 } else { 17 };
@@ -38,7 +39,7 @@ pub(super) struct Record {
     pub(super) cpu: u32,
     /// The same in a capture and its pieces.
     pub(super) serial: u32,
-    /// How many bytes of the stack a piece has.
+    /// How many bytes of the stack or the heap follow.
     pub(super) length: u32,
 }
 

@@ -3,12 +3,14 @@
 //! The same object samples the target's waits, and reports the starts and ends of its processes.
 //!
 //! [`load`] gives three parts, for three threads. The [`Program`] is attached to events and told who the target is. The
-//! [`RingReader`] turns what it writes into [`Captures`]. [`Tops`] takes back what the unwinder has learnt from those.
+//! [`RingReader`] turns what it writes into [`Captures`]. [`Feedback`] takes back what the unwinder has learnt.
 
 mod awaited;
 mod captures;
+mod heap;
 mod layout;
 mod processes;
+mod python;
 mod rings;
 mod tops;
 mod waits;
@@ -21,8 +23,10 @@ use stallscope_types::Cpu;
 
 pub use awaited::{Awaited, AwaitedObject, Socket};
 pub use captures::{Capture, Captures, Occasion};
+pub use heap::HeapEntry;
 pub use layout::SampledEvent;
 pub use processes::{ProgramStart, ThreadExit};
+pub use python::{PythonLayout, Pythons};
 pub use rings::RingReader;
 pub use tops::Tops;
 pub use waits::{Blocking, Survey, Wait, WaitSetup, Waker};
@@ -94,11 +98,19 @@ pub struct Program {
     doorbell: RingBuf<MapData>,
 }
 
+/// What the program is told about the target's processes while it runs.
+pub struct Feedback {
+    /// Where their stacks end.
+    pub tops: Tops,
+    /// Where their Python frames are.
+    pub pythons: Pythons,
+}
+
 /// What ties the program to a set of events. Dropping it undoes that.
 pub struct Links(#[expect(dead_code, reason = "they are only held")] Vec<OwnedFd>);
 
 /// Loads the program, and has it follow forks from now on.
-pub fn load(setup: &Setup) -> Result<(Program, RingReader, Tops), BpfError> {
+pub fn load(setup: &Setup) -> Result<(Program, RingReader, Feedback), BpfError> {
     let elf = OBJECT.ok_or_else(|| BpfError::missing("code for", std::env::consts::ARCH))?;
     let (cpus, events) = (possible_cpus()?, setup.events.len() as u32);
     let has_groups = setup.events.iter().any(|event| event.counters > 0);
@@ -136,9 +148,10 @@ pub fn load(setup: &Setup) -> Result<(Program, RingReader, Tops), BpfError> {
         syscall::set_descriptor(object.descriptor("counters")?.as_fd(), 0, array.as_fd())?;
     }
     let (counters, tops) = ((array, counters), Tops::new(&mut object, setup.stack_bytes)?);
+    let feedback = Feedback { tops, pythons: Pythons::new(&mut object)? };
     let mut program = Program { doorbell: object.take("doorbell")?, object, sample, counters, rings };
     program.add_rings(setup.rings)?;
-    Ok((program, reader, tops))
+    Ok((program, reader, feedback))
 }
 
 impl Program {

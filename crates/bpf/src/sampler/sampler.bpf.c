@@ -2,7 +2,8 @@
  * object for each architecture, with the programs of its headers, and layout.rs has the same structures for the reader.
  *
  * A sample whose stack would take too long to copy is taken only with a probability of 1 in n, and then stands for n.
- * Its size is known before that is decided, so every stack keeps its true share. */
+ * Its size is known before that is decided, and Python's frames are taken to be as many as last time. So the decision
+ * does not depend on what is then found, and every stack keeps its true share. */
 
 #include "processes.h"
 #include "waits.h"
@@ -94,7 +95,7 @@ SECTION("perf_event") int sample(struct overflow *context) {
     capture->stands_for = thin_out(thinning, pages, capture->period, event);
     if (!capture->stands_for) return 0;
 
-    int is_copied = copy_stack(AT_SAMPLE, copier, pages);
+    int is_copied = copy_thread(AT_SAMPLE, capture, copier, pages);
     if (is_copied) {
         if (pages > SHALLOW_PAGES) time_copy(thinning, pages, monotonic() - capture->time);
         add_counts(task, capture, event);
@@ -134,8 +135,10 @@ SECTION("tp_btf/cpuhp_exit") int cpuhp_exit(u64 *arguments) {
 }
 
 SECTION("tp_btf/sched_process_fork") int sched_process_fork(u64 *arguments) {
-    if (follows_family) follow_fork((void *)arguments[0], (void *)arguments[1]);
-    settle_following((void *)arguments[1]);
+    struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
+    if (follows_family) follow_fork(parent, child);
+    if (child->pid == child->tgid) inherit_python(pid_of(parent), pid_of(child));
+    settle_following(child);
     return 0;
 }
 
@@ -144,6 +147,7 @@ SECTION("tp_btf/sched_process_exec") int sched_process_exec(u64 *arguments) {
     struct task_struct *task = (void *)arguments[0];
     void *ring = lookup(&rings, &(u32){0});
     follow_exec(task);
+    delete(&pythons, &(u32){pid_of(task)});
     /* A thread that is not the main one takes over that one's number. */
     if (wait_period_ns && (u32)arguments[1] != task->pid) unfollow(arguments[1]), unfollow(task->pid);
     settle_following(task);
@@ -165,6 +169,6 @@ SECTION("tp_btf/sched_process_exit") int sched_process_exit(u64 *arguments) {
     if (!task->mm || !is_last) return 0;
     u32 pages = begin_capture(AT_EXIT, draft, copier, LAST_STACK, pid_of(task));
     draft->capture.flags |= IN_KERNEL;
-    if (pages && copy_stack(AT_EXIT, copier, pages)) write_capture(&draft->capture, copier, 0);
+    if (pages && copy_thread(AT_EXIT, &draft->capture, copier, pages)) write_capture(&draft->capture, copier, 0);
     return 0;
 }

@@ -201,7 +201,7 @@ INLINE void capture_waker(void *context, struct wait *wait, u32 woken_tid, int w
     struct capture *capture = &draft->capture;
     u32 pages = begin_capture(AT_WAKING, draft, copier, WAKER, wait->waker_pid);
     pay_for_capture(wait->woken, pages);
-    if (!pages || !copy_stack(AT_WAKING, copier, pages)) return;
+    if (!pages || !copy_thread(AT_WAKING, capture, copier, pages)) return;
     capture->ip = capture->registers[IP];
     add_chains(context, capture, copier, 0);
     u64 *details = details_of(capture);
@@ -282,7 +282,7 @@ INLINE int resume(void *context, u64 own_frames) {
         struct capture *capture = &draft->capture;
         u32 pages = begin_capture(AT_RESUMPTION, draft, copier, RESUMED, pid_of(task));
         pay_for_capture(capture->time, pages);
-        int is_copied = copy_stack(AT_RESUMPTION, copier, pages);
+        int is_copied = copy_thread(AT_RESUMPTION, capture, copier, pages);
         /* The kernel's frames say nothing about a wait for a CPU. */
         capture->flags |= thread->wait.blocked_weight || !(capture->flags & HAS_REGISTERS) ? IN_KERNEL : 0;
         capture->ip = capture->flags & IN_KERNEL ? 0 : capture->registers[IP];

@@ -101,23 +101,17 @@ impl BlockedThreadPoller {
                 off_cpu.end(tid, halfway, samples);
                 let place = process.blocked_at(tid).inspect_err(|error| is_allowed &= !is_refusal(error));
                 let Ok(Some(pointers)) = place else { continue };
-                // The copy is of no use if the thread has run meanwhile.
+                let (task, heap) = (Task { pid, tid }, stacks.copy_heap(machine, Task { pid, tid }));
+                // The copies are of no use if the thread has run meanwhile.
                 if let Ok(length) = process.read_memory(pointers[0], &mut self.stack)
                     && timeslices() == timeslices_before
                 {
                     let (pointers, is_filled) =
                         (pointers.map(|pointer| pointer.0.to_ne_bytes()), length == self.stack.len());
-                    off_cpu.begin(
-                        stacks,
-                        machine,
-                        &Sample::blocked(
-                            Task { pid, tid },
-                            halfway,
-                            &pointers,
-                            &self.stack[..length],
-                            is_filled,
-                        ),
-                    );
+                    let mut sample =
+                        Sample::blocked(task, halfway, &pointers, &self.stack[..length], is_filled);
+                    sample.heap = &heap;
+                    off_cpu.begin(stacks, machine, &sample);
                     self.blocked.insert(tid, timeslices_before);
                 }
             }

@@ -19,6 +19,7 @@ use super::event_info::{CounterRole, EventInfo};
 use super::off_cpu::OffCpu;
 use super::plan::{SWITCH_GUARD, SWITCH_SAMPLER, covers_every_cpu};
 use super::processes::ProcessLives;
+use super::python::PythonPoller;
 use super::samples::CpuSamples;
 use super::waits::SampledWaits;
 use crate::events::describe_event;
@@ -100,6 +101,7 @@ pub(super) struct CpuClient {
     waits: Option<SampledWaits>,
     poller: Option<BlockedThreadPoller>,
     was_forbidden: bool,
+    python: Option<PythonPoller>,
     /// The context switches that were sampled.
     switches: Arc<AtomicU64>,
 }
@@ -113,7 +115,9 @@ impl CpuClient {
     ) -> Self {
         let mut samples = CpuSamples::default();
         (0..events.events.len()).for_each(|index| _ = samples.event(&mut live.stacks, &events, index));
-        Self { events, samples, processes, waits: None, poller: None, was_forbidden: false, switches }
+        let mut python = (!live.stacks.options().heap_frames).then(PythonPoller::default);
+        python.iter_mut().for_each(|python| python.poll(live, samples.batch()));
+        Self { events, samples, processes, waits: None, poller: None, was_forbidden: false, python, switches }
     }
 
     /// Collects waits too, starting with those of the threads of `processes` that are blocked already.
@@ -161,10 +165,12 @@ impl Client for CpuClient {
     }
 
     fn timeout(&self) -> Duration {
-        self.poller.as_ref().map_or(Duration::MAX, BlockedThreadPoller::timeout)
+        let python = self.python.as_ref().map_or(Duration::MAX, PythonPoller::timeout);
+        self.poller.as_ref().map_or(python, |poller| poller.timeout().min(python))
     }
 
     fn poll(&mut self, live: &mut Live<'_>) {
+        self.python.iter_mut().for_each(|python| python.poll(live, self.samples.batch()));
         let due =
             self.poller.as_mut().filter(|poller| poller.timeout().is_zero() && !live.shared.has_stopped());
         let Some((poller, waits)) = due.zip(self.samples.waits()) else { return };

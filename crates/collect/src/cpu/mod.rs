@@ -10,6 +10,7 @@ mod own_counts;
 mod pass;
 mod plan;
 mod processes;
+mod python;
 mod samples;
 mod segment_usage;
 #[cfg(test)]

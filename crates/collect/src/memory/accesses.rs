@@ -100,7 +100,11 @@ impl AccessCollector {
 
     /// What it needs its stacks to keep.
     pub(crate) fn stack_options(setup: MemorySetup) -> stallscope_stacks::Options {
-        stallscope_stacks::Options { data_mappings: true, ended_processes: setup.source == MemorySource::Spe }
+        stallscope_stacks::Options {
+            data_mappings: true,
+            ended_processes: setup.source == MemorySource::Spe,
+            ..Default::default()
+        }
     }
 
     /// Takes in any record but a sample of an event that has nothing to do with memory.
@@ -245,12 +249,14 @@ impl AccessCollector {
         }
         let (mut frames, mut is_spent) = (Vec::new(), false);
         let end = stacks.unwind(machine, sample, &mut frames);
+        let mut inner = stacks.frames_at(machine, sample, sample.ip).len().clamp(1, frames.len());
         let (time, cpu, thread) = (sample.time, sample.cpu, stacks.thread(machine, sample.task, sample.time));
         for &Draft { ip, memory, size, sighting, sweeps } in drafts {
             let MemoryAccess { address, direction, latency, supplier } = memory;
             let Some(owner) = self.regions.owner(stacks, machine, sample, address) else { continue };
-            if let Some((innermost, frame)) = frames.first_mut().zip(stacks.frame_at(machine, sample, ip)) {
-                *innermost = frame;
+            let own = stacks.frames_at(machine, sample, ip);
+            if !own.is_empty() {
+                frames.splice(..std::mem::replace(&mut inner, own.len()), own);
             }
             let (Some(stack), region) = (stacks.intern(&frames, end), owner.region) else { continue };
             let access = Access {

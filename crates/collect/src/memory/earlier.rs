@@ -21,7 +21,7 @@ impl HotCode {
     pub(crate) fn of(recording: &Recording) -> Self {
         let mut samples = recording.frames.map(|_| 0u64);
         recording.cpu_passes().for_each(|pass| {
-            pass.for_each_sample(|sample| samples[recording.stacks[sample.stack].frame] += 1)
+            pass.for_each_sample(|sample| samples[recording.whole_stacks()[sample.stack].frame] += 1)
         });
         let (mut hot, least) = (Self::default(), samples.values().iter().sum::<u64>() / HOT_SHARE);
         for (_, frame) in recording.frames.iter().filter(|(id, _)| samples[*id] > least) {

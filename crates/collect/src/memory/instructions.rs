@@ -7,8 +7,8 @@ use stallscope_binaries::code::{Body, Found, Moment, Window};
 use stallscope_binaries::unwind::Registers;
 use stallscope_perf::Sample;
 use stallscope_recording::ModuleId;
-use stallscope_stacks::{Machine, Stacks};
-use stallscope_types::{ElfAddress, FileOffset, UnresolvedReason};
+use stallscope_stacks::{GeneratedCode, Machine, Stacks};
+use stallscope_types::{Address, Arch, ElfAddress, FileOffset, Pid, UnresolvedReason};
 
 use super::earlier::HotCode;
 
@@ -16,6 +16,7 @@ use super::earlier::HotCode;
 const SAMPLES_TO_BE_HOT: u32 = 8;
 /// Past this many decoded instructions the cache starts afresh.
 const MAX_INSTRUCTIONS: usize = 500_000;
+const LARGEST_GENERATED: u64 = 1 << 20;
 
 struct Site {
     window: Option<Rc<Window>>,
@@ -30,6 +31,9 @@ pub(super) struct Instructions {
     decoded: usize,
     /// By module and offset, and by whether a watchpoint trapped there.
     sites: FxHashMap<(ModuleId, FileOffset, bool), Site>,
+    /// The same for the functions that runtimes have compiled.
+    generated_bodies: FxHashMap<(Pid, GeneratedCode), Option<Rc<Body>>>,
+    generated_sites: FxHashMap<(Pid, u64, Address, bool), Site>,
 }
 
 /// The code at a sample.
@@ -42,7 +46,7 @@ pub(super) struct Code {
 
 impl Instructions {
     pub(super) fn clear(&mut self) {
-        (self.bodies, self.sites, self.decoded) = Default::default();
+        *self = Self { hot_code: std::mem::take(&mut self.hot_code), ..Self::default() };
     }
 
     pub(super) fn at(
@@ -52,11 +56,13 @@ impl Instructions {
         sample: &Sample<'_>,
         has_trapped: bool,
     ) -> Option<Code> {
-        let (in_file, offset) = stacks.code_at(machine, sample)?;
-        let (module, binary, address) = (in_file.module, &in_file.binary, in_file.address);
         if self.decoded > MAX_INSTRUCTIONS {
             self.clear();
         }
+        let Some((in_file, offset)) = stacks.code_at(machine, sample) else {
+            return self.generated_at(machine, stacks.generated_code_at(sample)?, sample, has_trapped);
+        };
+        let (module, binary, address) = (in_file.module, &in_file.binary, in_file.address);
         let site = self.sites.entry((module, offset, has_trapped)).or_insert_with(|| {
             let body = binary.function_around(address).ok().and_then(|bounds| {
                 let decode = || {
@@ -74,9 +80,41 @@ impl Instructions {
                 samples,
             }
         });
-        site.samples = site.samples.saturating_add(1);
-        let (bias, is_hot) = (sample.ip.0.wrapping_sub(address.0), site.samples >= SAMPLES_TO_BE_HOT);
-        Some(Code { window: site.window.clone()?, bias, is_hot })
+        site.count(sample.ip.0.wrapping_sub(address.0))
+    }
+
+    /// The same in a `function` that has no file, whose instructions are read from the process.
+    fn generated_at(
+        &mut self,
+        machine: &impl Machine,
+        function: GeneratedCode,
+        &Sample { task, ip, .. }: &Sample<'_>,
+        has_trapped: bool,
+    ) -> Option<Code> {
+        let site =
+            self.generated_sites.entry((task.pid, function.serial, ip, has_trapped)).or_insert_with(|| {
+                let [start, end] =
+                    [function.bounds.start, function.bounds.end].map(|address| ElfAddress(address.0));
+                let decode = || {
+                    let mut bytes = vec![0; end.0.checked_sub(start.0)?.min(LARGEST_GENERATED) as usize];
+                    machine.memory(task.pid)?.read(Address(start.0), &mut bytes)?;
+                    let body = Body::decode(Arch::from_machine(machine.arch()?), start..end, &bytes).ok()?;
+                    self.decoded += body.instructions.len();
+                    Some(Rc::new(body))
+                };
+                let body = self.generated_bodies.entry((task.pid, function)).or_insert_with(decode).clone();
+                let window = body.and_then(|body| Window::new(body, ElfAddress(ip.0), has_trapped));
+                Site { window: window.map(Rc::new), samples: 0 }
+            });
+        site.count(0)
+    }
+}
+
+impl Site {
+    /// Counts a sample at it, in code that lies `bias` from its own addresses.
+    fn count(&mut self, bias: u64) -> Option<Code> {
+        self.samples = self.samples.saturating_add(1);
+        Some(Code { window: self.window.clone()?, bias, is_hot: self.samples >= SAMPLES_TO_BE_HOT })
     }
 }
 

@@ -23,6 +23,9 @@ const MAX_QUEUED_BYTES: usize = 48 << 20;
 const QUEUED_BYTES_PER_RING: usize = 4 << 20;
 const SPARE_BATCHES: usize = 2;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
+/// A JVM's code is named from its memory, which changes and ends. So while one has samples, they wait no longer than this.
+const PAUSE_FOR_LATE_READS: Duration = Duration::from_millis(20);
+const LATE_READS_LAST: Duration = Duration::from_secs(1);
 
 /// What has left the rings at one moment.
 #[derive(Default)]
@@ -111,6 +114,8 @@ pub(super) fn run(
         let others: Vec<_> =
             [stop.as_fd()].into_iter().chain(rings.as_ref().map(RingReader::wakeups)).collect();
         let calm = live::now().since(last_exec.max(Timestamp(shared.last_mapping.load(Relaxed))));
+        let reads_late = live::now().since(Timestamp(shared.last_late_read.load(Relaxed))) < LATE_READS_LAST;
+        let period = if reads_late { period.min(PAUSE_FOR_LATE_READS) } else { period };
         let pause = if rings.is_some() { (calm / 4).max(SHORTEST_PAUSE).min(period) } else { period };
         let stopping = drain.wait(&others, pause)?;
         let limit = MAX_QUEUED_BYTES.max(rings.as_ref().map_or(0, RingReader::count) * QUEUED_BYTES_PER_RING);

@@ -15,6 +15,8 @@ pub(crate) struct Shared {
     pub(super) lost: AtomicU64,
     /// When the target last mapped a file, as far as its records have been handled.
     pub(super) last_mapping: AtomicU64,
+    /// When a runtime last named a sample from its process's memory.
+    pub(super) last_late_read: AtomicU64,
     /// Whether a CPU has come back online, and has yet to be given an event for task records.
     pub(super) has_replugged_cpu: AtomicBool,
     /// The kernel's own count, once sampling has stopped.

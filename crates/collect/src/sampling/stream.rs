@@ -196,7 +196,8 @@ impl SampleStream {
             Target::Processes(_) | Target::Launched => Following::Cpus(Membership::of_family(known)),
             Target::Cgroup(_) | Target::Everything => Following::Cpus(Membership::default()),
         };
-        let (rings, tops) = readers.map(|Readers { rings, tops }| (rings, tops)).unzip();
+        let (rings, feedback) = readers.map(|Readers { rings, feedback }| (rings, feedback)).unzip();
+        let keep = stallscope_stacks::Options { heap_frames: feedback.is_some(), ..keep };
         let (shared, decoder, own_writer) = (Arc::clone(&self.shared), self.decoder(), writer.clone());
         let ((ready, await_ready), for_drain) = (mpsc::channel(), Arc::clone(&shared));
         let drain = Worker::spawn("drain", move |stop| {
@@ -207,8 +208,9 @@ impl SampleStream {
             launched.into_iter().for_each(|pid| live.stacks.expect_exec(pid));
             running.iter().for_each(|pid| _ = live.stacks.scan_process(&mut live.machine, *pid));
             let client = client(&mut live, &running);
+            let unwinder = Unwinder::new(live, client, (decoder, messages), following, feedback);
             let _ = ready.send(());
-            Unwinder::new(live, client, (decoder, messages), following, tops).run(&consumer, flush_period);
+            unwinder.run(&consumer, flush_period);
         })?;
         self.reading = Some(Reading { drain, unwind });
         await_ready.recv().map_err(io::Error::other)?;

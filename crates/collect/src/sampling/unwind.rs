@@ -5,12 +5,12 @@ use std::sync::mpsc::{RecvTimeoutError, Sender};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
-use stallscope_bpf::sampler::{Capture, Occasion, Tops};
+use rustc_hash::{FxHashMap, FxHashSet};
+use stallscope_bpf::sampler::{Capture, Feedback, Occasion};
 use stallscope_perf::live::{Loss, Sampler, now};
 use stallscope_perf::{Decoder, FileIdentity, Record, Sample};
 use stallscope_recording::{GapKind, Note};
-use stallscope_stacks::{Extent, ExtentFinding, Machine};
+use stallscope_stacks::{Extent, ExtentFinding, Machine, RuntimeNews};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
 use super::client::{Client, Flush, Live};
@@ -73,12 +73,13 @@ pub(super) struct Unwinder<'a, C> {
     decoder: Arc<RwLock<Decoder>>,
     messages: Sender<Message>,
     following: Following,
-    tops: Option<Tops>,
+    feedback: Option<Feedback>,
     /// How many threads could run at once.
     cpus: usize,
     gaps: Gaps,
     /// By perf's rings.
     reported_loss: Loss,
+    warned: FxHashSet<String>,
 }
 
 /// The samples of `batch`, oldest first. All are perf's, or all are the BPF program's.
@@ -102,11 +103,15 @@ impl<'a, C: Client> Unwinder<'a, C> {
         client: C,
         (decoder, messages): (Arc<RwLock<Decoder>>, Sender<Message>),
         following: Following,
-        tops: Option<Tops>,
+        feedback: Option<Feedback>,
     ) -> Self {
         let (cpus, gaps, reported_loss) =
             (std::thread::available_parallelism().map_or(1, usize::from), Gaps::default(), Loss::default());
-        Self { live, client, decoder, messages, following, tops, cpus, gaps, reported_loss }
+        let warned = FxHashSet::default();
+        let mut unwinder =
+            Self { live, client, decoder, messages, following, feedback, cpus, gaps, reported_loss, warned };
+        unwinder.pass_on_news();
+        unwinder
     }
 
     /// Handles batches until the queue closes. Output gathers for `flush_period` at most.
@@ -207,6 +212,7 @@ impl<'a, C: Client> Unwinder<'a, C> {
         }
         batches.iter().for_each(|batch| self.handle_batch(batch, &decoder));
         self.teach_tops();
+        self.pass_on_news();
     }
 
     fn handle_batch(&mut self, batch: &Batch, decoder: &Decoder) {
@@ -235,6 +241,7 @@ impl<'a, C: Client> Unwinder<'a, C> {
         {
             self.live.shared.family().add(&[sample.task.pid]);
         }
+        self.live.stacks.take_in_heap(sample);
         match capture.occasion {
             Occasion::Sample => self.handle(sample.time, &Record::Sample(capture.sample)),
             Occasion::LastStack => self.live.stacks.note_exit(&mut self.live.machine, sample),
@@ -263,6 +270,23 @@ impl<'a, C: Client> Unwinder<'a, C> {
         self.gaps.follow(time, record);
         self.client.handle(&mut self.live, time, record);
         self.live.stacks.follow(&mut self.live.machine, time, record);
+        // An interpreter that has just been mapped is about to run.
+        if matches!(record, Record::Mmap(_)) {
+            self.pass_on_news();
+        }
+    }
+
+    fn pass_on_news(&mut self) {
+        let RuntimeNews { layouts, warnings, has_read_late } = self.live.stacks.take_news();
+        if let Some(Feedback { pythons, .. }) = &mut self.feedback {
+            layouts.into_iter().for_each(|(pid, layout)| pythons.set(pid, layout));
+        }
+        for warning in warnings.into_iter().filter(|warning| self.warned.insert(warning.clone())) {
+            self.live.writer.write(&Note::Warning(warning));
+        }
+        if has_read_late {
+            self.live.shared.last_late_read.store(now().0, Relaxed);
+        }
     }
 
     fn restart_trace(&self) {
@@ -275,7 +299,7 @@ impl<'a, C: Client> Unwinder<'a, C> {
 
     /// Tells the BPF program what the walks have found out about the ends of stacks.
     fn teach_tops(&mut self) {
-        let Some(tops) = &mut self.tops else { return };
+        let Some(Feedback { tops, .. }) = &mut self.feedback else { return };
         tops.begin_batch();
         for Extent { pid, stack_pointer, finding } in self.live.stacks.take_extents() {
             match finding {

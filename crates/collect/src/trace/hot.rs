@@ -8,8 +8,8 @@ use stallscope_binaries::find::Finder;
 use stallscope_binaries::whole_of;
 use stallscope_perf::Task;
 use stallscope_recording::{
-    BLOCKED_EVENT, FrameId, MISSING_FRAMES, Module, ModuleId, ModuleKind, PREEMPTED_EVENT, Recording,
-    StackId, Symbol, Thread,
+    BLOCKED_EVENT, FrameId, MISSING_FRAMES, Module, ModuleId, ModuleKind, PREEMPTED_EVENT, PYTHON_EVENT,
+    Recording, StackId, Symbol, Thread,
 };
 use stallscope_types::{ElfAddress, FileOffset, Pid};
 
@@ -85,8 +85,9 @@ pub(super) fn choose(finder: &Arc<Finder>, recording: &Recording, candidates: us
 
 /// The functions with their shares of the samples, and the busiest processes.
 fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
-    let is_on_cpu =
-        recording.events.map(|event| ![BLOCKED_EVENT, PREEMPTED_EVENT].contains(&event.name.as_str()));
+    let is_on_cpu = recording
+        .events
+        .map(|event| ![BLOCKED_EVENT, PREEMPTED_EVENT, PYTHON_EVENT].contains(&event.name.as_str()));
     let (mut stacks, mut processes) =
         (FxHashMap::<(StackId, Task), u64>::default(), FxHashMap::<Pid, u64>::default());
     for pass in recording.cpu_passes() {
@@ -105,7 +106,9 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
         let in_user_mode = recording
             .frames_of(stack)
             .filter(|frame| !recording.modules[recording.frames[*frame].module].is_kernel());
-        for (distance, frame) in in_user_mode.enumerate() {
+        let has_code =
+            |frame: FrameId| !recording.modules[recording.frames[frame].module].language().is_managed();
+        for (distance, frame) in in_user_mode.enumerate().filter(|(_, frame)| has_code(*frame)) {
             let start = recording.definitions[frame].as_ref().map(|definition| definition.start);
             let heat = heats
                 .entry((recording.frames[frame].module, recording.symbols[frame], start))

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use stallscope_analyze::{Label, Profile};
+use stallscope_types::Language;
 
 use crate::text::shorten;
 
@@ -25,7 +26,7 @@ impl Name {
             if let Label::Function(level) = label { Some(&profile.functions[level.function]) } else { None };
         let category = match function.filter(|function| function.miss.is_none()) {
             None => "unknown",
-            Some(function) if function.is_kernel => "kernel",
+            Some(function) if function.language != Language::Native => function.language.code(),
             Some(function) if function.module.contains(".so") || function.module.starts_with('[') => {
                 "library"
             }

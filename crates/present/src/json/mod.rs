@@ -101,6 +101,7 @@ fn change(change: &Change, has_costs: bool) -> Value {
         "before_cpu_ns": change.before.cpu_time.map(nanoseconds),
         "after_cpu_ns": change.after.cpu_time.map(nanoseconds),
         "kernel": change.is_kernel,
+        "language": change.language.code(),
         "unresolved": change.miss.map(MissReason::code),
         "growth": change.growth,
         "before_cost": cost(&change.before),

@@ -82,8 +82,9 @@ impl Builder<'_> {
         self.out.comments = profile.warnings().iter().map(|warning| self.text(warning)).collect();
         // Readers take the first mapping for the program.
         let mut modules = profile.recording.modules.iter();
-        let program =
-            modules.find(|(_, module)| module.path.starts_with('/') && !module.path.contains(".so"));
+        let program = modules.find(|(_, module)| {
+            module.path.starts_with('/') && !module.path.contains(".so") && !module.language().is_managed()
+        });
         program.into_iter().for_each(|(id, _)| _ = self.mapping(id));
         let (mut labels, mut batch) = (profile.recording.threads.map(|_| None), messages::Profile::default());
         let mut frames = 0;
@@ -177,7 +178,12 @@ impl Builder<'_> {
                     })
                     .collect();
                 let frame = profile.recording.frames[frame];
-                Location { id, mapping: self.mapping(frame.module), address: frame.offset, lines }
+                Location {
+                    id,
+                    mapping: self.mapping(frame.module),
+                    address: profile.recording.address_of(frame),
+                    lines,
+                }
             }
         };
         self.out.locations.push(location);

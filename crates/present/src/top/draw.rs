@@ -6,6 +6,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Paragraph, RenderDirection, Sparkline, Table, Wrap};
 use stallscope_analyze::top::{Gauge, History};
+use stallscope_types::Language;
 use unicode_width::UnicodeWidthStr;
 
 use super::{Order, Screen};
@@ -161,8 +162,7 @@ impl Screen {
             let name =
                 format!("{:indent$}{}", "", shorten::function(&printable(&row.name), name_width - indent));
             let own = if is_callers { String::new() } else { percent(row.own) };
-            let name =
-                Line::from(name).style(if row.is_kernel { Style::new().magenta() } else { Style::new() });
+            let name = Line::from(name).style(style_of(row.language));
             widgets::Row::new([
                 right(own),
                 right(percent(row.total)),
@@ -177,5 +177,14 @@ impl Screen {
             .header(widgets::Row::new(header).bold().underlined())
             .row_highlight_style(Style::new().reversed());
         frame.render_stateful_widget(table, area, &mut self.table);
+    }
+}
+
+fn style_of(language: Language) -> Style {
+    match language {
+        Language::Native => Style::new(),
+        Language::Kernel => Style::new().magenta(),
+        Language::Python => Style::new().green(),
+        Language::Java => Style::new().blue(),
     }
 }

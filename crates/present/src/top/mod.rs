@@ -7,6 +7,7 @@ use ratatui::widgets::TableState;
 use stallscope_analyze::callers::callers;
 use stallscope_analyze::hot::hot;
 use stallscope_analyze::{Amount, Label, Profile};
+use stallscope_types::Language;
 
 use crate::printable;
 use crate::text::header::counts;
@@ -40,7 +41,7 @@ enum Order {
 struct Row {
     name: String,
     module: String,
-    is_kernel: bool,
+    language: Language,
     /// In the list of callers, how far out it is.
     depth: usize,
     own: f64,
@@ -78,14 +79,14 @@ impl Screen {
             } else {
                 None
             };
-            let (module, is_kernel) = function
-                .map(|function| (printable(&function.module).into_owned(), function.is_kernel))
+            let (module, language) = function
+                .map(|function| (printable(&function.module).into_owned(), function.language))
                 .unwrap_or_default();
             let samples = if self.opened.is_some() { total.samples } else { own.samples };
             Row {
                 name: label.name(&profile.functions).into(),
                 module,
-                is_kernel,
+                language,
                 depth,
                 own: profile.share(own),
                 total: profile.share(total),

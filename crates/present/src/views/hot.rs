@@ -87,6 +87,7 @@ pub(super) fn hot_function(profile: &Profile<'_>, row: &HotFunction) -> Value {
         "self_weight": row.own.weight,
         "total_weight": row.total.weight,
         "kernel": function.is_kernel,
+        "language": function.language.code(),
         "unresolved": function.miss.map(MissReason::code),
     })
 }

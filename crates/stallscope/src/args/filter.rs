@@ -35,6 +35,10 @@ pub(crate) struct FilterArgs {
     /// Show time on and off a CPU together, from a recording that has waits
     #[arg(long, conflicts_with = "event")]
     wall: bool,
+
+    /// Show the plumbing of Python's interpreter and of the JVM, which is otherwise folded into the functions that they run
+    #[arg(long)]
+    all_frames: bool,
 }
 
 impl FilterArgs {
@@ -49,6 +53,7 @@ impl FilterArgs {
         let all = named.chain(times).chain(self.event.clone().map(|name| ("--event", name)));
         all.map(|(flag, value)| format!("{flag}{}", as_words([value.as_ref()])))
             .chain(self.wall.then(|| "--wall".to_owned()))
+            .chain(self.all_frames.then(|| "--all-frames".to_owned()))
             .collect()
     }
 
@@ -58,7 +63,7 @@ impl FilterArgs {
                 "--from must be earlier than --to; both count from the start of the recording",
             ));
         }
-        let Self { processes, threads, from, to, event, wall } = self;
+        let Self { processes, threads, from, to, event, wall, all_frames } = self;
         Ok(Filter {
             processes: processes.clone(),
             threads: threads.clone(),
@@ -66,6 +71,7 @@ impl FilterArgs {
             to: *to,
             event: event.clone(),
             wall: *wall,
+            all_frames: *all_frames,
             pass: None,
         })
     }

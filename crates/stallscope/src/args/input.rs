@@ -41,8 +41,17 @@ impl InputArgs {
             terminal::status(&format!("Reading {}", found.strip_prefix(".").unwrap_or(&found).display()));
             paths.push(found);
         }
-        Ok(loader.load(&paths, &filter.time())?)
+        load(&loader, &paths, filter)
     }
+}
+
+/// Reads as much of `paths` as `filter` needs, with the frames that it asks for.
+pub(crate) fn load(loader: &Loader, paths: &[PathBuf], filter: &Filter) -> anyhow::Result<Recording> {
+    let mut recording = loader.load(paths, &filter.time())?;
+    if filter.all_frames {
+        recording.show_all_frames();
+    }
+    Ok(recording)
 }
 
 fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {

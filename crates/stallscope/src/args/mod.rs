@@ -16,7 +16,7 @@ mod words;
 pub(crate) use call_graph::CallGraphArgs;
 pub(crate) use data::DataArgs;
 pub(crate) use filter::FilterArgs;
-pub(crate) use input::{InputArgs, newest_recording_in};
+pub(crate) use input::{InputArgs, load, newest_recording_in};
 pub(crate) use layout::LayoutArgs;
 pub(crate) use sources::SourceArgs;
 pub(crate) use symbols::SymbolArgs;

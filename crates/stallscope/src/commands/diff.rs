@@ -103,8 +103,8 @@ fn merge(
 }
 
 fn load(path: &Path, symbols: &SymbolArgs, filter: &Filter) -> anyhow::Result<Recording> {
-    Ok(Loader { finder: symbols.finder()?, depth: Depth::Functions }
-        .load(&[newest_recording_in(path)], &filter.time())?)
+    let loader = Loader { finder: symbols.finder()?, depth: Depth::Functions };
+    crate::args::load(&loader, &[newest_recording_in(path)], filter)
 }
 
 fn profile<'a>(name: &str, recording: &'a Recording, filter: &Filter) -> anyhow::Result<Profile<'a>> {

@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 use stallscope_bpf::sampler::{Capture, Occasion, Wait};
 use stallscope_perf::{Task, UserStack};
 use stallscope_recording::{
-    BLOCKED_EVENT, Blocked, BlockedWait, Blocker, EventId, PREEMPTED_EVENT, Samples, StackId, WaitObject,
-    WakeUp, Waker,
+    BLOCKED_EVENT, Blocked, BlockedWait, Blocker, EventId, FutexUse, PREEMPTED_EVENT, Samples, StackId,
+    WaitObject, WakeUp, Waker,
 };
 use stallscope_stacks::{EndedSegment, Machine};
 use stallscope_types::{Pid, Tid, Timestamp};
@@ -120,7 +120,7 @@ impl SampledWaits {
     ) -> Option<(StackId, bool)> {
         let (process, stack_pointer) =
             (live.machine.process(sample.task.pid), sample.registers.and_then(|it| it.stack_pointer()));
-        let mut frames = Vec::new();
+        let (mut frames, heap) = (Vec::new(), live.stacks.copy_heap(&live.machine, sample.task));
         let mut unwind = |limit: usize| {
             let mut bytes = vec![0; limit];
             let read = process
@@ -133,7 +133,8 @@ impl SampledWaits {
                 wait.timeslices().is_none() || timeslices.is_none_or(|now| now == wait.timeslices());
             let (mut sample, read) = (sample.clone(), read.filter(|_| is_blocked));
             let stack = UserStack::scattered(&bytes[..read.unwrap_or(0)], &[], None, read == Some(limit));
-            sample.stack = sample.stack.and(Some(stack));
+            (sample.stack, sample.heap) =
+                (sample.stack.and(Some(stack)), if is_blocked { &heap[..] } else { &[] });
             (live.stacks.unwind(&mut live.machine, &sample, &mut frames), read == Some(limit), is_blocked)
         };
         let (end, _, is_blocked) = match unwind(FIRST_READ_BYTES.min(self.stack_bytes)) {
@@ -195,13 +196,25 @@ impl SampledWaits {
         self.add(live, (task.pid, blocker::of(wait)), last, samples);
     }
 
-    fn add(&mut self, live: &mut Live<'_>, key: (Pid, Blocker), wait: BlockedWait, samples: &mut Samples) {
+    fn add(
+        &mut self,
+        live: &mut Live<'_>,
+        mut key: (Pid, Blocker),
+        wait: BlockedWait,
+        samples: &mut Samples,
+    ) {
         let (pid, blockers) = (key.0, &mut self.chunk.blockers);
+        if let WaitObject::Futex { address, .. } = key.1.object
+            && let Some(address) = live.stacks.global_lock_around(pid, address)
+        {
+            key.1.object =
+                WaitObject::Futex { address, variable: Some("GIL".to_owned()), usage: FutexUse::Gil };
+        }
         let blocker = *self.indices.entry(key).or_insert_with_key(|(_, blocker)| {
             blockers.push(blocker.clone());
             blockers.len() as u32 - 1
         });
-        if let WaitObject::Futex { address, .. } = blockers[blocker as usize].object {
+        if let WaitObject::Futex { address, variable: None, .. } = blockers[blocker as usize].object {
             self.lock_names.request(live, blocker, (pid, address), wait.wake_up.is_some());
         }
         let weight = wait.weight.unwrap_or(wait.length);

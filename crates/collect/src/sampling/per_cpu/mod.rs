@@ -15,7 +15,7 @@ use std::time::Duration;
 use rustix::fs::fstat;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use stallscope_bpf::BpfError;
-use stallscope_bpf::sampler::{self, Kept, Links, Program, RingReader, Survey, Tops};
+use stallscope_bpf::sampler::{self, Feedback, Kept, Links, Program, RingReader, Survey};
 use stallscope_host::Host;
 use stallscope_perf::live::{CpuEvents, CpuRing};
 use stallscope_session::Target;
@@ -60,7 +60,7 @@ pub(crate) struct PerCpuSampler {
 /// The parts of the program that other threads use.
 pub(crate) struct Readers {
     pub(crate) rings: RingReader,
-    pub(crate) tops: Tops,
+    pub(crate) feedback: Feedback,
 }
 
 fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
@@ -110,7 +110,7 @@ impl PerCpuSampler {
             }
             _ => (Kept::Everything, host.thread_count()),
         };
-        let (mut program, reader, tops) = sampler::load(&setup::setup(host, plan, kept, threads)?)?;
+        let (mut program, reader, feedback) = sampler::load(&setup::setup(host, plan, kept, threads)?)?;
         let open = |cgroup| {
             CpuEvents::open(plan.support.capabilities, (&plan.groups, plan.sampling), &rings, cgroup)
         };
@@ -148,7 +148,7 @@ impl PerCpuSampler {
         let state = Arc::new(Mutex::new(state));
         let own_state = Arc::clone(&state);
         let steward = Worker::spawn("steward", move |stop| tend(&own_state, &shared, &doorbell, stop))?;
-        Ok((Self { state, steward, surveyor: None }, Readers { rings: reader, tops }))
+        Ok((Self { state, steward, surveyor: None }, Readers { rings: reader, feedback }))
     }
 
     /// Makes the next program that the calling thread launches the target.

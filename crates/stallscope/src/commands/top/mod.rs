@@ -41,6 +41,10 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "DIR", default_value = ".")]
     output: PathBuf,
 
+    /// Show the plumbing of Python's interpreter and of the JVM, which is otherwise folded into the functions that they run
+    #[arg(long)]
+    all_frames: bool,
+
     #[command(flatten)]
     target: TargetArgs,
 
@@ -92,6 +96,9 @@ fn watch(args: &Args, feed: &mut Feed, saved: &mut Vec<String>) -> anyhow::Resul
     let (interrupts, mut terminal, started) = (Interrupts::catch()?, FullScreen::enter()?, Instant::now());
     let (mut screen, mut paused) = (Screen::default(), None::<(Window, History)>);
     feed.title().clone_into(&mut screen.title);
+    if args.all_frames {
+        feed.window().show_all_frames();
+    }
     // A little later than the samples, so that each update has the newest.
     let (mut due, mut is_stale) = (started + args.interval + args.interval / 10, true);
     while !interrupts.take() {
