@@ -14,6 +14,8 @@ use crate::{Amount, FunctionId, Profile, topdown};
 
 /// A function or a line with this much of the samples is where to start.
 const DOMINANT_SHARE: f64 = 0.2;
+/// A function with this much of the time of a call into a library says all that the call would.
+const MOST_OF_A_CALL: f64 = 0.9;
 /// A kind of stall is worth attention from this share of a function's slots on. Most code loses a third to the back end.
 const STALLS: [(&str, f64); 3] =
     [("front-end bound", 0.3), ("bad speculation", 0.2), ("back-end bound", 0.5)];
@@ -35,9 +37,11 @@ pub(super) fn findings<'a>(
     };
     let unexplained = dominant.iter().filter(|row| !is_idle(profile, row) && !is_explained(row));
     let mut all: Vec<Ranked<'a>> = unexplained.filter_map(|row| hot_function(profile, row, own)).collect();
-    let caller = hot_caller(profile, overheads)
-        .filter(|new| all.iter().all(|old| old.function != new.function || old.stake < new.stake / 2));
-    all.retain(|old| caller.as_ref().is_none_or(|new| old.function != new.function));
+    let adds_nothing = |new: &Ranked<'_>| {
+        all.iter().any(|old| old.function == new.function && old.stake >= new.stake.mul_f64(MOST_OF_A_CALL))
+    };
+    let caller = hot_caller(profile, overheads).filter(|new| !adds_nothing(new));
+    all.retain(|old| caller.as_ref().is_none_or(|new| old.function != new.function || old.stack.is_empty()));
     all.extend(caller);
     all.extend(dominant.is_empty().then(|| hot_line(profile)).flatten());
     all.into_iter().chain(stall(profile, own)).collect()

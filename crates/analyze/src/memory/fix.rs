@@ -74,9 +74,11 @@ pub(super) fn fix(verdict: Verdict, uses: &[Use<'_>], conflict: (usize, usize), 
     let means = match writer.site.line.and_then(|line| line.file.rsplit('.').next()) {
         Some("rs") => rust,
         Some("go") => format!("a field `_ [{line_size}]byte` on each side"),
-        Some("java" | "kt" | "scala") => format!(
-            "{line_size} bytes of padding on each side: unused array elements, unused fields in a superclass, or `@Contended` with -XX:-RestrictContended"
-        ),
+        Some("java" | "kt" | "scala") => {
+            format!(
+                "{line_size} bytes of padding (unused elements or fields, or `@Contended` and -XX:-RestrictContended)"
+            )
+        }
         Some(_) => c,
         None => format!("{c} in C and C++, or in Rust {rust}"),
     };

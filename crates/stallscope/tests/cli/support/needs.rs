@@ -41,6 +41,16 @@ pub(crate) fn go(minor: u32) -> String {
     format!("'{}/go-1.{minor}/bin/go'", cache().display())
 }
 
+/// The same for a Python that `scripts/runtimes` has installed.
+pub(crate) fn python(version: &str) -> String {
+    format!("'{}/python-{version}/bin/python'", cache().display())
+}
+
+/// And for a JDK.
+pub(crate) fn java(version: u32) -> String {
+    format!("'{}/jdk-{version}/bin/java'", cache().display())
+}
+
 pub(crate) fn drm_shim() -> PathBuf {
     cache().join("drm-shim")
 }
@@ -101,6 +111,10 @@ fn why_missing(what: &str) -> Option<String> {
         }
         "drm-shim" => (drm_shim().is_dir(), "Mesa's drm-shim is not unpacked; run scripts/drm-shim"),
         "recent-go" => (cache().join("go-1.26").is_dir(), "Go 1.26 is not installed; run scripts/recent-go"),
+        "runtimes" => (
+            ["python-3.9", "python-3.15", "jdk-8", "jdk-25"].iter().all(|name| cache().join(name).is_dir()),
+            "the oldest and newest Python and JDK are not installed; run scripts/runtimes",
+        ),
         "readers" => (
             ["node_modules/installed.json", "target/python/installed.txt"]
                 .iter()
