@@ -30,6 +30,7 @@ use crate::lines::{SourceLine, own_lines};
 use crate::name_list::is_among;
 use crate::site::{Site, folded_stack, own_site};
 use crate::waits::Waits;
+use crate::words::brief;
 use crate::{Amount, Finding, FunctionId, Profile};
 
 /// More than these would not be read.
@@ -96,7 +97,11 @@ impl<'a> Ranked<'a> {
     }
 
     fn at(self, profile: &Profile<'a>, site: Site<'a>) -> Self {
-        Self { function: Some(profile.functions[site.function].name.clone()), line: site.line, ..self }
+        Self {
+            function: Some(profile.functions[site.function].name.clone()),
+            line: site.line.filter(|place| place.line > 0),
+            ..self
+        }
     }
 
     fn in_stack(self, profile: &Profile<'a>, site: Site<'a>, stack: StackId) -> Self {
@@ -234,7 +239,7 @@ fn of_event<'a>(
         Some(waits) => waits::findings(profile, waits, time.as_ref()),
         None => Vec::from_iter(time.as_ref().and_then(|time| scheduling::blocked(profile, time))),
     };
-    let running = match profile.event.name.as_str() {
+    let mut running = match profile.event.name.as_str() {
         BLOCKED_EVENT => return blocked(),
         PYTHON_EVENT => return code::findings(profile, functions, &own_lines(profile), None),
         PREEMPTED_EVENT => return for_cpu().collect(),
@@ -253,7 +258,16 @@ fn of_event<'a>(
     };
     let steps =
         crate::processes::processes(profile).ok().and_then(|tree| processes::findings(profile, &tree));
-    let blocked = blocked();
+    let mut blocked = blocked();
+    // The pauses are the collector's doing, and add to what is at stake in that.
+    if let Some(collector) = running.iter_mut().find(|it| it.finding.kind == "garbage-collector") {
+        let pauses = blocked.extract_if(.., |it| it.finding.kind == "safepoints").map(|it| it.stake).max();
+        collector
+            .finding
+            .evidence
+            .extend(pauses.map(|time| format!(" Java threads were stopped for {} in all.", brief(time))));
+        collector.stake = collector.stake.max(pauses.unwrap_or_default());
+    }
     // Spinning on a lock and sleeping on it are one problem, and the sleeps show who holds it. So it is with faults.
     let longest = |kind: &str| blocked.iter().filter(|it| it.finding.kind == kind).map(|it| it.stake).max();
     let (slept, paged) = (longest("locks"), longest("page-fault-wait"));

@@ -15,7 +15,7 @@ use super::{Nature, Ranked, finding, scaled};
 use crate::site::folded_stack;
 use crate::time::Time;
 use crate::waits::class::is_file_lock;
-use crate::waits::{Holder, WaitKind, WaitRow, Waits};
+use crate::waits::{Holder, SAFEPOINT, WaitKind, WaitRow, Waits};
 use crate::words::{brief, counted, percent};
 use crate::{Profile, SaturatingSum};
 
@@ -116,6 +116,10 @@ fn is_back_pressure(row: &WaitRow<'_>) -> bool {
     row.kind == WaitKind::Pipe && meanwhile.is_some_and(|activity| activity.wait.is_none())
 }
 
+fn is_safepoint(row: &WaitRow<'_>) -> bool {
+    row.kind == WaitKind::Other && row.object.as_deref() == Some(SAFEPOINT)
+}
+
 /// What the threads waited for, to follow "waited 3 s".
 fn awaited(row: &WaitRow<'_>) -> String {
     let with = |word: &str, otherwise: &str| {
@@ -135,6 +139,7 @@ fn awaited(row: &WaitRow<'_>) -> String {
         WaitKind::Pipe => with("for a pipe from", "for input from a pipe"),
         WaitKind::PageFault => with("for pages of", "for pages of memory"),
         WaitKind::Sleep => "in sleeps".to_owned(),
+        _ if is_safepoint(row) => "at the JVM's safepoints".to_owned(),
         _ if row.call.is_empty() => with("in", "in the kernel"),
         _ => format!("in {}{}", row.call, with(" on", "")),
     }
@@ -145,6 +150,9 @@ fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>) -> &'static str {
     match (row.kind, meanwhile.and_then(|activity| activity.wait)) {
         _ if row.is_gil => {
             "Only one thread runs Python at a time: use processes for that work, an extension that releases the GIL, or a free-threaded build."
+        }
+        _ if is_safepoint(row) => {
+            "Most are the collector's pauses; -Xlog:safepoint gives the reason for each."
         }
         _ if row.blocks_event_loop => {
             "That blocks the event loop, and every task on it: await an asynchronous call, or move this one to `asyncio.to_thread`."
@@ -283,6 +291,7 @@ fn describe<'a>(profile: &Profile<'a>, group: &Group<'_, 'a>, stake: Duration, s
         WaitKind::Socket => ("socket-wait", Nature::Cause),
         WaitKind::Pipe => ("pipe-wait", Nature::Cause),
         WaitKind::PageFault => ("page-fault-wait", Nature::Cause),
+        _ if is_safepoint(first) => ("safepoints", Nature::Symptom),
         _ if first.blocks_event_loop => ("blocked", Nature::Cause),
         _ => ("blocked", Nature::Symptom),
     };

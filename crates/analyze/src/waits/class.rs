@@ -69,6 +69,8 @@ pub(crate) enum Class {
     Request,
     /// Where a runtime keeps the threads that it has no use for.
     Parked,
+    /// A JVM has stopped its Java threads, mostly to collect.
+    Safepoint,
 }
 
 const LOCKS: &str = "pthread_mutex_* __pthread_mutex_* ___pthread_mutex_* pthread_rwlock_* __pthread_rwlock_* ___pthread_rwlock_* \
@@ -88,6 +90,7 @@ const JAVA_EVENTS: &str = "java.util.concurrent.locks.AbstractQueuedSynchronizer
 const PARKED: &str = "runtime.notesleep runtime.notetsleep* runtime.netpoll runtime.usleep* runtime.stopm runtime.sysmon \
     rayon_core::sleep::* tokio::runtime::scheduler::multi_thread::park::* Monitor::wait* WorkerThread::run GangWorker::* \
     CompileQueue::get WatcherThread::* node::TaskQueue* __kmp_suspend* tbb::detail::r1::rml::* folly::detail::LifoSem*";
+const SAFEPOINTS: &str = "SafepointSynchronize::block* VMThread::execute VMThread::wait_until_executed";
 const JOINS: &str = "pthread_join __pthread_join __pthread_clockjoin_ex pthread_clockjoin_np pthread_timedjoin_np \
     __pthread_timedjoin_np std::thread::join java.lang.Thread.join Threads::destroy_vm";
 const GLIBC_MODULES: &str = "libc.so.6 libc-2.* libpthread*";
@@ -102,6 +105,12 @@ const SLEEP_DEPTH: usize = 3;
 
 /// What the names in a stack say of a wait that its system call leaves open.
 fn by_names(profile: &Profile<'_>, stack: StackId) -> Option<Class> {
+    let mut functions = authored(profile, stack).map(|(_, function)| &profile.functions[function]);
+    let mut in_vm = functions.by_ref().take_while(|function| function.language != Language::Java);
+    if in_vm.any(|function| is_among(SAFEPOINTS, function.plain_name())) {
+        let is_java = functions.any(|function| function.language == Language::Java);
+        return Some(if is_java { Class::Safepoint } else { Class::Parked });
+    }
     let (mut depth, mut sleeps) = (0, false);
     for (author, function) in authored(profile, stack).filter(|(author, _)| *author <= Author::Standard) {
         let (name, is_own) = (profile.functions[function].plain_name(), author < Author::Standard);

@@ -25,6 +25,7 @@ use stallscope_recording::BLOCKED_EVENT;
 pub use activity::Activity;
 pub use class::WaitKind;
 pub use holders::Holder;
+pub(crate) use rows::SAFEPOINT;
 pub use rows::WaitRow;
 
 use crate::words::number;

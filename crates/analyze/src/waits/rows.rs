@@ -18,6 +18,9 @@ use crate::languages::is_in_event_loop;
 use crate::site::{Site, folded_stack, own_site};
 use crate::{FunctionId, Profile, SaturatingSum};
 
+/// The object of the waits of Java threads that their JVM has stopped.
+pub(crate) const SAFEPOINT: &str = "a safepoint";
+
 /// The waits of one kind, on one object, in one function.
 #[derive(Clone, Debug)]
 pub struct WaitRow<'a> {
@@ -139,7 +142,8 @@ impl Judged<'_> {
                 indices.iter().find_map(|index| waking_process(profile, &self.episodes.all[*index]))
             });
             let process = child.or(program.flatten().map(|(name, _)| name));
-            let object = process.or_else(|| describe(blocker, !kind.is_stall()));
+            let safepoint = (self.classes[indices[0]] == Class::Safepoint).then(|| SAFEPOINT.to_owned());
+            let object = safepoint.or(process).or_else(|| describe(blocker, !kind.is_stall()));
             let function = own_site(profile, stack).1.function;
             let caller = purpose(profile, function, &folded_stack(profile, stack));
             groups.entry((kind, object, caller, function)).or_default().extend(indices);

@@ -94,14 +94,15 @@ pub(super) fn step(
         return by_record(frame, frame.frame_pointer().filter(|record| *record >= frame.stack_pointer())?);
     } else if site.as_ref().is_some_and(|site| site.has_descriptor) {
         return by_shape(frame, blob, Shape::Whole(0)).filter(|caller| vm.can_return_to(moment, caller));
-    } else if blob.has_return_barrier()
-        && !is_interrupted
-        && site.as_ref().is_some_and(|site| !site.follows_call)
-    {
+    }
+    let is_barrier =
+        blob.has_return_barrier() && !is_interrupted && site.as_ref().is_some_and(|site| !site.follows_call);
+    if is_barrier {
         out.push(Frame::Gap(Language::Java, MissReason::RuntimeUnreadable));
     }
 
-    let likely = likely_shapes(frame, blob, site.map(|site| site.shape));
+    let likely =
+        if is_barrier { Vec::new() } else { likely_shapes(frame, blob, site.map(|site| site.shape)) };
     let is_stub = blob.kind == Kind::Stub;
     // An adapter between compiled code and the interpreter moves the arguments over the return address.
     let adapted = blob.stub.name.contains("adapters").then(|| interpreted::entering(frame, vm.version));
@@ -112,7 +113,12 @@ pub(super) fn step(
         let is_native = may_be_native && (moment.has_native_code)(caller.address);
         is_native || is_interrupted && vm.has_code_at(caller.address) || vm.can_return_to(moment, caller)
     };
-    let first_pushed = (blob.frame_bytes.cast_signed() - RECORD_BYTES).max(0) / 8;
+    // Below the frame pointer of a stub lies room for registers, which may have the return addresses of earlier calls.
+    let record = frame
+        .frame_pointer()
+        .filter(|it| is_stub && !is_barrier && frame.within(LARGEST_STUB_FRAME).contains(it));
+    let skipped = record.map_or(blob.frame_bytes.saturating_sub(16), |record| record - frame.stack_pointer());
+    let first_pushed = skipped.cast_signed() / 8;
     let pushed = (first_pushed..first_pushed + MOST_PUSHED_WORDS)
         .flat_map(|word| [Shape::Record(8 * word), Shape::Bare(8 * word + 8)])
         .filter(|shape| is_stub && !IS_AARCH64 || matches!(shape, Shape::Record(_)));

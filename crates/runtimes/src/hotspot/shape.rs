@@ -49,6 +49,17 @@ pub(super) fn ends_in_call(code: &[u8]) -> bool {
     }
 }
 
+/// The target of the first jump in `code` that is always taken. The code is at `address`.
+pub(super) fn first_jump(code: &[u8], address: u64) -> Option<u64> {
+    if cfg!(target_arch = "aarch64") {
+        let words = code.as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes));
+        let (word, at) = words.zip((address..u64::MAX).step_by(4)).find(|(word, _)| word >> 26 == 5)?;
+        return Some(at.wrapping_add_signed((word.cast_signed() << 6 >> 4).into()));
+    }
+    let mut instructions = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
+    instructions.find(|it| it.is_jmp_short_or_near()).map(|jump| jump.near_branch_target())
+}
+
 fn run(effects: impl Iterator<Item = Effect>) -> Shape {
     let (mut moved, mut highest) = (0i64, 0);
     for effect in effects.take(MOST_INSTRUCTIONS) {

@@ -31,7 +31,7 @@ fn assert_agrees_with_perf(lab: &Lab, pid: u32, known: &str) -> Report {
         // Of a vDSO function's two names, perf takes the longer.
         *functions.entry((row[1], row[2][4..].trim_start_matches("__vdso_"))).or_default() += share;
     }
-    let ours = lab.report("r.rawdata");
+    let ours = lab.report("r.rawdata --all-frames");
     for (module, share) in modules {
         let our_share = ours.share_where(|function| function["module"] == module);
         assert!((share - our_share).abs() < 0.05, "{module}: perf has {share}, we have {our_share}");
@@ -93,9 +93,10 @@ fn largest_difference(lab: &Lab, pid: u32) -> (String, f64) {
     recorders.into_iter().for_each(|mut recorder| assert_eq!(recorder.finish().0, Some(0)));
     let mut differences = HashMap::<(String, &str), f64>::new();
     for (source, sign) in [("bpf", 1.0), ("perf", -1.0)] {
-        let report = lab.report(&format!("{source}.rawdata"));
+        let report = lab.report(&format!("{source}.rawdata --all-frames"));
+        let native = report.functions().filter(|function| function["language"] != "python");
         for (function, key) in
-            report.functions().flat_map(|function| [(function, "self_weight"), (function, "total_weight")])
+            native.flat_map(|function| [(function, "self_weight"), (function, "total_weight")])
         {
             let share = function[key].as_f64().unwrap() / report.hot["weight"].as_f64().unwrap();
             *differences

@@ -1,7 +1,9 @@
 //! Both sources of stacks on both kernels of the arm64 lab, with cycles and with groups.
 
 use crate::arm64::{build, in_guest};
+use crate::java::{assert_java_shares, build_shares};
 use crate::per_cpu::assert_faults_are_the_faulters;
+use crate::python::assert_python_shares;
 use crate::support::{Lab, assert_near, tell};
 use crate::whole_stacks::assert_depths;
 
@@ -127,4 +129,21 @@ fn on_32_cpus_nothing_grows_with_the_threads_and_a_new_thread_is_slowed_by_under
     assert!(many[0] == few[0] && many[1] < few[1] + 1024.0, "{out}");
     assert!(few[2].max(many[2]) < 1.1 * alone[2] && inherited[2] > 1.5 * alone[2], "{out}");
     assert_eq!(errors.matches("Top-down counters are left out").count(), 1, "{errors}");
+}
+
+/// The guest's clock goes on while QEMU translates code, so the workloads are warm before they are recorded.
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn a_jvm_and_a_python_have_their_shares_and_lines() {
+    let lab = Lab::new();
+    build_shares(&lab, "aarch64-linux-gnu-gcc");
+    let script = r#"attach() { until [ -s ready ]; do sleep 0.2; done; ./stallscope record -f 200 -t 0 -d $2 -o $1.rawdata -p $!; kill $!; rm ready; }
+        python3.11 -S shares.py > ready & attach python 6
+        /usr/lib/jvm/java-17-openjdk-arm64/bin/java -Xrs -Dunit=1000000 -cp classes Shares /work/libcalls.so > ready & attach java 6"#;
+    lab.sh("cp \"$W/shares.py\" .");
+    in_guest(&lab, "LAB_PACKAGES='python3.11 openjdk-17-jre-headless'", script);
+    lab.sh("cp python.rawdata r.rawdata");
+    assert_python_shares(&lab);
+    lab.sh("cp java.rawdata r.rawdata");
+    assert_java_shares(&lab);
 }

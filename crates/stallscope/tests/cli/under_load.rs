@@ -74,16 +74,20 @@ fn node_computes_rightly_and_the_calls_of_its_builtins_are_paired_or_skipped() {
 }
 
 #[test]
-fn a_jvm_counts_rightly_and_its_sharing_is_not_denied() {
-    needs!("sampling", "javac");
-    let lab = Lab::new();
+fn a_jvm_counts_rightly_and_its_false_sharing_has_its_method_and_bytes() {
+    needs!("sampling", "javac", "two-cpus");
+    let lab = Lab::new().alone();
     lab.build("Neighbours.java", "classes", "");
     let target = lab.start("java -XX:-UsePerfData -cp classes Neighbours");
-    let (out, errors) = lab.expect(0, &format!("stallscope record -m -t 0 -d 1 -p {}", target.pid()));
+    let out = lab.sh(&format!("stallscope record -o m.rawdata -m -t 0 -d 1 -p {}", target.pid()));
+    let line = lab.json("stallscope report -t memory --json m.rawdata")["lines"][0].take();
+    let [one, other] = [0, 1].map(|index| &line["accesses"][index]);
+    assert!(out.ends_with("Possible false sharing detected\n"), "{out}{line:#}");
     assert!(
-        out.ends_with("False sharing could not be judged\n") && errors.contains("a JIT's"),
-        "{out}{errors}"
+        one["function"] == "Neighbours.countsRightly" && one["line"] == 12 && one["size"] == 8,
+        "{line:#}"
     );
+    assert_eq!(one["offset"].as_u64().unwrap().abs_diff(other["offset"].as_u64().unwrap()), 8, "{line:#}");
     let (out, view) = record_and_stop(&lab, "", "", target);
     assert_eq!(out, "0 wrong\n");
     if view["available"] == true {

@@ -295,15 +295,15 @@ fn the_locks_of_rust_java_and_musl_have_their_holders() {
     for (command, key, holder) in [
         ("./convoy", "function", "convoy::flush_cache"),
         ("./musl mutex", "thread", "flusher"),
-        ("java -cp classes Convoy monitor", "thread", "flusher"),
-        ("java -cp classes Convoy lock", "thread", "flusher"),
+        ("java -cp classes Convoy monitor", "function", "Convoy.flush"),
+        ("java -cp classes Convoy lock", "function", "Convoy.flush"),
     ] {
         let target = lab.start(command);
         lab.sh(&format!("rm -f r.rawdata; stallscope record -o r.rawdata -t 0 -d 0.8 -p {}", target.pid()));
         drop(target);
         let row = first_stall(&lab, "r.rawdata");
         assert!(row["kind"] == "lock" && row["holders"][0][key] == holder, "{command}: {row:#}");
-        assert_eq!(row["object"] == "convoy::CACHE", key == "function", "{row:#}");
+        assert_eq!(row["object"] == "convoy::CACHE", command == "./convoy", "{row:#}");
     }
 }
 

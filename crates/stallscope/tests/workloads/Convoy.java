@@ -6,25 +6,33 @@ public class Convoy {
     static final ReentrantLock lock = new ReentrantLock();
     static volatile long sink;
 
-    static void hold(boolean isMonitor, long milliseconds) throws InterruptedException {
+    static void flush(boolean isMonitor) throws InterruptedException {
         if (isMonitor) {
-            synchronized (monitor) {
-                if (milliseconds > 0) Thread.sleep(milliseconds);
-            }
+            synchronized (monitor) { Thread.sleep(30); }
         } else {
             lock.lock();
-            if (milliseconds > 0) Thread.sleep(milliseconds);
+            Thread.sleep(30);
             lock.unlock();
         }
+        Thread.sleep(2);
     }
 
-    static void start(String name, boolean isMonitor, long milliseconds) {
+    static void work(boolean isMonitor) {
+        if (isMonitor) {
+            synchronized (monitor) { sink++; }
+        } else {
+            lock.lock();
+            lock.unlock();
+        }
+        for (int round = 0; round < 100_000; round++) sink += round;
+    }
+
+    static void start(String name, boolean isMonitor, boolean isFlusher) {
         new Thread(() -> {
             try {
                 for (;;) {
-                    hold(isMonitor, milliseconds);
-                    if (milliseconds > 0) Thread.sleep(2);
-                    else for (int round = 0; round < 100_000; round++) sink += round;
+                    if (isFlusher) flush(isMonitor);
+                    else work(isMonitor);
                 }
             } catch (InterruptedException ignored) {
             }
@@ -33,8 +41,8 @@ public class Convoy {
 
     public static void main(String[] arguments) throws InterruptedException {
         boolean isMonitor = arguments[0].equals("monitor");
-        start("flusher", isMonitor, 30);
-        for (int worker = 0; worker < 4; worker++) start("worker", isMonitor, 0);
+        start("flusher", isMonitor, true);
+        for (int worker = 0; worker < 4; worker++) start("worker", isMonitor, false);
         Thread.sleep(300);
         System.out.println("ready");
     }
