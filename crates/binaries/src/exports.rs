@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use stallscope_types::{ElfAddress, FileOffset};
+use stallscope_types::{Address, ElfAddress, FileOffset};
 
 use crate::Binary;
 use crate::elf::raw_symbols;
@@ -20,6 +20,12 @@ impl Binary {
     /// The address of the symbol with this linker's `name`, unless the file is stripped.
     pub fn private_symbol(&self, name: &str) -> Option<ElfAddress> {
         raw_symbols::address_of(self.program.found.as_ref()?, name)
+    }
+
+    /// How far it is from the linker's addresses in a process that has its code at `start`, mapped from `offset`.
+    pub fn bias(&self, start: Address, offset: FileOffset) -> Option<u64> {
+        let code = self.segments().iter().find(|code| code.offset.0.saturating_add(code.size) > offset.0)?;
+        Some(start.0.wrapping_sub(offset.0).wrapping_add(code.offset.0).wrapping_sub(code.address.0))
     }
 
     /// The address of the section called `name`.

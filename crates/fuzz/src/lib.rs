@@ -7,9 +7,11 @@
 #![forbid(unsafe_code)]
 #![allow(clippy::unwrap_used, reason = "a harness that cannot set itself up should stop the fuzzer")]
 
+mod image;
 mod names;
 mod program;
 mod recordings;
+mod runtimes;
 mod symbols;
 mod text;
 mod views;
@@ -21,9 +23,11 @@ use stallscope_binaries::find::{Finder, Places};
 use stallscope_host::Host;
 use tempfile::TempDir;
 
+pub use image::{Image, Pieces, StoppedThread};
 pub use names::demangle;
 pub use program::{module, unwind};
 pub use recordings::{perf_data, rawdata, spe, unframe};
+pub use runtimes::{hotspot, python, read_frames};
 pub use symbols::{jitdump, kallsyms, perf_map};
 pub use text::{events, fdinfo, tracepoint};
 

@@ -51,4 +51,4 @@ macro_rules! targets {
 }
 
 targets!(rawdata: 200, perf_data: 300, spe: 2000, events: 2000, tracepoint: 2000, kallsyms: 500, perf_map: 500,
-    jitdump: 500, fdinfo: 2000, unwind: 300, module: 200, demangle: 2000);
+    jitdump: 500, fdinfo: 2000, unwind: 300, module: 200, demangle: 2000, python: 1000, hotspot: 200);

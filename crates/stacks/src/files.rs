@@ -164,13 +164,7 @@ impl MappedFile {
         let (binary, name) = (self.binary.get()?, self.first.path.file_name()?.to_string_lossy());
         let recognise =
             || stallscope_runtimes::recognise(&name, is_program, &(Arc::clone(binary) as Arc<dyn Program>));
-        let runtime = self.runtime.get_or_init(recognise).as_deref()?;
-        let code =
-            binary.segments().iter().find(|code| code.offset.0.saturating_add(code.size) > offset.0)?;
-        Some((
-            runtime,
-            start.0.wrapping_sub(offset.0).wrapping_add(code.offset.0).wrapping_sub(code.address.0),
-        ))
+        Some((self.runtime.get_or_init(recognise).as_deref()?, binary.bias(start, offset)?))
     }
 
     /// Its path as the process saw it.

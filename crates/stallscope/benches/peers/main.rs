@@ -8,6 +8,7 @@ mod loads;
 mod overhead;
 mod record;
 mod replay;
+mod runtimes;
 mod scale;
 mod sched;
 mod sharing;
@@ -150,7 +151,7 @@ impl Bench {
 
 type Part = (&'static str, fn(&mut Bench) -> Result<()>);
 
-const BENCHMARKS: [Part; 17] = [
+const BENCHMARKS: [Part; 18] = [
     ("record", Bench::recording),
     ("samples", Bench::further_samples),
     ("loss", Bench::loss),
@@ -163,6 +164,7 @@ const BENCHMARKS: [Part; 17] = [
     ("redis", Bench::redis),
     ("sched", Bench::sched),
     ("waits", Bench::waits),
+    ("runtimes", Bench::runtimes),
     ("serve", Bench::serve),
     ("gl", Bench::gl),
     ("html", Bench::html),

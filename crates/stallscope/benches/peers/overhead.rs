@@ -15,10 +15,10 @@ use super::{Bench, Target, median};
 const TIMER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/timer.c");
 /// The cost of an interrupt drifts by half within seconds. In much shorter turns, the waking of a recorder's
 /// threads at the start of each would count against it.
-const TURN_SECONDS: f64 = 0.25;
+pub(super) const TURN_SECONDS: f64 = 0.25;
 
 /// The workload, which watches the clock when it is given a turn.
-struct Watcher {
+pub(super) struct Watcher {
     /// The recorder, or the workload if it runs alone.
     leader: Target,
     input: ChildStdin,
@@ -26,7 +26,7 @@ struct Watcher {
 }
 
 impl Watcher {
-    fn start(mut command: Command) -> Result<Self> {
+    pub(super) fn start(mut command: Command) -> Result<Self> {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
         Ok(Self { leader: Target(child), input, output: BufReader::new(output) })
@@ -38,7 +38,7 @@ impl Watcher {
 
     /// Returns the seconds that were taken from it. The recorder is stopped between turns, so that all
     /// of its work falls in its own.
-    fn turn(&mut self) -> Result<f64> {
+    pub(super) fn turn(&mut self) -> Result<f64> {
         let mut line = String::new();
         self.signal(Signal::CONT)?;
         self.input.write_all(b"x")?;
@@ -47,7 +47,7 @@ impl Watcher {
         line.trim().parse().context("the workload printed no time")
     }
 
-    fn finish(mut self) -> Result<()> {
+    pub(super) fn finish(mut self) -> Result<()> {
         self.signal(Signal::CONT)?;
         drop(self.input);
         ensure!(self.leader.0.wait()?.success(), "the recording of the workload failed");
@@ -69,15 +69,24 @@ enum Side {
 const SIDES: [Side; 5] = [Side::Alone, Side::Timer, Side::Perf, Side::Ours, Side::OursDeep];
 
 /// A cgroup for one of our recorders and its workload. Its timers would otherwise interrupt the other sides too.
-struct Cgroup(PathBuf);
+pub(super) struct Cgroup(PathBuf);
 
 impl Cgroup {
-    fn new(name: &str) -> Result<Self> {
+    pub(super) fn new(bench: &Bench, name: &str) -> Result<Self> {
+        fs::write(
+            bench.directory.join("in-cgroup"),
+            "echo $$ > \"$1/cgroup.procs\" && shift && exec \"$@\"",
+        )?;
         let path = Host::system()
             .perf_cgroup_mount()?
             .join(format!("stallscope-bench-{}-{name}", std::process::id()));
         fs::create_dir(&path)?;
         Ok(Self(path))
+    }
+
+    /// What runs a command in it.
+    pub(super) fn prefix(&self) -> String {
+        format!("sh in-cgroup {}", self.0.display())
     }
 }
 
@@ -91,8 +100,10 @@ impl Bench {
     fn watcher(&self, side: Side, cgroups: &[Cgroup; 2], turn_seconds: f64) -> Result<Watcher> {
         let ours = |index: usize, mode: &str| {
             let _ = fs::remove_file(self.directory.join(format!("{mode}.rawdata")));
-            let cgroup = cgroups[index].0.display();
-            format!("sh in-cgroup {cgroup} stallscope record -f 4000 -o {mode}.rawdata -- ./plain {mode}")
+            format!(
+                "{} stallscope record -f 4000 -o {mode}.rawdata -- ./plain {mode}",
+                cgroups[index].prefix()
+            )
         };
         let command = match side {
             Side::Alone => "./plain gaps".to_owned(),
@@ -136,8 +147,7 @@ impl Bench {
 
     pub(super) fn overhead(&mut self) -> Result<()> {
         self.run(&format!("cc -O2 {TIMER} -o timer"))?;
-        fs::write(self.directory.join("in-cgroup"), "echo $$ > \"$1/cgroup.procs\" && shift && exec \"$@\"")?;
-        let cgroups = [Cgroup::new("shallow")?, Cgroup::new("deep")?];
+        let cgroups = [Cgroup::new(self, "shallow")?, Cgroup::new(self, "deep")?];
         let percents = |[alone, sides @ ..]: [f64; 5]| sides.map(|side| 100.0 * (side - alone));
         let [timer, perf, ours, deep] = percents(self.taken_in_turns(&cgroups)?);
         self.row("Time taken from the target, against a timer", "%", ours, timer, 1.0 / 1.1)?;

@@ -121,9 +121,12 @@ fn the_advice_for_a_jvm_without_its_tables_works_and_its_map_is_read_anew() {
     let lab = Lab::new();
     lab.build("Warming.java", "classes", "");
     let home = lab.sh("dirname \"$(readlink -f \"$(command -v java)\")\"").trim().to_owned() + "/..";
-    lab.sh(&format!("mkdir alt; sed s/gHotSpotVMTypes/gHotSpotVMNames/ {home}/lib/server/libjvm.so > alt/libjvm.so"));
-    let mut target =
-        lab.start(&format!("env JAVA_HOME={home} java -XXaltjvm=\"$PWD/alt\" -XX:-UsePerfData -cp classes Warming"));
+    lab.sh(&format!(
+        "mkdir alt; sed s/gHotSpotVMTypes/gHotSpotVMNames/ {home}/lib/server/libjvm.so > alt/libjvm.so"
+    ));
+    let mut target = lab.start(&format!(
+        "env JAVA_HOME={home} java -XXaltjvm=\"$PWD/alt\" -XX:-UsePerfData -cp classes Warming"
+    ));
     let dump = format!("jcmd {} Compiler.perfmap", target.pid());
     let mut recorder =
         lab.start_recorder(&format!("stallscope record -o r.rawdata -I 100 -d 60 -t 0 -p {}", target.pid()));
