@@ -4,7 +4,8 @@
  * position in that. The first time that an identity is met, the code object goes out too, with its names and its lines:
  * the frame keeps it alive only for now. The identity covers more than the address, which is reused.
  *
- * Nothing that is read is trusted. Every loop has a bound, and a frame must point to a code object. */
+ * Nothing that is read is trusted. Every loop has a bound, and a frame must point to a code object. Linux 6.1 allows
+ * calls eight deep, and those from a program to `flush_entries` are. */
 #pragma once
 #include "heap.h"
 
@@ -25,27 +26,26 @@ struct python {
     u32 generation;
     u16 grouping, gil_holder, gil_locked;
     u16 interpreter_next, interpreter_threads, interpreter_gil;
-    u16 thread_next, thread_interpreter, thread_id, thread_frame, thread_base_frame;
+    u16 thread_next, thread_interpreter, thread_id, thread_frame, thread_base_frame, thread_depth;
     u16 cframe_frame, cframe_previous;
     u16 frame_bytes, frame_previous, frame_code, frame_position, frame_owner, frame_copy;
     u16 code_bytes, code_name, code_file, code_lines, code_first_line, code_version, code_instructions, code_copies;
     u16 object_type, object_size, bytes_data, text_length, text_state, text_kind_shift, text_ascii, text_compact;
 };
 
-struct python_thread { u64 state, frames; };
-
 struct python_walk {
     struct python python;
     /* 0 if the process has no Python. */
     u64 process;
-    u64 time, thread_pointer, interpreter, state, cframe, frame, frames;
+    u64 time, thread_pointer, interpreter, state, cframe, frame;
     /* Those of the last frame, which the next often shares. */
     u64 code, identity, file, file_hash;
     u64 frame_fields[OBJECT_BYTES / 8], code_fields[OBJECT_BYTES / 8], text[OBJECT_BYTES / 8];
 };
 
 MAP(pythons, LRU_HASH, u32, struct python, 4096);
-MAP(python_threads, LRU_HASH, u32, struct python_thread, 4096);
+/* Where each thread last had its state. */
+MAP(python_threads, LRU_HASH, u32, u64, 4096);
 /* The time of the capture that has each code object. */
 MAP(described, LRU_HASH, u64, u64, 16384);
 MAP(python_walks, PERCPU_ARRAY, u32, struct python_walk, WRITERS);
@@ -93,9 +93,7 @@ GLOBAL int add_memory(u32 writer, u64 address, u64 bytes) {
 }
 
 /* Adds the current frame and its code object. The recorder itself reads whatever is not resident. */
-GLOBAL int describe_code(u32 writer) {
-    struct python_walk *walk = lookup(&python_walks, &writer);
-    if (!walk) return 0;
+INLINE void describe_code(u32 writer, struct python_walk *walk) {
     const struct python *python = &walk->python;
     u64 name = FIELD(u64, walk->code_fields, python->code_name), file = FIELD(u64, walk->code_fields, python->code_file);
     u64 lines = FIELD(u64, walk->code_fields, python->code_lines);
@@ -105,7 +103,6 @@ GLOBAL int describe_code(u32 writer) {
     add_memory(writer, file, text_bytes(walk, file));
     add_memory(writer, lines, python->bytes_data + user_word(lines + python->object_size));
     add_entry(writer, DESCRIPTION, walk->identity, 0);
-    return 0;
 }
 
 /* Makes `code` the current code object. Returns whether it is one. */
@@ -131,7 +128,7 @@ GLOBAL int enter_code(u32 writer, u64 code) {
     u64 key = identity + python->generation, *time = lookup(&described, &key);
     if (time && *time <= walk->time) return 1;
     update(&described, &key, &walk->time, 0);
-    describe_code(writer);
+    describe_code(writer, walk);
     return 1;
 }
 
@@ -153,7 +150,6 @@ GLOBAL int add_python_frame(u32 writer) {
     int is_read = read_fields(walk->frame_fields, python->frame_bytes, walk->frame);
     u64 code = FIELD(u64, walk->frame_fields, python->frame_code) & ~(u64)TAG_BITS;
     u32 owner = FIELD(unsigned char, walk->frame_fields, python->frame_owner);
-    walk->frames++;
     /* An entry frame and a `cframe` are local variables of the evaluator, so their addresses say which call it is. */
     if (is_read && python->grouping == BY_ENTRY_FRAME && owner >= FIRST_NATIVE_OWNER) {
         add_entry(writer, EVALUATOR, walk->frame, 0);
@@ -233,7 +229,7 @@ INLINE void add_gil(u32 writer, struct python_walk *walk) {
     add_entry(writer, THREAD, gil, (is_locked ? GIL_IS_LOCKED : 0) | (is_ours ? GIL_IS_OURS : 0));
 }
 
-/* Looks whether the current thread's process has Python. Returns how many pages of stack its last frames were worth. */
+/* Looks whether the current thread's process has Python. Returns how many pages of stack its frames are worth. */
 GLOBAL int plan_python(u32 writer, u32 pid) {
     struct python_walk *walk = lookup(&python_walks, &writer);
     struct python *python = lookup(&pythons, &pid);
@@ -241,28 +237,33 @@ GLOBAL int plan_python(u32 writer, u32 pid) {
     walk->process = 0;
     if (!python) return 0;
     struct task_struct *task = current_task();
-    struct python_thread *thread = lookup(&python_threads, &(u32){task->pid});
+    u64 *state = lookup(&python_threads, &(u32){task->pid});
     walk->python = *python, walk->thread_pointer = thread_pointer(task);
     walk->process = mix(task->group_leader->start_time, task->self_exec_id) | 1;
-    walk->state = thread ? thread->state : 0;
-    return thread ? thread->frames / FRAMES_PER_PAGE : 0;
+    walk->state = state ? *state : 0;
+    /* The depth of its recursion, or from 3.11 what remains of the limit on that, and the limit. */
+    u64 counts = walk->state ? user_word(walk->state + python->thread_depth) : 0;
+    u32 depth = python->grouping == ONE_EACH ? counts : (counts >> 32) - counts, most = FRAME_ROUNDS * STEPS_IN_A_ROUND;
+    return (int)depth < 0 ? 0 : (depth < most ? depth : most) / FRAMES_PER_PAGE;
 }
 
 /* Adds the frames to the capture of `time`, which has begun. */
 GLOBAL int copy_python(u32 writer, u64 time) {
     struct python_walk *walk = lookup(&python_walks, &writer);
     if (!walk || !walk->process) return 0;
-    walk->time = time, walk->frames = walk->code = walk->file = 0;
-    if (find_state(writer)) {
+    walk->time = time, walk->code = walk->file = 0;
+    u64 last_state = walk->state;
+    if (!find_state(writer)) {
+        walk->state = 0;
+    } else {
         add_gil(writer, walk);
         for (int round = 0; round < FRAME_ROUNDS && add_python_frames(writer); round++) {}
         if (walk->frame) add_entry(writer, TOO_DEEP, 0, 0);
         flush_entries(writer);
     }
     u32 tid = current_task()->pid;
-    struct python_thread now = {walk->state, walk->frames}, *thread = lookup(&python_threads, &tid);
-    if (thread) *thread = now;
-    else if (now.frames) update(&python_threads, &tid, &now, 0);
+    if (walk->state && walk->state != last_state) update(&python_threads, &tid, &walk->state, 0);
+    if (!walk->state && last_state) delete(&python_threads, &tid);
     return 0;
 }
 

@@ -42,6 +42,8 @@ pub struct PythonLayout {
     pub thread_frame: u16,
     /// `base_frame`.
     pub thread_base_frame: u16,
+    /// `recursion_depth`, or what remains of the limit on that, which the limit follows.
+    pub thread_depth: u16,
     /// `current_frame`.
     pub cframe_frame: u16,
     /// `previous`.
@@ -91,7 +93,7 @@ pub struct PythonLayout {
     /// Where they start otherwise.
     pub text_compact: u16,
     /// Up to a whole word.
-    pub padding: [u16; 3],
+    pub padding: [u16; 2],
 }
 
 impl PythonLayout {

@@ -2,8 +2,7 @@
  * object for each architecture, with the programs of its headers, and layout.rs has the same structures for the reader.
  *
  * A sample whose stack would take too long to copy is taken only with a probability of 1 in n, and then stands for n.
- * Its size is known before that is decided, and Python's frames are taken to be as many as last time. So the decision
- * does not depend on what is then found, and every stack keeps its true share. */
+ * Its size, and the number of its Python frames, are known before that is decided, so every stack keeps its true share. */
 
 #include "processes.h"
 #include "waits.h"

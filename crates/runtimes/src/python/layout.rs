@@ -29,6 +29,8 @@ struct Indices {
     /// `next`, `interp`, `current_frame`, `thread_id` and `native_thread_id`.
     thread: [u64; 5],
     base_frame: Option<u64>,
+    /// The table lacks `py_recursion_remaining`, so this is its offset.
+    depth: u16,
     /// `previous`, `executable`, `instr_ptr` and `owner`.
     frame: [u64; 4],
     /// `filename`, `qualname`, `linetable`, `firstlineno` and `co_code_adaptive`.
@@ -43,6 +45,7 @@ const INTERPRETERS_HEAD: u64 = 5;
 const INDICES_13: Indices = Indices {
     interpreter: [8, 9, 14, 15, 17, 18],
     thread: [21, 22, 23, 24, 25],
+    depth: 44,
     base_frame: None,
     frame: [29, 30, 31, 33],
     code: [35, 37, 38, 39, 43],
@@ -52,6 +55,7 @@ const INDICES_13: Indices = Indices {
 const INDICES_14: Indices = Indices {
     interpreter: [8, 9, 15, 16, 18, 19],
     thread: [24, 25, 26, 27, 28],
+    depth: 48,
     base_frame: None,
     frame: [32, 33, 34, 36],
     code: [40, 42, 43, 44, 48],
@@ -61,6 +65,7 @@ const INDICES_14: Indices = Indices {
 const INDICES_15: Indices = Indices {
     interpreter: [8, 9, 15, 16, 18, 19],
     thread: [24, 25, 26, 30, 31],
+    depth: 52,
     base_frame: Some(27),
     frame: [40, 41, 42, 44],
     code: [48, 50, 51, 52, 56],
@@ -76,6 +81,7 @@ impl Layout {
             gil_locked: 16,
             thread_next: 8,
             thread_interpreter: 16,
+            thread_depth: 32,
             object_type: 8,
             object_size: 16,
             bytes_data: 32,
@@ -142,6 +148,7 @@ impl Layout {
                     interpreter_threads: 72,
                     interpreter_gil: 384,
                     thread_id: 136,
+                    thread_depth: 28,
                     cframe_previous: 8,
                     frame_previous: 8,
                     frame_owner: 70,
@@ -185,6 +192,7 @@ impl Layout {
             thread_interpreter: interpreter?,
             thread_id: thread_id?,
             thread_frame: frame?,
+            thread_depth: indices.depth,
             thread_base_frame: indices.base_frame.map_or(Some(0), near)?,
             frame_bytes: (owner? + 1).next_multiple_of(8),
             frame_previous: previous?,

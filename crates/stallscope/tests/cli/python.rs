@@ -65,7 +65,11 @@ pub(crate) fn assert_python_shares(lab: &Lab) -> (Report, f64) {
         ("main;items;spin", 0.1),
         ("main;task;task.<locals>.step;spin", 0.1),
     ] {
-        assert!(report.share_with(frames) > 0.7 * share, "{frames}\n{}", report.folded);
+        assert!(
+            report.samples_with(frames) > 0.7 * share * report.samples_with("<module>;main"),
+            "{frames}\n{}",
+            report.folded
+        );
     }
     for stack in report.folded.lines().filter(|stack| stack.contains(";größe;")) {
         let order = [";main;sort;", ";ffi_call", "qsort", ";größe;"];

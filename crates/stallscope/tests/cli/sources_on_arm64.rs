@@ -131,19 +131,21 @@ fn on_32_cpus_nothing_grows_with_the_threads_and_a_new_thread_is_slowed_by_under
     assert_eq!(errors.matches("Top-down counters are left out").count(), 1, "{errors}");
 }
 
-/// The guest's clock goes on while QEMU translates code, so the workloads are warm before they are recorded.
+/// The workloads are stopped while the recorder starts and ends, which under emulation takes long enough alone.
 #[test]
 #[ignore = "scripts/test-arm64 runs it"]
 fn a_jvm_and_a_python_have_their_shares_and_lines() {
     let lab = Lab::new();
     build_shares(&lab, "aarch64-linux-gnu-gcc");
-    let script = r#"attach() { until [ -s ready ]; do sleep 0.2; done; ./stallscope record -f 200 -t 0 -d $2 -o $1.rawdata -p $!; kill $!; rm ready; }
-        python3.11 -S shares.py > ready & attach python 6
-        /usr/lib/jvm/java-17-openjdk-arm64/bin/java -Xrs -Dunit=1000000 -cp classes Shares /work/libcalls.so > ready & attach java 6"#;
+    let script = "python3.11 -S shares.py > python & python=$!
+        /usr/lib/jvm/java-17-openjdk-arm64/bin/java -Xrs -Dunit=400000 -cp classes Shares /work/libcalls.so > java & java=$!
+        until [ -s python ] && [ -s java ]; do sleep 0.2; done
+        kill -STOP $python $java
+        ./stallscope record --no-topdown -t 0 -d 3 -o r.rawdata -p $python,$java 2> errors & recorder=$!
+        until grep -qs Recording errors; do sleep 0.2; done
+        kill -CONT $python $java; sleep 3.2; kill -STOP $python $java; wait $recorder";
     lab.sh("cp \"$W/shares.py\" .");
-    in_guest(&lab, "LAB_PACKAGES='python3.11 openjdk-17-jre-headless'", script);
-    lab.sh("cp python.rawdata r.rawdata");
+    in_guest(&lab, "LAB_ICOUNT=1 LAB_PACKAGES='python3.11 openjdk-17-jre-headless'", script);
     assert_python_shares(&lab);
-    lab.sh("cp java.rawdata r.rawdata");
     assert_java_shares(&lab);
 }
