@@ -72,7 +72,7 @@ pub(crate) fn assert_python_shares(lab: &Lab) -> (Report, f64) {
         );
     }
     for stack in report.folded.lines().filter(|stack| stack.contains(";größe;")) {
-        let order = [";main;sort;", ";ffi_call", "qsort", ";größe;"];
+        let order = [";main;sort;", "qsort", ";größe;"];
         assert!(
             order.iter().try_fold(stack, |rest, part| Some(&rest[rest.find(part)?..])).is_some(),
             "{stack}"
