@@ -15,6 +15,7 @@ enum { FRAMES_PER_PAGE = 8 };
 /* A `pthread_t` is the thread pointer, or on aarch64 lies this little below it. */
 enum { LARGEST_PTHREAD = 4096 };
 enum { OBJECT_BYTES = 256, HASHED_BYTES = 64, TAG_BITS = 3, FIRST_NATIVE_OWNER = 3 };
+enum { WINDOW_BYTES = 1024, DESCRIBED_BITS = 15 };
 enum { GIL_IS_LOCKED = 1, GIL_IS_OURS = 2 };
 /* How the frames that one call of the native evaluator runs are marked off. */
 enum grouping { ONE_EACH, BY_FLAG, BY_ENTRY_FRAME };
@@ -33,6 +34,8 @@ struct python {
     u16 object_type, object_size, bytes_data, text_length, text_state, text_kind_shift, text_ascii, text_compact;
 };
 
+struct description { u64 key, time; };
+
 struct python_walk {
     struct python python;
     /* 0 if the process has no Python. */
@@ -40,14 +43,16 @@ struct python_walk {
     u64 time, thread_pointer, interpreter, state, cframe, frame;
     /* Those of the last frame, which the next often shares. */
     u64 code, identity, file, file_hash;
-    u64 frame_fields[OBJECT_BYTES / 8], code_fields[OBJECT_BYTES / 8], text[OBJECT_BYTES / 8];
+    /* The addresses that `frames` has from OBJECT_BYTES on, and that of the last frame. */
+    u64 window_start, window_end, callee;
+    u64 frames[(OBJECT_BYTES + WINDOW_BYTES + OBJECT_BYTES) / 8], code_fields[OBJECT_BYTES / 8], text[OBJECT_BYTES / 8];
 };
 
 MAP(pythons, LRU_HASH, u32, struct python, 4096);
 /* Where each thread last had its state. */
 MAP(python_threads, LRU_HASH, u32, u64, 4096);
-/* The time of the capture that has each code object. */
-MAP(described, LRU_HASH, u64, u64, 16384);
+/* The code objects that have gone out, each with the time of its capture. One that loses its slot goes out again. */
+MAP(described, ARRAY, u32, struct description, 1 << DESCRIBED_BITS);
 MAP(python_walks, PERCPU_ARRAY, u32, struct python_walk, WRITERS);
 
 #define FIELD(type, fields, offset) (*(type *)((char *)(fields) + ((offset) & (OBJECT_BYTES - sizeof(type)))))
@@ -62,25 +67,34 @@ INLINE int read_fields(u64 *fields, u64 bytes, u64 address) {
     return bytes <= OBJECT_BYTES && !copy_from_user(fields, bytes, address);
 }
 
-/* The size of the compact `str` at `address`, with its header, or 0. */
-INLINE u64 text_bytes(struct python_walk *walk, u64 address) {
+/* The size of the compact `str` whose header has been read, with that. */
+INLINE u64 size_of_text(const struct python_walk *walk) {
     enum { KIND = 7, IS_ASCII = 16 };
     const struct python *python = &walk->python;
-    if (!read_fields(walk->text, python->text_ascii, address)) return 0;
     u32 state = FIELD(u32, walk->text, python->text_state) >> (python->text_kind_shift & 31);
     u32 length = FIELD(u32, walk->text, python->text_length);
     return (state & IS_ASCII ? python->text_ascii : python->text_compact) + (u64)length * (state & KIND);
 }
 
-/* Of the length of a `str`, and of its end. */
+INLINE u64 text_bytes(struct python_walk *walk, u64 address) {
+    return read_fields(walk->text, walk->python.text_ascii, address) ? size_of_text(walk) : 0;
+}
+
+/* Of the length of a `str`, and of its end. One read is enough for a short one. */
 GLOBAL int hash_text(u32 writer, u64 address) {
     struct python_walk *walk = lookup(&python_walks, &writer);
     if (!walk) return 0;
-    u64 size = text_bytes(walk, address), hash = size, bytes = size - walk->python.text_ascii;
-    if (bytes > HASHED_BYTES) bytes = HASHED_BYTES;
-    __builtin_memset(walk->text, 0, HASHED_BYTES);
-    read_fields(walk->text, bytes, address + size - bytes);
-    for (int word = 0; word < HASHED_BYTES / 8; word++) hash = mix(hash, walk->text[word]);
+    u64 header = walk->python.text_ascii;
+    int is_read = read_fields(walk->text, header + HASHED_BYTES, address);
+    u64 size = is_read ? size_of_text(walk) : text_bytes(walk, address), hash = size, bytes = size - header;
+    if (!is_read || bytes > HASHED_BYTES) {
+        bytes = bytes < HASHED_BYTES ? bytes : HASHED_BYTES, header = 0;
+        read_fields(walk->text, bytes, address + size - bytes);
+    }
+    for (u64 at = 0; at < HASHED_BYTES && at < bytes; at += 8) {
+        u64 word = FIELD(u64, walk->text, header + at);
+        hash = mix(hash, bytes - at < 8 ? word << (64 - 8 * (bytes - at)) : word);
+    }
     return hash;
 }
 
@@ -125,21 +139,37 @@ GLOBAL int enter_code(u32 writer, u64 code) {
     walk->code = code, walk->identity = identity;
 
     /* The recorder takes captures in order of time, and one on another CPU may have begun later than this. */
-    u64 key = identity + python->generation, *time = lookup(&described, &key);
-    if (time && *time <= walk->time) return 1;
-    update(&described, &key, &walk->time, 0);
+    u64 key = identity + python->generation;
+    struct description *last = lookup(&described, &(u32){identity >> (64 - DESCRIBED_BITS)});
+    if (!last || (last->key == key && last->time <= walk->time)) return 1;
+    *last = (struct description){key, walk->time};
     describe_code(writer, walk);
     return 1;
 }
 
 /* Where the current frame is in its code: a number of bytes, or before 3.11 whatever `f_lasti` counts. */
-INLINE u32 position_of(const struct python_walk *walk) {
+INLINE u32 position_of(const struct python_walk *walk, const u64 *fields) {
     const struct python *python = &walk->python;
-    if (!python->code_instructions) return FIELD(u32, walk->frame_fields, python->frame_position);
+    if (!python->code_instructions) return FIELD(u32, fields, python->frame_position);
     /* Without the GIL, each thread has its own copy of the instructions. The table of those starts with its size. */
-    u64 copy = python->frame_copy ? FIELD(u32, walk->frame_fields, python->frame_copy) : 0;
+    u64 copy = python->frame_copy ? FIELD(u32, fields, python->frame_copy) : 0;
     u64 start = copy ? user_word(FIELD(u64, walk->code_fields, python->code_copies) + 8 + 8 * copy) : walk->code + python->code_instructions;
-    return FIELD(u64, walk->frame_fields, python->frame_position) - start;
+    return FIELD(u64, fields, python->frame_position) - start;
+}
+
+/* The fields of the current frame, or 0. From 3.11 most frames lie just below their callees, so several are read at once. */
+INLINE u64 *read_frame(struct python_walk *walk) {
+    u64 frame = walk->frame, end = frame + walk->python.frame_bytes, callee = walk->callee;
+    walk->callee = frame;
+    if (frame < walk->window_start || end > walk->window_end) {
+        if (callee - frame > WINDOW_BYTES / 2 || !walk->python.code_instructions)
+            return read_fields(walk->frames, walk->python.frame_bytes, frame) ? walk->frames : 0;
+        u64 start = end - WINDOW_BYTES > (frame & -PAGE) ? end - WINDOW_BYTES : frame & -PAGE, bytes = end - start;
+        OPAQUE(bytes);
+        walk->window_start = start, walk->window_end = end;
+        if (bytes > WINDOW_BYTES || copy_from_user(walk->frames + OBJECT_BYTES / 8, bytes, start)) return 0;
+    }
+    return walk->frames + OBJECT_BYTES / 8 + ((frame - walk->window_start) & (WINDOW_BYTES - 8)) / 8;
 }
 
 /* Adds the next frame. Returns whether there may be another. */
@@ -147,14 +177,14 @@ GLOBAL int add_python_frame(u32 writer) {
     struct python_walk *walk = lookup(&python_walks, &writer);
     if (!walk || !walk->frame) return 0;
     const struct python *python = &walk->python;
-    int is_read = read_fields(walk->frame_fields, python->frame_bytes, walk->frame);
-    u64 code = FIELD(u64, walk->frame_fields, python->frame_code) & ~(u64)TAG_BITS;
-    u32 owner = FIELD(unsigned char, walk->frame_fields, python->frame_owner);
+    u64 *read = read_frame(walk), *fields = read ? read : walk->frames;
+    u64 code = FIELD(u64, fields, python->frame_code) & ~(u64)TAG_BITS;
+    u32 owner = FIELD(unsigned char, fields, python->frame_owner);
     /* An entry frame and a `cframe` are local variables of the evaluator, so their addresses say which call it is. */
-    if (is_read && python->grouping == BY_ENTRY_FRAME && owner >= FIRST_NATIVE_OWNER) {
+    if (read && python->grouping == BY_ENTRY_FRAME && owner >= FIRST_NATIVE_OWNER) {
         add_entry(writer, EVALUATOR, walk->frame, 0);
-    } else if (is_read && code && (code == walk->code || enter_code(writer, code))) {
-        add_entry(writer, FRAME, walk->identity, position_of(walk));
+    } else if (read && code && (code == walk->code || enter_code(writer, code))) {
+        add_entry(writer, FRAME, walk->identity, position_of(walk, fields));
         if (python->grouping == BY_FLAG && owner) {
             add_entry(writer, EVALUATOR, walk->cframe, 0);
             walk->cframe = user_word(walk->cframe + python->cframe_previous);
@@ -164,7 +194,7 @@ GLOBAL int add_python_frame(u32 writer) {
         walk->frame = walk->state = 0;
         return 0;
     }
-    walk->frame = FIELD(u64, walk->frame_fields, python->frame_previous);
+    walk->frame = FIELD(u64, fields, python->frame_previous);
     return 1;
 }
 
@@ -179,7 +209,7 @@ GLOBAL int enter_state(u32 writer) {
     struct python_walk *walk = lookup(&python_walks, &writer);
     if (!walk || !walk->state) return 0;
     const struct python *python = &walk->python;
-    u64 *fields = walk->frame_fields;
+    u64 *fields = walk->frames;
     if (!read_fields(fields, python->thread_id + 8, walk->state)) return 0;
     if (walk->thread_pointer - FIELD(u64, fields, python->thread_id) >= LARGEST_PTHREAD) return 0;
     if (FIELD(u64, fields, python->thread_interpreter) != walk->interpreter) return 0;
@@ -251,7 +281,7 @@ GLOBAL int plan_python(u32 writer, u32 pid) {
 GLOBAL int copy_python(u32 writer, u64 time) {
     struct python_walk *walk = lookup(&python_walks, &writer);
     if (!walk || !walk->process) return 0;
-    walk->time = time, walk->code = walk->file = 0;
+    walk->time = time, walk->code = walk->file = walk->callee = walk->window_end = 0;
     u64 last_state = walk->state;
     if (!find_state(writer)) {
         walk->state = 0;
