@@ -144,3 +144,67 @@ impl<T> Seen<T> {
         self.since <= moment.time
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use stallscope_types::Address;
+
+    use super::*;
+
+    /// A JVM with one count, and one thing that is read.
+    #[derive(Default)]
+    struct Jvm {
+        now: Cell<u64>,
+        count: Cell<u32>,
+    }
+
+    impl Memory for Jvm {
+        fn read(&self, _: Address, bytes: &mut [u8]) -> Option<()> {
+            bytes.copy_from_slice(&self.count.get().to_le_bytes());
+            Some(())
+        }
+
+        fn now(&self) -> Timestamp {
+            Timestamp(self.now.get())
+        }
+    }
+
+    /// The name that each sample gets. Each is its time, that of its reading, and the count and the name by then.
+    fn names(is_covered: bool, samples: &[(u64, u64, u32, char)]) -> String {
+        let (jvm, mut seen) = (Jvm::default(), None::<Seen<char>>);
+        let (counts, zero) = (Some(vec![0]), Timestamp(0));
+        let mut freshness =
+            Freshness { counters: vec![0], counts, checked: zero, changed: zero, covers_code: true };
+        let name = |&(time, now, count, name): &(u64, u64, u32, char)| {
+            jvm.now.set(now);
+            jvm.count.set(count);
+            let moment = Moment { memory: &jvm, time: Timestamp(time), has_native_code: &|_| false };
+            if seen.as_ref().is_none_or(|seen| freshness.is_outdated(moment, seen)) {
+                seen = freshness.observe(moment, (seen.take(), is_covered), || Some(name));
+            }
+            seen.as_ref().filter(|seen| seen.is_sure(moment)).map_or('?', |seen| seen.value)
+        };
+        samples.iter().map(name).collect()
+    }
+
+    #[test]
+    fn a_reading_holds_if_nothing_was_freed_since_the_sample_or_if_it_was_the_same_before() {
+        assert_eq!(
+            names(true, &[(1, 10, 0, 'a'), (11, 20, 1, 'a'), (21, 30, 2, 'b'), (31, 40, 2, 'b')]),
+            "aa?b"
+        );
+        assert_eq!(names(true, &[(1, 10, 1, 'a'), (2, 11, 1, 'a'), (12, 20, 2, 'a')]), "??a");
+    }
+
+    #[test]
+    fn what_was_read_when_it_was_already_counted_as_freed_is_read_again() {
+        assert_eq!(names(true, &[(1, 10, 1, 'a'), (21, 30, 1, 'b')]), "?b");
+    }
+
+    #[test]
+    fn without_a_count_any_change_is_in_doubt() {
+        assert_eq!(names(false, &[(1, 10, 0, 'a'), (11, 20, 0, 'b'), (21, 30, 0, 'b')]), "a?b");
+    }
+}

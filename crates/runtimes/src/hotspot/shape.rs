@@ -49,15 +49,27 @@ pub(super) fn ends_in_call(code: &[u8]) -> bool {
     }
 }
 
-/// The target of the first jump in `code` that is always taken. The code is at `address`.
+/// The target of the first jump in `code` that is mostly taken: one without a condition, or a loop's. The code is at `address`.
 pub(super) fn first_jump(code: &[u8], address: u64) -> Option<u64> {
     if cfg!(target_arch = "aarch64") {
         let words = code.as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes));
-        let (word, at) = words.zip((address..u64::MAX).step_by(4)).find(|(word, _)| word >> 26 == 5)?;
-        return Some(at.wrapping_add_signed((word.cast_signed() << 6 >> 4).into()));
+        return words.zip((address..u64::MAX).step_by(4)).find_map(|(word, at)| {
+            // b; then b.cond, cbz and cbnz
+            let distance = match word >> 24 {
+                0x14..=0x17 => word.cast_signed() << 6 >> 4,
+                0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => {
+                    Some(word.cast_signed() << 8 >> 13 << 2).filter(|it| *it < 0)?
+                }
+                _ => return None,
+            };
+            Some(at.wrapping_add_signed(distance.into()))
+        });
     }
     let mut instructions = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
-    instructions.find(|it| it.is_jmp_short_or_near()).map(|jump| jump.near_branch_target())
+    let jump = instructions.find(|it| {
+        it.is_jmp_short_or_near() || it.is_jcc_short_or_near() && it.near_branch_target() < it.ip()
+    });
+    jump.map(|jump| jump.near_branch_target())
 }
 
 fn run(effects: impl Iterator<Item = Effect>) -> Shape {

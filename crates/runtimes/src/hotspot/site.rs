@@ -130,3 +130,16 @@ impl Site {
         Some(Self { scopes, has_descriptor, follows_call, shape })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_between_two_inlined_methods_is_in_neither() {
+        let (first, second) =
+            ([(1, Some(3)), (8, Some(5)), (9, Some(7))], [(2, Some(0)), (8, Some(6)), (9, Some(7))]);
+        assert_eq!(common(&first, &second), [(8, None), (9, Some(7))]);
+        assert_eq!(common(&first, &first), first);
+    }
+}

@@ -52,3 +52,63 @@ pub(super) fn join(
     joined.extend(left.or(lone).map(|call| (frames[*call].depth + 1, gap)));
     joined
 }
+
+#[cfg(test)]
+mod tests {
+    use stallscope_types::{Language, MissReason};
+
+    use super::*;
+    use crate::{Function, NativeFrame};
+
+    /// `native` has a letter for each frame, and `e` for the evaluator. Each group has its letters and the index of the
+    /// frame that has its anchor. Both are innermost first.
+    fn joined(native: &str, is_whole: bool, groups: &[(&str, Option<u64>)]) -> String {
+        let frame = |(depth, letter): (usize, u8)| NativeFrame {
+            address: Address(letter.into()),
+            stack_pointer: 100 * depth as u64,
+            depth,
+        };
+        let frames = Vec::from_iter(native.bytes().enumerate().map(frame));
+        let group = |(letters, index): &(&str, Option<u64>)| Group {
+            frames: letters
+                .chars()
+                .map(|it| Frame::At(Function::stub(Language::Python, &it.to_string()), 0))
+                .collect(),
+            anchor: index.map(|index| Address(100 * index + 50)),
+        };
+        let stack = NativeStack { frames: &frames, depth: frames.len(), is_whole };
+        let gap = Frame::Gap(Language::Python, MissReason::RuntimeUnreadable);
+        let mut all = native.to_owned();
+        for (depth, frame) in
+            join(groups.iter().map(group).collect(), stack, |it| it.0 == b'e'.into(), gap).iter().rev()
+        {
+            all.insert_str(*depth, if let Frame::At(function, _) = frame { &function.name } else { "?" });
+        }
+        all
+    }
+
+    #[test]
+    fn a_group_goes_just_outside_the_frame_that_has_its_anchor_whatever_that_is_called() {
+        assert_eq!(joined("xcyem", true, &[("AB", Some(1)), ("C", Some(3))]), "xcAByeCm");
+        assert_eq!(joined("exem", true, &[("A", Some(2))]), "exeAm");
+    }
+
+    #[test]
+    fn without_anchors_calls_are_counted_but_for_one_that_has_just_begun() {
+        assert_eq!(joined("exem", true, &[("A", None), ("B", None)]), "eAxeBm");
+        assert_eq!(joined("exexem", true, &[("A", None), ("B", None)]), "exeAxeBm");
+    }
+
+    #[test]
+    fn a_native_stack_that_is_cut_still_has_all_of_pythons_frames() {
+        assert_eq!(joined("xey", false, &[("A", Some(1)), ("BC", Some(7))]), "xeAyBC");
+    }
+
+    #[test]
+    fn calls_whose_frames_are_missing_have_a_gap() {
+        assert_eq!(joined("xexem", true, &[]), "xexe?m");
+        assert_eq!(joined("em", true, &[]), "e?m");
+        assert_eq!(joined("exem", true, &[("A", Some(0))]), "eAxe?m");
+        assert_eq!(joined("xym", true, &[]), "xym");
+    }
+}

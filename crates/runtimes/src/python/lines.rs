@@ -72,3 +72,31 @@ fn signed_number(bytes: &[u8]) -> Option<i32> {
     let number = bytes[..length].iter().rev().fold(0, |sum, byte| sum << 6 | i32::from(byte & 0x3f));
     Some(if number & 1 == 0 { number >> 1 } else { -(number >> 1) })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The tables are of one function with a loop, and 300 empty lines before its last. The lines are those of `dis`.
+    #[test]
+    fn each_form_gives_the_lines_that_python_does() {
+        for (minor, table, starts) in [
+            (9, "0001040104010a7f007f002f", &[(0, 2), (4, 3), (8, 4), (18, 305)][..]),
+            (10, "04010401080104ff007f007f0430", &[(0, 2), (4, 3), (8, 4), (16, 3), (20, 305)]),
+            (
+                14,
+                "8000d808098041df0a0bd8080988518d068a01f05a09000c0d8048",
+                &[(0, 1), (2, 2), (6, 3), (22, 4), (44, 305)],
+            ),
+        ] {
+            let lines = LineTable::decode(minor, &hex::decode(table).unwrap(), 1);
+            for [(start, line), (end, next)] in starts.array_windows() {
+                assert_eq!(
+                    [*start, end - 2, *end].map(|offset| lines.line_at(offset)),
+                    [*line, *line, *next],
+                    "3.{minor}"
+                );
+            }
+        }
+    }
+}

@@ -63,7 +63,9 @@ impl Bench {
         let (ours, theirs, spied) = (typical(&ours), typical(&theirs), self.output()?);
         self.row("Recorder's CPU on Python, against py-spy", "s", ours.cpu_seconds, theirs.cpu_seconds, 5.0)?;
         self.row("Its memory", "MiB", ours.peak_mib, 150.0, 1.0)?;
-        let spied = spied.split_once("Samples:").map_or("", |(_, counts)| counts.lines().next().unwrap_or_default().trim());
+        let spied = spied
+            .split_once("Samples:")
+            .map_or("", |(_, counts)| counts.lines().next().unwrap_or_default().trim());
         self.remark(&format!("{}; py-spy's samples: {spied}", self.counts("ours.rawdata")?))
     }
 }

@@ -259,3 +259,42 @@ fn hostile_names_stay_text_everywhere() {
             .any(|stack| stack.ends_with(&name))
     );
 }
+
+#[test]
+fn every_export_and_diff_has_the_frames_of_python_and_java_with_their_languages() {
+    let (lab, file) = (Lab::new(), r#""$W/../formats/v6-runtimes.rawdata""#);
+    let export = |format: &str| {
+        let bytes = lab
+            .output(&format!(
+                "stallscope export --format {format} -o out.{format} {file}; gzip -cdf out.{format}"
+            ))
+            .stdout;
+        let text = String::from_utf8_lossy(&bytes).into_owned();
+        assert!(["score", "Convoy.work"].iter().all(|name| text.contains(name)), "{format}");
+        text
+    };
+    assert!(export("folded").contains("Thread.run;in_threads.<locals>.repeat;score 145\n"));
+    assert!(export("pprof").contains("service.py") && !export("perfetto").contains("_PyEval"));
+
+    let firefox: Value = serde_json::from_str(&export("firefox")).unwrap();
+    let threads = firefox["threads"].as_array().unwrap().iter();
+    let categories = threads.flat_map(|thread| thread["frameTable"]["category"].as_array().unwrap());
+    let names =
+        categories.map(|index| &firefox["meta"]["categories"][index.as_u64().unwrap() as usize]["name"]);
+    assert!(["Python", "Java"].iter().all(|language| names.clone().any(|name| name == language)));
+
+    let svg = export("svg");
+    let strongest_colour = |name: &str| {
+        let rest = svg.split_once(&format!("<title>{name} (")).unwrap().1.split_once("rgb(").unwrap().1;
+        let parts = rest.split([',', ')']).take(3).map(|part| part.parse::<u8>().unwrap());
+        parts.zip(["red", "green", "blue"]).max().unwrap().1
+    };
+    assert_eq!(["deflate", "score", "Convoy.work"].map(strongest_colour), ["red", "green", "blue"]);
+
+    let changes = lab.json(&format!("stallscope diff --json {file} {file}"))["functions"].take();
+    let score = changes.as_array().unwrap().iter().find(|change| change["name"] == "score").unwrap();
+    assert!(
+        score["language"] == "python" && score["before_samples"] == 145 && score["after_samples"] == 145,
+        "{score:#}"
+    );
+}

@@ -46,6 +46,11 @@ fn each_kind_of_pass_reads_as_when_it_was_written() {
         ("v5-waits", "processes", "/processes/2/peak_rss_bytes", 995_328),
         ("v5-waits", "processes", "/processes/2/exit_status", 143),
         ("v5-waits", "sched", "/cgroups/0/waits", 365),
+        ("v6-runtimes", "hot", "/functions/0/self", 145),
+        ("v6-runtimes", "hot --all-frames", "/functions/0/self", 132),
+        ("v6-runtimes", "lines", "/lines/0/line", 25),
+        ("v6-runtimes", "waits", "/waits/0/holders/0/wait_ns", 1_005_803_511),
+        ("v6-runtimes", "waits", "/waits/1/wait_ns", 485_904_799),
     ] {
         let view = lab.json(&format!("stallscope report -t {view} --json \"$W/../formats/{file}.rawdata\""));
         assert!(
