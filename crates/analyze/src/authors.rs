@@ -124,7 +124,6 @@ impl Authors {
         };
         let levels: Table<FrameId, Box<[Author]>> = recording.frames.iter().map(of_frame).collect();
         let mut callees = FxHashMap::default();
-        // These make no tail calls.
         let is_managed = |frame| functions[functions.holding(frame)].language.is_managed();
         let best = stack_table::inherit(recording, |id, stack, outer: Option<(Author, StackId)>| {
             if let Some(caller) = caller_of(stack)
@@ -134,7 +133,13 @@ impl Authors {
                 *callee = callee.filter(|first| functions.holding(*first) == functions.holding(stack.frame));
             }
             let own = levels[stack.frame].iter().min().copied().unwrap_or(Author::Plumbing);
-            outer.filter(|(author, _)| *author < own).unwrap_or((own, id))
+            // Python's or Java's own library says more than the C library under it.
+            let says_more =
+                |entry: StackId| is_managed(recording.stacks[entry].frame) && !is_managed(stack.frame);
+            let is_better = |&(author, entry): &(Author, StackId)| {
+                author < own || author == own && own == Author::Standard && says_more(entry)
+            };
+            outer.filter(is_better).unwrap_or((own, id))
         });
         Self { levels, best, callees }
     }

@@ -1,6 +1,6 @@
 //! What is particular to the languages that runtimes run: whose code is whose, and what a reader should know.
 
-use stallscope_recording::{Module, ModuleKind, PYTHON_EVENT, Recording, StackId};
+use stallscope_recording::{Module, ModuleKind, PYTHON_EVENT, Recording};
 use stallscope_types::{Language, Runtime};
 
 use crate::authors::Author;
@@ -12,7 +12,8 @@ const PYTHON_LIBRARY: [&str; 3] = ["/lib/python3", "/lib64/python3", "<frozen "]
 const JAVA_LIBRARY: &str = "java.* javax.* jdk.* sun.* kotlin.* scala.* clojure.lang.* groovy.*";
 const JAVA_PACKAGES: &str = "org.apache.* org.springframework.* org.eclipse.* org.hibernate.* org.slf4j.* org.postgresql.* \
     org.jboss.* org.glassfish.* org.junit.* ch.qos.* com.google.* com.fasterxml.* com.zaxxer.* com.mysql.* io.netty.* \
-    io.grpc.* io.vertx.* io.undertow.* io.micrometer.* jakarta.* reactor.* okhttp3.* kotlinx.* akka.*";
+    io.grpc.* io.vertx.* io.undertow.* io.micrometer.* jakarta.* reactor.* okhttp3.* kotlinx.* akka.* \
+    org.h2.* org.hsqldb.* org.sqlite.* org.mariadb.* com.mongodb.* redis.clients.* org.yaml.* io.opentelemetry.* software.amazon.*";
 const JDK_FILES: &str =
     "libjvm.so libjli.so libjava.so libnio.so libnet.so libzip.so libjimage.so libverify.so";
 /// The programs whose frames no runtime here reads, by the names of their files.
@@ -57,15 +58,6 @@ pub(crate) fn author_of_function(function: &Function) -> Option<Author> {
     }
 }
 
-/// Whether `stack` is in something that an asyncio loop runs: its own, or uvloop.
-pub(crate) fn is_in_event_loop(profile: &Profile<'_>, stack: StackId) -> bool {
-    let functions = profile.levels(stack).map(|level| &profile.functions[level.function]);
-    functions.skip_while(|function| function.language != Language::Python).any(|function| {
-        function.module == "events.py" && function.plain_name().ends_with("_run")
-            || function.module.starts_with("loop.cpython")
-    })
-}
-
 pub(crate) fn has_polled_python(recording: &Recording) -> bool {
     recording.events.values().iter().any(|event| event.name == PYTHON_EVENT)
 }
@@ -93,12 +85,16 @@ pub(crate) fn remarks(profile: &Profile<'_>) -> Vec<String> {
             "These stacks were read from outside while the threads ran, and are not joined to the native ones. A few may be \
              torn. Record with sudo to have both in one.",
         ),
-        true => Some(
-            "Python's stacks are samples of their own, which `--event python` shows. Without BPF they cannot be joined to the \
-             native ones; record with sudo for that.",
-        ),
+        true => None,
         false => (!has_python && is_notable(CPYTHON) && crate::advice::stack_capture(profile).is_none())
             .then_some("This recording has no Python frames. `stallscope record` reads them."),
     };
     others.chain(python.map(str::to_owned)).collect()
+}
+
+/// A warning if `profile` lacks the Python stacks that its recording has.
+pub(crate) fn unjoined_python(profile: &Profile<'_>) -> Option<String> {
+    let text = "Python's stacks are samples of their own, which `--event python` shows. Without BPF they cannot be joined to the \
+        native ones; record with sudo for that.";
+    (has_polled_python(profile.recording) && profile.event.name != PYTHON_EVENT).then(|| text.to_owned())
 }

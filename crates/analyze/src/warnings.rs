@@ -34,13 +34,14 @@ impl Profile<'_> {
     }
 
     fn other_warnings(&self) -> impl Iterator<Item = String> {
-        self.recording.notes.iter().filter_map(|note| match note {
+        let noted = self.recording.notes.iter().filter_map(|note| match note {
             Note::Warning(text) => Some(text.clone()),
             Note::PartialLines { module, cause } => {
                 Some(format!("Some lines and inlined functions of {module} are missing: {cause}."))
             }
             Note::Remark(_) | Note::Death(_) => None,
-        })
+        });
+        noted.chain(crate::languages::unjoined_python(self))
     }
 
     /// The circumstances that the recorder noted, and what else a reader of the names should know.

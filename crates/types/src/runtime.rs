@@ -30,6 +30,9 @@ pub enum Runtime {
 /// The stub that lies just within the Python frames of a thread which does not hold the GIL.
 pub const WITHOUT_GIL: &str = "[without the GIL]";
 
+/// The name of the stub that lies just outside those of an interpreter with a GIL of its own starts like this.
+pub const SUBINTERPRETER: &str = "[subinterpreter ";
+
 /// What a frame's function is written in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Language {

@@ -31,7 +31,7 @@ use crate::name_list::is_among;
 use crate::site::{Site, folded_stack, own_site};
 use crate::waits::Waits;
 use crate::words::brief;
-use crate::{Amount, Finding, FunctionId, Profile};
+use crate::{Amount, Finding, FunctionId, Profile, SaturatingSum};
 
 /// More than these would not be read.
 pub const MAX_FINDINGS: usize = 5;
@@ -261,12 +261,13 @@ fn of_event<'a>(
     let mut blocked = blocked();
     // The pauses are the collector's doing, and add to what is at stake in that.
     if let Some(collector) = running.iter_mut().find(|it| it.finding.kind == "garbage-collector") {
-        let pauses = blocked.extract_if(.., |it| it.finding.kind == "safepoints").map(|it| it.stake).max();
-        collector
-            .finding
-            .evidence
-            .extend(pauses.map(|time| format!(" Java threads were stopped for {} in all.", brief(time))));
-        collector.stake = collector.stake.max(pauses.unwrap_or_default());
+        blocked.retain(|it| it.finding.kind != "jvm-pauses");
+        let rows = waits.iter().flat_map(|waits| &waits.rows).filter(|row| waits::is_jvm_pause(row));
+        let paused = rows.map(|row| row.time).saturating_sum();
+        let stopped =
+            (!paused.is_zero()).then(|| format!(" Java threads were stopped for {} in all.", brief(paused)));
+        collector.finding.evidence.extend(stopped);
+        collector.stake = collector.stake.max(paused);
     }
     // Spinning on a lock and sleeping on it are one problem, and the sleeps show who holds it. So it is with faults.
     let longest = |kind: &str| blocked.iter().filter(|it| it.finding.kind == kind).map(|it| it.stake).max();

@@ -15,7 +15,7 @@ use super::{Nature, Ranked, finding, scaled};
 use crate::site::folded_stack;
 use crate::time::Time;
 use crate::waits::class::is_file_lock;
-use crate::waits::{Holder, SAFEPOINT, WaitKind, WaitRow, Waits};
+use crate::waits::{Holder, JVM_PAUSE, WaitKind, WaitRow, Waits};
 use crate::words::{brief, counted, percent};
 use crate::{Profile, SaturatingSum};
 
@@ -71,7 +71,8 @@ pub(super) fn findings<'w, 'a>(
     }
     let judge = |group: Group<'w, 'a>| {
         let first = group.rows[0];
-        let is_never_by_design = first.kind == WaitKind::Lock && !first.is_event
+        let is_never_by_design = first.blocks_event_loop
+            || first.kind == WaitKind::Lock && !first.is_event
             || first.is_write && first.kind != WaitKind::File && !is_back_pressure(first);
         let weight = if is_never_by_design || waits.work.has_nothing_run() {
             1.0
@@ -86,7 +87,9 @@ pub(super) fn findings<'w, 'a>(
             && stake.div_duration_f64(profile.coverage.duration) > MIN_PART_OF_RECORDING;
         // The finding about those that it holds up names this wait as its cause.
         let is_explained = group.rows.iter().map(|row| row.holding_up).saturating_sum() > group.time / 2;
-        let only_sleeps = first.kind == WaitKind::Sleep && !waits.work.does_work(&group.threads);
+        let only_sleeps = first.kind == WaitKind::Sleep
+            && !first.blocks_event_loop
+            && !waits.work.does_work(&group.threads);
         let ranked = (is_long && share >= WAITING_SHARE && !only_sleeps)
             .then(|| describe(profile, &group, stake, share))?;
         Some((ranked, is_explained, first))
@@ -116,8 +119,8 @@ fn is_back_pressure(row: &WaitRow<'_>) -> bool {
     row.kind == WaitKind::Pipe && meanwhile.is_some_and(|activity| activity.wait.is_none())
 }
 
-fn is_safepoint(row: &WaitRow<'_>) -> bool {
-    row.kind == WaitKind::Other && row.object.as_deref() == Some(SAFEPOINT)
+pub(super) fn is_jvm_pause(row: &WaitRow<'_>) -> bool {
+    row.kind == WaitKind::Other && row.object.as_deref() == Some(JVM_PAUSE)
 }
 
 /// What the threads waited for, to follow "waited 3 s".
@@ -139,21 +142,22 @@ fn awaited(row: &WaitRow<'_>) -> String {
         WaitKind::Pipe => with("for a pipe from", "for input from a pipe"),
         WaitKind::PageFault => with("for pages of", "for pages of memory"),
         WaitKind::Sleep => "in sleeps".to_owned(),
-        _ if is_safepoint(row) => "at the JVM's safepoints".to_owned(),
+        _ if is_jvm_pause(row) => "in pauses of the JVM".to_owned(),
         _ if row.call.is_empty() => with("in", "in the kernel"),
         _ => format!("in {}{}", row.call, with(" on", "")),
     }
 }
 
-fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>) -> &'static str {
+/// `recorded` is the length of the recording.
+fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>, recorded: Duration) -> &'static str {
     let meanwhile = holder.and_then(|holder| holder.meanwhile.as_ref());
+    // A JVM's waiters wake up now and then, to look at the lock.
+    let is_throughout = row.time >= scaled(recorded, 0.95 * row.threads.len() as f64);
     match (row.kind, meanwhile.and_then(|activity| activity.wait)) {
         _ if row.is_gil => {
             "Only one thread runs Python at a time: use processes for that work, an extension that releases the GIL, or a free-threaded build."
         }
-        _ if is_safepoint(row) => {
-            "Most are the collector's pauses; -Xlog:safepoint gives the reason for each."
-        }
+        _ if is_jvm_pause(row) => "Most are the collector's; -Xlog:gc,safepoint gives the reason for each.",
         _ if row.blocks_event_loop => {
             "That blocks the event loop, and every task on it: await an asynchronous call, or move this one to `asyncio.to_thread`."
         }
@@ -179,7 +183,9 @@ fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>) -> &'static str {
         (WaitKind::Lock, _) if holder.is_none() && row.call.contains("sleep") => {
             "They sleep and try again, so the holder is not seen: find who else takes that lock, and let it go sooner there."
         }
-        (WaitKind::Lock, _) if holder.is_none() && row.count <= row.threads.len() as u64 => {
+        (WaitKind::Lock, _)
+            if holder.is_none() && (row.count <= row.threads.len() as u64 || is_throughout) =>
+        {
             "No release of it was seen, as in a deadlock: look at what the other threads wait for."
         }
         (WaitKind::Lock, _) => LOCK_ADVICE,
@@ -291,13 +297,18 @@ fn describe<'a>(profile: &Profile<'a>, group: &Group<'_, 'a>, stake: Duration, s
         WaitKind::Socket => ("socket-wait", Nature::Cause),
         WaitKind::Pipe => ("pipe-wait", Nature::Cause),
         WaitKind::PageFault => ("page-fault-wait", Nature::Cause),
-        _ if is_safepoint(first) => ("safepoints", Nature::Symptom),
+        _ if is_jvm_pause(first) => ("jvm-pauses", Nature::Symptom),
         _ if first.blocks_event_loop => ("blocked", Nature::Cause),
         _ => ("blocked", Nature::Symptom),
     };
     // Such threads may only have been out of work.
     let is_doubtful = first.is_event && holder.and_then(|it| it.meanwhile.as_ref()?.wait).is_none();
-    let found = finding(kind, title, evidence(profile, group, share), advice(first, holder));
+    let found = finding(
+        kind,
+        title,
+        evidence(profile, group, share),
+        advice(first, holder, profile.coverage.duration),
+    );
     let ranked = Ranked::new(if is_doubtful { Nature::Symptom } else { nature }, stake, found, "waits");
     let is_one_moment = first.longest > group.time / 2 && first.longest < profile.coverage.duration / 2;
     let ranked = if is_one_moment { ranked.during(first.longest_at, first.longest) } else { ranked };

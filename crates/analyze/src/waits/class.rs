@@ -1,8 +1,8 @@
 //! What kind of wait a system call and a stack make, and how far that settles whether the thread is idle.
 
 use stallscope_recording::{Blocker, FutexUse, SocketRole, StackId, WaitObject};
-use stallscope_types::Language;
 
+use super::managed::{self, JAVA_LOCKS, in_python_lock};
 use crate::Profile;
 use crate::authors::Author;
 use crate::name_list::{has_word, is_among};
@@ -69,28 +69,21 @@ pub(crate) enum Class {
     Request,
     /// Where a runtime keeps the threads that it has no use for.
     Parked,
-    /// A JVM has stopped its Java threads, mostly to collect.
-    Safepoint,
+    /// A JVM has stopped a Java thread, mostly to collect.
+    JvmPause,
 }
 
 const LOCKS: &str = "pthread_mutex_* __pthread_mutex_* ___pthread_mutex_* pthread_rwlock_* __pthread_rwlock_* ___pthread_rwlock_* \
     __lll_lock_* __GI___lll_lock_* std::sys::sync::mutex::* std::sys::sync::rwlock::* std::sys::unix::locks::futex_mutex::* \
     std::sys::unix::locks::futex_rwlock::* parking_lot::raw_* runtime.lock2 ObjectMonitor::enter* ObjectMonitor::EnterI* \
-    take_gil* sqlite3InvokeBusyHandler java.util.concurrent.locks.ReentrantLock.* java.util.concurrent.locks.StampedLock.* \
-    java.util.concurrent.locks.ReentrantReadWriteLock$ReadLock.* java.util.concurrent.locks.ReentrantReadWriteLock$WriteLock.* \
-    java.util.concurrent.Semaphore.acquire* _complete_monitor_locking_Java monitorenter_*";
+    take_gil* sqlite3InvokeBusyHandler";
 /// Python builds its events, queues and joins from locks.
 const LOCKS_FOR_EVENTS: &str = "PyThread_acquire_lock* _PyMutex_LockTimed* _PySemaphore_* _PyParkingLot_Park";
-/// These take a lock that the program has made, unless one of the next does so.
-const PYTHON_LOCKS: &str = "lock_PyThread_acquire_lock* rlock_acquire* _thread_lock_* _thread_RLock_*";
-const PYTHON_EVENTS: &str = "threading.py queue.py";
-const PYTHON_JOINS: &str = "*join *_wait_for_tstate_lock *_shutdown";
 /// What calls these waits for an event, whatever it is called.
-const JAVA_EVENTS: &str = "java.util.concurrent.locks.AbstractQueuedSynchronizer$ConditionObject.await*";
+const JAVA_EVENTS: &str = "java.util.concurrent.locks.AbstractQueuedSynchronizer$ConditionObject.await* java.util.concurrent.Semaphore.*";
 const PARKED: &str = "runtime.notesleep runtime.notetsleep* runtime.netpoll runtime.usleep* runtime.stopm runtime.sysmon \
     rayon_core::sleep::* tokio::runtime::scheduler::multi_thread::park::* Monitor::wait* WorkerThread::run GangWorker::* \
     CompileQueue::get WatcherThread::* node::TaskQueue* __kmp_suspend* tbb::detail::r1::rml::* folly::detail::LifoSem*";
-const SAFEPOINTS: &str = "SafepointSynchronize::block* VMThread::execute VMThread::wait_until_executed";
 const JOINS: &str = "pthread_join __pthread_join __pthread_clockjoin_ex pthread_clockjoin_np pthread_timedjoin_np \
     __pthread_timedjoin_np std::thread::join java.lang.Thread.join Threads::destroy_vm";
 const GLIBC_MODULES: &str = "libc.so.6 libc-2.* libpthread*";
@@ -105,22 +98,21 @@ const SLEEP_DEPTH: usize = 3;
 
 /// What the names in a stack say of a wait that its system call leaves open.
 fn by_names(profile: &Profile<'_>, stack: StackId) -> Option<Class> {
-    let mut functions = authored(profile, stack).map(|(_, function)| &profile.functions[function]);
-    let mut in_vm = functions.by_ref().take_while(|function| function.language != Language::Java);
-    if in_vm.any(|function| is_among(SAFEPOINTS, function.plain_name())) {
-        let is_java = functions.any(|function| function.language == Language::Java);
-        return Some(if is_java { Class::Safepoint } else { Class::Parked });
-    }
     let (mut depth, mut sleeps) = (0, false);
     for (author, function) in authored(profile, stack).filter(|(author, _)| *author <= Author::Standard) {
         let (name, is_own) = (profile.functions[function].plain_name(), author < Author::Standard);
+        // A runtime's stack has the program's outer functions within few frames of any wait.
+        let is_native = !profile.functions[function].language.is_managed();
         if is_among(PARKED, name) {
             return Some(Class::Parked);
         } else if is_among(LOCKS_FOR_EVENTS, name) {
             return in_python_lock(profile, stack);
         } else if is_among(JAVA_EVENTS, name) {
             return None;
-        } else if is_among(LOCKS, name) || is_own && has_word(name, "lock") {
+        } else if is_among(LOCKS, name)
+            || is_among(JAVA_LOCKS, name)
+            || is_own && is_native && has_word(name, "lock")
+        {
             return Some(Class::Stall(WaitKind::Lock));
         } else if is_among(JOINS, name) {
             return Some(Class::Child);
@@ -132,21 +124,6 @@ fn by_names(profile: &Profile<'_>, stack: StackId) -> Option<Class> {
         }
     }
     sleeps.then_some(Class::Sleep)
-}
-
-/// What a wait for one of Python's locks is, by who asks for that.
-fn in_python_lock(profile: &Profile<'_>, stack: StackId) -> Option<Class> {
-    let mut is_programs = false;
-    for (author, function) in authored(profile, stack).map(|(author, id)| (author, &profile.functions[id])) {
-        is_programs |= is_among(PYTHON_LOCKS, function.plain_name());
-        if function.language == Language::Python && author <= Author::Standard {
-            return match author == Author::Standard && is_among(PYTHON_EVENTS, &function.module) {
-                true => is_among(PYTHON_JOINS, function.plain_name()).then_some(Class::Child),
-                false => is_programs.then_some(Class::Stall(WaitKind::Lock)),
-            };
-        }
-    }
-    None
 }
 
 /// Whether glibc made the system call. The value that marks its mutexes marks musl's condition variables and joins.
@@ -171,7 +148,7 @@ pub(super) fn classify(profile: &Profile<'_>, stack: StackId, blocker: &Blocker,
         Some(Class::Sleep) if was_woken => otherwise,
         named => named.unwrap_or(otherwise),
     };
-    match &blocker.object {
+    let class = match &blocker.object {
         WaitObject::Stopped => Stall(Other),
         _ if blocker.is_fault => Stall(PageFault),
         _ if is_among(CHILD_CALLS, call) => Class::Child,
@@ -202,5 +179,10 @@ pub(super) fn classify(profile: &Profile<'_>, stack: StackId, blocker: &Blocker,
         _ if blocker.is_uninterruptible && is_among(SYNC_CALLS, call) => Stall(File),
         _ if blocker.is_uninterruptible => Stall(Other),
         _ => named(Event(Lock)),
+    };
+    if blocker.is_fault || blocker.object == WaitObject::Stopped {
+        class
+    } else {
+        managed::refine(profile, stack, class)
     }
 }

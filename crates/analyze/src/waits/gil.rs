@@ -3,66 +3,81 @@
 //! Most waits for it end by a timeout, after which the waiter asks for it and waits again, so their wakers say little. But
 //! each stack says whether its thread had the lock. Such a stack answers for the time since the last one in its process.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use stallscope_recording::{Blocker, FutexUse, StackId, ThreadId, WaitObject, Waker};
-use stallscope_types::{Language, Pid, Timestamp, WITHOUT_GIL};
+use stallscope_types::{Language, Pid, SUBINTERPRETER, Timestamp, WITHOUT_GIL};
 
 use super::chain::Turn;
 use super::episodes::{Episode, Episodes};
 use crate::running::for_each_running;
-use crate::{Profile, stack_table};
+use crate::{FunctionId, Profile, stack_table};
 
 pub(crate) fn is_gil(blocker: &Blocker) -> bool {
     matches!(blocker.object, WaitObject::Futex { usage: FutexUse::Gil, .. })
 }
 
-/// For each process whose threads have waited for the lock, the moments at which one was seen to hold it, in order.
+/// A process, and the stub of the interpreter in it if that has a lock of its own.
+type Lock = (Pid, Option<FunctionId>);
+
+/// For each lock that threads have waited for, the moments at which one was seen to hold it, in order.
 #[derive(Default)]
 pub(super) struct GilHolders {
-    seen: FxHashMap<Pid, Vec<(Timestamp, Waker)>>,
-    processes: FxHashMap<ThreadId, Pid>,
+    seen: FxHashMap<Lock, Vec<(Timestamp, Waker)>>,
+    awaited: FxHashMap<(ThreadId, StackId), Lock>,
+}
+
+/// What a stack says of the lock.
+#[derive(Clone, Copy, Default)]
+struct Marks {
+    has_python: bool,
+    is_without: bool,
+    interpreter: Option<FunctionId>,
 }
 
 impl GilHolders {
     pub(super) fn of(profile: &Profile<'_>, episodes: &Episodes) -> Self {
-        let (recording, threads) = (profile.recording, &profile.recording.threads);
-        let waiters = episodes.all.iter().filter(|episode| is_gil(&episodes.blockers[episode.blocker]));
-        let processes: FxHashMap<_, _> =
-            waiters.map(|episode| (episode.thread, threads[episode.thread].pid)).collect();
-        let contended: FxHashSet<Pid> = processes.values().copied().collect();
-        if contended.is_empty() {
+        let (for_gil, others): (Vec<_>, Vec<_>) =
+            episodes.all.iter().partition(|it| is_gil(&episodes.blockers[it.blocker]));
+        if for_gil.is_empty() {
             return Self::default();
         }
-        let holds = stack_table::inherit_whole(recording, |_, stack, outer: Option<Option<bool>>| {
-            let function = &profile.functions[profile.functions.holding(stack.frame)];
-            match outer.flatten() {
-                Some(false) => Some(false),
-                _ if function.language == Language::Python && function.miss.is_none() => {
-                    Some(function.plain_name() != WITHOUT_GIL)
-                }
-                outer => outer,
+        let marks = stack_table::inherit_whole(profile.recording, |_, stack, outer: Option<Marks>| {
+            let (id, outer) = (profile.functions.holding(stack.frame), outer.unwrap_or_default());
+            let function = &profile.functions[id];
+            Marks {
+                has_python: outer.has_python
+                    || function.language == Language::Python && function.miss.is_none(),
+                is_without: outer.is_without || function.name == WITHOUT_GIL,
+                interpreter: Some(id)
+                    .filter(|_| function.name.starts_with(SUBINTERPRETER))
+                    .or(outer.interpreter),
             }
         });
-        let mut seen: FxHashMap<Pid, Vec<_>> = FxHashMap::default();
+        let lock = |thread: ThreadId, stack: StackId| {
+            (profile.recording.threads[thread].pid, marks[stack].interpreter)
+        };
+        let awaited: FxHashMap<_, _> =
+            for_gil.iter().map(|it| ((it.thread, it.stack), lock(it.thread, it.stack))).collect();
+        let mut seen: FxHashMap<Lock, Vec<_>> = awaited.values().map(|lock| (*lock, Vec::new())).collect();
         let mut add = |time, thread: ThreadId, stack: StackId| {
-            if holds[stack] == Some(true) && contended.contains(&threads[thread].pid) {
-                seen.entry(threads[thread].pid).or_default().push((time, Waker::Thread(thread, Some(stack))));
-            }
+            let moments = seen
+                .get_mut(&lock(thread, stack))
+                .filter(|_| marks[stack].has_python && !marks[stack].is_without);
+            moments.into_iter().for_each(|moments| moments.push((time, Waker::Thread(thread, Some(stack)))));
         };
         for_each_running(profile, |_, sample, _| add(sample.time, sample.thread, sample.stack));
-        // One that is about to take the lock may already count as its holder.
-        let blocked = episodes.all.iter().filter(|episode| !is_gil(&episodes.blockers[episode.blocker]));
-        blocked.for_each(|episode| add(episode.end, episode.thread, episode.stack));
+        // One that waits for the lock may already count as its holder when it resumes.
+        others.iter().for_each(|episode| add(episode.end, episode.thread, episode.stack));
         seen.values_mut().for_each(|moments| moments.sort_by_key(|(time, _)| *time));
-        Self { seen, processes }
+        Self { seen, awaited }
     }
 
     /// The turns of a wait for the lock, latest first. The last holder that was seen answers for the rest.
     pub(super) fn turns<'e>(&'e self, episode: &'e Episode) -> impl Iterator<Item = Turn<'e>> {
         let seen = self
-            .processes
-            .get(&episode.thread)
-            .and_then(|pid| self.seen.get(pid))
+            .awaited
+            .get(&(episode.thread, episode.stack))
+            .and_then(|lock| self.seen.get(lock))
             .map_or(&[][..], Vec::as_slice);
         let is_other = |(_, holder): &&(Timestamp, Waker)| !matches!(holder, Waker::Thread(own, _) if *own == episode.thread);
         let after = seen.partition_point(|(time, _)| *time <= episode.end);

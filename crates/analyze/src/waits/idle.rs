@@ -231,7 +231,7 @@ pub(super) fn judge(
                 ((gets_replies || takes_part && place.replies > 0.0) && (episode.is_over || is_cut_off), kind)
             }
             Class::Sleep => (takes_part, WaitKind::Sleep),
-            Class::Safepoint => (true, WaitKind::Other),
+            Class::JvmPause => (true, WaitKind::Other),
             Class::Child => (true, WaitKind::Child),
             Class::Request | Class::Parked => (false, WaitKind::Idle),
         };

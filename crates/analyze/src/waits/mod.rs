@@ -12,6 +12,7 @@ pub(crate) mod gil;
 pub(crate) mod guess;
 mod holders;
 mod idle;
+mod managed;
 pub(crate) mod object;
 pub(crate) mod purpose;
 mod rows;
@@ -25,7 +26,7 @@ use stallscope_recording::BLOCKED_EVENT;
 pub use activity::Activity;
 pub use class::WaitKind;
 pub use holders::Holder;
-pub(crate) use rows::SAFEPOINT;
+pub(crate) use rows::JVM_PAUSE;
 pub use rows::WaitRow;
 
 use crate::words::number;

@@ -4,8 +4,9 @@ use crate::name_list::has_word;
 use crate::{FunctionId, Profile};
 
 /// A function with one of these words in its name only says that a thread waits or wakes another, and not what for.
-const PLUMBING_WORDS: [&str; 11] = [
+const PLUMBING_WORDS: [&str; 12] = [
     "wait",
+    "park",
     "latch",
     "wake",
     "wakeup",

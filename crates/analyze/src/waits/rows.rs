@@ -12,14 +12,14 @@ use super::class::{Class, WaitKind, is_write};
 use super::episodes::{Episode, Episodes};
 use super::gil::is_gil;
 use super::holders::{Holder, holders};
+use super::managed::is_in_event_loop;
 use super::object::describe;
 use super::purpose::purpose;
-use crate::languages::is_in_event_loop;
 use crate::site::{Site, folded_stack, own_site};
 use crate::{FunctionId, Profile, SaturatingSum};
 
 /// The object of the waits of Java threads that their JVM has stopped.
-pub(crate) const SAFEPOINT: &str = "a safepoint";
+pub(crate) const JVM_PAUSE: &str = "a pause of the JVM";
 
 /// The waits of one kind, on one object, in one function.
 #[derive(Clone, Debug)]
@@ -142,8 +142,8 @@ impl Judged<'_> {
                 indices.iter().find_map(|index| waking_process(profile, &self.episodes.all[*index]))
             });
             let process = child.or(program.flatten().map(|(name, _)| name));
-            let safepoint = (self.classes[indices[0]] == Class::Safepoint).then(|| SAFEPOINT.to_owned());
-            let object = safepoint.or(process).or_else(|| describe(blocker, !kind.is_stall()));
+            let pause = (self.classes[indices[0]] == Class::JvmPause).then(|| JVM_PAUSE.to_owned());
+            let object = pause.or(process).or_else(|| describe(blocker, !kind.is_stall()));
             let function = own_site(profile, stack).1.function;
             let caller = purpose(profile, function, &folded_stack(profile, stack));
             groups.entry((kind, object, caller, function)).or_default().extend(indices);
@@ -170,8 +170,11 @@ impl Judged<'_> {
         let by_stack = sum_by(own(), |episode| episode.stack);
         let blocker = &self.episodes.blockers[sum_by(own(), |episode| episode.blocker).first()?.0];
         let longest = own().max_by_key(|episode| episode.length())?;
-        let mut holders =
-            if kind.is_stall() { holders(profile, self.episodes, self.chains, &indices) } else { Vec::new() };
+        let mut holders = if kind.is_stall() && self.classes[*indices.first()?] != Class::JvmPause {
+            holders(profile, self.episodes, self.chains, &indices)
+        } else {
+            Vec::new()
+        };
         // Disks are served by kernel threads, which keep nobody waiting.
         holders.retain(|holder| {
             holder.is_target || matches!(kind, WaitKind::Lock | WaitKind::Socket | WaitKind::Pipe)

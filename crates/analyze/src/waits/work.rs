@@ -47,7 +47,7 @@ impl Work {
             .all
             .iter()
             .zip(classes)
-            .filter(|(_, class)| !matches!(class, Class::Stall(_) | Class::Reply(_) | Class::Safepoint));
+            .filter(|(_, class)| !matches!(class, Class::Stall(_) | Class::Reply(_) | Class::JvmPause));
         let waiting_calls: FxHashSet<StackId> = waits.map(|(episode, _)| caller(episode.stack)).collect();
         let mut sampled_time: FxHashMap<ThreadKey, Duration> = FxHashMap::default();
         for_each_running(profile, |_, sample, time| {

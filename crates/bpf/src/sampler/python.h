@@ -80,13 +80,15 @@ INLINE u64 text_bytes(struct python_walk *walk, u64 address) {
     return read_fields(walk->text, walk->python.text_ascii, address) ? size_of_text(walk) : 0;
 }
 
-/* Of the length of a `str`, and of its end. One read is enough for a short one. */
-GLOBAL int hash_text(u32 writer, u64 address) {
+/* Of the length of a `str` or of a `bytes`, and of its end. One read is enough for a short one. */
+GLOBAL int hash_object(u32 writer, u64 address, int is_text) {
     struct python_walk *walk = lookup(&python_walks, &writer);
     if (!walk) return 0;
-    u64 header = walk->python.text_ascii;
+    u64 header = is_text ? walk->python.text_ascii : walk->python.bytes_data;
     int is_read = read_fields(walk->text, header + HASHED_BYTES, address);
-    u64 size = is_read ? size_of_text(walk) : text_bytes(walk, address), hash = size, bytes = size - header;
+    if (!is_read && !read_fields(walk->text, header, address)) return 0;
+    u64 size = is_text ? size_of_text(walk) : header + FIELD(u64, walk->text, walk->python.object_size);
+    u64 hash = size, bytes = size - header;
     if (!is_read || bytes > HASHED_BYTES) {
         bytes = bytes < HASHED_BYTES ? bytes : HASHED_BYTES, header = 0;
         read_fields(walk->text, bytes, address + size - bytes);
@@ -128,14 +130,14 @@ GLOBAL int enter_code(u32 writer, u64 code) {
     if (!read_fields(fields, python->code_bytes, code)) return 0;
     if (python->code_type && FIELD(u64, fields, python->object_type) != python->code_type) return 0;
     u64 name = FIELD(u64, fields, python->code_name), file = FIELD(u64, fields, python->code_file);
-    u64 version = python->code_version ? FIELD(u32, fields, python->code_version) : 0;
-    /* Before 3.12 code objects have no serial numbers, and new names are put where the old ones were. */
+    u64 lines = FIELD(u64, fields, python->code_lines), version = python->code_version ? FIELD(u32, fields, python->code_version) : 0;
+    /* Before 3.12 code objects have no serial numbers, and new names and lines are put where the old ones were. */
     if (!version) {
-        if (file != walk->file) walk->file = file, walk->file_hash = (u32)hash_text(writer, file);
-        version = walk->file_hash << 32 | (u32)hash_text(writer, name);
+        if (file != walk->file) walk->file = file, walk->file_hash = (u32)hash_object(writer, file, 1);
+        version = mix(walk->file_hash << 32 | (u32)hash_object(writer, name, 1), (u32)hash_object(writer, lines, 0));
     }
     u64 identity = mix(mix(mix(mix(walk->process, code), name), file), version);
-    identity = mix(mix(identity, FIELD(u64, fields, python->code_lines)), FIELD(u32, fields, python->code_first_line));
+    identity = mix(mix(identity, lines), FIELD(u32, fields, python->code_first_line));
     walk->code = code, walk->identity = identity;
 
     /* The recorder takes captures in order of time, and one on another CPU may have begun later than this. */

@@ -101,14 +101,20 @@ fn measure(recording: &Recording) -> (Vec<Heat>, Vec<Pid>) {
     }
     let all = stacks.values().sum::<u64>() as f64;
     let mut heats: FxHashMap<(ModuleId, Symbol, Option<u64>), Heat> = FxHashMap::default();
+    // The calls within an interpreter or a JVM, and those that it makes, say nothing of the functions that it runs.
+    let is_runtime = |frame: FrameId| {
+        let module = recording.frames[frame].module;
+        matches!(recording.modules[module].kind, ModuleKind::File { .. })
+            && recording.runtimes.contains_key(&module)
+            || recording.modules[module].language().is_managed()
+    };
+    stacks.retain(|(stack, _), _| !recording.all_frames_of(*stack).any(is_runtime));
     for ((stack, task), samples) in stacks {
         let share = samples as f64 / all;
         let in_user_mode = recording
             .frames_of(stack)
             .filter(|frame| !recording.modules[recording.frames[*frame].module].is_kernel());
-        let has_code =
-            |frame: FrameId| !recording.modules[recording.frames[frame].module].language().is_managed();
-        for (distance, frame) in in_user_mode.enumerate().filter(|(_, frame)| has_code(*frame)) {
+        for (distance, frame) in in_user_mode.enumerate() {
             let start = recording.definitions[frame].as_ref().map(|definition| definition.start);
             let heat = heats
                 .entry((recording.frames[frame].module, recording.symbols[frame], start))

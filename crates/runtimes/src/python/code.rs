@@ -65,6 +65,12 @@ pub(super) fn text(layout: &PythonLayout, memory: &dyn Memory, address: u64) -> 
     Some(units.chunks(width as usize).map(character).collect())
 }
 
+pub(super) fn line_table(layout: &PythonLayout, memory: &dyn Memory, code: &Fields) -> Option<Fields> {
+    let table = code.word(layout.code_lines)?;
+    let size = memory.word(table, layout.object_size).filter(|size| *size <= LONGEST_LINE_TABLE)?;
+    memory.fields(table.checked_add(layout.bytes_data.into())?, size)
+}
+
 /// The address and the fields of the code object of `frame`, if it has one.
 pub(super) fn code_of(layout: &PythonLayout, memory: &dyn Memory, frame: &Fields) -> Option<(u64, Fields)> {
     let address = frame.word(layout.frame_code)? & !TAG_BITS;
@@ -162,11 +168,7 @@ impl Codes {
         if layout.minor <= 10 {
             name = self.qualified.of(layout, live, frame, (file.clone(), first_line, name));
         }
-        let table = || {
-            let table = code.word(fields.code_lines)?;
-            let size = memory.word(table, fields.object_size).filter(|size| *size <= LONGEST_LINE_TABLE)?;
-            memory.fields(table.checked_add(fields.bytes_data.into())?, size)
-        };
+        let table = || line_table(fields, memory, code);
         Some(Code {
             function: Function::new(Language::Python, [file, name, String::new()], first_line),
             lines: table()

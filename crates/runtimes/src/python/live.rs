@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use stallscope_bpf::sampler::{HeapEntry, PythonLayout};
 use stallscope_types::{Address, Tid, Timestamp};
 
-use super::code::{Codes, code_of, text};
+use super::code::{Codes, code_of, line_table, text};
 use super::layout::Layout;
 use crate::Memory;
 use crate::memory::Fields;
@@ -148,5 +148,13 @@ fn identity(fields: &PythonLayout, memory: &dyn Memory, address: u64, code: &Fie
     let pointers = [fields.code_name, fields.code_file, fields.code_lines].map(|at| code.word(at));
     let version = code.u32(fields.code_version).filter(|version| fields.code_version != 0 && *version != 0);
     let texts = version.is_none().then(|| [pointers[0], pointers[1]].map(|at| text(fields, memory, at?)));
-    Some(FxBuildHasher.hash_one((address, pointers, code.u32(fields.code_first_line)?, version, texts)))
+    let lines = version.is_none().then(|| line_table(fields, memory, code).map(|table| table.0));
+    Some(FxBuildHasher.hash_one((
+        address,
+        pointers,
+        code.u32(fields.code_first_line)?,
+        version,
+        texts,
+        lines,
+    )))
 }

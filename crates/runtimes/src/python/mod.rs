@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 use stallscope_bpf::sampler::{HeapEntry, PythonLayout};
-use stallscope_types::{Address, Language, MissReason, Tid, Timestamp, WITHOUT_GIL};
+use stallscope_types::{Address, Language, MissReason, SUBINTERPRETER, Tid, Timestamp, WITHOUT_GIL};
 
 use crate::{Frame, Function, Memory, Moment, NativeStack, Program, Runtime};
 use build::Build;
@@ -28,6 +28,8 @@ use live::LiveThreads;
 
 /// `struct _gil_runtime_state` is no larger.
 const GIL_BYTES: u64 = 232;
+/// The main interpreter is a part of `_PyRuntime`, which is no larger.
+const RUNTIME_BYTES: u64 = 512 << 10;
 const MAX_GILS: usize = 256;
 
 struct Python {
@@ -74,10 +76,12 @@ impl Python {
     /// The frames in `heap`, by the call of the evaluator that runs them.
     fn groups(&mut self, layout: &Layout, moment: Moment<'_>, heap: &[u8]) -> Vec<Group> {
         let gap = |reason| Frame::Gap(Language::Python, reason);
-        let (mut groups, mut open, mut marker) = (Vec::new(), Vec::new(), None);
+        let (mut groups, mut open, mut marker, mut own_gil) = (Vec::new(), Vec::new(), None, None);
         for entry in HeapEntry::all(heap) {
             match entry {
-                HeapEntry::Thread { is_locked, is_ours, .. } => {
+                HeapEntry::Thread { gil, is_locked, is_ours } => {
+                    own_gil = Some(gil.0)
+                        .filter(|gil| gil.wrapping_sub(layout.fields.interpreters) > RUNTIME_BYTES);
                     let is_without = if is_locked { !is_ours } else { !layout.is_free_threaded };
                     marker = is_without.then(|| Frame::At(Rc::clone(&self.without_gil), 0));
                 }
@@ -106,6 +110,11 @@ impl Python {
             }
         }
         groups.extend((!open.is_empty()).then_some(Group { frames: open, anchor: None }));
+        if let Some((gil, outermost)) = own_gil.zip(groups.last_mut()) {
+            outermost
+                .frames
+                .push(Frame::At(Function::stub(Language::Python, &format!("{SUBINTERPRETER}{gil:#x}]")), 0));
+        }
         groups
     }
 }

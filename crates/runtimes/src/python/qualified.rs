@@ -29,9 +29,12 @@ const TYPE_DICT: u16 = 264;
 const TYPE_DICT_OFFSET: u16 = 288;
 const TYPE_CALL: u16 = 128;
 const TYPE_DESCRIPTOR_GET: u16 = 272;
+/// Two of the three words of a dictionary's entry.
+const KEY: usize = 1;
+const VALUE: usize = 2;
 const IS_METACLASS: u64 = 1 << 31;
-/// A function's `func_code`, `func_qualname` and `func_closure`, in 3.9 and in 3.10.
-const FUNCTION_FIELDS: [[u16; 3]; 2] = [[16, 104, 48], [48, 40, 72]];
+/// A function's `func_code`, `func_qualname`, `func_closure` and `func_dict`, in 3.9 and in 3.10.
+const FUNCTION_FIELDS: [[u16; 4]; 2] = [[16, 104, 48, 72], [48, 40, 72, 88]];
 
 /// A code object's file, its first line and its plain name. In a source file, those settle the qualified name.
 type Key = (String, u32, String);
@@ -72,7 +75,7 @@ impl QualifiedNames {
 
     fn search(&mut self, layout: &Layout, memory: &dyn Memory, globals: u64) {
         let mut pending =
-            VecDeque::from_iter(values(memory, globals).into_iter().flatten().map(|it| (it, 0)));
+            VecDeque::from_iter(entries(memory, globals, VALUE).into_iter().flatten().map(|it| (it, 0)));
         let mut budget = OBJECTS_IN_A_SEARCH;
         while let Some((object, depth)) = pending.pop_front().filter(|_| budget > 0) {
             budget -= 1;
@@ -97,17 +100,27 @@ impl QualifiedNames {
         match *self.kinds.entry(class).or_insert_with(|| kind_of(memory, class).unwrap_or(Kind::Other)) {
             Kind::Function => {
                 let function = memory.fields(object, 112u16)?;
-                let [code, name, closure] =
+                let [code, name, closure, attributes] =
                     FUNCTION_FIELDS[usize::from(layout.minor == 10)].map(|at| function.word(at));
-                let name = text(&layout.fields, memory, name?)?;
-                self.add_code(layout, memory, code?, (&[name], 0), budget);
+                // `functools.wraps` gives a function the name of another.
+                let mut keys = entries(memory, attributes?, KEY).into_iter().flatten();
+                if !keys.any(|key| text(&layout.fields, memory, key).is_some_and(|key| key == "__wrapped__"))
+                {
+                    self.add_code(
+                        layout,
+                        memory,
+                        code?,
+                        (&[text(&layout.fields, memory, name?)?], 0),
+                        budget,
+                    );
+                }
                 items(memory, closure?)
             }
-            Kind::Class => values(memory, memory.word(object, TYPE_DICT)?),
+            Kind::Class => entries(memory, memory.word(object, TYPE_DICT)?, VALUE),
             Kind::Wrapper(count) => {
                 Some(memory.fields(object.checked_add(16)?, 8 * count)?.words().collect())
             }
-            Kind::Decorator(offset) => values(memory, memory.word(object, offset)?),
+            Kind::Decorator(offset) => entries(memory, memory.word(object, offset)?, VALUE),
             Kind::Other => None,
         }
     }
@@ -126,7 +139,6 @@ impl QualifiedNames {
         let [file, plain] =
             [fields.code_file, fields.code_name].map(|at| text(fields, memory, code.word(at)?));
         let key = (file?, code.u32(fields.code_first_line)?, plain?);
-        // `functools.wraps` gives a function the name of another.
         let mut fitting = names.iter().filter(|name| name.rsplit('.').next() == Some(&key.2));
         let name = fitting.next().filter(|_| fitting.next().is_none() && !self.names.contains_key(&key))?;
         self.names.insert(key, name.clone());
@@ -166,14 +178,14 @@ fn items(memory: &dyn Memory, tuple: u64) -> Option<Vec<u64>> {
     Some(memory.fields(tuple.checked_add(24)?, 8 * count)?.words().collect())
 }
 
-/// A dictionary's keys have a table of indices, and then entries of three words. Instances may keep their values apart.
-fn values(memory: &dyn Memory, dict: u64) -> Option<Vec<u64>> {
+/// One `part` of each entry of `dict`. Those follow a table of indices. Instances may keep their values apart.
+fn entries(memory: &dyn Memory, dict: u64, part: usize) -> Option<Vec<u64>> {
     let (keys, apart) = (memory.word(dict, 32u16)?, memory.word(dict, 40u16)?);
     let (slots, count) = (memory.u32(keys, 8u16)?, memory.word(keys, 32u16)?.min(LARGEST_CONTAINER));
-    if apart != 0 {
+    if apart != 0 && part == VALUE {
         return Some(memory.fields(apart, 8 * count)?.words().collect());
     }
     let index_bytes = [1, 2].into_iter().find(|bytes| slots < 1 << (8 * bytes)).unwrap_or(4);
     let entries = memory.fields(keys.checked_add(40 + u64::from(slots) * index_bytes)?, 24 * count)?;
-    Some(entries.words().skip(2).step_by(3).collect())
+    Some(entries.words().skip(part).step_by(3).collect())
 }
