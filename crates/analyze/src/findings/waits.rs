@@ -269,7 +269,8 @@ fn describe<'a>(profile: &Profile<'a>, group: &Group<'_, 'a>, stake: Duration, s
         1 => format!("The thread {}", first.thread_name),
         count => counted(count as u64, "thread"),
     };
-    let holder = first.holders.first();
+    // Whoever ends its wait, the fault is with the call that an event loop waits in.
+    let holder = first.holders.first().filter(|_| !(first.blocks_event_loop && first.kind == WaitKind::Lock));
     let culprit = holder.filter(|_| first.kind == WaitKind::Lock).and_then(|holder| {
         let (site, stack) = holder.place?;
         let within = holder.meanwhile.as_ref().filter(|it| it.site.function == site.function);

@@ -17,6 +17,7 @@ use super::chain::{Chains, Turn};
 use super::class::{Class, WaitKind};
 use super::episodes::{Episode, Episodes};
 use super::gil::is_gil;
+use super::managed::passes_on_turn;
 use super::work::Work;
 use crate::site::own_site;
 use crate::{FunctionId, Profile};
@@ -157,6 +158,7 @@ pub(super) fn judge(
         |episode: &Episode| crate::off_cpu::user_part(profile.recording, &profile.functions, episode.stack);
     // The functions that wait for work in a queue or at a door, and not for one client.
     let mut work_sources: FxHashSet<FunctionId> = FxHashSet::default();
+    let mut relays: FxHashMap<StackId, bool> = FxHashMap::default();
     for (index, (episode, class)) in episodes.all.iter().zip(classes).enumerate() {
         let (place, thread) =
             (places.entry((user_stack(episode), *class)).or_default(), threads[episode.thread].key());
@@ -165,7 +167,9 @@ pub(super) fn judge(
         let count = episode.weight as f64 / episode.length() as f64;
         place.threads.insert(thread);
         place.time += episode.weight as f64;
-        if let Some(Waker::Thread(waker, _)) = episode.wake_up.as_ref().map(|wake_up| &wake_up.waker) {
+        if let Some(Waker::Thread(waker, stack)) = episode.wake_up.as_ref().map(|wake_up| &wake_up.waker)
+            && !stack.is_some_and(|it| *relays.entry(it).or_insert_with(|| passes_on_turn(profile, it)))
+        {
             *place.wakers.entry(threads[*waker].key()).or_default() += count;
         }
         if episode.is_over {

@@ -15,6 +15,8 @@ const JVM_PAUSES: &str = "SafepointSynchronize::block* VMThread::execute VMThrea
 pub(super) const JAVA_LOCKS: &str = "java.util.concurrent.locks.ReentrantLock.* java.util.concurrent.locks.StampedLock.* \
     java.util.concurrent.locks.ReentrantReadWriteLock$ReadLock.* java.util.concurrent.locks.ReentrantReadWriteLock$WriteLock.* \
     _complete_monitor_locking_Java monitorenter_*";
+const SEMAPHORE_WAITS: &str =
+    "java.util.concurrent.Semaphore.acquire* java.util.concurrent.Semaphore.tryAcquire*";
 /// Where a pool's thread waits for its next task.
 const JAVA_POOLS: &str = "*ThreadPoolExecutor.getTask java.util.concurrent.ForkJoinPool.awaitWork";
 /// The same in Python's standard library, with the files of those functions.
@@ -97,4 +99,10 @@ pub(super) fn in_python_lock(profile: &Profile<'_>, stack: StackId) -> Option<Cl
         }
     }
     None
+}
+
+/// Whether a thread that wakes another in `stack` only passes on its own turn, as each waiter of a `Semaphore` does.
+pub(super) fn passes_on_turn(profile: &Profile<'_>, stack: StackId) -> bool {
+    let mut names = functions(profile, stack).map(|(_, function)| function.plain_name());
+    names.any(|name| is_among(SEMAPHORE_WAITS, name))
 }

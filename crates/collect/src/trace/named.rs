@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 use stallscope_binaries::find::Finder;
 use stallscope_binaries::{Variables, demangle, whole_of};
 use stallscope_demangle::{Fit, FunctionPattern, plain_name};
+use stallscope_runtimes::Program;
 use stallscope_session::on_path;
 use stallscope_types::{ElfAddress, Pid, ProbeMethod};
 
@@ -174,6 +175,16 @@ fn explain(images: &[Image], pattern: &str) -> String {
     near.dedup();
     let near: Vec<String> = near.iter().take(NEAR_NAMES).map(|(_, name)| format!("`{name}`")).collect();
     let near = if near.is_empty() { String::new() } else { format!("; near names are {}", near.join(", ")) };
+
+    let is_runtime = |(place, image): (usize, &Image)| {
+        let file = Arc::clone(&image.binary) as Arc<dyn Program>;
+        stallscope_runtimes::recognise(image.name(), place == 0, &file).is_some()
+    };
+    if images.iter().enumerate().any(is_runtime) {
+        return format!(
+            "no native function matches, and those of Python and Java cannot be traced; `stallscope report -t tree` has their time{near}"
+        );
+    }
 
     let started = Instant::now();
     let holder = images.iter().find_map(|image| {

@@ -143,3 +143,18 @@ fn a_heavy_collector_and_a_heavy_compiler_are_findings() {
     let found = first("java -Xcomp -version");
     assert_eq!(found["kind"], "jit-compiler", "{found:#}");
 }
+
+#[test]
+fn threads_that_wait_for_tasks_are_idle() {
+    needs!("bpf", "javac");
+    let lab = Lab::new();
+    lab.build("Idles.java", "classes", FOR_ANY_JDK);
+    let target = lab.start("java -cp classes Idles");
+    lab.sh(&format!("stallscope record -o r.rawdata -t 0 -d 0.8 -p {}", target.pid()));
+    let waits = lab.json("stallscope report -t waits --json r.rawdata");
+    let time = |kind: &str| -> f64 {
+        let rows = waits["waits"].as_array().unwrap().iter().filter(|row| row["kind"] == kind);
+        rows.map(|row| row["wait_ns"].as_f64().unwrap()).sum()
+    };
+    assert!(time("lock") < 0.2e9 && time("idle") > 5e9, "{waits:#}");
+}

@@ -235,6 +235,36 @@ fn the_first_finding_names_the_gils_holder_a_librarys_caller_or_what_blocks_the_
     );
 }
 
+#[test]
+fn a_pool_is_idle_between_its_tasks_and_python_is_not_traced() {
+    needs!("bpf", DEBIANS);
+    let lab = Lab::new();
+    let service = format!("{DEBIANS} \"$W/service.py\" idle 0.5");
+    lab.record(&format!("-- {service}"));
+    let waits = lab.json("stallscope report -t waits --json r.rawdata");
+    let of_pool = waits["waits"].as_array().unwrap().iter().filter(|row| row["function"] == "_worker");
+    let idle = of_pool.filter(|row| row["kind"] == "idle").map(|row| row["wait_ns"].as_f64().unwrap());
+    assert!(idle.sum::<f64>() > 0.4e9, "{waits:#}");
+    let refusal = lab.sh(&format!("! stallscope record --function look_up -- {service} 2>&1"));
+    assert!(refusal.contains("those of Python and Java cannot be traced"), "{refusal}");
+}
+
+#[test]
+fn a_wrapper_has_not_the_name_of_what_it_wraps_and_remade_code_has_its_own_lines() {
+    needs!("bpf", "runtimes");
+    let lab = Lab::new();
+    let report = lab.record(&format!("-- {} \"$W/lookalikes.py\"", needs::python("3.9")));
+    assert!(
+        report.share_with("validated.<locals>.__init__") > 0.15 && !report.folded.contains("Invoice"),
+        "{}",
+        report.folded
+    );
+    let lines = lab.json("stallscope report -t lines --function rule --json r.rawdata");
+    let mut hottest = [0, 1].map(|place| lines["lines"][place]["line"].as_u64());
+    hottest.sort_unstable();
+    assert_eq!(hottest, [Some(2), Some(52)], "{lines:#}");
+}
+
 fn assert_stacks_are_read_from_outside(lab: &Lab, python: &str) {
     let user = if python == DEBIANS { AS_NOBODY } else { "" };
     lab.sh(&format!(

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 END = time.monotonic() + float(sys.argv[2])
 
@@ -47,9 +48,18 @@ def library():
     in_threads(pack)
 
 
+def idle():
+    with ThreadPoolExecutor(4) as pool:
+        while time.monotonic() < END:
+            list(pool.map(abs, range(4)))
+            time.sleep(0.05)
+
+
 def loop():
+    pool = ThreadPoolExecutor(1)
+
     def look_up():
-        time.sleep(0.03)
+        pool.submit(time.sleep, 0.03).result()
 
     async def serve(work):
         while time.monotonic() < END:
