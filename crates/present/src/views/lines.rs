@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stallscope_analyze::Profile;
 use stallscope_analyze::lines::{self, HotLine, SourceLine};
 
-use super::{About, Request, SymbolDetail, View, ViewError};
+use super::{About, Flag, Request, SymbolDetail, View, ViewError};
 use crate::json::{Document, list, with_coverage};
 use crate::text::grid::{Cell, Grid, Kind};
 use crate::text::{Page, number, percent};
@@ -15,7 +15,12 @@ pub(super) struct LinesView;
 
 impl View for LinesView {
     fn about(&self) -> About {
-        About { name: "lines", help: "Source lines by their samples", flags: &[], needs: SymbolDetail::Lines }
+        About {
+            name: "lines",
+            help: "Source lines by their samples",
+            flags: &[Flag::Function],
+            needs: SymbolDetail::Lines,
+        }
     }
 
     fn has_data(&self, profile: &Profile<'_>) -> bool {
@@ -23,16 +28,25 @@ impl View for LinesView {
     }
 
     fn text(&self, request: &Request<'_>, page: &mut Page<'_>) -> Result<(), ViewError> {
-        Ok(text(page, request.profile, &rows(request.profile)?)?)
+        Ok(text(page, request.profile, &rows(request)?)?)
     }
 
     fn document<'a>(&self, request: &Request<'a>) -> Result<Document<'a>, ViewError> {
-        Ok(Document::new(json(request.profile, &rows(request.profile)?), "lines"))
+        Ok(Document::new(json(request.profile, &rows(request)?), "lines"))
     }
 }
 
-fn rows<'a>(profile: &Profile<'a>) -> Result<Vec<HotLine<'a>>, &'static str> {
-    Some(lines::lines(profile))
+fn rows<'a>(request: &Request<'a>) -> Result<Vec<HotLine<'a>>, &'static str> {
+    let mut rows = lines::lines(request.profile);
+    if !request.functions.is_empty() {
+        rows.retain(|row| request.profile.functions[row.function].matches(request.functions));
+        if rows.is_empty() {
+            return Err(
+                "No sample is in a function of that name. `-t hot` lists the names, and `*` matches anything.",
+            );
+        }
+    }
+    Some(rows)
         .filter(|rows| rows.iter().any(|row| row.place.is_some()))
         .ok_or("No sample has line information. Build with -g, or give the debug files with --symbols DIR.")
 }

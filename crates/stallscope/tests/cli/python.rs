@@ -91,6 +91,10 @@ fn assert_version_is_read(python: &str) -> String {
     assert!(report.share("spin") > 0.8, "{}", report.folded);
     let hottest = &lab.json("stallscope report -t lines --json r.rawdata")["lines"][0];
     assert_eq!(hottest["line"], marked_line("shares.py", "spin"));
+    let findings = lab.json("stallscope report --json r.rawdata")["findings"].take();
+    let found = findings.as_array().unwrap().iter().find(|it| it["function"] == "spin").unwrap();
+    let next = lab.sh(found["command"].as_str().unwrap());
+    assert!(next.contains("shares.py:") && !next.contains("descend"), "{next}");
     format!("shares within {:.1} points, {:.1}% whole", 100.0 * error, 100.0 * report.whole())
 }
 
