@@ -18,8 +18,9 @@ use stallscope_types::{Address, Arch, FileOffset, Pid, Tid, Timestamp};
 
 use crate::extent::{Extent, extents};
 use crate::interner::{Interner, Known};
+use crate::mapping::Mapping;
 use crate::ranges::Ranges;
-use crate::tasks::{Mapping, Process, Tasks};
+use crate::tasks::{Process, Tasks};
 use crate::walk::{skid, snapshot};
 
 /// A mapping of a file that is a module of the segment.

@@ -21,6 +21,7 @@ mod live;
 mod machine;
 mod managed;
 mod managed_names;
+mod mapping;
 mod name_source;
 pub mod naming;
 mod ranges;

@@ -13,8 +13,8 @@ use stallscope_types::{Address, Language, Pid, Tid, Timestamp};
 
 use crate::interner::Interner;
 use crate::machine::Machine;
+use crate::mapping::Mapping;
 use crate::ranges::Ranges;
-use crate::tasks::Mapping;
 
 /// A runtime, and how far its file is from the linker's addresses.
 struct Loaded {

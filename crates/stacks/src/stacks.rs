@@ -23,7 +23,8 @@ use crate::jit::Jits;
 use crate::kernel::KernelSpace;
 use crate::machine::{Machine, Mapped};
 use crate::managed::{RuntimeNews, unreadable};
-use crate::tasks::{Mapping, Phase, Process, Tasks};
+use crate::mapping::Mapping;
+use crate::tasks::{Phase, Process, Tasks};
 use crate::walk::UserCode;
 
 /// A segment is full with so many entries in its table of stacks, which bounds the recorder's memory.

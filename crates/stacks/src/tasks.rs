@@ -12,33 +12,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_binaries::unwind::Trail;
 use stallscope_perf::Task;
 use stallscope_recording::{StackId, Tables, Thread, ThreadId};
-use stallscope_types::{Address, FileOffset, Pid, Tid, Timestamp};
+use stallscope_types::{Address, Pid, Tid, Timestamp};
 
-use crate::files::MappedFile;
 use crate::jit::SharedCode;
 use crate::machine::{Machine, Mapped};
 use crate::managed::Runtimes;
+use crate::mapping::Mapping;
 use crate::ranges::Ranges;
 
 /// A thread is still sampled for a moment after its exit is reported, and needs its name then.
 const REMEMBER_EXITED: Duration = Duration::from_secs(2);
-
-#[derive(Clone)]
-pub(crate) enum Mapping {
-    /// A file, and the address at which its offset zero would lie.
-    File(Rc<MappedFile>, Address),
-    Anonymous,
-}
-
-impl Mapping {
-    pub(crate) fn of(file: Rc<MappedFile>, start: Address, offset: FileOffset) -> Self {
-        Self::File(file, Address(start.0.wrapping_sub(offset.0)))
-    }
-
-    pub(crate) fn file(&self) -> Option<&MappedFile> {
-        if let Self::File(file, _) = self { Some(file) } else { None }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Phase {

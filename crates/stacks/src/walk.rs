@@ -12,7 +12,8 @@ use crate::files::{Files, MappedFile};
 use crate::interner::{Interner, Site};
 use crate::jit::{GeneratedCode, Jits};
 use crate::machine::Machine;
-use crate::tasks::{Mapping, Phase, Process};
+use crate::mapping::Mapping;
+use crate::tasks::{Phase, Process};
 
 /// The code of one process at one moment.
 pub(crate) struct UserCode<'a, M> {

@@ -24,8 +24,9 @@ use stallscope_recording::{BLOCKED_EVENT, PREEMPTED_EVENT, PYTHON_EVENT, StackId
 pub use phrases::doing;
 
 use crate::authors::Author;
+use crate::authors::CPYTHON;
 use crate::hot::{HotFunction, hot};
-use crate::languages::{CPYTHON, has_polled_python};
+use crate::languages::has_polled_python;
 use crate::lines::{SourceLine, own_lines};
 use crate::name_list::is_among;
 use crate::site::{Site, folded_stack, own_site};

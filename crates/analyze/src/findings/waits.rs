@@ -14,7 +14,7 @@ use super::phrases::{doing, place};
 use super::{Nature, Ranked, finding, scaled};
 use crate::site::folded_stack;
 use crate::time::Time;
-use crate::waits::class::is_file_lock;
+use crate::waits::classify::is_file_lock;
 use crate::waits::{Holder, JVM_PAUSE, WaitKind, WaitRow, Waits};
 use crate::words::{brief, counted, percent};
 use crate::{Profile, SaturatingSum};

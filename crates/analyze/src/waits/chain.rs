@@ -11,25 +11,12 @@ use stallscope_types::Timestamp;
 use super::class::{Class, WaitKind};
 use super::episodes::Episodes;
 use super::gil::{GilHolders, is_gil};
+use super::turn::Turn;
 
 /// A chain is followed through at most so many waits.
 const LONGEST_CHAIN: usize = 256;
 /// What follows a wait within one part in so many of its length follows at once.
 const AT_ONCE: u64 = 20;
-
-/// A part of a wait, and who answers for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Turn<'e> {
-    pub(super) holder: &'e Waker,
-    pub(super) from: Timestamp,
-    pub(super) to: Timestamp,
-}
-
-impl Turn<'_> {
-    pub(super) fn length(&self) -> u64 {
-        self.to.0.saturating_sub(self.from.0)
-    }
-}
 
 pub(super) struct Chains<'e> {
     episodes: &'e Episodes,

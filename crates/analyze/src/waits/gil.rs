@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use stallscope_recording::{Blocker, FutexUse, StackId, ThreadId, WaitObject, Waker};
 use stallscope_types::{Language, Pid, SUBINTERPRETER, Timestamp, WITHOUT_GIL};
 
-use super::chain::Turn;
 use super::episodes::{Episode, Episodes};
+use super::turn::Turn;
 use crate::running::for_each_running;
 use crate::{FunctionId, Profile, stack_table};
 

@@ -8,9 +8,10 @@ use stallscope_recording::{StackId, ThreadKey, WaitObject, Waker};
 use stallscope_types::{Pid, Timestamp};
 
 use super::activity::{Activity, Stretches};
-use super::chain::{Chains, Turn};
+use super::chain::Chains;
 use super::episodes::{Episode, Episodes};
 use super::gil::is_gil;
+use super::turn::Turn;
 use crate::site::{Site, own_site};
 use crate::{FunctionId, Profile};
 

@@ -13,11 +13,12 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::{SocketRole, StackId, ThreadKey, WaitObject, Waker};
 
-use super::chain::{Chains, Turn};
+use super::chain::Chains;
 use super::class::{Class, WaitKind};
 use super::episodes::{Episode, Episodes};
 use super::gil::is_gil;
 use super::managed::passes_on_turn;
+use super::turn::Turn;
 use super::work::Work;
 use crate::site::own_site;
 use crate::{FunctionId, Profile};

@@ -7,6 +7,7 @@
 pub(crate) mod activity;
 mod chain;
 pub(crate) mod class;
+pub(crate) mod classify;
 pub(crate) mod episodes;
 pub(crate) mod gil;
 pub(crate) mod guess;
@@ -16,6 +17,7 @@ mod managed;
 pub(crate) mod object;
 pub(crate) mod purpose;
 mod rows;
+mod turn;
 mod work;
 
 use std::time::Duration;
@@ -99,7 +101,7 @@ pub fn waits<'a>(profile: &Profile<'a>) -> Result<Waits<'a>, String> {
     let classify = |episode: &Episode| {
         *known.entry((episode.stack, episode.blocker, episode.wake_up.is_some())).or_insert_with_key(
             |(stack, blocker, was_woken)| {
-                class::classify(profile, *stack, &episodes.blockers[*blocker], *was_woken)
+                classify::classify(profile, *stack, &episodes.blockers[*blocker], *was_woken)
             },
         )
     };

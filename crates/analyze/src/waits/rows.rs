@@ -8,7 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::{Blocker, Pass, ThreadKey, WaitObject, Waker};
 
 use super::chain::Chains;
-use super::class::{Class, WaitKind, is_write};
+use super::class::{Class, WaitKind};
+use super::classify::is_write;
 use super::episodes::{Episode, Episodes};
 use super::gil::is_gil;
 use super::holders::{Holder, holders};

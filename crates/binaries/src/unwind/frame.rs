@@ -219,7 +219,14 @@ impl<'a> FrameCursor<'a> {
         frames: &mut Vec<C::Frame>,
     ) -> Result<Option<u64>, CutReason> {
         let earlier_miss = self.missed.replace(0);
-        match code.offer(&CurrentFrame { address: Address(address), cursor: self }, frames) {
+        let frame = CurrentFrame {
+            address: Address(address),
+            is_interrupted: self.interrupted,
+            arch: self.arch,
+            registers: &self.registers,
+            stack: &|address| self.load(address).ok(),
+        };
+        match code.offer(&frame, frames) {
             ManagedStep::Native => {
                 self.missed.set(earlier_miss);
                 Ok(None)

@@ -4,12 +4,15 @@ use std::ops::RangeInclusive;
 
 use stallscope_types::Address;
 
-use super::frame::FrameCursor;
+use super::{Conventions, Registers};
 
 /// The frame that a walk has come to.
 pub struct CurrentFrame<'a> {
     pub(super) address: Address,
-    pub(super) cursor: &'a FrameCursor<'a>,
+    pub(super) is_interrupted: bool,
+    pub(super) arch: &'static Conventions,
+    pub(super) registers: &'a Registers,
+    pub(super) stack: &'a dyn Fn(u64) -> Option<u64>,
 }
 
 /// Where a walk goes on.
@@ -44,32 +47,32 @@ impl CurrentFrame<'_> {
 
     /// Whether it was stopped at that instruction, and made no call.
     pub fn is_interrupted(&self) -> bool {
-        self.cursor.interrupted
+        self.is_interrupted
     }
 
     /// Its stack pointer.
     pub fn stack_pointer(&self) -> u64 {
-        self.cursor.stack_pointer()
+        self.registers.get(self.arch.stack_pointer).unwrap_or(0)
     }
 
     /// Its frame pointer, which may hold anything.
     pub fn frame_pointer(&self) -> Option<u64> {
-        self.cursor.frame_pointer()
+        self.registers.get(self.arch.frame_pointer)
     }
 
     /// The register with this DWARF number, if the frame was interrupted.
     pub fn register(&self, number: u8) -> Option<u64> {
-        self.cursor.register(number).ok().filter(|_| self.cursor.interrupted)
+        self.registers.get(number).filter(|_| self.is_interrupted)
     }
 
     /// The word at `address` in the stack.
     pub fn word(&self, address: u64) -> Option<u64> {
-        self.cursor.load(address).ok()
+        (self.stack)(address)
     }
 
     /// The address in a `word` that may have been signed.
     pub fn code_address(&self, word: u64) -> Address {
-        Address(word & self.cursor.arch.address_mask)
+        Address(word & self.arch.address_mask)
     }
 
     /// The addresses from its stack pointer up to so many `bytes` above.

@@ -7,6 +7,7 @@ use stallscope_binaries::unwind::{CallerFrame, CurrentFrame};
 use stallscope_types::{Language, MissReason};
 
 use super::blob::{Blob, Kind};
+use super::caller::{by_record, without_record};
 use super::interpreted;
 use super::shape::{RECORD_BYTES, Shape};
 use super::vm::Vm;
@@ -20,22 +21,6 @@ const AT_ENTRY: Shape = Shape::Bare(if IS_AARCH64 { 0 } else { 8 });
 const MOST_PUSHED_WORDS: i64 = 320;
 /// A stub's frame pointer is no further above its stack pointer.
 const LARGEST_STUB_FRAME: u64 = 8 << 10;
-
-/// The caller in the frame record at `address`.
-pub(super) fn by_record(frame: &CurrentFrame<'_>, address: u64) -> Option<CallerFrame> {
-    Some(CallerFrame {
-        address: frame.code_address(frame.word(address.checked_add(8)?)?),
-        stack_pointer: address.checked_add_signed(RECORD_BYTES)?,
-        frame_pointer: frame.word(address),
-        is_interrupted: false,
-    })
-}
-
-/// The caller of a frame that has not changed the frame pointer.
-pub(super) fn without_record(frame: &CurrentFrame<'_>, address: u64, stack_pointer: u64) -> CallerFrame {
-    let (address, frame_pointer) = (frame.code_address(address), frame.frame_pointer());
-    CallerFrame { address, stack_pointer, frame_pointer, is_interrupted: false }
-}
 
 fn by_shape(frame: &CurrentFrame<'_>, blob: &Blob, shape: Shape) -> Option<CallerFrame> {
     let at = |offset: i64| frame.stack_pointer().checked_add_signed(offset).filter(|_| offset >= 0);

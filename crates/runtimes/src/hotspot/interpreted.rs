@@ -9,7 +9,7 @@ use std::rc::Rc;
 use stallscope_binaries::unwind::{CallerFrame, CurrentFrame};
 
 use super::blob::{Blob, Kind};
-use super::compiled::{by_record, without_record};
+use super::caller::{by_record, without_record};
 use super::vm::Vm;
 use crate::{Frame, Moment};
 

@@ -5,6 +5,7 @@
 //! later read can be trusted. The JVM is sent nothing, and does not know that it is read.
 
 mod blob;
+mod caller;
 mod code_cache;
 mod compiled;
 mod freshness;

@@ -10,10 +10,10 @@ use stallscope_types::{Address, Language, Timestamp};
 use super::layout::Layout;
 use super::lines::LineTable;
 use super::qualified::QualifiedNames;
+use super::text::text;
 use crate::memory::Fields;
 use crate::{Frame, Function, Memory};
 
-const LONGEST_TEXT: u32 = 4096;
 const LONGEST_LINE_TABLE: u64 = 1 << 20;
 /// Twice as many are kept at most.
 const CODES_IN_A_GENERATION: usize = 30_000;
@@ -47,22 +47,6 @@ impl Code {
     pub(super) fn is_trampoline(&self) -> bool {
         self.function.file == "__init__" && self.function.name == "__init__"
     }
-}
-
-/// The compact `str` at `address`.
-pub(super) fn text(layout: &PythonLayout, memory: &dyn Memory, address: u64) -> Option<String> {
-    const IS_COMPACT: u32 = 8;
-    const IS_ASCII: u32 = 16;
-    let header = memory.fields(address, layout.text_ascii)?;
-    let state =
-        Some(header.u32(layout.text_state)? >> layout.text_kind_shift).filter(|it| it & IS_COMPACT != 0)?;
-    let width = Some(state & 7).filter(|width| matches!(width, 1 | 2 | 4))?;
-    let length = header.u32(layout.text_length).filter(|length| *length <= LONGEST_TEXT)?;
-    let start = if state & IS_ASCII == 0 { layout.text_compact } else { layout.text_ascii };
-    let units = memory.fields(address.checked_add(start.into())?, length * width)?.0;
-    let number = |unit: &[u8]| unit.iter().rev().fold(0, |sum, byte| sum << 8 | u32::from(*byte));
-    let character = |unit| char::from_u32(number(unit)).unwrap_or(char::REPLACEMENT_CHARACTER);
-    Some(units.chunks(width as usize).map(character).collect())
 }
 
 pub(super) fn line_table(layout: &PythonLayout, memory: &dyn Memory, code: &Fields) -> Option<Fields> {

@@ -7,8 +7,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use stallscope_bpf::sampler::{HeapEntry, PythonLayout};
 use stallscope_types::{Address, Tid, Timestamp};
 
-use super::code::{Codes, code_of, line_table, text};
+use super::code::{Codes, code_of, line_table};
 use super::layout::Layout;
+use super::text::text;
 use crate::Memory;
 use crate::memory::Fields;
 

@@ -11,6 +11,7 @@ mod layout;
 mod lines;
 mod live;
 mod qualified;
+mod text;
 
 use std::rc::Rc;
 use std::sync::Arc;

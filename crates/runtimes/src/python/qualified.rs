@@ -10,8 +10,8 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_types::Timestamp;
 
-use super::code::text;
 use super::layout::Layout;
+use super::text::text;
 use crate::Memory;
 use crate::memory::Fields;
 

@@ -125,7 +125,7 @@ fn the_advice_for_a_jvm_without_its_tables_works_and_its_map_is_read_anew() {
         "mkdir alt; sed s/gHotSpotVMTypes/gHotSpotVMNames/ {home}/lib/server/libjvm.so > alt/libjvm.so"
     ));
     let mut target = lab.start(&format!(
-        "env JAVA_HOME={home} java -XXaltjvm=\"$PWD/alt\" -XX:-UsePerfData -cp classes Warming"
+        "env JAVA_HOME={home} java -XXaltjvm=\"$PWD/alt\" -Dsun.java.launcher.is_altjvm=true -XX:-UsePerfData -cp classes Warming"
     ));
     let dump = format!("jcmd {} Compiler.perfmap", target.pid());
     let mut recorder =

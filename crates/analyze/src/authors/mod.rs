@@ -1,11 +1,14 @@
 //! Whose code each frame is: the user's, a library's or the kernel's.
 
+mod managed;
+
 use rustc_hash::FxHashMap;
 use stallscope_recording::{Frame, FrameId, MISSING_FRAMES, Recording, StackId, Table};
 
 use crate::name_list::is_among;
 use crate::stack_table::{self, caller_of};
-use crate::{Function, Functions, languages};
+use crate::{Function, Functions};
+pub(crate) use managed::CPYTHON;
 
 /// Parts of the paths of the standard libraries' source files.
 pub(crate) const LIBRARY_FILES: [&str; 5] =
@@ -70,7 +73,7 @@ impl ByName {
             None if function.is_kernel => Some(Author::Kernel),
             None if is_among(START_UP_NAMES, name) || name == MISSING_FRAMES => Some(Author::Plumbing),
             None => {
-                is_in_standard_module.then_some(Author::Standard).or(languages::author_of_function(function))
+                is_in_standard_module.then_some(Author::Standard).or(managed::author_of_function(function))
             }
         };
         let [is_standard, is_standard_in_rust, is_standard_in_c] =
@@ -106,7 +109,7 @@ impl Authors {
         let by_module: Table<_, _> = recording
             .modules
             .iter()
-            .map(|(id, module)| languages::author_of_module(module, recording.runtimes.get(&id).copied()))
+            .map(|(id, module)| managed::author_of_module(module, recording.runtimes.get(&id).copied()))
             .collect();
         let of_frame = |(id, frame): (FrameId, &Frame)| {
             let files = recording.lines[id]
