@@ -61,7 +61,11 @@ fn later_answers<'e>(episodes: &'e Episodes, indices: &[usize]) -> FxHashMap<usi
         let object = &episodes.blockers[episode.blocker].object;
         let is_awaited_again = matches!(object, WaitObject::Socket { .. } | WaitObject::Futex { .. });
         if is_awaited_again && !is_gil(&episodes.blockers[episode.blocker]) && episode.is_over {
-            let key = (episode.thread, object);
+            // A socket's role changes with its first answer.
+            let key = match object {
+                WaitObject::Socket { address, peer, .. } => (episode.thread, Some((address, peer)), None),
+                _ => (episode.thread, None, Some(object)),
+            };
             match &episode.wake_up {
                 Some(wake_up) => _ = next.insert(key, &wake_up.waker),
                 None => answers.extend(next.get(&key).map(|waker| (index, *waker))),
