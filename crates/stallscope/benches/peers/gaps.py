@@ -1,5 +1,8 @@
 """As `workload gaps SECONDS`, under 30 frames. With `work`, it parses and prints a module of the standard library."""
 
+# It needs code objects that are made as it runs.
+# ruff: noqa: S102
+
 import argparse
 import ast
 import inspect

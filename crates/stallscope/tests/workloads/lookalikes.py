@@ -1,5 +1,8 @@
 """Code that could be taken for other code: a wrapper that two classes share, and a rule that is remade on another line."""
 
+# It needs code objects that are made as it runs.
+# ruff: noqa: S102
+
 import functools
 import time
 

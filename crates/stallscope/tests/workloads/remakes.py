@@ -1,5 +1,8 @@
 """Makes a function, runs it for a moment and frees it, over and over. The number of each says which `via` calls it."""
 
+# It needs code objects that are made as it runs.
+# ruff: noqa: S102
+
 import sys
 import time
 
