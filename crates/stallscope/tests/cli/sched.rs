@@ -232,10 +232,14 @@ fn a_recording_has_the_waits_of_its_target_by_any_grain() {
             threads["threads"][1].is_null() && threads["threads"][0]["waited_behind"][0]["tid"] == culprit,
             "{threads:#}"
         );
-        let whole = row(&threads["cgroups"], "path", &*own.path)["wait_ns"].as_f64().unwrap();
-        // No range is half of the recording, where keeping the wrong side would give the same share.
-        for (range, share) in [("--from 0.8", 0.2), ("--to 0.8", 0.8), ("--from 0.4 --to 0.6", 0.2)] {
-            assert_near(view(range)["cgroups"][0]["wait_ns"].as_f64().unwrap() / whole, share, 0.15);
+        // The measurement starts before the samples do, so it is longer than `-d`.
+        let seconds = threads["duration_ns"].as_f64().unwrap() / 1e9;
+        let rate = row(&threads["cgroups"], "path", &*own.path)["wait_ns"].as_f64().unwrap() / seconds;
+        // No range is half of the recording, where keeping the wrong side would give the same length.
+        for (range, length) in
+            [("--from 0.2", seconds - 0.2), ("--to 0.2", 0.2), ("--from 0.4 --to 0.8", 0.4)]
+        {
+            assert_near(view(range)["cgroups"][0]["wait_ns"].as_f64().unwrap() / rate, length, 0.15);
         }
         let text = lab.sh("stallscope report -t sched --wide r.rawdata");
         assert!(

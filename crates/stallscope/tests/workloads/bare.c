@@ -8,6 +8,8 @@ FN void direct(void) { bare(1000000); NO_TAIL_CALL; }
 FN void indirect(void) { pointer(1000000); NO_TAIL_CALL; }
 
 int main(int argc, char **argv) {
-    REPEAT_FOR(atol(argv[1])) { direct(); indirect(); }
+    /* One after the other, because turns of about a millisecond can fall into step with the samples. */
+    REPEAT_FOR(atol(argv[1]) / 2) direct();
+    REPEAT_FOR(atol(argv[1]) / 2) indirect();
     return argc != 2;
 }
