@@ -202,7 +202,7 @@ fn hot_caller<'a>(profile: &Profile<'a>, overheads: Option<&Overheads<'a>>) -> O
         ),
         "Make that call less often, or give it less to do.",
     );
-    let ranked = Ranked::new(Nature::Symptom, time_of(profile, share), found, &for_function("tree", name));
+    let ranked = Ranked::new(Nature::Symptom, time_of(profile, share), found, "tree");
     Some(ranked.in_stack(profile, place.site, place.stack))
 }
 

@@ -249,7 +249,7 @@ impl AccessCollector {
         }
         let (mut frames, mut is_spent) = (Vec::new(), false);
         let end = stacks.unwind(machine, sample, &mut frames);
-        let mut inner = stacks.frames_at(machine, sample, sample.ip).len().clamp(1, frames.len());
+        let mut inner = stacks.frames_at(machine, sample, sample.ip).len().max(1).min(frames.len());
         let (time, cpu, thread) = (sample.time, sample.cpu, stacks.thread(machine, sample.task, sample.time));
         for &Draft { ip, memory, size, sighting, sweeps } in drafts {
             let MemoryAccess { address, direction, latency, supplier } = memory;

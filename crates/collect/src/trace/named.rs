@@ -180,11 +180,6 @@ fn explain(images: &[Image], pattern: &str) -> String {
         let file = Arc::clone(&image.binary) as Arc<dyn Program>;
         stallscope_runtimes::recognise(image.name(), place == 0, &file).is_some()
     };
-    if images.iter().enumerate().any(is_runtime) {
-        return format!(
-            "no native function matches, and those of Python and Java cannot be traced; `stallscope report -t tree` has their time{near}"
-        );
-    }
 
     let started = Instant::now();
     let holder = images.iter().find_map(|image| {
@@ -195,6 +190,9 @@ fn explain(images: &[Image], pattern: &str) -> String {
     match holder {
         Some(holder) => format!(
             "it has only inlined copies, which have no calls; trace a function that holds one, such as `{holder}`, or mark it noinline{near}"
+        ),
+        None if images.iter().enumerate().any(is_runtime) => format!(
+            "no native function matches, and those of Python and Java cannot be traced; `stallscope report -t tree` has their time{near}"
         ),
         None if near.is_empty() => format!(
             "no function of {} or its libraries matches; the file may be stripped, and `stallscope report -t hot` lists names that it has",
