@@ -64,7 +64,6 @@ impl StaticSchemaMarker for Marker {
 struct Builder<'p, 'a> {
     profile: &'p Profile<'a>,
     out: fx::Profile,
-    /// For user and for kernel code.
     /// By [`Language`].
     categories: [CategoryHandle; 4],
     processes: FxHashMap<ProcessKey, ProcessHandle>,

@@ -160,8 +160,9 @@ impl Runtimes {
             Some(runtime.interleave(moment, heap, native)).filter(|found| !found.is_empty())
         });
         self.passed = passed;
+        let Some(found) = found else { return };
         let (mut rest, mut taken) = (std::mem::take(out).into_iter(), 0);
-        for (depth, frame) in found.into_iter().flatten() {
+        for (depth, frame) in found {
             out.extend(
                 rest.by_ref().take(depth.saturating_sub(taken)).chain([interner.managed_frame(&frame)]),
             );

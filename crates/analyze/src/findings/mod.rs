@@ -23,8 +23,7 @@ use stallscope_recording::{BLOCKED_EVENT, PREEMPTED_EVENT, PYTHON_EVENT, StackId
 
 pub use phrases::doing;
 
-use crate::authors::Author;
-use crate::authors::CPYTHON;
+use crate::authors::{Author, CPYTHON};
 use crate::hot::{HotFunction, hot};
 use crate::languages::has_polled_python;
 use crate::lines::{SourceLine, own_lines};

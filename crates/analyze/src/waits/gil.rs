@@ -36,8 +36,8 @@ struct Marks {
 
 impl GilHolders {
     pub(super) fn of(profile: &Profile<'_>, episodes: &Episodes) -> Self {
-        let (for_gil, others): (Vec<_>, Vec<_>) =
-            episodes.all.iter().partition(|it| is_gil(&episodes.blockers[it.blocker]));
+        let is_for_gil = |episode: &&Episode| is_gil(&episodes.blockers[episode.blocker]);
+        let for_gil = Vec::from_iter(episodes.all.iter().filter(is_for_gil));
         if for_gil.is_empty() {
             return Self::default();
         }
@@ -67,7 +67,8 @@ impl GilHolders {
         };
         for_each_running(profile, |_, sample, _| add(sample.time, sample.thread, sample.stack));
         // One that waits for the lock may already count as its holder when it resumes.
-        others.iter().for_each(|episode| add(episode.end, episode.thread, episode.stack));
+        let others = episodes.all.iter().filter(|episode| !is_for_gil(episode));
+        others.for_each(|episode| add(episode.end, episode.thread, episode.stack));
         seen.values_mut().for_each(|moments| moments.sort_by_key(|(time, _)| *time));
         Self { seen, awaited }
     }

@@ -78,9 +78,11 @@ pub(super) fn refine(profile: &Profile<'_>, stack: StackId, otherwise: Class) ->
     match otherwise {
         Class::Stall(_) => otherwise,
         // Nothing that an event loop runs may wait, since every other task then waits too.
-        Class::Event(kind) | Class::Reply(kind) if is_in_event_loop(profile, stack) => Class::Stall(kind),
-        Class::Sleep if is_in_event_loop(profile, stack) => Class::Stall(WaitKind::Sleep),
-        _ if is_in_event_loop(profile, stack) => Class::Stall(WaitKind::Other),
+        _ if is_in_event_loop(profile, stack) => Class::Stall(match otherwise {
+            Class::Event(kind) | Class::Reply(kind) => kind,
+            Class::Sleep => WaitKind::Sleep,
+            _ => WaitKind::Other,
+        }),
         Class::Event(_) if is_between_tasks(profile, stack) => Class::Parked,
         _ => otherwise,
     }

@@ -71,7 +71,7 @@ impl<'a> FrameCursor<'a> {
             .or(self.stack.why_missing(self.missed.get()))
     }
 
-    pub(super) fn load(&self, address: u64) -> Result<u64, Failure> {
+    fn load(&self, address: u64) -> Result<u64, Failure> {
         self.stack.read(address).ok_or_else(|| {
             self.missed.set(address);
             Failure::Memory
@@ -92,7 +92,7 @@ impl<'a> FrameCursor<'a> {
         !rule.is_go || record() == self.registers.get(self.arch.frame_pointer)
     }
 
-    pub(super) fn register(&self, register: u8) -> Result<u64, Failure> {
+    fn register(&self, register: u8) -> Result<u64, Failure> {
         self.registers.get(register).ok_or(Failure::Other)
     }
 

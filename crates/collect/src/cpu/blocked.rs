@@ -3,7 +3,6 @@
 //! With privileges this is done for the threads that were blocked before the recording, and again
 //! after a loss. Without, it is the only way, and each poll stands for the time up to halfway to its neighbours.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -16,12 +15,8 @@ use stallscope_stacks::{Machine, Stacks};
 use stallscope_types::{Pid, Tid, Timestamp};
 
 use super::off_cpu::OffCpu;
+use super::pacing;
 use crate::worker::thread_cpu_time;
-
-/// The mean pause between polls. It is varied, so as not to fall into step with the target's own timers.
-const PAUSE: Duration = Duration::from_millis(5);
-/// With very many threads, a pause lasts at least so many times as long as a poll.
-const PAUSE_PER_COST: u32 = 10;
 
 pub(super) const FORBIDDEN: &str = "The ptrace policy keeps this user from looking at blocked threads, so --off-cpu has no stacks, and \
     `report -t time` gives durations only. Record with sudo, or launch the program with `-- COMMAND`.";
@@ -120,9 +115,7 @@ impl BlockedThreadPoller {
             .into_keys()
             .filter(|_| !self.has_switches)
             .for_each(|gone| off_cpu.end(gone, halfway, samples));
-        let cost = thread_cpu_time().saturating_sub(cpu_time).min(20 * PAUSE);
-        let jitter = 0.5 + (RandomState::new().hash_one(()) % 1000) as f64 / 1000.0;
-        self.due = Instant::now() + PAUSE.max(cost * PAUSE_PER_COST).mul_f64(jitter);
+        self.due = pacing::next_poll(thread_cpu_time().saturating_sub(cpu_time));
         is_allowed
     }
 }

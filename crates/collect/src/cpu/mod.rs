@@ -7,6 +7,7 @@ mod event_info;
 mod multiplexing;
 mod off_cpu;
 mod own_counts;
+mod pacing;
 mod pass;
 mod plan;
 mod processes;

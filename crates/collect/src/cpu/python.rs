@@ -4,7 +4,6 @@
 //! By then a thread is elsewhere, so the two cannot be joined, and these are samples of an event of their own. Each has
 //! the weight of the time that its thread has spent on a CPU since its last.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -15,14 +14,9 @@ use stallscope_stacks::Machine;
 use stallscope_types::Tid;
 
 use super::off_cpu::wait_sample;
+use super::pacing::{FREQUENCY, next_poll};
 use crate::sampling::Live;
 use crate::worker::thread_cpu_time;
-
-const FREQUENCY: u64 = 200;
-/// The mean pause between polls. It is varied, so as not to fall into step with the target's own timers.
-const PAUSE: Duration = Duration::from_micros(1_000_000 / FREQUENCY);
-/// With very many threads, a pause lasts at least so many times as long as a poll.
-const PAUSE_PER_COST: u32 = 10;
 
 #[derive(Default)]
 pub(super) struct PythonPoller {
@@ -60,10 +54,8 @@ impl PythonPoller {
                 self.accounted.insert(tid, if is_sampled { total } else { accounted });
             }
         }
-        let cost = thread_cpu_time().saturating_sub(cpu_time).min(20 * PAUSE);
-        let jitter = 0.5 + (RandomState::new().hash_one(()) % 1000) as f64 / 1000.0;
-        let pause = PAUSE.max(cost * PAUSE_PER_COST).mul_f64(jitter);
-        self.due = (!processes.is_empty() && !live.shared.has_stopped()).then(|| Instant::now() + pause);
+        self.due = (!processes.is_empty() && !live.shared.has_stopped())
+            .then(|| next_poll(thread_cpu_time().saturating_sub(cpu_time)));
     }
 
     /// Returns whether the thread had any frames.

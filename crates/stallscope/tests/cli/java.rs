@@ -2,16 +2,21 @@
 
 use serde_json::Value;
 
-use crate::python::{assert_made_under_their_callers, assert_shares_and_lines};
+use crate::python::{assert_made_under_their_callers, assert_shares_and_lines, assert_stacks};
 use crate::support::{AS_NOBODY, Lab, Report, needs, tell};
+use crate::waits::{first_finding, rows};
 
 const VERSIONS: [u32; 9] = [8, 11, 17, 20, 21, 22, 23, 24, 25];
 pub(crate) const FOR_ANY_JDK: &str = "--release 8";
 
+/// The folder of the system's JDK.
+pub(crate) fn jdk_home(lab: &Lab) -> String {
+    lab.sh("dirname \"$(readlink -f \"$(command -v javac)\")\"").trim().to_owned() + "/.."
+}
+
 /// Builds the classes and the library of `Shares.java`, the latter with the compiler `cc`.
 pub(crate) fn build_shares(lab: &Lab, cc: &str) {
-    let headers =
-        lab.sh("dirname \"$(readlink -f \"$(command -v javac)\")\"").trim().to_owned() + "/../include";
+    let headers = jdk_home(lab) + "/include";
     lab.build("Shares.java", "classes", FOR_ANY_JDK);
     lab.build_with(
         cc,
@@ -36,29 +41,27 @@ pub(crate) fn assert_java_shares(lab: &Lab) -> (Report, f64) {
         ],
     );
     let report = lab.report("r.rawdata");
-    for (frames, share) in [
-        ("Shares.main;Shares.round;Shares$Cart.total;Shares.spin", 0.4),
-        ("Shares.round;Shares.sort;Java_Shares_sort;call_java;Shares.calledBack;Shares.spin", 0.2),
-        (&format!("Shares.round;{}Shares.spin", "Shares.descend;".repeat(500)), 0.2),
-    ] {
-        assert!(
-            report.samples_with(frames) > 0.7 * share * report.samples_with("Shares.round"),
-            "{frames}\n{}",
-            report.folded
-        );
-    }
+    assert_stacks(
+        &report,
+        "Shares.round",
+        &[
+            ("Shares.main;Shares.round;Shares$Cart.total;Shares.spin", 0.4),
+            ("Shares.round;Shares.sort;Java_Shares_sort;call_java;Shares.calledBack;Shares.spin", 0.2),
+            (&format!("Shares.round;{}Shares.spin", "Shares.descend;".repeat(500)), 0.2),
+        ],
+    );
     assert_eq!(report.function("Shares.spin").unwrap()["language"], "java");
     (report, error)
 }
 
 /// `-Xrs` makes the signal of an attach fatal.
-fn assert_version_is_read(lab: &Lab, user: &str, java: &str) -> String {
+fn assert_version_is_read(lab: &Lab, user: &str, java: &str, seconds: u32) -> String {
     build_shares(lab, "cc");
     let target = lab.start(&format!(
         "{user} {java} -Xrs -XX:+PerfDisableSharedMem -cp classes Shares \"$PWD/libcalls.so\""
     ));
     let deep_enough = if user.is_empty() { "" } else { "--stack-bytes 65528" };
-    lab.record_with(user, &format!("-t 0 -d 2 {deep_enough} -p {}", target.pid()));
+    lab.record_with(user, &format!("-t 0 -d {seconds} {deep_enough} -p {}", target.pid()));
     let (report, error) = assert_java_shares(lab);
     assert!(crate::support::state_of(target.pid()).is_some_and(|state| state != 'Z'));
     format!("shares within {:.1} points, {:.1}% whole", 100.0 * error, 100.0 * report.whole())
@@ -67,19 +70,19 @@ fn assert_version_is_read(lab: &Lab, user: &str, java: &str) -> String {
 #[test]
 fn the_oldest_jdk_has_its_shares_and_lines() {
     needs!("bpf", "javac", "runtimes");
-    assert_version_is_read(&Lab::new(), "", &needs::java(8));
+    assert_version_is_read(&Lab::new(), "", &needs::java(8), 2);
 }
 
 #[test]
 fn the_newest_jdk_has_its_shares_and_lines() {
     needs!("bpf", "javac", "runtimes");
-    assert_version_is_read(&Lab::new(), "", &needs::java(25));
+    assert_version_is_read(&Lab::new(), "", &needs::java(25), 2);
 }
 
 #[test]
 fn a_jvm_is_read_without_root() {
     needs!("paranoid=2", "javac");
-    assert_version_is_read(&Lab::for_any_user(), AS_NOBODY, "java");
+    assert_version_is_read(&Lab::for_any_user(), AS_NOBODY, "java", 2);
 }
 
 #[test]
@@ -87,12 +90,16 @@ fn a_jvm_is_read_without_root() {
 fn runtime_matrix_of_java() {
     for version in VERSIONS {
         let java = needs::java(version);
-        for mode in
-            ["", "-Xint -Dunit=100000", "-XX:TieredStopAtLevel=1", "-XX:-TieredCompilation -Dunit=20000"]
-        {
+        // A round of the last is shorter than the sampling period, so that 2 s would leave a point of noise in each share.
+        for (mode, seconds) in [
+            ("", 2),
+            ("-Xint -Dunit=100000", 2),
+            ("-XX:TieredStopAtLevel=1", 2),
+            ("-XX:-TieredCompilation -Dunit=20000", 8),
+        ] {
             tell(&format!(
                 "JDK {version} {mode}: {}",
-                assert_version_is_read(&Lab::new(), "", &format!("{java} {mode}"))
+                assert_version_is_read(&Lab::new(), "", &format!("{java} {mode}"), seconds)
             ));
         }
         for mode in ["", "-XX:-UsePerfData", "-XX:+UseSerialGC"] {
@@ -135,8 +142,7 @@ fn a_heavy_collector_and_a_heavy_compiler_are_findings() {
     lab.build("Garbage.java", "classes", FOR_ANY_JDK);
     let first = |command: &str| -> Value {
         lab.record(&format!("-- {command}"));
-        let findings = lab.json("stallscope report --json r.rawdata")["findings"].take();
-        findings.as_array().unwrap().iter().find(|it| it["kind"] != "cpu-wait").unwrap().clone()
+        first_finding(&lab)
     };
     let found = first("java -XX:+UseG1GC -Xmx200m -cp classes Garbage");
     assert_eq!(found["kind"], "garbage-collector", "{found:#}");
@@ -151,10 +157,10 @@ fn threads_that_wait_for_tasks_are_idle() {
     lab.build("Idles.java", "classes", FOR_ANY_JDK);
     let target = lab.start("java -cp classes Idles");
     lab.sh(&format!("stallscope record -o r.rawdata -t 0 -d 0.8 -p {}", target.pid()));
-    let waits = lab.json("stallscope report -t waits --json r.rawdata");
+    let waits = rows(&lab, "r.rawdata");
     let time = |kind: &str| -> f64 {
-        let rows = waits["waits"].as_array().unwrap().iter().filter(|row| row["kind"] == kind);
+        let rows = waits.iter().filter(|row| row["kind"] == kind);
         rows.map(|row| row["wait_ns"].as_f64().unwrap()).sum()
     };
-    assert!(time("lock") < 0.2e9 && time("idle") > 5e9, "{waits:#}");
+    assert!(time("lock") < 0.2e9 && time("idle") > 5e9, "{waits:#?}");
 }

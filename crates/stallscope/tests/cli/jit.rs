@@ -120,7 +120,7 @@ fn the_advice_for_a_jvm_without_its_tables_works_and_its_map_is_read_anew() {
     needs!("sampling", "javac");
     let lab = Lab::new();
     lab.build("Warming.java", "classes", "");
-    let home = lab.sh("dirname \"$(readlink -f \"$(command -v java)\")\"").trim().to_owned() + "/..";
+    let home = crate::java::jdk_home(&lab);
     lab.sh(&format!(
         "mkdir alt; sed s/gHotSpotVMTypes/gHotSpotVMNames/ {home}/lib/server/libjvm.so > alt/libjvm.so"
     ));

@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
+use crate::findings::findings;
 use crate::support::{AS_NOBODY, Lab, Report, assert_near, needs, tell};
+use crate::waits::rows;
 
 const DEBIANS: &str = "/usr/bin/python3";
 const VERSIONS: [&str; 9] = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"];
@@ -44,6 +46,17 @@ pub(crate) fn assert_shares_and_lines(
     expected.iter().map(error).fold(0.0, f64::max)
 }
 
+/// Checks that each run of frames has most of its share of the samples under `root`.
+pub(crate) fn assert_stacks(report: &Report, root: &str, expected: &[(&str, f64)]) {
+    for (frames, share) in expected {
+        assert!(
+            report.samples_with(frames) > 0.7 * share * report.samples_with(root),
+            "{frames}\n{}",
+            report.folded
+        );
+    }
+}
+
 /// Checks a recording of `shares.py`.
 pub(crate) fn assert_python_shares(lab: &Lab) -> (Report, f64) {
     let error = assert_shares_and_lines(
@@ -59,18 +72,16 @@ pub(crate) fn assert_python_shares(lab: &Lab) -> (Report, f64) {
         ],
     );
     let report = lab.report("r.rawdata");
-    for (frames, share) in [
-        ("<module>;main;Cart.total;spin", 0.4),
-        (&format!("main;{}spin", "descend;".repeat(500)), 0.2),
-        ("main;items;spin", 0.1),
-        ("main;task;task.<locals>.step;spin", 0.1),
-    ] {
-        assert!(
-            report.samples_with(frames) > 0.7 * share * report.samples_with("<module>;main"),
-            "{frames}\n{}",
-            report.folded
-        );
-    }
+    assert_stacks(
+        &report,
+        "<module>;main",
+        &[
+            ("<module>;main;Cart.total;spin", 0.4),
+            (&format!("main;{}spin", "descend;".repeat(500)), 0.2),
+            ("main;items;spin", 0.1),
+            ("main;task;task.<locals>.step;spin", 0.1),
+        ],
+    );
     for stack in report.folded.lines().filter(|stack| stack.contains(";größe;")) {
         let order = [";main;sort;", "qsort", ";größe;"];
         assert!(
@@ -91,8 +102,7 @@ fn assert_version_is_read(python: &str) -> String {
     assert!(report.share("spin") > 0.8, "{}", report.folded);
     let hottest = &lab.json("stallscope report -t lines --json r.rawdata")["lines"][0];
     assert_eq!(hottest["line"], marked_line("shares.py", "spin"));
-    let findings = lab.json("stallscope report --json r.rawdata")["findings"].take();
-    let found = findings.as_array().unwrap().iter().find(|it| it["function"] == "spin").unwrap();
+    let found = findings(&lab).into_iter().find(|it| it["function"] == "spin").unwrap();
     let next = lab.sh(found["command"].as_str().unwrap());
     assert!(next.contains("shares.py:") && !next.contains("descend"), "{next}");
     format!("shares within {:.1} points, {:.1}% whole", 100.0 * error, 100.0 * report.whole())
@@ -197,19 +207,12 @@ fn code_that_is_freed_and_remade_never_gets_anothers_name() {
     }
 }
 
+/// The first finding about a function of `service.py`. Checks that the command of each finding works.
 fn first_finding(lab: &Lab, python: &str, cause: &str) -> Value {
-    lab.sh(&format!(
-        "rm -f r.rawdata; stallscope record -o r.rawdata -- {python} \"$W/service.py\" {cause} 1"
-    ));
-    let findings = lab.json("stallscope report --json r.rawdata")["findings"].take();
-    let is_about_program = |it: &&Value| it["function"].is_string();
-    findings
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(is_about_program)
-        .unwrap_or_else(|| panic!("{findings:#}"))
-        .clone()
+    lab.record(&format!("-- {python} \"$W/service.py\" {cause} 1"));
+    let all = findings(lab);
+    all.iter().for_each(|finding| _ = lab.sh(finding["command"].as_str().unwrap()));
+    all.iter().find(|it| it["function"].is_string()).unwrap_or_else(|| panic!("{all:#?}")).clone()
 }
 
 fn assert_gil_has_its_holder(python: &str) {
@@ -219,9 +222,9 @@ fn assert_gil_has_its_holder(python: &str) {
         found["title"].as_str().unwrap().contains("for the GIL") && found["function"] == "score",
         "{found:#}"
     );
-    let waits = lab.json("stallscope report -t waits --json r.rawdata");
+    let waits = rows(&lab, "r.rawdata");
     let of_answers = |row: &&Value| row["object"] == "GIL" && row["function"] == "gil.<locals>.answer";
-    let row = waits["waits"].as_array().unwrap().iter().find(of_answers).unwrap();
+    let row = waits.iter().find(of_answers).unwrap();
     let part = row["holders"][0]["wait_ns"].as_f64().unwrap() / row["wait_ns"].as_f64().unwrap();
     assert!(row["kind"] == "lock" && row["holders"][0]["function"] == "score" && part > 0.75, "{row:#}");
 }
@@ -245,10 +248,10 @@ fn a_pool_is_idle_between_its_tasks_and_python_is_not_traced() {
     let lab = Lab::new();
     let service = format!("{DEBIANS} \"$W/service.py\" idle 0.5");
     lab.record(&format!("-- {service}"));
-    let waits = lab.json("stallscope report -t waits --json r.rawdata");
-    let of_pool = waits["waits"].as_array().unwrap().iter().filter(|row| row["function"] == "_worker");
+    let waits = rows(&lab, "r.rawdata");
+    let of_pool = waits.iter().filter(|row| row["function"] == "_worker");
     let idle = of_pool.filter(|row| row["kind"] == "idle").map(|row| row["wait_ns"].as_f64().unwrap());
-    assert!(idle.sum::<f64>() > 0.4e9, "{waits:#}");
+    assert!(idle.sum::<f64>() > 0.4e9, "{waits:#?}");
     let refusal = lab.sh(&format!("! stallscope record --function look_up -- {service} 2>&1"));
     assert!(refusal.contains("those of Python and Java cannot be traced"), "{refusal}");
 }
@@ -309,9 +312,9 @@ print(flush=True); input(); rest() if os.fork() else work()";
     forking.release();
     recorder.finish();
     lab.report("r.rawdata").assert_mostly("<module>;work");
-    let waits = lab.json(&format!("stallscope report -t waits --json -p {} r.rawdata", resting.pid()));
-    let functions = Vec::from_iter(waits["waits"].as_array().unwrap().iter().map(|row| &row["function"]));
-    assert!(functions.contains(&&"rest".into()), "{waits:#}");
+    let waits = rows(&lab, &format!("-p {} r.rawdata", resting.pid()));
+    let functions = Vec::from_iter(waits.iter().map(|row| &row["function"]));
+    assert!(functions.contains(&&"rest".into()), "{waits:#?}");
 }
 
 #[test]

@@ -13,7 +13,7 @@ fn record(lab: &Lab, mode: &str, flags: &str) -> Running {
     target
 }
 
-fn rows(lab: &Lab, arguments: &str) -> Vec<Value> {
+pub(crate) fn rows(lab: &Lab, arguments: &str) -> Vec<Value> {
     lab.json(&format!("stallscope report -t waits --json {arguments}"))["waits"].as_array().unwrap().clone()
 }
 
