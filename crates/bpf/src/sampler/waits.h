@@ -145,7 +145,7 @@ INLINE u64 run_delay_of(struct task_struct *task) { return EXISTS(task->sched_in
 
 INLINE void begin_wait(struct thread *thread, struct task_struct *task, u64 state) {
     thread->wait.left = monotonic(), thread->wait.state = state & BLOCKED_STATES;
-    thread->wait.woken = thread->wait.flags = thread->chosen_by = thread->is_reported = 0;
+    thread->wait.woken = thread->wait.blocked = thread->wait.flags = thread->chosen_by = thread->is_reported = 0;
     thread->run_delay = run_delay_of(task);
 }
 
@@ -209,20 +209,27 @@ INLINE void capture_waker(void *context, struct wait *wait, u32 woken_tid, int w
     write_capture(capture, copier, 2 * sizeof *details);
 }
 
+/* Decides whether the wait of a thread that has just been `woken` is sampled. */
+INLINE int choose_wait(struct thread *thread, u64 woken, u64 period) {
+    struct wait *wait = &thread->wait;
+    u64 length = woken - wait->left;
+    wait->woken = woken;
+    if (length >= period || thread->is_reported) wait->flags = IS_EXACT;
+    else if (!is_chosen(&thread->blocked, length, period)) return 0;
+    thread->chosen_by = period, wait->waker_pid = wait->handed_over = 0;
+    return 1;
+}
+
 SECTION("tp_btf/sched_waking") int sched_waking(u64 *arguments) {
     struct task_struct *task = (void *)arguments[0];
     struct thread *thread = thread_of(task);
     /* A thread can be woken before it has left its CPU. */
     if (!thread || !thread->wait.left || !thread->wait.state || thread->wait.woken) return 0;
     struct wait *wait = &thread->wait;
-    u64 now = monotonic(), period = period_at(now), length = now - wait->left, last_on_futex = 0;
+    u64 now = monotonic(), last_on_futex = 0;
     int was_interrupted = is_interrupted(current_task(), (u64)arguments);
-    wait->woken = now;
     if (!was_interrupted && is_followed(current_task()->pid)) thread->woken_by_target = now, last_on_futex = swap_futex_time(task, now);
-
-    if (length >= period || thread->is_reported) wait->flags = IS_EXACT;
-    else if (!is_chosen(&thread->blocked, length, period)) return 0;
-    thread->chosen_by = period, wait->waker_pid = 0;
+    if (!choose_wait(thread, now, period_at(now))) return 0;
     /* Whoever ends a process has not given its threads what they were waiting for. */
     if (task->signal->flags & SIGNAL_GROUP_EXIT) return 0;
     struct thread *waker = thread_of(current_task());
@@ -237,7 +244,9 @@ INLINE int end_wait(struct thread *thread, struct task_struct *task) {
     u64 now = monotonic(), period = period_at(now), runnable = now - (wait->woken ? wait->woken : wait->left);
     /* The kernel counts a thread as blocked until it is on a run queue, which on an idle CPU takes a while. */
     u64 queued = run_delay_of(task) - thread->run_delay;
-    if (wait->woken && EXISTS(task->sched_info) && queued < runnable) runnable = queued;
+    if (wait->state && EXISTS(task->sched_info) && queued < runnable) runnable = queued;
+    /* The kernel may skip the hook of a wake-up. That leaves the wait without a waker, but it is no wait for a CPU. */
+    if (wait->state && !wait->woken) choose_wait(thread, now - runnable, period);
     wait->runnable = runnable, wait->blocked = now - wait->left - runnable;
 
     if (wait->flags & IS_EXACT) {
@@ -298,7 +307,8 @@ SECTION("tp_btf/sched_exit_tp") int sched_exit_tp(u64 *arguments) { return resum
 SECTION("kprobe") int finish_task_switch(void *registers) { return resume(registers, 0); }
 
 /* Settles which threads are followed, and reports those that have been blocked for a while. The first report of a wait
- * has the registers, and the recorder reads the stack itself. */
+ * has the registers, and the recorder reads the stack itself. The last survey also reports the threads that have been
+ * woken from a long wait and still queue for a CPU, since they may resume only after the hooks are gone. */
 SECTION("iter/task") int survey(struct bpf_iter__task *context) {
     struct task_struct *task = context->task;
     if (!task) return 0;
@@ -307,15 +317,18 @@ SECTION("iter/task") int survey(struct bpf_iter__task *context) {
     struct draft *draft = lookup(&drafts, &(u32){AT_SURVEY});
     struct copier *copier = lookup(&copiers, &(u32){AT_SURVEY});
     u64 *survey = control(SURVEY), state = state_of(task);
-    if (!thread || !draft || !copier || !survey || !(state & BLOCKED_STATES)) return 0;
-    if (!thread->wait.left) begin_wait(thread, task, state);
+    if (!thread || !draft || !copier || !survey) return 0;
+    if (!thread->wait.left && state & BLOCKED_STATES) begin_wait(thread, task, state);
 
     struct capture *capture = &draft->capture;
     struct wait wait = {.left = thread->wait.left, .state = thread->wait.state, .flags = IS_EXACT};
     if (EXISTS(task->sched_info)) wait.timeslices = task->sched_info.pcount;
     begin_bare(capture, copier, thread->is_reported ? STILL_BLOCKED : FOUND_BLOCKED, task, pid_of(task));
-    if (!wait.left || !wait.state || thread->wait.woken || wait.left > capture->time) return 0;
-    wait.blocked = capture->time - wait.left;
+    /* This is read after the clock, so that the report comes before that of the thread's resumption. */
+    u64 woken = thread->wait.woken, has_resumed = thread->wait.blocked || thread->wait.left != wait.left;
+    int is_due = woken ? *survey == LAST_SURVEY && thread->wait.flags & IS_EXACT : state & BLOCKED_STATES;
+    if (!wait.left || !wait.state || has_resumed || !is_due || wait.left > capture->time) return 0;
+    wait.blocked = (woken ? woken : capture->time) - wait.left;
     if (!thread->is_reported) {
         if (wait.blocked < (*survey == LAST_SURVEY ? wait_period_ns : YOUNG_WAIT_NS)) return 0;
         wait.blocked_weight = wait.blocked;

@@ -1,5 +1,8 @@
 //! What threads wait for and because of whom, beside threads that are idle.
 
+use std::time::Duration;
+
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::findings::findings;
@@ -154,6 +157,26 @@ fn a_convoy_leads_back_to_its_holders_and_adds_up_to_the_kernels_accounts() {
             "{page}"
         );
     });
+}
+
+#[test]
+fn a_wait_counts_if_its_thread_has_been_woken_but_has_not_run_when_the_recording_ends() {
+    needs!("bpf", "two-cpus");
+    let lab = Lab::new().alone();
+    lab.build("waits.c", "waits", "");
+    let mut target = lab.start("taskset -c 0 ./waits outrun");
+    let mut recorder =
+        lab.start_recorder(&format!("taskset -c 1 stallscope record -o r.rawdata -t 0 -p {}", target.pid()));
+    std::thread::sleep(Duration::from_millis(300));
+    target.release();
+    lab.await_path("woken");
+    recorder.signal(Signal::INT);
+    assert_eq!(recorder.finish().0, Some(0));
+    let all = rows(&lab, "--thread sleeper r.rawdata");
+    assert!(
+        all.len() == 1 && all[0]["function"] == "await_call" && all[0]["wait_ns"].as_f64() > Some(0.25e9),
+        "{all:#?}"
+    );
 }
 
 #[test]

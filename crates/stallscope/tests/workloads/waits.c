@@ -156,6 +156,17 @@ FN void ping(void) { sem_wait(&balls[0]); SPIN(20000); sem_post(&balls[1]); NO_T
 FN void pong(void) { sem_wait(&balls[1]); SPIN(60000); sem_post(&balls[0]); NO_TAIL_CALL; }
 FOREVER(ping) FOREVER(pong)
 
+/* At each line of input, one thread wakes another and keeps it off their only CPU for a while. */
+sem_t call;
+FN void await_call(void) { sem_wait(&call); NO_TAIL_CALL; }
+FN void call_and_keep_cpu(void) {
+    await_line();
+    if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1})) exit(1);
+    sem_post(&call), creat("woken", 0600);
+    SPIN_FOR(400);
+}
+FOREVER(await_call) FOREVER(call_and_keep_cpu)
+
 int main(int count, char **arguments) {
     const char *mode = arguments[count - 1];
     struct sockaddr_in address = {};
@@ -209,6 +220,8 @@ int main(int count, char **arguments) {
         for (int at = 0; at < MAPPED_BYTES; at += sizeof block) if (write(file, block, sizeof block) < 0) return 1;
         fsync(file), mapped = mmap(0, MAPPED_BYTES, PROT_READ, MAP_SHARED, file, 0);
         madvise((void *)mapped, MAPPED_BYTES, MADV_RANDOM), start("worker", 1, scan_index_loop);
+    } else if (!strcmp(mode, "outrun")) {
+        start("sleeper", 1, await_call_loop), start("caller", 1, call_and_keep_cpu_loop);
     } else if (!strcmp(mode, "storm")) {
         sem_init(&balls[0], 0, 1), start("ping", 1, ping_loop), start("pong", 1, pong_loop);
     }
