@@ -15,7 +15,7 @@ enum { FRAMES_PER_PAGE = 8 };
 /* A `pthread_t` is the thread pointer, or on aarch64 lies this little below it. */
 enum { LARGEST_PTHREAD = 4096 };
 enum { OBJECT_BYTES = 256, HASHED_BYTES = 64, TAG_BITS = 3, FIRST_NATIVE_OWNER = 3 };
-enum { WINDOW_BYTES = 1024, DESCRIBED_BITS = 15 };
+enum { DESCRIBED_BITS = 15 };
 enum { GIL_IS_LOCKED = 1, GIL_IS_OURS = 2 };
 /* How the frames that one call of the native evaluator runs are marked off. */
 enum grouping { ONE_EACH, BY_FLAG, BY_ENTRY_FRAME };
@@ -43,9 +43,7 @@ struct python_walk {
     u64 time, thread_pointer, interpreter, state, cframe, frame;
     /* Those of the last frame, which the next often shares. */
     u64 code, identity, file, file_hash;
-    /* The addresses that `frames` has from OBJECT_BYTES on, and that of the last frame. */
-    u64 window_start, window_end, callee;
-    u64 frames[(OBJECT_BYTES + WINDOW_BYTES + OBJECT_BYTES) / 8], code_fields[OBJECT_BYTES / 8], text[OBJECT_BYTES / 8];
+    u64 frame_fields[OBJECT_BYTES / 8], code_fields[OBJECT_BYTES / 8], text[OBJECT_BYTES / 8];
 };
 
 MAP(pythons, LRU_HASH, u32, struct python, 4096);
@@ -150,8 +148,9 @@ GLOBAL int enter_code(u32 writer, u64 code) {
 }
 
 /* Where the current frame is in its code: a number of bytes, or before 3.11 whatever `f_lasti` counts. */
-INLINE u32 position_of(const struct python_walk *walk, const u64 *fields) {
+INLINE u32 position_of(const struct python_walk *walk) {
     const struct python *python = &walk->python;
+    const u64 *fields = walk->frame_fields;
     if (!python->code_instructions) return FIELD(u32, fields, python->frame_position);
     /* Without the GIL, each thread has its own copy of the instructions. The table of those starts with its size. */
     u64 copy = python->frame_copy ? FIELD(u32, fields, python->frame_copy) : 0;
@@ -159,34 +158,20 @@ INLINE u32 position_of(const struct python_walk *walk, const u64 *fields) {
     return FIELD(u64, fields, python->frame_position) - start;
 }
 
-/* The fields of the current frame, or 0. From 3.11 most frames lie just below their callees, so several are read at once. */
-INLINE u64 *read_frame(struct python_walk *walk) {
-    u64 frame = walk->frame, end = frame + walk->python.frame_bytes, callee = walk->callee;
-    walk->callee = frame;
-    if (frame < walk->window_start || end > walk->window_end) {
-        if (callee - frame > WINDOW_BYTES / 2 || !walk->python.code_instructions)
-            return read_fields(walk->frames, walk->python.frame_bytes, frame) ? walk->frames : 0;
-        u64 start = end - WINDOW_BYTES > (frame & -PAGE) ? end - WINDOW_BYTES : frame & -PAGE, bytes = end - start;
-        OPAQUE(bytes);
-        walk->window_start = start, walk->window_end = end;
-        if (bytes > WINDOW_BYTES || copy_from_user(walk->frames + OBJECT_BYTES / 8, bytes, start)) return 0;
-    }
-    return walk->frames + OBJECT_BYTES / 8 + ((frame - walk->window_start) & (WINDOW_BYTES - 8)) / 8;
-}
-
 /* Adds the next frame. Returns whether there may be another. */
 GLOBAL int add_python_frame(u32 writer) {
     struct python_walk *walk = lookup(&python_walks, &writer);
     if (!walk || !walk->frame) return 0;
     const struct python *python = &walk->python;
-    u64 *read = read_frame(walk), *fields = read ? read : walk->frames;
+    u64 *fields = walk->frame_fields;
+    int is_read = read_fields(fields, python->frame_bytes, walk->frame);
     u64 code = FIELD(u64, fields, python->frame_code) & ~(u64)TAG_BITS;
     u32 owner = FIELD(unsigned char, fields, python->frame_owner);
     /* An entry frame and a `cframe` are local variables of the evaluator, so their addresses say which call it is. */
-    if (read && python->grouping == BY_ENTRY_FRAME && owner >= FIRST_NATIVE_OWNER) {
+    if (is_read && python->grouping == BY_ENTRY_FRAME && owner >= FIRST_NATIVE_OWNER) {
         add_entry(writer, EVALUATOR, walk->frame, 0);
-    } else if (read && code && (code == walk->code || enter_code(writer, code))) {
-        add_entry(writer, FRAME, walk->identity, position_of(walk, fields));
+    } else if (is_read && code && (code == walk->code || enter_code(writer, code))) {
+        add_entry(writer, FRAME, walk->identity, position_of(walk));
         if (python->grouping == BY_FLAG && owner) {
             add_entry(writer, EVALUATOR, walk->cframe, 0);
             walk->cframe = user_word(walk->cframe + python->cframe_previous);
@@ -211,7 +196,7 @@ GLOBAL int enter_state(u32 writer) {
     struct python_walk *walk = lookup(&python_walks, &writer);
     if (!walk || !walk->state) return 0;
     const struct python *python = &walk->python;
-    u64 *fields = walk->frames;
+    u64 *fields = walk->frame_fields;
     if (!read_fields(fields, python->thread_id + 8, walk->state)) return 0;
     if (walk->thread_pointer - FIELD(u64, fields, python->thread_id) >= LARGEST_PTHREAD) return 0;
     if (FIELD(u64, fields, python->thread_interpreter) != walk->interpreter) return 0;
@@ -283,7 +268,7 @@ GLOBAL int plan_python(u32 writer, u32 pid) {
 GLOBAL int copy_python(u32 writer, u64 time) {
     struct python_walk *walk = lookup(&python_walks, &writer);
     if (!walk || !walk->process) return 0;
-    walk->time = time, walk->code = walk->file = walk->callee = walk->window_end = 0;
+    walk->time = time, walk->code = walk->file = 0;
     u64 last_state = walk->state;
     if (!find_state(writer)) {
         walk->state = 0;

@@ -324,7 +324,7 @@ SECTION("iter/task") int survey(struct bpf_iter__task *context) {
     struct wait wait = {.left = thread->wait.left, .state = thread->wait.state, .flags = IS_EXACT};
     if (EXISTS(task->sched_info)) wait.timeslices = task->sched_info.pcount;
     begin_bare(capture, copier, thread->is_reported ? STILL_BLOCKED : FOUND_BLOCKED, task, pid_of(task));
-    /* This is read after the clock, so that the report comes before that of the thread's resumption. */
+    /* These are read after the capture's time. If the thread has not resumed, the report of its resumption is then the later one. */
     u64 woken = thread->wait.woken, has_resumed = thread->wait.blocked || thread->wait.left != wait.left;
     int is_due = woken ? *survey == LAST_SURVEY && thread->wait.flags & IS_EXACT : state & BLOCKED_STATES;
     if (!wait.left || !wait.state || has_resumed || !is_due || wait.left > capture->time) return 0;
