@@ -30,7 +30,7 @@ pub enum Runtime {
 /// The stub that lies just within the Python frames of a thread which does not hold the GIL.
 pub const WITHOUT_GIL: &str = "[without the GIL]";
 
-/// The name of the stub that lies just outside those of an interpreter with a GIL of its own starts like this.
+/// The start of the name of the stub that marks a subinterpreter's stacks. It is the caller of their outermost Python frame.
 pub const SUBINTERPRETER: &str = "[subinterpreter ";
 
 /// What a frame's function is written in.

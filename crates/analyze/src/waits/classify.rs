@@ -85,8 +85,8 @@ pub(super) fn classify(profile: &Profile<'_>, stack: StackId, blocker: &Blocker,
         named => named.unwrap_or(otherwise),
     };
     let class = match &blocker.object {
-        WaitObject::Stopped => Stall(Other),
-        _ if blocker.is_fault => Stall(PageFault),
+        WaitObject::Stopped => return Stall(Other),
+        _ if blocker.is_fault => return Stall(PageFault),
         _ if is_among(CHILD_CALLS, call) => Class::Child,
         _ if is_among(SLEEP_CALLS, call) => named(Class::Sleep),
         _ if is_file_lock(call) && !blocker.is_uninterruptible => Stall(Lock),
@@ -116,9 +116,5 @@ pub(super) fn classify(profile: &Profile<'_>, stack: StackId, blocker: &Blocker,
         _ if blocker.is_uninterruptible => Stall(Other),
         _ => named(Event(Lock)),
     };
-    if blocker.is_fault || blocker.object == WaitObject::Stopped {
-        class
-    } else {
-        managed::refine(profile, stack, class)
-    }
+    managed::refine(profile, stack, class)
 }

@@ -102,7 +102,9 @@ pub(super) fn step(
     let record = frame
         .frame_pointer()
         .filter(|it| is_stub && !is_barrier && frame.within(LARGEST_STUB_FRAME).contains(it));
-    let skipped = record.map_or(blob.frame_bytes.saturating_sub(16), |record| record - frame.stack_pointer());
+    let skipped = record.map_or(blob.frame_bytes.saturating_sub_signed(RECORD_BYTES), |record| {
+        record - frame.stack_pointer()
+    });
     let first_pushed = skipped.cast_signed() / 8;
     let pushed = (first_pushed..first_pushed + MOST_PUSHED_WORDS)
         .flat_map(|word| [Shape::Record(8 * word), Shape::Bare(8 * word + 8)])
