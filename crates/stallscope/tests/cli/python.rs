@@ -57,8 +57,8 @@ pub(crate) fn assert_stacks(report: &Report, root: &str, expected: &[(&str, f64)
     }
 }
 
-/// Checks a recording of `shares.py` that recurses to `depth`.
-pub(crate) fn assert_python_shares(lab: &Lab, depth: usize) -> (Report, f64) {
+/// Checks a recording of `shares.py`.
+pub(crate) fn assert_python_shares(lab: &Lab) -> (Report, f64) {
     let error = assert_shares_and_lines(
         lab,
         ("shares.py", "main"),
@@ -77,7 +77,7 @@ pub(crate) fn assert_python_shares(lab: &Lab, depth: usize) -> (Report, f64) {
         "<module>;main",
         &[
             ("<module>;main;Cart.total;spin", 0.4),
-            (&format!("main;{}spin", "descend;".repeat(depth)), 0.2),
+            (&format!("main;{}spin", "descend;".repeat(500)), 0.2),
             ("main;items;spin", 0.1),
             ("main;task;task.<locals>.step;spin", 0.1),
         ],
@@ -98,7 +98,7 @@ fn assert_version_is_read(python: &str) -> String {
     let lab = Lab::new();
     let target = lab.start(&format!("{python} \"$W/shares.py\""));
     lab.record(&format!("-t 0 -d 2 -p {}", target.pid()));
-    let (report, error) = assert_python_shares(&lab, 500);
+    let (report, error) = assert_python_shares(&lab);
     assert!(report.share("spin") > 0.8, "{}", report.folded);
     let hottest = &lab.json("stallscope report -t lines --json r.rawdata")["lines"][0];
     assert_eq!(hottest["line"], marked_line("shares.py", "spin"));
@@ -134,13 +134,10 @@ fn runtime_matrix_of_python() {
     }
 }
 
-pub(crate) fn assert_recursion_is_whole(report: &Report, depth: usize) {
-    let deep = report.samples_with(&format!("<module>;main;{}spin", "descend;".repeat(depth)));
-    assert!(deep > 0.0 && deep == report.samples_with("descend;spin"), "{:#}", report.quality);
-}
-
 fn assert_deep_stacks_are_whole(python: &str) {
-    assert_recursion_is_whole(&Lab::new().record(&format!("-- {python} \"$W/shares.py\" 1200 0.5")), 1200);
+    let report = Lab::new().record(&format!("-- {python} \"$W/shares.py\" 1200 0.5"));
+    let deep = report.samples_with(&format!("<module>;main;{}spin", "descend;".repeat(1200)));
+    assert!(deep > 0.0 && deep == report.samples_with("descend;spin"), "{:#}", report.quality);
 }
 
 #[test]

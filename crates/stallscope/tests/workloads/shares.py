@@ -1,13 +1,14 @@
 """Spends known shares of its CPU time under each kind of call. A comment marks each line that a test looks for.
 
-Usage: shares.py [DEPTH [SECONDS]]
+Usage: [UNIT=SECONDS] shares.py [DEPTH [SECONDS]]
 """
 
 import ctypes
+import os
 import sys
 import time
 
-UNIT = 0.004
+UNIT = float(os.environ.get("UNIT", "0.004"))
 
 
 def spin(units):
