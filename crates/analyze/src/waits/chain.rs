@@ -62,6 +62,10 @@ impl<'e> Chains<'e> {
             .or(exact)
     }
 
+    pub(super) fn is_for_lock(&self, index: usize) -> bool {
+        self.classes[index] == Class::Stall(WaitKind::Lock)
+    }
+
     /// The turns of a wait, latest first. They stop short of its start where a wait in the chain was not sampled.
     pub(super) fn turns(&self, index: usize) -> impl Iterator<Item = Turn<'e>> {
         let episode = &self.episodes.all[index];

@@ -9,8 +9,9 @@ use stallscope_types::{Pid, Timestamp};
 
 use super::activity::{Activity, Stretches};
 use super::chain::Chains;
-use super::episodes::{Episode, Episodes};
+use super::episodes::Episodes;
 use super::gil::is_gil;
+use super::queue::Queues;
 use super::turn::Turn;
 use crate::site::{Site, own_site};
 use crate::{FunctionId, Profile};
@@ -84,22 +85,14 @@ pub(super) fn holders<'a>(
 ) -> Vec<Holder<'a>> {
     let threads = &profile.recording.threads;
     let (mut sums, mut broken_off) = (FxHashMap::<(&str, Option<FunctionId>), Sum<'_>>::default(), 0.0);
-    let ended = indices.iter().copied().filter(|index| episodes.all[*index].wake_up.is_some());
-    let last_ended = ended.max_by_key(|index| episodes.all[*index].end);
+    let queues = Queues::new(episodes, indices);
     let peers = later_answers(episodes, indices);
     for (index, episode) in indices.iter().map(|index| (*index, &episodes.all[*index])) {
         let (count, mut reached) = (episode.count(), None);
-        // A wait that the recording cuts off has no waker, but has stood through the turns of the last that did end.
-        let object = |episode: &Episode| {
-            Some(&episodes.blockers[episode.blocker].object)
-                .filter(|it| !matches!(it, WaitObject::Notifier(_) | WaitObject::Unnamed))
-        };
-        let is_alike = |last: &usize| {
-            object(&episodes.all[*last]) == object(episode) && episodes.all[*last].end <= episode.end
-        };
-        let head = last_ended
-            .filter(|last| !episode.is_over && is_alike(last) && !is_gil(&episodes.blockers[episode.blocker]))
-            .unwrap_or(index);
+        let was_interrupted =
+            episode.wake_up.is_none() && chains.is_for_lock(index) && !peers.contains_key(&index);
+        let head =
+            queues.last_served(episode).filter(|_| !episode.is_over || was_interrupted).unwrap_or(index);
         let turns = chains.turns(head).take_while(|turn| turn.to > episode.start);
         let turns = turns.map(|turn| Turn { from: turn.from.max(episode.start), ..turn });
         let timed_out = peers.get(&index).map(|holder| Turn { holder, from: episode.start, to: episode.end });

@@ -16,6 +16,7 @@ mod idle;
 mod managed;
 pub(crate) mod object;
 pub(crate) mod purpose;
+mod queue;
 mod rows;
 mod turn;
 mod work;
