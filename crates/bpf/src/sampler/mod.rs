@@ -88,7 +88,7 @@ pub struct Setup {
     pub keeps_arguments: bool,
 }
 
-/// The loaded program. Dropping it detaches its hooks.
+/// The loaded program. Dropping it detaches its hooks one by one, which can take the kernel a third of a second.
 pub struct Program {
     object: Object,
     sample: OwnedFd,
@@ -171,10 +171,14 @@ impl Program {
         Ok(Links(links.collect::<Result<_, _>>()?))
     }
 
-    /// Reports the waits that are still going on. No wait is sampled before the first survey.
+    /// Reports the waits that are still going on. No wait is sampled before the first survey or after the last.
     pub fn survey(&mut self, survey: Survey) -> Result<(), BpfError> {
         self.object.set("controls", SURVEY, survey as u64)?;
-        self.object.iterate_tasks(waits::SURVEY_PROGRAM)
+        self.object.iterate_tasks(waits::SURVEY_PROGRAM)?;
+        match survey {
+            Survey::Interim => Ok(()),
+            Survey::Last => self.object.set("controls", SURVEY, waits::NOT_SAMPLING),
+        }
     }
 
     /// Whose samples it keeps, with [`Kept::Family`].

@@ -27,7 +27,8 @@ enum { PAGES_PER_CAPTURE = 8, FREE_DEBT = 256, DEBT_STEP = 32 };
 /* A survey leaves younger waits for their ends to report. */
 enum { YOUNG_WAIT_NS = 50000000 };
 enum { LATEST_LEAVE_NS = 10000, EARLIEST_RUN_NS = 200000 };
-enum { NO_SURVEY_YET, SURVEYING, LAST_SURVEY };
+/* Waits are sampled from the first survey to the end of the last. */
+enum { NOT_SAMPLING, SURVEYING, LAST_SURVEY };
 enum { IS_EXACT = 1, WAKER_IS_INTERRUPTED = 2, WAKER_IS_EXITING = 4, WAKER_IS_FOLLOWED = 8 };
 enum { FUTEX_SLOT_BITS = 12 };
 enum { BLOCKED_STATES = TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE | TASK_STOPPED | TASK_TRACED | TASK_FROZEN };
@@ -75,9 +76,14 @@ INLINE int is_followed(u32 tid) {
     return bits && *bits >> tid % 64 & 1;
 }
 
+INLINE int is_sampling(void) {
+    u64 *survey = control(SURVEY);
+    return survey && *survey != NOT_SAMPLING;
+}
+
 INLINE struct thread *thread_of(struct task_struct *task) {
     u32 tid = task->pid;
-    return is_followed(tid) ? lookup(&threads, &tid) : 0;
+    return is_followed(tid) && is_sampling() ? lookup(&threads, &tid) : 0;
 }
 
 INLINE void count_loss(void) {
@@ -105,8 +111,7 @@ GLOBAL int follow(u32 tid) {
 
 /* Follows `task` or not, by whether it is the target's now. */
 INLINE void settle_following(struct task_struct *task) {
-    u64 *survey = control(SURVEY);
-    if (!wait_period_ns || !survey || *survey == NO_SURVEY_YET) return;
+    if (!wait_period_ns || !is_sampling()) return;
     u32 pid = pid_of(task);
     int is_wanted = pid && pid != recorder && !(task->flags & (PF_KTHREAD | PF_EXITING)) && belongs_to_target(task);
     if (!is_wanted) unfollow(task->pid);
@@ -308,7 +313,7 @@ SECTION("kprobe") int finish_task_switch(void *registers) { return resume(regist
 
 /* Settles which threads are followed, and reports those that have been blocked for a while. The first report of a wait
  * has the registers, and the recorder reads the stack itself. The last survey also reports the threads that have been
- * woken from a long wait and still queue for a CPU, since they may resume only after the hooks are gone. */
+ * woken from a long wait and still queue for a CPU, since they may resume only after sampling has ended. */
 SECTION("iter/task") int survey(struct bpf_iter__task *context) {
     struct task_struct *task = context->task;
     if (!task) return 0;

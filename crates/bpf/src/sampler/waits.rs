@@ -13,6 +13,8 @@ use crate::object::KernelTypes;
 use crate::{BpfError, Loader, Object};
 
 pub(super) const SURVEY_PROGRAM: &str = "survey";
+/// The value of the survey's control that turns the hooks off.
+pub(super) const NOT_SAMPLING: u64 = 0;
 const RESUMPTION_TRACEPOINT: &str = "sched_exit_tp";
 /// Every thread resumes through this function.
 const RESUMPTION_FUNCTION: &str = "finish_task_switch";

@@ -264,7 +264,7 @@ impl SampleStream {
         };
         // Before the events stop, so that no wait is taken to go on whose end could not be heard of.
         let _ = self.shared.end.set(live::now());
-        let followed = self.per_cpu.take().map_or(Ok(()), PerCpuSampler::stop);
+        let followed = self.per_cpu.as_mut().map_or(Ok(()), PerCpuSampler::stop);
         let (loss, end) = (sampler.stop(), live::now());
         if let Ok(Some(loss)) = loss {
             let _ = self.shared.total_loss.set(loss);

@@ -179,6 +179,26 @@ fn a_wait_counts_if_its_thread_has_been_woken_but_has_not_run_when_the_recording
     );
 }
 
+/// The kernel is slow to detach a hook while it detaches another program's.
+#[test]
+fn recordings_that_end_together_do_not_last_until_their_hooks_are_detached() {
+    needs!("bpf");
+    let lab = Lab::new();
+    let target = lab.spawn("exec sleep 60");
+    let record = |name| format!("stallscope record -o {name}.rawdata -t 0 -p {}", target.pid());
+    let recorders = ["a", "b", "c"].map(|name| (name, lab.start_recorder(&record(name))));
+    std::thread::sleep(Duration::from_secs(1));
+    for (_, recorder) in &recorders {
+        recorder.signal(Signal::INT);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    for (name, mut recorder) in recorders {
+        assert_eq!(recorder.finish().0, Some(0));
+        let time = lab.json(&format!("stallscope report -t time --json {name}.rawdata"));
+        assert_near(sum(&time["threads"], "blocked_ns") / time["duration_ns"].as_f64().unwrap(), 1.0, 0.1);
+    }
+}
+
 #[test]
 fn a_storm_of_short_waits_has_few_samples_and_its_exact_total() {
     needs!("bpf");

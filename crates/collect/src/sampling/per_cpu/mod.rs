@@ -52,7 +52,7 @@ struct State {
 /// Open events with their program. Dropping it leaves nothing in the kernel.
 pub(crate) struct PerCpuSampler {
     state: Arc<Mutex<State>>,
-    steward: Worker<Result<(), MeasureError>>,
+    steward: Option<Worker<Result<(), MeasureError>>>,
     /// Runs the surveys of waits.
     surveyor: Option<Worker<Result<(), BpfError>>>,
 }
@@ -148,7 +148,7 @@ impl PerCpuSampler {
         let state = Arc::new(Mutex::new(state));
         let own_state = Arc::clone(&state);
         let steward = Worker::spawn("steward", move |stop| tend(&own_state, &shared, &doorbell, stop))?;
-        Ok((Self { state, steward, surveyor: None }, Readers { rings: reader, feedback }))
+        Ok((Self { state, steward: Some(steward), surveyor: None }, Readers { rings: reader, feedback }))
     }
 
     /// Makes the next program that the calling thread launches the target.
@@ -177,14 +177,17 @@ impl PerCpuSampler {
 
     /// Whether it can no longer follow the target. Stopping it gives the error.
     pub(super) fn has_failed(&self) -> bool {
-        self.steward.is_finished() || self.surveyor.as_ref().is_some_and(Worker::is_finished)
+        self.steward.as_ref().is_some_and(Worker::is_finished)
+            || self.surveyor.as_ref().is_some_and(Worker::is_finished)
     }
 
-    pub(super) fn stop(self) -> Result<(), MeasureError> {
-        let (surveyed, tended) = (self.surveyor.map(Worker::stop), self.steward.stop());
+    /// Ends sampling at once. The program stays attached until this is dropped, which is too slow to be part of a pass.
+    pub(super) fn stop(&mut self) -> Result<(), MeasureError> {
+        let (surveyed, tended) =
+            (self.surveyor.take().map(Worker::stop), self.steward.take().map(Worker::stop));
         lock(&self.state).events.1.set_enabled(|_| true, false)?;
         surveyed.transpose()?.transpose()?;
-        tended?
+        tended.transpose()?.unwrap_or(Ok(()))
     }
 }
 
