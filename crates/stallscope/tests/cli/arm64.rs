@@ -302,10 +302,12 @@ fn calls_are_traced_by_both_methods_and_blocked_stacks_are_whole() {
 #[ignore = "scripts/test-arm64 runs it"]
 fn waits_agree_with_the_kernels_accounts_and_have_their_holders() {
     let lab = Lab::new();
-    build(&lab, "waits", "-static");
+    // On one emulated CPU the workers take milliseconds to pass the lock on, so its holders must keep it for longer.
+    // The recording is long beside that, since the turn that it cuts off has no holder.
+    build(&lab, "waits", "-static -DQUARTER_US=40000");
     let script = "record() { ./stallscope record -e cpu-clock -f 99 -t 0 -d $2 -o $1.rawdata -p $!; kill $!; }
         rm -f *.rawdata; ifconfig lo up
-        ./waits mutex > /dev/null & sleep 1; record mutex 4
+        ./waits mutex > /dev/null & sleep 1; record mutex 10
         ./waits socket > /dev/null & sleep 1; record socket 1
         ./waits unanswered > /dev/null & sleep 1; record unanswered 1
         ./stallscope record -e cpu-clock -f 99 --arguments -o tree.rawdata -- sh -c 'sleep 0.2; false' || true";

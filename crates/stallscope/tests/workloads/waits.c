@@ -57,10 +57,13 @@ static void start_idle_threads(void) {
 }
 
 /* Two holders take turns, and keep the lock for three quarters and for one quarter of the time. */
+#ifndef QUARTER_US
+#define QUARTER_US 20000
+#endif
 pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
 sem_t turns[2];
-FN void flush_cache(void) { pthread_mutex_lock(&cache_lock), usleep(60000), pthread_mutex_unlock(&cache_lock); }
-FN void trim_cache(void) { pthread_mutex_lock(&cache_lock), usleep(20000), pthread_mutex_unlock(&cache_lock); }
+FN void flush_cache(void) { pthread_mutex_lock(&cache_lock), usleep(3 * QUARTER_US), pthread_mutex_unlock(&cache_lock); }
+FN void trim_cache(void) { pthread_mutex_lock(&cache_lock), usleep(QUARTER_US), pthread_mutex_unlock(&cache_lock); }
 FN void flusher(void) { sem_wait(&turns[0]), flush_cache(), usleep(2000), sem_post(&turns[1]); }
 FN void trimmer(void) { sem_wait(&turns[1]), trim_cache(), usleep(2000), sem_post(&turns[0]); }
 FN void get_item(void) { pthread_mutex_lock(&cache_lock), pthread_mutex_unlock(&cache_lock); WORK; }
