@@ -8,7 +8,7 @@ use stallscope_recording::WaitObject;
 use super::episodes::{Episode, Episodes};
 use super::gil::is_gil;
 
-/// Those of some waits that have a waker, by what they were for, in order of their ends.
+/// The waits that a waker ended, grouped by the object that they waited for, and sorted by their ends.
 pub(super) struct Queues<'e> {
     episodes: &'e Episodes,
     served: FxHashMap<Option<&'e WaitObject>, Vec<usize>>,

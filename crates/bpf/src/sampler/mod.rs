@@ -88,7 +88,7 @@ pub struct Setup {
     pub keeps_arguments: bool,
 }
 
-/// The loaded program. Dropping it detaches its hooks one by one, which can take the kernel a third of a second.
+/// The loaded program. Dropping it detaches its hooks one by one, which can take the kernel half a second.
 pub struct Program {
     object: Object,
     sample: OwnedFd,
