@@ -29,8 +29,8 @@ impl Amount {
 
 impl AddAssign for Amount {
     fn add_assign(&mut self, other: Self) {
-        self.samples += other.samples;
-        // Weights come from a file, and can be anything.
+        // Weights come from a file, and can be anything. Folded stacks count bytes as samples.
+        self.samples = self.samples.saturating_add(other.samples);
         self.weight = self.weight.saturating_add(other.weight);
     }
 }

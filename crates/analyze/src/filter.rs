@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
-use stallscope_recording::{EventId, Pass, Recording, Sample, Table, Thread, ThreadId};
+use stallscope_recording::{EventId, Pass, Recording, Sample, Table, Thread, ThreadId, Unit};
 use stallscope_types::{Pid, Timestamp};
 use wildmatch::WildMatch;
 
@@ -54,6 +54,8 @@ pub struct Filter {
     pub wall: bool,
     /// Whether the recording is to [show all frames](Recording::show_all_frames). Whoever opens that sees to it.
     pub all_frames: bool,
+    /// Whether the stacks of allocations end in the user's own code, so that this gets their bytes and not `operator new`.
+    pub by_site: bool,
     /// Only this pass, by its place among those that make up the profile.
     pub pass: Option<usize>,
 }
@@ -128,6 +130,8 @@ pub(crate) struct Selection {
     from: Duration,
     to: Duration,
     pub(crate) event: Option<EventId>,
+    /// That again, if it is one of the heap's.
+    pub(crate) heap_event: Option<EventId>,
     /// Whether the filter names any process or thread.
     pub(crate) chooses_threads: bool,
 }
@@ -167,12 +171,14 @@ impl Selection {
                 && (filter.threads.is_empty()
                     || filter.threads.iter().any(|selector| is_thread(selector, thread)))
         };
+        let event = filter.event.as_deref().map(|name| find_event(recording, name)).transpose()?;
         Ok(Self {
             threads: recording.threads.map(chosen),
             chooses_threads: !(filter.processes.is_empty() && filter.threads.is_empty()),
             from: filter.from.unwrap_or_default(),
             to: filter.to.unwrap_or(Duration::MAX),
-            event: filter.event.as_deref().map(|name| find_event(recording, name)).transpose()?,
+            event,
+            heap_event: event.filter(|event| recording.events[*event].unit == Unit::Bytes),
         })
     }
 

@@ -22,13 +22,16 @@ pub(crate) fn is_off_cpu(event: &Event) -> bool {
 }
 
 /// Which events are waits that nobody asked for, and so are not among the samples: those that were sampled by default,
-/// and those that were worked out from a perf.data file. So it is with Python's stacks, which have the time of others.
+/// and those that were worked out from a perf.data file. So it is with Python's stacks, which have the time of others,
+/// and with allocations.
 pub(crate) fn derived(recording: &Recording) -> Table<EventId, bool> {
     let is_unasked =
         |pass: &Pass| pass.wait_sampling.map_or(pass.setup.origin == Origin::Perf, |it| !it.is_asked_for);
     let is_asked_for = |pass: &Pass| pass.wait_sampling.is_some_and(|sampling| sampling.is_asked_for);
     let are_unasked = recording.cpu_passes().any(is_unasked) && !recording.cpu_passes().any(is_asked_for);
-    recording.events.map(|event| are_unasked && is_off_cpu(event) || event.name == PYTHON_EVENT)
+    recording.events.map(|event| {
+        are_unasked && is_off_cpu(event) || event.name == PYTHON_EVENT || event.unit == Unit::Bytes
+    })
 }
 
 pub(crate) fn has_waits(event: &Event) -> bool {
@@ -86,5 +89,5 @@ pub(crate) fn clock(recording: &Recording) -> Option<(EventId, &Event)> {
 
 /// Whether the kernel samples `event` by time on a CPU.
 pub(crate) fn is_clock(event: &Event) -> bool {
-    event.unit != Unit::Count && !is_off_cpu(event) && event.name != PYTHON_EVENT
+    matches!(event.unit, Unit::Nanoseconds | Unit::Cycles) && !is_off_cpu(event) && event.name != PYTHON_EVENT
 }

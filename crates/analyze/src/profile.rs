@@ -17,7 +17,7 @@ use crate::cpu_time::{Accounts, Sampled, Unsampled};
 use crate::filter::Selection;
 use crate::index_sums::IndexSums;
 use crate::stack_sums::{StackSum, StackSums};
-use crate::{Amount, Filter, FilterError, Functions, Label, Level, off_cpu, stack_table};
+use crate::{Amount, Filter, FilterError, Functions, Label, Level, heap, off_cpu, stack_table};
 
 /// Beyond these there is only the runtime's start-up code, so a stack that reaches one is whole.
 const ROOT_FUNCTIONS: [&str; 16] = [
@@ -114,7 +114,19 @@ impl<'a> Profile<'a> {
     /// Sums what `filter` selects, in one pass over the samples.
     pub fn new(recording: &'a Recording, filter: &Filter) -> Result<Self, FilterError> {
         let functions = Arc::new(Functions::of(recording));
-        Self::sum(recording, filter, Arc::new(cuts(recording, &functions)), functions)
+        let mut profile = Self::sum(recording, filter, Arc::new(cuts(recording, &functions)), functions)?;
+        profile.move_to_sites();
+        Ok(profile)
+    }
+
+    fn move_to_sites(&mut self) {
+        if self.filter.by_site && self.selection.heap_event.is_some() {
+            let mut sums = IndexSums::new(self.recording.stacks.values().len());
+            self.stacks
+                .iter()
+                .for_each(|(stack, amount)| sums.add(self.authors().best[*stack].1.index(), *amount));
+            self.stacks = sums.rows(StackId::at);
+        }
     }
 
     fn sum(
@@ -126,14 +138,17 @@ impl<'a> Profile<'a> {
         let selection = Selection::new(filter, recording)?;
         let (mut sums, is_derived) =
             (recording.events.map(|_| EventSums::new(recording)), off_cpu::derived(recording));
+        let is_derived: Table<_, _> =
+            is_derived.iter().map(|(id, it)| *it && Some(id) != selection.heap_event).collect();
         let mut coverage = Coverage { is_filtered: recording.is_read_in_part(), ..Coverage::default() };
         let clocks = || recording.events.iter().filter(|(_, event)| off_cpu::is_clock(event));
         let clock = clocks().find(|(id, _)| Some(*id) == selection.event).or(clocks().next());
+        let clock = clock.filter(|_| selection.heap_event.is_none());
         let (mut accounts, mut by_clock) =
             (Accounts::default(), recording.threads.map(|_| Sampled::default()));
         for pass in chosen_passes(recording, filter) {
             let mut threads = Vec::new();
-            pass.for_each_sample(|sample| {
+            read_samples((recording, &selection), pass, |sample| {
                 let is_admitted = selection.admits(pass, &sample);
                 coverage.is_filtered |= !is_admitted && !is_derived[sample.event];
                 coverage.samples += u64::from(is_admitted && !is_derived[sample.event]);
@@ -149,7 +164,11 @@ impl<'a> Profile<'a> {
                     }
                 }
             });
-            coverage.add_gaps(pass, &selection);
+            match selection.heap_event {
+                Some(_) => heap::samples::beside(recording, pass)
+                    .for_each(|pass| coverage.add_gaps(pass, &selection)),
+                None => coverage.add_gaps(pass, &selection),
+            }
             let sampled = threads.into_iter().map(|thread| (thread, std::mem::take(&mut by_clock[thread])));
             let sampled: Vec<_> = sampled.collect();
             clock.inspect(|(_, event)| accounts.add(recording, (pass, &selection), event, &sampled));
@@ -206,7 +225,7 @@ impl<'a> Profile<'a> {
             _ if off_cpu::has_waits(&event) => None,
             Unit::Nanoseconds => Some(Duration::from_nanos(total.weight)),
             Unit::Cycles => accounted,
-            Unit::Count => None,
+            Unit::Count | Unit::Bytes => None,
         };
         Ok(Self {
             recording,
@@ -247,7 +266,10 @@ impl<'a> Profile<'a> {
     pub(crate) fn of_pass(&self, index: usize) -> Option<Self> {
         let event = (!self.filter.wall).then(|| self.event.name.clone());
         let filter = Filter { pass: Some(index), event, ..self.filter.clone() };
-        Self::sum(self.recording, &filter, Arc::clone(&self.cuts), Arc::clone(&self.functions)).ok()
+        let mut profile =
+            Self::sum(self.recording, &filter, Arc::clone(&self.cuts), Arc::clone(&self.functions)).ok()?;
+        profile.move_to_sites();
+        Some(profile)
     }
 
     /// The same selection of the time on a CPU alone.
@@ -256,7 +278,7 @@ impl<'a> Profile<'a> {
     }
 
     /// The same selection of another event.
-    pub(crate) fn of_event(&self, name: &str) -> Option<Self> {
+    pub fn of_event(&self, name: &str) -> Option<Self> {
         let filter = Filter { event: Some(name.to_owned()), wall: false, ..self.filter.clone() };
         let profile =
             Self::sum(self.recording, &filter, Arc::clone(&self.cuts), Arc::clone(&self.functions)).ok()?;
@@ -335,11 +357,17 @@ impl<'a> Profile<'a> {
         sums.into_rows()
     }
 
-    /// The same with the samples that were passed over counted in, for a format that has no weights.
+    /// The same with the samples that were passed over counted in, for a format that has no weights. Of allocations it counts
+    /// the bytes.
     pub(crate) fn by_thread_without_weights(&self) -> Vec<(ThreadId, StackId, Amount)> {
         let mut sums = StackSums::default();
         self.for_each_part(|thread, stack, amount, stands_for| {
-            sums.add(thread, stack, Amount { samples: amount.samples * u64::from(stands_for), ..amount })
+            let samples = if self.event.unit == Unit::Bytes {
+                amount.weight
+            } else {
+                amount.samples * u64::from(stands_for)
+            };
+            sums.add(thread, stack, Amount { samples, ..amount })
         });
         sums.into_rows()
     }
@@ -348,7 +376,7 @@ impl<'a> Profile<'a> {
     pub fn for_each_sample(&self, mut visit: impl FnMut(&Sample<'_>)) {
         let is_derived = off_cpu::derived(self.recording);
         for pass in self.passes() {
-            pass.for_each_sample(|sample| {
+            read_samples((self.recording, &self.selection), pass, |sample| {
                 let counts = |event: EventId| {
                     sample.event == event || sample.counters.iter().any(|(counted, _)| *counted == event)
                 };
@@ -364,6 +392,14 @@ impl<'a> Profile<'a> {
 
 fn chosen_passes<'a>(recording: &'a Recording, filter: &Filter) -> impl Iterator<Item = &'a Pass> + use<'a> {
     recording.cpu_passes().skip(filter.pass.unwrap_or(0)).take(filter.pass.map_or(usize::MAX, |_| 1))
+}
+
+/// Passes the samples of `pass` to `visit`, or else those of the chosen event of the heap in its time.
+pub(crate) fn read_samples(from: (&Recording, &Selection), pass: &Pass, visit: impl FnMut(Sample<'_>)) {
+    match from.1.heap_event {
+        Some(event) => heap::samples::for_each(from, pass, event, visit),
+        None => pass.for_each_sample(visit),
+    }
 }
 
 /// What `sample` adds to its own event, and to each counter that was read with it and has grown.
@@ -382,7 +418,7 @@ fn read_amounts(
 ) {
     let is_wait = off_cpu::is_off_cpu(&recording.events[event]);
     for pass in chosen_passes(recording, filter) {
-        pass.for_each_sample(|sample| {
+        read_samples((recording, selection), pass, |sample| {
             if is_wait && sample.event == event {
                 let weight = Some(selection.clip_sample(pass, &sample)).filter(|weight| *weight > 0);
                 weight.into_iter().for_each(|weight| visit(&sample, Amount { samples: 1, weight }));
@@ -447,7 +483,7 @@ impl Coverage {
                 GapKind::LostSamples => &mut self.lost,
                 GapKind::LostTaskRecords => &mut self.lost_task_records,
                 GapKind::Throttled => &mut self.throttled,
-                GapKind::TraceTruncated | GapKind::TraceCollided => continue,
+                GapKind::TraceTruncated | GapKind::TraceCollided | GapKind::LostFrees => continue,
             };
             *count = count.saturating_add(gap.count);
         }

@@ -8,7 +8,7 @@ use stallscope_recording::{BLOCKED_EVENT, Blocked, Pass, Sample, Samples, StackI
 use stallscope_types::{Cpu, Timestamp};
 
 use crate::gpu::Gpu;
-use crate::profile::amounts;
+use crate::profile::{amounts, read_samples};
 use crate::site::own_site;
 use crate::{Amount, Profile, off_cpu, trace, waits};
 
@@ -36,15 +36,22 @@ pub struct TimedSample {
 /// Batches overlap a little, so they are decoded in the order of their earliest samples, and a sample is held
 /// until no later batch can have one before it.
 pub fn samples<'p>(profile: &'p Profile<'_>) -> impl Iterator<Item = TimedSample> + 'p {
-    let passes = profile.recording.cpu_passes();
+    let (passes, mut allocations) = (profile.recording.cpu_passes(), Vec::new());
+    for pass in passes.clone().filter(|_| profile.selection.heap_event.is_some()) {
+        read_samples((profile.recording, &profile.selection), pass, |it| {
+            add_samples(profile, pass, &it, &mut allocations)
+        });
+    }
+    allocations.sort_by_key(|sample| sample.at);
     let mut batches: Vec<_> = passes
+        .filter(|_| profile.selection.heap_event.is_none())
         .flat_map(|pass| {
             pass.batches::<Samples>().map(move |batch| (batch.earliest.since(pass.start), pass, batch))
         })
         .collect();
     batches.sort_by_key(|(earliest, ..)| *earliest);
     let (mut held, mut sorted) = (Vec::<TimedSample>::new(), 0);
-    (0..batches.len()).flat_map(move |index| {
+    let sampled = (0..batches.len()).flat_map(move |index| {
         let (_, pass, batch) = batches[index];
         let decoded: Samples = pass.decode(batch).unwrap_or_default();
         decoded.iter().for_each(|sample| add_samples(profile, pass, &sample, &mut held));
@@ -57,7 +64,8 @@ pub fn samples<'p>(profile: &'p Profile<'_>) -> impl Iterator<Item = TimedSample
         let later = held.split_off(held.partition_point(|sample| next.is_none_or(|next| sample.at <= next)));
         sorted = later.len();
         std::mem::replace(&mut held, later)
-    })
+    });
+    sampled.chain(allocations)
 }
 
 fn add_samples(profile: &Profile<'_>, pass: &Pass, sample: &Sample<'_>, samples: &mut Vec<TimedSample>) {

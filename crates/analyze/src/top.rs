@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use stallscope_recording::{Blocked, GpuMetric, Recording};
+use stallscope_recording::{Blocked, GpuMetric, Recording, Resident, ResidentSet};
 
 use crate::stat::Stat;
 use crate::waits::{WaitKind, waits};
@@ -22,6 +22,10 @@ pub enum Gauge {
     Blocked,
     /// Page faults in a second.
     Faults,
+    /// Resident bytes that no file backs.
+    Anonymous,
+    /// Those of mapped files and of shared memory.
+    Files,
     /// The share of time in which the busiest GPU worked.
     Gpu,
     /// Instructions in a cycle.
@@ -63,11 +67,20 @@ impl History {
             .flat_map(|device| &device.metrics)
             .filter(|series| series.metric == GpuMetric::Busy);
         let shares = stat.whole.topdown.as_ref().map(|topdown| &topdown.shares);
+        let sets = recording
+            .cpu_passes()
+            .next_back()
+            .and_then(|pass| pass.stream::<Resident>().next_back()?.0.pop());
+        let resident = |part: fn(&ResidentSet) -> u64| {
+            sets.as_ref().map(|(_, sets)| sets.iter().map(|set| part(set) as f64).sum())
+        };
         let values = [
             (Gauge::Cpu, per_second(|spent| Some(spent.on_cpu))),
             (Gauge::RunQueue, per_second(|spent| spent.runnable)),
             (Gauge::Blocked, stalled),
             (Gauge::Faults, faults.map(|faults| faults / stat.elapsed.as_secs_f64())),
+            (Gauge::Anonymous, resident(|set| set.anonymous)),
+            (Gauge::Files, resident(|set| set.file)),
             (Gauge::Gpu, busy.map(|series| series.mean).reduce(f64::max)),
             (Gauge::Ipc, metric("ipc")),
             (Gauge::Frontend, shares.and_then(|shares| shares.frontend_bound)),

@@ -1,6 +1,6 @@
 //! The warnings and remarks that every view shows with a profile.
 
-use stallscope_recording::Note;
+use stallscope_recording::{Note, PassKind};
 
 use crate::{Profile, advice};
 
@@ -9,6 +9,9 @@ impl Profile<'_> {
     pub fn warnings(&self) -> Vec<String> {
         let gaps = advice::gaps(self).into_iter();
         let gaps = gaps.map(|gap| format!("{} {}", gap.title, gap.advice));
+        let heap =
+            self.selection.heap_event.map(|_| Vec::from_iter(self.recording.passes_of(PassKind::HEAP)));
+        let gaps = heap.map_or_else(|| gaps.collect(), |passes| crate::heap::warnings(&passes));
         self.deaths().chain(gaps).chain(self.other_warnings()).collect()
     }
 

@@ -30,6 +30,14 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
+/// `512 B`, `1.50 KiB`, `12.3 MiB`, `456 GiB`
+pub fn bytes(count: u64) -> String {
+    let power = (0..5).take_while(|power| count as f64 / 1024f64.powi(*power) >= 999.5).count();
+    let value = count as f64 / 1024f64.powi(power as i32);
+    let decimals = if power == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
+    format!("{value:.decimals$} {}", ["B", "KiB", "MiB", "GiB", "TiB", "PiB"][power])
+}
+
 /// `250.0 ms`, `4.00 s`
 pub fn seconds(duration: Duration) -> String {
     match duration.as_secs_f64() {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use stallscope_types::{Arch, ElfAddress, FileOffset};
+use stallscope_types::{Arch, ElfAddress, FileOffset, Role};
 
 use crate::Binary;
 use crate::code::{self, Body, CodeError, Flow, FunctionLookup, Probe, Unprobeable};
@@ -86,6 +86,36 @@ impl Binary {
             return Err(Unprobeable::Unconfirmed);
         }
         code::plan(body, parts, go.is_some(), self)
+    }
+
+    /// The entry of the function at `start`, and each return instruction by which it can end, at which its result is known.
+    /// Tail calls are followed as far as they stay in the file.
+    pub fn entry_and_returns(&self, start: ElfAddress) -> Result<Vec<Probe>, Unprobeable> {
+        let (mut functions, mut found, mut next) = (vec![start], Vec::new(), 0);
+        while let Some(&function) = functions.get(next) {
+            for probe in self.probes(function)? {
+                let body = self.decode(self.function_around(probe.address)?)?;
+                match (probe.role, body.index_of(probe.address).map(|index| body.instructions[index].flow)) {
+                    (Role::Entry, _) if function == start => found.push(probe),
+                    (Role::Exit, Some(Flow::Return)) => found.push(probe),
+                    (Role::Exit | Role::MaybeExit, Some(flow)) => {
+                        let callee = flow.target().and_then(|target| self.behind_stub(target));
+                        functions.extend(callee.filter(|callee| !functions.contains(callee)));
+                    }
+                    _ => {}
+                }
+            }
+            next += 1;
+        }
+        Ok(found)
+    }
+
+    /// The function of this file that a jump to `target` leads to.
+    fn behind_stub(&self, target: ElfAddress) -> Option<ElfAddress> {
+        if !self.program.found.as_ref()?.is_in_plt(target) {
+            return Some(target);
+        }
+        self.exported(&[self.name(Some(target)).ok()?.strip_suffix("@plt")?])[0]
     }
 
     /// The file offset of the code at `address`.

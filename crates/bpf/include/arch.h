@@ -27,6 +27,10 @@ INLINE int call_of(struct pt_regs *registers) { return registers->orig_ax; }
 INLINE u64 first_argument(struct pt_regs *registers) { return registers->di; }
 INLINE u64 second_argument(const struct registers *registers) { return registers->si; }
 INLINE u64 third_argument(const struct registers *registers) { return registers->dx; }
+/* The same for a function, whose second and third arguments are where those of a system call are. */
+INLINE u64 first_parameter(const struct registers *registers) { return registers->di; }
+INLINE u64 fourth_parameter(const struct registers *registers) { return registers->cx; }
+INLINE u64 result_of(const struct registers *registers) { return registers->ax; }
 
 /* Whether the current `task` has been interrupted, given an `address` on the stack in use. An interrupt has a stack of
  * its own, unless it came in user mode, and then the task is in no system call. */
@@ -53,6 +57,9 @@ INLINE int call_of(struct pt_regs *registers) { return registers->syscallno; }
 INLINE u64 first_argument(struct pt_regs *registers) { return registers->orig_x0; }
 INLINE u64 second_argument(const struct registers *registers) { return registers->x[1]; }
 INLINE u64 third_argument(const struct registers *registers) { return registers->x[2]; }
+INLINE u64 first_parameter(const struct registers *registers) { return registers->x[0]; }
+INLINE u64 fourth_parameter(const struct registers *registers) { return registers->x[3]; }
+INLINE u64 result_of(const struct registers *registers) { return registers->x[0]; }
 
 INLINE int is_interrupted(struct task_struct *task, u64 address) {
     enum { IN_SOFTIRQ = 1 << 8, IN_HARDIRQ_OR_NMI = 0xff << 16 };

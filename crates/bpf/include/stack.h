@@ -30,7 +30,7 @@ enum { GRANULE_BITS = 14 };
 enum { RINGS_TRIED = 8, TRIES = 12 };
 
 /* The programs that capture. One may interrupt another, so each has its own state on each CPU. */
-enum writer { AT_SAMPLE, AT_EXIT, AT_DEATH, AT_EXEC, AT_WAKING, AT_RESUMPTION, AT_SURVEY, WRITERS };
+enum writer { AT_SAMPLE, AT_EXIT, AT_DEATH, AT_EXEC, AT_WAKING, AT_RESUMPTION, AT_SURVEY, AT_ALLOCATION, AT_FREE, WRITERS };
 enum { PIECE, CAPTURE, EXEC, HEAP };
 enum top_source { NO_TOP, GUESSED, BOUNDED, LEARNT, ALTERNATE };
 

@@ -12,6 +12,7 @@ mod error;
 mod memlock;
 mod object;
 pub mod probe;
+mod relink;
 pub mod sampler;
 mod set_id;
 mod syscall;

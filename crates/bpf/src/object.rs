@@ -10,8 +10,8 @@ use aya::{Btf, Ebpf, EbpfLoader};
 use aya_obj::btf::BtfKind;
 use bytemuck::Pod;
 
-use crate::BpfError;
 use crate::memlock::with_unlimited_locked_memory;
+use crate::{BpfError, relink};
 
 /// The number of CPUs that could ever be online, and so the size of an array with an entry for each.
 pub fn possible_cpus() -> Result<u32, BpfError> {
@@ -45,6 +45,14 @@ fn release_freed_memory() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// The ELF parser reads the headers in place, so they must be aligned.
+fn aligned<T>(elf: &[u8], read: impl FnOnce(&[u8]) -> T) -> T {
+    let mut words = vec![0u64; elf.len().div_ceil(8)];
+    let copy = &mut bytemuck::cast_slice_mut(&mut words)[..elf.len()];
+    copy.copy_from_slice(elf);
+    read(copy)
 }
 
 /// The running kernel's BTF.
@@ -92,11 +100,7 @@ impl<'a> Loader<'a> {
         for (map, entries) in self.map_sizes {
             loader.map_max_entries(map, entries);
         }
-        // The ELF parser reads the headers in place, so they must be aligned.
-        let mut words = vec![0u64; self.elf.len().div_ceil(8)];
-        let aligned = &mut bytemuck::cast_slice_mut(&mut words)[..self.elf.len()];
-        aligned.copy_from_slice(self.elf);
-        let loaded = with_unlimited_locked_memory(|| loader.load(aligned));
+        let loaded = aligned(self.elf, |elf| with_unlimited_locked_memory(|| loader.load(elf)));
         drop(loader);
         release_freed_memory();
         loaded.map(Object).map_err(BpfError::new)
@@ -147,6 +151,13 @@ impl Object {
         let program = self.program::<PerfEvent>(name)?;
         program.load().map_err(BpfError::new)?;
         program.fd().map_err(BpfError::new)?.as_fd().try_clone_to_owned().map_err(BpfError::new)
+    }
+
+    /// The same for the `uprobe` program `name`, for a link or else for perf events. `elf` is what the object was loaded from.
+    pub(crate) fn probe_program(&self, elf: &[u8], name: &str, for_link: bool) -> Result<OwnedFd, BpfError> {
+        let program = aligned(elf, |elf| relink::probe_program(&self.0, elf, name, for_link));
+        release_freed_memory();
+        program
     }
 
     /// Takes a map out, as one of aya's types. The programs that use it must have been loaded.

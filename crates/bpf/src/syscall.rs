@@ -17,6 +17,7 @@ const MAP_CREATE: u32 = 0;
 const MAP_LOOKUP_ELEM: u32 = 1;
 const MAP_UPDATE_ELEM: u32 = 2;
 const PROG_LOAD: u32 = 5;
+const BTF_LOAD: u32 = 18;
 const LINK_CREATE: u32 = 28;
 const PROG_TYPE_KPROBE: u32 = 2;
 const PERF_EVENT: u32 = 41;
@@ -86,8 +87,28 @@ pub(crate) fn lookup(map: BorrowedFd<'_>, key: u32) -> io::Result<u64> {
     Ok(value)
 }
 
+/// Loads the BTF of an object.
+pub(crate) fn load_types(types: &[u8]) -> io::Result<OwnedFd> {
+    // SAFETY: the kernel reads that many bytes, and returns a descriptor.
+    unsafe { create(BTF_LOAD, &[address(types), 0, types.len() as u64]) }
+}
+
+/// What the verifier needs to check a program's global functions one by one.
+pub(crate) struct Functions<'a> {
+    pub(crate) types: BorrowedFd<'a>,
+    /// The first instruction of each, and the id of its type.
+    pub(crate) starts: &'a [[u32; 2]],
+}
+
 /// Loads a program for probes: for those of a link, or for a perf event.
-pub(crate) fn load(instructions: &[u64], for_link: bool) -> io::Result<OwnedFd> {
+pub(crate) fn load(
+    instructions: &[u64],
+    functions: Option<Functions<'_>>,
+    for_link: bool,
+) -> io::Result<OwnedFd> {
+    let [types, starts, count] = functions.map_or([0; 3], |Functions { types, starts }| {
+        [pair(number(types), size_of::<[u32; 2]>() as u32), address(starts), starts.len() as u64]
+    });
     let attr = [
         pair(PROG_TYPE_KPROBE, instructions.len() as u32),
         address(instructions),
@@ -98,8 +119,11 @@ pub(crate) fn load(instructions: &[u64], for_link: bool) -> io::Result<OwnedFd> 
         u64::from_le_bytes(*b"stallsco"),
         u64::from_le_bytes(*b"pe\0\0\0\0\0\0"),
         pair(0, if for_link { TRACE_UPROBE_MULTI } else { 0 }),
+        types,
+        starts,
+        count,
     ];
-    // SAFETY: the kernel reads that many instructions and a C string, and returns a descriptor.
+    // SAFETY: the kernel reads that many instructions and functions and a C string, and returns a descriptor.
     unsafe { create(PROG_LOAD, &attr) }
 }
 

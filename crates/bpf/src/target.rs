@@ -12,6 +12,7 @@ pub(crate) const LOST: u32 = 4;
 pub(crate) const HAS_CPU_COME_ONLINE: u32 = 5;
 pub(crate) const SURVEY: u32 = 6;
 pub(crate) const LOST_WAITS: u32 = 7;
+pub(crate) const LOST_FREES: u32 = 9;
 
 /// The tracepoints that keep the set.
 pub(crate) const HOOKS: [&str; 2] = ["sched_process_fork", "sched_process_exec"];

@@ -1,7 +1,7 @@
 //! The passes that measure a target, and the import of perf.data.
 //!
-//! This crate is internal to stallscope and has no stable API. Each of [`cpu`], [`memory`], [`trace`], [`sched`] and
-//! [`gpu`] has a [pass](stallscope_session::Pass). The first two are clients of [`sampling`], which unwinds their
+//! This crate is internal to stallscope and has no stable API. Each of [`cpu`], [`memory`], [`heap`], [`trace`], [`sched`] and
+//! [`gpu`] has a [pass](stallscope_session::Pass). The first three are clients of [`sampling`], which unwinds their
 //! samples. perf.data goes through the same code as their live records. [`Loader`] opens whatever a user gives as a recording.
 
 #![forbid(unsafe_code)]
@@ -15,9 +15,12 @@ mod error;
 pub mod events;
 mod gaps;
 pub mod gpu;
+pub mod heap;
+mod image;
 mod import;
 mod load;
 pub mod memory;
+mod preload;
 pub mod sampling;
 pub mod sched;
 mod target_set;

@@ -1,24 +1,22 @@
 //! The shared memory between the GL layer and the recorder.
 //!
 //! This crate is internal to stallscope and has no stable API. The memory is a run of atomic words: a
-//! header, the settings, the HUD's picture, and rings of messages. Each GL context owns a ring, which has one writer
-//! and one reader, so a program that is stopped or killed at any moment holds up nobody else. A writer
-//! never waits. The reader trusts nothing that it reads, since the program can overwrite any of it.
+//! header, the settings, the HUD's picture, and rings of messages. Each GL context owns a ring.
 
 mod counters;
 mod futex;
-mod mapping;
 mod message;
 
 use std::fs::File;
-use std::io;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 use std::time::Duration;
 
 pub use counters::{MAX_COUNTERS, PORTABLE, Portable, SPAN, is_default_counter, names_counter};
-use mapping::Mapping;
 pub use message::{Boundary, Frame, Message, Offer, Settings};
+pub use stallscope_channel::RingWriter;
+use stallscope_channel::{Mapping, Rings};
 
 /// The environment variable with the path of the memory.
 pub const PATH_VARIABLE: &str = "STALLSCOPE_GL";
@@ -27,22 +25,20 @@ pub const LIST_VARIABLE: &str = "STALLSCOPE_GL_LIST";
 
 const CONTEXTS: usize = 0;
 const LOST_FRAMES: usize = 1;
-const RINGS_USED: usize = 2;
-const READER_FUTEX: usize = 3;
+const READER_FUTEX: usize = 2;
 const SETTINGS: usize = 8;
 const PICTURE: usize = SETTINGS + 1024;
 /// The most pixels in a picture.
 pub const MAX_PIXELS: usize = 1 << 18;
 const FIRST_RING: usize = PICTURE + 8 + MAX_PIXELS;
-const RINGS: usize = 256;
-/// A ring starts with its owner, its head and its tail.
-const RING_HEADER: usize = 8;
 const RING_WORDS: usize = 1 << 15;
 /// A ring that holds more wakes the reader. The rest is room for the time that the reader takes to come.
-const WAKEUP_WATERMARK: u64 = RING_WORDS as u64 / 4;
+const WAKEUP_WATERMARK: usize = RING_WORDS / 4;
+
+type GlRings<'a> = Rings<'a, 256, RING_WORDS>;
 
 /// The size of the file. Only the pages that are used take memory.
-pub const BYTES: usize = 8 * (FIRST_RING + RINGS * (RING_HEADER + RING_WORDS));
+pub const BYTES: usize = 8 * (FIRST_RING + GlRings::SIZE);
 
 /// Rows of pixels from the top, each as red, green, blue and alpha.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -53,17 +49,13 @@ pub struct Picture {
     pub pixels: Vec<[u8; 4]>,
 }
 
-/// The right to write to one ring.
-#[derive(Debug)]
-pub struct RingWriter(usize);
-
 /// One process's view of the memory.
 pub struct Channel(Mapping);
 
 impl Channel {
     /// Maps `file`, which has [`BYTES`] bytes and must not shrink.
-    pub fn map(file: &File) -> io::Result<Self> {
-        Mapping::new(file, BYTES).map(Self)
+    pub fn map(file: &File) -> Option<Self> {
+        Mapping::new(file.as_raw_fd(), BYTES).map(Self)
     }
 
     fn words(&self) -> &[AtomicU64] {
@@ -97,48 +89,31 @@ impl Channel {
         (self.words()[CONTEXTS].swap(0, Relaxed), self.words()[LOST_FRAMES].swap(0, Relaxed))
     }
 
-    /// The owner, the head, the tail and the data.
-    fn ring(&self, index: usize) -> ([&AtomicU64; 3], &[AtomicU64]) {
-        let ring = &self.words()[FIRST_RING + index * (RING_HEADER + RING_WORDS)..];
-        ([&ring[0], &ring[1], &ring[2]], &ring[RING_HEADER..][..RING_WORDS])
+    fn rings(&self) -> GlRings<'_> {
+        Rings::new(&self.words()[FIRST_RING..])
     }
 
     /// Takes a free ring for this process, or else one whose process was killed.
     pub fn claim(&self) -> Option<RingWriter> {
-        let owner = u64::from(std::process::id());
-        let take = |index: usize, from: u64| {
-            self.ring(index).0[0].compare_exchange(from, owner, Acquire, Relaxed).is_ok()
-        };
-        let is_abandoned = |index: &usize| {
-            let last = self.ring(*index).0[0].load(Relaxed);
-            !std::path::Path::new(&format!("/proc/{last}")).exists() && take(*index, last)
-        };
-        let index = (0..RINGS).find(|index| take(*index, 0)).or_else(|| (0..RINGS).find(is_abandoned))?;
-        self.words()[RINGS_USED].fetch_max(index as u64 + 1, Relaxed);
-        Some(RingWriter(index))
+        let claim = || self.rings().claim(std::process::id(), 0);
+        claim().or_else(|| {
+            self.rings().release_abandoned(|owner| !std::path::Path::new(&format!("/proc/{owner}")).exists());
+            claim()
+        })
     }
 
     /// Frees a ring, unless it was inherited through a fork. What is in it can still be read.
     pub fn release(&self, ring: RingWriter) {
-        let _ = self.ring(ring.0).0[0].compare_exchange(std::process::id().into(), 0, Release, Relaxed);
+        self.rings().release(ring, std::process::id());
     }
 
     /// Returns whether there was room.
     pub fn send(&self, ring: &RingWriter, message: &Message) -> bool {
-        let (([_, head, tail], data), words) = (self.ring(ring.0), message.encode());
-        let start = head.load(Relaxed);
-        let filled = start.wrapping_sub(tail.load(Acquire)).saturating_add(words.len() as u64);
-        if filled > WAKEUP_WATERMARK {
+        let words = message.encode();
+        if self.rings().backlog(ring) + words.len() > WAKEUP_WATERMARK {
             self.wake_reader();
         }
-        if filled > RING_WORDS as u64 {
-            return false;
-        }
-        for (offset, word) in words.iter().enumerate() {
-            data[(start as usize % RING_WORDS + offset) % RING_WORDS].store(*word, Relaxed);
-        }
-        head.store(start.wrapping_add(words.len() as u64), Release);
-        true
+        self.rings().send(ring, words.len(), words.into_iter())
     }
 
     /// Sleeps until a ring needs [reading](Self::receive), and returns whether one did before the `timeout`.
@@ -153,23 +128,7 @@ impl Channel {
 
     /// Passes on each new message with the number of its ring. Returns whether all were intact.
     pub fn receive(&self, mut take: impl FnMut(usize, Message)) -> bool {
-        let mut is_intact = true;
-        for index in 0..RINGS.min(self.words()[RINGS_USED].load(Relaxed) as usize) {
-            let ([_, head, tail], data) = self.ring(index);
-            let (start, end) = (tail.load(Relaxed), head.load(Acquire));
-            let length = end.wrapping_sub(start).min(RING_WORDS as u64) as usize;
-            let mut words = (0..length)
-                .map(|offset| data[(start as usize % RING_WORDS + offset) % RING_WORDS].load(Relaxed));
-            while words.len() > 0 {
-                let Some(message) = Message::decode(&mut words) else {
-                    is_intact = false;
-                    break;
-                };
-                take(index, message);
-            }
-            tail.store(end, Release);
-        }
-        is_intact
+        self.rings().receive(|ring, words| Message::decode(words).map(|message| take(ring, message)))
     }
 
     /// Replaces the HUD's picture. Its version is odd while that goes on.
@@ -248,14 +207,11 @@ mod tests {
     }
 
     #[test]
-    fn rings_run_out_and_can_be_used_again() {
+    fn the_ring_of_a_process_that_is_gone_is_taken_once_there_is_no_other() {
         let [writer, _] = both_ends();
-        let mut rings: Vec<RingWriter> = std::iter::from_fn(|| writer.claim()).collect();
-        assert_eq!(rings.len(), RINGS);
-        writer.release(rings.swap_remove(7));
-        assert_eq!(writer.claim().unwrap().0, 7);
-        writer.ring(9).0[0].store(u32::MAX.into(), Relaxed);
-        assert_eq!(writer.claim().unwrap().0, 9);
+        writer.rings().claim(u32::MAX, 0).unwrap();
+        let claimed = Vec::from_iter(std::iter::from_fn(|| writer.claim()).map(|ring| ring.index()));
+        assert_eq!((claimed.len(), claimed.last()), (256, Some(&0)));
     }
 
     #[test]
@@ -263,7 +219,8 @@ mod tests {
         for garbage in [u64::MAX, 0x0101_0101_0101_0101, 1 << 40] {
             let [writer, reader] = both_ends();
             writer.words()[..FIRST_RING + 100].iter().for_each(|word| word.store(garbage, Relaxed));
-            writer.ring(0).0[2].store(0, Relaxed);
+            // The tail of the first ring.
+            writer.words()[FIRST_RING + 10].store(0, Relaxed);
             assert_eq!(received(&reader), (Vec::new(), false));
         }
     }

@@ -42,7 +42,7 @@ struct Session {
 fn session() -> Option<&'static Session> {
     static SESSION: LazyLock<Option<Session>> = LazyLock::new(|| {
         let file = File::options().read(true).write(true).open(std::env::var_os(PATH_VARIABLE)?).ok()?;
-        let channel = Channel::map(&file).ok()?;
+        let channel = Channel::map(&file)?;
         Some(Session { settings: channel.settings()?, channel })
     });
     SESSION.as_ref()

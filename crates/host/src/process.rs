@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rustix::param::page_size;
 use stallscope_types::{Pid, Tid};
 
 use crate::{Host, MapsEntry, ReadError, maps, numbered_entries, read};
@@ -183,6 +184,19 @@ impl Process {
     /// The bytes of mapped files that it has in memory.
     pub fn file_memory(&self) -> Option<u64> {
         self.memory("RssFile")
+    }
+
+    /// The bytes that it has in memory: the anonymous ones, and those of files and shared memory. Reading this takes no lock
+    /// of the process's. `None` if it has no memory, as a kernel thread.
+    pub fn resident_set(&self) -> Option<[u64; 2]> {
+        let read = |directory: &Path| {
+            let text = std::fs::read_to_string(directory.join("statm")).ok()?;
+            let mut bytes =
+                text.split(' ').skip(1).map(|pages| Some(pages.parse::<u64>().ok()? * page_size() as u64));
+            let (all, shared) = (bytes.next()??, bytes.next()??);
+            (all > 0).then_some([all.saturating_sub(shared), shared])
+        };
+        read(&self.directory).or_else(|| read(&self.live_directory()?))
     }
 
     /// The most bytes that its current program has had in memory.

@@ -3,7 +3,7 @@
 import { button, element, meter, section, soft } from "page/dom.js";
 import { findings } from "page/findings.js";
 import { Flame } from "page/flame.js";
-import { counted, number, percent, time } from "page/format.js";
+import { bytes, counted, number, percent, time } from "page/format.js";
 import { numbers, table } from "page/table.js";
 import { Tree } from "page/tree.js";
 
@@ -52,7 +52,8 @@ function changeTable(changes, cost) {
 /** @param {import("page/data.js").Comparison} comparison */
 export function comparisonPage({ paths, sides, diff }) {
   const tree = new Tree(paths);
-  const cost = diff.cost_unit === null ? null : diff.cost_unit === "ns" ? time : (/** @type {number} */ count) => number(Math.round(count));
+  const count = (/** @type {number} */ value) => number(Math.round(value));
+  const cost = diff.cost_unit === null ? null : ({ ns: time, bytes }[diff.cost_unit] ?? count);
   const [wholes, earlierTotal] = cost ? [sides.map((side) => side.cost), diff.totals[0].before_cost] : [[1, 1], 1];
   let shown = 1;
   const amounts = (/** @type {import("page/tree.js").Amount} */ { weight, other }) => {
@@ -94,7 +95,7 @@ export function comparisonPage({ paths, sides, diff }) {
     const title = `${{ cpu: "CPU time", wall: "Wall time" }[name] ?? "All"} in each ${diff.cost_per}: ${cost?.(before_cost)} → ${cost?.(after_cost)}`;
     subtitle.push(element("p", {}, element(significant ? "b" : "span", {}, `${title} (${signed(growth, percent)})`)));
   }
-  const what = cost ? `Each function's own ${diff.cost_unit === "ns" ? "time" : "count"} in a ${diff.cost_per}` : "Points of each function's own share";
+  const what = cost ? `Each function's own ${diff.cost_unit === "ns" ? "time" : diff.cost_unit} in a ${diff.cost_per}` : "Points of each function's own share";
   const noise = diff.noise === "runs" ? "the spread between runs" : "sampling noise";
   const changes = section("Functions", [soft(`${what}. Bold changes are more than ${noise}.`)], list.node);
   return { subtitle, sections: [diff.findings.length ? findings(diff.findings) : null, flame.node, changes], start: () => show(1) };

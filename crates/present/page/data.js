@@ -40,6 +40,12 @@
  * @typedef {{pid: number, name: string, subject: ?string, arguments: ?string[], depth: number, start_ns: number,
  *   wall_ns: number, cpu_ns: number, critical_ns: number, peak_rss_bytes: ?number, exit_status: ?number,
  *   still_running: boolean}} Process
+ * @typedef {Record<`${"live" | "peak" | "allocated"}_${"" | "error_"}bytes` | "mapped_bytes" | "allocations", number>} HeapFigures
+ * @typedef {HeapFigures & {function: string, file: ?string, line: ?number, growth_bytes_per_second: ?number,
+ *   stacks: (HeapFigures & {stack: string[]})[]}} HeapSite
+ * @typedef {HeapFigures & {sites: HeapSite[], attached: boolean, warnings: string[]}} Heap
+ * @typedef {{paths: Paths, live: number[], peak: number[], allocated: number[]}} HeapTrees Each node's own bytes.
+ * @typedef {{time_ns: number, anonymous_bytes: number, file_bytes: number}} Resident
  * @typedef {{index: number, start_ns: number, wall_ns: number}} Step
  * @typedef {{count: number, processes: Process[], critical_path: Step[]}} Processes
  * @typedef {{mean: number, max: number, readings: {value: number}[]}} MetricSeries
@@ -57,7 +63,7 @@
  *   is_time: boolean, has_waits: boolean, duration_us: number, period_us: number, findings: Finding[], idle: string | null, lines: Line[],
  *   asm: {functions: Listing[], source_notes: string[]}, topdown: ?{functions: Topdown[]}, memory: ?Memory,
  *   trace: ?{functions: Traced[], warnings: string[]}, sched: ?{processes: Victim[], warnings: string[]}, time: ?Time,
- *   waits: ?Waits, processes: ?Processes, gpu: ?Gpu, frames: Frames, quality: Quality}} Report
+ *   is_bytes: boolean, heap: ?Heap, heap_trees: ?HeapTrees, resident: Resident[], waits: ?Waits, processes: ?Processes, gpu: ?Gpu, frames: Frames, quality: Quality}} Report
  * @typedef {{name: string, module: string, before: number, after: number, significant: boolean,
  *   growth: number, before_cost: ?number, after_cost: ?number, before_cpu_ns: ?number, after_cpu_ns: ?number}} Change
  * @typedef {{name: string, growth: number, significant: boolean, before_cost: number, after_cost: number}} Total

@@ -20,6 +20,17 @@ const MAX_ROWS = 300;
 const NARROW = 6;
 const ANCESTORS_SHOWN = 4;
 
+/** Colours by whose code a frame is. @param {import("page/tree.js").Tree} tree @param {Style["describe"]} describe @returns {Style} */
+export function byCategory(tree, describe) {
+  const languages = Object.entries({ Python: "python", Java: "java" }).filter(([, kind]) => tree.names.some(({ category }) => category === kind));
+  return {
+    // Neighbours differ a little, so that the eye can tell them apart.
+    paint: ({ name, inlined }) => [tree.names[name].category, inlined ? 0.55 : 1 - ((name * 7) % 5) * 0.05],
+    describe,
+    legend: { Program: "own", ...Object.fromEntries(languages), Libraries: "library", Kernel: "kernel", Unknown: "unknown" },
+  };
+}
+
 export class Flame {
   /** @type {Box[]} */
   boxes = [];
@@ -28,14 +39,15 @@ export class Flame {
   isInverted = false;
   canvas = element("canvas", { tabindex: "0", role: "application", "aria-label": "Flame graph. Arrow keys move, Enter zooms, Escape zooms out." });
   tip = element("div", { class: "tip", hidden: "" });
-  zoomed = element("span", { id: "zoomed", "aria-live": "polite" });
-  matched = element("span", { id: "matched", "aria-live": "polite" });
+  zoomed = element("span", { "aria-live": "polite" });
+  matched = element("span", { "aria-live": "polite" });
   search = element("input", { type: "search", placeholder: "Search functions  ( / )", "aria-label": "Search functions" });
   invert = button("Invert", () => this.flip(), { "aria-pressed": "false", title: "Start from the sampled functions (i)" });
   reset = button("Reset zoom", () => this.zoom(this.root));
 
-  /** @param {import("page/tree.js").Tree} tree @param {Style} style @param {import("page/dom.js").Child[]} controls */
-  constructor(tree, style, controls) {
+  /** @param {import("page/tree.js").Tree} tree @param {Style} style @param {import("page/dom.js").Child[]} controls
+   * @param {string} [title] For any but the page's main graph, which has the shortcuts. */
+  constructor(tree, style, controls, title) {
     this.tree = tree;
     this.style = style;
     this.root = this.focus = this.cursor = tree.downwards();
@@ -43,7 +55,7 @@ export class Flame {
     key.classList.add("push");
     const status = element("div", { class: "bar" }, this.zoomed, this.matched, key);
     const graph = element("div", { class: "flame" }, this.canvas);
-    this.node = section("Flame graph", [...controls, this.search, this.invert, this.reset], graph, status, this.tip);
+    this.node = section(title ?? "Flame graph", [...controls, this.search, this.invert, this.reset], graph, status, this.tip);
     keepDrawn(this.canvas, () => this.draw());
     this.search.addEventListener("input", () => this.find());
     this.canvas.addEventListener("pointermove", (event) => this.point(this.boxAt(event)?.frame, event.clientX, event.clientY));
@@ -51,7 +63,12 @@ export class Flame {
     this.canvas.addEventListener("blur", () => this.point());
     this.canvas.addEventListener("click", (event) => this.zoom(this.boxAt(event)?.frame ?? this.focus));
     this.canvas.addEventListener("keydown", (event) => this.step(event));
-    addEventListener("keydown", (event) => this.shortcut(event));
+    if (title) {
+      this.search.placeholder = "Search functions";
+    } else {
+      [this.zoomed.id, this.matched.id] = ["zoomed", "matched"];
+      addEventListener("keydown", (event) => this.shortcut(event));
+    }
   }
 
   /** Shows the tree's new selection, and stays zoomed in as far as that path still exists. */

@@ -24,8 +24,12 @@ export function time(nanoseconds) {
 /** The file's name and the line. @param {{file?: ?string, line?: ?number}} where */
 export const place = ({ file, line }) => (file ? `${file.split("/").pop()}:${line}` : "");
 
-/** @param {number} count */
-export const bytes = (count) => (count >= 2 ** 30 ? `${(count / 2 ** 30).toFixed(1)} GiB` : `${(count / 2 ** 20).toFixed(1)} MiB`);
+/** Three digits, and the unit that suits them. @param {number} count */
+export function bytes(count) {
+  const power = [0, 1, 2, 3].filter((it) => count / 1024 ** it >= 999.5).length;
+  const value = count / 1024 ** power;
+  return `${value.toFixed(power && Number(value < 99.95) + Number(value < 9.995))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
 
 /** A stack on one line, innermost first. @param {string[]} stack Outermost first. */
 export const chain = (stack) => stack.toReversed().join(" ‹ ");

@@ -2,10 +2,11 @@
 
 import { element, soft } from "page/dom.js";
 import { findings } from "page/findings.js";
-import { Flame } from "page/flame.js";
-import { counted, time } from "page/format.js";
+import { Flame, byCategory } from "page/flame.js";
+import { bytes, counted, time } from "page/format.js";
 import { functions } from "page/functions.js";
 import { gpu } from "page/gpu.js";
+import { heap } from "page/heap.js";
 import { calls, runQueue, threads } from "page/latency.js";
 import { memory } from "page/memory.js";
 import { processes } from "page/processes.js";
@@ -29,17 +30,9 @@ function asFilters(given, range, tid) {
 function explorer(report) {
   const tree = new Tree(report.paths);
   const describe = (/** @type {import("page/tree.js").Amount} */ { samples, weight }) =>
-    [report.has_waits ? "" : counted(samples, "sample"), report.is_time ? time(weight) : ""].filter(Boolean).join(", ");
-  const languages = Object.entries({ Python: "python", Java: "java" }).filter(([, kind]) => tree.names.some(({ category }) => category === kind));
-  /** @type {import("page/flame.js").Style} */
-  const style = {
-    // Neighbours differ a little, so that the eye can tell them apart.
-    paint: ({ name, inlined }) => [tree.names[name].category, inlined ? 0.55 : 1 - ((name * 7) % 5) * 0.05],
-    describe,
-    legend: { Program: "own", ...Object.fromEntries(languages), Libraries: "library", Kernel: "kernel", Unknown: "unknown" },
-  };
+    [report.has_waits ? "" : counted(samples, "sample"), report.is_time ? time(weight) : "", report.is_bytes ? bytes(weight) : ""].filter(Boolean).join(", ");
   const timeline = new Timeline(report, tree, select);
-  const [flame, list] = [new Flame(tree, style, [timeline.menu]), functions(report, tree)];
+  const [flame, list] = [new Flame(tree, byCategory(tree, describe), [timeline.menu]), functions(report, tree)];
   const fillList = () => list.replace(tree.functions().filter(({ name }) => flame.matches?.[name] ?? true));
   flame.search.addEventListener("input", fillList);
 
@@ -70,11 +63,13 @@ export function reportPage(report) {
     view?.timeline.choose(range, -1);
     view?.timeline.node.scrollIntoView();
   };
+  const allocations = report.heap && heap(report.heap, report.heap_trees);
   const sections = [
     findings(report.findings, report.idle),
     ...(view?.nodes ?? []),
     report.waits?.waits.length ? waits(report.waits) : null,
     report.processes && report.processes.count > 1 ? processes(report.processes, showRange) : null,
+    ...(allocations?.nodes ?? []),
     report.memory && memory(report.memory),
     report.gpu && gpu(report, report.gpu, showRange),
     report.trace?.functions.length ? calls(report.trace) : null,
@@ -82,5 +77,9 @@ export function reportPage(report) {
     report.sched?.processes.length ? runQueue(report.sched) : null,
     quality(report),
   ];
-  return { subtitle: [soft(report.counts, report.filters.length > 0 && `, selected by ${report.filters.join(" ")}`)], sections, start: () => view?.timeline.refresh() };
+  const start = () => {
+    view?.timeline.refresh();
+    allocations?.start();
+  };
+  return { subtitle: [soft(report.counts, report.filters.length > 0 && `, selected by ${report.filters.join(" ")}`)], sections, start };
 }

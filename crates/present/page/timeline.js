@@ -1,6 +1,7 @@
 // A row of activity for each thread, in which a drag selects a range of time.
 
 import { button, color, element, keepDrawn, prepare, section, soft } from "page/dom.js";
+import { bytes } from "page/format.js";
 
 /** @typedef {import("page/data.js").Report} Report */
 
@@ -24,6 +25,25 @@ export function drawFrames(context, { frames: { starts, lengths }, duration_us }
   columns.forEach((length, x) => length && context.fillRect(x, top + height, 1, -Math.max(1, (height * length) / longest)));
 }
 
+/**
+ * Resident memory from zero up, with that of files on top of the anonymous.
+ * @param {CanvasRenderingContext2D} context @param {Report} report @param {number} width @param {number} bottom @param {number} height
+ */
+function drawResident(context, { resident, duration_us }, width, bottom, height) {
+  const [scale, x] = [height / highestResident(resident), (/** @type {number} */ time) => (time * width) / duration_us / 1000];
+  for (const [paint, withFiles] of /** @type {const} */ ([["unknown", 1], ["good", 0]])) {
+    context.beginPath();
+    context.moveTo(x(resident[0].time_ns), bottom);
+    for (const it of resident) context.lineTo(x(it.time_ns), bottom - scale * (it.anonymous_bytes + withFiles * it.file_bytes));
+    context.lineTo(x(resident[resident.length - 1].time_ns), bottom);
+    context.fillStyle = color(paint);
+    context.fill();
+  }
+}
+
+/** @param {Report["resident"]} readings */
+const highestResident = (readings) => readings.reduce((most, it) => Math.max(most, it.anonymous_bytes + it.file_bytes), 1);
+
 export class Timeline {
   /** In microseconds, without the end. @type {?[number, number]} */
   range = null;
@@ -42,6 +62,7 @@ export class Timeline {
     this.tree = tree;
     this.changed = changed;
     this.firstRow = Number(report.frames.starts.length > 0);
+    this.hasResident = report.resident.length > 1;
     this.labels = report.threads.slice(0, MAX_THREADS).map(({ name, tid, process }, index) => {
       const label = button(name, () => this.choose(this.range, this.thread === index ? -1 : index), { title: `${name}, thread ${tid} of ${process}` });
       label.append(" ", element("small", { style: "opacity: .7" }, String(tid)));
@@ -57,7 +78,9 @@ export class Timeline {
         this.refresh();
       });
     }
-    const names = element("div", {}, this.firstRow > 0 && element("span", { class: "row" }, "Frame times"), ...this.labels);
+    const about = "Resident memory, from zero up: anonymous in green, and files in grey";
+    const memory = this.hasResident && element("span", { class: "row", title: about }, `RSS, up to ${bytes(highestResident(report.resident))}`);
+    const names = element("div", {}, this.firstRow > 0 && element("span", { class: "row" }, "Frame times"), ...this.labels, memory);
     const unshown = report.threads.length - this.labels.length;
     const hint = soft(`Drag to select a range, and click a thread to see it alone.${unshown ? ` ${unshown} quieter threads are in the flame graph's menu.` : ""}`);
     hint.classList.add("push");
@@ -124,12 +147,13 @@ export class Timeline {
 
   draw() {
     const { duration_us, period_us, is_time } = this.report;
-    const height = AXIS + ROW * (this.firstRow + this.labels.length);
+    const height = AXIS + ROW * (this.firstRow + this.labels.length + Number(this.hasResident));
     const { context, width } = prepare(this.canvas, height);
     const count = Math.max(1, Math.floor(Math.min(width / 3, duration_us / period_us / 8)));
     if (this.bins[0]?.length !== count * CATEGORIES.length) this.bin(count);
     this.drawAxis(context, width, height);
     if (this.firstRow) drawFrames(context, this.report, width, AXIS + 3, ROW - 3);
+    if (this.hasResident) drawResident(context, this.report, width, height, ROW - 4);
     const [colors, edge] = [CATEGORIES.map(color), (/** @type {number} */ bin) => Math.round((bin * width) / count)];
     const stacked = (/** @type {Float64Array} */ sums, /** @type {number} */ bin) =>
       sums.subarray(bin * colors.length, (bin + 1) * colors.length);

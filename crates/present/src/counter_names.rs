@@ -7,7 +7,7 @@ pub(crate) fn unit(total: &Total) -> &str {
     match (&total.event.scale, total.event.unit) {
         (Some((_, unit)), _) => unit,
         (None, Unit::Nanoseconds) => "ns",
-        (None, Unit::Count | Unit::Cycles) => "count",
+        (None, Unit::Count | Unit::Cycles | Unit::Bytes) => "count",
     }
 }
 

@@ -6,6 +6,7 @@ use inferno::flamegraph::color::{Color, PaletteMap};
 use inferno::flamegraph::{Options, from_lines};
 use stallscope_analyze::Profile;
 use stallscope_analyze::folded::Folded;
+use stallscope_recording::Unit;
 use stallscope_types::Language;
 
 use crate::text::header;
@@ -35,7 +36,12 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
     }
     let (mut options, mut svg) = (Options::default(), Vec::new());
     options.palette_map = Some(&mut colours);
-    let narrowest_drawn = (profile.total.samples as f64 * options.min_width / 100.0) as u64;
+    let (total, counted) = match profile.event.unit {
+        Unit::Bytes => (profile.total.weight, "bytes"),
+        _ => (profile.total.samples, "samples"),
+    };
+    options.count_name = counted.to_owned();
+    let narrowest_drawn = (total as f64 * options.min_width / 100.0) as u64;
     let (mut folded, mut lines) = (Folded::new(profile, folded::frame), Vec::new());
     folded.prune(narrowest_drawn);
     limits::check_held(folded.size(), limits::USE_A_TREE)?;

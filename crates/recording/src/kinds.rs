@@ -6,12 +6,14 @@ use crate::blocked::{Blocked, WaitSampling};
 use crate::code::Code;
 use crate::counters::CoreCounters;
 use crate::gpu::Gpu;
+use crate::heap::{Heap, HeapSetup};
 use crate::load::{Load, Loading};
 use crate::memory::{Accesses, Data, MemorySetup};
 use crate::model::{Owners, Tables};
 use crate::names::Names;
 use crate::payload::{Payload, Scope, TimeRange, decode};
 use crate::processes::Processes;
+use crate::resident::Resident;
 use crate::run::{Run, Usage};
 use crate::samples::Samples;
 use crate::sched::Sched;
@@ -21,7 +23,7 @@ use crate::task::Thread;
 use crate::time::Times;
 use crate::trace::{Hits, TraceSetup, Watches};
 
-const KINDS: [Kind; 25] = [
+const KINDS: [Kind; 28] = [
     loaded::<Setup>(),
     loaded::<Tables>(),
     loaded::<Names>(),
@@ -47,6 +49,9 @@ const KINDS: [Kind; 25] = [
     loaded::<WaitSampling>(),
     streamed::<Blocked>(),
     streamed::<Processes>(),
+    loaded::<HeapSetup>(),
+    streamed::<Heap>(),
+    streamed::<Resident>(),
 ];
 
 /// A [`Payload`] without its type.

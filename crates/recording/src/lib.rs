@@ -18,6 +18,7 @@ mod chunk;
 mod code;
 mod counters;
 mod gpu;
+mod heap;
 mod import;
 mod kinds;
 mod limits;
@@ -33,6 +34,7 @@ mod plumbing;
 mod processes;
 mod reader;
 mod recording;
+mod resident;
 mod run;
 mod samples;
 mod scan;
@@ -58,6 +60,10 @@ pub use chunk::{FORMAT_VERSION, file_header, is_rawdata};
 pub use code::{Code, CodeLines, Entry, MachineCode};
 pub use counters::{CoreCounters, Count, CountedEvent, Counts, Place};
 pub use gpu::{GlContext, GlFrame, GlReading, Gpu, GpuMetric, GpuUse, GpuUser};
+pub use heap::{
+    ALLOCATED_EVENT, Allocation, Heap, HeapChange, HeapSetup, HeapSource, LIVE_EVENT, PEAK_EVENT,
+    UnseenReason,
+};
 pub use import::{Import, Spool};
 pub use kinds::chunk_version;
 pub use limits::Excess;
@@ -73,6 +79,7 @@ pub use payload::{Append, Gap, GapKind, Payload, Scope, SegmentIds, TimeRange};
 pub use processes::{ProcessLife, Processes};
 pub use reader::{ALL_TIME, ReadError};
 pub use recording::Recording;
+pub use resident::{Resident, ResidentSet};
 pub use run::{CpuTime, Exit, Extent, Run, Usage};
 pub use samples::{Sample, Samples};
 pub use sched::{

@@ -5,6 +5,7 @@ use stallscope_types::Timestamp;
 use crate::blocked::WaitSampling;
 use crate::code::Code;
 use crate::counters::CoreCounters;
+use crate::heap::HeapSetup;
 use crate::memory::{Data, MemorySetup};
 use crate::merge::{self, DedupIndex};
 use crate::migration;
@@ -142,6 +143,12 @@ impl Load for CoreCounters {
 impl Load for MemorySetup {
     fn load(&self, into: &mut Loading<'_>) {
         into.pass().memory = Some(*self);
+    }
+}
+
+impl Load for HeapSetup {
+    fn load(&self, into: &mut Loading<'_>) {
+        into.pass().heap = Some(self.clone());
     }
 }
 

@@ -35,6 +35,8 @@ pub enum Unit {
     Nanoseconds,
     /// The cycles of a running core. They are in proportion to time on a CPU, but do not say how much.
     Cycles,
+    /// Bytes of memory.
+    Bytes,
 }
 
 /// How often an event was sampled.

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use stallscope_types::Timestamp;
 
 use crate::blocked::WaitSampling;
+use crate::heap::HeapSetup;
 use crate::memory::MemorySetup;
 use crate::payload::{self, Gap, Payload, SegmentIds, TimeRange};
 use crate::run::{Run, Usage};
@@ -39,6 +40,8 @@ pub struct Pass {
     pub wait_sampling: Option<WaitSampling>,
     /// How it collected accesses to memory, if it did.
     pub memory: Option<MemorySetup>,
+    /// How it sampled allocations, if it did.
+    pub heap: Option<HeapSetup>,
     /// How it traced functions, if it did.
     pub trace: Option<TraceSetup>,
     /// What its hardware breakpoints watched.

@@ -64,6 +64,8 @@ pub enum GapKind {
     TraceTruncated,
     /// Times that the hardware said it had skipped samples, because one was still under way.
     TraceCollided,
+    /// Ends of sampled allocations that did not reach the recorder.
+    LostFrees,
 }
 
 /// Translates the ids of one segment into those of the recording that it was read into.

@@ -34,7 +34,8 @@ pub struct Mapped {
 }
 
 impl Mapped {
-    pub(crate) fn new(
+    /// One that is private, and of no known time.
+    pub fn new(
         pid: Pid,
         range: Range<Address>,
         offset: FileOffset,
@@ -48,7 +49,8 @@ impl Mapped {
     }
 
     /// Whether no file is behind it, so that its code was generated or copied there.
-    pub(crate) fn is_anonymous(&self) -> bool {
+    /// Whether no file backs it.
+    pub fn is_anonymous(&self) -> bool {
         let path = self.path.as_os_str().as_encoded_bytes();
         let is_named_memory = ["//anon", "/anon_hugepage", "/dev/zero", "/SYSV"]
             .iter()

@@ -245,6 +245,16 @@ impl Stacks {
         self.tasks.find(tid)
     }
 
+    /// Whether any record has spoken of a process, and it has not ended.
+    pub fn is_running(&self, pid: Pid) -> bool {
+        self.tasks.get(pid).is_some_and(|process| process.phase != Phase::Exited)
+    }
+
+    /// Whether every other thread of the process of `task` has ended.
+    pub fn is_last_thread(&self, task: Task) -> bool {
+        self.tasks.get(task.pid).is_some_and(|process| process.has_no_thread_but(task))
+    }
+
     fn user_code<'a, M>(&'a mut self, machine: &'a mut M, sample: &Sample<'_>) -> UserCode<'a, M> {
         let (Self { interner, files, jits, tasks, options, .. }, pid) = (self, sample.task.pid);
         let (process, time, copies_heap) = (tasks.process(pid), sample.time, options.heap_frames);

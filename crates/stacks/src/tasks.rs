@@ -79,6 +79,13 @@ pub(crate) struct Tasks {
 }
 
 impl Process {
+    /// The main thread is asked about first, since it mostly lives, and there may be very many others.
+    pub(crate) fn has_no_thread_but(&self, task: Task) -> bool {
+        let is_gone = |(tid, thread): (&Tid, &ThreadState)| *tid == task.tid || thread.exited.is_some();
+        self.threads.get_key_value(&task.pid.main_thread()).is_none_or(is_gone)
+            && self.threads.iter().all(is_gone)
+    }
+
     pub(crate) fn map(&mut self, start: Address, end: Address, mapping: Mapping) {
         if matches!(mapping, Mapping::File(..)) {
             self.program.get_or_insert_with(|| mapping.clone());
@@ -122,6 +129,10 @@ impl Tasks {
     }
 
     /// The thread numbered `tid`, if any record has spoken of it.
+    pub(crate) fn get(&self, pid: Pid) -> Option<&Process> {
+        self.processes.get(&pid)
+    }
+
     pub(crate) fn find(&mut self, tid: Tid) -> Option<Task> {
         let has_it = |process: &Process| process.threads.contains_key(&tid);
         let remembered =
@@ -166,9 +177,7 @@ impl Tasks {
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         process.threads.entry(task.tid).or_default().exited = Some(time);
         process.runtimes.forget_thread(task.tid);
-        let leader_ended =
-            process.threads.get(&task.pid.main_thread()).is_none_or(|leader| leader.exited.is_some());
-        if leader_ended && process.threads.values().all(|thread| thread.exited.is_some()) {
+        if process.has_no_thread_but(task) {
             if !keeps_mappings {
                 process.forget_mappings();
             }

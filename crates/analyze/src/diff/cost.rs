@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use stallscope_recording::{Extent, Pass, Unit};
+use stallscope_recording::{Extent, LIVE_EVENT, PEAK_EVENT, Pass, Unit};
 
 use crate::filter::plain_event_name;
 use crate::{Amount, Profile};
@@ -16,6 +16,8 @@ pub enum Measure {
     Time,
     /// The count of an event that has no time, such as the cycles of a perf.data file.
     Count,
+    /// Bytes of the heap.
+    Bytes,
     /// Each function's share of its side.
     Share,
 }
@@ -23,7 +25,7 @@ pub enum Measure {
 /// What a cost is taken over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Span {
-    /// One whole run of a command.
+    /// One whole run of a command. For live bytes, which are no rate, it is one recording of any target.
     Run,
     /// One second of a recording.
     Second,
@@ -38,6 +40,7 @@ impl Measure {
             _ if before != after => Self::Share,
             Unit::Nanoseconds => Self::Time,
             Unit::Count | Unit::Cycles => Self::Count,
+            Unit::Bytes => Self::Bytes,
         }
     }
 
@@ -60,7 +63,8 @@ pub(super) fn has_whole_runs(profile: &Profile<'_>) -> bool {
 
 impl Span {
     pub(super) fn common(profiles: [&Profile<'_>; 2]) -> Self {
-        if profiles.into_iter().all(has_whole_runs) { Self::Run } else { Self::Second }
+        let is_level = [LIVE_EVENT, PEAK_EVENT].contains(&profiles[0].event.name.as_str());
+        if is_level || profiles.into_iter().all(has_whole_runs) { Self::Run } else { Self::Second }
     }
 
     /// How many of it `profile` covers.

@@ -88,11 +88,7 @@ impl Costs {
                 (cost(profile.total), accounted(profile, pass, span) / span.count(profile));
             let total =
                 if is_accounted && accounted >= MIN_ACCOUNTED * sampled { accounted } else { sampled };
-            Observation {
-                functions,
-                total,
-                wall: (span == Span::Run && measure != Measure::Count).then_some(wall),
-            }
+            Observation { functions, total, wall: (span == Span::Run && measure.is_time()).then_some(wall) }
         };
         let sides = [0, 1].map(|side| match &profiles[side].recording.cpu_passes().collect::<Vec<_>>()[..] {
             [only] => vec![observe(profiles[side], only, &names[side])],

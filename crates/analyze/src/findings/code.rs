@@ -64,7 +64,7 @@ fn own_stacks<'p>(
 /// What the samples are of.
 fn samples_of(profile: &Profile<'_>) -> String {
     match profile.event.unit {
-        Unit::Count => format!("{} events", profile.event.name),
+        Unit::Count | Unit::Bytes => format!("{} events", profile.event.name),
         Unit::Nanoseconds | Unit::Cycles => "samples".to_owned(),
     }
 }

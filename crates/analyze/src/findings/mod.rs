@@ -5,6 +5,7 @@
 //! first kind counts for half, and is dropped where a cause points to the same function.
 
 mod code;
+mod heap;
 mod latency;
 mod memory;
 mod moments;
@@ -57,6 +58,8 @@ enum Precedence {
     ByStake,
     /// A rare delay is felt by whoever it hits, however little of the time it takes.
     BeforeSymptoms,
+    /// It is about memory, and has no time at stake. It comes last, and is kept all the same.
+    Timeless,
     /// It is about the processes of which all else only describes the insides.
     First,
 }
@@ -243,6 +246,7 @@ fn of_event<'a>(
         BLOCKED_EVENT => return blocked(),
         PYTHON_EVENT => return code::findings(profile, functions, &own_lines(profile), None),
         PREEMPTED_EVENT => return for_cpu().collect(),
+        _ if profile.event.unit == Unit::Bytes => return heap::findings(profile),
         _ if profile.filter.wall => profile
             .on_cpu()
             .map(|on_cpu| of_running(&on_cpu, &hot(&on_cpu, false), waits))
@@ -283,14 +287,14 @@ fn of_event<'a>(
     // Threads that a lock lets go together then queue for a CPU.
     let for_cpu =
         for_cpu().filter(|it| it.nature == Nature::Cause || slept.is_none_or(|slept| slept < it.stake));
-    [running.chain(for_cpu).collect(), blocked, Vec::from_iter(steps)].concat()
+    [running.chain(for_cpu).collect(), blocked, Vec::from_iter(steps), heap::findings(profile)].concat()
 }
 
 fn sort(all: &mut [Ranked<'_>]) {
     let best_symptom =
         all.iter().filter(|it| it.nature == Nature::Symptom).map(Ranked::rank).max().unwrap_or_default();
     all.sort_by_key(|ranked| match ranked.precedence {
-        Precedence::ByStake => Reverse((ranked.rank(), false)),
+        Precedence::ByStake | Precedence::Timeless => Reverse((ranked.rank(), false)),
         Precedence::BeforeSymptoms => Reverse((ranked.rank().max(best_symptom), true)),
         Precedence::First => Reverse((Duration::MAX, true)),
     });
@@ -321,7 +325,10 @@ pub(crate) fn rank<'a>(
     all.retain(|ranked| {
         !is_explained(ranked) && (ranked.rank() >= least || ranked.precedence != Precedence::ByStake)
     });
-    all.truncate(MAX_FINDINGS.saturating_sub(cautions.len()));
+    let timeless = Vec::from_iter(all.extract_if(.., |ranked| ranked.precedence == Precedence::Timeless));
+    let room = MAX_FINDINGS.saturating_sub(cautions.len());
+    all.truncate(room.saturating_sub(timeless.len()).max(room.min(1)));
+    all.extend(timeless.into_iter().take(room - all.len()));
     all.splice(..0, cautions);
     sort(&mut all);
     all

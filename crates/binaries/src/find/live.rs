@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use stallscope_host::{FileKey, MapsEntry, Process};
+use stallscope_host::{FileKey, MapsEntry, Process, without_deleted};
 use stallscope_types::{Address, BuildId, FileOffset, MissReason};
 
 use super::{Finder, Rejection, Root, Search, VDSO, same_build};
@@ -59,6 +59,7 @@ impl Finder {
         }
         root.iter().for_each(|root| try_path(&mut search, &root.with_our_rights(), file.path));
         try_path(&mut search, &ours, file.path);
+        self.own_descriptor(file.path).iter().for_each(|path| try_path(&mut search, &ours, path));
         if search.found.is_some() {
             search.attempts.clear();
         } else if let Some((process, directory)) = file.process.zip(directory) {
@@ -67,6 +68,15 @@ impl Finder {
             search.from_memory = search.found.is_some();
         }
         (search, root.unwrap_or_default())
+    }
+
+    /// Where we hold the anonymous file with this `path`, as we do the libraries that we have a command load.
+    fn own_descriptor(&self, path: &Path) -> Option<PathBuf> {
+        path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:stallscope-").then_some(())?;
+        let descriptors = self.host.own_process().live_directory()?.join("fd").read_dir().ok()?;
+        let is_it =
+            |link: &PathBuf| link.read_link().is_ok_and(|it| without_deleted(&it) == without_deleted(path));
+        descriptors.filter_map(|entry| Some(entry.ok()?.path())).find(is_it)
     }
 
     fn open_mapped(

@@ -71,6 +71,13 @@ impl From<io::Error> for ProbeError {
     }
 }
 
+/// How this kernel lets probes be set.
+#[derive(Clone, Copy, Debug)]
+pub struct Support {
+    pub(crate) method: ProbeMethod,
+    pub(crate) uprobe_pmu: u32,
+}
+
 /// Probes that are in place. Dropping this removes them, and waits for that.
 pub struct Probes {
     descriptors: Vec<OwnedFd>,
@@ -129,6 +136,11 @@ impl Prober {
         self.method
     }
 
+    /// The same for another program to use.
+    pub fn support(&self) -> Support {
+        Support { method: self.method, uprobe_pmu: self.uprobe_pmu }
+    }
+
     /// What a hit costs a thread, on an instruction that the kernel has to single-step.
     pub fn hit_cost(&self) -> Duration {
         self.hit_cost
@@ -169,7 +181,7 @@ impl Prober {
         if *is_link {
             let program = match &mut self.shared_program {
                 Some(program) => program,
-                none => none.insert(syscall::load(&program::assemble(&self.maps, None), true)?),
+                none => none.insert(syscall::load(&program::assemble(&self.maps, None), None, true)?),
             };
             let (offsets, cookies): (Vec<u64>, Vec<u64>) =
                 sites.iter().map(|site| (site.offset.0, u64::from(program::cookie(site)))).unzip();
@@ -177,7 +189,7 @@ impl Prober {
         }
         let open = |site: &Site| {
             // Some kernels that need this method have no BPF cookies, so each site has a program.
-            let program = syscall::load(&program::assemble(&self.maps, Some(site)), false)?;
+            let program = syscall::load(&program::assemble(&self.maps, Some(site)), None, false)?;
             let event = Uprobe::open(self.uprobe_pmu, &path, site.offset, thread)?;
             event.attach_program(program.as_fd())
         };
@@ -248,6 +260,6 @@ impl Drop for Prober {
 }
 
 /// Its own path could lead to another file by now, or be in another mount namespace.
-fn path_of(file: &File) -> io::Result<CString> {
+pub(crate) fn path_of(file: &File) -> io::Result<CString> {
     Ok(CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?)
 }

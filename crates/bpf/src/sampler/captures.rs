@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
+use bytemuck::Zeroable;
 use stallscope_perf::{CallChain, Mode, Sample, Task, UserRegisters, UserStack};
 use stallscope_types::{Address, Cpu, Pid, StackRun, Tid, Timestamp, TopSource};
 
+use super::allocator::{self, HeapCall};
 use super::layout::{
     self, EXEC, HAS_REGISTERS, HEAP, IN_EXEC, IN_KERNEL, IS_32_BIT, IS_FULL, PIECE, REGISTERS, WRITERS, split,
 };
@@ -48,6 +50,8 @@ pub enum Occasion<'a> {
     FoundBlocked(Wait<'a>),
     /// A later survey has found it in the same wait. This has no stack.
     StillBlocked(Wait<'a>),
+    /// It has called an allocator.
+    Heap(HeapCall),
 }
 
 impl<'a> Occasion<'a> {
@@ -65,6 +69,7 @@ impl<'a> Occasion<'a> {
             layout::RESUMED => Self::Resumed(Wait::parse(details)?),
             layout::FOUND_BLOCKED => Self::FoundBlocked(Wait::parse(details)?),
             layout::STILL_BLOCKED => Self::StillBlocked(Wait::parse(details)?),
+            layout::HEAP_CALL => Self::Heap(split::<allocator::Details>(details)?.0.parse()?),
             _ => return None,
         })
     }
@@ -80,6 +85,8 @@ pub struct Captures {
     pub lost: u64,
     /// How many waits have gone unreported since then, for lack of room in the rings or in the table of threads.
     pub lost_waits: u64,
+    /// How many ends of sampled allocations have.
+    pub lost_frees: u64,
     /// Whether a process of the target has started a program since then.
     pub has_exec: bool,
 }
@@ -90,6 +97,8 @@ struct Entry {
     stack: Range<usize>,
     heap: Range<usize>,
     runs: Range<usize>,
+    /// What it tells of, if that is not among its words.
+    call: Option<HeapCall>,
 }
 
 /// The pieces of a capture so far.
@@ -174,6 +183,7 @@ impl Assembler {
                 stack,
                 heap,
                 runs: out.runs.len()..out.runs.len() + pieces.runs.len(),
+                call: None,
             });
             out.runs.extend(&pieces.runs);
         } else {
@@ -184,15 +194,38 @@ impl Assembler {
 }
 
 impl Captures {
-    pub(super) fn clear(&mut self) {
+    /// Removes them all.
+    pub fn clear(&mut self) {
         self.bytes.clear();
         self.runs.clear();
         self.entries.clear();
         self.has_exec = false;
     }
 
-    pub(super) fn finish(&mut self, lost: [u64; 2]) {
-        [self.lost, self.lost_waits] = lost;
+    /// Adds a call that was reported from inside the process. A `copy` has its registers in perf's order, the stack from
+    /// the stack pointer on, and whether that goes on.
+    pub fn add_heap_call(
+        &mut self,
+        task: Task,
+        time: Timestamp,
+        call: HeapCall,
+        copy: Option<(&[u8], &[u8], bool)>,
+    ) {
+        let (registers, stack, is_cut) = copy.unwrap_or((&[0; 8 * REGISTERS], &[], false));
+        let flags = if copy.is_some() { HAS_REGISTERS } else { 0 } | if is_cut { IS_FULL } else { 0 };
+        let ip = registers.as_chunks().0.get(layout::IP).map_or(0, |ip| u64::from_ne_bytes(*ip));
+        let (time, pid, tid) = (time.0, task.pid.0, task.tid.0);
+        let header = layout::Capture { time, ip, pid, tid, flags, stands_for: 1, ..Zeroable::zeroed() };
+        let [words, stack] = [registers, stack].map(|bytes| {
+            self.bytes.extend_from_slice(bytes);
+            self.bytes.len() - bytes.len()..self.bytes.len()
+        });
+        self.entries.push(Entry { header, words, stack, heap: 0..0, runs: 0..0, call: Some(call) });
+    }
+
+    /// Puts them in order, and takes note of the samples, the waits and the frees that were `lost`.
+    pub fn finish(&mut self, lost: [u64; 3]) {
+        [self.lost, self.lost_waits, self.lost_frees] = lost;
         self.entries.sort_by_key(|entry| entry.header.time);
     }
 
@@ -206,7 +239,7 @@ impl Captures {
         self.entries.iter().filter_map(|entry| self.capture(entry))
     }
 
-    fn capture(&self, Entry { header, words, stack, heap, runs }: &Entry) -> Option<Capture<'_>> {
+    fn capture(&self, Entry { header, words, stack, heap, runs, call }: &Entry) -> Option<Capture<'_>> {
         let has = |flag: u16| header.flags & flag != 0;
         let (word_count, bytes) =
             (REGISTERS + usize::from(header.counts + header.chain), &self.bytes[words.clone()]);
@@ -241,13 +274,16 @@ impl Captures {
             ));
         }
         (sample.stands_for, sample.heap) = (header.stands_for, &self.bytes[heap.clone()]);
-        Some(Capture { sample, occasion: Occasion::parse(header.occasion, details)? })
+        Some(Capture {
+            sample,
+            occasion: call.map(Occasion::Heap).or_else(|| Occasion::parse(header.occasion, details))?,
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use bytemuck::{Zeroable, bytes_of};
+    use bytemuck::bytes_of;
 
     use super::*;
 
@@ -272,7 +308,7 @@ mod tests {
 
     /// Each capture as its time and its runs.
     fn describe(captures: &mut Captures) -> Vec<String> {
-        captures.finish([0; 2]);
+        captures.finish([0; 3]);
         let describe = |Capture { sample, .. }| {
             let stack = sample.stack.unwrap();
             let runs = stack.runs.iter().map(|run| {

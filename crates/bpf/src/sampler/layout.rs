@@ -5,9 +5,10 @@ use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 pub(super) const PIECE: u16 = 0;
 pub(super) const EXEC: u16 = 2;
 pub(super) const HEAP: u16 = 3;
-pub(super) const WRITERS: usize = 7;
+pub(super) const WRITERS: usize = 9;
 pub(super) const GRANULE_BITS: u32 = 14;
 pub(super) const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 33 } else { 17 };
+pub(super) const IP: usize = if cfg!(target_arch = "aarch64") { 32 } else { 8 };
 
 pub(super) const IN_KERNEL: u16 = 1;
 pub(super) const HAS_REGISTERS: u16 = 2;
@@ -24,6 +25,7 @@ pub(super) const WAKER: u16 = 5;
 pub(super) const RESUMED: u16 = 6;
 pub(super) const FOUND_BLOCKED: u16 = 7;
 pub(super) const STILL_BLOCKED: u16 = 8;
+pub(super) const HEAP_CALL: u16 = 9;
 
 /// The `T` that `bytes` start with, and the rest.
 pub(super) fn split<T: Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {

@@ -1,10 +1,11 @@
 //! Sampling with events that belong to CPUs: the program that keeps the target's samples and copies their stacks.
 //!
-//! The same object samples the target's waits, and reports the starts and ends of its processes.
+//! The same object samples the target's waits and allocations, and reports the starts and ends of its processes.
 //!
 //! [`load`] gives three parts, for three threads. The [`Program`] is attached to events and told who the target is. The
 //! [`RingReader`] turns what it writes into [`Captures`]. [`Feedback`] takes back what the unwinder has learnt.
 
+mod allocator;
 mod awaited;
 mod captures;
 mod heap;
@@ -21,6 +22,7 @@ use aya::maps::{MapData, RingBuf};
 use stallscope_perf::live::CpuEvents;
 use stallscope_types::Cpu;
 
+pub use allocator::{AllocatorProgram, AllocatorSite, HeapCall};
 pub use awaited::{Awaited, AwaitedObject, Socket};
 pub use captures::{Capture, Captures, Occasion};
 pub use heap::HeapEntry;
@@ -34,7 +36,7 @@ pub use waits::{Blocking, Survey, Wait, WaitSetup, Waker};
 use crate::object::KernelTypes;
 use crate::syscall::MapKind;
 use crate::target::{HAS_CPU_COME_ONLINE, IS_IN_ONE_CGROUP, RINGS, SURVEY, TargetSet, WANTS_MORE_RINGS};
-use crate::{BpfError, Loader, Object, possible_cpus, syscall};
+use crate::{BpfError, Loader, Object, possible_cpus, probe, syscall};
 use rings::RingWriter;
 
 /// The most events that can be open at once.
@@ -84,6 +86,8 @@ pub struct Setup {
     pub most_rings: u32,
     /// How to sample waits, if at all.
     pub waits: Option<WaitSetup>,
+    /// How allocators are to be probed, if at all.
+    pub probes: Option<probe::Support>,
     /// Whether the start of a program is reported with its arguments.
     pub keeps_arguments: bool,
 }
@@ -96,6 +100,8 @@ pub struct Program {
     counters: (OwnedFd, u32),
     rings: RingWriter,
     doorbell: RingBuf<MapData>,
+    /// The part that is for probes, if that was asked for.
+    pub allocator: Option<AllocatorProgram>,
 }
 
 /// What the program is told about the target's processes while it runs.
@@ -118,6 +124,7 @@ pub fn load(setup: &Setup) -> Result<(Program, RingReader, Feedback), BpfError> 
     let roots = if let Kept::Family(roots) = setup.kept { Some(roots) } else { None };
     let mut object = Loader::new(elf)
         .waits(setup.waits.as_ref())
+        .allocator(setup.probes.is_some())
         .constant("target_cgroup", if let Kept::Cgroup(id) = setup.kept { id } else { 0 })
         .constant("keeps_arguments", u32::from(setup.keeps_arguments))
         .constant("reads_groups", u32::from(has_groups))
@@ -141,6 +148,8 @@ pub fn load(setup: &Setup) -> Result<(Program, RingReader, Feedback), BpfError> 
         setup.waits.iter().try_for_each(|waits| waits::attach(&mut object, types, waits))?;
         object.attach_tracepoints_with(types, &hooks)
     })?;
+    let allocator =
+        setup.probes.map(|support| AllocatorProgram::load(&mut object, elf, support)).transpose()?;
 
     let (rings, reader) = rings::pair(&mut object, setup)?;
     let array = syscall::create_map(MapKind::PerfEvents, (cpus * counters).max(1))?;
@@ -149,7 +158,8 @@ pub fn load(setup: &Setup) -> Result<(Program, RingReader, Feedback), BpfError> 
     }
     let (counters, tops) = ((array, counters), Tops::new(&mut object, setup.stack_bytes)?);
     let feedback = Feedback { tops, pythons: Pythons::new(&mut object)? };
-    let mut program = Program { doorbell: object.take("doorbell")?, object, sample, counters, rings };
+    let mut program =
+        Program { doorbell: object.take("doorbell")?, object, sample, counters, rings, allocator };
     program.add_rings(setup.rings)?;
     Ok((program, reader, feedback))
 }

@@ -11,7 +11,7 @@ use stallscope_types::Timestamp;
 
 use super::Setup;
 use super::captures::{Assembler, Captures};
-use crate::target::{LOST, LOST_WAITS};
+use crate::target::{LOST, LOST_FREES, LOST_WAITS};
 use crate::{BpfError, Object, syscall};
 
 /// The side that adds rings.
@@ -30,8 +30,8 @@ pub struct RingReader {
     added: Receiver<RingBuf<MapData>>,
     wakeups: OwnedFd,
     controls: OwnedFd,
-    /// Samples and waits.
-    lost: [u64; 2],
+    /// Samples, waits and frees.
+    lost: [u64; 3],
 }
 
 pub(super) fn pair(object: &mut Object, setup: &Setup) -> Result<(RingWriter, RingReader), BpfError> {
@@ -52,7 +52,7 @@ pub(super) fn pair(object: &mut Object, setup: &Setup) -> Result<(RingWriter, Ri
             added,
             wakeups,
             controls: object.descriptor("controls")?,
-            lost: [0; 2],
+            lost: [0; 3],
         },
     ))
 }
@@ -126,8 +126,9 @@ impl RingReader {
             }
         }
         let total = |control| syscall::lookup(self.controls.as_fd(), control);
-        let before = std::mem::replace(&mut self.lost, [total(LOST)?, total(LOST_WAITS)?]);
-        captures.finish([0, 1].map(|kind| self.lost[kind] - before[kind]));
+        let before =
+            std::mem::replace(&mut self.lost, [total(LOST)?, total(LOST_WAITS)?, total(LOST_FREES)?]);
+        captures.finish([0, 1, 2].map(|kind| self.lost[kind] - before[kind]));
         Ok(())
     }
 }

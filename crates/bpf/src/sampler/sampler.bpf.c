@@ -4,6 +4,7 @@
  * A sample whose stack would take too long to copy is taken only with a probability of 1 in n, and then stands for n.
  * Its size, and the number of its Python frames, are known before that is decided, so every stack keeps its true share. */
 
+#include "allocator.h"
 #include "processes.h"
 #include "waits.h"
 

@@ -1,4 +1,4 @@
-//! Following the kernel's own account of each thread's time. The target does nothing for this.
+//! Following the kernel's own account of each thread's time, and of each process's memory. The target does nothing for this.
 //!
 //! A thread's account goes with it, so what it did after the last poll is lost. Polls therefore come
 //! after a 25th of the time so far, which keeps that loss as small a part of a short run as of a long one.
@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_host::{CgroupError, Host, MachineClock, Schedule, ThreadClock, cgroup_members};
 use stallscope_perf::live::now;
-use stallscope_recording::{Spent, Thread, Times, Writer};
+use stallscope_recording::{Resident, ResidentSet, Spent, Thread, Times, Writer};
 use stallscope_session::{Context, Target};
 use stallscope_types::{Pid, Tid, Timestamp};
 
@@ -52,6 +52,7 @@ pub(super) struct ThreadTimes {
     /// When the interval began, and the machine's totals then.
     from: (Timestamp, Option<MachineClock>),
     interval: FxHashMap<Thread, Spent>,
+    resident: Resident,
     usage: SegmentUsage,
 }
 
@@ -64,8 +65,8 @@ impl ThreadTimes {
             Target::Everything => Members::Everything,
         };
         let (host, from) = (context.host.clone(), (start, context.host.clock()));
-        let (polled, clocks, interval, usage) = Default::default();
-        Ok(Self { host, members, start, polled, clocks, from, interval, usage })
+        let (polled, clocks, interval, resident, usage) = Default::default();
+        Ok(Self { host, members, start, polled, clocks, from, interval, resident, usage })
     }
 
     /// Writes the times after each `interval`, and a last time at the `stop`. Returns the usage of a family, of which the
@@ -91,6 +92,7 @@ impl ThreadTimes {
             self.poll(time, reported);
             if is_stopped || time.since(self.from.0) >= interval {
                 writer.write(&self.take(time));
+                writer.write(&std::mem::take(&mut self.resident));
             }
             if is_family && writer.segment() != segment {
                 let usage = self.usage.take(&shared.family());
@@ -119,7 +121,7 @@ impl ThreadTimes {
         };
         let (mut before, since_start) = (std::mem::take(&mut self.clocks), time.since(self.start));
         let since_poll = time.since(self.polled.replace(time).unwrap_or(self.start));
-        let mut gone = Vec::new();
+        let (mut gone, mut sets) = (Vec::new(), Vec::new());
         for pid in processes {
             let process = self.host.process(pid);
             let Ok(threads) = process.threads() else {
@@ -132,6 +134,13 @@ impl ThreadTimes {
                 self.usage.totals.see(pid, clock, has_begun);
             }
             let process_name = process.thread_name(pid.main_thread()).unwrap_or_default();
+            let set = |[anonymous, file]: [u64; 2]| ResidentSet {
+                pid,
+                name: process_name.clone(),
+                anonymous,
+                file,
+            };
+            sets.extend(process.resident_set().map(set));
             for (tid, clock) in threads.into_iter().filter_map(|tid| Some((tid, process.clock(tid)?))) {
                 let before = before.remove(&tid).filter(|before| before.clock.started == clock.started);
                 let (seen, mut advance) =
@@ -159,6 +168,7 @@ impl ThreadTimes {
                 self.clocks.insert(tid, Watched { clock, seen, advance });
             }
         }
+        self.resident.0.extend((!sets.is_empty()).then_some((time, sets)));
         self.usage.totals.remove(&gone);
         if let Members::Family(known) | Members::Launched(known) = &mut self.members {
             gone.iter().for_each(|pid| _ = known.remove(pid));

@@ -1,24 +1,18 @@
 //! The recorder's end of the GL layer.
-//!
-//! The library and the memory that it writes to are anonymous files of ours, which programs open through
-//! `/proc`. So nothing is left behind, and a `/tmp` that forbids code does not matter.
 
-use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::io;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-use rustix::process::{DumpableBehavior, dumpable_behavior};
 use stallscope_gl_channel::{
     BYTES, Channel, LIST_VARIABLE, MAX_COUNTERS, Message, Offer, PATH_VARIABLE, Picture, Settings,
 };
 use stallscope_recording::{GlContext, GlFrame, GlReading, Gpu};
 use stallscope_types::{Pid, Tid, Timestamp};
+
+use crate::preload::Preload;
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_PROBLEMS: usize = 32;
@@ -47,10 +41,7 @@ pub struct Catalog {
 
 /// A layer that programs can be started with.
 pub struct Layer {
-    library: Arc<File>,
-    memory: Arc<File>,
-    /// The directory in which a program finds both.
-    directory: String,
+    pub(super) files: Arc<Preload>,
     pub(super) channel: Arc<Channel>,
     context_of_ring: FxHashMap<usize, u32>,
     contexts: u32,
@@ -60,36 +51,13 @@ pub struct Layer {
 impl Layer {
     /// `library` is the compiled layer.
     pub fn new(library: &[u8], settings: &Settings) -> Result<Self, LayerError> {
-        // Nobody may look into a process that has file capabilities, so then the files are inherited.
-        let is_open =
-            dumpable_behavior() == Ok(DumpableBehavior::Dumpable) || rustix::process::geteuid().is_root();
-        let flags =
-            if is_open { MemfdFlags::ALLOW_SEALING | MemfdFlags::CLOEXEC } else { MemfdFlags::ALLOW_SEALING };
-        let create = |name: &str, fill: &dyn Fn(&mut File) -> io::Result<()>| -> io::Result<File> {
-            let mut file = File::from(memfd_create(name, flags)?);
-            fill(&mut file)?;
-            fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW)?;
-            Ok(file)
-        };
-        if rustix::process::getrlimit(rustix::process::Resource::Fsize)
-            .current
-            .is_some_and(|limit| limit < BYTES as u64)
-        {
-            return Err(io::Error::from(io::ErrorKind::FileTooLarge).into());
-        }
-        let library = create("stallscope-gl-layer", &|file| file.write_all(library))?;
-        let memory = create("stallscope-gl-channel", &|file| file.set_len(BYTES as u64))?;
-        let channel = Arc::new(Channel::map(&memory)?);
+        let (files, channel) = Preload::new("gl", library, BYTES, Channel::map)?;
         if !channel.set_settings(settings) {
             return Err(LayerError::TooManyNames);
         }
-        let process = if is_open { std::fs::read_link("/proc/self")? } else { "self".into() };
-        let directory = format!("/proc/{}/fd", process.display());
         Ok(Self {
-            library: Arc::new(library),
-            memory: Arc::new(memory),
-            directory,
-            channel,
+            files: Arc::new(files),
+            channel: Arc::new(channel),
             context_of_ring: FxHashMap::default(),
             contexts: 0,
             problems: Vec::new(),
@@ -98,20 +66,7 @@ impl Layer {
 
     /// Makes `command`, and all that it starts, load the layer before any other preloaded library.
     pub fn preload(&self, command: &mut Command) {
-        let path = |file: &File| format!("{}/{}", self.directory, file.as_raw_fd());
-        // AddressSanitizer ends a program in which it is not the first library.
-        for (name, ours) in
-            [("LD_PRELOAD", &*path(&self.library)), ("ASAN_OPTIONS", "verify_asan_link_order=0")]
-        {
-            let all: Vec<OsString> = [ours.into()].into_iter().chain(std::env::var_os(name)).collect();
-            command.env(name, all.join(":".as_ref()));
-        }
-        command.env(PATH_VARIABLE, path(&self.memory));
-    }
-
-    /// The files that a command finds the layer in. Keep them for as long as it may start other programs.
-    pub(super) fn files(&self) -> [Arc<File>; 2] {
-        [Arc::clone(&self.library), Arc::clone(&self.memory)]
+        self.files.add_to(command, PATH_VARIABLE);
     }
 
     /// Replaces the HUD's picture.

@@ -1,6 +1,5 @@
 //! Recording frames and the use of GPUs, an interval at a time.
 
-use std::fs::File;
 use std::io;
 use std::process::{Child, Command};
 use std::sync::Arc;
@@ -14,6 +13,7 @@ use stallscope_session::{Console, Context, Level, Needs, Pass, Schedule, Spawn, 
 use super::devices::{DeviceWatch, NO_DEVICE};
 use super::layer::Layer;
 use super::sources::GpuSources;
+use crate::preload::Preload;
 use crate::worker::{Stop, Worker};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
@@ -27,7 +27,7 @@ pub struct GpuPass {
     settings: Settings,
     sources: Option<GpuSources>,
     /// What the command starts goes on loading the layer from these after the pass has stopped.
-    layer_files: Option<[Arc<File>; 2]>,
+    layer_files: Option<Arc<Preload>>,
     channel: Option<Arc<Channel>>,
     worker: Option<Worker<()>>,
 }
@@ -47,7 +47,7 @@ impl Pass for GpuPass {
     fn prepare(&mut self, context: &Context) -> anyhow::Result<()> {
         let layer = context.program.as_ref().map(|_| Layer::new(self.library, &self.settings)).transpose()?;
         (self.layer_files, self.channel) =
-            layer.as_ref().map(|layer| (layer.files(), Arc::clone(&layer.channel))).unzip();
+            layer.as_ref().map(|layer| (Arc::clone(&layer.files), Arc::clone(&layer.channel))).unzip();
         let sources = self.sources.insert(GpuSources::start(&context.host, layer));
         if sources.layer.is_none() {
             let text =

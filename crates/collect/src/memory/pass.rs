@@ -35,8 +35,9 @@ pub struct MemoryPass {
     options: Options,
     /// The source that the user chose.
     wanted: Option<MemorySource>,
-    /// Whether it is added to a recording, and that with its path until it has been checked.
-    is_added: bool,
+    /// Whether it runs from the start, even where it could come last.
+    starts_at_once: bool,
+    /// The recording that it is added to, with its path, until that has been checked.
     added_to: Option<(PathBuf, Recording)>,
     hot_code: HotCode,
     choice: Option<Choice>,
@@ -46,13 +47,23 @@ pub struct MemoryPass {
 impl MemoryPass {
     /// One that has not been prepared. Without a `wanted` source it takes the best that works.
     pub fn new(finder: Arc<Finder>, options: Options, wanted: Option<MemorySource>) -> Self {
-        let (is_added, added_to, hot_code, choice, stream) = Default::default();
-        Self { finder, options, wanted, is_added, added_to, hot_code, choice, stream }
+        let (starts_at_once, added_to, hot_code, choice, stream) = Default::default();
+        Self { finder, options, wanted, starts_at_once, added_to, hot_code, choice, stream }
     }
 
     /// The same as an addition to the `recording` at `path`, which must be of the same target.
     pub fn added_to(self, path: PathBuf, recording: Recording) -> Self {
-        Self { is_added: true, hot_code: HotCode::of(&recording), added_to: Some((path, recording)), ..self }
+        Self {
+            starts_at_once: true,
+            hot_code: HotCode::of(&recording),
+            added_to: Some((path, recording)),
+            ..self
+        }
+    }
+
+    /// The same at the same time as the other passes.
+    pub fn beside_others(self) -> Self {
+        Self { starts_at_once: true, ..self }
     }
 
     /// A source that the user did not choose gives way to the timer, which needs the least locked memory.
@@ -90,8 +101,11 @@ impl MemoryPass {
 impl Pass for MemoryPass {
     /// It knows the hot code if it comes last, but a command runs only once.
     fn needs(&self, context: &Context) -> Needs {
-        let schedule =
-            if self.is_added || context.program.is_some() { Schedule::Together } else { Schedule::Last };
+        let schedule = if self.starts_at_once || context.program.is_some() {
+            Schedule::Together
+        } else {
+            Schedule::Last
+        };
         Needs { kind: PassKind::MEMORY, schedule, locks_memory: true }
     }
 

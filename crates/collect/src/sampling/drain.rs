@@ -14,6 +14,7 @@ use stallscope_bpf::sampler::{Captures, RingReader};
 use stallscope_perf::live::{self, Drain};
 use stallscope_types::Timestamp;
 
+use super::heap_layer::LayerReader;
 use super::shared::Shared;
 use crate::worker::{Hurried, Stop, go_first};
 
@@ -25,6 +26,8 @@ const SPARE_BATCHES: usize = 2;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
 /// A JVM's code is named from its memory, which changes and ends. So while one has samples, they wait no longer than this.
 const PAUSE_FOR_LATE_READS: Duration = Duration::from_millis(20);
+/// The heap layer wakes nobody, since that would take a system call inside `malloc`.
+const PAUSE_FOR_LAYER: Duration = Duration::from_millis(20);
 const LATE_READS_LAST: Duration = Duration::from_secs(1);
 
 /// What has left the rings at one moment.
@@ -103,12 +106,13 @@ impl Consumer {
 /// read after a pause that grows with the time since.
 pub(super) fn run(
     mut drain: Drain,
-    mut rings: Option<RingReader>,
+    (mut rings, mut layer): (Option<RingReader>, Option<LayerReader>),
     (queue, shared): (&Producer, &Shared),
     stop: &Stop,
     period: Duration,
 ) -> io::Result<()> {
     go_first();
+    let period = if layer.is_some() { period.min(PAUSE_FOR_LAYER) } else { period };
     let (mut batch, mut last_exec, mut hurried) = (Batch::default(), Timestamp::default(), None);
     loop {
         let others: Vec<_> =
@@ -132,8 +136,10 @@ pub(super) fn run(
         batch.time = live::now();
         drain.read(batch.time, &mut batch.records);
         rings.iter_mut().try_for_each(|rings| rings.read(batch.time, &mut batch.captures))?;
+        layer.iter_mut().for_each(|layer| layer.read(batch.time, &mut batch.captures));
         last_exec = if batch.captures.has_exec { batch.time } else { last_exec };
-        if batch.size() > 0 || batch.captures.lost + batch.captures.lost_waits > 0 {
+        if batch.size() > 0 || batch.captures.lost | batch.captures.lost_waits | batch.captures.lost_frees > 0
+        {
             queue.backlog.bytes.fetch_add(batch.size(), Relaxed);
             let full = std::mem::replace(&mut batch, queue.spare.try_recv().unwrap_or_default());
             if queue.full.send(full).is_err() {

@@ -10,13 +10,15 @@
 //! first has the samples unwound on several threads. `write` looks up symbols and writes at every interval. `lines` reads
 //! DWARF at a low priority, within a budget.
 //!
-//! Samples come from perf's rings, or from the BPF program of `per_cpu`. Records of mappings and tasks always come from perf.
+//! Samples come from perf's rings, from the BPF program of `per_cpu`, or from the `heap_layer`.
+//! Records of mappings and tasks always come from perf.
 
 mod client;
 mod cost;
 mod detune;
 mod drain;
 mod family;
+mod heap_layer;
 mod lines;
 mod membership;
 mod new_threads;
@@ -31,6 +33,7 @@ mod write;
 pub(crate) use client::{Chunks, Client, Flush, Live};
 pub(crate) use cost::{InheritedEvents, count_threads};
 pub(crate) use family::Family;
+pub(crate) use heap_layer::LayerReader;
 pub(crate) use open::try_bpf;
 pub(crate) use per_cpu::unfit;
 pub use plan::Options;

@@ -1,6 +1,7 @@
 //! The rates of a pass's events and the size of its rings, from what was asked for and what the machine can do.
 
 use rustc_hash::FxHashMap;
+use stallscope_bpf::probe;
 use stallscope_perf::Rate;
 use stallscope_perf::event::{Encoding, Event, Group};
 use stallscope_perf::live::Sampling;
@@ -66,6 +67,8 @@ pub(crate) struct Plan {
     pub(crate) samples_waits: bool,
     /// Whether it reports the arguments of each program.
     pub(crate) keeps_arguments: bool,
+    /// How it is to be attached to allocators, if at all.
+    pub(crate) probes: Option<probe::Support>,
 }
 
 impl Plan {
@@ -92,6 +95,7 @@ impl Plan {
             source: StackSource::Perf,
             samples_waits: false,
             keeps_arguments: false,
+            probes: None,
         }
     }
 
@@ -121,7 +125,14 @@ impl Plan {
             source: StackSource::Perf,
             samples_waits: false,
             keeps_arguments: false,
+            probes: None,
         }
+    }
+
+    /// For the records of mappings and tasks alone.
+    pub(crate) fn for_task_records(support: Support, options: Options) -> Self {
+        let sampling = options.sampling(&support, true);
+        Self::for_spe(support, options, sampling, None)
     }
 
     /// ` at 1000 Hz` for these `groups`, or nothing if one of their events has a rate of its own.

@@ -9,6 +9,7 @@ use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
 use stallscope_binaries::find::Finder;
+use stallscope_bpf::sampler::AllocatorProgram;
 use stallscope_perf::Decoder;
 use stallscope_perf::live::{self, Drain, Sampler, spawn_paused};
 use stallscope_recording::{Note, StackSource, Writer};
@@ -18,6 +19,7 @@ use stallscope_stacks::{LiveMachine, Stacks};
 use stallscope_types::{Pid, Timestamp};
 
 use super::client::{Chunks, Client, Live};
+use super::heap_layer::LayerReader;
 use super::lines::LineThread;
 use super::membership::Membership;
 use super::new_threads::{ADVICE, NewThreads};
@@ -43,6 +45,7 @@ pub(crate) struct SampleStream {
     per_cpu: Option<PerCpuSampler>,
     /// What the threads take over.
     unstarted: Option<(Drain, Option<Readers>, LiveMachine)>,
+    layer: Option<LayerReader>,
     /// The processes whose threads have been given events.
     attached: Vec<Pid>,
     launched_at: Option<Timestamp>,
@@ -75,8 +78,10 @@ impl SampleStream {
     ) -> Result<Self, MeasureError> {
         let Opened { mut sampler, per_cpu, attached, cgroup, shared } =
             open::open(context, &plan, locked_share)?;
-        let ((per_cpu, readers), samples_kernel) =
-            (per_cpu.unzip(), plan.support.capabilities.kernel && !plan.sampling.memory);
+        let ((per_cpu, readers), samples_kernel) = (
+            per_cpu.unzip(),
+            plan.support.capabilities.kernel && !plan.sampling.memory && plan.probes.is_none(),
+        );
         let drain = sampler.drain();
         *shared.sampler() = Some(sampler);
         Ok(Self {
@@ -86,12 +91,23 @@ impl SampleStream {
             decoder: drain.decoder(),
             per_cpu,
             unstarted: Some((drain, readers, LiveMachine::new(Arc::clone(finder), samples_kernel))),
+            layer: None,
             attached,
             launched_at: None,
             reading: None,
             writing: None,
             _cgroup: cgroup,
         })
+    }
+
+    /// Has it take its samples from the heap layer. Call it before starting.
+    pub(crate) fn read_layer(&mut self, reader: LayerReader) {
+        self.layer = Some(reader);
+    }
+
+    /// The program for probes on allocators, if the plan has one.
+    pub(crate) fn take_allocator_program(&self) -> Option<AllocatorProgram> {
+        self.per_cpu.as_ref()?.take_allocator_program()
     }
 
     /// The decoder for its records, which learns of each event that is opened later.
@@ -200,8 +216,9 @@ impl SampleStream {
         let keep = stallscope_stacks::Options { heap_frames: feedback.is_some(), ..keep };
         let (shared, decoder, own_writer) = (Arc::clone(&self.shared), self.decoder(), writer.clone());
         let ((ready, await_ready), for_drain) = (mpsc::channel(), Arc::clone(&shared));
+        let layer = self.layer.take();
         let drain = Worker::spawn("drain", move |stop| {
-            drain::run(drain, rings, (&producer, &for_drain), stop, drain_period)
+            drain::run(drain, (rings, layer), (&producer, &for_drain), stop, drain_period)
         })?;
         let unwind = Worker::spawn("unwind", move |_| {
             let mut live = Live { stacks: Stacks::new(keep), machine, shared: &shared, writer: &own_writer };

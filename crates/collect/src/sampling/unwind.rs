@@ -230,6 +230,7 @@ impl<'a, C: Client> Unwinder<'a, C> {
         captures.for_each(|capture| self.handle_capture(capture));
         self.client.lose_waits(batch.captures.lost_waits);
         self.gaps.add(GapKind::LostSamples, batch.captures.lost);
+        self.gaps.add(GapKind::LostFrees, batch.captures.lost_frees);
         self.live.shared.lost.fetch_add(batch.captures.lost, Relaxed);
     }
 

@@ -14,8 +14,8 @@ use stallscope_recording::{
 use stallscope_types::{ElfAddress, FileOffset, Pid};
 
 use super::MAX_PROCESSES;
-use super::image::Image;
 use super::probe_set::ProbeSet;
+use crate::image::Image;
 
 /// A function is hot with this share of the samples in its own code.
 const HOT_SHARE: f64 = 0.01;

@@ -15,7 +15,6 @@ mod error;
 mod goroutines;
 mod governor;
 mod hot;
-mod image;
 mod inherited;
 mod log;
 mod named;

@@ -14,9 +14,9 @@ use stallscope_types::{ElfAddress, Pid, ProbeMethod};
 
 use super::error::NameError;
 use super::governor::Limits;
-use super::image::Image;
 use super::probe_set::ProbeSet;
 use super::{MAX_PROCESSES, family};
+use crate::image::Image;
 
 const NEAR_NAMES: usize = 5;
 /// How long DWARF is searched for inlined copies.

@@ -17,7 +17,7 @@ use stallscope_types::{ElfAddress, Pid, ProbeMethod, Role, Timestamp};
 
 use super::MAX_PROCESSES;
 use super::error::Untraceable;
-use super::image::Image;
+use crate::image::Image;
 
 pub(super) struct Function {
     pub(super) traced: Traced,

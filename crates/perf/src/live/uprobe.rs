@@ -35,3 +35,9 @@ impl Uprobe {
         syscall::set_program(self.0.as_fd(), program).map(|()| self.0)
     }
 }
+
+impl AsFd for Uprobe {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

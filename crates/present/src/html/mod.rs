@@ -5,6 +5,7 @@
 
 mod columns;
 mod comparison;
+mod heap;
 mod paths;
 mod report;
 
@@ -35,6 +36,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "format",
     "functions",
     "gpu",
+    "heap",
     "latency",
     "main",
     "memory",

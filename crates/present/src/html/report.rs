@@ -92,6 +92,8 @@ pub fn report(out: &mut dyn Write, request: &Request<'_>) -> io::Result<()> {
         "filters": request.filters,
         "samples": profile.total.samples,
         "is_time": profile.event.unit == Unit::Nanoseconds,
+        "is_bytes": profile.event.unit == Unit::Bytes,
+        "heap_trees": stallscope_analyze::heap::has_data(profile).then(|| super::heap::trees(profile)),
         "has_waits": timeline::has_waits(profile),
         "duration_us": duration,
         "period_us": if let Rate::Frequency(hertz) = profile.event.rate { 1e6 / hertz.max(1) as f64 } else { 1000.0 },

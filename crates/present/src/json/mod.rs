@@ -60,7 +60,11 @@ pub(crate) fn with_coverage(profile: &Profile<'_>, view: Value) -> Value {
         "events": list(&coverage.events, |(id, samples)| json!({"name": profile.recording.events[*id].name, "samples": samples})),
         "event": profile.event.name,
         "weight": profile.total.weight,
-        "weight_unit": if profile.event.unit == Unit::Nanoseconds { "ns" } else { "count" },
+        "weight_unit": match profile.event.unit {
+            Unit::Nanoseconds => "ns",
+            Unit::Bytes => "bytes",
+            Unit::Count | Unit::Cycles => "count",
+        },
         "warnings": profile.warnings(),
         "notes": profile.remarks().collect::<Vec<_>>(),
     });
@@ -125,7 +129,7 @@ pub fn diff(before: &Profile<'_>, after: &Profile<'_>, diff: &Diff) -> Value {
     };
     json!({
         "by": if has_costs { "time" } else { "share" },
-        "cost_unit": has_costs.then_some(if diff.measure.is_time() { "ns" } else { "count" }),
+        "cost_unit": has_costs.then_some(match diff.measure { measure if measure.is_time() => "ns", Measure::Bytes => "bytes", _ => "count" }),
         "cost_per": has_costs.then_some(if diff.span == Span::Run { "run" } else { "second" }),
         "noise": if diff.has_spread { "runs" } else { "samples" },
         "totals": list(&diff.totals, total),

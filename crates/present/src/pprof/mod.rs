@@ -11,7 +11,9 @@ use prost::Message;
 use stallscope_analyze::lines::source_lines;
 use stallscope_analyze::size::depths;
 use stallscope_analyze::{Amount, Profile};
-use stallscope_recording::{FrameId, ModuleId, StackId, ThreadId};
+use stallscope_recording::{
+    ALLOCATED_EVENT, FrameId, LIVE_EVENT, ModuleId, PEAK_EVENT, StackId, ThreadId, Unit,
+};
 use stallscope_types::CutReason;
 
 use crate::{limits, printable};
@@ -59,15 +61,22 @@ impl Builder<'_> {
     fn write(mut self, out: &mut impl Write, rows: &[(ThreadId, StackId, Amount)]) -> io::Result<()> {
         let profile = self.profile;
         let weight = |amount| profile.cpu_time(amount).map_or(amount.weight, |time| time.as_nanos() as u64);
-        let unit = if profile.event.unit == stallscope_recording::Unit::Nanoseconds {
-            "nanoseconds"
-        } else {
-            "count"
+        let unit = match profile.event.unit {
+            Unit::Nanoseconds => "nanoseconds",
+            Unit::Bytes => "bytes",
+            Unit::Count | Unit::Cycles => "count",
         };
         let measure = if profile.cpu_time(profile.total).is_some() {
             ("cpu", "nanoseconds")
         } else {
-            (profile.event.name.as_str(), unit)
+            // These are the names that pprof's own heap profiles have.
+            let name = match profile.event.name.as_str() {
+                ALLOCATED_EVENT => "alloc_space",
+                LIVE_EVENT => "inuse_space",
+                PEAK_EVENT => "peak_space",
+                name => name,
+            };
+            (name, unit)
         };
         let sample_types = [("samples", "count"), measure]
             .map(|(kind, unit)| ValueType { kind: self.text(kind), unit: self.text(unit) })

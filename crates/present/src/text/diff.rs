@@ -6,6 +6,7 @@ use std::time::Duration;
 use anstyle::Style;
 use stallscope_analyze::Profile;
 use stallscope_analyze::diff::{Change, Diff, Measure, Span, Total};
+use stallscope_analyze::words::bytes;
 
 use super::grid::{Cell, Grid, Kind};
 use super::{BAD, BOLD, DIM, GOOD, Page, brief, counted, header, number, percent, seconds};
@@ -15,7 +16,11 @@ const MIN_ROWS: usize = 5;
 
 /// A cost in the unit of `measure`.
 pub fn cost(measure: Measure, cost: f64) -> String {
-    if measure.is_time() { brief(Duration::from_nanos(cost.abs() as u64)) } else { number(cost.abs() as u64) }
+    match cost.abs() as u64 {
+        cost if measure.is_time() => brief(Duration::from_nanos(cost)),
+        cost if measure == Measure::Bytes => bytes(cost),
+        cost => number(cost),
+    }
 }
 
 /// What `total` is of, in words. `event` is the one that was sampled.

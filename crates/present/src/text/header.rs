@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use stallscope_analyze::Profile;
 use stallscope_analyze::counters::is_internal;
-use stallscope_recording::{Pass, Rate, Setup};
+use stallscope_analyze::words::bytes;
+use stallscope_recording::{Pass, Rate, Setup, Unit};
 
 use super::{BOLD, Page, counted, number, seconds, shorten};
 use crate::printable;
@@ -81,6 +82,7 @@ pub(crate) fn counts(profile: &Profile<'_>) -> String {
     let coverage = &profile.coverage;
     let rate = match profile.event.rate {
         Rate::Frequency(hertz) => format!(" at {} Hz", number(hertz)),
+        _ if profile.event.unit == Unit::Bytes => format!(", for {},", bytes(profile.total.weight)),
         Rate::Period(_) => String::new(),
     };
     let throttled = if coverage.throttled > 0 {

@@ -15,7 +15,7 @@ fn value(total: &Total, count: f64) -> String {
     match (&total.event.scale, total.event.unit) {
         (Some((_, unit)), _) => format!("{count:.2} {unit}"),
         (None, Unit::Nanoseconds) => format!("{:.2} ms", count / 1e6),
-        (None, Unit::Count | Unit::Cycles) => number(count as u64),
+        (None, Unit::Count | Unit::Cycles | Unit::Bytes) => number(count as u64),
     }
 }
 

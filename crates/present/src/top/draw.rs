@@ -6,6 +6,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{self, Paragraph, RenderDirection, Sparkline, Table, Wrap};
 use stallscope_analyze::top::{Gauge, History};
+use stallscope_analyze::words::bytes;
 use stallscope_types::Language;
 use unicode_width::UnicodeWidthStr;
 
@@ -25,6 +26,8 @@ fn describe(gauge: Gauge, value: f64) -> (&'static str, Color, String, f64) {
         Gauge::RunQueue => ("Run queue", Color::Magenta, percent(value), 0.1),
         Gauge::Blocked => ("Blocked", Color::Red, percent(value), 0.1),
         Gauge::Faults => ("Faults/s", Color::Cyan, quantity(value.round()), 100.0),
+        Gauge::Anonymous => ("RSS anon", Color::Green, bytes(value as u64), 1.0),
+        Gauge::Files => ("RSS file", Color::Blue, bytes(value as u64), 1.0),
         Gauge::Gpu => ("GPU", Color::Green, percent(value), 1.0),
         Gauge::Ipc => ("IPC", Color::Blue, format!("{value:.2}"), 2.0),
         Gauge::Frontend => ("Front end", Color::Blue, percent(value), 1.0),

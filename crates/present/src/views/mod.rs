@@ -5,11 +5,13 @@
 
 pub(crate) mod asm;
 mod gpu;
+mod heap;
 mod hot;
 mod lines;
 mod memory;
 mod processes;
 mod quality;
+mod resident;
 mod sched;
 mod sort;
 mod summary;
@@ -40,6 +42,8 @@ pub const VIEWS: &[&dyn View] = &[
     &asm::AsmView,
     &topdown::TopdownView,
     &memory::MemoryView,
+    &resident::ResidentView,
+    &heap::HeapView,
     &trace::TraceView,
     &time::TimeView,
     &waits::WaitsView,

@@ -65,6 +65,7 @@ impl FilterArgs {
         }
         let Self { processes, threads, from, to, event, wall, all_frames } = self;
         Ok(Filter {
+            by_site: false,
             processes: processes.clone(),
             threads: threads.clone(),
             from: *from,

@@ -53,6 +53,14 @@ pub(crate) fn percent(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "give a number from 0 to 100".to_owned())
 }
 
+/// A percent that may be of several CPUs.
+pub(crate) fn positive_percent(text: &str) -> Result<f64, String> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number
+        .filter(|number: &f64| number.is_finite() && *number > 0.0)
+        .ok_or_else(|| "give a number above 0".to_owned())
+}
+
 /// A number of bytes, with an optional K, M or G for powers of 1024.
 fn bytes(text: &str) -> Option<u64> {
     let number = text.trim_end_matches(char::is_alphabetic);

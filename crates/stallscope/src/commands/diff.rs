@@ -117,7 +117,7 @@ fn profile<'a>(name: &str, recording: &'a Recording, filter: &Filter) -> anyhow:
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let (filter, sides) = (args.filter.filter()?, &args.sides);
+    let (filter, sides) = (Filter { by_site: true, ..args.filter.filter()? }, &args.sides);
     let page =
         args.html.as_deref().map(|path| Output::new(Some(path), Format::Page, "--html")).transpose()?;
     let before = merge(

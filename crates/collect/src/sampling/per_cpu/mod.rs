@@ -15,7 +15,7 @@ use std::time::Duration;
 use rustix::fs::fstat;
 use rustix::thread::{CpuSet, sched_getaffinity};
 use stallscope_bpf::BpfError;
-use stallscope_bpf::sampler::{self, Feedback, Kept, Links, Program, RingReader, Survey};
+use stallscope_bpf::sampler::{self, AllocatorProgram, Feedback, Kept, Links, Program, RingReader, Survey};
 use stallscope_host::Host;
 use stallscope_perf::live::{CpuEvents, CpuRing};
 use stallscope_session::Target;
@@ -149,6 +149,10 @@ impl PerCpuSampler {
         let own_state = Arc::clone(&state);
         let steward = Worker::spawn("steward", move |stop| tend(&own_state, &shared, &doorbell, stop))?;
         Ok((Self { state, steward: Some(steward), surveyor: None }, Readers { rings: reader, feedback }))
+    }
+
+    pub(super) fn take_allocator_program(&self) -> Option<AllocatorProgram> {
+        lock(&self.state).program.allocator.take()
     }
 
     /// Makes the next program that the calling thread launches the target.

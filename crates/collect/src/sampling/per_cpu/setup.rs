@@ -59,6 +59,7 @@ pub(super) fn setup(host: &Host, plan: &Plan, kept: Kept, threads: usize) -> Res
         kept,
         waits,
         keeps_arguments: plan.keeps_arguments,
+        probes: plan.probes,
         pid_namespace: host.pid_namespace()?,
         events: sampled_events(&plan.groups),
         stack_bytes: plan.sampling.stack_bytes,

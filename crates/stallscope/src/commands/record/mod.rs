@@ -1,6 +1,7 @@
 mod conclusion;
 mod earlier;
 mod gpu;
+mod heap;
 mod recorder;
 mod tracing;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use stallscope_binaries::find::Finder;
 use stallscope_collect::cpu::{self, CpuPass, Events, Waits};
+use stallscope_collect::heap::HeapPass;
 use stallscope_collect::memory::{self, MemoryPass};
 use stallscope_collect::sampling;
 use stallscope_collect::sched::SchedPass;
@@ -22,6 +24,7 @@ use crate::args::sched::SchedSourceArgs;
 use crate::args::{CallGraphArgs, TargetArgs, UsageError, values};
 use crate::console::{STDERR, STDERR_BEFORE_REPORT};
 use gpu::GpuArgs;
+use heap::HeapArgs;
 use tracing::TraceArgs;
 
 /// Sample a running process, a cgroup, the whole machine or a command
@@ -73,6 +76,8 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     gpu: GpuArgs,
+    #[command(flatten)]
+    heap: HeapArgs,
     /// Who copies stacks [default: the first that works]
     #[arg(long, value_name = "SOURCE", value_enum, conflicts_with = "input")]
     stack_source: Option<StackSourceArg>,
@@ -167,6 +172,7 @@ impl Args {
             ));
         }
         self.tracing.check(&target)?;
+        self.heap.check(&target)?;
         self.gpu.check(!self.target.command.is_empty())?;
         let console = if self.report { &STDERR_BEFORE_REPORT } else { &STDERR };
         Ok(Options { console, ..self.target.session(target, self.interval) })
@@ -201,6 +207,8 @@ impl Args {
     fn memory_pass(&self, finder: Arc<Finder>, earlier: Option<(PathBuf, Recording)>) -> MemoryPass {
         let sampling = self.sampling(memory::DEFAULT_FREQUENCY, Some(memory::DEFAULT_STACK_BYTES));
         let pass = MemoryPass::new(finder, sampling, self.memory_source.map(Into::into));
+        // A block is told by its address only while its free would be heard of.
+        let pass = if self.heap.heap { pass.beside_others() } else { pass };
         earlier.into_iter().fold(pass, |pass, (path, recording)| pass.added_to(path, recording))
     }
 
@@ -216,6 +224,7 @@ impl Args {
             boxed(self.memory.then(|| self.memory_pass(Arc::clone(finder), earlier))),
             boxed((is_new && (self.sched || sched_source.is_some())).then(|| SchedPass::new(sched_source))),
             boxed(self.gpu.pass()),
+            boxed(self.heap.options(self.memory).map(|options| HeapPass::new(Arc::clone(finder), options))),
             boxed(
                 self.tracing
                     .options(is_new && is_attached)
@@ -234,6 +243,7 @@ impl Args {
             self.arguments.then_some("processes"),
             self.sched.then_some("sched"),
             self.gpu.gpu.then_some("gpu"),
+            self.heap.heap.then_some("heap"),
             has_accesses.then_some("memory"),
         ];
         views.into_iter().flatten()

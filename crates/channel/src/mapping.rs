@@ -1,12 +1,10 @@
 //! A file mapped as atomic words.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_long, c_void};
-use std::fs::File;
-use std::io;
-use std::os::fd::AsRawFd;
-use std::sync::atomic::AtomicU64;
+use core::ffi::{c_int, c_long, c_void};
+use core::sync::atomic::AtomicU64;
 
+const SEEK_END: c_int = 2;
 const READ_AND_WRITE: c_int = 3;
 const SHARED: c_int = 1;
 
@@ -19,10 +17,12 @@ unsafe extern "C" {
         file: c_int,
         offset: c_long,
     ) -> *mut c_void;
+    safe fn lseek(file: c_int, offset: c_long, whence: c_int) -> c_long;
     fn munmap(at: *mut c_void, bytes: usize) -> c_int;
 }
 
-pub(crate) struct Mapping {
+/// A whole file, shared with whoever else maps it.
+pub struct Mapping {
     start: *mut c_void,
     bytes: usize,
 }
@@ -33,18 +33,20 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    pub(crate) fn new(file: &File, bytes: usize) -> io::Result<Self> {
-        if file.metadata()?.len() != bytes as u64 {
-            return Err(io::Error::other("the file has another size"));
+    /// Maps the file behind `descriptor`, if it has so many `bytes`. It must not shrink.
+    pub fn new(descriptor: c_int, bytes: usize) -> Option<Self> {
+        if lseek(descriptor, 0, SEEK_END) != bytes as c_long {
+            return None;
         }
         // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start = unsafe { mmap(std::ptr::null_mut(), bytes, READ_AND_WRITE, SHARED, file.as_raw_fd(), 0) };
-        if start.addr() == usize::MAX { Err(io::Error::last_os_error()) } else { Ok(Self { start, bytes }) }
+        let start = unsafe { mmap(core::ptr::null_mut(), bytes, READ_AND_WRITE, SHARED, descriptor, 0) };
+        (start.addr() != usize::MAX).then(|| Self { start, bytes })
     }
 
-    pub(crate) fn words(&self) -> &[AtomicU64] {
+    /// Its contents.
+    pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is aligned to a page and lasts as long as `self`, and any bits are a word.
-        unsafe { std::slice::from_raw_parts(self.start.cast(), self.bytes / 8) }
+        unsafe { core::slice::from_raw_parts(self.start.cast(), self.bytes / 8) }
     }
 }
 

@@ -14,13 +14,13 @@ use stallscope_binaries::find::{Finder, LiveFile};
 use stallscope_host::{FileKey, Host, MapsEntry};
 use stallscope_types::{Address, ElfAddress, FileOffset, Pid, Segment};
 
-pub(super) struct Image {
+pub(crate) struct Image {
     /// Its path, as its processes see it.
-    pub(super) path: String,
-    pub(super) binary: Arc<Binary>,
+    pub(crate) path: String,
+    pub(crate) binary: Arc<Binary>,
     /// The very file that `binary` was read from. Probes are set in this.
-    pub(super) file: File,
-    pub(super) users: Vec<Pid>,
+    pub(crate) file: File,
+    pub(crate) users: Vec<Pid>,
     mappings: Vec<(Pid, MapsEntry)>,
 }
 
@@ -31,7 +31,7 @@ impl Image {
     }
 
     /// The files with code that `processes` have mapped now.
-    pub(super) fn of_processes(finder: &Arc<Finder>, processes: &[Pid]) -> Vec<Self> {
+    pub(crate) fn of_processes(finder: &Arc<Finder>, processes: &[Pid]) -> Vec<Self> {
         let mut images: Vec<(FileKey, Self)> = Vec::new();
         for &pid in processes {
             let process = finder.host().process(pid);
@@ -67,7 +67,7 @@ impl Image {
     }
 
     /// The program at `path`, and the libraries that its own loader says it will get.
-    pub(super) fn of_program(finder: &Arc<Finder>, path: &Path) -> Option<Vec<Self>> {
+    pub(crate) fn of_program(finder: &Arc<Finder>, path: &Path) -> Option<Vec<Self>> {
         let open = |path: &Path| {
             let path = path.canonicalize().ok()?;
             finder.upcoming(&path).map(|opened| Self::new(&path, opened))
@@ -100,20 +100,25 @@ impl Image {
         self.binary.in_archive().is_none() || self.binary.segments().iter().any(overlaps)
     }
 
-    pub(super) fn name(&self) -> &str {
+    /// What the kernel knows its file by, if a process has mapped it.
+    pub(crate) fn key(&self) -> Option<FileKey> {
+        self.mappings.first().map(|(_, entry)| entry.file)
+    }
+
+    pub(crate) fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
     /// Whether running it gives a process privileges.
-    pub(super) fn is_set_id(&self) -> bool {
+    pub(crate) fn is_set_id(&self) -> bool {
         self.file.metadata().is_ok_and(|status| status.mode() & 0o6000 != 0)
             || rustix::fs::fgetxattr(&self.file, "security.capability", &mut [0u8; 0][..]).is_ok()
     }
 
     /// Takes its users and their mappings afresh, from the `maps` of some processes.
-    pub(super) fn find_in(&mut self, maps: &[(Pid, Vec<MapsEntry>)]) {
+    pub(crate) fn find_in(&mut self, maps: &[(Pid, Vec<MapsEntry>)]) {
         // On an overlay file system the device of a mapping is not that of its file.
-        let inode = self.mappings.first().map(|(_, entry)| entry.file.inode);
+        let inode = self.key().map(|key| key.inode);
         let is_own = |entry: &&MapsEntry| {
             entry.executable
                 && !entry.shared
@@ -129,14 +134,14 @@ impl Image {
     }
 
     /// Whether the code at `address` can be written to. The kernel sets no probe there.
-    pub(super) fn is_writable(&self, address: ElfAddress) -> bool {
+    pub(crate) fn is_writable(&self, address: ElfAddress) -> bool {
         let is_writable_in =
             |user: &Pid| self.locate(*user, address).is_some_and(|(entry, _)| entry.writable);
         self.binary.is_writable(address) || self.users.iter().any(is_writable_in)
     }
 
     /// Each mapping in which `user` has the code at `offset`, and the place there. V8 maps its built-in code twice.
-    pub(super) fn places(
+    pub(crate) fn places(
         &self,
         user: Pid,
         offset: FileOffset,
@@ -153,7 +158,7 @@ impl Image {
 
     /// Whether every process runs the code around `probes` as the file has it. The kernel takes the
     /// instruction to run from the file, and puts that back afterwards, so it would undo any patch.
-    pub(super) fn runs_unchanged(&self, host: &Host, probes: &[Probe]) -> bool {
+    pub(crate) fn runs_unchanged(&self, host: &Host, probes: &[Probe]) -> bool {
         let mut parts: Vec<_> =
             probes.iter().filter_map(|probe| self.binary.function_around(probe.address).ok()).collect();
         parts.dedup();

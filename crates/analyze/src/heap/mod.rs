@@ -1,0 +1,236 @@
+//! Where memory was allocated: in all, live at the end, and live at the peak.
+//!
+//! `replay` pairs the starts and ends of sampled blocks, `ledger` turns those into estimates, and this sums them by site.
+
+mod gaps;
+mod ledger;
+mod replay;
+pub(crate) mod samples;
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::{GapKind, Pass, PassKind, StackId};
+
+pub(crate) use gaps::warnings;
+pub(crate) use ledger::for_each_step;
+use ledger::{Holding, Ledger};
+pub(crate) use replay::{Block, Fate};
+
+use crate::site::{Site, folded_stack, own_site};
+use crate::trend::{Growth, INTERVALS, Trend};
+use crate::{FunctionId, Profile, SaturatingSum};
+
+/// So many standard errors cover the truth 19 times in 20.
+const CONFIDENCE: f64 = 1.96;
+/// Less growth than this is not worth a word.
+const LEAST_GROWTH: u64 = 256 << 10;
+
+/// A sum that sampling has estimated.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Estimate {
+    value: f64,
+    variance: f64,
+}
+
+impl Estimate {
+    /// The bytes.
+    pub fn bytes(self) -> u64 {
+        self.value.round() as u64
+    }
+
+    /// How far from those the truth lies at most, 19 times in 20.
+    pub fn error(self) -> u64 {
+        (CONFIDENCE * self.variance.sqrt()).round() as u64
+    }
+
+    fn of(holding: &Holding) -> Self {
+        Self { value: holding.bytes, variance: holding.variance() }
+    }
+
+    fn add(&mut self, other: Self) {
+        (self.value, self.variance) = (self.value + other.value, self.variance + other.variance);
+    }
+}
+
+/// What some allocations add up to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Figures {
+    /// How many were sampled.
+    pub samples: u64,
+    /// How many there were.
+    pub allocations: f64,
+    /// Their bytes.
+    pub allocated: Estimate,
+    /// Those that were not freed.
+    pub live: Estimate,
+    /// Those that were live when the most was.
+    pub peak: Estimate,
+    /// The allocated bytes that are anonymous mappings, and need not have been touched.
+    pub mapped: f64,
+}
+
+impl Figures {
+    fn add(&mut self, other: &Self) {
+        (self.samples, self.allocations) =
+            (self.samples + other.samples, self.allocations + other.allocations);
+        self.mapped += other.mapped;
+        self.allocated.add(other.allocated);
+        self.live.add(other.live);
+        self.peak.add(other.peak);
+    }
+
+    /// The largest part that they have of any of the three sums of `whole`.
+    pub fn share_of(&self, whole: &Self) -> f64 {
+        let parts = [(self.live, whole.live), (self.peak, whole.peak), (self.allocated, whole.allocated)];
+        parts.iter().map(|(part, whole)| part.value / whole.value.max(1.0)).fold(0.0, f64::max)
+    }
+
+    /// Whether most of them are mappings.
+    pub fn are_mappings(&self) -> bool {
+        2.0 * self.mapped > self.allocated.value
+    }
+}
+
+/// A place in the user's code that allocates.
+#[derive(Clone, Debug)]
+pub struct HeapSite<'a> {
+    /// The place.
+    pub site: Site<'a>,
+    /// Its allocations.
+    pub figures: Figures,
+    /// The same for each [folded](folded_stack) stack that leads there, largest first.
+    pub stacks: Vec<(Vec<FunctionId>, Figures)>,
+    /// How its live bytes went, in the longest pass.
+    trend: Trend,
+}
+
+impl HeapSite<'_> {
+    /// That of its live bytes, if it is steady and more than the error of the sampling.
+    pub fn growth(&self) -> Option<Growth> {
+        self.trend.growth(LEAST_GROWTH.max(self.figures.live.error().max(self.figures.peak.error())) as f64)
+    }
+}
+
+/// The heap view.
+#[derive(Clone, Debug)]
+pub struct Heap<'a> {
+    /// The passes that sampled allocations.
+    pub passes: Vec<&'a Pass>,
+    /// How long they did so.
+    pub duration: Duration,
+    /// Whether the target ran before, and so may hold blocks that are not known.
+    pub is_attached: bool,
+    /// All allocations.
+    pub total: Figures,
+    /// When the peak of the longest pass was.
+    pub peak_at: Duration,
+    /// The live bytes that belong to programs which ended before the last one.
+    pub ended: u64,
+    /// The samples that got lost.
+    pub lost: u64,
+    /// The sites, largest first.
+    pub sites: Vec<HeapSite<'a>>,
+    /// Reasons to doubt the figures.
+    pub warnings: Vec<String>,
+}
+
+/// Whether any pass sampled allocations.
+pub fn has_data(profile: &Profile<'_>) -> bool {
+    profile.recording.passes_of(PassKind::HEAP).next().is_some()
+}
+
+/// The chosen time of `pass` in which it sampled, from its start.
+fn span(profile: &Profile<'_>, pass: &Pass) -> (Duration, Duration) {
+    let end = pass.heap.as_ref().and_then(|setup| setup.stopped).unwrap_or(pass.end).since(pass.start);
+    let chosen = profile.filter.time();
+    (chosen.start.min(end), chosen.end.min(end))
+}
+
+/// The figures of a stack, and by how much its live bytes changed in each interval of the longest pass.
+type StackSums = FxHashMap<StackId, (Figures, [f64; INTERVALS])>;
+
+/// Adds `pass` to `sums`. Returns the time of its peak, and the bytes that programs before the last left.
+fn add_pass(profile: &Profile<'_>, pass: &Pass, is_longest: bool, sums: &mut StackSums) -> (Duration, f64) {
+    let ((from, to), mut abandoned, mut last_end) = (span(profile, pass), 0.0, 0.0);
+    let ledger = Ledger::of(profile.recording, pass, &profile.selection, |step| {
+        let ((figures, changes), holding) =
+            (sums.entry(step.block.allocation.stack).or_default(), Holding::of(step));
+        if step.fate == Fate::Allocated {
+            (figures.samples, figures.allocations) =
+                (figures.samples + 1, figures.allocations + step.block.scale());
+        }
+        if step.growth() > 0.0 {
+            figures.allocated.add(Estimate::of(&holding));
+            figures.mapped += if step.block.allocation.is_mapping { holding.bytes } else { 0.0 };
+        }
+        if step.fate == Fate::Abandoned {
+            last_end += holding.bytes;
+        } else {
+            abandoned += std::mem::take(&mut last_end);
+        }
+        let interval = Trend::interval_of(step.time.since(pass.start).saturating_sub(from), to - from);
+        let change = interval.filter(|_| is_longest).map(|interval| &mut changes[interval]);
+        change.into_iter().for_each(|change| *change += step.growth() * step.block.scale());
+    });
+    let mut add = |holdings: &[Holding], sum: fn(&mut Figures) -> &mut Estimate| {
+        for holding in holdings {
+            sum(&mut sums.entry(holding.block.allocation.stack).or_default().0).add(Estimate::of(holding));
+        }
+    };
+    add(&ledger.live, |figures| &mut figures.live);
+    add(&ledger.peak, |figures| &mut figures.peak);
+    (ledger.peak_time.since(pass.start), abandoned)
+}
+
+/// The view, or why the recording cannot give it.
+pub fn heap<'a>(profile: &Profile<'a>) -> Result<Heap<'a>, String> {
+    let passes = Vec::from_iter(profile.recording.passes_of(PassKind::HEAP));
+    let length = |pass: &Pass| span(profile, pass).1 - span(profile, pass).0;
+    let Some(longest) = (0..passes.len()).max_by_key(|index| length(passes[*index])) else {
+        return Err("The recording has no allocations. Record them with `stallscope record --heap -- COMMAND`, or with `sudo stallscope record --heap -p PID`.".to_owned());
+    };
+    let mut by_stack = StackSums::default();
+    let ends = Vec::from_iter(
+        (0..passes.len()).map(|it| add_pass(profile, passes[it], it == longest, &mut by_stack)),
+    );
+    let mut by_stack = Vec::from_iter(by_stack);
+    by_stack.sort_unstable_by_key(|(stack, _)| *stack);
+    let mut total = Figures::default();
+    let mut by_site = FxHashMap::<Site<'a>, (FxHashMap<_, Figures>, [f64; INTERVALS])>::default();
+    for (stack, (figures, changes)) in by_stack {
+        let (stacks, sums) = by_site.entry(own_site(profile, stack).1).or_default();
+        stacks.entry(folded_stack(profile, stack)).or_default().add(&figures);
+        sums.iter_mut().zip(changes).for_each(|(sum, change)| *sum += change);
+        total.add(&figures);
+    }
+    if total.samples == 0 {
+        let unseen = Some(gaps::unseen(&passes).join(" ")).filter(|reasons| !reasons.is_empty());
+        return Err(unseen.unwrap_or_else(|| {
+            "No allocation was sampled in the chosen time and threads. Record while the target is at work.".to_owned()
+        }));
+    }
+    let site = |(site, (stacks, changes)): (Site<'a>, (FxHashMap<_, Figures>, _))| {
+        let (mut stacks, mut figures) = (Vec::from_iter(stacks), Figures::default());
+        stacks.sort_by(|a, b| {
+            b.1.share_of(&total).total_cmp(&a.1.share_of(&total)).then_with(|| Ord::cmp(&a.0, &b.0))
+        });
+        stacks.iter().for_each(|(_, part)| figures.add(part));
+        HeapSite { site, figures, stacks, trend: Trend::of_changes(changes, length(passes[longest])) }
+    };
+    let mut sites = Vec::from_iter(by_site.into_iter().map(site));
+    sites.sort_by(|a, b| {
+        b.figures.share_of(&total).total_cmp(&a.figures.share_of(&total)).then(a.site.cmp(&b.site))
+    });
+    Ok(Heap {
+        duration: passes.iter().map(|pass| length(pass)).saturating_sum(),
+        is_attached: gaps::is_attached(&passes),
+        total,
+        peak_at: ends[longest].0,
+        ended: ends.iter().map(|(_, abandoned)| abandoned).sum::<f64>().round() as u64,
+        lost: gaps::count(&passes, GapKind::LostSamples),
+        sites,
+        warnings: warnings(&passes),
+        passes,
+    })
+}

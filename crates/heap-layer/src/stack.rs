@@ -1,0 +1,107 @@
+//! Sending a sample with the calling thread's registers and stack, without ever reading what is not there.
+//!
+//! A thread's own stack is read in place, once all from the stack pointer to its top has proved readable. Any other, such
+//! as a coroutine's, has no known top, and whatever follows it may be unmapped at any moment. The kernel copies that.
+
+use core::arch::asm;
+use core::cell::UnsafeCell;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use stallscope_heap_channel::{Channel, MAX_STACK_BYTES, Message, REGISTERS};
+
+use crate::sys;
+use crate::thread::{self, Thread};
+
+/// Linux maps nothing else this close below the main stack, and no other stack is taken to be deeper.
+const DEEPEST: usize = 64 << 20;
+const FOREIGN_WORDS: usize = (64 << 10) / 8;
+const STACK_POINTER: usize = if cfg!(target_arch = "x86_64") { 7 } else { 31 };
+
+/// Room for the copy of a foreign stack, which itself may have none.
+struct Buffer(AtomicBool, UnsafeCell<[u64; FOREIGN_WORDS]>);
+
+// SAFETY: only the thread that has set the flag uses the words.
+unsafe impl Sync for Buffer {}
+
+static BUFFERS: [Buffer; 8] =
+    [const { Buffer(AtomicBool::new(false), UnsafeCell::new([0; FOREIGN_WORDS])) }; 8];
+
+/// The top of the thread's own stack, if `pointer` is in that.
+fn own_top(thread: &Thread, is_main: bool, pointer: usize) -> Option<usize> {
+    let (mut readable, top) = match thread.stack.get() {
+        (_, 0) => [if is_main { sys::main_stack_top() } else { thread::pointer() } & !7; 2].into(),
+        known => known,
+    };
+    let page = sys::page_bytes();
+    // From the top down, so that this ends at the guard page, and at once the next time.
+    while top.wrapping_sub(pointer) < DEEPEST && readable > pointer && sys::is_readable(readable - 8) {
+        readable = (readable - 8) & !(page - 1);
+    }
+    thread.stack.set((readable, top));
+    (readable..top).contains(&pointer).then_some(top)
+}
+
+/// Those that a function must preserve, in perf's order.
+#[inline(always)]
+fn save(registers: &mut [u64; REGISTERS]) {
+    // SAFETY: this writes to `registers` alone.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!(
+            "mov [rdi + 8], rbx", "mov [rdi + 48], rbp", "mov [rdi + 56], rsp",
+            "mov [rdi + 104], r12", "mov [rdi + 112], r13", "mov [rdi + 120], r14", "mov [rdi + 128], r15",
+            "lea rax, [rip]", "mov [rdi + 64], rax",
+            in("rdi") registers,
+            out("rax") _,
+            options(nostack, preserves_flags),
+        );
+        #[cfg(target_arch = "aarch64")]
+        asm!(
+            "stp x19, x20, [x0, #152]", "stp x21, x22, [x0, #168]", "stp x23, x24, [x0, #184]",
+            "stp x25, x26, [x0, #200]", "stp x27, x28, [x0, #216]", "stp x29, x30, [x0, #232]",
+            "mov x1, sp", "adr x2, .", "stp x1, x2, [x0, #248]",
+            in("x0") registers,
+            out("x1") _,
+            out("x2") _,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+/// The word at `address`, which belongs to frames that the compiler must not reason about.
+///
+/// # Safety
+/// It is readable.
+#[inline(always)]
+unsafe fn word_at(address: usize) -> u64 {
+    // SAFETY: the caller vouches for it.
+    unsafe { core::ptr::with_exposed_provenance::<u64>(address).read_volatile() }
+}
+
+/// Returns whether there was room.
+#[inline(never)]
+pub(crate) fn send(channel: &Channel, thread: &Thread, message: &Message) -> bool {
+    let mut registers = [0; REGISTERS];
+    save(&mut registers);
+    let pointer = registers[STACK_POINTER] as usize;
+    let with_stack =
+        |words: usize, is_cut: bool| Message { following: REGISTERS + words, is_cut, ..*message };
+    let registers = registers.iter().copied();
+    if let Some(top) = own_top(thread, message.pid == message.tid, pointer) {
+        let bytes = (top - pointer).min(MAX_STACK_BYTES);
+        // SAFETY: all up to the top is readable, and stays so while the thread runs on it.
+        let stack = (0..bytes / 8).map(|index| unsafe { word_at(pointer + 8 * index) });
+        return channel.send(&with_stack(bytes / 8, bytes == MAX_STACK_BYTES), registers.chain(stack));
+    }
+    let Some(Buffer(is_taken, words)) = BUFFERS.iter().find(|buffer| !buffer.0.swap(true, Acquire)) else {
+        return channel.send(&with_stack(0, true), registers);
+    };
+    // SAFETY: we have set its flag.
+    let words = unsafe { &mut *words.get() };
+    let copied = sys::copy_readable(message.pid, pointer, words) / 8;
+    let is_sent =
+        channel.send(&with_stack(copied, copied == FOREIGN_WORDS), registers.chain(words.iter().copied()));
+    is_taken.store(false, Release);
+    is_sent
+}

@@ -1,0 +1,142 @@
+//! What the layer uses of the C library and the kernel.
+//!
+//! Files are reached by system calls, since the library's functions for that are points of cancellation, and other
+//! preloaded libraries hook them.
+
+use core::ffi::{CStr, c_char, c_int, c_long, c_ulong, c_void};
+
+pub(crate) type Pointer = *mut c_void;
+
+const fn number(x86_64: c_long, aarch64: c_long) -> c_long {
+    if cfg!(target_arch = "x86_64") { x86_64 } else { aarch64 }
+}
+
+const OPENAT: c_long = number(257, 56);
+const CLOSE: c_long = number(3, 57);
+const FACCESSAT: c_long = number(269, 48);
+const FSTATAT: c_long = number(262, 79);
+const MPROTECT: c_long = number(10, 226);
+const GETPID: c_long = number(39, 172);
+const GETTID: c_long = number(186, 178);
+const SIGPROCMASK: c_long = number(14, 135);
+const PROCESS_VM_READV: c_long = number(310, 270);
+
+const AT_FDCWD: c_long = -100;
+const READ_WRITE_CLOSE_ON_EXEC: c_long = 0o2_000_002;
+const R_OK: c_long = 4;
+const CLOCK_MONOTONIC: c_int = 1;
+const EINVAL: c_int = 22;
+pub(crate) const ENOMEM: c_int = 12;
+const AT_PAGESZ: c_ulong = 6;
+const AT_RANDOM: c_ulong = 25;
+
+#[link(name = "c")]
+unsafe extern "C" {
+    pub(crate) static environ: *const *mut c_char;
+    #[cfg(panic = "abort")]
+    pub(crate) safe fn abort() -> !;
+    safe fn __errno_location() -> *mut c_int;
+    safe fn getauxval(kind: c_ulong) -> usize;
+    fn clock_gettime(clock: c_int, time: &mut [u64; 2]) -> c_int;
+    fn syscall(number: c_long, ...) -> c_long;
+}
+
+pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    let errno = __errno_location();
+    // SAFETY: it is this thread's, and lasts as long as the thread.
+    unsafe {
+        let (saved, result) = (*errno, work());
+        *errno = saved;
+        result
+    }
+}
+
+pub(crate) fn now() -> u64 {
+    let mut time = [0; 2];
+    // SAFETY: that has the layout of a `timespec`.
+    unsafe { clock_gettime(CLOCK_MONOTONIC, &mut time) };
+    time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1])
+}
+
+/// The pid and the tid.
+pub(crate) fn task() -> (u32, u32) {
+    // SAFETY: these take no arguments.
+    unsafe { (syscall(GETPID) as u32, syscall(GETTID) as u32) }
+}
+
+pub(crate) fn page_bytes() -> usize {
+    getauxval(AT_PAGESZ)
+}
+
+/// An address that lies just above every frame of the main thread.
+pub(crate) fn main_stack_top() -> usize {
+    getauxval(AT_RANDOM)
+}
+
+/// Each `NAME=value` of an environment.
+///
+/// # Safety
+/// It is null, or a list of strings that ends in a null pointer.
+pub(crate) unsafe fn variables(environment: *const *mut c_char) -> impl Iterator<Item = *mut c_char> {
+    // SAFETY: the list is not read beyond its null pointer.
+    let entry = move |index| (!environment.is_null()).then(|| unsafe { *environment.add(index) });
+    (0..).map_while(entry).take_while(|entry| !entry.is_null())
+}
+
+/// Passes a descriptor for reading and writing the file at `path` to `work`.
+pub(crate) fn with_file<T>(path: &CStr, work: impl FnOnce(c_int) -> Option<T>) -> Option<T> {
+    // SAFETY: the kernel only reads the path, and the descriptor is ours to close.
+    unsafe {
+        let file = Some(syscall(OPENAT, AT_FDCWD, path.as_ptr(), READ_WRITE_CLOSE_ON_EXEC))
+            .filter(|file| *file >= 0)?;
+        let result = work(file as c_int);
+        syscall(CLOSE, file);
+        result
+    }
+}
+
+/// The device and the inode of the file at `path`, if a program that this process starts could read it. Like an exec,
+/// `faccessat` drops the capabilities of a process that has become another user.
+pub(crate) fn readable_file(path: &CStr) -> Option<[u64; 2]> {
+    let mut status = [0u64; 18];
+    // SAFETY: the kernel reads the path, and writes a `struct stat`, which is no larger.
+    let is_there = unsafe {
+        syscall(FACCESSAT, AT_FDCWD, path.as_ptr(), R_OK) == 0
+            && syscall(FSTATAT, AT_FDCWD, path.as_ptr(), status.as_mut_ptr(), c_long::from(0)) == 0
+    };
+    is_there.then_some([status[0], status[1]])
+}
+
+/// Has `change` write to the read-only page around `address`, if that is allowed.
+///
+/// # Safety
+/// The page holds no code.
+pub(crate) unsafe fn with_writable_page(address: usize, change: impl FnOnce()) {
+    const READ: c_long = 1;
+    const WRITE: c_long = 2;
+    // SAFETY: the page stays readable, and the caller vouches that nothing runs in it.
+    let protect =
+        |rights: c_long| unsafe { syscall(MPROTECT, address & !(page_bytes() - 1), page_bytes(), rights) };
+    if protect(READ | WRITE) == 0 {
+        change();
+        protect(READ);
+    }
+}
+
+/// The kernel reads a signal mask before it looks at what to do with it, and sandboxes allow that call.
+pub(crate) fn is_readable(address: usize) -> bool {
+    // SAFETY: with an invalid operation, nothing changes.
+    unsafe {
+        syscall(SIGPROCMASK, c_long::from(-1), address, 0usize, size_of::<u64>());
+        *__errno_location() == EINVAL
+    }
+}
+
+/// Fills `to` from `address` on, up to the first page that cannot be read. Returns the bytes that it copied.
+pub(crate) fn copy_readable(pid: u32, address: usize, to: &mut [u64]) -> usize {
+    let [ours, theirs] = [to.as_mut_ptr().expose_provenance(), address].map(|start| [start, size_of_val(to)]);
+    // SAFETY: the kernel writes to `to` alone.
+    let copied =
+        unsafe { syscall(PROCESS_VM_READV, c_long::from(pid), &ours, 1usize, &theirs, 1usize, 0usize) };
+    usize::try_from(copied).unwrap_or(0)
+}
