@@ -21,6 +21,17 @@ pub struct Callable<'a> {
     pub is_resolver: bool,
 }
 
+/// What is known of a call at an instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallEnd {
+    /// It begins, and has its arguments.
+    Entry,
+    /// It returns, and has its result.
+    Return,
+    /// It jumps to a function such as `memset`, which will return its first argument.
+    FirstArgument,
+}
+
 impl Binary {
     /// Passes every function to `visit`, once for each of its names and for each table that has it.
     pub fn for_each_function(&self, mut visit: impl FnMut(Callable<'_>)) {
@@ -88,18 +99,23 @@ impl Binary {
         code::plan(body, parts, go.is_some(), self)
     }
 
-    /// The entry of the function at `start`, and each return instruction by which it can end, at which its result is known.
-    /// Tail calls are followed as far as they stay in the file.
-    pub fn entry_and_returns(&self, start: ElfAddress) -> Result<Vec<Probe>, Unprobeable> {
+    /// The probes at which a call of the function at `start` has its arguments, and at which its result is known. Tail
+    /// calls are followed as far as they stay in the file.
+    pub fn call_ends(&self, start: ElfAddress) -> Result<Vec<(Probe, CallEnd)>, Unprobeable> {
         let (mut functions, mut found, mut next) = (vec![start], Vec::new(), 0);
         while let Some(&function) = functions.get(next) {
             for probe in self.probes(function)? {
                 let body = self.decode(self.function_around(probe.address)?)?;
-                match (probe.role, body.index_of(probe.address).map(|index| body.instructions[index].flow)) {
-                    (Role::Entry, _) if function == start => found.push(probe),
-                    (Role::Exit, Some(Flow::Return)) => found.push(probe),
-                    (Role::Exit | Role::MaybeExit, Some(flow)) => {
-                        let callee = flow.target().and_then(|target| self.behind_stub(target));
+                let flow = body.index_of(probe.address).map(|index| body.instructions[index].flow);
+                let target = flow.and_then(Flow::target);
+                match (probe.role, target.and_then(|target| self.stub_name(target))) {
+                    (Role::Entry, _) if function == start => found.push((probe, CallEnd::Entry)),
+                    (Role::Exit, _) if flow == Some(Flow::Return) => found.push((probe, CallEnd::Return)),
+                    (Role::Exit, Some(name)) if ["memset", "memcpy", "memmove"].contains(&name.as_str()) => {
+                        found.push((probe, CallEnd::FirstArgument))
+                    }
+                    (Role::Exit | Role::MaybeExit, name) => {
+                        let callee = name.map_or(target, |name| self.exported(&[&name])[0]);
                         functions.extend(callee.filter(|callee| !functions.contains(callee)));
                     }
                     _ => {}
@@ -110,12 +126,10 @@ impl Binary {
         Ok(found)
     }
 
-    /// The function of this file that a jump to `target` leads to.
-    fn behind_stub(&self, target: ElfAddress) -> Option<ElfAddress> {
-        if !self.program.found.as_ref()?.is_in_plt(target) {
-            return Some(target);
-        }
-        self.exported(&[self.name(Some(target)).ok()?.strip_suffix("@plt")?])[0]
+    /// The function that the stub at `address` leads to, if that is a stub.
+    fn stub_name(&self, address: ElfAddress) -> Option<String> {
+        let name = self.program.found.as_ref()?.is_in_plt(address).then(|| self.name(Some(address)))?;
+        Some(name.unwrap_or_default().trim_end_matches("@plt").to_owned())
     }
 
     /// The file offset of the code at `address`.

@@ -21,7 +21,7 @@ pub mod unwind;
 mod variables;
 
 pub use binary::{Binary, Unnamed};
-pub use callable::{Callable, whole_of};
+pub use callable::{CallEnd, Callable, whole_of};
 pub use elf::contents::Stamp;
 pub use function::FunctionSymbol;
 pub use lines::Lines;

@@ -91,7 +91,7 @@ fn of_churn<'a>(profile: &Profile<'a>, view: &Heap<'a>) -> Option<Ranked<'a>> {
             bytes((figures.allocated.bytes() as f64 / length) as u64)
         ),
         format!(
-            "That is {} of all bytes, in {} allocations a second of {} on average. It takes time, and does not pile up.",
+            "That is {} of all bytes, in {} allocations a second of {} on average. None of it piles up.",
             percent(share(site)),
             number((figures.allocations / length) as u64),
             bytes((figures.allocated.bytes() as f64 / figures.allocations) as u64)

@@ -16,17 +16,43 @@ const CALLS: usize = 101;
 /// Its first instruction is of the expensive kind, which the kernel single-steps and does not emulate.
 // SAFETY: it changes only a scratch register, and returns.
 #[unsafe(naked)]
-extern "C" fn calibration_target() {
+pub(super) extern "C" fn stepped_target() {
     #[cfg(target_arch = "aarch64")]
     std::arch::naked_asm!("mov x9, x9", "ret");
     #[cfg(not(target_arch = "aarch64"))]
     std::arch::naked_asm!("mov eax, eax", "ret");
 }
 
+/// Its first instruction is one that the kernel emulates.
+// SAFETY: it restores the one register that it touches, and returns.
+#[unsafe(naked)]
+pub(super) extern "C" fn emulated_target() {
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!("ret");
+    #[cfg(not(target_arch = "aarch64"))]
+    std::arch::naked_asm!("push rbx", "pop rbx", "ret");
+}
+
+/// Whether the kernel emulates the instruction of this machine that `code` starts with, which is much cheaper than to
+/// single-step it. It does so for branches, and on x86-64 for pushes but not for returns.
+pub fn is_emulated(code: &[u8]) -> bool {
+    match code {
+        [_, _, _, top, ..] if cfg!(target_arch = "aarch64") => top >> 2 & 7 == 0b101,
+        [0x50..=0x57 | 0x70..=0x7f | 0xe8 | 0xe9 | 0xeb, ..]
+        | [0x41, 0x50..=0x57, ..]
+        | [0x0f, 0x80..=0x8f, ..] => true,
+        _ => false,
+    }
+}
+
 /// The calls come from another thread than the one that the probe is set through, because the first
 /// kernels with `uprobe_multi` reported only that one.
-pub(super) fn hit_cost(host: &Host, prober: &mut Prober) -> Result<Duration, ProbeError> {
-    let address = Address((calibration_target as *const ()).addr() as u64);
+pub(super) fn hit_cost(
+    host: &Host,
+    prober: &mut Prober,
+    target: extern "C" fn(),
+) -> Result<Duration, ProbeError> {
+    let address = Address((target as *const ()).addr() as u64);
     let maps = host.own_process().maps().map_err(io::Error::other)?;
     let code = maps
         .iter()
@@ -37,8 +63,8 @@ pub(super) fn hit_cost(host: &Host, prober: &mut Prober) -> Result<Duration, Pro
     let pid = Pid(std::process::id());
     let probes =
         prober.attach(Task { pid, tid: pid.main_thread() }, &File::open("/proc/self/exe")?, &[site])?;
-    let caller = std::thread::Builder::new()
-        .spawn(|| (0..CALLS).for_each(|_| std::hint::black_box(calibration_target as extern "C" fn())()))?;
+    let caller =
+        std::thread::Builder::new().spawn(move || (0..CALLS).for_each(|_| std::hint::black_box(target)()))?;
     let _ = caller.join();
     let first_byte = || {
         let mut byte = [0];

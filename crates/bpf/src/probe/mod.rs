@@ -22,6 +22,7 @@ use stallscope_perf::live::{BpfOutput, ForkTimes, Uprobe, hit_ring_bytes, now};
 use stallscope_perf::{Record, Task};
 use stallscope_types::{Cpu, FileOffset, ProbeMethod, Tid, Timestamp};
 
+pub use calibration::is_emulated;
 pub use forks::Forks;
 pub use stallscope_perf::live::Hit;
 
@@ -121,13 +122,16 @@ impl Prober {
             tracker: ForkTracker::default(),
             fork_times: ForkTimes::default(),
         };
-        prober.hit_cost = calibration::hit_cost(host, &mut prober).or_else(|error| match method {
-            Some(_) => Err(error),
-            None => {
-                prober.method = ProbeMethod::Perf;
-                calibration::hit_cost(host, &mut prober)
-            }
-        })?;
+        prober.hit_cost =
+            calibration::hit_cost(host, &mut prober, calibration::stepped_target).or_else(|error| {
+                match method {
+                    Some(_) => Err(error),
+                    None => {
+                        prober.method = ProbeMethod::Perf;
+                        calibration::hit_cost(host, &mut prober, calibration::stepped_target)
+                    }
+                }
+            })?;
         Ok(prober)
     }
 
@@ -144,6 +148,11 @@ impl Prober {
     /// What a hit costs a thread, on an instruction that the kernel has to single-step.
     pub fn hit_cost(&self) -> Duration {
         self.hit_cost
+    }
+
+    /// The same on one that it [emulates](is_emulated).
+    pub fn emulated_hit_cost(&mut self, host: &Host) -> Result<Duration, ProbeError> {
+        calibration::hit_cost(host, self, calibration::emulated_target)
     }
 
     /// For how long a probe that is being removed still slows its threads without reporting hits. Some kernels

@@ -8,10 +8,13 @@
 #pragma once
 #include "capture.h"
 
-/* The cookie of a probe: what the function's arguments are, or that it returns here. */
-enum site { RETURNS, SIZE_FIRST, SIZE_SECOND, COUNT_AND_SIZE, SIZE_THIRD, RESIZES, RESIZES_ARRAY, FREES, MAPS, UNMAPS, REMAPS };
+/* The cookie of a probe: what the function's arguments are, or that it returns here, or will return what it
+ * now passes to `memset`. */
+enum site { RETURNS, PASSES_ON, SIZE_FIRST, SIZE_SECOND, COUNT_AND_SIZE, SIZE_THIRD, RESIZES, RESIZES_ARRAY, FREES, MAPS, UNMAPS, REMAPS };
+/* This is added for an instruction that the kernel emulates. */
+enum { EMULATED = 1 << 8 };
 enum call_kind { ALLOCATED, MAPPED, FREED, UNMAPPED, REMAPPED };
-enum { HITS, IS_SAMPLING, BLOCKS_ADDED, BLOCKS_PURGED, SAMPLES_PAID_UNTIL, ALLOCATOR_STATES };
+enum { STEPPED_HITS, EMULATED_HITS, IS_SAMPLING, BLOCKS_ADDED, BLOCKS_PURGED, SAMPLES_PAID_UNTIL, ALLOCATOR_STATES };
 
 enum { FREE_DEBT_NS = 400000000, DEBT_PER_DOUBLING_NS = 200000000, SAMPLE_COST_NS = 100000 };
 enum { FREE_BLOCKS = 32768, BLOCKS_PER_DOUBLING = 4096, SHORTEST_INTERVAL = 256, LONGEST_DOUBLING = 23 };
@@ -109,14 +112,17 @@ INLINE void sample_memory(void *context, u32 pid, u32 kind, u64 address, u64 siz
     raise(WANTS_MORE_RINGS);
 }
 
-INLINE void end_call(struct registers *registers, u32 pid, u32 tid) {
+INLINE void end_call(struct registers *registers, u32 pid, u32 tid, u64 site) {
     struct open_key key = {tid, 1};
     struct open_call *found = lookup(&open_calls, &key);
     if (!found || found->sp != registers->sp) key.is_mapping = 0, found = lookup(&open_calls, &key);
     if (!found || found->sp != registers->sp) return;
     struct open_call call = *found;
     delete(&open_calls, &key);
-    u64 address = result_of(registers);
+    u64 result = result_of(registers), argument = first_parameter(registers);
+    OPAQUE(result);
+    OPAQUE(argument);
+    u64 address = site == RETURNS ? result : argument;
     if (call.site == SIZE_THIRD) address = (u32)address ? 0 : user_word(call.first_argument);
     if (!address || address == -1ull) return;
     if (call.site == REMAPS) report_call(REMAPPED, address, call.size, call.first_argument, call.old_size);
@@ -146,10 +152,10 @@ INLINE void begin_call(const struct registers *registers, u32 pid, u32 tid, u64 
 
 SECTION("uprobe") int allocator_probe(struct registers *context) {
     struct task_struct *task = current_task();
-    add_to(lookup(&allocator_states, &(u32){HITS}), 1);
+    u64 cookie = attach_cookie(context), site = cookie % EMULATED;
+    add_to(lookup(&allocator_states, &(u32){cookie & EMULATED ? EMULATED_HITS : STEPPED_HITS}), 1);
     if (!allocator_state(IS_SAMPLING)) return 0;
-    u64 site = attach_cookie(context);
-    if (site == RETURNS) end_call(context, pid_of(task), tid_of(task));
+    if (site <= PASSES_ON) end_call(context, pid_of(task), tid_of(task), site);
     else begin_call(context, pid_of(task), tid_of(task), site);
     return 0;
 }

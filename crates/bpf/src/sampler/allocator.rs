@@ -12,9 +12,11 @@ use stallscope_types::{Address, FileOffset, Pid, ProbeMethod};
 use crate::probe::{Support, path_of};
 use crate::{BpfError, Loader, Object, syscall};
 
-const HITS: u32 = 0;
-const IS_SAMPLING: u32 = 1;
-const BLOCKS_PURGED: u32 = 3;
+const STEPPED_HITS: u32 = 0;
+const EMULATED_HITS: u32 = 1;
+const IS_SAMPLING: u32 = 2;
+const BLOCKS_PURGED: u32 = 4;
+const EMULATED: u64 = 1 << 8;
 const OPEN_CALLS: u32 = 16_384;
 /// The program's pacing keeps the table below this.
 const SAMPLED_BLOCKS: u32 = 131_072;
@@ -25,6 +27,8 @@ const CERTAIN: f64 = (1u64 << 32) as f64;
 pub enum AllocatorSite {
     /// A return.
     Returns,
+    /// A jump to a function that will return its first argument.
+    PassesOn,
     /// As `malloc`.
     SizeFirst,
     /// As `memalign`.
@@ -45,6 +49,23 @@ pub enum AllocatorSite {
     Unmaps,
     /// As `mremap`.
     Remaps,
+}
+
+/// An instruction to probe.
+#[derive(Clone, Copy, Debug)]
+pub struct AllocatorProbe {
+    /// Its place in its file.
+    pub offset: FileOffset,
+    /// What it is.
+    pub site: AllocatorSite,
+    /// Whether the kernel [emulates](crate::probe::is_emulated) it.
+    pub is_emulated: bool,
+}
+
+impl AllocatorProbe {
+    fn cookie(&self) -> u64 {
+        self.site as u64 + if self.is_emulated { EMULATED } else { 0 }
+    }
 }
 
 /// What a call did to a process's memory.
@@ -123,28 +144,24 @@ impl AllocatorProgram {
 
     /// Probes the `sites` of `file` in a process, until the descriptors are closed. Those may close one at a time, and then
     /// in the order of the sites.
-    pub fn attach(
-        &self,
-        pid: Pid,
-        file: &File,
-        sites: &[(FileOffset, AllocatorSite)],
-    ) -> io::Result<Vec<OwnedFd>> {
+    pub fn attach(&self, pid: Pid, file: &File, sites: &[AllocatorProbe]) -> io::Result<Vec<OwnedFd>> {
         let (path, program, thread) = (path_of(file)?, self.program.as_fd(), pid.main_thread());
         if self.support.method == ProbeMethod::Multi {
             let (offsets, cookies): (Vec<_>, Vec<_>) =
-                sites.iter().map(|(at, site)| (at.0, *site as u64)).unzip();
+                sites.iter().map(|site| (site.offset.0, site.cookie())).unzip();
             return Ok(vec![syscall::link_uprobes(program, thread, &path, &offsets, &cookies)?]);
         }
-        let link = |(offset, site): &(FileOffset, AllocatorSite)| {
-            let event = Uprobe::open(self.support.uprobe_pmu, &path, *offset, thread)?;
-            syscall::link_event(program, event.as_fd(), *site as u64)
+        let link = |site: &AllocatorProbe| {
+            let event = Uprobe::open(self.support.uprobe_pmu, &path, site.offset, thread)?;
+            syscall::link_event(program, event.as_fd(), site.cookie())
         };
         sites.iter().map(link).collect()
     }
 
-    /// How often its probes have been hit.
-    pub fn hits(&self) -> Result<u64, BpfError> {
-        self.states.get(&HITS, 0).map_err(BpfError::new)
+    /// How often its probes have been hit: those that the kernel single-steps, and those that it emulates.
+    pub fn hits(&self) -> Result<[u64; 2], BpfError> {
+        let count = |kind| self.states.get(&kind, 0).map_err(BpfError::new);
+        Ok([count(STEPPED_HITS)?, count(EMULATED_HITS)?])
     }
 
     /// Starts or stops the sampling.

@@ -22,7 +22,7 @@ use aya::maps::{MapData, RingBuf};
 use stallscope_perf::live::CpuEvents;
 use stallscope_types::Cpu;
 
-pub use allocator::{AllocatorProgram, AllocatorSite, HeapCall};
+pub use allocator::{AllocatorProbe, AllocatorProgram, AllocatorSite, HeapCall};
 pub use awaited::{Awaited, AwaitedObject, Socket};
 pub use captures::{Capture, Captures, Occasion};
 pub use heap::HeapEntry;

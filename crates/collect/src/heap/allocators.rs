@@ -1,13 +1,16 @@
 //! Finding the allocator in a file, and the instructions at which its calls begin and end.
 
 use rustc_hash::FxHashMap;
+use stallscope_binaries::CallEnd;
 use stallscope_binaries::code::Probe;
+use stallscope_bpf::probe::is_emulated;
+use stallscope_bpf::sampler::AllocatorProbe;
 use stallscope_bpf::sampler::AllocatorSite::{
-    self, CountAndSize, Frees, Maps, Remaps, Resizes, ResizesArray, Returns, SizeFirst, SizeSecond,
+    self, CountAndSize, Frees, Maps, PassesOn, Remaps, Resizes, ResizesArray, Returns, SizeFirst, SizeSecond,
     SizeThird, Unmaps,
 };
 use stallscope_host::Host;
-use stallscope_types::{ElfAddress, FileOffset, Role};
+use stallscope_types::ElfAddress;
 
 use crate::image::Image;
 
@@ -37,7 +40,7 @@ fn site_of(name: &str) -> Option<AllocatorSite> {
 
 /// The probes for the allocator in `image`, with those of `malloc` and `free` first; none if it has no allocator. The error
 /// is why it cannot be probed, as a clause.
-pub(super) fn sites(host: &Host, image: &Image) -> Result<Vec<(FileOffset, AllocatorSite)>, String> {
+pub(super) fn sites(host: &Host, image: &Image) -> Result<Vec<AllocatorProbe>, String> {
     let mut functions: FxHashMap<ElfAddress, (usize, AllocatorSite)> = FxHashMap::default();
     let mut has_basics = [false; 2];
     image.binary.for_each_function(|function| {
@@ -56,11 +59,12 @@ pub(super) fn sites(host: &Host, image: &Image) -> Result<Vec<(FileOffset, Alloc
     let mut probes: Vec<(usize, Probe, AllocatorSite)> = Vec::new();
     for (start, (rank, site)) in functions {
         let name = || image.binary.name(Some(start)).unwrap_or_default();
-        let found =
-            image.binary.entry_and_returns(start).map_err(|error| format!("in its {}, {error}", name()))?;
-        probes.extend(found.into_iter().filter_map(|probe| match probe.role {
-            Role::Entry => Some((rank, probe, site)),
-            _ => (![Frees, Unmaps].contains(&site)).then_some((rank, probe, Returns)),
+        let found = image.binary.call_ends(start).map_err(|error| format!("in its {}, {error}", name()))?;
+        let has_result = ![Frees, Unmaps].contains(&site);
+        probes.extend(found.into_iter().filter_map(|(probe, end)| match end {
+            CallEnd::Entry => Some((rank, probe, site)),
+            CallEnd::Return => has_result.then_some((rank, probe, Returns)),
+            CallEnd::FirstArgument => has_result.then_some((rank, probe, PassesOn)),
         }));
     }
     probes.sort_by_key(|(rank, probe, _)| (probe.address, *rank));
@@ -72,10 +76,15 @@ pub(super) fn sites(host: &Host, image: &Image) -> Result<Vec<(FileOffset, Alloc
         return Err("its code has been patched, as by a debugger or another tracer".to_owned());
     }
     probes.sort_by_key(|(rank, ..)| *rank);
-    Ok(probes
-        .iter()
-        .filter_map(|(_, probe, site)| Some((image.binary.offset_of(probe.address)?, *site)))
-        .collect())
+    let in_file = |(_, Probe { address, .. }, site)| {
+        let code = image.binary.code(address..ElfAddress(address.0 + 4)).unwrap_or_default();
+        Some(AllocatorProbe {
+            offset: image.binary.offset_of(address)?,
+            site,
+            is_emulated: is_emulated(code),
+        })
+    };
+    Ok(probes.into_iter().filter_map(in_file).collect())
 }
 
 #[cfg(test)]

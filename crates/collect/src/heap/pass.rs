@@ -25,7 +25,7 @@ use crate::target_set::{family_of, unavailable};
 use crate::worker::{Stop, Worker, go_first};
 
 /// The percent of one CPU that probes may take, unless the user chooses.
-pub const DEFAULT_BUDGET: f64 = 10.0;
+pub const DEFAULT_BUDGET: f64 = 20.0;
 const TICK: Duration = Duration::from_millis(50);
 const LAUNCH: &str = "start the program with `stallscope record --heap -- COMMAND`, which needs no probes";
 
@@ -85,15 +85,16 @@ impl HeapPass {
         if let Some(reason) = unavailable(&context.host, &support) {
             bail!("--heap uses BPF on a process that is running, and {reason}; or {LAUNCH}");
         }
-        let prober = Prober::new(&context.host, &support.cpus, None)
+        let mut prober = Prober::new(&context.host, &support.cpus, None)
             .map_err(|error| anyhow!("{error}; or {LAUNCH}"))?;
         let plan = Plan { probes: Some(prober.support()), ..Plan::for_bpf(support, SAMPLING, Vec::new()) };
         let stream =
             self.stream.insert(SampleStream::open(context, &self.finder, plan, context.locked_share)?);
         let program =
             stream.take_allocator_program().context("the BPF program for allocators was not loaded")?;
-        let budget = self.options.budget / 100.0;
-        let mut probes = AllocatorProbes::new(program, Arc::clone(&self.finder), prober.hit_cost(), budget);
+        let (budget, hit_costs) =
+            (self.options.budget / 100.0, [prober.hit_cost(), prober.emulated_hit_cost(&context.host)?]);
+        let mut probes = AllocatorProbes::new(program, Arc::clone(&self.finder), hit_costs, budget);
         let (family, or_launch) =
             (family_of(&context.host, &context.roots)?, |error| anyhow!("{error:#}; {LAUNCH}"));
         // All that takes time comes before the first probe.
@@ -109,11 +110,11 @@ impl HeapPass {
         if cost.share > budget {
             bail!(
                 "--heap would cost too much: {}, and the budget is {}%; raise it with --heap-budget, or {LAUNCH}",
-                describe(&cost, "at least"),
+                describe(&cost),
                 self.options.budget
             );
         }
-        context.note(Note::Remark(format!("When --heap began, {}.", describe(&cost, "about"))));
+        context.note(Note::Remark(format!("When --heap began, {}.", describe(&cost))));
         self.probes = Some(probes);
         Ok(())
     }
@@ -131,9 +132,9 @@ impl HeapPass {
 }
 
 /// A cost as a clause.
-fn describe(Cost { hits_per_second, share }: &Cost, roughly: &str) -> String {
+fn describe(Cost { hits_per_second, share }: &Cost) -> String {
     format!(
-        "the allocator's probes were hit {hits_per_second:.0} times a second, which takes {roughly} {:.1}% of a CPU",
+        "the allocator's probes were hit {hits_per_second:.0} times a second, which takes about {:.0}% of a CPU",
         100.0 * share
     )
 }
@@ -153,10 +154,7 @@ fn tend(
     while !stop.sleep(TICK) {
         if let Some(cost) = probes.overrun()? {
             lock(news).stopped = Some(now());
-            warn(format!(
-                "--heap ended early, because {}. --heap-budget allows more.",
-                describe(&cost, "at least")
-            ));
+            warn(format!("--heap ended early, because {}. --heap-budget allows more.", describe(&cost)));
             break;
         }
         let (changed, ended) = {

@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use rustc_hash::FxHashMap;
 use stallscope_binaries::find::Finder;
-use stallscope_bpf::sampler::{AllocatorProgram, AllocatorSite};
+use stallscope_bpf::sampler::{AllocatorProbe, AllocatorProgram};
 use stallscope_host::FileKey;
-use stallscope_types::{FileOffset, Pid};
+use stallscope_types::Pid;
 
 use super::allocators;
 use crate::image::Image;
@@ -27,14 +27,15 @@ const LONGEST_CREDIT: Duration = Duration::from_secs(2);
 
 struct Allocator {
     file: File,
-    sites: Vec<(FileOffset, AllocatorSite)>,
+    sites: Vec<AllocatorProbe>,
 }
 
 /// Dropping it removes every probe, and waits for that.
 pub(super) struct AllocatorProbes {
     pub(super) program: AllocatorProgram,
     finder: Arc<Finder>,
-    hit_cost: Duration,
+    /// Of each kind of [hit](AllocatorProgram::hits).
+    hit_costs: [Duration; 2],
     /// The part of one CPU that the probes may take.
     budget: f64,
     /// Every file that has been looked at.
@@ -42,7 +43,7 @@ pub(super) struct AllocatorProbes {
     attached: FxHashMap<Pid, FxHashMap<FileKey, Vec<OwnedFd>>>,
     removals: Vec<JoinHandle<()>>,
     /// The hits when they were last counted, that time, and the seconds by which they are ahead of the budget.
-    spent: (u64, Instant, f64),
+    spent: ([u64; 2], Instant, f64),
 }
 
 /// How busy the probes are.
@@ -56,11 +57,20 @@ impl AllocatorProbes {
     pub(super) fn new(
         program: AllocatorProgram,
         finder: Arc<Finder>,
-        hit_cost: Duration,
+        hit_costs: [Duration; 2],
         budget: f64,
     ) -> Self {
         let (files, attached, removals) = Default::default();
-        Self { program, finder, hit_cost, budget, files, attached, removals, spent: (0, Instant::now(), 0.0) }
+        Self {
+            program,
+            finder,
+            hit_costs,
+            budget,
+            files,
+            attached,
+            removals,
+            spent: ([0; 2], Instant::now(), 0.0),
+        }
     }
 
     /// The files with code in a process. Those that are new are searched for an allocator.
@@ -121,28 +131,31 @@ impl AllocatorProbes {
         self.remove(&Vec::from_iter(self.attached.keys().copied()));
     }
 
-    fn cost(&self, hits: u64, since: Instant) -> Cost {
-        let hits_per_second = hits as f64 / since.elapsed().as_secs_f64();
-        Cost { hits_per_second, share: hits_per_second * self.hit_cost.as_secs_f64() }
+    /// The cost since the hits were last counted.
+    fn cost(&self, hits: [u64; 2]) -> Cost {
+        let (before, since, _) = self.spent;
+        let rates = [0, 1].map(|kind| (hits[kind] - before[kind]) as f64 / since.elapsed().as_secs_f64());
+        let share = rates.iter().zip(self.hit_costs).map(|(rate, cost)| rate * cost.as_secs_f64()).sum();
+        Cost { hits_per_second: rates.iter().sum(), share }
     }
 
     /// What the probes cost now. This ends as soon as that is certain to be beyond the budget.
     pub(super) fn try_out(&mut self) -> anyhow::Result<Cost> {
-        let (before, started) = (self.program.hits()?, Instant::now());
-        let affordable = self.budget * TRIAL.div_duration_f64(self.hit_cost);
-        let mut hits = 0;
-        while started.elapsed() < TRIAL && hits as f64 <= affordable {
+        self.spent = (self.program.hits()?, Instant::now(), 0.0);
+        loop {
             thread::sleep(TRIAL_TICK);
-            hits = self.program.hits()? - before;
+            let (cost, part) =
+                (self.cost(self.program.hits()?), self.spent.1.elapsed().div_duration_f64(TRIAL));
+            if part >= 1.0 || cost.share * part > self.budget {
+                return Ok(cost);
+            }
         }
-        self.spent = (before + hits, Instant::now(), 0.0);
-        Ok(self.cost(hits, started))
     }
 
     /// What they have cost of late, if they have left the budget.
     pub(super) fn overrun(&mut self) -> anyhow::Result<Option<Cost>> {
-        let (hits, (before, since, excess)) = (self.program.hits()?, self.spent);
-        let cost = self.cost(hits - before, since);
+        let (hits, (_, since, excess)) = (self.program.hits()?, self.spent);
+        let cost = self.cost(hits);
         let excess = (excess + (cost.share - self.budget) * since.elapsed().as_secs_f64()).max(0.0);
         self.spent = (hits, Instant::now(), excess);
         Ok((excess > self.budget * LONGEST_CREDIT.as_secs_f64()).then_some(cost))

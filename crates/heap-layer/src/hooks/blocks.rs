@@ -67,10 +67,10 @@ unsafe extern "C" fn malloc(size: usize) -> Pointer {
     extern "C" fn slowly(size: usize) -> Pointer {
         counted(size, || forward!(malloc(size: usize) -> Pointer, null_mut()))
     }
-    if !next::malloc.known().is_null() && thread::current().blocks.pass_over(size) {
-        forward!(malloc(size: usize) -> Pointer, null_mut())
-    } else {
-        slowly(size)
+    match function!(next::malloc.known(), usize => Pointer) {
+        // SAFETY: any size may be asked for.
+        Some(next) if thread::current().blocks.pass_over(size) => unsafe { next(size) },
+        _ => slowly(size),
     }
 }
 
@@ -122,6 +122,12 @@ allocating! {
     _ZnamSt11align_val_tRKSt9nothrow_t(size, alignment, tag) => size;
 }
 
+macro_rules! word {
+    ($argument:ident) => {
+        usize
+    };
+}
+
 /// Each takes a block, and then these words.
 macro_rules! freeing {
     ($($name:ident($($argument:ident),*);)*) => {$(
@@ -135,10 +141,10 @@ macro_rules! freeing {
                 }
                 forward!($name(block: Pointer $(, $argument: usize)*) -> (), ());
             }
-            if followed::may_have(block.addr()) || next::$name.known().is_null() {
-                slowly(block, $($argument),*);
-            } else {
-                forward!($name(block: Pointer $(, $argument: usize)*) -> (), ());
+            match function!(next::$name.known(), Pointer $(, word!($argument))* => ()) {
+                // SAFETY: the arguments are the program's own.
+                Some(next) if !followed::may_have(block.addr()) => unsafe { next(block, $($argument),*) },
+                _ => slowly(block, $($argument),*),
             }
         }
     )*};

@@ -18,15 +18,23 @@ macro_rules! interposed {
 /// `operator new` may throw through the hook. That is safe only because the layer is compiled with unwind tables and no
 /// hook has anything to drop.
 macro_rules! forward {
-    ($name:ident($($argument:ident: $type:ty),*) -> $result:ty, $failure:expr) => {{
-        let known = next::$name.known();
-        let function = if known.is_null() { next::$name.resolve() } else { known };
-        // SAFETY: that is the function's signature, and the arguments are the program's own.
-        match unsafe { core::mem::transmute::<Pointer, Option<unsafe extern "C" fn($($type),*) -> $result>>(function) } {
-            // SAFETY: as above.
+    ($name:ident($($argument:ident: $type:ty),*) -> $result:ty, $failure:expr) => {
+        match function!(next::$name.known(), $($type),* => $result)
+            .or_else(|| function!(next::$name.resolve(), $($type),* => $result))
+        {
+            // SAFETY: the arguments are the program's own.
             Some(function) => unsafe { function($($argument),*) },
             None => $failure,
         }
+    };
+}
+
+/// The function at `$address`, which is that of a hook's next definition, unless that is null.
+macro_rules! function {
+    ($address:expr, $($type:ty),* => $result:ty) => {{
+        let address: Pointer = $address;
+        // SAFETY: each hook gives the signature of its own function.
+        unsafe { core::mem::transmute::<Pointer, Option<unsafe extern "C" fn($($type),*) -> $result>>(address) }
     }};
 }
 

@@ -81,7 +81,7 @@ impl CpuEvents {
                 first_index += group.len();
             }
         }
-        if events.is_empty() { Err(Errno::NODEV.into()) } else { Ok(Self(events)) }
+        if events.is_empty() && !groups.is_empty() { Err(Errno::NODEV.into()) } else { Ok(Self(events)) }
     }
 
     /// All of them, by CPU and then by index.

@@ -13,7 +13,7 @@ pub(super) struct HeapArgs {
     #[arg(long, conflicts_with = "input")]
     pub(super) heap: bool,
 
-    /// With --heap and -p, the percent of one CPU that probes on the allocator may take [default: 10]
+    /// With --heap and -p, the percent of one CPU that probes on the allocator may take [default: 20]
     #[arg(long, value_name = "PERCENT", value_parser = values::positive_percent, requires = "heap")]
     heap_budget: Option<f64>,
 }
