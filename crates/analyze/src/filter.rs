@@ -182,6 +182,12 @@ impl Selection {
         })
     }
 
+    /// That of no filter.
+    pub(crate) fn everything(recording: &Recording) -> Self {
+        let (threads, from, to) = (recording.threads.map(|_| true), Duration::ZERO, Duration::MAX);
+        Self { threads, from, to, event: None, heap_event: None, chooses_threads: false }
+    }
+
     pub(crate) fn covers(&self, pass: &Pass, time: Timestamp) -> bool {
         (self.from..self.to).contains(&time.since(pass.start))
     }

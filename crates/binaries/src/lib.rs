@@ -27,4 +27,4 @@ pub use function::FunctionSymbol;
 pub use lines::Lines;
 pub use source_line::{Declaration, SourceLine};
 pub use stallscope_demangle::{Demangled, demangle};
-pub use variables::Variables;
+pub use variables::{DataName, Variables};

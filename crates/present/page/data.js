@@ -22,7 +22,8 @@
  * @typedef {{offset: number, size: number, kind: string, thread: string, tid: number, function: string,
  *   variable: ?string, file: ?string, line: ?number, samples: number}} Access
  * @typedef {{address: string, mapping: string, verdict: string, share: number, fix: string, accesses: Access[],
- *   map: [string, string][]}} CacheLine
+ *   map: [string, string][], spread: ?{members: (?string)[], objects: number},
+ *   allocated_at: {stack: string[], size: number, file: ?string, line: ?number}[]}} CacheLine
  * @typedef {{source: string, samples: number, line_size: number, unjudged: ?string, warnings: string[], lines: CacheLine[]}} Memory
  * @typedef {Spread & {name: string, calls: number, total_ns: number, self_ns: number, interleaved: number,
  *   watched_ns: number, threads: ?{name: string, tid: number}[]}} Traced
@@ -40,8 +41,8 @@
  * @typedef {{pid: number, name: string, subject: ?string, arguments: ?string[], depth: number, start_ns: number,
  *   wall_ns: number, cpu_ns: number, critical_ns: number, peak_rss_bytes: ?number, exit_status: ?number,
  *   still_running: boolean}} Process
- * @typedef {Record<`${"live" | "peak" | "allocated"}_${"" | "error_"}bytes` | "mapped_bytes" | "allocations", number>} HeapFigures
- * @typedef {HeapFigures & {function: string, file: ?string, line: ?number, growth_bytes_per_second: ?number,
+ * @typedef {Record<`${"live" | "peak" | "allocated"}_${"" | "error_"}bytes` | "allocations", number>} HeapFigures
+ * @typedef {HeapFigures & {function: string, kind: string, file: ?string, line: ?number, growth_bytes_per_second: ?number,
  *   stacks: (HeapFigures & {stack: string[]})[]}} HeapSite
  * @typedef {HeapFigures & {sites: HeapSite[], attached: boolean, warnings: string[]}} Heap
  * @typedef {{paths: Paths, live: number[], peak: number[], allocated: number[]}} HeapTrees Each node's own bytes.

@@ -25,7 +25,7 @@ function list(sites) {
     })),
     numbers("Calls", (site) => site.allocations, number),
     numbers("Growth", (site) => site.growth_bytes_per_second ?? 0, (rate) => (rate ? `${bytes(rate)}/s` : "–")),
-    { title: "Function", kind: "wide", value: (site) => site.function + (2 * site.mapped_bytes > site.allocated_bytes ? " (mmap)" : "") },
+    { title: "Function", kind: "wide", value: (site) => site.function + (site.kind === "mapping" ? " (mmap)" : "") },
     { title: "Line", value: place },
   ];
   const stack = (/** @type {HeapSite["stacks"][0]} */ it) =>

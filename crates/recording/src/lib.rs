@@ -69,6 +69,7 @@ pub use kinds::chunk_version;
 pub use limits::Excess;
 pub use memory::{
     Access, Accesses, Data, MemorySetup, MemorySource, Region, SharedMemory, Sighting, UnresolvedAccess,
+    without_indices,
 };
 pub use model::{Caller, Event, Frame, Module, ModuleKind, Owners, Rate, Stack, Tables, Unit};
 pub use names::{

@@ -126,6 +126,7 @@ impl Load for Data {
             let members =
                 self.members.iter().map(|(region, at, name)| ((ids.regions.get(*region), *at), name.clone()));
             recording.members.extend(members.filter(|((region, _), _)| *region != Default::default()));
+            recording.fields.extend(self.fields.iter().cloned());
             let pointees = self.pointees.iter().map(|(frame, name)| (ids.frames.get(*frame), name.clone()));
             recording.pointees.extend(pointees.filter(|(frame, _)| *frame != Default::default()));
         });

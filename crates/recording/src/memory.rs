@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Address, Cpu, Direction, Supplier, Timestamp, UnresolvedReason};
 
-use crate::payload::{Payload, Scope, SegmentIds, TimeRange};
+use crate::payload::{Payload, Scope, SegmentIds, TimeRange, decode_extended};
 use crate::setup::PassKind;
 use crate::table::{Appended, FrameId, RegionId, StackId, ThreadId};
 
@@ -144,14 +144,21 @@ pub struct Accesses {
     pub found: Vec<Access>,
     /// The other samples.
     pub unresolved: Vec<UnresolvedAccess>,
+    /// When bursts of watchpoints began. Each lasts until the next.
+    pub bursts: Vec<Timestamp>,
 }
 
 impl Payload for Accesses {
     const KIND: u16 = 10;
+    const VERSION: u16 = 2;
     const SCOPE: Scope = Scope::Interval;
 
+    fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
+        decode_extended(bytes, 1)
+    }
+
     fn is_empty(&self) -> bool {
-        self.found.is_empty() && self.unresolved.is_empty()
+        self.found.is_empty() && self.unresolved.is_empty() && self.bursts.is_empty()
     }
 
     fn time_range(&self) -> Option<TimeRange> {
@@ -202,6 +209,18 @@ pub struct Data {
     pub members: Vec<(RegionId, Address, String)>,
     /// The type and member that an instruction reaches through a pointer, such as `Stats.hits`.
     pub pointees: Vec<(FrameId, String)>,
+    /// For those of both that lie in an array's element, [without their indices](without_indices), the same from the
+    /// element's type: `slot.count` for `slots[].count`.
+    pub fields: Vec<(String, String)>,
+}
+
+/// `slots[].count` for `slots[3].count`.
+pub fn without_indices(variable: &str) -> String {
+    let mut parts = variable.split('[');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, part| {
+        text + "[" + part.trim_start_matches(|letter: char| letter.is_ascii_digit())
+    })
 }
 
 impl Data {
@@ -211,13 +230,19 @@ impl Data {
             regions: self.regions.take(),
             members: std::mem::take(&mut self.members),
             pointees: std::mem::take(&mut self.pointees),
+            fields: std::mem::take(&mut self.fields),
         }
     }
 }
 
 impl Payload for Data {
     const KIND: u16 = 9;
+    const VERSION: u16 = 2;
     const SCOPE: Scope = Scope::Segment;
+
+    fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
+        decode_extended(bytes, 1)
+    }
 
     fn is_empty(&self) -> bool {
         self.regions.is_empty() && self.members.is_empty() && self.pointees.is_empty()

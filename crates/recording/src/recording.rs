@@ -58,6 +58,8 @@ pub struct Recording {
     pub members: FxHashMap<(RegionId, Address), String>,
     /// The type and member that an instruction reaches through a pointer.
     pub pointees: FxHashMap<FrameId, String>,
+    /// What those are called from the type of the array element that they lie in.
+    pub fields: FxHashMap<String, String>,
     /// The machine code of its hot functions.
     pub code: BTreeMap<Entry, MachineCode>,
     /// The lines of those.
@@ -90,6 +92,7 @@ impl Default for Recording {
             stores: Vec::new(),
             regions: Table::from_iter([Region { mapping: UNKNOWN.into(), ..Region::default() }]),
             members: FxHashMap::default(),
+            fields: FxHashMap::default(),
             pointees: FxHashMap::default(),
             events: Table::from_iter([event]),
             threads: Table::from_iter([thread]),

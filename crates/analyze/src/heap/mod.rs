@@ -10,7 +10,7 @@ pub(crate) mod samples;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{GapKind, Pass, PassKind, StackId};
+use stallscope_recording::{GapKind, Pass, PassKind, Recording, StackId};
 
 pub(crate) use gaps::warnings;
 pub(crate) use ledger::for_each_step;
@@ -23,6 +23,8 @@ use crate::{FunctionId, Profile, SaturatingSum};
 
 /// So many standard errors cover the truth 19 times in 20.
 const CONFIDENCE: f64 = 1.96;
+/// Live bytes are ranked as a part of at least this much of the peak.
+const NOTABLE_REMAINS: f64 = 0.25;
 /// Less growth than this is not worth a word.
 const LEAST_GROWTH: u64 = 256 << 10;
 
@@ -66,29 +68,28 @@ pub struct Figures {
     pub live: Estimate,
     /// Those that were live when the most was.
     pub peak: Estimate,
-    /// The allocated bytes that are anonymous mappings, and need not have been touched.
-    pub mapped: f64,
 }
 
 impl Figures {
     fn add(&mut self, other: &Self) {
         (self.samples, self.allocations) =
             (self.samples + other.samples, self.allocations + other.allocations);
-        self.mapped += other.mapped;
         self.allocated.add(other.allocated);
         self.live.add(other.live);
         self.peak.add(other.peak);
     }
 
-    /// The largest part that they have of any of the three sums of `whole`.
-    pub fn share_of(&self, whole: &Self) -> f64 {
-        let parts = [(self.live, whole.live), (self.peak, whole.peak), (self.allocated, whole.allocated)];
-        parts.iter().map(|(part, whole)| part.value / whole.value.max(1.0)).fold(0.0, f64::max)
+    /// The part that they have of the allocated, the peak and the live bytes of `whole`. Where little is left at the end,
+    /// a large part of that is still little.
+    pub fn shares_of(&self, whole: &Self) -> [f64; 3] {
+        let live = whole.live.value.max(whole.peak.value * NOTABLE_REMAINS);
+        [(self.allocated, whole.allocated.value), (self.peak, whole.peak.value), (self.live, live)]
+            .map(|(part, whole)| part.value / whole.max(1.0))
     }
 
-    /// Whether most of them are mappings.
-    pub fn are_mappings(&self) -> bool {
-        2.0 * self.mapped > self.allocated.value
+    /// The largest of those.
+    pub fn share_of(&self, whole: &Self) -> f64 {
+        self.shares_of(whole).into_iter().fold(0.0, f64::max)
     }
 }
 
@@ -97,6 +98,8 @@ impl Figures {
 pub struct HeapSite<'a> {
     /// The place.
     pub site: Site<'a>,
+    /// Whether it maps anonymous memory, which need not have been touched.
+    pub is_mapping: bool,
     /// Its allocations.
     pub figures: Figures,
     /// The same for each [folded](folded_stack) stack that leads there, largest first.
@@ -140,6 +143,11 @@ pub fn has_data(profile: &Profile<'_>) -> bool {
     profile.recording.passes_of(PassKind::HEAP).next().is_some()
 }
 
+/// The programs whose allocations cannot be seen, as sentences that say what to use.
+pub fn unseen(recording: &Recording) -> Vec<String> {
+    gaps::unseen(&Vec::from_iter(recording.passes_of(PassKind::HEAP)))
+}
+
 /// The chosen time of `pass` in which it sampled, from its start.
 fn span(profile: &Profile<'_>, pass: &Pass) -> (Duration, Duration) {
     let end = pass.heap.as_ref().and_then(|setup| setup.stopped).unwrap_or(pass.end).since(pass.start);
@@ -147,22 +155,21 @@ fn span(profile: &Profile<'_>, pass: &Pass) -> (Duration, Duration) {
     (chosen.start.min(end), chosen.end.min(end))
 }
 
-/// The figures of a stack, and by how much its live bytes changed in each interval of the longest pass.
-type StackSums = FxHashMap<StackId, (Figures, [f64; INTERVALS])>;
+/// The figures of a stack's blocks or mappings, and by how much its live bytes changed in each interval of the longest pass.
+type StackSums = FxHashMap<(StackId, bool), (Figures, [f64; INTERVALS])>;
 
 /// Adds `pass` to `sums`. Returns the time of its peak, and the bytes that programs before the last left.
 fn add_pass(profile: &Profile<'_>, pass: &Pass, is_longest: bool, sums: &mut StackSums) -> (Duration, f64) {
     let ((from, to), mut abandoned, mut last_end) = (span(profile, pass), 0.0, 0.0);
+    let key = |block: Block| (block.allocation.stack, block.allocation.is_mapping);
     let ledger = Ledger::of(profile.recording, pass, &profile.selection, |step| {
-        let ((figures, changes), holding) =
-            (sums.entry(step.block.allocation.stack).or_default(), Holding::of(step));
+        let ((figures, changes), holding) = (sums.entry(key(step.block)).or_default(), Holding::of(step));
         if step.fate == Fate::Allocated {
             (figures.samples, figures.allocations) =
                 (figures.samples + 1, figures.allocations + step.block.scale());
         }
         if step.growth() > 0.0 {
             figures.allocated.add(Estimate::of(&holding));
-            figures.mapped += if step.block.allocation.is_mapping { holding.bytes } else { 0.0 };
         }
         if step.fate == Fate::Abandoned {
             last_end += holding.bytes;
@@ -175,7 +182,7 @@ fn add_pass(profile: &Profile<'_>, pass: &Pass, is_longest: bool, sums: &mut Sta
     });
     let mut add = |holdings: &[Holding], sum: fn(&mut Figures) -> &mut Estimate| {
         for holding in holdings {
-            sum(&mut sums.entry(holding.block.allocation.stack).or_default().0).add(Estimate::of(holding));
+            sum(&mut sums.entry(key(holding.block)).or_default().0).add(Estimate::of(holding));
         }
     };
     add(&ledger.live, |figures| &mut figures.live);
@@ -197,9 +204,9 @@ pub fn heap<'a>(profile: &Profile<'a>) -> Result<Heap<'a>, String> {
     let mut by_stack = Vec::from_iter(by_stack);
     by_stack.sort_unstable_by_key(|(stack, _)| *stack);
     let mut total = Figures::default();
-    let mut by_site = FxHashMap::<Site<'a>, (FxHashMap<_, Figures>, [f64; INTERVALS])>::default();
-    for (stack, (figures, changes)) in by_stack {
-        let (stacks, sums) = by_site.entry(own_site(profile, stack).1).or_default();
+    let mut by_site = FxHashMap::<(Site<'a>, bool), (FxHashMap<_, Figures>, [f64; INTERVALS])>::default();
+    for ((stack, is_mapping), (figures, changes)) in by_stack {
+        let (stacks, sums) = by_site.entry((own_site(profile, stack).1, is_mapping)).or_default();
         stacks.entry(folded_stack(profile, stack)).or_default().add(&figures);
         sums.iter_mut().zip(changes).for_each(|(sum, change)| *sum += change);
         total.add(&figures);
@@ -210,13 +217,19 @@ pub fn heap<'a>(profile: &Profile<'a>) -> Result<Heap<'a>, String> {
             "No allocation was sampled in the chosen time and threads. Record while the target is at work.".to_owned()
         }));
     }
-    let site = |(site, (stacks, changes)): (Site<'a>, (FxHashMap<_, Figures>, _))| {
+    let site = |((site, is_mapping), (stacks, changes)): (_, (FxHashMap<_, Figures>, _))| {
         let (mut stacks, mut figures) = (Vec::from_iter(stacks), Figures::default());
         stacks.sort_by(|a, b| {
             b.1.share_of(&total).total_cmp(&a.1.share_of(&total)).then_with(|| Ord::cmp(&a.0, &b.0))
         });
         stacks.iter().for_each(|(_, part)| figures.add(part));
-        HeapSite { site, figures, stacks, trend: Trend::of_changes(changes, length(passes[longest])) }
+        HeapSite {
+            site,
+            is_mapping,
+            figures,
+            stacks,
+            trend: Trend::of_changes(changes, length(passes[longest])),
+        }
     };
     let mut sites = Vec::from_iter(by_site.into_iter().map(site));
     sites.sort_by(|a, b| {

@@ -6,8 +6,9 @@ use stallscope_recording::{FrameId, Recording, ThreadKey};
 use stallscope_types::Address;
 
 use super::contention::{AccessKey, LineTraffic, Tally, bytes};
-use super::fix::fix;
-use super::{Line, Use, Verdict};
+use super::names::pointee;
+use super::spread::Meeting;
+use super::{Line, LineKey, Use, Verdict};
 use crate::Profile;
 use crate::site::nearest_site;
 
@@ -15,6 +16,7 @@ const MAX_CONFLICTS: usize = 4;
 /// A thread's commonest uses are enough to pick a conflict from.
 const CANDIDATES: usize = 32;
 
+/// It has yet to be given its fix.
 pub(super) fn line<'a>(
     profile: &Profile<'a>,
     traffic: &LineTraffic,
@@ -41,6 +43,7 @@ pub(super) fn line<'a>(
             direction,
             thread,
             ip: tally.ip,
+            seen_at: (tally.place.1, tally.time),
             site,
             variable: None,
             samples: 0,
@@ -69,7 +72,7 @@ pub(super) fn line<'a>(
             conflicts.push(conflict);
         }
     }
-    let (&(a, b), (region, address)) = (conflicts.first()?, accesses.first()?.1.place);
+    let (region, address) = accesses.first().filter(|_| !conflicts.is_empty())?.1.place;
     Some(Line {
         address: Address(address.0 & !(line_size - 1)),
         mapping: &recording.regions[region].mapping,
@@ -78,10 +81,20 @@ pub(super) fn line<'a>(
         peer_loads: traffic.peer_loads,
         modified_loads: traffic.modified_loads,
         latency: traffic.latency,
-        fix: fix(verdict, &uses, (a, b), line_size),
+        fix: String::new(),
+        objects: None,
+        origins: Vec::new(),
+        is_between_blocks: None,
         uses,
         conflicts,
     })
+}
+
+/// The worst conflict of a `line`.
+pub(super) fn meeting(line: &Line<'_>, key: LineKey) -> Option<Meeting> {
+    let [a, b] = line.worst()?;
+    let (tasks, addresses) = ((a.thread.key(), b.thread.key()), [a.seen_at.0, b.seen_at.0]);
+    Some(Meeting { line: key, tasks, addresses, time: a.seen_at.1.max(b.seen_at.1) })
 }
 
 fn variable(
@@ -96,10 +109,7 @@ fn variable(
         0 => region.symbol.clone(),
         offset => Some(format!("{}+{offset:#x}", region.symbol.as_ref()?)),
     };
-    // The library's frames know only the lock or the atomic, and the user's what holds it.
-    let inner = recording.frames_of(key.stack).take_while(|frame| *frame != own_frame);
-    let from_pointer =
-        || inner.chain([own_frame]).filter_map(|frame| recording.pointees.get(&frame)).last().cloned();
+    let from_pointer = || pointee(recording, key.stack, own_frame).cloned();
     let scope = region
         .symbol
         .as_deref()

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{Accesses, Pass, Recording, RegionId, Sighting, Table, ThreadKey};
-use stallscope_types::UnresolvedReason;
+use stallscope_recording::{Access, Accesses, Pass, Recording, RegionId, Sighting, Table, ThreadKey};
+use stallscope_types::{Timestamp, UnresolvedReason};
 
 use super::contention::slice_of;
 use super::{HotData, LineKey};
@@ -23,6 +23,8 @@ pub(super) struct Census {
     pub(super) placed: u64,
     pub(super) untimed: u64,
     pub(super) watched_slices: FxHashSet<u64>,
+    /// When each burst of watchpoints began, in order.
+    bursts: Vec<Timestamp>,
     lines: FxHashMap<LineKey, u64>,
     /// The most samples that a line can have lost.
     thinned: u64,
@@ -41,6 +43,7 @@ impl Census {
             placed: 0,
             untimed: 0,
             watched_slices: FxHashSet::default(),
+            bursts: Vec::new(),
             lines: FxHashMap::default(),
             thinned: 0,
             regions,
@@ -49,6 +52,7 @@ impl Census {
         for (pass, batch) in
             passes.iter().flat_map(|pass| pass.stream::<Accesses>().map(move |batch| (pass, batch)))
         {
+            census.bursts.extend(&batch.bursts);
             for sample in batch
                 .unresolved
                 .iter()
@@ -76,7 +80,7 @@ impl Census {
                         region.samples += 1;
                         region.writes += u64::from(access.direction.writes());
                         region.latency.add(access.latency);
-                        census.count(LineKey::of(recording, access, line_size));
+                        LineKey::parts(recording, access, line_size).for_each(|(line, _)| census.count(line));
                     }
                 }
             }
@@ -84,7 +88,14 @@ impl Census {
         by_thread.iter().for_each(|(thread, samples)| {
             *census.samples_of_thread.entry(recording.threads[thread].key()).or_default() += samples
         });
+        census.bursts.sort_unstable();
         census
+    }
+
+    /// The number of the burst that caught `access`, if that is known.
+    pub(super) fn burst_of(&self, access: &Access) -> Option<usize> {
+        let earlier = || self.bursts.partition_point(|start| *start <= access.time);
+        (access.sighting == Sighting::Watched).then(earlier)?.checked_sub(1)
     }
 
     fn count(&mut self, line: LineKey) {

@@ -30,7 +30,7 @@ const STEADY_MEETINGS: u64 = 50;
 /// How many of the latest visits a thread can meet at once.
 const LOOK_BACK: usize = 8;
 /// A fair part of the accesses is one in this many.
-const FAIR_PART: u64 = 10;
+pub(super) const FAIR_PART: u64 = 10;
 /// With more samples than this, the order of accesses is judged from every n-th slice of time.
 const SAMPLES_TO_ORDER: u64 = 50_000;
 const SLICE: u64 = 50 * MILLISECOND;
@@ -57,6 +57,8 @@ pub(super) struct Tally {
     pub(super) samples: u64,
     pub(super) watched: u64,
     pub(super) ip: Address,
+    /// When it was first seen.
+    pub(super) time: Timestamp,
     pub(super) place: (RegionId, Address),
 }
 
@@ -117,6 +119,7 @@ impl LineTraffic {
         Self { slice_step: expected_samples / SAMPLES_TO_ORDER + 1, ..Self::default() }
     }
 
+    /// Takes in an access that ends within the line.
     pub(super) fn add(
         &mut self,
         access: &Access,
@@ -125,8 +128,7 @@ impl LineTraffic {
         watched_slices: &FxHashSet<u64>,
     ) {
         let Access { time, cpu, direction, thread, stack, .. } = *access;
-        let offset = access.address.0 & (line_size - 1);
-        let (offset, size) = (offset as u8, u64::from(access.size).min(line_size - offset) as u8);
+        let (offset, size) = ((access.address.0 & (line_size - 1)) as u8, access.size as u8);
         let (writes, is_watched) = (direction.writes(), access.sighting == Sighting::Watched);
         let is_from_peer = matches!(access.supplier, Supplier::Peer | Supplier::ModifiedPeer);
         self.samples += u64::from(access.sighting.is_spent());
@@ -145,6 +147,7 @@ impl LineTraffic {
             samples: 0,
             watched: 0,
             ip: access.ip,
+            time,
             place: (access.region, access.address),
         });
         *(if is_watched { &mut tally.watched } else { &mut tally.samples }) += 1;

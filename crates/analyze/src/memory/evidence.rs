@@ -13,6 +13,8 @@ use crate::words::percent;
 const MIN_ACCESSES: u64 = 100;
 /// With more of the samples in code that cannot be read, the cause may well be there.
 const MAX_UNREAD: f64 = 0.25;
+/// So it is with more than this on objects that may be falsely shared.
+const MAX_UNWATCHED: f64 = 0.1;
 /// Threads must be seen to run at once this many times.
 const MIN_OVERLAPS: usize = 8;
 /// Where samples have no period, those of a running thread are taken to come within this many nanoseconds.
@@ -51,7 +53,13 @@ pub(super) fn lack(profile: &Profile<'_>, memory: &Memory<'_>, period: Option<u6
     } else if 2 * memory.untimed > resolved {
         Some("Most accesses have no time, so it is not known which were made at once.".to_owned())
     } else {
-        lack_of_overlap(profile, &memory.passes, period.unwrap_or(USUAL_GAP))
+        let unwatched = memory.share(memory.unwatched);
+        lack_of_overlap(profile, &memory.passes, period.unwrap_or(USUAL_GAP)).or_else(|| {
+            (unwatched > MAX_UNWATCHED).then(|| format!(
+                "{} of the samples are on many objects in which threads use different bytes of one line, but watchpoints did not show whether they do so at once or hand the objects over. Record for longer, with `--memory-source timer`.",
+                percent(unwatched)
+            ))
+        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! What to change about a contended line.
 
 use super::contention::bytes;
-use super::{Use, Verdict};
+use super::{Line, Use, Verdict};
 
 /// Data beside truly shared bytes is worth moving if it has one in this many of the line's samples.
 const UNRELATED_PART: u64 = 10;
@@ -57,10 +57,9 @@ fn unrelated_use<'u>(uses: &'u [Use<'_>]) -> Option<&'u Use<'u>> {
         .max_by_key(|used| used.samples)
 }
 
-/// `conflict` has two of `uses`, and the first of those writes.
-pub(super) fn fix(verdict: Verdict, uses: &[Use<'_>], conflict: (usize, usize), line_size: u64) -> String {
-    let (writer, other) = (&uses[conflict.0], &uses[conflict.1]);
-    if verdict == Verdict::TrueSharing {
+pub(super) fn fix(line: &Line<'_>, line_size: u64) -> String {
+    let (uses, Some([writer, other])) = (&line.uses, line.worst()) else { return String::new() };
+    if line.verdict == Verdict::TrueSharing {
         let beside = unrelated_use(uses)
             .map(|used| format!(" Also move {} to another line: it is held up for no reason.", name(used)));
         return format!(
@@ -71,7 +70,8 @@ pub(super) fn fix(verdict: Verdict, uses: &[Use<'_>], conflict: (usize, usize), 
     }
     let (rust, c) =
         (format!("a wrapper type with `#[repr(align({line_size}))]`"), format!("`alignas({line_size})`"));
-    let means = match writer.site.line.and_then(|line| line.file.rsplit('.').next()) {
+    let language = writer.site.line.and_then(|line| line.file.rsplit('.').next());
+    let means = match language {
         Some("rs") => rust,
         Some("go") => format!("a field `_ [{line_size}]byte` on each side"),
         Some("java" | "kt" | "scala") => {
@@ -90,12 +90,37 @@ pub(super) fn fix(verdict: Verdict, uses: &[Use<'_>], conflict: (usize, usize), 
     let both = |one: String, other: String| {
         format!("Put {one} and {other} on different cache lines, with {means} on each.")
     };
-    match writer.variable.as_deref().zip(other.variable.as_deref()).map(|(one, other)| separation(one, other))
-    {
-        Some(Separation::Elements(array)) => each(format!("element of `{array}`")),
+    let [one, another] = line.names();
+    let separation = one.zip(another).map(|(one, other)| separation(one, other));
+    let aligned = match language {
+        Some("rs") => format!("give their type `#[repr(align({line_size}))]`, which `Box` and `Arc` follow"),
+        _ => format!(
+            "allocate each with `aligned_alloc({line_size}, SIZE)`, with SIZE a multiple of {line_size}. `malloc` ignores a type's `alignas({line_size})`, but from C++17 on `new` follows it"
+        ),
+    };
+    let apart = format!("Have each thread allocate its own, or {aligned}.");
+    let may_be_blocks = ["[heap]", "[anonymous]"].contains(&line.mapping)
+        && !matches!(language, Some("go" | "java" | "kt" | "scala"))
+        && line.is_between_blocks.is_none();
+    let is_one_type =
+        one.zip(another).map(|names| <[_; 2]>::from(names).map(|name| name.split(['.', '[']).next()));
+    let usual = match separation {
+        _ if line.is_between_blocks == Some(true) => {
+            return format!(
+                "These are different heap blocks, which the allocator has put side by side. {apart}"
+            );
+        }
+        Some(Separation::Elements(array)) => return each(format!("element of `{array}`")),
         Some(Separation::Objects(kind)) => each(format!("`{kind}`")),
         Some(Separation::Pair(one, other)) => both(format!("`{one}`"), format!("`{other}`")),
         None => both(name(writer), name(other)),
+    };
+    let are_members = one != another && is_one_type.is_some_and(|[one, other]| one == other);
+    match may_be_blocks && !are_members && one.is_none_or(|name| !name.contains("[]")) {
+        true => format!(
+            "{usual} They may be different heap blocks side by side, which `record --heap -m` would show. If so: {apart}"
+        ),
+        false => usual,
     }
 }
 

@@ -2,26 +2,33 @@
 //!
 //! The accesses are read twice. The `census` finds the lines that enough samples were spent on,
 //! of which there can only be a few hundred. The second reading gathers those lines' accesses,
-//! `contention` judges each line, and `answer` puts it in the terms of the source.
+//! `contention` judges each line, and `answer` puts it in the terms of the source. Beside that, `spread` judges pairs of
+//! members across all lines. `verdicts` joins the two.
 
 mod answer;
+mod blocks;
 mod census;
 mod contention;
 mod evidence;
 mod fix;
+mod names;
+mod spread;
 #[cfg(test)]
 mod tests;
+mod turns;
+mod verdicts;
 
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-use stallscope_recording::{Access, Accesses, GapKind, MemorySource, Pass, Recording, Thread};
-use stallscope_types::{Address, Direction, UnresolvedReason};
+use stallscope_recording::{Access, GapKind, MemorySource, Pass, Recording, Thread};
+use stallscope_types::{Address, Direction, Timestamp, UnresolvedReason};
 
 use crate::site::Site;
+use crate::words::counted;
 use crate::{Profile, SaturatingSum};
+pub use blocks::Origin;
 use census::Census;
-use contention::LineTraffic;
+use verdicts::{Judge, Verdicts};
 
 /// Whether the threads that contend for a line need each other's data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +81,8 @@ pub struct Use<'a> {
     pub thread: &'a Thread,
     /// The instruction's address in its process.
     pub ip: Address,
+    /// The first byte's address in that, and a moment at which it was used.
+    seen_at: (Address, Timestamp),
     /// The user's code that it belongs to.
     pub site: Site<'a>,
     /// The variable and member, or behind a pointer the type and member.
@@ -84,7 +93,35 @@ pub struct Use<'a> {
     pub watched: u64,
 }
 
-/// A contended line.
+/// Objects that are all shared falsely in the same way.
+#[derive(Clone, Debug)]
+pub struct Objects {
+    /// How many, by estimate.
+    pub count: u64,
+    /// The lines on which both threads were seen.
+    pub lines_seen: u64,
+    /// The type and member of each side of the conflict, such as `conn.rx`, where that is known.
+    pub members: [Option<String>; 2],
+}
+
+impl Objects {
+    /// The type that both members are of, if they are.
+    pub fn type_name(&self) -> Option<&str> {
+        let [one, other] = self.members.each_ref().map(|name| Some(name.as_deref()?.split_once('.')?.0));
+        one.filter(|_| one == other)
+    }
+
+    /// `256 objects`, with `about` unless all were seen.
+    pub fn in_words(&self) -> String {
+        let step = 10u64.pow(self.count.max(1).ilog10().saturating_sub(1));
+        match self.count == self.lines_seen {
+            true => counted(self.count, "object"),
+            false => format!("about {}", counted((self.count + step / 2) / step * step, "object")),
+        }
+    }
+}
+
+/// A contended line, which may stand for many.
 #[derive(Clone, Debug)]
 pub struct Line<'a> {
     /// Where it starts, in the first process that was seen on it.
@@ -93,7 +130,9 @@ pub struct Line<'a> {
     pub mapping: &'a str,
     /// The kind of sharing.
     pub verdict: Verdict,
-    /// The samples spent on it.
+    /// The objects that it is an example of, if the sharing is spread over many.
+    pub objects: Option<Objects>,
+    /// The samples spent on it, or on all of those.
     pub samples: u64,
     /// The loads that the hardware saw served from another core's cache.
     pub peer_loads: u64,
@@ -107,9 +146,24 @@ pub struct Line<'a> {
     pub conflicts: Vec<(usize, usize)>,
     /// What to change.
     pub fix: String,
+    /// Where its heap blocks were allocated, as far as those were sampled.
+    pub origins: Vec<Origin<'a>>,
+    /// Whether the sides of the conflict lie in different heap blocks, if that is known.
+    pub is_between_blocks: Option<bool>,
 }
 
-impl Line<'_> {
+impl<'a> Line<'a> {
+    /// The two uses of its worst conflict, of which the first writes.
+    pub fn worst(&self) -> Option<[&Use<'a>; 2]> {
+        self.conflicts.first().map(|(a, b)| [&self.uses[*a], &self.uses[*b]])
+    }
+
+    /// What the data of those two is called: in every object, if there are many.
+    pub fn names(&self) -> [Option<&str>; 2] {
+        let general = self.objects.as_ref().map(|objects| objects.members.each_ref().map(Option::as_deref));
+        general.or(self.worst().map(|uses| uses.map(|used| used.variable.as_deref()))).unwrap_or_default()
+    }
+
     /// For each thread, in order of first offset, the strongest thing that it does to each byte. Threads
     /// of one name that do the same share a row, which then says how many they are.
     pub fn byte_map(&self, line_size: usize) -> Vec<(String, Vec<Option<Direction>>)> {
@@ -179,6 +233,8 @@ pub struct Memory<'a> {
     pub lines: Vec<Line<'a>>,
     /// The samples spent on lines that would be falsely shared, if their threads met.
     pub uncontended: u64,
+    /// Those spent on objects that would be, of which it is not known whether they do.
+    pub unwatched: u64,
     /// Why it means nothing that no line is falsely shared, as sentences, if it does.
     pub unjudged: Option<String>,
     /// The data, hottest first.
@@ -188,7 +244,7 @@ pub struct Memory<'a> {
 impl Memory<'_> {
     /// The part of all samples that `samples` are, from 0 to 1.
     pub fn share(&self, samples: u64) -> f64 {
-        samples as f64 / self.samples.max(1) as f64
+        (samples as f64 / self.samples.max(1) as f64).min(1.0)
     }
 
     /// The samples that were spent on a known access.
@@ -270,6 +326,18 @@ impl LineKey {
         };
         Self { space, number: position >> line_size.trailing_zeros() }
     }
+
+    /// The part of `access` in its first line, and that in the next if it straddles the two.
+    fn parts(recording: &Recording, access: &Access, line_size: u64) -> impl Iterator<Item = (Self, Access)> {
+        let (line, size) = (Self::of(recording, access, line_size), u64::from(access.size));
+        let room = line_size - (access.address.0 & (line_size - 1));
+        let next = (size > room).then(|| {
+            let (address, size) =
+                (Address(access.address.0.wrapping_add(room)), (size - room).min(line_size) as u16);
+            (Self { number: line.number.wrapping_add(1), ..line }, Access { address, size, ..*access })
+        });
+        std::iter::once((line, Access { size: size.min(room) as u16, ..*access })).chain(next)
+    }
 }
 
 /// Whether any pass collected accesses to memory.
@@ -290,38 +358,8 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
     };
     let period = setups().try_fold(0, |longest, setup| Some(setup.period?.max(longest)));
     let census = Census::take(profile, &passes, line_size);
-    let mut traffic: FxHashMap<LineKey, LineTraffic> =
-        census.hot_lines().map(|(key, samples)| (key, LineTraffic::new(samples))).collect();
-    for pass in passes.iter().filter(|_| !traffic.is_empty()).collect::<Vec<_>>() {
-        for access in pass
-            .stream::<Accesses>()
-            .flat_map(|batch| batch.found)
-            .filter(|access| profile.selection.admits_at(pass, access.thread, access.time))
-        {
-            let (key, task) =
-                (LineKey::of(recording, &access, line_size), recording.threads[access.thread].key());
-            if let Some(line) = traffic.get_mut(&key) {
-                line.add(&access, task, line_size, &census.watched_slices);
-            }
-            for (side, step) in [1, u64::MAX].into_iter().enumerate().filter(|_| access.sweeps) {
-                traffic
-                    .get_mut(&LineKey { number: key.number.wrapping_add(step), ..key })
-                    .into_iter()
-                    .for_each(|line| line.add_sweep_beside(task, side));
-            }
-        }
-    }
-    let (mut lines, mut uncontended) = (Vec::<Line<'a>>::new(), 0);
-    for mut traffic in traffic.into_values() {
-        match traffic.judge(period, &census.samples_of_thread) {
-            Some((verdict, pairs)) => {
-                lines.extend(answer::line(profile, &traffic, verdict, &pairs, line_size))
-            }
-            None if traffic.could_be_falsely_shared() => uncontended += traffic.samples,
-            None => {}
-        }
-    }
-    lines.sort_by_key(|line| (std::cmp::Reverse((line.samples, line.peer_loads)), line.address));
+    let Verdicts { lines, uncontended, unwatched } =
+        Judge { profile, passes: &passes, census: &census, line_size, period }.verdicts();
     let memory = Memory {
         unjudged: None,
         source: last.source,
@@ -335,6 +373,7 @@ pub fn memory<'a>(profile: &Profile<'a>) -> Result<Memory<'a>, &'static str> {
         watched: census.watched,
         lines,
         uncontended,
+        unwatched,
         data: census.data(recording),
     };
     let unjudged = (!memory.has_false_sharing()).then(|| evidence::lack(profile, &memory, period)).flatten();

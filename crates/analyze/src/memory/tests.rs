@@ -1,6 +1,8 @@
 //! Verdicts on made-up accesses, for the cases that a live test cannot stage at will.
 
-use stallscope_recording::{Append, Data, Import, MemorySetup, Region, SharedMemory, Sighting, Tables};
+use stallscope_recording::{
+    Accesses, Append, Data, Import, MemorySetup, Region, SharedMemory, Sighting, Tables,
+};
 use stallscope_types::{Cpu, Pid, Supplier, Tid, Timestamp};
 
 use super::*;
@@ -56,7 +58,7 @@ fn recorded(line_size: u32, change: impl Fn(u64, u64, &mut Access)) -> Recording
     pass.append(MemorySetup { source: MemorySource::Timer, line_size, period: Some(PERIOD) });
     pass.append(tables);
     pass.append(data);
-    pass.append(Accesses { found: (0..4000).map(access).collect(), unresolved: Vec::new() });
+    pass.append(Accesses { found: (0..4000).map(access).collect(), ..Accesses::default() });
     pass.finish().unwrap();
     recording
 }

@@ -120,7 +120,13 @@ impl Sum {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Value {
     Sum(Sum),
-    Load { address: Sum, bytes: u8, signed: bool },
+    Load {
+        address: Sum,
+        bytes: u8,
+        signed: bool,
+    },
+    /// What the register held, plus the word at an address.
+    PlusLoad(Sum),
     Unknown,
 }
 

@@ -16,7 +16,7 @@ mod x86_64;
 
 pub use body::{Body, CodeError};
 pub use instruction::{Flow, Instruction, Operand};
-pub(crate) use origin::{Origin, PointerLocation};
+pub(crate) use origin::{Displacement, Origin, PointerLocation};
 pub(crate) use probes::{FunctionLookup, plan};
 pub use probes::{Probe, Unprobeable};
 pub use replay::{Found, Moment, Window};

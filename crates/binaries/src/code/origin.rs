@@ -7,6 +7,8 @@ use super::instruction::{Flow, Register, Sum, Term, Value};
 
 /// How many instructions a pointer is followed back through.
 const MAX_STEPS_BACK: usize = 40;
+/// And through how many loads, as from an object to its vector, and from that to the elements.
+const MAX_LOADS: usize = 3;
 
 /// Where a pointer is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,14 +19,43 @@ pub(crate) enum PointerLocation {
     Static(ElfAddress),
 }
 
-/// Just before the instruction `at`, `location` points `offset` bytes short of what is accessed.
+/// What is added to a pointer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Displacement {
+    pub(crate) offset: u64,
+    /// Whether an index that varies is added as well.
+    pub(crate) is_indexed: bool,
+}
+
+/// Just before the instruction `at`, `location` has a pointer that leads to what is accessed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Origin {
     pub(crate) at: ElfAddress,
     pub(crate) location: PointerLocation,
-    pub(crate) offset: u64,
-    /// Whether an index that varies is added as well.
-    pub(crate) is_indexed: bool,
+    pub(crate) way: Way,
+}
+
+/// What leads from a pointer to an access.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Way {
+    /// The first is that of the access. Each further one is that of the load which gave the pointer before it.
+    displacements: [Displacement; MAX_LOADS + 1],
+    loads: usize,
+}
+
+impl Way {
+    /// Where each further pointer is loaded from, in order, and what is added to the last.
+    pub(crate) fn steps(&self) -> (impl Iterator<Item = Displacement>, Displacement) {
+        (self.displacements[1..=self.loads].iter().rev().copied(), self.displacements[0])
+    }
+}
+
+impl Origin {
+    fn displaced(mut self, offset: u64, is_indexed: bool) -> Self {
+        let own = &mut self.way.displacements[self.way.loads];
+        (own.offset, own.is_indexed) = (own.offset.wrapping_add(offset), own.is_indexed || is_indexed);
+        self
+    }
 }
 
 impl Body {
@@ -43,8 +74,7 @@ impl Body {
                     Origin {
                         at: instruction.address,
                         location: PointerLocation::Register(0),
-                        offset: 0,
-                        is_indexed: false,
+                        way: Way::default(),
                     },
                 )
             })
@@ -96,11 +126,23 @@ impl Body {
         match instruction.assignment(register).map(|assignment| (assignment.bits, assignment.value)) {
             None if instruction.flow != Flow::Call || self.is_callee_saved(register) => vec![origin],
             Some((64, Value::Sum(sum))) => pointers(&sum, origin),
-            Some((64, Value::Load { address, bytes: 8, .. })) => {
-                self.location_of(index, &address).map(located_at).into_iter().collect()
+            Some((64, Value::Load { address, bytes: 8, .. })) => self.loaded(index, &address, origin),
+            Some((64, Value::PlusLoad(address))) => {
+                let indexed = origin.displaced(0, true);
+                [vec![indexed], self.loaded(index, &address, indexed)].concat()
             }
             _ => Vec::new(),
         }
+    }
+
+    /// Where the pointer of `origin` was, which instruction `index` loads from `address`.
+    fn loaded(&self, index: usize, address: &Sum, origin: Origin) -> Vec<Origin> {
+        let in_place = self.location_of(index, address).map(|location| Origin { location, ..origin });
+        // Optimised code may use the frame pointer like any other register.
+        let is_further = origin.way.loads < MAX_LOADS && address.base() != Some(self.stack_pointer());
+        let way = Way { loads: origin.way.loads + 1, ..origin.way };
+        let further = is_further.then(|| pointers(address, Origin { way, ..origin }));
+        in_place.into_iter().chain(further.into_iter().flatten()).collect()
     }
 
     fn location_of(&self, index: usize, address: &Sum) -> Option<PointerLocation> {
@@ -124,15 +166,7 @@ impl Body {
 
 /// Either whole register of a sum may be the pointer, and the other an index.
 fn pointers(sum: &Sum, origin: Origin) -> Vec<Origin> {
-    let (offset, is_indexed) =
-        (origin.offset.wrapping_add(sum.constant), origin.is_indexed || sum.terms().count() > 1);
-    sum.terms()
-        .filter(|term| term.is_whole())
-        .map(|term| Origin {
-            location: PointerLocation::Register(term.register),
-            offset,
-            is_indexed,
-            ..origin
-        })
-        .collect()
+    let origin = origin.displaced(sum.constant, sum.terms().count() > 1);
+    let whole = sum.terms().filter(|term| term.is_whole());
+    whole.map(|term| Origin { location: PointerLocation::Register(term.register), ..origin }).collect()
 }

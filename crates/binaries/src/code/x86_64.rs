@@ -162,6 +162,7 @@ fn assignment(raw: &iced_x86::Instruction) -> Option<Assignment> {
             _ => Value::Sum(Sum::constant(immediate?)),
         },
         Mnemonic::Lea => Value::Sum(explicit_address(raw)?),
+        Mnemonic::Add if raw.op1_kind() == OpKind::Memory => Value::PlusLoad(explicit_address(raw)?),
         Mnemonic::Add => Value::Sum(with(1)?),
         Mnemonic::Sub => Value::Sum(with(u64::MAX)?),
         Mnemonic::Inc => Value::Sum(Sum::of(target, 1)),

@@ -15,6 +15,7 @@ use crate::Binary;
 use crate::code::{Flow, Origin, PointerLocation};
 use crate::dwarf::entry::{Entry, File, Unit};
 use crate::dwarf::{DwarfStorage, Package};
+pub use path::DataName;
 
 struct Parsed<'a> {
     file: Option<Rc<File<'a>>>,
@@ -52,10 +53,10 @@ impl Variables {
         address: ElfAddress,
         near: Option<ElfAddress>,
         should_continue: &dyn Fn() -> bool,
-    ) -> Option<String> {
+    ) -> Option<DataName> {
         self.0.with_dependent(|storage, parsed| {
             let (variable, offset) = parsed.static_at(storage, address, near, should_continue)?;
-            Some(variable.name()? + &path::path(&variable.type_()?, offset, false).text)
+            Some(path::path(&variable.type_()?, offset, false).name(&variable.name()?))
         })
     }
 
@@ -81,7 +82,7 @@ impl Variables {
 
     /// The type and member that the instruction around `address` reaches through a pointer, such as
     /// `Stats.hits`. For a call, that is a lock or an atomic that it is given first.
-    pub fn behind(&self, address: ElfAddress, should_continue: &dyn Fn() -> bool) -> Option<String> {
+    pub fn behind(&self, address: ElfAddress, should_continue: &dyn Fn() -> bool) -> Option<DataName> {
         self.0.with_dependent(|storage, parsed| {
             let body = storage.binary.decode(storage.binary.function_around(address).ok()?).ok()?;
             let index = body.index_around(address)?;
@@ -98,10 +99,11 @@ impl Variables {
                     _ => locals(&storage.binary, &function, &origin),
                 };
                 variables.into_iter().filter_map(move |(variable, inside)| {
+                    let ((mut loads, last), first) =
+                        (origin.way.steps(), path::pointee(&variable.type_()?, inside)?);
                     path::through_pointer(
-                        &path::pointee(&variable.type_()?, inside)?,
-                        origin.offset,
-                        origin.is_indexed,
+                        &loads.try_fold(first, |type_, from| path::loaded_pointee(&type_, from))?,
+                        last,
                     )
                 })
             };
@@ -110,14 +112,13 @@ impl Variables {
             let mut origins = body.origins(index);
             // A variable in memory stays where it is, so asking about it once is enough.
             origins.dedup_by(|a, b| {
-                matches!(a.location, PointerLocation::Static(_))
-                    && (a.location, a.offset) == (b.location, b.offset)
+                matches!(a.location, PointerLocation::Static(_)) && (a.location, a.way) == (b.location, b.way)
             });
             let candidates =
                 origins.into_iter().flat_map(pointees).filter(|(_, path)| path.is_opaque || !is_call);
             let (type_, path) = candidates
                 .min_by_key(|(_, path)| std::cmp::Reverse(path.text.matches(['.', '[']).count()))?;
-            Some(type_ + &path.text)
+            Some(path.name(&type_))
         })
     }
 }

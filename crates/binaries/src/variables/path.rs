@@ -2,6 +2,7 @@
 
 use gimli::constants as dw;
 
+use crate::code::Displacement;
 use crate::dwarf::entry::Entry;
 
 /// Deeper than any real type. Damaged DWARF can make a type contain itself.
@@ -34,6 +35,15 @@ const OPAQUE: [&str; 22] = [
 /// What Rust's shared pointers point to. The user's type is their last member.
 const REFERENCE_COUNTED: [&str; 3] = ["ArcInner", "RcInner", "RcBox"];
 
+/// What some data is called.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DataName {
+    /// As the source would spell it, such as `slots[3].count`. Behind a pointer it starts with a type.
+    pub variable: String,
+    /// If it is a member of an array's element, the same from the type of those, such as `slot.count`.
+    pub field: Option<String>,
+}
+
 /// The member accesses that lead from a type to one of its bytes.
 #[derive(Debug, Default)]
 pub(super) struct Path {
@@ -41,6 +51,23 @@ pub(super) struct Path {
     pub(super) text: String,
     /// Whether it ends at an atomic, a cell or a lock.
     pub(super) is_opaque: bool,
+    /// The type of the elements of the last array on the way, and where in the text their members begin.
+    element: Option<(String, usize)>,
+}
+
+impl Path {
+    /// The name of the data that it leads to from the variable or type `root`.
+    pub(super) fn name(self, root: &str) -> DataName {
+        let members = self.element.filter(|(_, at)| *at < self.text.len());
+        DataName {
+            field: members.map(|(type_, at)| type_ + &self.text[at..]),
+            variable: root.to_owned() + &self.text,
+        }
+    }
+}
+
+fn type_name(type_: &Entry<'_>) -> Option<String> {
+    layers(type_).find_map(|layer| layer.name())
 }
 
 fn plain_name(type_: &Entry<'_>) -> String {
@@ -139,7 +166,7 @@ pub(super) fn path(type_: &Entry<'_>, mut offset: u64, mut is_indexed: bool) -> 
                 path.text += &if is_indexed { "[]".to_owned() } else { format!("[{index}]") };
                 offset %= stride;
             }
-            is_indexed = false;
+            (is_indexed, path.element) = (false, type_name(&type_).map(|name| (name, path.text.len())));
             return Some(());
         }
         let (member, inside) = member(&inner, offset)?;
@@ -161,11 +188,20 @@ pub(super) fn path(type_: &Entry<'_>, mut offset: u64, mut is_indexed: bool) -> 
 /// The type that the pointer at byte `offset` of a `type_` points to. A smart pointer, a vector or
 /// a closure holds one somewhere inside.
 pub(super) fn pointee<'a>(type_: &Entry<'a>, mut offset: u64) -> Option<Entry<'a>> {
-    let mut type_ = type_.clone();
+    let (mut type_, mut element) = (type_.clone(), None);
     for _ in 0..MAX_DEPTH {
         type_ = layers(&type_).last()?;
         if is_pointer(&type_) {
-            return type_.type_().filter(|_| offset == 0);
+            return element.or(type_.type_()).filter(|_| offset == 0);
+        } else if type_.tag() == dw::DW_TAG_array_type {
+            type_ = type_.type_()?;
+            offset = offset.checked_rem(size(&type_)?)?;
+            continue;
+        } else if plain_name(&type_) == "RawVec" {
+            // Rust's vectors point to bytes.
+            let parameter =
+                type_.children().into_iter().find(|it| it.tag() == dw::DW_TAG_template_type_parameter);
+            element = parameter.and_then(|parameter| parameter.type_());
         }
         let (member, inside) = member(&type_, offset)?;
         (type_, offset) = (member.type_()?, inside);
@@ -173,8 +209,17 @@ pub(super) fn pointee<'a>(type_: &Entry<'a>, mut offset: u64) -> Option<Entry<'a
     None
 }
 
+/// The type that the pointer points to which is loaded `from` a pointer to a `type_`.
+pub(super) fn loaded_pointee<'a>(type_: &Entry<'a>, from: Displacement) -> Option<Entry<'a>> {
+    let size = size(type_).filter(|size| *size > 0 && from.offset.cast_signed() >= 0)?;
+    pointee(type_, from.offset % size)
+}
+
 /// The name of a `type_` that a pointer points to, and the path to `offset` bytes from there.
-pub(super) fn through_pointer(type_: &Entry<'_>, offset: u64, is_indexed: bool) -> Option<(String, Path)> {
+pub(super) fn through_pointer(
+    type_: &Entry<'_>,
+    Displacement { offset, is_indexed }: Displacement,
+) -> Option<(String, Path)> {
     let (type_, offset) = match REFERENCE_COUNTED.contains(&plain_name(type_).as_str()) {
         true => member(type_, offset).and_then(|(member, inside)| Some((member.type_()?, inside)))?,
         false => (type_.clone(), offset),
@@ -184,7 +229,9 @@ pub(super) fn through_pointer(type_: &Entry<'_>, offset: u64, is_indexed: bool) 
     if offset >= size || (is_indexed && !path.text.contains("[]")) {
         // A pointer that went backwards says nothing of what lies there.
         path.text.insert_str(0, Some("[]").filter(|_| offset.cast_signed() >= 0)?);
+        path.element =
+            path.element.map(|(name, at)| (name, at + 2)).or(type_name(&type_).map(|name| (name, 2)));
     }
     let element = || layers(&type_).last().filter(|inner| inner.tag() == dw::DW_TAG_array_type)?.type_();
-    Some((layers(&type_).chain(element().iter().flat_map(layers)).find_map(|layer| layer.name())?, path))
+    Some((type_name(&type_).or_else(|| type_name(&element()?))?, path))
 }

@@ -41,7 +41,7 @@ struct Program {
     /// Its file, which is the first that it maps, and what that says against seeing its allocations.
     file: Option<(PathBuf, Option<UnseenReason>)>,
     has_layer: bool,
-    has_libraries: bool,
+    has_glibc: bool,
 }
 
 pub(super) struct HeapClient {
@@ -121,7 +121,7 @@ impl HeapClient {
         let Some(program) = self.programs.get_mut(&mmap.pid) else { return };
         let name = mapped.path.file_name().unwrap_or_default().to_string_lossy();
         program.has_layer |= mapped.path.to_string_lossy().starts_with(LAYER_PATH);
-        program.has_libraries |= name.starts_with("libc.so") || name.starts_with("libc-");
+        program.has_glibc |= name == "libc.so.6" || name.starts_with("libc-");
         let (path, verdict) = program.file.get_or_insert_with(|| {
             let judge = || unseen::for_layer(&live.machine.open(&mapped, time));
             (mapped.path.clone(), *self.verdicts.entry(mapped.path.clone()).or_insert_with(judge))
@@ -131,8 +131,8 @@ impl HeapClient {
             Some(UnseenReason::Go) => UnseenReason::Go,
             _ if self.setup.source == HeapSource::Probes => return,
             Some(reason) => reason,
-            // The loader maps a preloaded library before the C library.
-            None if program.has_libraries && !program.has_layer => UnseenReason::NotLoaded,
+            // glibc's loader maps a preloaded library before the C library.
+            None if program.has_glibc && !program.has_layer => UnseenReason::NotLoaded,
             None => return,
         };
         lock(&self.news).unseen.add(Path::new(path), reason);

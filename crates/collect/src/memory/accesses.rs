@@ -9,7 +9,7 @@ use stallscope_recording::{
 };
 use stallscope_stacks::naming::Namer;
 use stallscope_stacks::{Machine, Stacks};
-use stallscope_types::{Address, Direction, Supplier, Timestamp, UnresolvedReason};
+use stallscope_types::{Address, Direction, ElfAddress, Supplier, Timestamp, UnresolvedReason};
 
 use super::earlier::HotCode;
 use super::instructions::{Code, Instructions};
@@ -23,6 +23,14 @@ use crate::gaps::Gaps;
 
 const ACCESSES_IN_A_CHUNK: usize = 32_768;
 
+/// What a burst can be for.
+#[derive(Clone, Copy)]
+enum Watch {
+    Line,
+    Placing,
+    Roaming,
+}
+
 pub(crate) struct AccessCollector {
     source: MemorySource,
     instructions: Instructions,
@@ -30,6 +38,8 @@ pub(crate) struct AccessCollector {
     running: RunningTasks,
     suspects: Suspects,
     placing: Placing,
+    /// When each kind of [`Watch`] last had a burst.
+    last_watch: [Timestamp; 3],
     variable_uses: VariableUses,
     accesses: Accesses,
     /// For operations whose thread is not known.
@@ -94,8 +104,19 @@ impl AccessCollector {
         let mut instructions = Instructions::default();
         instructions.hot_code = hot_code;
         let (source, suspects) = (setup.source, Suspects::new(setup.line_bytes()));
-        let (regions, running, placing, variable_uses, accesses, gaps) = Default::default();
-        Self { source, instructions, regions, running, suspects, placing, variable_uses, accesses, gaps }
+        let (regions, running, placing, last_watch, variable_uses, accesses, gaps) = Default::default();
+        Self {
+            source,
+            instructions,
+            regions,
+            running,
+            suspects,
+            placing,
+            last_watch,
+            variable_uses,
+            accesses,
+            gaps,
+        }
     }
 
     /// What it needs its stacks to keep.
@@ -217,13 +238,22 @@ impl AccessCollector {
         self.add_accesses(stacks, machine, hit, &drafts);
     }
 
-    /// What the burst after one of the kind `last` should watch. The kinds take turns.
-    pub(super) fn next_watch(&mut self, last: Trap) -> Option<WatchPlan> {
-        let Self { suspects, placing, .. } = self;
-        match last {
-            Trap::Access => placing.next(suspects.samples).or_else(|| suspects.next()),
-            Trap::Execution => suspects.next().or_else(|| placing.next(suspects.samples)),
-        }
+    /// What the burst that begins at `time` should watch. The kinds take turns.
+    pub(super) fn next_watch(&mut self, time: Timestamp) -> Option<WatchPlan> {
+        let Self { suspects, placing, last_watch, .. } = self;
+        let mut kinds = [Watch::Line, Watch::Placing, Watch::Roaming];
+        kinds.sort_by_key(|kind| last_watch[*kind as usize]);
+        let (kind, plan) = kinds.into_iter().find_map(|kind| {
+            let plan = match kind {
+                Watch::Line => suspects.next(),
+                Watch::Placing => placing.next(suspects.samples),
+                Watch::Roaming => suspects.roaming.next(),
+            };
+            Some((kind, plan?))
+        })?;
+        last_watch[kind as usize] = time;
+        self.accesses.bursts.push(time);
+        Some(plan)
     }
 
     /// Passes on the samples that waited for the burst that has just ended, or with `is_last` all that wait.
@@ -275,7 +305,20 @@ impl AccessCollector {
                 supplier,
             };
             match owner.variable {
-                Some(variable) => self.variable_uses.member(region, address, variable, frames[0]),
+                Some((module, inside)) => {
+                    // An access that straddles two lines is named in both.
+                    let to_next_line = self.suspects.line_bytes - address.0 % self.suspects.line_bytes;
+                    for offset in [0, to_next_line].into_iter().filter(|offset| *offset < size.max(1).into())
+                    {
+                        let variable = (module, ElfAddress(inside.0.wrapping_add(offset)));
+                        self.variable_uses.member(
+                            region,
+                            Address(address.0.wrapping_add(offset)),
+                            variable,
+                            frames[0],
+                        );
+                    }
+                }
                 None => self.variable_uses.pointees(&frames),
             }
             if sighting == Sighting::Placed {

@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use stallscope_perf::live::{Burst, Capabilities, Trap};
+use stallscope_perf::live::{Burst, Capabilities, Trap, now};
 use stallscope_stacks::{Machine, Stacks};
 
 use super::accesses::AccessCollector;
@@ -58,7 +58,7 @@ impl Bursts {
         }
         self.finish(stacks, machine, accesses);
         self.due = Instant::now() + PERIOD;
-        let Some(mut plan) = accesses.next_watch(self.trap) else { return Ok(()) };
+        let Some(mut plan) = accesses.next_watch(now()) else { return Ok(()) };
         self.trap = plan.trap;
         let mut others =
             machine.process(plan.pid).and_then(|process| process.threads().ok()).unwrap_or_default();
@@ -69,7 +69,13 @@ impl Bursts {
         others.rotate_left(first);
         others.truncate(MAX_THREADS - plan.threads.len());
         self.turn += others.len();
-        match Burst::arm(self.capabilities, &[plan.threads, others].concat(), plan.trap, &plan.addresses) {
+        match Burst::arm(
+            self.capabilities,
+            &[plan.threads, others].concat(),
+            plan.trap,
+            &plan.addresses,
+            plan.hits,
+        ) {
             Err(error) if Errno::from_io_error(&error) != Some(Errno::SRCH) => return Err(error),
             burst => self.armed = burst.ok(),
         }

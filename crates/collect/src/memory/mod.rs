@@ -7,6 +7,7 @@ mod instructions;
 mod pass;
 mod placing;
 mod regions;
+mod roaming;
 mod running_tasks;
 mod source;
 mod suspects;

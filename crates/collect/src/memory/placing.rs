@@ -100,6 +100,7 @@ impl Placing {
             threads: Vec::new(),
             trap: Trap::Execution,
             addresses: Vec::new(),
+            hits: Burst::HITS,
         };
         for ((_, ip), instruction) in
             candidates.into_iter().filter(|((pid, _), _)| *pid == plan.pid).take(Burst::WORDS)

@@ -6,6 +6,7 @@ use stallscope_perf::live::{Burst, Trap};
 use stallscope_recording::Access;
 use stallscope_types::{Address, Pid, Tid};
 
+use super::roaming::{Roaming, Touch};
 use super::watch_plan::{MAX_THREADS, WatchPlan};
 
 const MAX_LINES: usize = 20_000;
@@ -20,17 +21,19 @@ struct Line {
     samples: u64,
     bursts: u64,
     threads: Vec<Tid>,
+    last: Option<Touch>,
 }
 
 pub(super) struct Suspects {
-    line_bytes: u64,
+    pub(super) line_bytes: u64,
     pub(super) samples: u64,
     lines: FxHashMap<(Pid, Address), Line>,
+    pub(super) roaming: Roaming,
 }
 
 impl Suspects {
     pub(super) fn new(line_bytes: u64) -> Self {
-        Self { line_bytes, samples: 0, lines: FxHashMap::default() }
+        Self { line_bytes, samples: 0, lines: FxHashMap::default(), roaming: Roaming::default() }
     }
 
     pub(super) fn count_sample(&mut self) {
@@ -45,8 +48,10 @@ impl Suspects {
             });
         }
         if access.sighting.is_spent() {
-            let line =
-                self.lines.entry((task.pid, Address(access.address.0 & !(self.line_bytes - 1)))).or_default();
+            let (key, touch) =
+                ((task.pid, Address(access.address.0 & !(self.line_bytes - 1))), Touch::of(task, access));
+            let line = self.lines.entry(key).or_default();
+            line.last.replace(touch).into_iter().for_each(|last| self.roaming.add(key, [last, touch]));
             line.samples += 1;
             if line.threads.len() < MAX_THREADS && !line.threads.contains(&task.tid) {
                 line.threads.push(task.tid);
@@ -69,6 +74,7 @@ impl Suspects {
             threads: line.threads.clone(),
             trap: Trap::Access,
             addresses: words.map(Address).collect(),
+            hits: Burst::HITS,
         })
     }
 }

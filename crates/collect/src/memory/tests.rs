@@ -1,6 +1,5 @@
 //! Samples of hardware in, and accesses out, on a fake machine.
 
-use stallscope_perf::live::Trap;
 use stallscope_perf::spe::Operation;
 use stallscope_perf::{MemoryAccess, Mode, Record};
 use stallscope_recording::{Accesses, GapKind, Import, MemorySetup, MemorySource, Recording};
@@ -61,7 +60,7 @@ impl Bench {
         pass.finish().unwrap();
         self.stacks.end_segment();
         let pass = &recording.all_passes[0];
-        let Accesses { found, unresolved } = pass.stream().next().unwrap();
+        let Accesses { found, unresolved, .. } = pass.stream().next().unwrap();
         let found = found.iter().map(|access| {
             let (tid, region) =
                 (recording.threads[access.thread].tid, &recording.regions[access.region].mapping);
@@ -122,12 +121,12 @@ fn a_traced_operation_belongs_to_whoever_had_its_cpu_even_after_that_has_exited(
 #[test]
 fn watchpoints_go_to_each_half_of_the_hottest_line_in_the_threads_that_were_seen_there() {
     let mut bench = Bench::new(MemorySource::Pebs);
-    assert!(bench.accesses.next_watch(Trap::Access).is_none());
+    assert!(bench.accesses.next_watch(Timestamp(1)).is_none());
     for (tid, address, samples) in [(2, 0x8048, 10), (3, 0x8078, 10), (4, 0x8100, 6)] {
         (0..samples).for_each(|_| bench.sample(tid, Mode::User, store(address)));
     }
     for first in [0x8040, 0x8060] {
-        let plan = bench.accesses.next_watch(Trap::Access).unwrap();
+        let plan = bench.accesses.next_watch(Timestamp(1)).unwrap();
         assert_eq!(
             (plan.threads, plan.addresses[0], plan.addresses.len()),
             (vec![Tid(2), Tid(3)], Address(first), 4)

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use stallscope_binaries::Variables;
-use stallscope_recording::{Append, Data, Frame, FrameId, ModuleId, Note, RegionId};
+use stallscope_binaries::{DataName, Variables};
+use stallscope_recording::{Append, Data, Frame, FrameId, ModuleId, Note, RegionId, without_indices};
 use stallscope_stacks::Stacks;
 use stallscope_stacks::naming::Namer;
 use stallscope_types::{Address, ElfAddress};
@@ -94,6 +94,11 @@ impl VariableRequests {
         let has_time = || started.elapsed() < BUDGET;
         let mut open: FxHashMap<ModuleId, Option<Variables>> = FxHashMap::default();
         let address = |frame: Frame| Some(namer.place(frame)?.1);
+        let mut fields = FxHashMap::default();
+        let mut note_field = |DataName { variable, field }| {
+            fields.extend(field.map(|field| (without_indices(&variable), field)));
+            variable
+        };
         for (_, request) in self.0.into_iter().take_while(|_| has_time()) {
             let (Request::Member { variable: (module, _), .. } | Request::Pointee(_, Frame { module, .. })) =
                 request;
@@ -105,19 +110,20 @@ impl VariableRequests {
             match request {
                 Request::Member { key, variable, instruction } => {
                     let near = Some(instruction).filter(|frame| frame.module == module).and_then(address);
-                    data.members
-                        .extend(variables.at(variable.1, near, &has_time).map(|name| (key.0, key.1, name)));
+                    let name = variables.at(variable.1, near, &has_time);
+                    data.members.extend(name.map(|name| (key.0, key.1, note_field(name))));
                 }
-                Request::Pointee(id, frame) => data
-                    .pointees
-                    .extend(address(frame).and_then(|at| Some((id, variables.behind(at, &has_time)?)))),
+                Request::Pointee(id, frame) => {
+                    let name = address(frame).and_then(|at| variables.behind(at, &has_time));
+                    data.pointees.extend(name.map(|name| (id, note_field(name))));
+                }
             }
         }
         let note = format!(
             "Members and types were looked up for the hottest data only, because that took {} s.",
             BUDGET.as_secs()
         );
-        out.append(data);
+        out.append(Data { fields: fields.into_iter().collect(), ..data });
         if !has_time() {
             out.append(Note::Remark(note));
         }

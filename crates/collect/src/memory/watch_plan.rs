@@ -11,4 +11,6 @@ pub(super) struct WatchPlan {
     pub(super) threads: Vec<Tid>,
     pub(super) trap: Trap,
     pub(super) addresses: Vec<Address>,
+    /// After how many hits each is switched off.
+    pub(super) hits: u16,
 }

@@ -14,7 +14,6 @@ use super::syscall::{self, Subject};
 use crate::event::{Encoding, Event, Modifiers};
 use crate::{Record, Sample};
 
-const HITS: u16 = 16;
 /// Enough to get from an atomic or a lock in a library to the code that called it.
 const STACK_BYTES: u32 = 1024;
 /// Holds every hit of one thread.
@@ -59,13 +58,18 @@ impl Burst {
     pub const WORDS: usize = 4;
     /// The size and alignment of a word.
     pub const WORD_BYTES: u64 = 8;
+    /// The most hits that each watchpoint may have.
+    pub const HITS: u16 = 16;
+    /// The same if there are no more than two.
+    pub const HITS_ON_TWO_WORDS: u16 = 40;
 
-    /// Watches `addresses` in as many of `threads` as possible. It is an error only if that is none of them.
+    /// Watches `addresses` for so many `hits` each, in as many of `threads` as possible. It is an error only if that is none of them.
     pub fn arm(
         capabilities: Capabilities,
         threads: &[Tid],
         trap: Trap,
         addresses: &[Address],
+        hits: u16,
     ) -> io::Result<Self> {
         let mut rings = RingSet::new([attr(capabilities, trap, Address(0))])?;
         let mut watch = |tid: &Tid| {
@@ -80,7 +84,7 @@ impl Burst {
         if failures.len() == threads.len() {
             failures.pop().map_or(Ok(()), Err)?;
         }
-        rings.events().try_for_each(|event| syscall::enable_for(event, HITS))?;
+        rings.events().try_for_each(|event| syscall::enable_for(event, hits))?;
         Ok(Self(rings))
     }
 

@@ -113,8 +113,7 @@ fn text(page: &mut Page<'_>, request: &Request<'_>, view: &Heap<'_>) -> io::Resu
 }
 
 fn name(profile: &Profile<'_>, site: &HeapSite<'_>) -> String {
-    profile.functions[site.site.function].name.clone()
-        + if site.figures.are_mappings() { " (mmap)" } else { "" }
+    profile.functions[site.site.function].name.clone() + if site.is_mapping { " (mmap)" } else { "" }
 }
 
 /// The stacks of a site, by the sum in which it stands out most.
@@ -127,9 +126,8 @@ fn details(
     let sums =
         |figures: &Figures| [figures.allocated, figures.peak, figures.live].map(|sum| sum.bytes() as f64);
     let part = |of: &Figures, whole: &Figures, sum: usize| sums(of)[sum] / sums(whole)[sum].max(1.0);
-    let sum = (0..3)
-        .max_by(|a, b| part(&site.figures, total, *a).total_cmp(&part(&site.figures, total, *b)))
-        .unwrap_or(0);
+    let shares = site.figures.shares_of(total);
+    let sum = (0..3).max_by(|a, b| shares[*a].total_cmp(&shares[*b])).unwrap_or(0);
     let what = ["allocated bytes", "bytes at the peak", "live bytes"][sum];
     page.blank()?;
     page.paragraph(
@@ -159,7 +157,6 @@ fn figures(figures: &Figures) -> Value {
         "allocated_error_bytes": figures.allocated.error(),
         "live_error_bytes": figures.live.error(),
         "peak_error_bytes": figures.peak.error(),
-        "mapped_bytes": figures.mapped.round() as u64,
         "samples": figures.samples,
     })
 }
@@ -171,6 +168,7 @@ fn json(profile: &Profile<'_>, view: &Heap<'_>, sites: usize) -> Value {
         let place = json!({
             "function": profile.functions[site.site.function].name,
             "module": site.site.module,
+            "kind": if site.is_mapping { "mapping" } else { "block" },
             "file": file,
             "line": line,
             "stack": site.stacks.first().map(|(functions, _)| stack(profile, functions)),

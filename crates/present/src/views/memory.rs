@@ -5,11 +5,12 @@ use std::io;
 use serde_json::{Value, json};
 use stallscope_analyze::Profile;
 use stallscope_analyze::memory::{self, Line, Memory, Verdict, memory};
+use stallscope_analyze::words::bytes;
 use stallscope_recording::GapKind;
 use stallscope_types::{Direction, UnresolvedReason};
 
 use super::{About, Request, SymbolDetail, View, ViewError};
-use crate::json::{Document, list, nanoseconds, with_coverage};
+use crate::json::{Document, list, nanoseconds, stack, with_coverage};
 use crate::text::grid::{Cell, Grid, Kind};
 use crate::text::{BAD, BOLD, DIM, GOOD, Page, counted, header, number, percent, seconds};
 
@@ -121,12 +122,21 @@ fn contended(
     } else {
         ("True sharing: ", BOLD)
     };
-    let mut title = format!(
-        "{} of the samples, on line {:#x} in {}",
-        percent(memory.share(line.samples)),
-        line.address.0,
-        line.mapping
-    );
+    let place = format!("line {:#x} in {}", line.address.0, line.mapping);
+    let place = match (&line.objects, line.names()) {
+        (None, _) => place,
+        (Some(objects), [Some(one), Some(other)]) if one != other => {
+            format!("{one} and {other} in {}, such as {place}", objects.in_words())
+        }
+        (Some(objects), [name, _]) => {
+            format!(
+                "{}{}, such as {place}",
+                name.map(|name| format!("{name} in ")).unwrap_or_default(),
+                objects.in_words()
+            )
+        }
+    };
+    let mut title = format!("{} of the samples, on {place}", percent(memory.share(line.samples)));
     title.extend((line.peer_loads > 0).then(|| {
         format!(
             "; {} from another core, {} of them HITM",
@@ -170,6 +180,12 @@ fn contended(
     grid.write(page)?;
     page.omitted(line.uses.len() - uses.len(), "accesses")?;
     page.blank()?;
+    for origin in &line.origins {
+        let place = origin.site.line.map(|line| format!(", {}:{}", line.file, line.line)).unwrap_or_default();
+        let function = &profile.functions[origin.site.function].name;
+        page.paragraph("Allocated: ", BOLD, &format!("{} in {function}{place}", bytes(origin.size)))?;
+        page.stack("           ", profile, &origin.stack)?;
+    }
     page.paragraph("Fix: ", BOLD, &line.fix)
 }
 
@@ -233,6 +249,14 @@ fn line_json(profile: &Profile<'_>, memory: &Memory<'_>, line: &Line<'_>) -> Val
             "watched": used.watched,
         })
     });
+    let objects = line.objects.as_ref().map(|objects| {
+        json!({"type": objects.type_name(), "members": objects.members, "objects": objects.count, "lines_seen": objects.lines_seen})
+    });
+    let origins = list(&line.origins, |origin| {
+        let (file, line) = origin.site.line.map(|line| (line.file, line.line)).unzip();
+        let function = &profile.functions[origin.site.function].name;
+        json!({"function": function, "file": file, "line": line, "stack": stack(profile, &origin.stack), "size": origin.size})
+    });
     json!({
         "address": line.address.0,
         "mapping": line.mapping,
@@ -243,6 +267,9 @@ fn line_json(profile: &Profile<'_>, memory: &Memory<'_>, line: &Line<'_>) -> Val
         "hitm_loads": line.modified_loads,
         "latency_cycles": line.latency.mean(),
         "accesses": accesses,
+        "spread": objects,
+        "allocated_at": origins,
+        "between_blocks": line.is_between_blocks,
         "fix": line.fix,
     })
 }

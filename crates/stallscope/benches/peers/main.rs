@@ -2,6 +2,7 @@
 //! and `docs/performance.md` explains each row. Arguments choose parts.
 
 mod gl;
+mod heap;
 mod import;
 mod kills;
 mod loads;
@@ -151,7 +152,7 @@ impl Bench {
 
 type Part = (&'static str, fn(&mut Bench) -> Result<()>);
 
-const BENCHMARKS: [Part; 18] = [
+const BENCHMARKS: [Part; 19] = [
     ("record", Bench::recording),
     ("samples", Bench::further_samples),
     ("loss", Bench::loss),
@@ -160,6 +161,7 @@ const BENCHMARKS: [Part; 18] = [
     ("memory", Bench::memory),
     ("import", Bench::import),
     ("sharing", Bench::sharing),
+    ("heap", Bench::heap),
     ("trace", Bench::trace),
     ("redis", Bench::redis),
     ("sched", Bench::sched),

@@ -273,6 +273,27 @@ fn the_timer_finds_false_sharing_and_its_bytes() {
     }
 }
 
+/// Debian 12's kernel has no `uprobe_multi`, so this also tries the other way to set probes.
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn allocations_are_sampled_by_the_layer_and_by_probes() {
+    let lab = Lab::new();
+    build(&lab, "leaks", "-mbranch-protection=standard");
+    let record = "./stallscope record --heap --no-topdown -f 20 -t 0";
+    let script = format!(
+        "{record} -o launched.rawdata -- ./leaks; GATE=gate ./leaks &
+        {record} --heap-budget 1000 -d 100 -o attached.rawdata -p $! 2> errors &
+        until grep -q 'heap began\\|error' errors; do sleep 0.2; done; touch gate; wait; cat errors >&2"
+    );
+    let errors = in_guest(&lab, "", &script).1;
+    for file in ["launched", "attached"] {
+        let view = lab.json(&format!("stallscope report -t heap --json {file}.rawdata"));
+        let figures = ["allocated_bytes", "live_bytes"].map(|key| crate::heap::sum(&view, "keep_some", key));
+        assert_eq!(figures, [300_000, 100_000], "{file}: {errors}{view:#}");
+        assert_eq!(view["sites"][0]["stack"], serde_json::json!(["main", "keep_some"]), "{view:#}");
+    }
+}
+
 /// Debian 12's kernel has only perf uprobes, and the one in its backports has both methods.
 #[test]
 #[ignore = "scripts/test-arm64 runs it"]

@@ -70,7 +70,10 @@ fn keys_sort_filter_open_callers_pause_and_save() {
     let screen = terminal.await_screen("the hot functions", |screen| {
         order(screen).starts_with(&["half", "third", "fifth"]) && screen.contains("Run queue")
     });
-    assert!(["CPU", "Faults/s", "q quit"].iter().all(|part| screen.contains(part)), "{screen}");
+    assert!(
+        ["CPU", "Faults/s", "RSS anon", "RSS file", "q quit"].iter().all(|part| screen.contains(part)),
+        "{screen}"
+    );
 
     terminal.keys("Enter");
     terminal.await_screen("the callers", |screen| order(screen) == ["half", "round_of", "main"]);

@@ -1,7 +1,7 @@
 // Allocates as the first argument says. With GATE set, it says `ready` and waits for that file before it begins.
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -44,6 +44,16 @@ static void leak_and_churn(long rounds, int pause) {
         if (pause) usleep(pause);
     }
     std::printf("%lu %lu\n", leaked, churned);
+}
+
+static double seconds() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+// Leaks so many megabytes in each second, and churns 100, however little of a CPU it gets.
+static void leak_evenly(double rate) {
+    for (double start = seconds();; usleep(2000)) {
+        while (leaked < 1e6 * rate * (seconds() - start)) leak(1000);
+        while (churned < 100e6 * (seconds() - start)) churn(1000, 0);
+    }
 }
 
 // Each keeps one block of 3,072 bytes and frees another. No call that succeeds may change errno.
@@ -117,7 +127,7 @@ static void forms(char **argv) {
     std::thread(in_thread).join();
     if (fork() == 0) {
         // Probes reach a child a moment after its birth.
-        if (getenv("GATE")) usleep(700000);
+        if (getenv("GATE")) usleep(1500000);
         in_child();
         unsetenv("GATE");
         execl(argv[0], argv[0], "after-exec", nullptr);
@@ -151,11 +161,13 @@ static void exchange(long rounds) {
 FN void allocate_only(long rounds) {
     static char *blocks[1024];
     unsigned state = 1;
+    double start = seconds();
     for (long round = 0; round < rounds; round++) {
         char *&block = blocks[round % 1024];
         std::free(block);
         *(block = static_cast<char *>(std::malloc(16 + next(state) % 497))) = 1;
     }
+    std::printf("%f\n", seconds() - start);
 }
 
 FN void build_up(std::vector<void *> &blocks) { for (auto &block : blocks) block = std::malloc(1000); }
@@ -174,6 +186,7 @@ int main(int argc, char **argv) {
     if (gate) std::puts("ready"), std::fflush(stdout);
     while (gate && access(gate, F_OK)) usleep(1000);
     if (mode == "leak") leak_and_churn(std::atol(argv[2]), argc > 3 ? std::atoi(argv[3]) : 0);
+    if (mode == "leak-evenly") leak_evenly(std::atof(argv[2]));
     if (mode == "forms") forms(argv);
     if (mode == "after-exec") after_exec();
     if (mode == "exchange") exchange(std::atol(argv[2]));

@@ -70,8 +70,8 @@ impl LockNames {
             if bounds.end.0 - bounds.start.0 > LARGEST_LOCK {
                 let key = (path, address);
                 if has_been_woken && has_time() && !members.contains_key(&key) {
-                    let member =
-                        Variables::open(Arc::clone(&binary)).and_then(|it| it.at(address, None, &has_time));
+                    let member = Variables::open(Arc::clone(&binary))
+                        .and_then(|it| Some(it.at(address, None, &has_time)?.variable));
                     members.insert(key.clone(), member.map(outer_part));
                 }
                 let by_offset = || format!("{name}+{}", address.0 - bounds.start.0);

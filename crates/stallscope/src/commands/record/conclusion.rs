@@ -12,20 +12,23 @@ use crate::args::as_words;
 use crate::commands::report;
 use crate::terminal;
 
-/// Prints the time that went unsampled, the verdict on false sharing, and the reports that were asked for.
+/// Prints the time and the allocations that went unsampled, the verdict on false sharing, and the reports that were asked for.
 pub(super) fn conclude(
     args: &Args,
     (path, sink): (&Path, &dyn Sink),
     outcome: &Outcome,
 ) -> anyhow::Result<()> {
     let (has_accesses, may_have_gaps) = (outcome.kinds.contains(&PassKind::MEMORY), outcome.may_have_gaps);
-    if !(args.report || has_accesses || may_have_gaps) {
+    if !(args.report || has_accesses || may_have_gaps || args.heap.heap) {
         return Ok(());
     }
     let recording = sink.read().with_context(|| format!("cannot read {}", path.display()))?;
     let profile = Profile::new(&recording, &Filter::default())?;
     if may_have_gaps && !args.report {
         profile.unsampled_warnings().for_each(|warning| terminal::warning(&warning));
+    }
+    if args.heap.heap && !args.report {
+        stallscope_analyze::heap::unseen(&recording).iter().for_each(|warning| terminal::warning(warning));
     }
     if has_accesses {
         let view = stallscope_analyze::memory::memory(&profile).map_err(|reason| anyhow!(reason))?;
