@@ -12,7 +12,6 @@ const RTLD_NEXT: Pointer = core::ptr::without_provenance_mut(usize::MAX);
 #[link(name = "dl")]
 unsafe extern "C" {
     fn dlsym(handle: Pointer, name: *const c_char) -> Pointer;
-    safe fn dlerror() -> *const c_char;
 }
 
 /// The definition that a program would get without us. All are resolved before there is a second thread.
@@ -37,11 +36,12 @@ impl Next {
     pub(crate) fn resolve(&self) -> Pointer {
         static IS_RESOLVING: AtomicBool = AtomicBool::new(false);
         if self.known().is_null() && !IS_RESOLVING.swap(true, Relaxed) {
-            sys::keeping_errno(|| {
-                // SAFETY: the name ends in a zero.
-                self.address.store(unsafe { dlsym(RTLD_NEXT, self.name().as_ptr()) }, Relaxed);
-                // The program must not find our failure there.
-                dlerror();
+            // SAFETY: the names end in a zero.
+            sys::keeping_errno(|| unsafe {
+                self.address.store(dlsym(RTLD_NEXT, self.name().as_ptr()), Relaxed);
+                // A success clears a failure, which the program must not find. `dlerror` would take the locale's lock, and
+                // the first allocation may be made with that held.
+                dlsym(RTLD_NEXT, c"free".as_ptr());
             });
             IS_RESOLVING.store(false, Relaxed);
         }

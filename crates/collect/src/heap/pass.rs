@@ -115,6 +115,8 @@ impl HeapPass {
             );
         }
         context.note(Note::Remark(format!("When --heap began, {}.", describe(&cost))));
+        // The rings keep what comes until the start, so nothing is missed once the user is told of the recording.
+        probes.program.set_sampling(true)?;
         self.probes = Some(probes);
         Ok(())
     }
@@ -211,8 +213,7 @@ impl Pass for HeapPass {
             lock(&news).changed.extend(running);
             HeapClient::new(live, source, news, stack_bytes)
         })?;
-        if let Some(mut probes) = self.probes.take() {
-            probes.program.set_sampling(true)?;
+        if let Some(probes) = self.probes.take() {
             let (news, console) = (Arc::clone(&self.news), context.console);
             self.steward =
                 Some(Worker::spawn("probes", move |stop| tend(probes, (&news, stop), (&writer, console)))?);

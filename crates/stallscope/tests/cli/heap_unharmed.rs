@@ -45,6 +45,15 @@ fn a_hook_exists_only_where_its_function_does() {
     assert_eq!(errors.lines().count(), 1, "{errors}");
 }
 
+#[test]
+fn the_first_allocation_may_come_from_a_constructor_that_holds_the_locales_lock() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("locale_first.c", "liblocale.so", "-shared -fPIC -DLIBRARY");
+    lab.build_in_place("locale_first.c", "program", "-Wl,--no-as-needed ./liblocale.so");
+    assert!(lab.sh(&format!("{RECORD} -d 20 -- ./program")).starts_with("C.UTF-8, and no error\n"));
+}
+
 /// Runs a `server` alone, recorded, and with its recorder killed in the middle, and compares what its `client` prints. That is
 /// run twice each time. `PORT` stands for theirs.
 fn assert_same_answers(lab: &Lab, server: &str, (ping, client, stop): (&str, &str, &str), site: &str) {
