@@ -22,7 +22,7 @@ pub use check::Check;
 pub use duration::brief;
 pub use memory::{Direction, Supplier, UnresolvedReason};
 pub use reason::{Attempt, CutReason, LONGEST_WALK, Miss, MissReason, USUAL_CHAIN_LIMIT};
-pub use runtime::{Language, Runtime, SUBINTERPRETER, WITHOUT_GIL};
+pub use runtime::{Language, PRELOADED_PREFIX, Runtime, SUBINTERPRETER, WITHOUT_GIL};
 pub use stack::{StackRun, TopSource};
 pub use task::{Cpu, Owner, Pid, Tid, Timestamp};
 pub use trace::{ProbeMethod, Role};

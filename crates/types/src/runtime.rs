@@ -68,3 +68,6 @@ impl Language {
         !matches!(self, Self::Native | Self::Kernel)
     }
 }
+
+/// How the paths of the libraries that stallscope preloads begin, and those of their channels.
+pub const PRELOADED_PREFIX: &str = "/memfd:stallscope-";

@@ -33,6 +33,7 @@ fn recorded(line_size: u32, change: impl Fn(u64, u64, &mut Access)) -> Recording
             ..Region::default()
         });
     }
+    data.regions.push(Region { mapping: "/memfd:stallscope-heap-layer".to_owned(), ..Region::default() });
     let access = |index: u64| {
         let (thread, round) = (index % 2, index / 2);
         let mut access = Access {
@@ -188,4 +189,26 @@ fn tasks_that_move_between_threads_share_falsely_and_words_that_all_use_do_not()
         access.address.0 = 0x1000 + 8 * ((2 * round + thread).pow(2) / 7 % 8)
     };
     assert_eq!(verdicts(64, scattered), TRUE);
+}
+
+#[test]
+fn the_data_of_our_own_layer_is_not_the_programs_fault() {
+    assert_eq!(verdicts(64, |_, _, access| access.region = id(3)), []);
+}
+
+#[test]
+fn many_objects_need_evidence_that_their_threads_use_them_at_once() {
+    let judged = |supplier: Supplier, objects_of_second: u64| {
+        let recording = recorded(64, |thread, round, access| {
+            let object = (round + 7 * thread) % 500 + objects_of_second * thread;
+            (access.address.0, access.supplier) = (access.address.0 + 64 * object, supplier);
+        });
+        let profile = Profile::new(&recording, &Filter::default()).unwrap();
+        let memory = memory(&profile).unwrap();
+        let objects = memory.lines.iter().map(|line| line.objects.as_ref().map(|it| it.lines_seen));
+        (objects.collect::<Vec<_>>(), memory.unjudged.is_some())
+    };
+    assert_eq!(judged(Supplier::ModifiedPeer, 0), (vec![Some(500)], false));
+    assert_eq!(judged(Supplier::Unknown, 0), (vec![], true));
+    assert_eq!(judged(Supplier::Unknown, 500), (vec![], false));
 }

@@ -2,6 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::{Access, Accesses, Pass, ThreadKey};
+use stallscope_types::PRELOADED_PREFIX;
 
 use super::blocks::blocks;
 use super::census::Census;
@@ -124,6 +125,8 @@ impl<'a> Judge<'_, 'a> {
             }
         }
         verdicts.unwatched = pairs.iter().filter(|pair| pair.rhythm.is_none()).map(|pair| pair.samples).sum();
+        // Nobody can pad what a layer of ours keeps in the target.
+        lines.retain(|(line, _)| !line.mapping.starts_with(PRELOADED_PREFIX));
         let (lines, meetings): (Vec<_>, Vec<_>) = lines.into_iter().unzip();
         for (mut line, blocks) in lines.into_iter().zip(blocks(profile, &meetings)) {
             (line.origins, line.is_between_blocks) = (blocks.origins, blocks.are_neighbours);

@@ -72,7 +72,10 @@ impl Finder {
 
     /// Where we hold the anonymous file with this `path`, as we do the libraries that we have a command load.
     fn own_descriptor(&self, path: &Path) -> Option<PathBuf> {
-        path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:stallscope-").then_some(())?;
+        path.as_os_str()
+            .as_encoded_bytes()
+            .starts_with(stallscope_types::PRELOADED_PREFIX.as_bytes())
+            .then_some(())?;
         let descriptors = self.host.own_process().live_directory()?.join("fd").read_dir().ok()?;
         let is_it =
             |link: &PathBuf| link.read_link().is_ok_and(|it| without_deleted(&it) == without_deleted(path));

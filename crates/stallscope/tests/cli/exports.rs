@@ -175,6 +175,8 @@ fn each_view_has_a_table_in_csv() {
         ("-t time", CALLS, "/threads"),
         ("-t sched --by thread", CALLS, "/threads"),
         ("-t memory", r#""$W/../formats/v1-memory.rawdata""#, "/lines/0/accesses"),
+        ("-t heap", r#""$W/../formats/v7-heap.rawdata""#, "/sites"),
+        ("-t resident", r#""$W/../formats/v7-heap.rawdata""#, "/processes"),
         ("-t gpu", GPU, "/frames"),
         ("-t asm", GPU, "/functions/0/instructions"),
         ("-t quality", GPU, "/unresolved"),
