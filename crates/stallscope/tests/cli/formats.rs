@@ -51,6 +51,12 @@ fn each_kind_of_pass_reads_as_when_it_was_written() {
         ("v6-runtimes", "lines", "/lines/0/line", 25),
         ("v6-runtimes", "waits", "/waits/0/holders/0/wait_ns", 1_005_803_511),
         ("v6-runtimes", "waits", "/waits/1/wait_ns", 485_904_799),
+        ("v7-heap", "heap", "/allocated_bytes", 7_870_180),
+        ("v7-heap", "heap", "/live_bytes", 3_720_278),
+        ("v7-heap", "heap", "/sites/0/live_bytes", 3 << 20),
+        ("v7-heap", "resident", "/processes/0/highest_bytes", 6_537_216),
+        ("v7-spread", "memory", "/lines/0/samples", 353),
+        ("v7-spread", "memory", "/lines/0/spread/objects", 16),
     ] {
         let view = lab.json(&format!("stallscope report -t {view} --json \"$W/../formats/{file}.rawdata\""));
         assert!(
