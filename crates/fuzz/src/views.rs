@@ -7,7 +7,7 @@ use stallscope_analyze::{Filter, Profile, diff, memory, trace};
 use stallscope_present::text::Page;
 use stallscope_present::views::{self, Request, SortView, VIEWS, View};
 use stallscope_present::{self as present, csv};
-use stallscope_recording::{Grain, Recording};
+use stallscope_recording::{Grain, PEAK_EVENT, Recording};
 
 /// Unlike [`io::sink`], it does not skip formatting.
 struct Nowhere;
@@ -37,14 +37,22 @@ pub(crate) fn show(recording: &Recording) -> usize {
     for view in VIEWS.iter().copied().chain([&sorted as &dyn View]) {
         show_view(view, &profile);
     }
-    if profile.total.samples > 0 {
-        for by in [diff::By::Time, diff::By::Share] {
-            let diff = diff::diff(&profile, &profile, by);
-            page(&mut Nowhere).diff([("before", &profile), ("after", &profile)], &diff).unwrap();
-        }
-    }
+    compare(&profile);
     export(&profile);
+    if let Ok(peak) =
+        Profile::new(recording, &Filter { event: Some(PEAK_EVENT.to_owned()), ..Filter::default() })
+    {
+        compare(&peak);
+        _ = present::pprof::write(&mut Nowhere, &peak);
+    }
     VIEWS.iter().filter(|view| view.has_data(&profile)).count()
+}
+
+fn compare(profile: &Profile<'_>) {
+    for by in [diff::By::Time, diff::By::Share].into_iter().filter(|_| profile.total.samples > 0) {
+        let diff = diff::diff(profile, profile, by);
+        page(&mut Nowhere).diff([("before", profile), ("after", profile)], &diff).unwrap();
+    }
 }
 
 fn page(out: &mut dyn Write) -> Page<'_> {

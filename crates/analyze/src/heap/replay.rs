@@ -25,7 +25,8 @@ pub(crate) struct Block {
 impl Block {
     /// How many like it it stands for.
     pub(crate) fn scale(&self) -> f64 {
-        1.0 / f64::from(self.allocation.chance.max(LEAST_CHANCE).min(1.0))
+        let is_possible = (LEAST_CHANCE..=1.0).contains(&self.allocation.chance);
+        if is_possible { 1.0 / f64::from(self.allocation.chance) } else { 1.0 }
     }
 }
 

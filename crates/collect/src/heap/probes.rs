@@ -3,6 +3,7 @@
 //! Sampling makes a call cheap to report, but each still traps. So the traps are counted before anything is sampled, and
 //! all the while afterwards.
 
+use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -95,15 +96,10 @@ impl AllocatorProbes {
     pub(super) fn attach(&mut self, pid: Pid) -> anyhow::Result<bool> {
         for key in self.examine(pid)? {
             let Some(Some(Allocator { file, sites })) = self.files.get(&key) else { continue };
-            let attached = self.attached.entry(pid).or_default();
-            if !attached.contains_key(&key) {
-                match self.program.attach(pid, file, sites) {
-                    Err(_) if !self.finder.host().process(pid).is_alive() => {}
-                    links => {
-                        _ = attached
-                            .insert(key, links.with_context(|| format!("cannot probe process {pid}"))?)
-                    }
-                }
+            let Entry::Vacant(entry) = self.attached.entry(pid).or_default().entry(key) else { continue };
+            match self.program.attach(pid, file, sites) {
+                Err(_) if !self.finder.host().process(pid).is_alive() => {}
+                links => _ = entry.insert(links.with_context(|| format!("cannot probe process {pid}"))?),
             }
         }
         Ok(self.attached.contains_key(&pid))

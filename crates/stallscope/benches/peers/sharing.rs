@@ -86,6 +86,7 @@ impl Bench {
         };
         for first in (0..count).step_by(BATCH as usize) {
             writer.write(&Accesses {
+                bursts: Vec::new(),
                 found: (first..first + BATCH).map(access).collect(),
                 unresolved: Vec::new(),
             });

@@ -4,6 +4,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::findings::findings;
+use crate::support::needs::tell;
 use crate::support::{AS_NOBODY, Lab, assert_near};
 
 /// glibc's, and then Debian's others.
@@ -89,7 +90,7 @@ fn assert_leak_and_churn(view: &Value, printed: &str, what: &str) {
         Vec::from_iter(printed.lines().next().unwrap().split(' ').map(|bytes| bytes.parse::<f64>().unwrap()));
     let ratios = [("leak", "live_bytes", 0), ("leak", "allocated_bytes", 0), ("churn", "allocated_bytes", 1)]
         .map(|(function, key, index)| sum(view, function, key) as f64 / truth[index]);
-    println!("{what}: live, leaked and churned bytes are {ratios:.3?} of the truth");
+    tell(&format!("{what}: live, leaked and churned bytes are {ratios:.3?} of the truth"));
     ratios.iter().for_each(|ratio| assert_near(*ratio, 1.0, 0.1));
     assert!(sum(view, "churn", "live_bytes") == 0 && view["lost"] == 0, "{what}: {view:#}");
 }

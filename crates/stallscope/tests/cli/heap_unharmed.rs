@@ -3,6 +3,7 @@
 use rustix::process::Signal;
 
 use crate::heap::{lab_with_workload, sum, view};
+use crate::support::needs::tell;
 use crate::support::{AS_NOBODY, Lab, Running, assert_near, free_port, wait_until};
 
 const RECORD: &str = "stallscope record --heap -I 100 -o r.rawdata";
@@ -160,7 +161,7 @@ fn the_top_sites_of_sqlite_and_python_agree_with_heaptrack() {
             theirs.sort_by(|a, b| b.1.total_cmp(&a.1));
             for (function, amount) in theirs.into_iter().take(3).filter(|(_, amount)| *amount > 0.1 * whole) {
                 let ratio = sum(&seen, function, key) as f64 / amount;
-                println!("{command}: {key} of {function}: {ratio:.3} of heaptrack's {amount}");
+                tell(&format!("{command}: {key} of {function}: {ratio:.3} of heaptrack's {amount}"));
                 assert_near(ratio, 1.0, 0.25);
             }
         }
