@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod advice;
+mod allocations;
 mod amount;
 pub mod asm;
 mod authors;

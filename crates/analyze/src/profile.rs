@@ -17,7 +17,7 @@ use crate::cpu_time::{Accounts, Sampled, Unsampled};
 use crate::filter::Selection;
 use crate::index_sums::IndexSums;
 use crate::stack_sums::{StackSum, StackSums};
-use crate::{Amount, Filter, FilterError, Functions, Label, Level, heap, off_cpu, stack_table};
+use crate::{Amount, Filter, FilterError, Functions, Label, Level, allocations, off_cpu, stack_table};
 
 /// Beyond these there is only the runtime's start-up code, so a stack that reaches one is whole.
 const ROOT_FUNCTIONS: [&str; 16] = [
@@ -165,7 +165,7 @@ impl<'a> Profile<'a> {
                 }
             });
             match selection.heap_event {
-                Some(_) => heap::samples::beside(recording, pass)
+                Some(_) => allocations::samples::beside(recording, pass)
                     .for_each(|pass| coverage.add_gaps(pass, &selection)),
                 None => coverage.add_gaps(pass, &selection),
             }
@@ -397,7 +397,7 @@ fn chosen_passes<'a>(recording: &'a Recording, filter: &Filter) -> impl Iterator
 /// Passes the samples of `pass` to `visit`, or else those of the chosen event of the heap in its time.
 pub(crate) fn read_samples(from: (&Recording, &Selection), pass: &Pass, visit: impl FnMut(Sample<'_>)) {
     match from.1.heap_event {
-        Some(event) => heap::samples::for_each(from, pass, event, visit),
+        Some(event) => allocations::samples::for_each(from, pass, event, visit),
         None => pass.for_each_sample(visit),
     }
 }

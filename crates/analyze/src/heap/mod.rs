@@ -1,11 +1,6 @@
 //! Where memory was allocated: in all, live at the end, and live at the peak.
-//!
-//! `replay` pairs the starts and ends of sampled blocks, `ledger` turns those into estimates, and this sums them by site.
 
 mod gaps;
-mod ledger;
-mod replay;
-pub(crate) mod samples;
 
 use std::time::Duration;
 
@@ -13,10 +8,8 @@ use rustc_hash::FxHashMap;
 use stallscope_recording::{GapKind, Pass, PassKind, Recording, StackId};
 
 pub(crate) use gaps::warnings;
-pub(crate) use ledger::for_each_step;
-use ledger::{Holding, Ledger};
-pub(crate) use replay::{Block, Fate};
 
+use crate::allocations::{Block, Fate, Holding, Ledger};
 use crate::site::{Site, folded_stack, own_site};
 use crate::trend::{Growth, INTERVALS, Trend};
 use crate::{FunctionId, Profile, SaturatingSum};

@@ -7,8 +7,8 @@ use stallscope_recording::{PassKind, ProcessKey};
 use stallscope_types::Timestamp;
 
 use super::spread::Meeting;
+use crate::allocations::{Block, Fate, for_each_step};
 use crate::filter::Selection;
-use crate::heap::{Block, Fate, for_each_step};
 use crate::site::{Site, folded_stack, own_site};
 use crate::{FunctionId, Profile};
 

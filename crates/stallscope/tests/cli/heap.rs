@@ -4,8 +4,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::findings::findings;
-use crate::support::needs::tell;
-use crate::support::{AS_NOBODY, Lab, assert_near};
+use crate::support::{AS_NOBODY, Lab, assert_near, tell};
 
 /// glibc's, and then Debian's others.
 pub(crate) const ALLOCATORS: [&str; 4] =

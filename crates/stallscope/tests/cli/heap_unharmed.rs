@@ -3,8 +3,7 @@
 use rustix::process::Signal;
 
 use crate::heap::{lab_with_workload, sum, view};
-use crate::support::needs::tell;
-use crate::support::{AS_NOBODY, Lab, Running, assert_near, free_port, wait_until};
+use crate::support::{AS_NOBODY, Lab, Running, assert_near, free_port, tell, wait_until};
 
 const RECORD: &str = "stallscope record --heap -I 100 -o r.rawdata";
 
