@@ -122,9 +122,8 @@ impl<'a> Profile<'a> {
     fn move_to_sites(&mut self) {
         if self.filter.by_site && self.selection.heap_event.is_some() {
             let mut sums = IndexSums::new(self.recording.stacks.values().len());
-            self.stacks
-                .iter()
-                .for_each(|(stack, amount)| sums.add(self.authors().best[*stack].1.index(), *amount));
+            let site = |stack: StackId| self.authors().above_wrappers(self.recording, &self.functions, stack);
+            self.stacks.iter().for_each(|(stack, amount)| sums.add(site(*stack).index(), *amount));
             self.stacks = sums.rows(StackId::at);
         }
     }

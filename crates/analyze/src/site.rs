@@ -2,7 +2,7 @@
 
 use stallscope_recording::{FrameId, StackId};
 
-use crate::authors::Author;
+use crate::authors::{Author, is_wrapper};
 use crate::lines::{SourceLine, source_lines};
 use crate::{FunctionId, Profile};
 
@@ -59,6 +59,15 @@ pub(crate) fn own_site<'a>(profile: &Profile<'a>, stack: StackId) -> (Author, Si
     let nearest = || sites(profile, frame).find(|(own, _)| *own == author).map(|(_, site)| site);
     let site = tail_caller(profile, stack).or_else(nearest);
     (author, site.unwrap_or(Site { function: profile.functions.holding(frame), line: None, module: "" }))
+}
+
+/// The [`own_site`] of an allocation, above any [wrappers](is_wrapper) of the allocator.
+pub(crate) fn allocation_site<'a>(profile: &Profile<'a>, stack: StackId) -> Site<'a> {
+    let (author, own) = own_site(profile, stack);
+    let is_caller = |site: &Site<'_>| !is_wrapper(&profile.functions[site.function]);
+    let entry = profile.authors().above_wrappers(profile.recording, &profile.functions, stack);
+    let above = sites(profile, profile.recording.stacks[entry].frame).filter(|(its, _)| *its == author);
+    std::iter::once(own).chain(above.map(|(_, site)| site)).find(is_caller).unwrap_or(own)
 }
 
 /// Whether the machine code at the innermost frame of `stack` is the user's, and has a name.

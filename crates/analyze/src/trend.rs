@@ -11,6 +11,8 @@ const SHORTEST: Duration = Duration::from_millis(1500);
 const LEAST_PART: f64 = 0.3;
 /// A saw-tooth falls by more than this part of it in one interval.
 const LARGEST_FALL: f64 = 0.1;
+/// A step has this part of it.
+const LEAST_STEP: f64 = 0.05;
 
 /// By how much an amount of memory changed in each interval.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,32 +41,45 @@ impl Trend {
         Self { changes, length }
     }
 
-    /// That of `readings`, which are in order of time.
+    /// That of `readings`, which are in order of time. Each counts as the lowest from then on, so a spike changes nothing.
     pub(crate) fn of_readings(readings: impl DoubleEndedIterator<Item = (Duration, u64)> + Clone) -> Self {
-        let Some(((start, mut before), (end, _))) = readings.clone().next().zip(readings.clone().next_back())
-        else {
+        let Some(((start, _), (end, _))) = readings.clone().next().zip(readings.clone().next_back()) else {
             return Self::default();
         };
-        let mut trend = Self { length: end.saturating_sub(start), ..Self::default() };
-        for (at, bytes) in readings {
-            let change = bytes as f64 - std::mem::replace(&mut before, bytes) as f64;
-            let interval = Self::interval_of(at.saturating_sub(start), trend.length);
-            interval.into_iter().for_each(|interval| trend.changes[interval] += change);
-        }
-        trend
+        let (length, mut changes) = (end.saturating_sub(start), [0.0; INTERVALS]);
+        let placed = readings
+            .filter_map(|(at, bytes)| Some((Self::interval_of(at.saturating_sub(start), length)?, bytes)));
+        placed.rev().reduce(|(later, lowest), (interval, bytes)| {
+            changes[later] += lowest.saturating_sub(bytes) as f64;
+            (interval, lowest.min(bytes))
+        });
+        Self { changes, length }
     }
 
-    /// Its growth, if that went on to the end and came to at `least` so many bytes. The first quarter is left out as warming up.
+    /// The rise after the first quarter, which is left out as warming up.
+    fn rise(&self) -> Option<Growth> {
+        let bytes = self.changes[INTERVALS / 4..].iter().sum::<f64>() / (0.75 * (1.0 - TIDYING_PART));
+        (self.length >= SHORTEST && bytes >= 1.0)
+            .then(|| Growth { per_second: bytes / self.length.as_secs_f64(), bytes })
+    }
+
+    /// Its growth, if that went on to the end and came to at `least` so many bytes.
     pub fn growth(&self, least: f64) -> Option<Growth> {
         let later = &self.changes[INTERVALS / 4..];
-        let (grown, part) = (later.iter().sum::<f64>(), 0.75 * (1.0 - TIDYING_PART));
+        let grown = later.iter().sum::<f64>();
         let is_steady = later
             .chunks(INTERVALS / 4)
             .all(|quarter| quarter.iter().sum::<f64>() >= LEAST_PART * grown / 3.0)
             && later.iter().all(|change| *change >= -LARGEST_FALL * grown);
-        let bytes = grown / part;
-        (self.length >= SHORTEST && is_steady && bytes >= least.max(1.0))
-            .then(|| Growth { per_second: bytes / self.length.as_secs_f64(), bytes })
+        self.rise().filter(|growth| is_steady && growth.bytes >= least)
+    }
+
+    /// Its growth, if it had several steps, as that of a vector has.
+    pub(crate) fn growth_in_steps(&self) -> Option<Growth> {
+        let steps = |growth: &Growth| {
+            self.changes[1..].iter().filter(|change| **change > LEAST_STEP * growth.bytes).count()
+        };
+        self.rise().filter(|growth| steps(growth) > 1)
     }
 }
 
@@ -84,6 +99,7 @@ mod tests {
         assert_eq!(rate(10, |step| 7000 + step), Some(100));
         assert_eq!(rate(10, |step| if step > 990 { 0 } else { 50_000.min(1000 * step) + step }), Some(100));
         assert_eq!(rate(10, |step| step / 120 * 120), Some(100));
+        assert_eq!(rate(10, |step| step * (1 + u64::from((590..610).contains(&step)))), Some(100), "a copy");
         assert_eq!(rate(1, |step| step), None, "too short");
         assert_eq!(rate(10, |step| step / 10), None, "too little");
         assert_eq!(rate(10, |step| 10 * step.min(600)), None, "a cache that has filled up");

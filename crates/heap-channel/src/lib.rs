@@ -31,7 +31,8 @@ const RING_WORDS: usize = 1 << 17;
 /// Messages with stacks leave this much of a ring to the others. A lost free would look like a leak.
 const RESERVED_WORDS: usize = RING_WORDS / 4;
 
-type HeapRings<'a> = Rings<'a, 64, RING_WORDS>;
+/// All of them count towards the program's limits on address space and on locked memory.
+type HeapRings<'a> = Rings<'a, 16, RING_WORDS>;
 
 /// The size of the file. Only the pages that are used take memory.
 pub const BYTES: usize = 8 * (FIRST_RING + HeapRings::SIZE);
@@ -140,7 +141,7 @@ mod tests {
         let sample = Message { following: 1000, size: 7, ..Message::new(Kind::Allocated, 5, (1, 2), 64) };
         let sent = (0..).take_while(|_| layer.send(&sample, 0..)).count();
         let free = Message::new(Kind::Freed, 6, (1, 2), 64);
-        assert!((0..100_000).all(|_| layer.send(&free, 0..)));
+        assert!((0..50_000).all(|_| layer.send(&free, 0..)));
         assert!(pacing::interval(layer.debt(5), 0) > 1 << 30);
 
         let mut counts = [0; 2];
@@ -148,6 +149,6 @@ mod tests {
             assert!(message == free || message == sample && words.eq(0..1000));
             counts[usize::from(message == free)] += 1;
         }));
-        assert_eq!((counts, recorder.take_losses()), ([sent, 100_000], [1, 0]));
+        assert_eq!((counts, recorder.take_losses()), ([sent, 50_000], [1, 0]));
     }
 }

@@ -19,6 +19,8 @@ pub enum Kind {
     Unmapped,
     /// It moved or resized a mapping.
     Remapped,
+    /// It set a seccomp filter, so its process will say no more.
+    Confined,
 }
 
 /// One call.
@@ -49,7 +51,8 @@ pub struct Message {
 }
 
 impl Kind {
-    const ALL: [Self; 5] = [Self::Allocated, Self::Mapped, Self::Freed, Self::Unmapped, Self::Remapped];
+    const ALL: [Self; 6] =
+        [Self::Allocated, Self::Mapped, Self::Freed, Self::Unmapped, Self::Remapped, Self::Confined];
 
     /// Whether it comes with a stack.
     pub fn is_sample(self) -> bool {

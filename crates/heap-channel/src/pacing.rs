@@ -18,9 +18,9 @@ const BLOCKS_PER_DOUBLING: u64 = 2048;
 const USUAL_COST: u64 = 400_000;
 const FINE_INTERVAL: u64 = 32 << 10;
 const LARGEST_DISCOUNT: u64 = 8;
-/// The cost is paid once more for each so many bytes of stack, and for each so many rings that the reader has left full.
+/// The cost is paid once more for each so many bytes of stack. It rises with the square of the rings that the reader has left full.
 const STACK_BYTES_PER_COST: u64 = 8 << 10;
-const RINGS_PER_COST: u64 = 8;
+const SQUARED_RINGS_PER_COST: u64 = 5;
 const LOSS_COST: u64 = DEBT_PER_DOUBLING / 4;
 
 /// The mean bytes until the next sample, in a process that follows so many `blocks`. Zero stands for every block.
@@ -34,7 +34,9 @@ pub fn interval(debt: u64, blocks: u64) -> u64 {
 pub(crate) fn cost(interval: u64, stack_bytes: usize, ring: Option<usize>) -> u64 {
     let usual = USUAL_COST / (interval / FINE_INTERVAL).clamp(1, LARGEST_DISCOUNT);
     ring.map_or(LOSS_COST, |ring| {
-        usual * (1 + stack_bytes as u64 / STACK_BYTES_PER_COST) * (1 + ring as u64 / RINGS_PER_COST)
+        usual
+            * (1 + stack_bytes as u64 / STACK_BYTES_PER_COST)
+            * (1 + (ring * ring) as u64 / SQUARED_RINGS_PER_COST)
     })
 }
 

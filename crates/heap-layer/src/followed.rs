@@ -15,6 +15,7 @@ const WINDOW: usize = 32;
 const EMPTY: usize = 0;
 
 static FILTER: [AtomicU8; 1 << FILTER_BITS] = [const { AtomicU8::new(0) }; 1 << FILTER_BITS];
+/// Its addresses are inverted, or a leak checker in the program would take their blocks for reachable.
 static TABLE: [AtomicUsize; SLOTS + WINDOW] = [const { AtomicUsize::new(EMPTY) }; SLOTS + WINDOW];
 static COUNT: AtomicU64 = AtomicU64::new(0);
 
@@ -28,7 +29,7 @@ fn window(address: usize) -> &'static [AtomicUsize] {
 }
 
 fn slot_of(address: usize) -> Option<&'static AtomicUsize> {
-    window(address).iter().find(|slot| slot.load(Relaxed) == address)
+    window(address).iter().find(|slot| slot.load(Relaxed) == !address)
 }
 
 pub(crate) fn count() -> u64 {
@@ -46,7 +47,7 @@ pub(crate) fn add(address: usize) -> bool {
         return true;
     }
     let is_added = window(address).iter().any(|slot| {
-        slot.load(Relaxed) == EMPTY && slot.compare_exchange(EMPTY, address, Relaxed, Relaxed).is_ok()
+        slot.load(Relaxed) == EMPTY && slot.compare_exchange(EMPTY, !address, Relaxed, Relaxed).is_ok()
     });
     if is_added {
         FILTER[hash(address)].fetch_add(1, Relaxed);

@@ -43,15 +43,17 @@ impl Session {
         };
         let value = variables.find_map(|it| it.strip_prefix(PATH_VARIABLE.as_bytes())?.strip_prefix(b"="));
         Self {
+            // In another pid namespace, the numbers in our messages would be those of other processes.
             channel: value
+                .filter(|_| sys::is_in_namespace_of_proc())
                 .and_then(|path| sys::with_file(CStr::from_bytes_with_nul(path).ok()?, Channel::map)),
             library: path.and_then(|path| Some((path, sys::readable_file(path)?))),
         }
     }
 
-    /// The channel, as long as somebody means to read it.
+    /// The channel, as long as somebody means to read it and we may write to it.
     pub(crate) fn channel(&self) -> Option<&Channel> {
-        self.channel.as_ref().filter(|channel| !channel.has_ended())
+        self.channel.as_ref().filter(|channel| !channel.has_ended() && !sys::is_confined())
     }
 }
 
@@ -63,7 +65,7 @@ pub(crate) fn current() -> Option<&'static Session> {
 /// Has `prepare` run and opens the session, unless that has been begun, or the C library has no environment yet.
 pub(crate) fn start(prepare: fn()) {
     // SAFETY: only the pointer is read.
-    let is_possible = current().is_none() && !unsafe { sys::environ }.is_null();
+    let is_possible = current().is_none() && !sys::is_confined() && !unsafe { sys::environ }.is_null();
     if is_possible && SESSION.0.compare_exchange(UNSTARTED, STARTING, Relaxed, Relaxed).is_ok() {
         prepare();
         // SAFETY: this is the one thread that gets here, and nothing reads it yet.

@@ -1,7 +1,8 @@
 //! Sending a sample with the calling thread's registers and stack, without ever reading what is not there.
 //!
-//! A thread's own stack is read in place, once all from the stack pointer to its top has proved readable. Any other, such
-//! as a coroutine's, has no known top, and whatever follows it may be unmapped at any moment. The kernel copies that.
+//! Only what is certain to be the thread's own stack is read in place. A coroutine's stack has no known top, and what follows it
+//! may be unmapped at any moment. Below a thread's stack that has no guard page, it even looks like a part of that. The kernel
+//! copies those.
 
 use core::arch::asm;
 use core::cell::UnsafeCell;
@@ -15,19 +16,21 @@ use crate::thread::{self, Thread};
 
 /// Linux maps nothing else this close below the main stack, and no other stack is taken to be deeper.
 const DEEPEST: usize = 64 << 20;
-const FOREIGN_WORDS: usize = (64 << 10) / 8;
+/// So much below the thread pointer is stack even if that has the least size that is allowed.
+const SMALLEST: usize = 12 << 10;
+const BUFFER_WORDS: usize = (64 << 10) / 8;
 const STACK_POINTER: usize = if cfg!(target_arch = "x86_64") { 7 } else { 31 };
 
-/// Room for the copy of a foreign stack, which itself may have none.
-struct Buffer(AtomicBool, UnsafeCell<[u64; FOREIGN_WORDS]>);
+/// Room for the copy of a stack, which itself may have none.
+struct Buffer(AtomicBool, UnsafeCell<[u64; BUFFER_WORDS]>);
 
 // SAFETY: only the thread that has set the flag uses the words.
 unsafe impl Sync for Buffer {}
 
-static BUFFERS: [Buffer; 8] =
-    [const { Buffer(AtomicBool::new(false), UnsafeCell::new([0; FOREIGN_WORDS])) }; 8];
+static BUFFERS: [Buffer; 16] =
+    [const { Buffer(AtomicBool::new(false), UnsafeCell::new([0; BUFFER_WORDS])) }; 16];
 
-/// The top of the thread's own stack, if `pointer` is in that.
+/// The top of the thread's own stack, if `pointer` seems to be in that.
 fn own_top(thread: &Thread, is_main: bool, pointer: usize) -> Option<usize> {
     let (mut readable, top) = match thread.stack.get() {
         (_, 0) => [if is_main { sys::main_stack_top() } else { thread::pointer() } & !7; 2].into(),
@@ -88,20 +91,34 @@ pub(crate) fn send(channel: &Channel, thread: &Thread, message: &Message) -> boo
     let with_stack =
         |words: usize, is_cut: bool| Message { following: REGISTERS + words, is_cut, ..*message };
     let registers = registers.iter().copied();
-    if let Some(top) = own_top(thread, message.pid == message.tid, pointer) {
-        let bytes = (top - pointer).min(MAX_STACK_BYTES);
+    let is_main = message.pid == message.tid;
+    let own_words = own_top(thread, is_main, pointer).map(|top| (top - pointer).min(MAX_STACK_BYTES) / 8);
+    if let Some(words) = own_words.filter(|words| is_main || 8 * words <= SMALLEST) {
         // SAFETY: all up to the top is readable, and stays so while the thread runs on it.
-        let stack = (0..bytes / 8).map(|index| unsafe { word_at(pointer + 8 * index) });
-        return channel.send(&with_stack(bytes / 8, bytes == MAX_STACK_BYTES), registers.chain(stack));
+        let stack = (0..words).map(|index| unsafe { word_at(pointer + 8 * index) });
+        return channel.send(&with_stack(words, 8 * words == MAX_STACK_BYTES), registers.chain(stack));
     }
-    let Some(Buffer(is_taken, words)) = BUFFERS.iter().find(|buffer| !buffer.0.swap(true, Acquire)) else {
+    let Some(Buffer(is_taken, buffer)) = BUFFERS.iter().find(|buffer| !buffer.0.swap(true, Acquire)) else {
         return channel.send(&with_stack(0, true), registers);
     };
     // SAFETY: we have set its flag.
-    let words = unsafe { &mut *words.get() };
-    let copied = sys::copy_readable(message.pid, pointer, words) / 8;
-    let is_sent =
-        channel.send(&with_stack(copied, copied == FOREIGN_WORDS), registers.chain(words.iter().copied()));
+    let buffer = unsafe { &mut *buffer.get() };
+    let wanted = own_words.unwrap_or(BUFFER_WORDS);
+    let fill = |buffer: &mut [u64], first: usize| {
+        let part = &mut buffer[..BUFFER_WORDS.min(wanted - first)];
+        let copied = sys::copy_readable(message.pid, pointer + 8 * first, part) / 8;
+        part[copied..].fill(0);
+        copied
+    };
+    let words = Some(fill(buffer, 0)).filter(|copied| *copied < BUFFER_WORDS).unwrap_or(wanted);
+    let stack = (0..words).map(|index| {
+        if index > 0 && index % BUFFER_WORDS == 0 {
+            fill(buffer, index);
+        }
+        buffer[index % BUFFER_WORDS]
+    });
+    let most = own_words.map_or(BUFFER_WORDS, |_| MAX_STACK_BYTES / 8);
+    let is_sent = channel.send(&with_stack(words, words == most), registers.chain(stack));
     is_taken.store(false, Release);
     is_sent
 }

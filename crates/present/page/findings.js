@@ -33,7 +33,7 @@ function item(finding, index, all) {
       element("p", {}, soft("Fix: "), ...prose(finding.advice)),
       finding.command && element("code", { class: "command" }, finding.command),
     ),
-    nature !== "caution" && soft(`${time(at_stake_ns)} at stake`),
+    nature !== "caution" && at_stake_ns > 0 && soft(`${time(at_stake_ns)} at stake`),
   );
 }
 

@@ -25,7 +25,7 @@ function list(sites) {
     })),
     numbers("Calls", (site) => site.allocations, number),
     numbers("Growth", (site) => site.growth_bytes_per_second ?? 0, (rate) => (rate ? `${bytes(rate)}/s` : "–")),
-    { title: "Function", kind: "wide", value: (site) => site.function + (site.kind === "mapping" ? " (mmap)" : "") },
+    { title: "Function", kind: "wide", value: (site) => site.function + (site.kind === "mapping" ? " [mmap]" : "") },
     { title: "Line", value: place },
   ];
   const stack = (/** @type {HeapSite["stacks"][0]} */ it) =>
@@ -50,7 +50,7 @@ function graph(trees) {
 export function heap(view, trees) {
   const flame = trees && view.sites.length > 0 ? graph(trees) : null;
   const totals = SUMS.map(([sum, title]) => `${title}: ${withError(view[`${sum}_bytes`], view[`${sum}_error_bytes`])}`).join(" · ");
-  const older = view.attached && soft("Blocks that were allocated before the recording are not counted.");
+  const older = view.attached && soft("Blocks from before the recording are not counted, so those that replace them are live here too.");
   const sites = section("Heap", [flame && soft(totals)], ...warnings(view.warnings), flame && list(view.sites), older);
   return { nodes: [sites, flame?.node ?? null], start: () => flame?.show() };
 }

@@ -43,6 +43,8 @@ pub enum UnseenReason {
     NotLoaded,
     /// No allocator that can be probed was found in it.
     NoAllocator,
+    /// It set a seccomp filter, and the library stopped.
+    Sandboxed,
 }
 
 /// The circumstances of a pass that samples allocations. A later one replaces an earlier one.

@@ -60,6 +60,8 @@ pub struct MemorySetup {
     pub line_size: u32,
     /// For a timer, the nanoseconds that a thread runs between two samples.
     pub period: Option<u64>,
+    /// The nanoseconds for which a hit of a watchpoint holds its thread up.
+    pub hit_cost: Option<u64>,
 }
 
 impl MemorySetup {
@@ -71,7 +73,12 @@ impl MemorySetup {
 
 impl Payload for MemorySetup {
     const KIND: u16 = 8;
+    const VERSION: u16 = 2;
     const SCOPE: Scope = Scope::Pass;
+
+    fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
+        decode_extended(bytes, 1)
+    }
 }
 
 /// How an access was seen.

@@ -1,6 +1,7 @@
 //! Whose code each frame is: the user's, a library's or the kernel's.
 
 mod managed;
+mod wrappers;
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{Frame, FrameId, MISSING_FRAMES, Recording, StackId, Table};
@@ -9,6 +10,7 @@ use crate::name_list::is_among;
 use crate::stack_table::{self, caller_of};
 use crate::{Function, Functions};
 pub(crate) use managed::CPYTHON;
+pub(crate) use wrappers::is_wrapper;
 
 /// Parts of the paths of the standard libraries' source files.
 pub(crate) const LIBRARY_FILES: [&str; 5] =

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Nature, Precedence, Ranked, finding};
 use crate::Profile;
-use crate::heap::{Heap, HeapSite, heap};
+use crate::heap::{FAIR_PART, Heap, HeapSite, WITHOUT_PYTHON, heap};
 use crate::resident::{ProcessMemory, resident};
 use crate::words::{bytes, number, percent, seconds};
 
@@ -15,23 +15,22 @@ const NOTABLE_PART: f64 = 0.25;
 const TURNOVER: u64 = 10;
 const BYTES_PER_SECOND: f64 = (10 << 20) as f64;
 const ALLOCATIONS_PER_SECOND: f64 = 10_000.0;
-/// With less of a process's growth in its sites, the rest is still worth a finding.
-const EXPLAINED_PART: f64 = 0.3;
 
 pub(super) fn findings<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
     let view = heap(profile);
     let mut growing =
-        Vec::from_iter(view.iter().flat_map(|view| &view.sites).filter_map(|it| Some((it, it.growth()?))));
+        Vec::from_iter(view.iter().flat_map(|view| &view.sites).filter_map(|it| Some((it, it.growth?))));
     growing.sort_by(|a, b| b.1.bytes.total_cmp(&a.1.bytes));
     let (most, explained) =
         (growing.first().map_or(0.0, |it| it.1.bytes), growing.iter().map(|it| it.1.bytes).sum::<f64>());
     let notable =
         growing.iter().take(GROWING_SITES).filter(|(_, growth)| growth.bytes >= NOTABLE_PART * most);
-    let mut all =
-        Vec::from_iter(notable.map(|(site, growth)| of_growing_site(profile, site, growth.per_second)));
+    let mut all = Vec::from_iter(notable.filter_map(|(site, growth)| {
+        Some(of_growing_site(profile, view.as_ref().ok()?, site, growth.per_second))
+    }));
     let process = resident(profile).ok().and_then(|view| view.processes.into_iter().next());
     let is_unexplained =
-        |it: &ProcessMemory| it.growth.is_some_and(|growth| explained < EXPLAINED_PART * growth.bytes);
+        |it: &ProcessMemory| it.growth.is_some_and(|growth| explained < FAIR_PART * growth.bytes);
     all.extend(process.filter(is_unexplained).and_then(|process| of_process(profile, &process)));
     all.extend(view.ok().and_then(|view| of_churn(profile, &view)));
     all
@@ -48,20 +47,36 @@ fn at_site<'a>(
     Ranked { stack: stack.unwrap_or_default(), precedence: Precedence::Timeless, ..ranked }
 }
 
-fn of_growing_site<'a>(profile: &Profile<'a>, site: &HeapSite<'a>, per_second: f64) -> Ranked<'a> {
+fn of_growing_site<'a>(
+    profile: &Profile<'a>,
+    view: &Heap<'a>,
+    site: &HeapSite<'a>,
+    per_second: f64,
+) -> Ranked<'a> {
     let (name, figures) = (&profile.functions[site.site.function].name, &site.figures);
-    let held = figures.live.bytes().max(figures.peak.bytes());
+    let held = if figures.live.bytes() < figures.peak.bytes() { figures.peak } else { figures.live };
+    let remarks = [
+        (held.error() > 0).then(|| format!(" Sampling may be off by {}.", bytes(held.error()))),
+        (figures.live.bytes() < held.bytes() / 2)
+            .then(|| " Most of it was freed only at the very end.".to_owned()),
+        view.resident_gain.map(|gain| {
+            format!(" Frees of older blocks are not seen; the resident memory rose by {}.", bytes(gain))
+        }),
+    ];
+    let python = site.lacks_python.then(|| format!(" {WITHOUT_PYTHON}"));
     let found = finding(
         "heap-growth",
         format!("The memory that {name} allocates keeps growing, by {} a second.", bytes(per_second as u64)),
         format!(
-            "It grew in every part of the recording, to {}. Of the {} that it allocated, {} (± {}) were not freed.",
-            bytes(held),
+            "It came to hold {}, of the {} that it allocated.{}",
+            bytes(held.bytes()),
             bytes(figures.allocated.bytes()),
-            bytes(figures.live.bytes()),
-            bytes(figures.live.error())
+            String::from_iter(remarks.into_iter().flatten())
         ),
-        "Free these blocks, or set a limit to whatever keeps them. If they are meant to pile up, a longer recording shows where that ends.",
+        &format!(
+            "Free these blocks, or set a limit to whatever keeps them. If they are meant to pile up, a longer recording shows where that ends.{}",
+            python.unwrap_or_default()
+        ),
     );
     Ranked {
         precedence: Precedence::BeforeSymptoms,
@@ -77,7 +92,8 @@ fn of_churn<'a>(profile: &Profile<'a>, view: &Heap<'a>) -> Option<Ranked<'a>> {
     let weight = |site: &HeapSite<'_>| share(site).max(site.figures.allocations / view.total.allocations);
     let churns = |site: &&HeapSite<'_>| {
         let (figures, allocated) = (&site.figures, site.figures.allocated.bytes());
-        allocated / TURNOVER >= figures.peak.bytes().max(figures.live.bytes())
+        !view.sites.iter().any(|it| it.growth.is_some() && it.site.function == site.site.function)
+            && allocated / TURNOVER >= figures.peak.bytes().max(figures.live.bytes())
             && weight(site) >= NOTABLE_PART
             && (allocated as f64 / length >= BYTES_PER_SECOND
                 || figures.allocations / length >= ALLOCATIONS_PER_SECOND)
@@ -109,7 +125,7 @@ fn of_process<'a>(profile: &Profile<'a>, process: &ProcessMemory) -> Option<Rank
     } else if has(|function| function.name.starts_with("runtime.goexit")) {
         "Go's heap profile shows what holds it (`go tool pprof`). `stallscope record --heap` sees only what C code allocates.".to_owned()
     } else if crate::heap::has_data(profile) {
-        "No site that --heap sampled grows like it. Memory that was allocated earlier may be getting touched, the allocator may be keeping freed blocks, or many sites grow a little each.".to_owned()
+        "No site that --heap sampled grows like it. It may be a runtime's own heap, older memory that is getting touched, freed blocks that the allocator keeps, or many sites that grow a little each.".to_owned()
     } else if profile.passes().any(|pass| pass.run.is_some()) {
         "See which code allocates it: run the command again with `stallscope record --heap -- COMMAND`."
             .to_owned()

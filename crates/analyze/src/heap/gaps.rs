@@ -4,6 +4,9 @@ use stallscope_recording::{GapKind, HeapSource, Pass, UnseenReason};
 
 use crate::words::{counted, seconds};
 
+pub(crate) const WITHOUT_PYTHON: &str =
+    "To see Python's own functions in these stacks, attach with `sudo stallscope record --heap -p PID`.";
+
 fn explain(names: &str, reason: UnseenReason) -> String {
     match reason {
         UnseenReason::Go => format!(
@@ -20,6 +23,9 @@ fn explain(names: &str, reason: UnseenReason) -> String {
         ),
         UnseenReason::NotLoaded => format!(
             "The allocations of {names} cannot be seen, because it was started without LD_PRELOAD, or as another user. Have `record --heap` start it directly, as that user."
+        ),
+        UnseenReason::Sandboxed => format!(
+            "The allocations of {names} cannot be seen since it set a seccomp filter, which might forbid what sampling needs. Attach with `sudo stallscope record --heap -p PID`."
         ),
         UnseenReason::NoAllocator => format!(
             "The allocations of {names} cannot be seen, because no malloc was found in it, as in a stripped static program. Keep its symbols, or link it dynamically."

@@ -1,16 +1,21 @@
 //! Where memory was allocated: in all, live at the end, and live at the peak.
 
 mod gaps;
+mod residence;
 
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{GapKind, Pass, PassKind, Recording, StackId};
 
-pub(crate) use gaps::warnings;
+pub(crate) use gaps::{WITHOUT_PYTHON, warnings};
+pub(crate) use residence::FAIR_PART;
+use residence::Residence;
 
 use crate::allocations::{Block, Fate, Holding, Ledger};
-use crate::site::{Site, folded_stack, own_site};
+use crate::authors::CPYTHON;
+use crate::name_list::is_among;
+use crate::site::{Site, allocation_site, folded_stack};
 use crate::trend::{Growth, INTERVALS, Trend};
 use crate::{FunctionId, Profile, SaturatingSum};
 
@@ -72,6 +77,13 @@ impl Figures {
         self.peak.add(other.peak);
     }
 
+    /// The mean of so many `runs`, but with the samples of all.
+    fn for_each_of(self, runs: f64) -> Self {
+        let [allocated, live, peak] = [self.allocated, self.live, self.peak]
+            .map(|sum| Estimate { value: sum.value / runs, variance: sum.variance / (runs * runs) });
+        Self { allocations: self.allocations / runs, allocated, live, peak, ..self }
+    }
+
     /// The part that they have of the allocated, the peak and the live bytes of `whole`. Where little is left at the end,
     /// a large part of that is still little.
     pub fn shares_of(&self, whole: &Self) -> [f64; 3] {
@@ -97,26 +109,23 @@ pub struct HeapSite<'a> {
     pub figures: Figures,
     /// The same for each [folded](folded_stack) stack that leads there, largest first.
     pub stacks: Vec<(Vec<FunctionId>, Figures)>,
-    /// How its live bytes went, in the longest pass.
-    trend: Trend,
+    /// That of its live bytes in the longest pass, if they keep growing by more than the error of the sampling.
+    pub growth: Option<Growth>,
+    /// Whether it is under Python's interpreter, whose frames the layer cannot read.
+    pub(crate) lacks_python: bool,
 }
 
-impl HeapSite<'_> {
-    /// That of its live bytes, if it is steady and more than the error of the sampling.
-    pub fn growth(&self) -> Option<Growth> {
-        self.trend.growth(LEAST_GROWTH.max(self.figures.live.error().max(self.figures.peak.error())) as f64)
-    }
-}
-
-/// The heap view.
+/// The heap view. Of several runs it has the mean.
 #[derive(Clone, Debug)]
 pub struct Heap<'a> {
     /// The passes that sampled allocations.
     pub passes: Vec<&'a Pass>,
-    /// How long they did so.
+    /// How long each did so.
     pub duration: Duration,
     /// Whether the target ran before, and so may hold blocks that are not known.
     pub is_attached: bool,
+    /// Where older blocks are left out, by how much the resident anonymous memory rose meanwhile.
+    pub resident_gain: Option<u64>,
     /// All allocations.
     pub total: Figures,
     /// When the peak of the longest pass was.
@@ -196,47 +205,59 @@ pub fn heap<'a>(profile: &Profile<'a>) -> Result<Heap<'a>, String> {
     );
     let mut by_stack = Vec::from_iter(by_stack);
     by_stack.sort_unstable_by_key(|(stack, _)| *stack);
-    let mut total = Figures::default();
+    let (mut total, runs) = (Figures::default(), passes.len() as f64);
     let mut by_site = FxHashMap::<(Site<'a>, bool), (FxHashMap<_, Figures>, [f64; INTERVALS])>::default();
     for ((stack, is_mapping), (figures, changes)) in by_stack {
-        let (stacks, sums) = by_site.entry((own_site(profile, stack).1, is_mapping)).or_default();
+        let figures = figures.for_each_of(runs);
+        let (stacks, sums) = by_site.entry((allocation_site(profile, stack), is_mapping)).or_default();
         stacks.entry(folded_stack(profile, stack)).or_default().add(&figures);
         sums.iter_mut().zip(changes).for_each(|(sum, change)| *sum += change);
         total.add(&figures);
     }
+    let (residence, is_attached) = (Residence::of(profile), gaps::is_attached(&passes));
+    let is_partial = is_attached || !profile.filter.time().start.is_zero();
+    let unseen = gaps::unseen(&passes);
+    let unexplained = residence.as_ref().filter(|_| unseen.is_empty() && profile.filter.threads.is_empty());
+    let unexplained = unexplained.and_then(|residence| residence.unseen(total.peak.bytes(), is_partial));
     if total.samples == 0 {
-        let unseen = Some(gaps::unseen(&passes).join(" ")).filter(|reasons| !reasons.is_empty());
-        return Err(unseen.unwrap_or_else(|| {
+        return Err(Some(unseen.join(" ")).filter(|reasons| !reasons.is_empty()).or(unexplained).unwrap_or_else(|| {
             "No allocation was sampled in the chosen time and threads. Record while the target is at work.".to_owned()
         }));
     }
-    let site = |((site, is_mapping), (stacks, changes)): (_, (FxHashMap<_, Figures>, _))| {
+    let site = |((site, is_mapping), (stacks, changes)): (_, (FxHashMap<Vec<FunctionId>, Figures>, _))| {
         let (mut stacks, mut figures) = (Vec::from_iter(stacks), Figures::default());
         stacks.sort_by(|a, b| {
             b.1.share_of(&total).total_cmp(&a.1.share_of(&total)).then_with(|| Ord::cmp(&a.0, &b.0))
         });
         stacks.iter().for_each(|(_, part)| figures.add(part));
-        HeapSite {
-            site,
-            is_mapping,
-            figures,
-            stacks,
-            trend: Trend::of_changes(changes, length(passes[longest])),
-        }
+        let trend = Trend::of_changes(changes, length(passes[longest]));
+        let steady = trend.growth(LEAST_GROWTH.max(figures.live.error().max(figures.peak.error())) as f64);
+        let growth = residence.as_ref().map_or(steady, |residence| {
+            steady
+                .filter(|growth| !is_partial || residence.confirms(*growth))
+                .or(residence.growth_in_steps(&trend))
+        });
+        let is_python = |function: &FunctionId| is_among(CPYTHON, &profile.functions[*function].module);
+        let lacks_python =
+            !is_attached && stacks.first().is_some_and(|(stack, _)| stack.iter().any(is_python));
+        HeapSite { site, is_mapping, figures, stacks, growth, lacks_python }
     };
     let mut sites = Vec::from_iter(by_site.into_iter().map(site));
     sites.sort_by(|a, b| {
         b.figures.share_of(&total).total_cmp(&a.figures.share_of(&total)).then(a.site.cmp(&b.site))
     });
+    let python = sites.first().filter(|site| site.lacks_python).map(|_| WITHOUT_PYTHON.to_owned());
     Ok(Heap {
-        duration: passes.iter().map(|pass| length(pass)).saturating_sum(),
-        is_attached: gaps::is_attached(&passes),
+        duration: passes.iter().map(|pass| length(pass)).saturating_sum().div_f64(runs),
+        is_attached,
+        resident_gain: residence.filter(|_| is_partial).map(|residence| residence.gain),
         total,
         peak_at: ends[longest].0,
-        ended: ends.iter().map(|(_, abandoned)| abandoned).sum::<f64>().round() as u64,
+        ended: ends.iter().map(|(_, abandoned)| abandoned).map(|bytes| bytes / runs).sum::<f64>().round()
+            as u64,
         lost: gaps::count(&passes, GapKind::LostSamples),
         sites,
-        warnings: warnings(&passes),
+        warnings: warnings(&passes).into_iter().chain(unexplained).chain(python).collect(),
         passes,
     })
 }

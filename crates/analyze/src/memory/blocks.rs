@@ -9,7 +9,7 @@ use stallscope_types::Timestamp;
 use super::spread::Meeting;
 use crate::allocations::{Block, Fate, for_each_step};
 use crate::filter::Selection;
-use crate::site::{Site, folded_stack, own_site};
+use crate::site::{Site, allocation_site, folded_stack};
 use crate::{FunctionId, Profile};
 
 const MAX_ORIGINS: usize = 4;
@@ -65,7 +65,7 @@ pub(super) fn blocks<'a>(profile: &Profile<'a>, meetings: &[Vec<Meeting>]) -> Ve
         let found = Vec::from_iter(meetings.iter().map(|it| sides(it).map(|side| wanted[&side])));
         let mut by_site = FxHashMap::<Site<'a>, (usize, Block)>::default();
         for block in found.iter().flatten().flatten() {
-            by_site.entry(own_site(profile, block.allocation.stack).1).or_insert((0, *block)).0 += 1;
+            by_site.entry(allocation_site(profile, block.allocation.stack)).or_insert((0, *block)).0 += 1;
         }
         let mut by_site = Vec::from_iter(by_site);
         by_site.sort_by_key(|(site, (count, _))| (std::cmp::Reverse(*count), *site));

@@ -13,7 +13,9 @@ use crate::words::percent;
 const MIN_ACCESSES: u64 = 100;
 /// With more of the samples in code that cannot be read, the cause may well be there.
 const MAX_UNREAD: f64 = 0.25;
-/// So it is with more than this on objects that may be falsely shared.
+/// With more than this after an unknown path, one of two threads may be missing from many objects.
+const MAX_UNKNOWN_PATH: f64 = 1.0 / 3.0;
+/// There is no verdict with more than this on objects that may be falsely shared.
 const MAX_UNWATCHED: f64 = 0.1;
 /// Threads must be seen to run at once this many times.
 const MIN_OVERLAPS: usize = 8;
@@ -49,6 +51,13 @@ pub(super) fn lack(profile: &Profile<'_>, memory: &Memory<'_>, period: Option<u6
         };
         Some(format!(
             "Only {resolved} of {samples} samples gave an access, since {cause}. Record for longer."
+        ))
+    } else if memory.share(unresolved(UnresolvedReason::UnknownPath)) > MAX_UNKNOWN_PATH
+        && profile.recording.threads.values().iter().any(|thread| thread.tid != thread.pid.main_thread())
+    {
+        Some(format!(
+            "{} of the samples were where several paths join, so it is not known which access held them up. A hardware source would show that.",
+            share(UnresolvedReason::UnknownPath)
         ))
     } else if 2 * memory.untimed > resolved {
         Some("Most accesses have no time, so it is not known which were made at once.".to_owned())

@@ -61,6 +61,7 @@ pub(super) fn fix(line: &Line<'_>, line_size: u64) -> String {
     let (uses, Some([writer, other])) = (&line.uses, line.worst()) else { return String::new() };
     if line.verdict == Verdict::TrueSharing {
         let beside = unrelated_use(uses)
+            .filter(|used| name(used) != name(writer))
             .map(|used| format!(" Also move {} to another line: it is held up for no reason.", name(used)));
         return format!(
             "The threads all need {}, so padding it will not help. Touch it less often: work in batches, split the data among the threads, or for a counter keep one for each thread.{}",

@@ -52,6 +52,12 @@ struct Touch {
     time: Timestamp,
 }
 
+impl Touch {
+    fn is_rival_of(&self, other: &Self) -> bool {
+        self.task != other.task && self.is_watched == other.is_watched && (self.writes || other.writes)
+    }
+}
+
 /// Two uses of one line by different threads.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Meeting {
@@ -94,6 +100,7 @@ pub(super) struct Pair {
 pub(super) struct Spread<'p, 'a> {
     profile: &'p Profile<'a>,
     line_size: u64,
+    hit_cost: u64,
     /// One in so many lines is kept, and so is every line that was watched.
     thinning: u64,
     roles: FxHashMap<Role, usize>,
@@ -122,20 +129,19 @@ fn rivals(touches: &[Touch]) -> Vec<(usize, usize)> {
     commonest.sort_by_key(|index| std::cmp::Reverse(touches[*index].seen));
     commonest.truncate(TOUCHES_OF_A_LINE);
     let pairs = commonest.iter().flat_map(|a| commonest.iter().map(move |b| (*a, *b)));
-    let are_rivals =
-        |a: &Touch, b: &Touch| a.task != b.task && a.is_watched == b.is_watched && (a.writes || b.writes);
     pairs
-        .filter(|&(a, b)| (touches[a].role, a) < (touches[b].role, b) && are_rivals(&touches[a], &touches[b]))
+        .filter(|&(a, b)| (touches[a].role, a) < (touches[b].role, b) && touches[a].is_rival_of(&touches[b]))
         .collect()
 }
 
 impl<'p, 'a> Spread<'p, 'a> {
     /// For passes with so many `samples`.
-    pub(super) fn new(profile: &'p Profile<'a>, line_size: u64, samples: u64) -> Self {
+    pub(super) fn new(profile: &'p Profile<'a>, (line_size, hit_cost): (u64, u64), samples: u64) -> Self {
         let (roles, role_of_stack, lines, hits) = Default::default();
         Self {
             profile,
             line_size,
+            hit_cost,
             thinning: samples / SAMPLES_TO_KEEP + 1,
             roles,
             role_of_stack,
@@ -229,9 +235,7 @@ impl<'p, 'a> Spread<'p, 'a> {
         }
         candidates.retain(|_, it| it.lines_of_task.values().any(|lines| lines.len() >= MIN_LINES));
         for ((line, _), hits) in &self.hits {
-            let (touches, mut hits) = (&self.lines[line], hits.clone());
-            hits.sort_unstable();
-            let mut judged = FxHashSet::default();
+            let (touches, mut judged) = (&self.lines[line], FxHashSet::default());
             for (a, b) in rivals(touches).into_iter().map(|(a, b)| (&touches[a], &touches[b])) {
                 let mut sides = [a, b].map(|it| (it.task, it.bytes));
                 sides.sort_unstable();
@@ -242,27 +246,37 @@ impl<'p, 'a> Spread<'p, 'a> {
                 let side = |touch: &Touch| {
                     [a, b].iter().position(|it| (it.task, it.bytes) == (touch.task, touch.bytes))
                 };
-                let sides = hits.iter().filter_map(|(_, index)| Some(side(&touches[*index])? == 1));
-                candidate.turns.add(&Vec::from_iter(sides));
+                let sides =
+                    hits.iter().filter_map(|(time, index)| Some((time.0, side(&touches[*index])? == 1)));
+                candidate.turns.add(&Vec::from_iter(sides), self.hit_cost);
             }
         }
         candidates
     }
 
-    /// Whether threads also exchange a fair part of the bytes on the lines where `roles` are played, by what samples or else
-    /// watchpoints show.
-    fn is_truly_shared(&self, roles: [usize; 2]) -> bool {
-        let mut pairs = [[0u64; 2]; 2];
-        let lines = self
-            .lines
-            .values()
-            .filter(|touches| touches.len() > 1 && touches.iter().any(|it| roles.contains(&it.role)));
-        for touches in lines {
+    /// Whether threads also exchange a fair part of the bytes on the lines where `roles` are played.
+    ///
+    /// A task that moves between threads leaves samples of each on its bytes. So if the roles were watched, their own bytes are
+    /// judged by the hits that follow each other.
+    fn is_truly_shared(&self, roles: [usize; 2], were_watched: bool) -> bool {
+        let played = |touches: &[Touch]| {
+            touches.iter().filter(|it| roles.contains(&it.role)).fold(0, |all, it| all | it.bytes)
+        };
+        let (mut sampled, mut watched) = ([0u64; 2], [0u64; 2]);
+        for touches in self.lines.values().filter(|touches| touches.len() > 1 && played(touches) != 0) {
+            let judged = if were_watched { !played(touches) } else { u128::MAX };
             for (a, b) in rivals(touches).into_iter().map(|(a, b)| (&touches[a], &touches[b])) {
-                pairs[usize::from(a.is_watched)][usize::from(a.bytes & b.bytes != 0)] += a.seen.min(b.seen);
+                sampled[usize::from(a.bytes & b.bytes & judged != 0)] +=
+                    a.seen.min(b.seen) * u64::from(!a.is_watched);
             }
         }
-        pairs.iter().any(|[apart, same]| *same > 1 && FAIR_PART * same >= apart + same)
+        for (touches, hits) in self.hits.iter().map(|((line, _), hits)| (&self.lines[line], hits)) {
+            let pairs = hits.windows(2).map(|pair| (&touches[pair[0].1], &touches[pair[1].1]));
+            for (a, b) in pairs.filter(|(a, b)| a.is_rival_of(b) && played(touches) != 0) {
+                watched[usize::from(a.bytes & b.bytes != 0)] += 1;
+            }
+        }
+        [sampled, watched].iter().any(|[apart, same]| *same > 1 && FAIR_PART * same >= apart + same)
     }
 
     /// The sampled touches in `roles`, on the lines that were drawn.
@@ -286,7 +300,8 @@ impl<'p, 'a> Spread<'p, 'a> {
     }
 
     /// The pairs that have a notable part of so many `samples`, those that contend first.
-    pub(super) fn judge(self, samples: u64) -> Vec<Pair> {
+    pub(super) fn judge(mut self, samples: u64) -> Vec<Pair> {
+        self.hits.values_mut().for_each(|hits| hits.sort_unstable());
         let mut of_role = vec![(0, 0); self.roles.len()];
         for touch in
             self.lines.iter().filter(|(line, _)| self.is_drawn(**line)).flat_map(|(_, touches)| touches)
@@ -312,7 +327,7 @@ impl<'p, 'a> Spread<'p, 'a> {
         });
         let mut counted = FxHashSet::default();
         let pair = |(rhythm, roles, candidate): (_, [usize; 2], Candidate)| {
-            (!self.is_truly_shared(roles)).then_some(())?;
+            (!self.is_truly_shared(roles, candidate.turns.rhythm().is_some())).then_some(())?;
             let scale = self.thinning as f64 * self.shared_part(roles);
             let objects = |role| {
                 population(&sums(self.played([role; 2]).map(|(line, it)| ((line, it.bytes), it.spent))))

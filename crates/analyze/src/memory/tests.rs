@@ -56,7 +56,7 @@ fn recorded(line_size: u32, change: impl Fn(u64, u64, &mut Access)) -> Recording
     };
     let mut recording = Recording::default();
     let mut pass = Import::new(&mut recording, "made up");
-    pass.append(MemorySetup { source: MemorySource::Timer, line_size, period: Some(PERIOD) });
+    pass.append(MemorySetup { source: MemorySource::Timer, line_size, period: Some(PERIOD), hit_cost: None });
     pass.append(tables);
     pass.append(data);
     pass.append(Accesses { found: (0..4000).map(access).collect(), ..Accesses::default() });

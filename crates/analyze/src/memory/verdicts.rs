@@ -100,7 +100,8 @@ impl<'a> Judge<'_, 'a> {
         let Self { profile, census, line_size, period, .. } = *self;
         let mut traffic: Traffic =
             census.hot_lines().map(|(key, samples)| (key, LineTraffic::new(samples))).collect();
-        let mut spread = Spread::new(profile, line_size, census.samples());
+        let hit_cost = self.passes.iter().filter_map(|pass| pass.memory?.hit_cost).min().unwrap_or(0);
+        let mut spread = Spread::new(profile, (line_size, hit_cost), census.samples());
         self.read(&mut traffic, |line, task, access, burst| spread.add(line, task, access, burst));
         let (mut pairs, mut verdicts) = (spread.judge(census.samples()), Verdicts::default());
         let settled: FxHashSet<LineKey> = pairs

@@ -88,6 +88,8 @@ pub enum HeapCall {
     Unmapped(Address, u64),
     /// It moved or resized a mapping, from the first start and size to the second.
     Remapped([(Address, u64); 2]),
+    /// It set a seccomp filter, under which the heap layer stops.
+    Confined,
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

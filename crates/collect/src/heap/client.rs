@@ -36,7 +36,7 @@ pub(super) fn lock(news: &Mutex<News>) -> MutexGuard<'_, News> {
 }
 
 /// A program that has been started during the pass.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Program {
     /// Its file, which is the first that it maps, and what that says against seeing its allocations.
     file: Option<(PathBuf, Option<UnseenReason>)>,
@@ -157,8 +157,10 @@ impl Client for HeapClient {
             Record::Mmap(ref mmap) if mmap.executable && mmap.mode == Mode::User => {
                 self.add_code(live, time, mmap);
             }
-            Record::Fork { child, parent, .. } if is_probed && child.pid != parent.pid => {
-                lock(&self.news).changed.insert(child.pid);
+            Record::Fork { child, parent, .. } if child.pid != parent.pid => {
+                lock(&self.news).changed.extend(is_probed.then_some(child.pid));
+                let inherited = self.programs.get(&parent.pid).cloned();
+                self.programs.extend(inherited.map(|program| (child.pid, program)));
             }
             Record::Exit(task) if live.stacks.is_last_thread(task) => {
                 self.end_program(live, task, time);
@@ -178,6 +180,11 @@ impl Client for HeapClient {
                 self.sampled.insert(task.pid);
                 let (chance, is_mapping) = (chance as f32, mapping.is_some());
                 HeapChange::Allocated(Allocation { stack, address, size, chance, is_mapping })
+            }
+            HeapCall::Confined => {
+                let file = self.programs.get(&task.pid).and_then(|program| program.file.as_ref());
+                file.inspect(|(path, _)| lock(&self.news).unseen.add(path, UnseenReason::Sandboxed));
+                return self.end_program(live, task, sample.time);
             }
             _ if !self.sampled.contains(&task.pid) => return,
             HeapCall::Freed(address) => HeapChange::Freed(address),

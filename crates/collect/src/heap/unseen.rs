@@ -34,7 +34,9 @@ pub(super) fn for_layer(program: &Binary) -> Option<UnseenReason> {
     if is_go(program) {
         Some(UnseenReason::Go)
     } else if program.interpreter().is_none() {
-        program.is_found().then_some(UnseenReason::Static)
+        // The loader itself may be run as a program, and it then preloads too.
+        let is_loader = program.exported(&["__tls_get_addr"])[0].is_some();
+        (program.is_found() && !is_loader).then_some(UnseenReason::Static)
     } else {
         program.exported(&["malloc"])[0].map(|_| UnseenReason::OwnAllocator)
     }

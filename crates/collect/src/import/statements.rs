@@ -15,6 +15,7 @@ pub(super) fn memory_setup(description: &Description) -> Option<MemorySetup> {
         _ => MemorySource::Other,
     };
     Some(MemorySetup {
+        hit_cost: None,
         source,
         line_size: description.cache_line_size.unwrap_or(USUAL_LINE_SIZE),
         period: None,

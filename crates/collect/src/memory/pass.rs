@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use stallscope_binaries::find::Finder;
 use stallscope_perf::Record;
+use stallscope_perf::live::breakpoint::DebugRegisters;
 use stallscope_recording::{MemorySetup, MemorySource, Note, PassKind, Recording, Writer};
 use stallscope_session::{
     Context, Earlier, Ending, Level, Needs, Pass, Schedule, Spawn, Status, length_in_words,
@@ -148,7 +149,10 @@ impl Pass for MemoryPass {
     fn start(&mut self, context: &Context, writer: Writer) -> anyhow::Result<()> {
         let Some((stream, choice)) = self.stream.as_mut().zip(self.choice.as_ref()) else { return Ok(()) };
         let (sampling, is_timer) = (stream.plan.sampling, choice.source == MemorySource::Timer);
+        let registers =
+            is_timer.then(|| DebugRegisters::probe(stream.plan.support.capabilities).ok()).flatten();
         let setup = MemorySetup {
+            hit_cost: registers.map(|registers| registers.hit_cost.as_nanos() as u64),
             source: choice.source,
             line_size: context.host.cache_line_size().unwrap_or(USUAL_LINE_SIZE),
             period: is_timer.then(|| 1_000_000_000 / sampling.frequency.max(1)),

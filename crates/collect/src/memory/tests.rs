@@ -28,7 +28,7 @@ fn store(address: u64) -> Option<MemoryAccess> {
 
 impl Bench {
     fn new(source: MemorySource) -> Self {
-        let setup = MemorySetup { source, line_size: 64, period: None };
+        let setup = MemorySetup { source, line_size: 64, period: None, hit_cost: None };
         let mut bench = Self {
             machine: FakeMachine::new("/nonexistent".as_ref()),
             stacks: Stacks::new(AccessCollector::stack_options(setup)),

@@ -27,6 +27,7 @@ fn call_of(message: &Message) -> HeapCall {
         Kind::Freed => HeapCall::Freed(address),
         Kind::Unmapped => HeapCall::Unmapped(address, size),
         Kind::Remapped => HeapCall::Remapped([(other, message.other_size), (address, size)]),
+        Kind::Confined => HeapCall::Confined,
     }
 }
 

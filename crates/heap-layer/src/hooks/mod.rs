@@ -38,16 +38,65 @@ macro_rules! function {
     }};
 }
 
+/// Declares hooks that call `$before` with what `$pick` makes of their arguments, which must be safe to call it with. They end
+/// in a jump, which passes on any variadic arguments, and leaves no frame of ours under a `vfork` or a `clone`.
+macro_rules! preceded {
+    ($before:ident($picked:ty); $($($name:ident)* => $pick:expr;)*) => {
+        interposed! { $($($name)*)* }
+        $($(
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $name() {
+                core::arch::naked_asm!(
+                    #[cfg(target_arch = "x86_64")]
+                    "endbr64
+                    push rax; push r9; push r8; push rcx; push rdx; push rsi; push rdi
+                    mov rdi, rsp
+                    call {prepare}
+                    mov r11, rax
+                    pop rdi; pop rsi; pop rdx; pop rcx; pop r8; pop r9; pop rax
+                    jmp r11",
+                    #[cfg(target_arch = "aarch64")]
+                    "stp x29, x30, [sp, #-80]!
+                    stp x0, x1, [sp, #16]; stp x2, x3, [sp, #32]; stp x4, x5, [sp, #48]; stp x6, x7, [sp, #64]
+                    add x0, sp, #16
+                    bl {prepare}
+                    mov x16, x0
+                    ldp x0, x1, [sp, #16]; ldp x2, x3, [sp, #32]; ldp x4, x5, [sp, #48]; ldp x6, x7, [sp, #64]
+                    ldp x29, x30, [sp], #80
+                    br x16",
+                    prepare = sym $name::prepare,
+                );
+            }
+
+            mod $name {
+                use super::*;
+
+                /// Gives the function to jump to.
+                pub(super) extern "C" fn prepare(arguments: &[usize; 6]) -> sys::Pointer {
+                    let pick: fn(&[usize; 6]) -> $picked = $pick;
+                    // SAFETY: the macro's user vouches for it.
+                    sys::keeping_errno(|| unsafe { $before(pick(arguments)) });
+                    next::$name.resolve()
+                }
+            }
+        )*)*
+    };
+}
+
 mod blocks;
 mod mappings;
 mod programs;
+mod sandboxes;
 
 use crate::exports;
 
-/// Finds the next definition of every hook, and withdraws those that have none. `malloc` and its like come first, since
-/// a failed search uses them.
+/// Finds the next definition of every hook, and withdraws those that have none. A failed search uses `malloc`, so that and
+/// what it may call come first.
 pub(crate) fn resolve() {
-    let all = [blocks::next::ALL, mappings::next::ALL, programs::next::ALL].into_iter().flatten();
+    let all = [sandboxes::next::ALL, mappings::next::ALL, blocks::next::ALL, programs::next::ALL]
+        .into_iter()
+        .flatten();
     all.filter(|next| next.resolve().is_null()).for_each(|next| _ = exports::withdraw(next.name()));
     // A weak reference to these may have been bound already.
     for next in [&blocks::next::dallocx, &blocks::next::sdallocx] {

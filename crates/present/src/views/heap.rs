@@ -67,8 +67,11 @@ fn with_error(estimate: Estimate) -> String {
 fn text(page: &mut Page<'_>, request: &Request<'_>, view: &Heap<'_>) -> io::Result<()> {
     let (profile, total) = (request.profile, &view.total);
     page.title_of(view.passes.first().copied())?;
-    let runs =
-        if view.passes.len() > 1 { format!(" over {} runs", view.passes.len()) } else { String::new() };
+    let runs = if view.passes.len() > 1 {
+        format!(" in the mean of {} runs", view.passes.len())
+    } else {
+        String::new()
+    };
     page.sentence(&format!(
         "{} in about {} in {}{runs}, from {}, {} lost",
         with_error(total.allocated),
@@ -84,8 +87,12 @@ fn text(page: &mut Page<'_>, request: &Request<'_>, view: &Heap<'_>) -> io::Resu
         .cloned()
         .chain(profile.noted_warnings())
         .try_for_each(|warning| page.warning(&warning))?;
-    if view.is_attached || profile.chooses_time() {
-        page.paragraph("Note: ", DIM, "Blocks that were allocated before this time are not counted.")?;
+    if view.is_attached || view.resident_gain.is_some() {
+        page.paragraph(
+            "Note: ",
+            DIM,
+            "Blocks from before this time are not counted, so those that replace them are live here too.",
+        )?;
     }
     if view.ended as f64 >= LEAST_PART * total.live.bytes().max(1) as f64 {
         let text =
@@ -98,7 +105,7 @@ fn text(page: &mut Page<'_>, request: &Request<'_>, view: &Heap<'_>) -> io::Resu
     let mut grid = Grid::new(numbers.into_iter().chain([("Function", Kind::Function), ("Line", Kind::Path)]));
     for site in shown {
         let Figures { live, peak, allocated, allocations, .. } = site.figures;
-        let growth = site.growth().map_or("-".to_owned(), |growth| bytes(growth.per_second as u64) + "/s");
+        let growth = site.growth.map_or("-".to_owned(), |growth| bytes(growth.per_second as u64) + "/s");
         let place = site.site.line.map_or("-".to_owned(), |line| format!("{}:{}", line.file, line.line));
         let words = [number(allocations.round() as u64), growth, name(profile, site), place];
         grid.row([live, peak, allocated].map(with_error).into_iter().chain(words).map(Cell::from));
@@ -113,7 +120,7 @@ fn text(page: &mut Page<'_>, request: &Request<'_>, view: &Heap<'_>) -> io::Resu
 }
 
 fn name(profile: &Profile<'_>, site: &HeapSite<'_>) -> String {
-    profile.functions[site.site.function].name.clone() + if site.is_mapping { " (mmap)" } else { "" }
+    profile.functions[site.site.function].name.clone() + if site.is_mapping { " [mmap]" } else { "" }
 }
 
 /// The stacks of a site, by the sum in which it stands out most.
@@ -174,7 +181,7 @@ fn json(profile: &Profile<'_>, view: &Heap<'_>, sites: usize) -> Value {
             "stack": site.stacks.first().map(|(functions, _)| stack(profile, functions)),
         });
         let more = json!({
-            "growth_bytes_per_second": site.growth().map(|growth| growth.per_second.round() as u64),
+            "growth_bytes_per_second": site.growth.map(|growth| growth.per_second.round() as u64),
             "stacks": list(site.stacks.iter().take(STACKS_IN_JSON), |(functions, own)| {
                 merged(json!({"stack": stack(profile, functions)}), figures(own))
             }),

@@ -58,7 +58,7 @@ impl Bench {
         };
         let threads: Vec<_> = (1..=THREADS as u32).map(|tid| tables.threads.push(thread(tid))).collect();
         let region = data.regions.push(Region::default());
-        writer.write(&MemorySetup { source: MemorySource::Spe, line_size: 64, period: None });
+        writer.write(&MemorySetup { source: MemorySource::Spe, line_size: 64, period: None, hit_cost: None });
         writer.write(&tables);
         writer.write(&data);
         let access = |index: u64| {

@@ -16,14 +16,14 @@ const HAVE_ALLOCATORS: [&str; 4] = [
     "/usr/share/doc/libmimalloc2.0",
 ];
 const FORMS: [&str; 12] = [
-    "malloc",
-    "calloc",
-    "realloc",
-    "reallocarray",
+    "plain",
+    "zeroed",
+    "resized",
+    "resized_array",
     "memalign",
-    "aligned_alloc",
+    "aligned",
     "posix_memalign",
-    "valloc",
+    "page",
     "new",
     "new_array",
     "new_aligned",
@@ -75,7 +75,7 @@ pub(crate) fn assert_forms(view: &Value, what: &str) {
     for form in FORMS {
         assert_eq!(figures(&format!("by_{form}")), [6144, 3072], "{form} {what}: {view:#}");
     }
-    for function in ["in_coroutine", "in_thread", "in_child", "after_exec"] {
+    for function in ["in_coroutine", "in_thread", "deep_in_thread", "in_child", "after_exec"] {
         assert_eq!(figures(function), [3072; 2], "{function} {what}: {view:#}");
     }
     assert_eq!(figures("by_mmap"), [4 << 20, 3 << 20], "{what}: {view:#}");
@@ -162,10 +162,10 @@ fn growth_leads_from_the_resident_set_to_the_site_and_is_told_from_churn() {
     needs!("sampling", "c++");
     let lab = lab_with_workload(Lab::new().mostly_asleep());
     let of_kind = |kind: &str| findings(&lab).into_iter().filter(|it| it["kind"] == kind).collect::<Vec<_>>();
-    let leak = "-d 2.5 -o r.rawdata -- ./allocates leak-evenly 20";
+    let leak = "-d 2.5 -o r.rawdata -- ./allocates leak-evenly 10";
     lab.sh(&format!("stallscope record {leak}"));
     let resident = &lab.json("stallscope report -t resident --json r.rawdata")["processes"][0];
-    assert_near(resident["growth_bytes_per_second"].as_f64().unwrap() / 20e6, 1.0, 0.15);
+    assert_near(resident["growth_bytes_per_second"].as_f64().unwrap() / 10e6, 1.0, 0.15);
     assert!(resident["file_bytes"].as_u64() > Some(1 << 20), "{resident:#}");
     assert!(of_kind("memory-growth")[0]["advice"].to_string().contains("--heap"));
 
@@ -180,10 +180,34 @@ fn growth_leads_from_the_resident_set_to_the_site_and_is_told_from_churn() {
         lab.sh("stallscope report r.rawdata")
     );
     let second = lab.json("stallscope report -t heap --json --from 1 --to 2 r.rawdata");
-    assert_near(sum(&second, "leak", "live_bytes") as f64 / 20e6, 1.0, 0.5);
+    assert_near(sum(&second, "leak", "live_bytes") as f64 / 10e6, 1.0, 0.5);
 
     lab.sh("rm r.rawdata; stallscope record --heap -d 2 -o r.rawdata -- ./allocates leak-evenly 0");
     assert!(of_kind("heap-growth").is_empty() && of_kind("memory-growth").is_empty());
+}
+
+#[test]
+fn a_vector_that_doubles_grows_and_a_cache_that_replaces_older_blocks_does_not() {
+    needs!("sampling", "c++");
+    let lab = lab_with_workload(Lab::new().mostly_asleep());
+    lab.sh("stallscope record --heap -d 3 -o r.rawdata -- ./allocates vector");
+    let found = findings(&lab);
+    assert!(found.iter().any(|it| it["kind"] == "heap-growth" && it["function"] == "append"), "{found:#?}");
+    lab.sh("rm r.rawdata; stallscope record --heap -d 3 -o r.rawdata -- ./allocates cache");
+    let late = lab.json("stallscope report -t heap --json --from 1 r.rawdata");
+    assert!(
+        sum(&late, "replace", "live_bytes") > 5_000_000
+            && late["sites"][0]["growth_bytes_per_second"].is_null(),
+        "{late:#}"
+    );
+}
+
+#[test]
+fn several_runs_give_their_mean() {
+    needs!("sampling", "c++");
+    let lab = lab_with_workload(Lab::new());
+    lab.sh("stallscope record --heap --repeat 3 -o r.rawdata -- ./allocates forms");
+    assert_forms(&view(&lab), "three runs");
 }
 
 #[test]
@@ -262,5 +286,8 @@ fn an_allocator_that_cannot_be_seen_is_named_with_what_to_use() {
         assert!(said.to_string().contains(advice) && errors.contains(advice), "{errors}{seen:#}");
         assert!(seen["sites"].as_array().is_none_or(|sites| !sites.is_empty()), "{seen:#}");
     }
+    lab.build("allocates.cpp", "allocates", "-std=c++17");
+    lab.sh("rm r.rawdata; stallscope record --heap -d 1.5 -o r.rawdata -- env -u STALLSCOPE_HEAP ./allocates leak-evenly 30");
+    assert!(view(&lab).to_string().contains("memory of allocates grew by"), "{:#}", view(&lab));
     assert!(lab.expect(2, "stallscope record --heap -a").1.contains("-p PID or -- COMMAND"));
 }

@@ -54,6 +54,26 @@ fn the_first_allocation_may_come_from_a_constructor_that_holds_the_locales_lock(
     assert!(lab.sh(&format!("{RECORD} -d 20 -- ./program")).starts_with("C.UTF-8, and no error\n"));
 }
 
+#[test]
+fn a_stack_without_a_guard_a_sandbox_and_a_leak_checker_work_as_they_do_alone() {
+    needs!("sampling");
+    let lab = Lab::new();
+    lab.build("delicate.c", "delicate", "");
+    for mode in ["unguarded", "filter"]
+        .into_iter()
+        .chain(lab.output("./delicate strict").status.success().then_some("strict"))
+    {
+        let (out, errors) = lab.expect(0, &format!("rm -f r.rawdata; {RECORD} -- ./delicate {mode}"));
+        assert!(
+            out.starts_with("ok\n") && errors.contains("seccomp") == (mode != "unguarded"),
+            "{mode}: {errors}"
+        );
+    }
+    lab.build("delicate.c", "checked", "-fsanitize=leak");
+    let errors = lab.expect(23, &format!("rm r.rawdata; {RECORD} -- ./checked leak")).1;
+    assert!(errors.contains("byte(s) leaked in"), "{errors}");
+}
+
 /// Runs a `server` alone, recorded, and with its recorder killed in the middle, and compares what its `client` prints. That is
 /// run twice each time. `PORT` stands for theirs.
 fn assert_same_answers(lab: &Lab, server: &str, (ping, client, stop): (&str, &str, &str), site: &str) {
@@ -138,6 +158,7 @@ for _ in range(3):
 #[ignore = "scripts/matrices runs it"]
 fn the_top_sites_of_sqlite_and_python_agree_with_heaptrack() {
     needs!("sampling", "heaptrack", "sqlite3", "/usr/bin/python3");
+    let is_wrapper = |frame: &str| frame.to_lowercase().contains("alloc");
     let lab = Lab::new();
     std::fs::write(lab.path("q.sql"), SQL).unwrap();
     std::fs::write(lab.path("p.py"), PYTHON).unwrap();
@@ -152,7 +173,9 @@ fn the_top_sites_of_sqlite_and_python_agree_with_heaptrack() {
             ));
             let mut theirs = std::collections::HashMap::<&str, f64>::new();
             for (stack, amount) in folded.lines().filter_map(|line| line.rsplit_once(' ')) {
-                let named = stack.rsplit(';').find(|frame| !frame.is_empty() && !frame.starts_with("0x"));
+                let named = stack
+                    .rsplit(';')
+                    .find(|frame| !frame.is_empty() && !frame.starts_with("0x") && !is_wrapper(frame));
                 *theirs.entry(named.unwrap_or_default().split(' ').next().unwrap()).or_default() +=
                     amount.parse::<f64>().unwrap();
             }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::Lab;
 
-const LOOK_ALIKES: [&str; 5] = ["padded", "own", "handed", "handed-slowly", "same"];
+const LOOK_ALIKES: [&str; 6] = ["padded", "own", "handed", "handed-slowly", "same", "both"];
 
 fn lab() -> Lab {
     let lab = Lab::new();
@@ -26,8 +26,8 @@ fn judge(lab: &Lab, flags: &str, command: &str) -> Vec<Value> {
     lines
 }
 
-fn assert_spread(lab: &Lab, program: &str, objects: u32) {
-    let lines = judge(lab, "", &format!("{program} spread {objects}"));
+fn assert_spread(lab: &Lab, command: &str, objects: u32) {
+    let lines = judge(lab, "", &format!("{command} {objects}"));
     let is_right = |line: &Value| {
         let counted = line["spread"]["objects"].as_f64().unwrap_or(0.0) / f64::from(objects);
         line["spread"]["members"] == json!(["Conn.rx", "Conn.tx"])
@@ -35,7 +35,7 @@ fn assert_spread(lab: &Lab, program: &str, objects: u32) {
             && (0.65..1.5).contains(&counted)
             && line["share"].as_f64() > Some(0.5)
     };
-    assert!(matches!(&lines[..], [line] if is_right(line)), "{program} {objects}: {lines:#?}");
+    assert!(matches!(&lines[..], [line] if is_right(line)), "{command} {objects}: {lines:#?}");
 }
 
 fn assert_innocent(lab: &Lab, command: &str) {
@@ -50,14 +50,15 @@ fn assert_innocent(lab: &Lab, command: &str) {
 fn both_members_of_a_vectors_elements_are_named_and_look_alikes_are_not() {
     needs!("sampling", "two-cpus", "c++", "rustc");
     let lab = lab();
-    assert_spread(&lab, "rust", 10_000);
-    assert_spread(&lab, "cpp", 256);
+    assert_spread(&lab, "rust spread", 10_000);
+    assert_spread(&lab, "cpp moving", 256);
+    assert_spread(&lab, "cpp spread", 256);
     let script = lab.sh("stallscope script -t memory r.rawdata");
     assert!(
         script.starts_with("FS 1: 0x") && script.contains("A:+0x0,8B;B:+0x8,8B\n   A: receive@"),
         "{script}"
     );
-    ["cpp handed 16", "cpp own 256"].iter().for_each(|command| assert_innocent(&lab, command));
+    ["cpp handed-unevenly 16", "cpp own 256"].iter().for_each(|command| assert_innocent(&lab, command));
 }
 
 #[test]
@@ -81,9 +82,11 @@ fn every_number_of_objects_gets_its_verdict_ten_times() {
     let lab = lab();
     for objects in [16, 256, 10_000] {
         for round in 0..10 {
-            ["cpp", "rust"].iter().for_each(|program| assert_spread(&lab, program, objects));
+            ["cpp spread", "rust spread"].iter().for_each(|command| assert_spread(&lab, command, objects));
             assert_innocent(&lab, &format!("cpp {} {objects}", LOOK_ALIKES[round % LOOK_ALIKES.len()]));
         }
         assert_innocent(&lab, &format!("rust padded {objects}"));
+        assert_innocent(&lab, &format!("cpp handed-unevenly {}", objects.min(1000)));
+        ["cpp moving", "cpp in-order"].iter().for_each(|command| assert_spread(&lab, command, objects));
     }
 }

@@ -57,6 +57,19 @@ static void leak_evenly(double rate) {
 }
 
 // Each keeps one block of 3,072 bytes and frees another. No call that succeeds may change errno.
+// Each stores 5 MB a second: in a vector, or in a cache of 20 MB that is full from the start.
+FN void append(std::vector<char> &all) { all.insert(all.end(), 2500, 1); }
+FN void replace(void *&entry) { std::free(entry), std::memset(entry = std::malloc(2500), 1, 2500); }
+
+static void store(bool is_cache) {
+    std::vector<char> all;
+    std::vector<void *> cache(is_cache ? 8000 : 0);
+    for (void *&entry : cache) replace(entry);
+    size_t count = 0;
+    for (double start = seconds();; usleep(2000))
+        for (; count < 2000 * (seconds() - start); count++) is_cache ? replace(cache[count % cache.size()]) : append(all);
+}
+
 #define FORM(name, alignment, allocate, release)                                                     \
     FN void by_##name() {                                                                            \
         for (volatile int is_kept = 0; is_kept < 2; is_kept = is_kept + 1) {                         \
@@ -69,14 +82,14 @@ static void leak_evenly(double rate) {
 struct alignas(256) Aligned { char bytes[3072]; };
 static void *volatile nothing;
 
-FORM(malloc, 16, std::malloc(3072), std::free(block))
-FORM(calloc, 16, std::calloc(3, 1024), std::free(block))
-FORM(realloc, 16, std::realloc(nothing, 3072), std::free(block))
-FORM(reallocarray, 16, reallocarray(nothing, 3, 1024), std::free(block))
+FORM(plain, 16, std::malloc(3072), std::free(block))
+FORM(zeroed, 16, std::calloc(3, 1024), std::free(block))
+FORM(resized, 16, std::realloc(nothing, 3072), std::free(block))
+FORM(resized_array, 16, reallocarray(nothing, 3, 1024), std::free(block))
 FORM(memalign, 512, memalign(512, 3072), std::free(block))
-FORM(aligned_alloc, 1024, std::aligned_alloc(1024, 3072), std::free(block))
+FORM(aligned, 1024, std::aligned_alloc(1024, 3072), std::free(block))
 FORM(posix_memalign, 128, ({ void *out = nullptr; CHECK(!posix_memalign(&out, 128, 3072)); out; }), std::free(block))
-FORM(valloc, 4096, valloc(3072), std::free(block))
+FORM(page, 4096, valloc(3072), std::free(block))
 FORM(new, 16, operator new(3072), operator delete(block, 3072))
 FORM(new_array, 16, new (std::nothrow) char[3072], delete[] static_cast<char *>(block))
 FORM(new_aligned, 256, new Aligned, delete static_cast<Aligned *>(block))
@@ -94,7 +107,14 @@ FN void by_mmap() {
 }
 
 FN void in_coroutine() { sink = std::malloc(3072); }
-FN void in_thread() { sink = std::malloc(3072); }
+FN void xmalloc(size_t size) { sink = std::malloc(size); }
+FN void in_thread() { xmalloc(3072), sink = nullptr; }
+FN void deep_in_thread(int depth) {
+    volatile char frame[2000] = {};
+    if (depth) deep_in_thread(depth - 1 + frame[0]);
+    else sink = std::malloc(3072);
+    frame[1] = 1;
+}
 FN void in_child() { sink = std::malloc(3072); }
 FN void after_exec() { sink = std::malloc(3072); }
 
@@ -113,7 +133,7 @@ static void fail_to_allocate() {
 
 static void forms(char **argv) {
     fail_to_allocate();
-    for (auto form : {by_malloc, by_calloc, by_realloc, by_reallocarray, by_memalign, by_aligned_alloc, by_posix_memalign, by_valloc,
+    for (auto form : {by_plain, by_zeroed, by_resized, by_resized_array, by_memalign, by_aligned, by_posix_memalign, by_page,
                       by_new, by_new_array, by_new_aligned, by_growing, by_mmap})
         form();
     // Nothing can be read beyond this stack.
@@ -125,6 +145,7 @@ static void forms(char **argv) {
     makecontext(&other, in_coroutine, 0);
     swapcontext(&own, &other);
     std::thread(in_thread).join();
+    std::thread(deep_in_thread, 100).join();
     if (fork() == 0) {
         // Probes reach a child a moment after its birth.
         if (getenv("GATE")) usleep(1500000);
@@ -187,6 +208,7 @@ int main(int argc, char **argv) {
     while (gate && access(gate, F_OK)) usleep(1000);
     if (mode == "leak") leak_and_churn(std::atol(argv[2]), argc > 3 ? std::atoi(argv[3]) : 0);
     if (mode == "leak-evenly") leak_evenly(std::atof(argv[2]));
+    if (mode == "vector" || mode == "cache") store(mode == "cache");
     if (mode == "forms") forms(argv);
     if (mode == "after-exec") after_exec();
     if (mode == "exchange") exchange(std::atol(argv[2]));

@@ -1,6 +1,7 @@
 // Two threads on two CPUs work on as many objects as the second argument says, in the way that the first says, until they
 // are killed.
 #include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
@@ -35,14 +36,31 @@ FN void count_own(Server &server, size_t count, int id) {
     for (unsigned state = id;;) id ? server.conns[pick(state, count / 2) * 2].tx++ : server.conns[pick(state, count / 2) * 2 + 1].rx++;
 }
 
-// The objects go round in a ring, and each thread works so many `times` on one before it passes that on.
+// The objects go round in a ring, and each thread works so many `times` on one before it passes that on. 0 is from 1 to 4.
 FN void pass_on(Server &server, size_t count, int id, int times) {
+    unsigned state = id;
     for (unsigned long turn = 0;; turn++) {
         while (id ? turn >= produced.load(std::memory_order_acquire) : turn >= consumed.load(std::memory_order_acquire) + count) {}
         Conn &conn = server.conns[turn % count];
-        for (int time = 0; time < times; time++) id ? conn.tx++ : conn.rx++;
+        for (int left = times ? times : 1 + pick(state, 1 << 20) / (1 << 18); left > 0; left--) id ? conn.tx++ : conn.rx++;
         (id ? consumed : produced).store(turn + 1, std::memory_order_release);
     }
+}
+
+FN void receive_in_order(Server &server) { for (;;) for (Conn &conn : server.conns) conn.rx++; }
+FN void transmit_in_order(Server &server) { for (;;) for (Conn &conn : server.conns) conn.tx++; }
+
+// The threads swap their tasks every 20 ms, as those of a pool may.
+FN void take_either(Server &server, size_t count, int id) {
+    for (unsigned state = id;;) {
+        bool sends = (std::chrono::steady_clock::now().time_since_epoch() / std::chrono::milliseconds(20) + id) % 2;
+        for (int round = 0; round < 200 && sends; round++) server.conns[pick(state, count)].tx++;
+        for (int round = 0; round < 200 && !sends; round++) server.conns[pick(state, count)].rx++;
+    }
+}
+
+FN void count_both(Server &server, size_t count, int id) {
+    for (unsigned state = id;;) server.conns[pick(state, count)].rx++, server.conns[pick(state, count)].tx++;
 }
 
 FN void count_alone(Counter &counter) { for (;;) counter.count++; }
@@ -75,6 +93,10 @@ int main(int, char **argv) {
         sched_setaffinity(0, sizeof one, &one);
         if (mode == "spread") id ? transmit(*server, count) : receive(*server, count);
         if (mode == "same") receive(*server, count);
+        if (mode == "in-order") id ? transmit_in_order(*server) : receive_in_order(*server);
+        if (mode == "moving") take_either(*server, count, id);
+        if (mode == "both") count_both(*server, count, id);
+        if (mode == "handed-unevenly") pass_on(*server, count, id, 0);
         if (mode == "padded") count_padded(*server, count, id);
         if (mode == "own") count_own(*server, count, id);
         if (mode == "handed") pass_on(*server, count, id, 1);
