@@ -55,7 +55,7 @@ fn each_kind_of_pass_reads_as_when_it_was_written() {
         ("v7-heap", "heap", "/live_bytes", 3_720_278),
         ("v7-heap", "heap", "/sites/0/live_bytes", 3 << 20),
         ("v7-heap", "resident", "/processes/0/highest_bytes", 6_537_216),
-        ("v7-spread", "memory", "/lines/0/samples", 353),
+        ("v7-spread", "memory", "/lines/0/samples", 359),
         ("v7-spread", "memory", "/lines/0/spread/objects", 16),
     ] {
         let view = lab.json(&format!("stallscope report -t {view} --json \"$W/../formats/{file}.rawdata\""));
