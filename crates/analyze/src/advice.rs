@@ -1,7 +1,9 @@
 //! What each kind of gap means, and what to do about it.
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{MISSING_FRAMES, Module, ModuleKind, Origin, StackCapture, StackSource, Symbol};
+use stallscope_recording::{
+    HeapSource, MISSING_FRAMES, Module, ModuleKind, Origin, PassKind, StackCapture, StackSource, Symbol, Unit,
+};
 use stallscope_types::{CutReason, LONGEST_WALK, MissReason, Runtime, USUAL_CHAIN_LIMIT};
 
 use crate::words::{brief, number, percent};
@@ -17,6 +19,12 @@ const NOTABLE_PASSED_OVER: f64 = 0.01;
 /// Who copied the stacks, if the recording says.
 pub(crate) fn stack_capture<'a>(profile: &Profile<'a>) -> Option<&'a StackCapture> {
     profile.passes().find_map(|pass| pass.stack_capture.as_ref())
+}
+
+/// Whether the chosen event's stacks were copied by the heap layer instead.
+pub(crate) fn is_from_layer(profile: &Profile<'_>) -> bool {
+    let mut setups = profile.recording.passes_of(PassKind::HEAP).flat_map(|pass| &pass.heap);
+    profile.event.unit == Unit::Bytes && setups.any(|setup| setup.source == HeapSource::Preload)
 }
 
 /// A remark if the shares are notably not those of the counts.
@@ -211,6 +219,13 @@ fn unwind_fix(profile: &Profile<'_>) -> &'static str {
 
 /// Why stacks are cut, and the fix.
 pub(crate) fn for_cut(profile: &Profile<'_>, reason: CutReason) -> (String, String) {
+    if reason == CutReason::StackTooDeep && is_from_layer(profile) {
+        let cause = "the stack goes on beyond what the preloaded library copies";
+        return (
+            cause.to_owned(),
+            "The sites are right. Probes, with `--heap -p PID`, copy more.".to_owned(),
+        );
+    }
     let (cause, fix) = cause_and_fix(profile, reason);
     let is_for_bpf = matches!(
         reason,

@@ -95,7 +95,8 @@ pub fn quality<'a>(profile: &Profile<'a>) -> Quality<'a> {
     for list in [&mut unresolved, &mut unresolved_callers] {
         list.sort_by_key(|cause| cause.amount.descending());
     }
-    Quality { capture: advice::stack_capture(profile), complete, incomplete, unresolved, unresolved_callers }
+    let capture = advice::stack_capture(profile).filter(|_| !advice::is_from_layer(profile));
+    Quality { capture, complete, incomplete, unresolved, unresolved_callers }
 }
 
 /// Each pair of a module and a reason, and which of them each frame belongs to.

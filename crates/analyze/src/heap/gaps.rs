@@ -19,7 +19,7 @@ fn explain(names: &str, reason: UnseenReason) -> String {
             "The allocations of {names} cannot be seen, because a program that is linked statically loads no library. Link it dynamically, or keep its symbols and attach with `sudo stallscope record --heap -p PID`."
         ),
         UnseenReason::OwnAllocator => format!(
-            "The blocks of {names} cannot be seen, because its malloc is built in, and comes before any library's. Attach with `sudo stallscope record --heap -p PID`, or build it with a shared allocator."
+            "The blocks of {names} cannot be seen, because a malloc that is built into a program comes before any library's. Attach with `sudo stallscope record --heap -p PID`, or build with a shared allocator."
         ),
         UnseenReason::NotLoaded => format!(
             "The allocations of {names} cannot be seen, because it was started without LD_PRELOAD, or as another user. Have `record --heap` start it directly, as that user."
