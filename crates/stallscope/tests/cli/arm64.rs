@@ -415,12 +415,13 @@ fn a_thread_that_is_a_tenth_busy_gets_its_cpu_time_and_multiplexed_samples_their
     let side = lab.json("stallscope diff --json r.rawdata r.rawdata")["before"].take();
     tell(&format!("CPU time from cycles: {} ns, from inside: {truth} ns", side["cpu_ns"]));
     assert_near(side["cpu_ns"].as_f64().unwrap() / truth, 1.0, 0.1);
-    // The emulated core runs at 1 GHz.
+    // The emulated core runs at 1 GHz. The kernel, steering towards the frequency, may start the first event with a period of
+    // 170 ms, and that sample may fall on another task. Hence the mean of all twelve.
     for name in ["launched", "inherited", "all"] {
-        assert_near(
-            lab.report(&format!("{name}.rawdata -p spin")).hot["weight"].as_f64().unwrap() / 6e8,
-            1.0,
-            0.15,
-        );
+        let events = std::iter::once("cycles".to_owned()).chain((2..=12).map(|nth| format!("cycles#{nth}")));
+        let weight = |event| {
+            lab.json(&format!("stallscope report -t hot --json -p spin -e '{event}' {name}.rawdata"))["weight"].as_f64().unwrap()
+        };
+        assert_near(events.map(weight).sum::<f64>() / 12.0 / 6e8, 1.0, 0.1);
     }
 }
