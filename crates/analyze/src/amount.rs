@@ -22,7 +22,7 @@ impl Amount {
     }
 
     /// A key that sorts the largest first.
-    pub(crate) fn descending(self) -> Reverse<(u64, u64)> {
+    pub fn descending(self) -> Reverse<(u64, u64)> {
         Reverse((self.weight, self.samples))
     }
 }

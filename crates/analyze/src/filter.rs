@@ -1,16 +1,17 @@
-//! Choosing samples by process, thread, time and event.
+//! Choosing samples by process, thread, cgroup, time and event.
 
 use std::convert::Infallible;
 use std::fmt;
 use std::ops::Range;
+use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
-use stallscope_recording::{EventId, Pass, Recording, Sample, Table, Thread, ThreadId, Unit};
-use stallscope_types::{Pid, Timestamp};
+use stallscope_recording::{EventId, Pass, Recording, Sample, Table, Thread, ThreadId, TimeRange, Unit};
+use stallscope_types::{CgroupPath, Pid, Timestamp};
 use wildmatch::WildMatch;
 
-/// A process or thread, by its number or by a pattern for its name.
+/// A process, thread or cgroup, by its number or by a pattern for its name.
 #[derive(Clone, Debug)]
 pub struct Selector {
     text: String,
@@ -35,6 +36,19 @@ impl Selector {
     fn matches(&self, number: u32, name: &str) -> bool {
         self.text.parse() == Ok(number) || self.pattern.matches(name)
     }
+
+    /// Whether it names the cgroup at `path` or one above that, or the unit, container or pod of that cgroup.
+    fn matches_cgroup(&self, path: &str) -> bool {
+        /// As many as `docker ps` prints.
+        const SHORTEST_ID: usize = 12;
+        let (text, place) = (self.text.as_str(), CgroupPath::new(path));
+        let is_above = text.starts_with('/') && Path::new(path).starts_with(text);
+        let mut ids = place.container().into_iter().map(str::to_owned).chain(place.pod());
+        is_above
+            || self.pattern.matches(path)
+            || path.split('/').any(|name| !name.is_empty() && self.pattern.matches(name))
+            || text.len() >= SHORTEST_ID && ids.any(|id| id.starts_with(text))
+    }
 }
 
 /// Which samples to look at. The default is all of them.
@@ -44,6 +58,10 @@ pub struct Filter {
     pub processes: Vec<Selector>,
     /// Any of these threads.
     pub threads: Vec<Selector>,
+    /// Any of these cgroups, with those below them.
+    pub cgroups: Vec<Selector>,
+    /// Whether one of those may have no samples. Otherwise that is taken for a mistake.
+    pub may_match_nothing: bool,
     /// From this long after sampling began.
     pub from: Option<Duration>,
     /// Until this long after sampling began.
@@ -74,10 +92,10 @@ impl Filter {
 /// A filter that names something which the recording does not have.
 #[derive(Debug, thiserror::Error)]
 pub enum FilterError {
-    /// A process, thread or event.
+    /// A process, thread, cgroup or event.
     #[error("the recording has no {kind} `{wanted}`{when}; it has {known}")]
     NoMatch {
-        /// Which of the three.
+        /// Which of those.
         kind: &'static str,
         /// What was asked for.
         wanted: String,
@@ -94,6 +112,11 @@ pub enum FilterError {
         /// How long the recording is.
         length: Duration,
     },
+    /// A cgroup, where none is known.
+    #[error(
+        "the recording does not say which cgroups its samples are in; perf.data and formats before 8 do not"
+    )]
+    NoCgroups,
     /// Stacks off a CPU.
     #[error(
         "the recording has no stacks of blocked threads, which --wall needs; record as root or with --off-cpu, or give perf `-e cpu-clock -e sched:sched_switch -g --switch-events`"
@@ -120,7 +143,8 @@ fn no_match(
         }
     }
     let known = if distinct.is_empty() { "no samples".to_owned() } else { distinct.join(", ") };
-    let when = if recording.is_read_in_part() { " around the chosen time" } else { "" };
+    let is_part = recording.is_read_in_part() || recording.cpu_passes().any(|pass| pass.excerpt.is_some());
+    let when = if is_part { " around the chosen time" } else { "" };
     FilterError::NoMatch { kind, wanted: wanted.to_string(), when, known }
 }
 
@@ -132,7 +156,7 @@ pub(crate) struct Selection {
     pub(crate) event: Option<EventId>,
     /// That again, if it is one of the heap's.
     pub(crate) heap_event: Option<EventId>,
-    /// Whether the filter names any process or thread.
+    /// Whether the filter names any process, thread or cgroup.
     pub(crate) chooses_threads: bool,
 }
 
@@ -162,19 +186,36 @@ impl Selection {
                 threads().map(|thread| format!("{} ({})", thread.name, thread.tid)),
             ));
         }
+        let mut cgroups =
+            Vec::from_iter(threads().map(|thread| thread.cgroup.as_str()).filter(|path| !path.is_empty()));
+        cgroups.sort_unstable();
+        cgroups.dedup();
+        let is_absent = |selector: &&Selector| !cgroups.iter().any(|path| selector.matches_cgroup(path));
+        if let Some(absent) = filter.cgroups.iter().find(is_absent).filter(|_| !filter.may_match_nothing) {
+            let known = cgroups.iter().copied().map(str::to_owned);
+            return Err(if cgroups.is_empty() {
+                FilterError::NoCgroups
+            } else {
+                no_match(recording, "cgroup", absent, known)
+            });
+        }
+        cgroups.retain(|path| filter.cgroups.iter().any(|selector| selector.matches_cgroup(path)));
         let length = recording.all_passes.iter().map(Pass::duration).max().unwrap_or_default();
         if let Some(from) = filter.from.filter(|from| *from > length) {
             return Err(FilterError::PastEnd { from, length });
         }
         let chosen = |thread: &Thread| {
             filter.has_process(thread.pid, &thread.process_name)
+                && (filter.cgroups.is_empty() || cgroups.binary_search(&thread.cgroup.as_str()).is_ok())
                 && (filter.threads.is_empty()
                     || filter.threads.iter().any(|selector| is_thread(selector, thread)))
         };
         let event = filter.event.as_deref().map(|name| find_event(recording, name)).transpose()?;
         Ok(Self {
             threads: recording.threads.map(chosen),
-            chooses_threads: !(filter.processes.is_empty() && filter.threads.is_empty()),
+            chooses_threads: !(filter.processes.is_empty()
+                && filter.threads.is_empty()
+                && filter.cgroups.is_empty()),
             from: filter.from.unwrap_or_default(),
             to: filter.to.unwrap_or(Duration::MAX),
             event,
@@ -189,12 +230,19 @@ impl Selection {
     }
 
     pub(crate) fn covers(&self, pass: &Pass, time: Timestamp) -> bool {
-        (self.from..self.to).contains(&time.since(pass.start))
+        let bounds = pass.bounds();
+        (self.from..self.to).contains(&time.since(pass.start)) && (bounds.from..=bounds.to).contains(&time)
+    }
+
+    /// The chosen time of `pass`, on its clock.
+    pub(crate) fn range_in(&self, pass: &Pass) -> TimeRange {
+        let to = pass.start.plus(self.to).min(pass.end);
+        TimeRange { from: pass.start.plus(self.from).min(to), to }
     }
 
     /// How much of `pass` lies in the chosen time.
     pub(crate) fn duration_in(&self, pass: &Pass) -> Duration {
-        pass.duration().min(self.to).saturating_sub(self.from)
+        pass.duration_within(self.range_in(pass))
     }
 
     pub(crate) fn has_thread(&self, thread: ThreadId) -> bool {
@@ -203,12 +251,14 @@ impl Selection {
 
     /// The part of the interval from `from` to `to` of `pass` that lies in the chosen time, from 0 to 1.
     pub(crate) fn part_of(&self, pass: &Pass, from: Timestamp, to: Timestamp) -> f64 {
-        let (from, to) = (from.since(pass.start), to.since(pass.start));
-        if from < to {
-            to.min(self.to).saturating_sub(from.max(self.from)).div_duration_f64(to - from)
-        } else {
-            0.0
-        }
+        // What an ordinary pass has from before its start counts as part of its first moment.
+        let from = if pass.excerpt.is_some() { from } else { from.max(pass.start) };
+        let chosen = TimeRange {
+            from: pass.start.plus(self.from),
+            to: pass.start.plus(self.to).min(pass.bounds().to),
+        };
+        let overlap = chosen.intersection(TimeRange { from, to }).filter(|_| from < to);
+        overlap.map_or(0.0, |overlap| overlap.length().div_duration_f64(to.since(from)))
     }
 
     /// The part of a wait's `weight` that is of a chosen thread and lies in the chosen time.

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{
-    Caller, Event, EventId, FrameId, GapKind, Id, Pass, Recording, Sample, StackId, Table, ThreadId, Unit,
+    Caller, Event, EventId, FrameId, GapKind, Id, Interruption, Pass, Recording, Sample, StackId, Table,
+    ThreadId, Unit,
 };
 use stallscope_types::CutReason;
 
@@ -65,6 +66,8 @@ pub struct Coverage {
     pub unsampled: Vec<Unsampled>,
     /// Whether a recorder ended without finishing its file.
     pub cut_short: bool,
+    /// Where a history has no record of the chosen time, or two.
+    pub interruptions: Vec<Interruption>,
     /// The time that is covered.
     pub duration: Duration,
 }
@@ -271,6 +274,14 @@ impl<'a> Profile<'a> {
         Some(profile)
     }
 
+    /// The same selection within this `time` after the start.
+    pub(crate) fn during(&self, time: std::ops::Range<Duration>) -> Option<Self> {
+        let (chosen, event) = (self.filter.time(), (!self.filter.wall).then(|| self.event.name.clone()));
+        let (from, to) = (Some(time.start.max(chosen.start)), Some(time.end.min(chosen.end)));
+        let filter = Filter { from, to, event, ..self.filter.clone() };
+        Self::sum(self.recording, &filter, Arc::clone(&self.cuts), Arc::clone(&self.functions)).ok()
+    }
+
     /// The same selection of the time on a CPU alone.
     pub(crate) fn on_cpu(&self) -> Option<Self> {
         self.of_event(&off_cpu::clock(self.recording)?.1.name)
@@ -358,7 +369,7 @@ impl<'a> Profile<'a> {
 
     /// The same with the samples that were passed over counted in, for a format that has no weights. Of allocations it counts
     /// the bytes.
-    pub(crate) fn by_thread_without_weights(&self) -> Vec<(ThreadId, StackId, Amount)> {
+    pub fn by_thread_without_weights(&self) -> Vec<(ThreadId, StackId, Amount)> {
         let mut sums = StackSums::default();
         self.for_each_part(|thread, stack, amount, stands_for| {
             let samples = if self.event.unit == Unit::Bytes {
@@ -474,6 +485,9 @@ impl Coverage {
     fn add_gaps(&mut self, pass: &Pass, selection: &Selection) {
         self.cut_short |= pass.cut_short;
         self.duration = self.duration.saturating_add(selection.duration_in(pass));
+        let chosen = selection.range_in(pass);
+        let within = |it: &Interruption| Some(Interruption { time: it.time.intersection(chosen)?, ..*it });
+        self.interruptions.extend(pass.excerpt.iter().flat_map(|it| &it.interruptions).filter_map(within));
         // A loss is reported some time after it began, so no filter by time can rule it out.
         for gap in
             pass.gaps.iter().filter(|gap| gap.kind != GapKind::Throttled || selection.covers(pass, gap.time))

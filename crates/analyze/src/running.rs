@@ -12,8 +12,9 @@ use crate::off_cpu::clock;
 pub(crate) fn for_each_running(profile: &Profile<'_>, mut visit: impl FnMut(usize, &Sample<'_>, Duration)) {
     let Some((clock, event)) = clock(profile.recording) else { return };
     for (index, pass) in profile.passes().enumerate() {
+        let bounds = pass.bounds();
         pass.for_each_sample(|sample| {
-            if sample.event == clock {
+            if sample.event == clock && (bounds.from..=bounds.to).contains(&sample.time) {
                 let time = if event.unit == Unit::Nanoseconds {
                     sample.weight as f64
                 } else {

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::BLOCKED_EVENT;
+use stallscope_recording::{BLOCKED_EVENT, Thread};
 use stallscope_types::{CutReason, MissReason};
 
+use crate::chart::{Chart, chart};
 use crate::findings::{self, Ranked};
 use crate::hot::{HotFunction, hot};
 use crate::quality::{Quality, quality};
+use crate::trigger::{Caught, Contrast, caught, contrast};
 use crate::waits::{WaitKind, Waits, waits};
 use crate::{Amount, Finding, FunctionId, Profile, advice, words};
 
@@ -29,6 +31,12 @@ pub struct Summary<'a> {
     pub functions: Vec<HotFunction>,
     /// The threads, by name, busiest first.
     pub threads: Vec<(&'a str, Amount)>,
+    /// The cgroups, likewise.
+    pub cgroups: Vec<(&'a str, Amount)>,
+    /// The course of the chosen time.
+    pub chart: Option<Chart>,
+    /// The moment that the recording was saved for, and what ran more in it than around it.
+    pub caught: Option<(Caught<'a>, Vec<Contrast>)>,
     /// The samples taken in kernel mode.
     pub kernel: Amount,
     /// How long threads were held up in their work, if waits were recorded.
@@ -79,7 +87,13 @@ pub fn summary<'a>(profile: &Profile<'a>, inlines: bool) -> Summary<'a> {
         findings: findings::rank(profile, &functions, waits.as_ref(), is_idle, cautions),
         stalled,
         idle_in: is_idle.then_some(idle_in),
-        threads: threads_by_name(profile),
+        threads: grouped(profile, |thread| &thread.name),
+        cgroups: grouped(profile, |thread| &thread.cgroup),
+        chart: chart(profile, waits.as_ref()),
+        caught: caught(profile).map(|caught| {
+            let rows = contrast(profile, &caught).unwrap_or_default();
+            (caught, rows)
+        }),
         kernel: functions
             .iter()
             .filter(|row| profile.functions[row.function].is_kernel)
@@ -97,10 +111,11 @@ fn time_on_cpu(profile: &Profile<'_>) -> Option<Duration> {
     if shows_waits { whole(&profile.on_cpu()?) } else { whole(profile) }
 }
 
-fn threads_by_name<'a>(profile: &Profile<'a>) -> Vec<(&'a str, Amount)> {
+/// The samples of the threads by a `name` of theirs, busiest first.
+fn grouped<'a>(profile: &Profile<'a>, name: fn(&Thread) -> &str) -> Vec<(&'a str, Amount)> {
     let mut sums: FxHashMap<&str, Amount> = FxHashMap::default();
     for (thread, amount) in &profile.threads {
-        *sums.entry(&profile.recording.threads[*thread].name).or_default() += *amount;
+        *sums.entry(name(&profile.recording.threads[*thread])).or_default() += *amount;
     }
     let mut rows = Vec::from_iter(sums);
     rows.sort_unstable_by_key(|(name, amount)| (amount.descending(), *name));

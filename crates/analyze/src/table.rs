@@ -16,6 +16,8 @@ pub enum Column {
     Process,
     /// The thread.
     Thread,
+    /// The cgroup.
+    Cgroup,
     /// The module.
     Module,
     /// The function whose machine code was sampled.
@@ -26,10 +28,11 @@ pub enum Column {
 
 impl Column {
     /// Each column with perf's name for it.
-    pub const KEYS: [(&'static str, Self); 6] = [
+    pub const KEYS: [(&'static str, Self); 7] = [
         ("comm", Self::Command),
         ("pid", Self::Process),
         ("tid", Self::Thread),
+        ("cgroup", Self::Cgroup),
         ("dso", Self::Module),
         ("sym", Self::Function),
         ("srcline", Self::Line),
@@ -44,7 +47,7 @@ impl Column {
 /// The value of one column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cell<'a> {
-    /// A thread's or a module's name.
+    /// The name of a thread, a cgroup or a module.
     Name(&'a str),
     /// The number and name of a process or a thread, and how many had that number before it.
     Task(u32, &'a str, u32),
@@ -61,6 +64,7 @@ pub fn table<'a>(profile: &Profile<'a>, columns: &[Column]) -> Vec<(Vec<Cell<'a>
         Column::Command => Cell::Name(&thread.name),
         Column::Process => Cell::Task(thread.pid.0, &thread.process_name, thread.key().process.generation),
         Column::Thread => Cell::Task(thread.tid.0, &thread.name, thread.key().generation),
+        Column::Cgroup => Cell::Name(if thread.cgroup.is_empty() { "[unknown]" } else { &thread.cgroup }),
         Column::Module => Cell::Name(recording.modules[recording.frames[frame].module].name()),
         Column::Function => Cell::Function(profile.functions.holding(frame)),
         Column::Line => Cell::Line(source_lines(profile, frame).next().flatten()),
@@ -80,7 +84,9 @@ pub fn table<'a>(profile: &Profile<'a>, columns: &[Column]) -> Vec<(Vec<Cell<'a>
 /// The sums by thread and by sampled frame. One of the two is left at its default if no column needs it, and then the
 /// samples need not be read again.
 fn by_thread_and_frame(profile: &Profile<'_>, columns: &[Column]) -> Vec<((ThreadId, FrameId), Amount)> {
-    let is_of_thread = |column: &Column| matches!(column, Column::Command | Column::Process | Column::Thread);
+    let is_of_thread = |column: &Column| {
+        matches!(column, Column::Command | Column::Process | Column::Thread | Column::Cgroup)
+    };
     if columns.iter().all(is_of_thread) {
         profile.threads.iter().map(|&(thread, amount)| ((thread, FrameId::default()), amount)).collect()
     } else if columns.iter().any(is_of_thread) {

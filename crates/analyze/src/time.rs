@@ -8,7 +8,9 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{BLOCKED_EVENT, Pass, Spent, StackId, Thread, ThreadId, ThreadKey, Times};
+use stallscope_recording::{
+    BLOCKED_EVENT, PREEMPTED_EVENT, Pass, Spent, StackId, Thread, ThreadId, ThreadKey, Times, Unit,
+};
 use stallscope_types::CutReason;
 
 use crate::trie::Trie;
@@ -63,6 +65,8 @@ pub struct Time<'a> {
     pub unaccounted: usize,
     /// Whether the chosen time begins or ends between two readings of the accounts, so that samples divide them.
     pub is_estimated: bool,
+    /// Whether the recording has no accounts of threads, as in a history, so that all comes from samples.
+    pub is_sampled: bool,
 }
 
 /// Whether the recording has an account of its threads' time.
@@ -78,11 +82,14 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
     }
     let mut sums: FxHashMap<ThreadKey, (&Thread, Spent, f64)> = FxHashMap::default();
     let (mut steal, mut all_busy, mut is_estimated) = (0.0, 0.0, false);
+    let mut is_sampled = crate::waits::has_data(profile)
+        && off_cpu::clock(recording).is_some_and(|(_, event)| event.unit == Unit::Nanoseconds);
     for (pass, interval) in
         recording.cpu_passes().flat_map(|pass| pass.times().map(move |interval| (pass, interval)))
     {
         let part = profile.selection.part_of(pass, interval.from, interval.to);
-        let is_cut = part > 0.0 && part < 1.0;
+        is_sampled &= interval.threads.is_empty();
+        let is_cut = part > 0.0 && part < 1.0 && !interval.threads.is_empty();
         let sampled = if is_cut { sampled_parts(profile, pass, &interval) } else { FxHashMap::default() };
         is_estimated |= is_cut;
         all_busy += interval.busy as f64 * part;
@@ -105,6 +112,9 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
             sum.2 += chosen.on_cpu as f64 * interval.steal as f64 / busy as f64;
         }
     }
+    if is_sampled {
+        sums = from_samples(profile, steal / all_busy.max(1.0));
+    }
     let sampled: FxHashSet<ThreadKey> =
         profile.threads.iter().map(|(id, _)| recording.threads[*id].key()).collect();
     let unaccounted = sampled.iter().filter(|task| !sums.contains_key(task)).count();
@@ -117,7 +127,38 @@ pub fn time<'a>(profile: &Profile<'a>) -> Result<Time<'a>, &'static str> {
         busy: Duration::from_nanos(all_busy as u64),
         unaccounted,
         is_estimated,
+        is_sampled,
     })
+}
+
+/// Each thread with what its samples and waits add up to, and with its steal time, which is `stolen` times that on a CPU.
+fn from_samples<'a>(profile: &Profile<'a>, stolen: f64) -> FxHashMap<ThreadKey, (&'a Thread, Spent, f64)> {
+    let (recording, selection) = (profile.recording, &profile.selection);
+    let clock = off_cpu::clock(recording).map(|(id, _)| id);
+    let mut sums: FxHashMap<ThreadKey, (&Thread, Spent, f64)> = FxHashMap::default();
+    for pass in profile.passes() {
+        pass.for_each_sample(|sample| {
+            let event = &recording.events[sample.event];
+            let mut spent = Spent { runnable: Some(0), ..Spent::default() };
+            if off_cpu::is_off_cpu(event) {
+                spent.wall = selection.clip_sample(pass, &sample);
+                spent.runnable = Some(if event.name == PREEMPTED_EVENT { spent.wall } else { 0 });
+            } else if Some(sample.event) == clock && selection.admits(pass, &sample) {
+                let is_kernel = recording.modules
+                    [recording.frames[recording.stacks[sample.stack].frame].module]
+                    .is_kernel();
+                (spent.wall, spent.on_cpu) = (sample.weight, sample.weight);
+                *if is_kernel { &mut spent.kernel } else { &mut spent.user } = sample.weight;
+            }
+            if spent.wall > 0 {
+                let thread = &recording.threads[sample.thread];
+                let sum = sums.entry(thread.key()).or_insert((thread, Spent::default(), 0.0));
+                (sum.0, sum.2) = (thread, sum.2 + spent.on_cpu as f64 * stolen);
+                sum.1 += spent;
+            }
+        });
+    }
+    sums
 }
 
 /// For each thread that was sampled in `interval`, the part of its time on a CPU that lies in the chosen time.

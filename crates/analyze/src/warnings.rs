@@ -1,7 +1,8 @@
 //! The warnings and remarks that every view shows with a profile.
 
-use stallscope_recording::{Note, PassKind};
+use stallscope_recording::{Interruption, InterruptionCause, Note, PassKind};
 
+use crate::words::{counted, long, stretch};
 use crate::{Profile, advice};
 
 impl Profile<'_> {
@@ -44,7 +45,32 @@ impl Profile<'_> {
             }
             Note::Remark(_) | Note::Death(_) => None,
         });
-        noted.chain(crate::languages::unjoined_python(self))
+        self.interruptions().into_iter().chain(noted).chain(crate::languages::unjoined_python(self))
+    }
+
+    fn interruptions(&self) -> Vec<String> {
+        const LISTED: usize = 3;
+        let (listed, more) =
+            self.coverage.interruptions.split_at(LISTED.min(self.coverage.interruptions.len()));
+        let sentence = |Interruption { time, cause }: &Interruption| match cause {
+            InterruptionCause::ClockBack => {
+                format!(
+                    "The time {} happened twice, because {}. Both are counted.",
+                    stretch(*time),
+                    cause.clause()
+                )
+            }
+            _ => format!(
+                "Nothing was recorded for {}, {}, because {}.",
+                long(time.length()),
+                stretch(*time),
+                cause.clause()
+            ),
+        };
+        let rest = (!more.is_empty()).then(|| {
+            format!("The history has {}; --json lists all.", counted(more.len() as u64, "more gap"))
+        });
+        listed.iter().map(sentence).chain(rest).collect()
     }
 
     /// The circumstances that the recorder noted, and what else a reader of the names should know.

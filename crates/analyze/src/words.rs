@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
+use stallscope_recording::{Condition, TimeRange};
+use stallscope_types::Timestamp;
 pub use stallscope_types::brief;
 
 /// `12.3%`
@@ -43,5 +46,41 @@ pub fn seconds(duration: Duration) -> String {
     match duration.as_secs_f64() {
         seconds if seconds < 1.0 => format!("{:.1} ms", seconds * 1000.0),
         seconds => format!("{seconds:.2} s"),
+    }
+}
+
+/// `4.00 s`, `12 min`, `3.5 h`
+pub fn long(duration: Duration) -> String {
+    match duration.as_secs_f64() {
+        ..120.0 => brief(duration),
+        seconds @ ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        seconds => format!("{:.1} h", seconds / 3600.0),
+    }
+}
+
+/// The local time for nanoseconds since 1970.
+pub fn local(time: Timestamp) -> jiff::Zoned {
+    jiff::Timestamp::from_nanosecond(time.0.into()).unwrap_or_default().to_zoned(TimeZone::system())
+}
+
+/// `from 2027-01-03 14:00:00 to 14:05:00`, for nanoseconds since 1970.
+pub fn stretch(time: TimeRange) -> String {
+    let (from, to) = (local(time.from), local(time.to));
+    let end = to.strftime(if from.date() == to.date() { "%T" } else { "%F %T" });
+    format!("from {} to {end}", from.strftime("%F %T"))
+}
+
+/// A condition as `--when` takes it.
+pub fn condition(condition: Condition) -> String {
+    match condition {
+        Condition::Cpu { share, span } => format!("cpu>{}%/{span:?}", (share * 1e4).round() / 100.0),
+        Condition::Wait(time) => format!("wait>{time:?}"),
+        Condition::CpuWait(time) => format!("cpu-wait>{time:?}"),
+        Condition::Call(time) => format!("call>{time:?}"),
+        Condition::Frame(time) => format!("frame>{time:?}"),
+        Condition::Resident(size) => {
+            let power = (size.trailing_zeros() / 10).min(4);
+            format!("rss>{}{}", size >> (10 * power), ["B", "KiB", "MiB", "GiB", "TiB"][power as usize])
+        }
     }
 }

@@ -29,5 +29,5 @@ mod usage;
 mod worker;
 
 pub use error::MeasureError;
-pub use load::{LoadError, Loader, is_recording};
+pub use load::{LoadError, Loader, is_recording, open_history};
 pub use stallscope_stacks::naming::Depth;

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use stallscope_binaries::find::Finder;
 use stallscope_perf::file::{OpenError, is_perf_data};
-use stallscope_recording::{FrameId, Import, Origin, ReadError, Recording, Spool, is_rawdata};
+use stallscope_recording::history::Catalog;
+use stallscope_recording::{FrameId, Import, Origin, ReadError, Recording, Spool, TimeRange, is_rawdata};
 use stallscope_session::raise_descriptor_limit;
 use stallscope_stacks::naming::{Depth, add_code, refine};
 
@@ -29,6 +30,8 @@ pub struct LoadError {
 enum Cause {
     #[error("there is no such file")]
     Missing,
+    #[error("there is no such folder; name the one that `stallscope serve --history` was given")]
+    NoFolder,
     #[error(
         "permission denied; a recording is private to whoever made it, so ask them for a copy, or use sudo"
     )]
@@ -98,6 +101,19 @@ impl Loader {
         Ok(recording)
     }
 
+    /// Reads some `time` of the history in `folder`.
+    pub fn load_history(
+        &self,
+        folder: &Path,
+        catalog: &Catalog,
+        time: TimeRange,
+    ) -> Result<Recording, LoadError> {
+        raise_descriptor_limit();
+        let mut recording = catalog.read(time).map_err(|error| unreadable_history(folder, error))?;
+        self.refine(&mut recording, 0);
+        Ok(recording)
+    }
+
     /// Whether this machine may be searched for machine code: for perf.data, or if places were given.
     pub fn seeks_code(&self, recording: &Recording) -> bool {
         self.finder.places().any_given()
@@ -142,7 +158,13 @@ impl Loader {
             copy.append(bytes.as_slice().chain(file))?;
             recording.read(name, copy, chosen)?;
         }
-        // A recording stands alone, so this machine is consulted only when the user asks for that.
+        self.refine(recording, earlier_frames);
+        Ok(())
+    }
+
+    /// Names what has no name after so many `earlier_frames`. A recording stands alone, so this machine is consulted only when
+    /// the user asks for that.
+    fn refine(&self, recording: &mut Recording, earlier_frames: usize) {
         if self.finder.places().any_given() {
             let frames: Vec<FrameId> =
                 recording.frames.iter().skip(earlier_frames).map(|(id, _)| id).collect();
@@ -150,8 +172,25 @@ impl Loader {
                 recording.cpu_passes().next_back().map(|pass| pass.setup.machine.clone()).unwrap_or_default();
             refine(recording, &frames, &machine, &self.finder, self.depth);
         }
-        Ok(())
     }
+}
+
+/// Lists the files of the history in `folder`.
+pub fn open_history(folder: &Path) -> Result<Catalog, LoadError> {
+    Catalog::open(folder).map_err(|error| unreadable_history(folder, error))
+}
+
+fn unreadable_history(folder: &Path, error: ReadError) -> LoadError {
+    let cause = match error {
+        ReadError::Io(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Cause::NoFolder
+        }
+        ReadError::Io(error) => error.into(),
+        error => error.into(),
+    };
+    LoadError { name: format!("the history in {}", folder.display()), cause }
 }
 
 fn standard_input() -> io::Result<File> {

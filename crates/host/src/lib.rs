@@ -12,6 +12,7 @@ mod containers;
 mod cpus;
 mod drm;
 mod kernel;
+mod kubernetes;
 mod maps;
 mod memory;
 mod permissions;

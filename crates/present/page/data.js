@@ -9,7 +9,8 @@
  * @typedef {{name: string, tid: number, process: string, count: number, times: Float64Array, nodes: Float64Array,
  *   weights: Float64Array}} Thread Its samples in order. Times are microseconds.
  * @typedef {{kind: string, title: string, evidence: string, advice: string, nature?: string, at_stake_ns?: number,
- *   function?: ?string, file?: ?string, line?: ?number, stack?: ?string[], waiting_stack?: ?string[], command?: string}} Finding
+ *   function?: ?string, file?: ?string, line?: ?number, stack?: ?string[], waiting_stack?: ?string[], command?: string,
+ *   from_ns?: ?number, to_ns?: ?number}} Finding
  * @typedef {{from_ns: number, to_ns: number, calls?: number, waits?: number}} Bucket
  * @typedef {{p50_ns: ?number, p99_ns: ?number, max_ns: ?number, histogram: Bucket[]}} Spread
  * @typedef {{p50_ns: number, p90_ns: number, p99_ns: number, max_ns: number}} Percentiles

@@ -79,6 +79,8 @@ export function reportPage(report) {
   ];
   const start = () => {
     view?.timeline.refresh();
+    const { from_ns, to_ns } = report.findings.find((it) => it.kind === "trigger") ?? {};
+    if (to_ns) view?.timeline.choose([(from_ns ?? 0) / 1000, to_ns / 1000], -1);
     allocations?.start();
   };
   return { subtitle: [soft(report.counts, report.filters.length > 0 && `, selected by ${report.filters.join(" ")}`)], sections, start };

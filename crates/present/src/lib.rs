@@ -20,6 +20,7 @@ pub mod memory;
 pub mod metrics;
 pub mod perfetto;
 pub mod pprof;
+pub mod push;
 pub mod script;
 mod sources;
 pub mod svg;

@@ -50,12 +50,37 @@ fn histogram(cgroup: &str, series: &Series, has_buckets: bool) -> Metric {
     metric
 }
 
+/// What has become of the profiles for one back end.
+#[derive(Clone, Copy, Debug)]
+pub struct Pushed {
+    /// Its protocol.
+    pub backend: &'static str,
+    /// The profiles that were sent, rejected and dropped.
+    pub profiles: [u64; 3],
+    /// The requests that were tried again.
+    pub retries: u64,
+    /// The size of those that wait.
+    pub queued_bytes: u64,
+}
+
+/// The figures of the sampler that runs all the time. Each is absent if what it counts is off.
+#[derive(Clone, Debug, Default)]
+pub struct Sampling {
+    /// The samples that did not reach it.
+    pub lost: Option<u64>,
+    /// The bytes of its history, and how often a write has failed.
+    pub history: Option<(u64, u64)>,
+    /// Each back end.
+    pub pushed: Vec<Pushed>,
+}
+
 /// The whole page. `uncounted` is how many cgroups have no counters, if events are counted at all.
 pub fn page(
     registry: &Registry,
     source: SchedSource,
     uncounted: Option<usize>,
     gpus: &[GpuUse],
+    sampling: &Sampling,
 ) -> io::Result<String> {
     let mut page = String::new();
     let mut add = |name: &str, kind: MetricType, help: &str, metrics: &mut dyn Iterator<Item = Metric>| {
@@ -115,6 +140,48 @@ pub fn page(
         MetricType::COUNTER,
         "Waits or scheduler events that the kernel had no room for.",
         &mut std::iter::once(counter(&[], registry.lost as f64)),
+    )?;
+    let mut single = |name, kind, help, value: Option<u64>| {
+        let metric = if kind == MetricType::GAUGE { gauge } else { counter };
+        add(name, kind, help, &mut value.into_iter().map(|value| metric(&[], value as f64)))
+    };
+    let (bytes, failures) = sampling.history.unzip();
+    single(
+        "lost_samples_total",
+        MetricType::COUNTER,
+        "Samples that the kernel had no room for.",
+        sampling.lost,
+    )?;
+    single("history_bytes", MetricType::GAUGE, "The size of the history's files.", bytes)?;
+    single(
+        "history_write_failures_total",
+        MetricType::COUNTER,
+        "Writes to the history that failed.",
+        failures,
+    )?;
+    let pushed = || sampling.pushed.iter();
+    add(
+        "push_profiles_total",
+        MetricType::COUNTER,
+        "Profiles that the back end took or rejected, or that were dropped from the queue.",
+        &mut pushed().flat_map(|it| {
+            let outcomes = ["sent", "rejected", "dropped"].into_iter().zip(it.profiles);
+            outcomes.map(|(outcome, count)| {
+                counter(&[("backend", it.backend), ("outcome", outcome)], count as f64)
+            })
+        }),
+    )?;
+    add(
+        "push_retries_total",
+        MetricType::COUNTER,
+        "Requests that failed, and were to be sent again.",
+        &mut pushed().map(|it| counter(&[("backend", it.backend)], it.retries as f64)),
+    )?;
+    add(
+        "push_queue_bytes",
+        MetricType::GAUGE,
+        "The size of the requests that wait to be sent.",
+        &mut pushed().map(|it| gauge(&[("backend", it.backend)], it.queued_bytes as f64)),
     )?;
     let families = [
         (None, "gpu_utilization_ratio", "The share of a GPU, or of one part of it, that was in use lately."),

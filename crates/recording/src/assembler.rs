@@ -9,15 +9,15 @@ use crate::kinds::Kind;
 use crate::load::{Loading, PassState};
 use crate::migration;
 use crate::pass::{Batch, Pass};
-use crate::payload::{Payload, TimeRange};
+use crate::payload::{ClockOffset, Payload, TimeRange};
 use crate::recording::Recording;
 use crate::setup::{PassKind, SegmentNumber};
 use crate::store::Location;
-use crate::task::Thread;
+use crate::task::{Thread, complete_cgroups};
 use crate::time::Times;
 
 /// The ids that follow that of a pass belong to its segments. Passes have random ids, which lie much further apart.
-const MAX_SEGMENTS: u64 = 1 << 24;
+pub(crate) const MAX_SEGMENTS: u64 = 1 << 24;
 
 /// The pass in `passes` whose segment has the id `owner`, and the number of that segment. `has_segments` says whether a
 /// pass is of a format in which there is more than one.
@@ -42,6 +42,8 @@ pub(crate) enum Contents<'a> {
 #[derive(Clone, Default)]
 pub(crate) struct Assembler {
     pub(crate) is_format_1: bool,
+    /// From the clock of the chunks that come next to that of the recording.
+    pub(crate) offset: ClockOffset,
     /// By their ids.
     pub(crate) passes: BTreeMap<u64, PassState>,
 }
@@ -69,12 +71,12 @@ impl Assembler {
             (state.index, state.is_format_1) = (recording.all_passes.len() - 1, self.is_format_1);
             state
         });
-        let into = &mut Loading { recording, state, segment };
+        let into = &mut Loading { recording, state, segment, offset: self.offset };
         if let Contents::Chunk(location) | Contents::Value(_, Some(location)) = &contents
             && kind.is_streamed
         {
-            let batch =
-                Batch { earliest: Timestamp::MAX, kind: kind.number, segment, location: location.clone() };
+            let (location, offset) = (location.clone(), self.offset);
+            let batch = Batch { earliest: Timestamp::MAX, kind: kind.number, segment, location, offset };
             into.pass().chunks.push(batch);
         }
         let Some(loader) = kind.loader else { return Some(()) };
@@ -88,6 +90,7 @@ impl Assembler {
     pub(crate) fn finish(&self, recording: &mut Recording) {
         recording.fold_plumbing();
         recording.reuses.number(recording.threads.values_mut());
+        complete_cgroups(recording.threads.values_mut());
         for state in self.passes.values() {
             let pass = &mut recording.all_passes[state.index];
             if pass.setup.kind == PassKind::default() {
@@ -101,7 +104,8 @@ impl Assembler {
                 measured.unwrap_or(TimeRange { from: Timestamp(0), to: Timestamp(0) });
             pass.start = pass.setup.start.unwrap_or(from);
             let end = state.ended.or_else(|| Some(pass.stream::<Times<Thread>>().next_back()?.to));
-            (pass.end, pass.cut_short) = (end.unwrap_or(to).max(to).max(pass.start), state.ended.is_none());
+            let last = if pass.excerpt.is_some() { pass.start } else { to.max(pass.start) };
+            (pass.end, pass.cut_short) = (end.unwrap_or(to).max(last), state.ended.is_none());
         }
     }
 }

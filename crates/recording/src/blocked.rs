@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Address, Pid, Timestamp};
 
-use crate::payload::{Payload, Scope, SegmentIds, TimeRange};
+use crate::payload::{ClockOffset, Payload, Scope, SegmentIds, TimeRange};
 use crate::table::{StackId, ThreadId};
 
 /// Says that a pass has sampled its waits by time.
@@ -171,6 +171,10 @@ impl Payload for Blocked {
 
     fn time_range(&self) -> Option<TimeRange> {
         TimeRange::of(self.waits.iter().flat_map(|wait| [wait.from, wait.until()]))
+    }
+
+    fn shift(&mut self, by: ClockOffset) {
+        self.waits.iter_mut().for_each(|wait| by.apply(&mut wait.from));
     }
 
     fn translate(&mut self, ids: &SegmentIds) {

@@ -5,6 +5,7 @@ use std::any::Any;
 use crate::blocked::{Blocked, WaitSampling};
 use crate::code::Code;
 use crate::counters::CoreCounters;
+use crate::excerpt::Excerpt;
 use crate::gpu::Gpu;
 use crate::heap::{Heap, HeapSetup};
 use crate::load::{Load, Loading};
@@ -22,8 +23,9 @@ use crate::stack_capture::StackCapture;
 use crate::task::Thread;
 use crate::time::Times;
 use crate::trace::{Hits, TraceSetup, Watches};
+use crate::trigger::Trigger;
 
-const KINDS: [Kind; 28] = [
+const KINDS: [Kind; 30] = [
     loaded::<Setup>(),
     loaded::<Tables>(),
     loaded::<Names>(),
@@ -52,6 +54,8 @@ const KINDS: [Kind; 28] = [
     loaded::<HeapSetup>(),
     streamed::<Heap>(),
     streamed::<Resident>(),
+    loaded::<Trigger>(),
+    loaded::<Excerpt>(),
 ];
 
 /// A [`Payload`] without its type.
@@ -99,7 +103,12 @@ const fn streamed<P: Payload>() -> Kind {
 
 const fn loaded<P: Load>() -> Kind {
     let loader = Loader {
-        from_chunk: |chunk, into| decode::<P>(chunk).map(|payload| payload.load(into)),
+        from_chunk: |chunk, into| {
+            let mut payload = decode::<P>(chunk)?;
+            payload.shift(into.offset);
+            payload.load(into);
+            Some(())
+        },
         from_value: |value, into| value.downcast_ref::<P>().map(|payload| payload.load(into)),
     };
     Kind { is_streamed: matches!(P::SCOPE, Scope::Interval), loader: Some(loader), ..streamed::<P>() }

@@ -6,8 +6,8 @@
 //! at their end.
 //!
 //! ```text
-//! Writer -> Sink: a file or a Window        file -> scan -> assembler -> Recording -> Pass::stream
-//!                                     other tools' files -> Import ----/
+//! Writer -> Sink: a file, a Window or a History      file -> scan -> assembler -> Recording -> Pass::stream
+//!                                              other tools' files -> Import ----/
 //! ```
 
 #![forbid(unsafe_code)]
@@ -17,8 +17,10 @@ mod blocked;
 mod chunk;
 mod code;
 mod counters;
+mod excerpt;
 mod gpu;
 mod heap;
+pub mod history;
 mod import;
 mod kinds;
 mod limits;
@@ -50,6 +52,7 @@ mod task;
 mod tests;
 mod time;
 mod trace;
+mod trigger;
 mod window;
 mod writer;
 
@@ -59,6 +62,7 @@ pub use blocked::{
 pub use chunk::{FORMAT_VERSION, file_header, is_rawdata};
 pub use code::{Code, CodeLines, Entry, MachineCode};
 pub use counters::{CoreCounters, Count, CountedEvent, Counts, Place};
+pub use excerpt::{Excerpt, Interruption, InterruptionCause};
 pub use gpu::{GlContext, GlFrame, GlReading, Gpu, GpuMetric, GpuUse, GpuUser};
 pub use heap::{
     ALLOCATED_EVENT, Allocation, Heap, HeapChange, HeapSetup, HeapSource, LIVE_EVENT, PEAK_EVENT,
@@ -76,7 +80,7 @@ pub use names::{
     Declaration, Definition, FunctionName, Location, MISSING_FRAMES, Names, NamesBuilder, Symbol,
 };
 pub use pass::{Batch, Pass};
-pub use payload::{Append, Gap, GapKind, Payload, Scope, SegmentIds, TimeRange};
+pub use payload::{Append, ClockOffset, Gap, GapKind, Payload, Scope, SegmentIds, TimeRange};
 pub use processes::{ProcessLife, Processes};
 pub use reader::{ALL_TIME, ReadError};
 pub use recording::Recording;
@@ -87,7 +91,7 @@ pub use sched::{
     Birth, Grain, Party, Sched, SchedSource, SchedTask, TaskKey, Waits, bucket_of, bucket_start,
 };
 pub use setup::{End, MachineInfo, Note, Origin, PassKind, SegmentNumber, Setup};
-pub use sink::Sink;
+pub use sink::{Demand, Sink};
 pub use stack_capture::{StackCapture, StackSource};
 pub use store::{ReadAt, Vanished};
 pub use table::{
@@ -97,5 +101,6 @@ pub use table::{
 pub use task::{ProcessKey, Reuses, Thread, ThreadKey};
 pub use time::{BLOCKED_EVENT, PREEMPTED_EVENT, PYTHON_EVENT, Spent, Times};
 pub use trace::{Hit, Hits, TraceSetup, Traced, Turn, Watches};
+pub use trigger::{Condition, Trigger};
 pub use window::Window;
 pub use writer::{WriteError, Writer};

@@ -5,6 +5,7 @@ use stallscope_types::Timestamp;
 use crate::blocked::WaitSampling;
 use crate::code::Code;
 use crate::counters::CoreCounters;
+use crate::excerpt::Excerpt;
 use crate::heap::HeapSetup;
 use crate::memory::{Data, MemorySetup};
 use crate::merge::{self, DedupIndex};
@@ -12,7 +13,7 @@ use crate::migration;
 use crate::model::{Owners, Tables};
 use crate::names::Names;
 use crate::pass::Pass;
-use crate::payload::{Payload, SegmentIds, TimeRange};
+use crate::payload::{ClockOffset, Payload, SegmentIds, TimeRange};
 use crate::recording::Recording;
 use crate::run::{Exit, Run, Usage};
 use crate::samples::Samples;
@@ -21,6 +22,7 @@ use crate::stack_capture::StackCapture;
 use crate::task::Thread;
 use crate::time::Times;
 use crate::trace::{TraceSetup, Watches};
+use crate::trigger::Trigger;
 
 /// What is kept about a pass only while it is being opened.
 #[derive(Clone, Default)]
@@ -41,6 +43,8 @@ pub(crate) struct Loading<'a> {
     pub(crate) recording: &'a mut Recording,
     pub(crate) state: &'a mut PassState,
     pub(crate) segment: SegmentNumber,
+    /// From the clock of its file to that of the recording.
+    pub(crate) offset: ClockOffset,
 }
 
 impl Loading<'_> {
@@ -184,6 +188,18 @@ impl Load for Watches {
 impl Load for Run {
     fn load(&self, into: &mut Loading<'_>) {
         into.pass().run = Some(*self);
+    }
+}
+
+impl Load for Trigger {
+    fn load(&self, into: &mut Loading<'_>) {
+        into.pass().trigger = Some(self.clone());
+    }
+}
+
+impl Load for Excerpt {
+    fn load(&self, into: &mut Loading<'_>) {
+        into.pass().excerpt = Some(self.clone());
     }
 }
 

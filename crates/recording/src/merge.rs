@@ -80,7 +80,10 @@ pub(crate) fn add_tables(
         let same = recording.events.iter().find(|(_, other)| other.name == event.name).map(|(id, _)| id);
         ids.events.define(local, same.unwrap_or_else(|| recording.events.push(event.clone())));
     }
+    let cgroups: FxHashMap<_, _> = tables.cgroups.iter().map(|(thread, path)| (*thread, path)).collect();
     for (local, thread) in tables.threads.iter() {
+        let cgroup = cgroups.get(&local).map(|path| (*path).clone()).unwrap_or_default();
+        let thread = &Thread { cgroup, ..thread.clone() };
         let index = dedup.as_mut().map(|dedup| &mut dedup.threads);
         ids.threads.define(local, enter(index, thread, |thread| recording.threads.push(thread)));
     }

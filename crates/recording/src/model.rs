@@ -5,7 +5,7 @@ use stallscope_types::{
     BuildId, CutReason, FileOffset, KernelText, Language, Owner, Pid, Runtime, Segment, Tid, Timestamp,
 };
 
-use crate::payload::{Payload, Scope, decode_extended};
+use crate::payload::{ClockOffset, Payload, Scope, decode_extended};
 use crate::table::{Appended, EventId, FrameId, ModuleId, ModuleSerial, StackId, ThreadId};
 use crate::task::{Thread, ThreadV1};
 
@@ -164,9 +164,19 @@ pub struct Tables {
     pub runtimes: Vec<(ModuleId, Runtime)>,
     /// For modules that have no build id, and whose code does not change.
     pub serials: Vec<(ModuleId, ModuleSerial)>,
+    /// The cgroups of the new threads, where they are known.
+    pub cgroups: Vec<(ThreadId, String)>,
 }
 
 impl Tables {
+    /// Adds a thread with its cgroup.
+    pub fn add_thread(&mut self, mut thread: Thread) -> ThreadId {
+        let cgroup = std::mem::take(&mut thread.cgroup);
+        let id = self.threads.push(thread);
+        self.cgroups.extend((!cgroup.is_empty()).then_some((id, cgroup)));
+        id
+    }
+
     /// Removes the entries. Later ones are numbered on from them.
     pub fn take(&mut self) -> Self {
         Self {
@@ -178,6 +188,7 @@ impl Tables {
             reuses: std::mem::take(&mut self.reuses),
             runtimes: std::mem::take(&mut self.runtimes),
             serials: std::mem::take(&mut self.serials),
+            cgroups: std::mem::take(&mut self.cgroups),
         }
     }
 }
@@ -193,19 +204,19 @@ struct TablesV1 {
 
 impl Payload for Tables {
     const KIND: u16 = 2;
-    const VERSION: u16 = 4;
+    const VERSION: u16 = 5;
     const SCOPE: Scope = Scope::Segment;
 
     fn upgrade(version: u16, bytes: Vec<u8>) -> Option<Self> {
-        if version == 3 {
-            return decode_extended(bytes, 1);
+        if version >= 3 {
+            return decode_extended(bytes, (Self::VERSION - version).into());
         }
         let TablesV1 { events, threads, modules, frames, stacks } = postcard::from_bytes(&bytes).ok()?;
         Some(Self { events, threads: threads.map(Thread::from), modules, frames, stacks, ..Self::default() })
     }
 
     fn is_empty(&self) -> bool {
-        let Self { events, threads, modules, frames, stacks, reuses, runtimes, serials } = self;
+        let Self { events, threads, modules, frames, stacks, reuses, runtimes, serials, cgroups: _ } = self;
         events.is_empty()
             && threads.is_empty()
             && modules.is_empty()
@@ -214,6 +225,11 @@ impl Payload for Tables {
             && reuses.is_empty()
             && runtimes.is_empty()
             && serials.is_empty()
+    }
+
+    fn shift(&mut self, by: ClockOffset) {
+        self.threads.values_mut().iter_mut().for_each(|thread| by.apply(&mut thread.seen));
+        self.reuses.iter_mut().for_each(|(_, time)| by.apply(time));
     }
 }
 

@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 use stallscope_types::Timestamp;
 
 use crate::blocked::WaitSampling;
+use crate::excerpt::Excerpt;
 use crate::heap::HeapSetup;
 use crate::memory::MemorySetup;
-use crate::payload::{self, Gap, Payload, SegmentIds, TimeRange};
+use crate::payload::{self, ClockOffset, Gap, Payload, SegmentIds, TimeRange};
 use crate::run::{Run, Usage};
 use crate::samples::{Sample, Samples};
 use crate::setup::{SegmentNumber, Setup};
@@ -20,6 +21,7 @@ use crate::table::ThreadId;
 use crate::task::Thread;
 use crate::time::Times;
 use crate::trace::{Hit, Hits, TraceSetup, Watches};
+use crate::trigger::Trigger;
 
 /// One way of measuring a target, for some time.
 #[derive(Clone, Debug, Default)]
@@ -50,7 +52,11 @@ pub struct Pass {
     pub run: Option<Run>,
     /// The CPU time of its processes in the segments that were read, if it followed threads.
     pub usage: Option<Usage>,
-    /// The time that those segments cover, if a filter by time has left others out.
+    /// The condition that ended it, if it waited for one.
+    pub trigger: Option<Trigger>,
+    /// Whether it was cut out of a longer one.
+    pub excerpt: Option<Excerpt>,
+    /// The time that the segments which were read cover, if a filter by time has left others out.
     pub(crate) part_read: Option<TimeRange>,
     /// Its measurements, in the order of recording.
     pub(crate) chunks: Vec<Batch>,
@@ -67,6 +73,7 @@ pub struct Batch {
     pub(crate) kind: u16,
     pub(crate) segment: SegmentNumber,
     pub(crate) location: Location,
+    pub(crate) offset: ClockOffset,
 }
 
 impl Pass {
@@ -75,7 +82,27 @@ impl Pass {
         self.end.since(self.start)
     }
 
-    /// How much of that was read.
+    /// The time outside which its measurements do not count.
+    pub fn bounds(&self) -> TimeRange {
+        match self.excerpt {
+            Some(_) => TimeRange { from: self.start, to: self.end },
+            None => TimeRange { from: Timestamp(0), to: Timestamp::MAX },
+        }
+    }
+
+    /// For how long it measured within `range`. A history's gaps do not count.
+    pub fn duration_within(&self, range: TimeRange) -> Duration {
+        let whole = [TimeRange { from: self.start, to: self.end }];
+        let parts = self.excerpt.as_ref().map(|it| &it.parts[..]).filter(|parts| !parts.is_empty());
+        parts
+            .unwrap_or(&whole)
+            .iter()
+            .filter_map(|part| part.intersection(range))
+            .map(TimeRange::length)
+            .sum()
+    }
+
+    /// How much of its duration was read.
     pub fn duration_read(&self) -> Duration {
         self.part_read.map_or(self.duration(), |part| part.to.since(part.from))
     }
@@ -101,6 +128,7 @@ impl Pass {
     pub fn decode<P: Payload>(&self, batch: &Batch) -> Option<P> {
         let mut payload: P = batch.location.read(payload::decode)?;
         payload.translate(self.ids.get(&batch.segment).unwrap_or(&SegmentIds::default()));
+        payload.shift(batch.offset);
         Some(payload)
     }
 

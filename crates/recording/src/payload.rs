@@ -1,5 +1,7 @@
 //! What every kind of chunk has in common. Each kind implements [`Payload`] beside its type, and is listed in `kinds`.
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -37,6 +39,32 @@ impl TimeRange {
     /// The shortest range that holds both.
     pub(crate) fn union(self, other: Self) -> Self {
         Self { from: self.from.min(other.from), to: self.to.max(other.to) }
+    }
+
+    /// What lies in both, unless that is nothing.
+    pub fn intersection(self, other: Self) -> Option<Self> {
+        Some(Self { from: self.from.max(other.from), to: self.to.min(other.to) })
+            .filter(|it| it.from <= it.to)
+    }
+
+    /// How long it is.
+    pub fn length(self) -> Duration {
+        self.to.since(self.from)
+    }
+}
+
+/// The nanoseconds that turn a time on one clock into the same moment on another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ClockOffset(pub i64);
+
+impl ClockOffset {
+    /// The same moment as `time`, on the other clock.
+    pub fn of(self, time: Timestamp) -> Timestamp {
+        Timestamp(time.0.wrapping_add_signed(self.0))
+    }
+
+    pub(crate) fn apply(self, time: &mut Timestamp) {
+        *time = self.of(*time);
     }
 }
 
@@ -112,6 +140,9 @@ pub trait Payload: Serialize + DeserializeOwned + 'static {
 
     /// Replaces the ids in a payload that is streamed.
     fn translate(&mut self, _ids: &SegmentIds) {}
+
+    /// Puts its times on another clock. Only the kinds that a history holds need that.
+    fn shift(&mut self, _by: ClockOffset) {}
 }
 
 /// Where payloads go: into a recording that is being written, or straight into one in memory.

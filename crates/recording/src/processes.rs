@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Pid, Timestamp};
 
-use crate::payload::{Payload, Scope};
+use crate::payload::{ClockOffset, Payload, Scope};
 use crate::run::Exit;
 
 /// What is known of a process. A later statement with the same `pid` and `start` replaces an earlier one.
@@ -36,6 +36,11 @@ pub struct Processes(pub Vec<ProcessLife>);
 impl Payload for Processes {
     const KIND: u16 = 25;
     const SCOPE: Scope = Scope::Segment;
+
+    fn shift(&mut self, by: ClockOffset) {
+        let times = self.0.iter_mut().flat_map(|life| life.start.iter_mut().chain(&mut life.end));
+        times.for_each(|time| by.apply(time));
+    }
 
     fn is_empty(&self) -> bool {
         self.0.is_empty()

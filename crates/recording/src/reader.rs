@@ -11,15 +11,16 @@ use crate::assembler::{Assembler, Contents};
 use crate::chunk::{FORMAT_VERSION, Header, MAGIC};
 use crate::kinds::Kind;
 use crate::limits::{self, Budget, Excess};
+use crate::payload::{Payload, decode};
 use crate::recording::Recording;
 use crate::scan::{Found, Scanner};
-use crate::setup::Note;
+use crate::setup::{Note, Setup};
 use crate::skip::Skipped;
 use crate::store::{Location, ReadAt, Store};
 
 /// The choice of time that leaves nothing out.
 pub const ALL_TIME: Range<Duration> = Duration::ZERO..Duration::MAX;
-const FILE_HEADER_BYTES: usize = MAGIC.len() + 4;
+pub(crate) const FILE_HEADER_BYTES: usize = MAGIC.len() + 4;
 
 /// Why nothing can be read from a file.
 #[derive(Debug, thiserror::Error)]
@@ -61,35 +62,15 @@ impl Recording {
     /// Adds the passes in `file`, saving what it can from a damaged one. Notes call the file `name`. Segments with
     /// nothing in the `chosen` time after the start of their pass are left unread.
     pub fn read(&mut self, name: &str, file: impl ReadAt, chosen: &Range<Duration>) -> Result<(), ReadError> {
-        let (size, version) = (file.size()?, format_version(&file)?);
-        let store = Store::new(name, Arc::new(file));
-        let scanner = || Scanner::new(&*store.bytes, size, FILE_HEADER_BYTES as u64);
-        let locate = |offset, header: Header| Location::Stored {
-            store: Arc::clone(&store),
-            offset,
-            size: header.chunk_bytes(),
-        };
+        let file = Opened::new(name, file)?;
         let skipped = match *chosen == ALL_TIME {
             true => Skipped::default(),
-            false => Skipped::choose(scanner(), Budget::new(size), chosen, locate)?,
+            false => {
+                Skipped::choose(file.scanner(), Budget::new(file.size), chosen, |at, it| file.locate(at, it))?
+            }
         };
-        let mut assembler = Assembler { is_format_1: version == 1, ..Assembler::default() };
-        let mut damage = Damage::default();
-        for (offset, header) in find_chunks(scanner(), Budget::new(size), &skipped)? {
-            let Some(header) = header else {
-                damage.add_torn(offset);
-                continue;
-            };
-            let Some(kind) = Kind::numbered(header.kind) else { continue };
-            if header.version > kind.version {
-                return Err(ReadError::NewerChunk { kind: header.kind, version: header.version });
-            }
-            damage.go_on_with(assembler.find(self, header.owner).map(|(pass, _)| pass), header.owner);
-            if assembler.add(self, kind, header.owner, Contents::Chunk(locate(offset, header))).is_none() {
-                damage.places.push((offset, None));
-            }
-            limits::check_counts(self, assembler.passes.len())?;
-        }
+        let mut assembler = Assembler { is_format_1: file.version == 1, ..Assembler::default() };
+        let damage = file.load(self, &mut assembler, &skipped, |header, _| Some(header.owner))?;
         limits::check_depth(self)?;
         if assembler.passes.is_empty() {
             return Err(ReadError::Empty);
@@ -101,12 +82,76 @@ impl Recording {
             .for_each(|(id, state)| skipped.add_totals(*id, &mut self.all_passes[state.index]));
         let has_ended = |pass| assembler.passes.get(&pass).is_some_and(|state| state.ended.is_some());
         damage.warning(name, has_ended).into_iter().for_each(|note| self.add_note(note));
-        self.stores.push(store);
         Ok(())
     }
 }
 
-fn format_version(file: &impl ReadAt) -> Result<u32, ReadError> {
+/// A file whose header has been checked.
+pub(crate) struct Opened {
+    store: Arc<Store>,
+    size: u64,
+    version: u32,
+}
+
+impl Opened {
+    pub(crate) fn new(name: &str, file: impl ReadAt) -> Result<Self, ReadError> {
+        let (size, version) = (file.size()?, format_version(&file)?);
+        Ok(Self { store: Store::new(name, Arc::new(file)), size, version })
+    }
+
+    fn scanner(&self) -> Scanner<'_> {
+        Scanner::new(&*self.store.bytes, self.size, FILE_HEADER_BYTES as u64)
+    }
+
+    fn locate(&self, offset: u64, header: Header) -> Location {
+        Location::Stored { store: Arc::clone(&self.store), offset, size: header.chunk_bytes() }
+    }
+
+    /// Each pass's id and what it is, in the order of the file.
+    pub(crate) fn setups(&self) -> io::Result<Vec<(u64, Setup)>> {
+        let (mut scanner, mut budget, mut setups) = (self.scanner(), Budget::new(self.size), Vec::new());
+        while let Some((offset, found)) = scanner.next(|header| header.kind == Setup::KIND)?
+            && budget.spend(&found).is_ok()
+        {
+            if let Found::Chunk(header @ Header { kind: Setup::KIND, owner, .. }, _) = found {
+                setups.extend(self.locate(offset, header).read(decode).map(|setup| (owner, setup)));
+            }
+        }
+        Ok(setups)
+    }
+
+    /// Adds its chunks to `recording`. `owner_of` gives each its segment, or leaves it out.
+    pub(crate) fn load(
+        &self,
+        recording: &mut Recording,
+        assembler: &mut Assembler,
+        skipped: &Skipped,
+        mut owner_of: impl FnMut(Header, &Location) -> Option<u64>,
+    ) -> Result<Damage, ReadError> {
+        let mut damage = Damage::default();
+        for (offset, header) in find_chunks(self.scanner(), Budget::new(self.size), skipped)? {
+            let Some(header) = header else {
+                damage.add_torn(offset);
+                continue;
+            };
+            let Some(kind) = Kind::numbered(header.kind) else { continue };
+            if header.version > kind.version {
+                return Err(ReadError::NewerChunk { kind: header.kind, version: header.version });
+            }
+            let location = self.locate(offset, header);
+            let Some(owner) = owner_of(header, &location) else { continue };
+            damage.go_on_with(assembler.find(recording, owner).map(|(pass, _)| pass), owner);
+            if assembler.add(recording, kind, owner, Contents::Chunk(location)).is_none() {
+                damage.places.push((offset, None));
+            }
+            limits::check_counts(recording, assembler.passes.len())?;
+        }
+        recording.stores.push(Arc::clone(&self.store));
+        Ok(damage)
+    }
+}
+
+pub(crate) fn format_version(file: &impl ReadAt) -> Result<u32, ReadError> {
     let mut header = [0; FILE_HEADER_BYTES];
     file.fill(&mut header[..file.size()?.min(FILE_HEADER_BYTES as u64) as usize], 0)?;
     let is_whole = file.size()? >= FILE_HEADER_BYTES as u64;
@@ -138,7 +183,7 @@ fn find_chunks(
 /// The damaged places of a file. A torn last chunk is how a pass that was cut short usually ends, and needs no
 /// warning beside that for the pass.
 #[derive(Default)]
-struct Damage {
+pub(crate) struct Damage {
     /// Each offset, and the pass that may simply have been cut off there.
     places: Vec<(u64, Option<u64>)>,
     /// The first of the places since the last whole chunk.
@@ -161,7 +206,7 @@ impl Damage {
         self.latest = known.or(Some(owner));
     }
 
-    fn warning(mut self, name: &str, has_ended: impl Fn(u64) -> bool) -> Option<Note> {
+    pub(crate) fn warning(mut self, name: &str, has_ended: impl Fn(u64) -> bool) -> Option<Note> {
         self.places.retain(|(_, pass)| pass.is_none_or(&has_ended));
         let ((offset, _), others) = self.places.split_first()?;
         let more =

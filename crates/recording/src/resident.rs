@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Pid, Timestamp};
 
-use crate::payload::{Payload, Scope, TimeRange};
+use crate::payload::{ClockOffset, Payload, Scope, TimeRange};
 
 /// The resident set of a process at one moment.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,10 @@ impl Payload for Resident {
 
     fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    fn shift(&mut self, by: ClockOffset) {
+        self.0.iter_mut().for_each(|(time, _)| by.apply(time));
     }
 
     fn time_range(&self) -> Option<TimeRange> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Cpu, Timestamp};
 
-use crate::payload::{Gap, Payload, Scope, SegmentIds, TimeRange, decode_extended};
+use crate::payload::{ClockOffset, Gap, Payload, Scope, SegmentIds, TimeRange, decode_extended};
 use crate::setup::PassKind;
 use crate::table::{EventId, StackId, ThreadId};
 
@@ -139,6 +139,11 @@ impl Payload for Samples {
 
     fn gaps(&self) -> &[Gap] {
         &self.gaps
+    }
+
+    fn shift(&mut self, by: ClockOffset) {
+        self.time_steps.iter_mut().take(1).for_each(|first| *first = first.wrapping_add(by.0));
+        self.gaps.iter_mut().for_each(|gap| by.apply(&mut gap.time));
     }
 
     fn translate(&mut self, ids: &SegmentIds) {

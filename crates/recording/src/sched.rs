@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Tid, Timestamp};
 
-use crate::payload::{Payload, Scope, TimeRange, decode_extended};
+use crate::payload::{ClockOffset, Payload, Scope, TimeRange, decode_extended};
 use crate::setup::PassKind;
 
 impl PassKind {
@@ -158,6 +158,10 @@ impl Payload for Sched {
             parties: parties.into_iter().map(party).collect(),
             is_one_target: false,
         })
+    }
+
+    fn shift(&mut self, by: ClockOffset) {
+        (self.from, self.to) = (by.of(self.from), by.of(self.to));
     }
 
     fn time_range(&self) -> Option<TimeRange> {

@@ -172,6 +172,10 @@ impl<I: Id, T> Appended<I, T> {
         self.entries.iter().enumerate().map(|(index, entry)| (I::at(self.first.index() + index), entry))
     }
 
+    pub(crate) fn values_mut(&mut self) -> &mut [T] {
+        &mut self.entries
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

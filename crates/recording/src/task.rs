@@ -12,7 +12,7 @@ use stallscope_types::{Pid, Tid, Timestamp};
 /// Passes that run together each note a reuse, no further apart than this.
 const SAME_BIRTH: Duration = Duration::from_millis(1);
 
-/// A thread under one name. A thread that is renamed gets another entry.
+/// A thread under one name and in one cgroup. A thread that is renamed or moved gets another entry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Thread {
     /// Its process.
@@ -28,6 +28,9 @@ pub struct Thread {
     /// How many others in the recording had its `pid`, and its `tid`, before it. The reader works that out.
     #[serde(skip)]
     pub generations: (u32, u32),
+    /// The path of its cgroup; empty if that is not known. It is stored in [`Tables::cgroups`](crate::Tables::cgroups).
+    #[serde(skip)]
+    pub cgroup: String,
 }
 
 /// A thread in the first version of its chunks.
@@ -68,18 +71,39 @@ impl Thread {
     }
 }
 
+/// Gives the entries that were written without a cgroup that of another entry of their thread, or else of their process.
+pub(crate) fn complete_cgroups(threads: &mut [Thread]) {
+    let (mut by_thread, mut by_process) = (FxHashMap::default(), FxHashMap::default());
+    for (index, thread) in threads.iter().enumerate().filter(|(_, thread)| !thread.cgroup.is_empty()) {
+        by_thread.insert(thread.key(), index);
+        by_process.insert(thread.key().process, index);
+    }
+    for index in 0..threads.len() {
+        let key = threads[index].key();
+        if threads[index].cgroup.is_empty()
+            && let Some(other) = by_thread.get(&key).or(by_process.get(&key.process))
+        {
+            threads[index].cgroup = threads[*other].cgroup.clone();
+        }
+    }
+}
+
 /// The moments at which each number was given out again.
 #[derive(Clone, Debug, Default)]
-pub struct Reuses(FxHashMap<Tid, Vec<Timestamp>>);
+pub struct Reuses {
+    of_numbers: FxHashMap<Tid, Vec<Timestamp>>,
+    /// At these all numbers were.
+    pub(crate) reboots: Vec<Timestamp>,
+}
 
 impl Reuses {
     pub(crate) fn add(&mut self, tid: Tid, time: Timestamp) {
-        self.0.entry(tid).or_default().push(time);
+        self.of_numbers.entry(tid).or_default().push(time);
     }
 
     /// Sets the generations of `threads`.
     pub(crate) fn number(&mut self, threads: &mut [Thread]) {
-        for times in self.0.values_mut() {
+        for times in self.of_numbers.values_mut() {
             times.sort_unstable();
             times.dedup_by(|later, earlier| later.since(*earlier) < SAME_BIRTH);
         }
@@ -91,6 +115,7 @@ impl Reuses {
 
     /// How many had the number `tid` before the task that had it at `time`.
     pub fn generation(&self, tid: Tid, time: Timestamp) -> u32 {
-        self.0.get(&tid).map_or(0, |times| times.partition_point(|reused| *reused <= time) as u32)
+        let reused = self.of_numbers.get(&tid).map_or(0, |times| times.partition_point(|it| *it <= time));
+        (reused + self.reboots.iter().filter(|it| **it <= time).count()) as u32
     }
 }

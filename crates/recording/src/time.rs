@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stallscope_types::Timestamp;
 
-use crate::payload::{Payload, Scope, TimeRange};
+use crate::payload::{ClockOffset, Payload, Scope, TimeRange};
 use crate::task::{Thread, ThreadV1};
 
 /// The event whose samples are stacks in which threads were blocked, from the sample's time on. A weight is in
@@ -44,6 +44,11 @@ impl Payload for Times<Thread> {
 
     fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
         Some(postcard::from_bytes::<Times<ThreadV1>>(&bytes).ok()?.map(Thread::from))
+    }
+
+    fn shift(&mut self, by: ClockOffset) {
+        (self.from, self.to) = (by.of(self.from), by.of(self.to));
+        self.threads.iter_mut().for_each(|(thread, _)| by.apply(&mut thread.seen));
     }
 
     fn time_range(&self) -> Option<TimeRange> {

@@ -12,21 +12,24 @@ use stallscope_types::Timestamp;
 
 use crate::assembler::{Assembler, Contents};
 use crate::chunk::{Header, file_header};
+use crate::excerpt::Excerpt;
+use crate::gpu::Gpu;
 use crate::kinds::Kind;
-use crate::payload::{Payload, Scope, encode};
+use crate::payload::{Payload, Scope, decode, encode};
 use crate::reader::ReadError;
 use crate::recording::Recording;
 use crate::run::{Run, Usage};
 use crate::setup::{End, SegmentSummary, Setup};
-use crate::sink::Sink;
+use crate::sink::{Demand, Sink};
 use crate::store::Location;
+use crate::trigger::Trigger;
 
 #[derive(Clone)]
 struct Kept {
     kind: Kind,
     owner: u64,
-    /// For a measurement, the first moment that it covers.
-    from: Option<Timestamp>,
+    /// For a measurement, the last moment that it covers.
+    to: Option<Timestamp>,
     bytes: Arc<[u8]>,
 }
 
@@ -36,19 +39,51 @@ pub struct Window {
     chunks: Vec<Kept>,
     assembler: Assembler,
     recording: Recording,
-    has_expired: bool,
+    /// From when it has everything, once something has expired.
+    start: Option<Timestamp>,
     shows_all_frames: bool,
     /// The latest moment that is known to have passed.
     now: Timestamp,
+    /// Every sample up to this has come.
+    settled: Timestamp,
+    /// When the current segment began, as far as is known.
+    segment_start: Option<Timestamp>,
+    demand: Option<Demand>,
+}
+
+/// Divides a `chunk` that introduces GL contexts into those, which must not expire, and the rest.
+fn split_contexts(owner: u64, chunk: &[u8]) -> Option<[Vec<u8>; 2]> {
+    let mut gpu = decode::<Gpu>(chunk).filter(|gpu| !gpu.contexts.is_empty())?;
+    let contexts = Gpu { contexts: std::mem::take(&mut gpu.contexts), ..Gpu::default() };
+    Some([encode(owner, &contexts).ok()?, encode(owner, &gpu).ok()?])
 }
 
 impl Window {
     fn add(&mut self, bytes: &[u8]) -> Option<()> {
         let Header { kind, owner, .. } = Header::parse(bytes)?;
         let kind = Kind::numbered(kind)?;
-        let from =
-            (kind.scope == Scope::Interval).then(|| (kind.time_range)(bytes).map_or(self.now, |it| it.from));
-        let chunk = Kept { kind, owner, from, bytes: bytes.into() };
+        let is_same = |kept: &Kept| kept.owner == owner && *kept.bytes == *bytes;
+        if kind.scope == Scope::Pass
+            && self
+                .chunks
+                .iter()
+                .rfind(|it| it.kind.number == kind.number && it.owner == owner)
+                .is_some_and(is_same)
+        {
+            return Some(());
+        }
+        if let Some([contexts, rest]) =
+            (kind.number == Gpu::KIND).then(|| split_contexts(owner, bytes)).flatten()
+        {
+            self.keep(Kept { kind, owner, to: None, bytes: contexts.into() })?;
+            return self.add(&rest);
+        }
+        let to =
+            (kind.scope == Scope::Interval).then(|| (kind.time_range)(bytes).map_or(self.now, |it| it.to));
+        self.keep(Kept { kind, owner, to, bytes: bytes.into() })
+    }
+
+    fn keep(&mut self, chunk: Kept) -> Option<()> {
         self.assemble(&chunk)?;
         self.chunks.push(chunk);
         Some(())
@@ -59,13 +94,14 @@ impl Window {
         self.assembler.add(&mut self.recording, chunk.kind, chunk.owner, contents)
     }
 
-    /// Forgets what began more than `length` before `now`, and brings the [recording](Self::recording) up to date.
+    /// Forgets what lies more than `length` before `now`, and brings the [recording](Self::recording) up to date.
     pub fn advance(&mut self, now: Timestamp, length: Duration) {
-        let before = Timestamp(now.0.saturating_sub(length.as_nanos().try_into().unwrap_or(u64::MAX)));
+        let before = now.minus(length);
         let expired: Vec<Kept> =
-            self.chunks.extract_if(.., |chunk| chunk.from.is_some_and(|from| from < before)).collect();
-        (self.now, self.has_expired) = (now, self.has_expired || !expired.is_empty());
-        if self.has_expired {
+            self.chunks.extract_if(.., |chunk| chunk.to.is_some_and(|to| to < before)).collect();
+        self.now = now;
+        if !expired.is_empty() || self.start.is_some() {
+            self.start = self.start.max(Some(before));
             self.drop_segments();
         }
         let is_expired = |location: &Location| matches!(location, Location::InMemory(bytes) if expired.iter().any(|chunk| Arc::ptr_eq(&chunk.bytes, bytes)));
@@ -73,12 +109,12 @@ impl Window {
         if self.shows_all_frames {
             self.recording.show_all_frames();
         }
-        let start = self.chunks.iter().filter_map(|chunk| chunk.from).min().unwrap_or(now);
         for pass in &mut self.recording.all_passes {
             pass.chunks.retain(|batch| !is_expired(&batch.location));
             pass.gaps.retain(|gap| gap.time >= before);
-            if self.has_expired {
-                (pass.start, pass.usage) = (pass.start.max(start), None);
+            if let Some(start) = self.start {
+                (pass.start, pass.usage, pass.excerpt) =
+                    (pass.start.max(start), None, Some(Excerpt::default()));
             }
             if std::mem::take(&mut pass.cut_short) {
                 pass.end = now;
@@ -89,7 +125,7 @@ impl Window {
     /// Drops the segments that have ended and have no measurements left. What remains is then assembled anew.
     fn drop_segments(&mut self) {
         let measured: FxHashSet<u64> =
-            self.chunks.iter().filter_map(|chunk| chunk.from.and(Some(chunk.owner))).collect();
+            self.chunks.iter().filter_map(|chunk| chunk.to.and(Some(chunk.owner))).collect();
         let is_spent =
             |chunk: &&Kept| chunk.kind.number == SegmentSummary::KIND && !measured.contains(&chunk.owner);
         // Names can come for a segment after it has gone, so the earlier ones of its pass are looked for again.
@@ -117,6 +153,29 @@ impl Window {
         self.shows_all_frames = true;
     }
 
+    /// Has the pass that samples write what has gathered, which is otherwise left until the end of its interval.
+    pub fn hurry(&mut self) {
+        self.demand = self.demand.max(Some(Demand::Flush));
+    }
+
+    /// The moment up to which it has every sample.
+    pub fn settled(&self) -> Timestamp {
+        self.settled
+    }
+
+    /// Has the pass that samples end its segment, if that is older than `age`. Tables expire only with their segment.
+    pub fn limit_segment(&mut self, age: Duration) {
+        if self.now.since(*self.segment_start.get_or_insert(self.now)) > age {
+            (self.demand, self.segment_start) = (Some(Demand::NewSegment), None);
+        }
+    }
+
+    /// States that `trigger` has ended the passes.
+    pub fn set_trigger(&mut self, trigger: &Trigger) -> io::Result<()> {
+        let first = self.assembler.passes.iter().min_by_key(|(_, state)| state.index).map(|(id, _)| *id);
+        self.add(&encode(first.unwrap_or_default(), trigger)?).ok_or(io::ErrorKind::InvalidData.into())
+    }
+
     /// Writes it as a file.
     pub fn save(&self, mut out: impl Write) -> io::Result<()> {
         let passes =
@@ -126,10 +185,13 @@ impl Window {
             .try_for_each(|(id, pass)| out.write_all(&encode(id, &pass.setup.starting_at(pass.start))?))?;
         // It is no whole run, and the CPU time of a whole segment would not match the samples that are left of that.
         let is_stale = |kind| {
-            [Setup::KIND, End::KIND, Run::KIND].contains(&kind) || (kind == Usage::KIND && self.has_expired)
+            [Setup::KIND, End::KIND, Run::KIND].contains(&kind)
+                || (kind == Usage::KIND && self.start.is_some())
         };
         let mut chunks = self.chunks.iter().filter(|chunk| !is_stale(chunk.kind.number));
         chunks.try_for_each(|chunk| out.write_all(&chunk.bytes))?;
+        let mut excerpts = passes().filter_map(|(id, pass)| Some((id, pass.excerpt.as_ref()?)));
+        excerpts.try_for_each(|(id, excerpt)| out.write_all(&encode(id, excerpt)?))?;
         passes().try_for_each(|(id, pass)| out.write_all(&encode(id, &End(pass.end))?))
     }
 }
@@ -150,5 +212,17 @@ impl Sink for Mutex<Window> {
         let mut window = self.lock().unwrap_or_else(PoisonError::into_inner).clone();
         window.advance(window.now, Duration::MAX);
         Ok(window.recording)
+    }
+
+    fn take_demand(&self) -> Option<Demand> {
+        self.try_lock().ok()?.demand.take()
+    }
+
+    fn settle(&self, until: Timestamp) {
+        self.lock().unwrap_or_else(PoisonError::into_inner).settled = until;
+    }
+
+    fn end_segment(&self) {
+        self.lock().unwrap_or_else(PoisonError::into_inner).segment_start = None;
     }
 }

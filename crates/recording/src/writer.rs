@@ -10,7 +10,7 @@ use stallscope_types::Timestamp;
 use crate::chunk::file_header;
 use crate::payload::{Append, Payload, Scope, encode};
 use crate::setup::{End, PassKind, SegmentNumber, SegmentSummary, Setup};
-use crate::sink::Sink;
+use crate::sink::{Demand, Sink};
 
 /// Writes the chunks of one pass. Its clones write the same pass, from any thread.
 ///
@@ -19,8 +19,9 @@ use crate::sink::Sink;
 #[derive(Clone)]
 pub struct Writer {
     state: Arc<Mutex<State>>,
-    /// Outside the lock, so that asking for it never waits for a disk.
+    /// These two are outside the lock, so that asking them never waits for a disk.
     failure: Failure,
+    sink: Arc<dyn Sink>,
 }
 
 type Failure = Arc<OnceLock<Arc<io::Error>>>;
@@ -72,8 +73,9 @@ impl Writer {
         // The top bit stays clear, which leaves room for the ids of its segments.
         let id = RandomState::new().hash_one(()) >> 1;
         let (segment, summary, failure): (_, _, Failure) = Default::default();
-        let state = State { sink, id, setup, segment, summary, failure: Arc::clone(&failure) };
-        Self { state: Arc::new(Mutex::new(state)), failure }
+        let state =
+            State { sink: Arc::clone(&sink), id, setup, segment, summary, failure: Arc::clone(&failure) };
+        Self { state: Arc::new(Mutex::new(state)), failure, sink }
     }
 
     /// For a pass of made-up data, which has no circumstances. It is the first in `file`, and has begun.
@@ -118,6 +120,7 @@ impl Writer {
     pub fn end_segment(&self) {
         let mut state = self.state();
         state.write_summary();
+        self.sink.end_segment();
         state.segment.0 += 1;
         // So that the rest of the pass does not depend on one chunk.
         state.write_setup();
@@ -130,6 +133,16 @@ impl Writer {
             state.write_summary();
         }
         state.write(SegmentNumber(0), &End(time));
+    }
+
+    /// Removes what the sink wants of the pass that samples.
+    pub fn take_demand(&self) -> Option<Demand> {
+        self.sink.take_demand()
+    }
+
+    /// Says that every sample up to `until` has been written.
+    pub fn settle(&self, until: Timestamp) {
+        self.sink.settle(until);
     }
 
     /// Fails if anything could not be written.

@@ -25,4 +25,4 @@ pub use limits::raise_descriptor_limit;
 pub use pass::{Earlier, Needs, Pass, SampleCounts, Schedule, Spawn, Status};
 pub use session::{Options, Outcome, Session};
 pub use target::{Target, TargetError, on_path};
-pub use wait::{Ending, now, wait_for};
+pub use wait::{Ending, clocks, now, wait_for};

@@ -10,13 +10,11 @@ use std::ffi::OsString;
 use std::io;
 use std::process::{Child, Command};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use stallscope_host::Host;
-use stallscope_recording::{
-    Extent, MachineInfo, Note, Origin, PassKind, Run, Setup, Sink, WriteError, Writer,
-};
-use stallscope_types::{Pid, Timestamp};
+use stallscope_recording::{Extent, Note, PassKind, Run, Sink, WriteError, Writer};
+use stallscope_types::Pid;
 
 use crate::console::{Console, Level, Progress, Silent};
 use crate::context::Context;
@@ -146,7 +144,7 @@ impl Session {
 
     fn start_pass(&mut self, index: usize, sink: &Arc<dyn Sink>) -> anyhow::Result<()> {
         let (kind, now) = (self.passes[index].needs(&self.context).kind, now());
-        let writer = Writer::new(Arc::clone(sink), setup(&self.context, kind.clone(), now));
+        let writer = Writer::new(Arc::clone(sink), self.context.setup(kind.clone(), now));
         if self.writers.is_empty() {
             // So that the recording opens however soon we are killed.
             writer.begin(now);
@@ -226,9 +224,8 @@ impl Session {
     ) -> Ending {
         let started = Instant::now();
         let ending = wait_for(started, duration, tick, || {
-            let counts = self.running.iter().find_map(|index| self.passes[*index].status().counts);
             // A launched command shares our terminal.
-            if let Some(SampleCounts { samples, lost }) = counts.filter(|_| self.launched.is_none()) {
+            if let Some(SampleCounts { samples, lost }) = self.counts().filter(|_| self.launched.is_none()) {
                 self.context.console.show(Some(Progress::Sampling {
                     elapsed: started.elapsed(),
                     duration,
@@ -246,6 +243,11 @@ impl Session {
     /// [`run`](Self::run) the session, because it has more to wait for.
     pub fn ending(&mut self) -> Option<Ending> {
         self.early_ending().or(self.has_command_ended().then_some(Ending::TimeUp))
+    }
+
+    /// What has become of the samples of the passes that are running.
+    pub fn counts(&self) -> Option<SampleCounts> {
+        self.running.iter().find_map(|index| self.passes[*index].status().counts)
     }
 
     /// What ends any pass.
@@ -349,19 +351,5 @@ fn spawn_through(
         }
         Some((_, rest)) => spawn_through(rest, context, command),
         None => spawn_as_given(&context.host, command),
-    }
-}
-
-fn setup(context: &Context, kind: PassKind, now: Timestamp) -> Setup {
-    let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok();
-    let (hostname, kernel_release) = (context.host.hostname(), context.host.kernel_release());
-    Setup {
-        origin: Origin::Stallscope,
-        version: env!("CARGO_PKG_VERSION").to_owned(),
-        target: context.title.clone(),
-        machine: MachineInfo { hostname, kernel_release, arch: Some(std::env::consts::ARCH.to_owned()) },
-        start: Some(now),
-        start_unix_ns: since_1970.and_then(|time| time.as_nanos().try_into().ok()),
-        kind,
     }
 }

@@ -1,15 +1,16 @@
 //! The program files that processes have mapped.
 //!
 //! A file stays open while some process maps it. It becomes a module of the recording, and stays
-//! open to the end of the segment, only once a sample lands in it.
+//! open to the end of the segment or until it is taken away, only once a sample lands in it.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Duration;
 
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use stallscope_binaries::{Binary, Stamp};
 use stallscope_perf::FileIdentity;
 use stallscope_recording::{Module, ModuleKind, ModuleSerial};
@@ -20,10 +21,14 @@ use crate::interner::KnownModule;
 use crate::machine::{Machine, Mapped};
 use crate::name_source::NameSource;
 
+/// A program that runs again and again, as a compiler does, is kept for so long between its runs.
+const UNMAPPED_KEPT: Duration = Duration::from_secs(30);
+const MAX_UNMAPPED: usize = 32;
+
 pub(crate) struct MappedFile {
     first: Mapped,
     binary: OnceCell<Arc<Binary>>,
-    module: OnceCell<SampledFile>,
+    module: OnceCell<(SampledFile, Rc<()>)>,
     runtime: OnceCell<Option<Box<dyn Runtime>>>,
 }
 
@@ -48,7 +53,21 @@ impl Version {
 pub(crate) struct Files {
     /// An archive has an entry for each offset at which it is mapped.
     mapped: FxHashMap<(PathBuf, FileIdentity, Option<FileOffset>), Weak<MappedFile>>,
-    sampled: FxHashMap<(PathBuf, Version), SampledFile>,
+    sampled: FxHashMap<(PathBuf, Version), Kept>,
+}
+
+struct Kept {
+    file: SampledFile,
+    /// Each [`MappedFile`] that has this as its module holds a clone.
+    lease: Rc<()>,
+    /// When a process was last known to map it.
+    last_mapped: Cell<Timestamp>,
+}
+
+impl Kept {
+    fn is_mapped(&self) -> bool {
+        Rc::strong_count(&self.lease) > 1
+    }
 }
 
 impl Files {
@@ -85,8 +104,10 @@ impl Files {
         file
     }
 
-    fn known(&self, file: &MappedFile, version: Version) -> Option<&SampledFile> {
-        self.sampled.get(&(file.first.path.clone(), version)).filter(|(_, binary)| !binary.changed())
+    fn known(&self, file: &MappedFile, version: Version, time: Timestamp) -> Option<&Kept> {
+        let kept = self.sampled.get(&(file.first.path.clone(), version))?;
+        kept.last_mapped.set(time);
+        Some(kept).filter(|kept| !kept.file.1.changed())
     }
 
     pub(crate) fn binary<'a>(
@@ -97,9 +118,10 @@ impl Files {
     ) -> &'a Arc<Binary> {
         file.binary.get_or_init(|| {
             let known = match &file.first.identity {
-                FileIdentity::Build(id) => {
-                    self.known(file, Version::Build(id.clone())).filter(|(_, binary)| binary.is_found())
-                }
+                FileIdentity::Build(id) => self
+                    .known(file, Version::Build(id.clone()), time)
+                    .map(|kept| &kept.file)
+                    .filter(|(_, binary)| binary.is_found()),
                 _ => None,
             };
             known.map_or_else(|| Arc::new(machine.open(&file.first, time)), |(_, binary)| Arc::clone(binary))
@@ -113,11 +135,11 @@ impl Files {
         file: &'a MappedFile,
         time: Timestamp,
     ) -> &'a SampledFile {
-        file.module.get_or_init(|| {
+        let (module, _) = file.module.get_or_init(|| {
             let binary = self.binary(machine, file, time);
-            let known = Version::of(binary).and_then(|version| self.known(file, version));
-            if let Some(known) = known.filter(|(_, known)| known.is_found() || !binary.is_found()) {
-                return known.clone();
+            let known = Version::of(binary).and_then(|version| self.known(file, version, time));
+            if let Some(known) = known.filter(|known| known.file.1.is_found() || !binary.is_found()) {
+                return (known.file.clone(), Rc::clone(&known.lease));
             }
             let module = Module {
                 kind: ModuleKind::File {
@@ -131,27 +153,39 @@ impl Files {
             let known = KnownModule::new(module, NameSource::File(Arc::clone(binary)), runtime);
             // Nothing is kept of a file that no process maps when a segment ends, so its serial follows from the file alone.
             binary.stamp().inspect(|stamp| known.set_serial(ModuleSerial(FxBuildHasher.hash_one(stamp))));
-            let entry = (known, Arc::clone(binary));
-            self.sampled.extend(
-                Version::of(binary).map(|version| ((file.first.path.clone(), version), entry.clone())),
-            );
-            entry
-        })
+            let (entry, lease) = ((known, Arc::clone(binary)), Rc::new(()));
+            let kept = Kept { file: entry.clone(), lease: Rc::clone(&lease), last_mapped: time.into() };
+            self.sampled
+                .extend(Version::of(binary).map(|version| ((file.first.path.clone(), version), kept)));
+            (entry, lease)
+        });
+        module
+    }
+
+    /// Removes the modules that no process has mapped lately. An open file takes memory, and keeps its file system from
+    /// being unmounted.
+    pub(crate) fn take_unmapped(&mut self, now: Timestamp) -> Vec<Rc<KnownModule>> {
+        let (mapped, unmapped): (Vec<&Kept>, Vec<&Kept>) =
+            self.sampled.values().partition(|kept| kept.is_mapped());
+        mapped.iter().for_each(|kept| kept.last_mapped.set(now));
+        let mut times = Vec::from_iter(unmapped.iter().map(|kept| kept.last_mapped.get()));
+        times.sort_unstable();
+        let cutoff =
+            now.minus(UNMAPPED_KEPT).max(times.into_iter().nth_back(MAX_UNMAPPED).unwrap_or_default());
+        let taken = self.sampled.extract_if(|_, kept| !kept.is_mapped() && kept.last_mapped.get() <= cutoff);
+        taken.map(|(_, kept)| kept.file.0).collect()
     }
 
     /// Lets go of the files that no process maps any more.
     pub(crate) fn end_segment(&mut self) {
-        let mapped = self.mapped.values().filter_map(Weak::upgrade);
-        let in_use: FxHashSet<_> =
-            mapped.filter_map(|file| Some(Rc::as_ptr(&file.module.get()?.0))).collect();
-        self.sampled.retain(|_, (module, _)| in_use.contains(&Rc::as_ptr(module)));
+        self.sampled.retain(|_, kept| kept.is_mapped());
     }
 }
 
 impl MappedFile {
     /// Its module and its contents, if a sample has landed in it.
     pub(crate) fn sampled(&self) -> Option<&SampledFile> {
-        self.module.get()
+        self.module.get().map(|(module, _)| module)
     }
 
     /// The runtime in it, if it has been opened and has one. It is mapped at `start` from `offset`, and the number is how

@@ -3,7 +3,7 @@
 //! Ids count from zero in each segment, and all of its tables are dropped when it ends. What lives longer, such as a
 //! mapped file, holds a [`KnownModule`], which is entered anew in each segment that has a frame in it.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
@@ -21,7 +21,7 @@ use crate::name_source::NameSource;
 /// A body of code that frames may lie in.
 pub(crate) struct KnownModule {
     module: Module,
-    source: NameSource,
+    source: RefCell<NameSource>,
     runtime: Option<Runtime>,
     /// Its id in the last segment that had it.
     id: Cell<Option<(SegmentNumber, ModuleId)>>,
@@ -30,7 +30,7 @@ pub(crate) struct KnownModule {
 
 impl KnownModule {
     pub(crate) fn new(module: Module, source: NameSource, runtime: Option<Runtime>) -> Rc<Self> {
-        Rc::new(Self { module, source, runtime, id: Cell::new(None), serial: OnceCell::new() })
+        Rc::new(Self { module, source: source.into(), runtime, id: Cell::new(None), serial: OnceCell::new() })
     }
 
     /// One that is no file.
@@ -47,7 +47,8 @@ impl KnownModule {
     /// segments, because its addresses are reused.
     fn needs_serial(&self) -> bool {
         let is_managed = matches!(self.module.kind, ModuleKind::Managed(_));
-        self.module.build_id.is_none() && (is_managed || !matches!(self.source, NameSource::Interner))
+        self.module.build_id.is_none()
+            && (is_managed || !matches!(*self.source.borrow(), NameSource::Interner))
     }
 }
 
@@ -73,6 +74,8 @@ pub struct Interned {
     /// How to name the frames of each new module.
     pub(crate) sources: Vec<(ModuleId, NameSource)>,
     pub(crate) names: Names,
+    /// The modules whose files are to be closed, since they will get no more frames.
+    pub(crate) closed: Vec<ModuleId>,
     /// Names that runtimes have published only now, for frames of segments that have ended.
     pub late_names: Vec<(SegmentNumber, Names)>,
 }
@@ -87,6 +90,7 @@ pub(crate) struct Interner {
     /// The entries since the last [`take`](Self::take).
     pub(crate) tables: Tables,
     sources: Vec<(ModuleId, NameSource)>,
+    closed: Vec<ModuleId>,
     pub(crate) names: NamesBuilder,
     modules: Table<ModuleId, Rc<KnownModule>>,
     frames: Table<FrameId, SiteKey>,
@@ -138,7 +142,7 @@ impl Interner {
         }
         let id = self.tables.modules.push(known.module.clone());
         self.modules.push(Rc::clone(known));
-        self.sources.push((id, known.source.clone()));
+        self.sources.push((id, known.source.borrow().clone()));
         self.tables.runtimes.extend(known.runtime.map(|runtime| (id, runtime)));
         if known.needs_serial() {
             let serial = known.serial.get_or_init(|| {
@@ -149,6 +153,12 @@ impl Interner {
         }
         known.id.set(Some((self.segment, id)));
         id
+    }
+
+    /// Lets go of the file of a module that no process maps.
+    pub(crate) fn close(&mut self, known: &KnownModule) {
+        known.source.replace(NameSource::Missing(MissReason::FileMissing.into()));
+        self.closed.extend(self.id_of(known));
     }
 
     pub(crate) fn site(&mut self, module: &Rc<KnownModule>, offset: u64) -> &mut Site {
@@ -296,8 +306,8 @@ impl Interner {
     }
 
     pub(crate) fn take(&mut self, late_names: Vec<(SegmentNumber, Names)>) -> Interned {
-        let sources = std::mem::take(&mut self.sources);
-        Interned { tables: self.tables.take(), sources, names: self.names.take(), late_names }
+        let (sources, closed) = (std::mem::take(&mut self.sources), std::mem::take(&mut self.closed));
+        Interned { tables: self.tables.take(), sources, names: self.names.take(), closed, late_names }
     }
 
     pub(crate) fn end_segment(&mut self) -> EndedSegment {

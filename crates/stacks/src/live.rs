@@ -10,7 +10,7 @@ use stallscope_binaries::Binary;
 use stallscope_binaries::find::{Finder, LiveFile};
 use stallscope_binaries::jit::JitSymbols;
 use stallscope_binaries::kernel::Kernel;
-use stallscope_host::{FileKey, Host, LoadedModule, MapsEntry, Process};
+use stallscope_host::{FileKey, Hierarchies, Host, LoadedModule, MapsEntry, Process};
 use stallscope_perf::{FileIdentity, Task, live};
 use stallscope_runtimes::Memory;
 use stallscope_types::{Address, BuildId, KernelText, Pid, Timestamp};
@@ -26,6 +26,7 @@ pub struct LiveMachine {
     modules: Vec<LoadedModule>,
     modules_checked: Option<Instant>,
     trusts_proc: bool,
+    hierarchies: Option<Hierarchies>,
 }
 
 impl LiveMachine {
@@ -34,7 +35,8 @@ impl LiveMachine {
         let host = finder.host();
         let (modules, trusts_proc) = (host.kernel_modules(), host.proc_matches_our_pids());
         let kernel = Arc::new(if samples_kernel { Kernel::running(host) } else { Kernel::unsampled() });
-        Self { finder, kernel, modules, modules_checked: None, trusts_proc }
+        let hierarchies = host.hierarchies().ok().filter(|_| trusts_proc);
+        Self { finder, kernel, modules, modules_checked: None, trusts_proc, hierarchies }
     }
 
     fn host(&self) -> &Host {
@@ -166,6 +168,10 @@ impl Machine for LiveMachine {
         let code = code.collect();
         let data = entries.iter().filter(|_| with_data).map(|entry| mapped(pid, entry)).collect();
         Some(ProcessSnapshot { threads, code, data })
+    }
+
+    fn cgroup(&self, task: Task) -> Option<String> {
+        Some(self.hierarchies.as_ref()?.membership(task.tid)?.cgroup().to_string_lossy().into_owned())
     }
 
     fn thread_name(&mut self, task: Task) -> Option<String> {

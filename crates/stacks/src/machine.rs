@@ -49,7 +49,6 @@ impl Mapped {
     }
 
     /// Whether no file is behind it, so that its code was generated or copied there.
-    /// Whether no file backs it.
     pub fn is_anonymous(&self) -> bool {
         let path = self.path.as_os_str().as_encoded_bytes();
         let is_named_memory = ["//anon", "/anon_hugepage", "/dev/zero", "/SYSV"]
@@ -136,6 +135,11 @@ pub trait Machine {
 
     /// A process that the records have not described, if it can still be looked at.
     fn snapshot(&mut self, _pid: Pid, _with_data: bool) -> Option<ProcessSnapshot> {
+        None
+    }
+
+    /// The path of a thread's cgroup, if it can still be looked at.
+    fn cgroup(&self, _task: Task) -> Option<String> {
         None
     }
 

@@ -42,6 +42,8 @@ pub struct Options {
     pub ended_processes: bool,
     /// Whether each sample comes with the frames that a runtime has on its heap, so that their lack is a gap.
     pub heap_frames: bool,
+    /// Whether files that no process maps any more are closed soon, and not only at the end of the segment.
+    pub closes_unmapped_files: bool,
 }
 
 /// An address in a mapped file.
@@ -235,7 +237,12 @@ impl Stacks {
         self.tasks.thread(machine, &mut self.interner.tables, task, time)
     }
 
-    /// The same without entering it in the tables.
+    /// Takes note that a thread is in `cgroup` now. Without that, the machine is asked once for each entry.
+    pub fn place_thread(&mut self, task: Task, cgroup: &Arc<str>) {
+        self.tasks.process(task.pid).place_thread(task.tid, cgroup);
+    }
+
+    /// A thread's description, without entering it in the tables.
     pub fn describe_thread(&mut self, machine: &mut impl Machine, task: Task, time: Timestamp) -> Thread {
         self.tasks.describe(machine, task, time)
     }
@@ -549,6 +556,9 @@ impl Stacks {
     pub fn take(&mut self) -> Interned {
         self.tasks.forget_exited(self.latest);
         self.ahead.clear();
+        if self.options.closes_unmapped_files {
+            self.files.take_unmapped(self.latest).iter().for_each(|module| self.interner.close(module));
+        }
         self.interner.take(Vec::new())
     }
 

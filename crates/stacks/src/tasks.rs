@@ -6,6 +6,7 @@
 
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -49,6 +50,8 @@ pub(crate) struct Process {
     pub(crate) last_walks: FxHashMap<Tid, LastWalk>,
     /// The thread that has ended it, and that one's stack before the memory went.
     pub(crate) exit_stack: Option<(Tid, StackId)>,
+    /// The cgroup in which one of its threads, or else its parent, was last known to be.
+    cgroup: Option<Arc<str>>,
     threads: FxHashMap<Tid, ThreadState>,
 }
 
@@ -62,6 +65,8 @@ pub(crate) struct LastWalk {
 #[derive(Default)]
 struct ThreadState {
     name: Option<String>,
+    /// Its cgroup, if captures tell of that.
+    cgroup: Option<Arc<str>>,
     /// Its entry in the current segment.
     id: Option<ThreadId>,
     /// The moment that its entries give, so that those of all segments are alike.
@@ -104,6 +109,15 @@ impl Process {
             *thread = ThreadState { name: Some(name), ..ThreadState::default() };
         }
         thread.exited = None;
+    }
+
+    /// Takes note that a thread is in `cgroup` now.
+    pub(crate) fn place_thread(&mut self, tid: Tid, cgroup: &Arc<str>) {
+        let thread = self.threads.entry(tid).or_default();
+        if thread.cgroup.as_ref() != Some(cgroup) {
+            (thread.cgroup, thread.id, self.cgroup) =
+                (Some(Arc::clone(cgroup)), None, Some(Arc::clone(cgroup)));
+        }
     }
 
     fn thread_name(&self, tid: Tid) -> Option<String> {
@@ -152,6 +166,7 @@ impl Tasks {
                 data: Rc::clone(&process.data),
                 program: process.program.clone(),
                 is_known: process.is_known,
+                cgroup: process.cgroup.clone(),
                 ..Process::default()
             });
             self.processes.insert(child.pid, inherited.unwrap_or_default());
@@ -168,7 +183,9 @@ impl Tasks {
     }
 
     pub(crate) fn exec(&mut self, pid: Pid) {
-        self.processes.insert(pid, Process { phase: Phase::Starting, is_known: true, ..Process::default() });
+        let cgroup = self.process(pid).cgroup.take();
+        self.processes
+            .insert(pid, Process { phase: Phase::Starting, is_known: true, cgroup, ..Process::default() });
     }
 
     /// With `keeps_mappings`, a process that has ended keeps them until it is forgotten.
@@ -219,7 +236,10 @@ impl Tasks {
             return id;
         }
         let seen = *thread.seen.get_or_insert(seen);
-        let id = tables.threads.push(self.describe(machine, task, seen));
+        let cgroup = thread.cgroup.clone().or_else(|| machine.cgroup(task).map(Arc::from));
+        process.cgroup = cgroup.or(process.cgroup.take());
+        let cgroup = process.cgroup.as_deref().unwrap_or_default().to_owned();
+        let id = tables.add_thread(Thread { cgroup, ..self.describe(machine, task, seen) });
         self.process(task.pid).threads.entry(task.tid).or_default().id = Some(id);
         id
     }

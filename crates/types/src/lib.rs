@@ -7,6 +7,7 @@
 
 mod address;
 mod build_id;
+mod cgroup;
 mod check;
 mod duration;
 mod memory;
@@ -18,6 +19,7 @@ mod trace;
 
 pub use address::{Address, Arch, ElfAddress, FileOffset, KernelText, Segment};
 pub use build_id::BuildId;
+pub use cgroup::{CgroupPath, KubernetesNames};
 pub use check::Check;
 pub use duration::brief;
 pub use memory::{Direction, Supplier, UnresolvedReason};

@@ -51,6 +51,18 @@ impl Timestamp {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
+
+    /// The moment that is `time` later, or the last that there is.
+    #[must_use]
+    pub fn plus(self, time: Duration) -> Self {
+        Self(self.0.saturating_add(time.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+
+    /// The moment that is `time` earlier, or the first that there is.
+    #[must_use]
+    pub fn minus(self, time: Duration) -> Self {
+        Self(self.0.saturating_sub(time.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
 }
 
 /// The effective user and group of a process.

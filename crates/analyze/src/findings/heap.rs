@@ -44,7 +44,7 @@ fn at_site<'a>(
 ) -> Ranked<'a> {
     let stack = site.stacks.iter().max_by_key(|(_, figures)| by(figures)).map(|(stack, _)| stack.clone());
     let ranked = Ranked::new(Nature::Cause, Duration::ZERO, found, "heap").at(profile, site.site);
-    Ranked { stack: stack.unwrap_or_default(), precedence: Precedence::Timeless, ..ranked }
+    Ranked { stack: stack.unwrap_or_default(), precedence: Precedence::Last, ..ranked }
 }
 
 fn of_growing_site<'a>(
@@ -149,7 +149,7 @@ fn of_process<'a>(profile: &Profile<'a>, process: &ProcessMemory) -> Option<Rank
         &advice,
     );
     Some(Ranked {
-        precedence: Precedence::Timeless,
+        precedence: Precedence::Last,
         ..Ranked::new(Nature::Symptom, Duration::ZERO, found, "resident")
     })
 }

@@ -13,6 +13,7 @@ mod overheads;
 mod phrases;
 mod processes;
 mod scheduling;
+mod trigger;
 mod waits;
 
 use std::cmp::Reverse;
@@ -58,9 +59,9 @@ enum Precedence {
     ByStake,
     /// A rare delay is felt by whoever it hits, however little of the time it takes.
     BeforeSymptoms,
-    /// It is about memory, and has no time at stake. It comes last, and is kept all the same.
-    Timeless,
-    /// It is about the processes of which all else only describes the insides.
+    /// It is about memory, and has no time at stake. It is kept all the same.
+    Last,
+    /// It is about the moment that was caught, or the processes of which all else only describes the insides.
     First,
 }
 
@@ -294,7 +295,7 @@ fn sort(all: &mut [Ranked<'_>]) {
     let best_symptom =
         all.iter().filter(|it| it.nature == Nature::Symptom).map(Ranked::rank).max().unwrap_or_default();
     all.sort_by_key(|ranked| match ranked.precedence {
-        Precedence::ByStake | Precedence::Timeless => Reverse((ranked.rank(), false)),
+        Precedence::ByStake | Precedence::Last => Reverse((ranked.rank(), false)),
         Precedence::BeforeSymptoms => Reverse((ranked.rank().max(best_symptom), true)),
         Precedence::First => Reverse((Duration::MAX, true)),
     });
@@ -309,6 +310,17 @@ pub(crate) fn rank<'a>(
     cautions: Vec<Ranked<'a>>,
 ) -> Vec<Ranked<'a>> {
     let mut all = of_event(profile, functions, waits);
+    if let Some(caught) = trigger::findings(profile, waits) {
+        let is_same_moment = |other: &Ranked<'_>| {
+            other
+                .range
+                .as_ref()
+                .zip(caught.range.as_ref())
+                .is_some_and(|(a, b)| a.start < b.end && b.start < a.end)
+        };
+        all.retain(|other| !is_same_moment(other));
+        all.insert(0, caught);
+    }
     // Where the little time of an idle target goes is nothing to fix.
     all.retain(|ranked| !is_idle || ranked.precedence != Precedence::ByStake);
     sort(&mut all);
@@ -325,10 +337,10 @@ pub(crate) fn rank<'a>(
     all.retain(|ranked| {
         !is_explained(ranked) && (ranked.rank() >= least || ranked.precedence != Precedence::ByStake)
     });
-    let timeless = Vec::from_iter(all.extract_if(.., |ranked| ranked.precedence == Precedence::Timeless));
+    let last = Vec::from_iter(all.extract_if(.., |ranked| ranked.precedence == Precedence::Last));
     let room = MAX_FINDINGS.saturating_sub(cautions.len());
-    all.truncate(room.saturating_sub(timeless.len()).max(room.min(1)));
-    all.extend(timeless.into_iter().take(room - all.len()));
+    all.truncate(room.saturating_sub(last.len()).max(room.min(1)));
+    all.extend(last.into_iter().take(room - all.len()));
     all.splice(..0, cautions);
     sort(&mut all);
     all

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
-use stallscope_recording::{Grain, SchedTask};
+use stallscope_recording::{Grain, Party, SchedTask};
 
 use super::{Nature, Ranked, finding};
 use crate::sched::{Verdict, account};
@@ -103,11 +103,12 @@ fn for_cpu<'a>(
         return Ranked::new(nature, runnable, finding("cpu-wait", title, evidence, advice), "time");
     };
     let part = |time: Duration| percent(time.div_duration_f64(victim.total).min(1.0));
-    let neighbour = victim
-        .culprits
-        .iter()
-        .find(|culprit| !culprit.is_own)
-        .and_then(|culprit| Some((culprit.party.process.as_ref()?, culprit.time)));
+    let in_words = |party: &Party| match &party.process {
+        Some(SchedTask { tid: pid, name, .. }) => format!("{name} (pid {pid})"),
+        None => format!("the cgroup {}", String::from_utf8_lossy(&party.cgroup)),
+    };
+    let neighbour =
+        victim.culprits.iter().find(|culprit| !culprit.is_own).map(|it| (in_words(&it.party), it.time));
     let (kind, cause, advice) = match (verdict, neighbour) {
         (Verdict::Quota, _) => (
             "cpu-quota",
@@ -118,14 +119,19 @@ fn for_cpu<'a>(
             ),
             "Raise the quota, or run fewer threads at once.",
         ),
-        (Verdict::Neighbour, Some((SchedTask { tid: pid, name, .. }, held))) => (
+        (Verdict::Neighbour, Some((name, held))) => (
+            "cpu-wait",
+            format!("Other processes held the CPU for {} of that, {name} for {}.", part(time), part(held)),
+            "Move or limit the neighbour, or raise this program's CPU weight.",
+        ),
+        _ if victim.party.process.is_none() => (
             "cpu-wait",
             format!(
-                "Other processes held the CPU for {} of that, {name} (pid {pid}) for {}.",
-                part(time),
-                part(held)
+                "In {}, its own members held the CPU for {} of that.",
+                in_words(&victim.party),
+                part(time)
             ),
-            "Move or limit the neighbour, or raise this program's CPU weight.",
+            "Run fewer at once, or give them more CPUs. `report --sort pid` shows who ran.",
         ),
         _ => (
             "cpu-wait",
@@ -137,7 +143,7 @@ fn for_cpu<'a>(
         Nature::Cause,
         runnable,
         finding(kind, title, format!("{evidence} {cause}"), advice),
-        "sched --by process",
+        if victim.party.process.is_some() { "sched --by process" } else { "sched" },
     )
 }
 

@@ -148,9 +148,14 @@ fn add_time(times: &mut Vec<(Timestamp, Duration)>, seen: Timestamp, time: Durat
 fn lives(pass: &Pass) -> Vec<ProcessLife> {
     let statements = pass.stream::<Processes>().flat_map(|Processes(lives)| lives);
     let latest: FxHashMap<_, _> = statements.map(|life| ((life.start, life.pid), life)).collect();
-    // A window that was saved begins later than its pass did.
-    let mut lives =
-        Vec::from_iter(latest.into_values().filter(|life| life.end.is_none_or(|end| end >= pass.start)));
+    let last = pass.bounds().to;
+    let has_lived =
+        |life: &ProcessLife| life.end.is_none_or(|end| end >= pass.start) && life.start <= Some(last);
+    let until_last = |life: ProcessLife| match life.end > Some(last) {
+        true => ProcessLife { end: None, cpu: None, peak_rss: None, exit: None, ..life },
+        false => life,
+    };
+    let mut lives = Vec::from_iter(latest.into_values().filter(has_lived).map(until_last));
     lives.sort_by_key(|life| (life.start, life.pid));
     lives
 }
@@ -201,7 +206,9 @@ impl ProcessTree {
         let chosen: FxHashSet<Pid> =
             threads.filter(|(id, _)| profile.selection.has_thread(*id)).map(|(_, it)| it.pid).collect();
         let is_chosen = |row: &ProcessRow| {
-            let is_named = filter.threads.is_empty() && filter.has_process(row.life.pid, &row.life.name);
+            let is_named = filter.threads.is_empty()
+                && filter.cgroups.is_empty()
+                && filter.has_process(row.life.pid, &row.life.name);
             (is_named || chosen.contains(&row.life.pid))
                 && row.start < filter.time().end
                 && row.end() >= filter.time().start

@@ -7,7 +7,7 @@ mod spread;
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_recording::{Grain, Party, Pass, PassKind, Sched, SchedSource, SchedTask, TaskKey, Waits};
 use stallscope_types::Tid;
 
@@ -242,8 +242,9 @@ impl Account {
     /// What is missing or inexact, as sentences with their fixes.
     pub fn warnings(&self) -> Vec<String> {
         let share = self.extrapolated as f64 / self.sums.iter().map(|(_, sum)| sum.total as f64).sum::<f64>();
-        let warnings = [(self.is_rounded, "Waits are summed in intervals, so --from and --to were rounded to those. `record -I 100` makes them shorter.".to_owned()),
+        let warnings = [(self.is_rounded, "Waits are summed in intervals, so the chosen time was rounded to those. `record -I 100` makes them shorter.".to_owned()),
             (self.source == Some(SchedSource::Schedstat), "These are totals from /proc, without percentiles or culprits. A thread loses its waits since the last reading when it ends, so short-lived processes are missing. The other sources have those, and need root.".to_owned()),
+            (self.grain > Grain::Cgroup && !self.sums.is_empty() && self.sums.iter().all(|(party, _)| party.process.is_none()), "A history sums these waits by cgroup only. `report -t time` has each thread's wait for a CPU.".to_owned()),
             (self.lost > 0 && self.source == Some(SchedSource::Bpf), format!("The kernel's tables were full {} times, so some waits, culprits or names are missing. A shorter -I empties them more often.", self.lost)),
             (self.lost > 0 && self.source != Some(SchedSource::Bpf), format!("{} events were lost, and with them the waits that were under way, so the totals are too low.", self.lost)),
             (self.is_throttling_estimated, "Throttled time is estimated from each cgroup's total. Only the bpf source measures it for each wait, from Linux 6.6.".to_owned()),
@@ -283,7 +284,9 @@ pub fn accounts(
     }
     let mut accounts: Vec<Account> = grains.into_iter().map(Account::new).collect();
     let mut chosen: FxHashMap<Tid, Vec<&str>> = FxHashMap::default();
+    let mut cgroups = FxHashSet::default();
     for (_, thread) in profile.recording.threads.iter().filter(|(id, _)| selection.has_thread(*id)) {
+        cgroups.insert(thread.cgroup.as_bytes());
         chosen.entry(thread.tid).or_default().push(&thread.name);
     }
     for pass in &passes {
@@ -294,15 +297,20 @@ pub fn accounts(
             let is_reused = births.as_ref().is_some_and(|births| births.is_reused(task.tid));
             chosen.get(&task.tid).is_some_and(|names| !is_reused || names.contains(&task.name.as_str()))
         };
-        let is_wanted =
-            |party: &Party| !selection.chooses_threads || party.thread.as_ref().is_some_and(is_chosen);
+        let is_wanted = |party: &Party| {
+            !selection.chooses_threads
+                || party.thread.as_ref().map_or_else(|| cgroups.contains(&party.cgroup[..]), is_chosen)
+        };
         for mut interval in pass.stream::<Sched>() {
             let part = selection.part_of(pass, interval.from, interval.to);
             births.iter().for_each(|births| births.rank(&mut interval));
             for account in &mut accounts {
                 account.source = Some(interval.source);
                 account.is_rounded |= (0.05..0.95).contains(&part);
-                if part >= 0.5 {
+                // A stretch that is shorter than an interval has the one that it lies in.
+                if part >= 0.5
+                    || interval.to.since(interval.from).mul_f64(part) > selection.duration_in(pass) / 2
+                {
                     account.add_some(&interval, is_wanted);
                 }
             }

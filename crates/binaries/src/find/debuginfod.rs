@@ -3,12 +3,11 @@
 use std::env;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use stallscope_types::BuildId;
-use ureq::tls::{Certificate, TlsConfig, TlsProvider};
 
 use super::{Rejection, Root, Search};
 use crate::elf::{Elf, ElfError};
@@ -117,20 +116,7 @@ impl Debuginfod {
     }
 
     fn agent(&self) -> ureq::Agent {
-        #[expect(
-            deprecated,
-            reason = "the other provider takes minutes to compile, and the files are public"
-        )]
-        let crypto = Arc::new(rustls::crypto::ring::default_provider());
-        let trusted = rustls_native_certs::load_native_certs().certs;
-        let trusted = trusted.iter().map(|der| Certificate::from_der(der).to_owned());
-        let tls = TlsConfig::builder()
-            .root_certs(trusted.into())
-            .provider(TlsProvider::Rustls)
-            .unversioned_rustls_crypto_provider(crypto);
-        let config = ureq::Agent::config_builder()
-            .tls_config(tls.build())
-            .user_agent(concat!("stallscope/", env!("CARGO_PKG_VERSION")))
+        let config = stallscope_https::client()
             .timeout_resolve(self.timeout)
             .timeout_connect(self.timeout)
             .timeout_recv_response(self.timeout)

@@ -1,5 +1,6 @@
 /* The record that every program writes: a thread, its registers, its call chain, and what else the occasion has. */
 #pragma once
+#include "cgroups.h"
 #include "counts.h"
 #include "python.h"
 
@@ -15,6 +16,7 @@ struct capture {
     u64 time, ip, period, enabled, running;
     /* Where the copy was meant to end. */
     u64 copy_end;
+    u64 cgroup;
     u32 pid, tid, stands_for;
     u16 event, flags, top_source, counts, chain, occasion;
     u64 registers[REGISTERS];
@@ -30,7 +32,7 @@ MAP(drafts, PERCPU_ARRAY, u32, struct draft, WRITERS);
 INLINE void begin_bare(struct capture *capture, struct copier *copier, enum occasion occasion, struct task_struct *task, u32 pid) {
     capture->time = monotonic(), capture->pid = pid, capture->tid = tid_of(task), capture->stands_for = 1;
     capture->enabled = capture->running = capture->counts = capture->chain = capture->flags = 0;
-    capture->occasion = occasion;
+    capture->occasion = occasion, capture->cgroup = cgroup_of(task);
     /* A thread that has been reaped has no number any more. perf calls it -1. */
     if (pid && !capture->tid) capture->tid = -1;
     plan_no_copy(copier);

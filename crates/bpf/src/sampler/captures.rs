@@ -10,6 +10,7 @@ use stallscope_perf::{CallChain, Mode, Sample, Task, UserRegisters, UserStack};
 use stallscope_types::{Address, Cpu, Pid, StackRun, Tid, Timestamp, TopSource};
 
 use super::allocator::{self, HeapCall};
+use super::cgroups::CgroupId;
 use super::layout::{
     self, EXEC, HAS_REGISTERS, HEAP, IN_EXEC, IN_KERNEL, IS_32_BIT, IS_FULL, PIECE, REGISTERS, WRITERS, split,
 };
@@ -22,6 +23,8 @@ pub struct Capture<'a> {
     pub sample: Sample<'a>,
     /// Why it looked.
     pub occasion: Occasion<'a>,
+    /// The thread's cgroup, if it looked at that.
+    pub cgroup: Option<CgroupId>,
 }
 
 /// When the program captures a thread.
@@ -276,6 +279,7 @@ impl Captures {
         (sample.stands_for, sample.heap) = (header.stands_for, &self.bytes[heap.clone()]);
         Some(Capture {
             sample,
+            cgroup: (header.cgroup != 0).then_some(CgroupId(header.cgroup)),
             occasion: call.map(Occasion::Heap).or_else(|| Occasion::parse(header.occasion, details))?,
         })
     }

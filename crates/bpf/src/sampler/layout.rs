@@ -64,6 +64,7 @@ pub(super) struct Capture {
     pub(super) enabled: u64,
     pub(super) running: u64,
     pub(super) copy_end: u64,
+    pub(super) cgroup: u64,
     pub(super) pid: u32,
     pub(super) tid: u32,
     pub(super) stands_for: u32,

@@ -8,6 +8,7 @@
 mod allocator;
 mod awaited;
 mod captures;
+mod cgroups;
 mod heap;
 mod layout;
 mod processes;
@@ -25,6 +26,7 @@ use stallscope_types::Cpu;
 pub use allocator::{AllocatorProbe, AllocatorProgram, AllocatorSite, HeapCall};
 pub use awaited::{Awaited, AwaitedObject, Socket};
 pub use captures::{Capture, Captures, Occasion};
+pub use cgroups::{CgroupId, Cgroups};
 pub use heap::HeapEntry;
 pub use layout::SampledEvent;
 pub use processes::{ProgramStart, ThreadExit};
@@ -104,12 +106,14 @@ pub struct Program {
     pub allocator: Option<AllocatorProgram>,
 }
 
-/// What the program is told about the target's processes while it runs.
+/// What the program is told about the target's processes while it runs, and what it is asked.
 pub struct Feedback {
     /// Where their stacks end.
     pub tops: Tops,
     /// Where their Python frames are.
     pub pythons: Pythons,
+    /// What their cgroups are called.
+    pub cgroups: Cgroups,
 }
 
 /// What ties the program to a set of events. Dropping it undoes that.
@@ -157,7 +161,8 @@ pub fn load(setup: &Setup) -> Result<(Program, RingReader, Feedback), BpfError> 
         syscall::set_descriptor(object.descriptor("counters")?.as_fd(), 0, array.as_fd())?;
     }
     let (counters, tops) = ((array, counters), Tops::new(&mut object, setup.stack_bytes)?);
-    let feedback = Feedback { tops, pythons: Pythons::new(&mut object)? };
+    let feedback =
+        Feedback { tops, pythons: Pythons::new(&mut object)?, cgroups: Cgroups::new(&mut object)? };
     let mut program =
         Program { doorbell: object.take("doorbell")?, object, sample, counters, rings, allocator };
     program.add_rings(setup.rings)?;

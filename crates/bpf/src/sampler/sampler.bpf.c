@@ -115,7 +115,7 @@ INLINE void count_switch(struct task_struct *before, struct task_struct *next) {
     struct copier *copier = lookup(&copiers, &(u32){AT_DEATH});
     if (!draft || !copier) return;
     struct capture *capture = &draft->capture;
-    capture->time = monotonic(), capture->tid = last->sampled_as;
+    capture->time = monotonic(), capture->tid = last->sampled_as, capture->cgroup = 0;
     capture->occasion = LAST_COUNTS, capture->counts = counters_per_cpu;
     copy(capture->words, sizeof last->counts, last->counts);
     write_bare(AT_DEATH, capture, copier, 0);

@@ -4,6 +4,7 @@ mod blocked;
 mod client;
 mod counters;
 mod event_info;
+mod machine_times;
 mod multiplexing;
 mod off_cpu;
 mod own_counts;

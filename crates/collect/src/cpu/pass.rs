@@ -7,13 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use stallscope_binaries::find::Finder;
 use stallscope_recording::{CoreCounters, Note, PassKind, StackCapture, StackSource, WaitSampling, Writer};
-use stallscope_session::{
-    Context, Level, Needs, Pass, SampleCounts, Schedule, Spawn, Status, length_in_words, now,
-};
+use stallscope_session::{Context, Level, Needs, Pass, SampleCounts, Schedule, Spawn, Status, now};
 use stallscope_types::Pid;
 
 use super::blocked;
 use super::client::{CpuClient, OwnEvents};
+use super::machine_times::MachineTimes;
 use super::plan::{ChosenEvents, Options, Waits};
 use super::processes::ProcessLives;
 use super::segment_usage::SegmentUsage;
@@ -169,13 +168,19 @@ impl Pass for CpuPass {
         })?;
         self.capture.iter().for_each(|capture| writer.write(capture));
         self.cores.iter().for_each(|core| writer.write(core));
-        if context.host.proc_matches_our_pids() {
+        if self.options.sampling.is_continuous {
+            let (clock, interval) = (MachineTimes::new(context.host.clone(), stream.start), context.interval);
+            self.thread_times = Some(Worker::spawn("time", move |stop| {
+                clock.run(stop, interval, &writer);
+                None
+            })?);
+        } else if context.host.proc_matches_our_pids() {
             let (times, shared) = (ThreadTimes::new(context, stream.start)?, Arc::clone(&stream.shared));
             let interval = context.interval;
             self.thread_times =
                 Some(Worker::spawn("time", move |stop| times.run(stop, interval, &shared, &writer))?);
         }
-        let length = length_in_words(context.duration);
+        let length = context.length_in_words(context.duration);
         context.say(Level::Status, &format!("Recording {} {length}: {}", context.title, self.description));
         Ok(())
     }

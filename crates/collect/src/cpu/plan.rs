@@ -61,9 +61,23 @@ pub struct Options {
 impl Options {
     /// Cycles or a timer at `frequency`, with the names of functions and no lines.
     pub fn plain(frequency: u64) -> Self {
-        let sampling =
-            sampling::Options { frequency, stack_bytes: None, source: None, ring_bytes: None, lines: false };
+        let sampling = sampling::Options {
+            frequency,
+            stack_bytes: None,
+            source: None,
+            ring_bytes: None,
+            lines: false,
+            is_continuous: false,
+        };
         Self { events: Events::Plain, waits: Waits::Never, keeps_arguments: false, sampling }
+    }
+
+    /// For sampling all the time, with waits. A timer leaves the PMU to others, and its weights need no account of the
+    /// threads to be time.
+    pub fn continuous(frequency: u64) -> Self {
+        let sampling = sampling::Options { is_continuous: true, ..Self::plain(frequency).sampling };
+        let events = Events::Listed("cpu-clock".to_owned());
+        Self { events, waits: Waits::WithBpf, keeps_arguments: false, sampling }
     }
 }
 

@@ -154,7 +154,7 @@ impl ProcessLives {
         }
     }
 
-    fn take_report(&mut self, Capture { sample, occasion }: &Capture<'_>) {
+    fn take_report(&mut self, Capture { sample, occasion, .. }: &Capture<'_>) {
         let Some(followed) = self.followed.get_mut(&sample.task.pid) else { return };
         let life = &mut followed.life;
         match *occasion {

@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_host::{CgroupError, Host, MachineClock, Schedule, ThreadClock, cgroup_members};
+use stallscope_host::{CgroupError, Host, Schedule, ThreadClock, cgroup_members};
 use stallscope_perf::live::now;
 use stallscope_recording::{Resident, ResidentSet, Spent, Thread, Times, Writer};
 use stallscope_session::{Context, Target};
 use stallscope_types::{Pid, Tid, Timestamp};
 
+use super::machine_times::MachineTimes;
 use super::segment_usage::SegmentUsage;
 use crate::sampling::Shared;
 use crate::worker::{Stop, thread_cpu_time};
@@ -49,8 +50,7 @@ pub(super) struct ThreadTimes {
     start: Timestamp,
     polled: Option<Timestamp>,
     clocks: FxHashMap<Tid, Watched>,
-    /// When the interval began, and the machine's totals then.
-    from: (Timestamp, Option<MachineClock>),
+    machine: MachineTimes,
     interval: FxHashMap<Thread, Spent>,
     resident: Resident,
     usage: SegmentUsage,
@@ -64,9 +64,9 @@ impl ThreadTimes {
             Target::Cgroup(path) => Members::Cgroup(context.host.cgroup_directory(path)?),
             Target::Everything => Members::Everything,
         };
-        let (host, from) = (context.host.clone(), (start, context.host.clock()));
+        let (host, machine) = (context.host.clone(), MachineTimes::new(context.host.clone(), start));
         let (polled, clocks, interval, resident, usage) = Default::default();
-        Ok(Self { host, members, start, polled, clocks, from, interval, resident, usage })
+        Ok(Self { host, members, start, polled, clocks, machine, interval, resident, usage })
     }
 
     /// Writes the times after each `interval`, and a last time at the `stop`. Returns the usage of a family, of which the
@@ -90,7 +90,7 @@ impl ThreadTimes {
             reported.extend(family.flatten().unwrap_or_else(|| detached[known_detached..].to_vec()));
             known_detached = detached.len();
             self.poll(time, reported);
-            if is_stopped || time.since(self.from.0) >= interval {
+            if is_stopped || time.since(self.machine.from) >= interval {
                 writer.write(&self.take(time));
                 writer.write(&std::mem::take(&mut self.resident));
             }
@@ -176,14 +176,9 @@ impl ThreadTimes {
     }
 
     fn take(&mut self, to: Timestamp) -> Times<Thread> {
-        let machine = self.host.clock();
-        let (from, before) = std::mem::replace(&mut self.from, (to, machine));
-        let grown = |part: fn(MachineClock) -> Duration| {
-            machine.zip(before).map_or(0, |(now, before)| nanoseconds(part(now), part(before)))
-        };
         let mut threads: Vec<(Thread, Spent)> = self.interval.drain().collect();
         threads.sort_unstable_by_key(|(thread, spent)| (thread.tid, spent.wall));
-        Times { from, to, busy: grown(|clock| clock.busy), steal: grown(|clock| clock.steal), threads }
+        self.machine.take(to, threads)
     }
 }
 

@@ -170,7 +170,7 @@ impl Client for HeapClient {
         }
     }
 
-    fn handle_capture(&mut self, live: &mut Live<'_>, Capture { sample, occasion }: &Capture<'_>) {
+    fn handle_capture(&mut self, live: &mut Live<'_>, Capture { sample, occasion, .. }: &Capture<'_>) {
         let (Occasion::Heap(call), task) = (*occasion, sample.task) else { return };
         let change = match call {
             // The numbers that a process in another pid namespace has for itself mean nothing here.

@@ -52,8 +52,14 @@ pub struct HeapPass {
     stream: Option<SampleStream>,
 }
 
-const SAMPLING: sampling::Options =
-    sampling::Options { frequency: 1, stack_bytes: None, source: None, ring_bytes: None, lines: true };
+const SAMPLING: sampling::Options = sampling::Options {
+    frequency: 1,
+    stack_bytes: None,
+    source: None,
+    ring_bytes: None,
+    lines: true,
+    is_continuous: false,
+};
 
 impl HeapPass {
     /// One that has not been prepared.

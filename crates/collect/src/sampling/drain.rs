@@ -23,12 +23,38 @@ const MAX_QUEUED_BYTES: usize = 48 << 20;
 /// The BPF program has more rings for a greater load, and the queue may then hold this much for each.
 const QUEUED_BYTES_PER_RING: usize = 4 << 20;
 const SPARE_BATCHES: usize = 2;
-const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
-/// A JVM's code is named from its memory, which changes and ends. So while one has samples, they wait no longer than this.
-const PAUSE_FOR_LATE_READS: Duration = Duration::from_millis(20);
 /// The heap layer wakes nobody, since that would take a system call inside `malloc`.
 const PAUSE_FOR_LAYER: Duration = Duration::from_millis(20);
 const LATE_READS_LAST: Duration = Duration::from_secs(1);
+
+/// How long the rings are left alone.
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    /// At most.
+    pub(super) longest: Duration,
+    /// Right after a mapping. The pause then grows to this part of the time since.
+    after_mapping: (Duration, f32),
+    /// A JVM's code is named from its memory, which changes and ends. So while one has samples, they wait no longer than this.
+    for_late_reads: Duration,
+}
+
+impl Pace {
+    /// At a low frequency, waking up would be most of the cost.
+    pub(super) const CONTINUOUS: Self = Self {
+        longest: Duration::from_millis(250),
+        after_mapping: (Duration::from_millis(10), 2.0),
+        for_late_reads: Duration::MAX,
+    };
+
+    /// For samples that are written after each `interval`.
+    pub(super) fn for_interval(interval: Duration) -> Self {
+        Self {
+            longest: (interval / 4).clamp(Duration::from_millis(1), Duration::from_millis(100)),
+            after_mapping: (Duration::from_micros(500), 0.25),
+            for_late_reads: Duration::from_millis(20),
+        }
+    }
+}
 
 /// What has left the rings at one moment.
 #[derive(Default)]
@@ -99,7 +125,7 @@ impl Consumer {
     }
 }
 
-/// Drains at least once in each `period`, until it is to `stop`.
+/// Drains until it is to `stop`.
 ///
 /// A file should be opened while it is still mapped, but beside the BPF program's `rings` no record of a mapping wakes this
 /// thread. The program does so at each exec. Mappings come in bursts, so after that, or after any mapping, the rings are
@@ -109,7 +135,7 @@ pub(super) fn run(
     (mut rings, mut layer): (Option<RingReader>, Option<LayerReader>),
     (queue, shared): (&Producer, &Shared),
     stop: &Stop,
-    period: Duration,
+    Pace { longest: period, after_mapping: (shortest, growth), for_late_reads }: Pace,
 ) -> io::Result<()> {
     go_first();
     let period = if layer.is_some() { period.min(PAUSE_FOR_LAYER) } else { period };
@@ -119,8 +145,8 @@ pub(super) fn run(
             [stop.as_fd()].into_iter().chain(rings.as_ref().map(RingReader::wakeups)).collect();
         let calm = live::now().since(last_exec.max(Timestamp(shared.last_mapping.load(Relaxed))));
         let reads_late = live::now().since(Timestamp(shared.last_late_read.load(Relaxed))) < LATE_READS_LAST;
-        let period = if reads_late { period.min(PAUSE_FOR_LATE_READS) } else { period };
-        let pause = if rings.is_some() { (calm / 4).max(SHORTEST_PAUSE).min(period) } else { period };
+        let period = if reads_late { period.min(for_late_reads) } else { period };
+        let pause = if rings.is_some() { calm.mul_f32(growth).max(shortest).min(period) } else { period };
         let stopping = drain.wait(&others, pause)?;
         let limit = MAX_QUEUED_BYTES.max(rings.as_ref().map_or(0, RingReader::count) * QUEUED_BYTES_PER_RING);
         let is_over =

@@ -38,6 +38,8 @@ pub struct Options {
     pub ring_bytes: Option<usize>,
     /// Whether to read lines and inlined functions.
     pub lines: bool,
+    /// Whether it runs all the time, so that its own cost counts for more than detail does.
+    pub is_continuous: bool,
 }
 
 impl Options {
@@ -195,7 +197,14 @@ mod tests {
     #[test]
     fn a_ring_holds_two_of_the_largest_copies() {
         let limit = |stack_bytes, ring_bytes| {
-            copy_limit(&Options { frequency: 1000, stack_bytes, ring_bytes, source: None, lines: false })
+            copy_limit(&Options {
+                frequency: 1000,
+                stack_bytes,
+                ring_bytes,
+                source: None,
+                lines: false,
+                is_continuous: false,
+            })
         };
         assert_eq!(
             [limit(None, None), limit(Some(8 << 20), None)],

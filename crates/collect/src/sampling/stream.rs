@@ -19,6 +19,7 @@ use stallscope_stacks::{LiveMachine, Stacks};
 use stallscope_types::{Pid, Timestamp};
 
 use super::client::{Chunks, Client, Live};
+use super::drain::Pace;
 use super::heap_layer::LayerReader;
 use super::lines::LineThread;
 use super::membership::Membership;
@@ -32,8 +33,6 @@ use super::write::Message;
 use super::{drain, write};
 use crate::error::MeasureError;
 use crate::worker::Worker;
-
-const LONGEST_DRAIN_PERIOD: Duration = Duration::from_millis(100);
 
 /// Events that are open. They sample nothing until they are started.
 pub(crate) struct SampleStream {
@@ -199,12 +198,16 @@ impl SampleStream {
             .transpose()?;
         let (lines, line_work) = lines.unzip();
         let (own_writer, ourselves) = (writer.clone(), context.host.own_process());
-        let write = Worker::spawn("write", move |_| write::run(own_writer, &inbox, line_work, &ourselves))?;
+        let options = self.plan.options;
+        let write = Worker::spawn("write", move |_| {
+            write::run(own_writer, &inbox, line_work, (options, &ourselves))
+        })?;
         self.writing = Some(Writing { writer: writer.clone(), messages: messages.clone(), write, lines });
 
         let (producer, consumer) = drain::queue();
-        let drain_period = (context.interval / 4).clamp(Duration::from_millis(1), LONGEST_DRAIN_PERIOD);
-        let flush_period = context.interval.saturating_sub(drain_period).max(drain_period);
+        let pace =
+            if options.is_continuous { Pace::CONTINUOUS } else { Pace::for_interval(context.interval) };
+        let flush_period = context.interval.saturating_sub(pace.longest).max(pace.longest);
         let following = match context.target {
             _ if is_per_thread => Following::threads(
                 self.shared.sampler().as_ref().is_some_and(Sampler::must_follow).then(NewThreads::default),
@@ -213,12 +216,16 @@ impl SampleStream {
             Target::Cgroup(_) | Target::Everything => Following::Cpus(Membership::default()),
         };
         let (rings, feedback) = readers.map(|Readers { rings, feedback }| (rings, feedback)).unzip();
-        let keep = stallscope_stacks::Options { heap_frames: feedback.is_some(), ..keep };
+        let keep = stallscope_stacks::Options {
+            heap_frames: feedback.is_some(),
+            closes_unmapped_files: options.is_continuous,
+            ..keep
+        };
         let (shared, decoder, own_writer) = (Arc::clone(&self.shared), self.decoder(), writer.clone());
         let ((ready, await_ready), for_drain) = (mpsc::channel(), Arc::clone(&shared));
         let layer = self.layer.take();
         let drain = Worker::spawn("drain", move |stop| {
-            drain::run(drain, (rings, layer), (&producer, &for_drain), stop, drain_period)
+            drain::run(drain, (rings, layer), (&producer, &for_drain), stop, pace)
         })?;
         let unwind = Worker::spawn("unwind", move |_| {
             let mut live = Live { stacks: Stacks::new(keep), machine, shared: &shared, writer: &own_writer };

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stallscope_bpf::sampler::{Capture, Feedback, Occasion};
 use stallscope_perf::live::{Loss, Sampler, now};
 use stallscope_perf::{Decoder, FileIdentity, Record, Sample};
-use stallscope_recording::{GapKind, Note};
+use stallscope_recording::{Demand, GapKind, Note};
 use stallscope_stacks::{Extent, ExtentFinding, Machine, RuntimeNews};
 use stallscope_types::{Cpu, Pid, Tid, Timestamp};
 
@@ -24,6 +24,9 @@ use crate::gaps::Gaps;
 const BYTES_FOR_A_THREAD: usize = 4 << 20;
 /// With the queue empty, every record that is older than this has been handled.
 const SETTLED_NANOSECONDS: u64 = 300_000_000;
+
+/// The sink is asked for its demands at least this often.
+const DEMAND_PERIOD: Duration = Duration::from_millis(400);
 
 /// A CPU and an event.
 type Slot = (Option<Cpu>, usize);
@@ -118,7 +121,8 @@ impl<'a, C: Client> Unwinder<'a, C> {
     pub(super) fn run(mut self, queue: &Consumer, flush_period: Duration) {
         let (mut flushed, mut settled) = (Instant::now(), Timestamp::default());
         loop {
-            let timeout = flush_period.saturating_sub(flushed.elapsed()).min(self.client.timeout());
+            let timeout =
+                flush_period.saturating_sub(flushed.elapsed()).min(self.client.timeout()).min(DEMAND_PERIOD);
             let handled = queue.next(timeout, |batches| {
                 self.handle_all(batches);
                 settled = batches.last().map_or(settled, |last| last.time);
@@ -131,11 +135,13 @@ impl<'a, C: Client> Unwinder<'a, C> {
                 Err(RecvTimeoutError::Disconnected) => break,
             }
             self.client.poll(&mut self.live);
-            if self.live.stacks.is_segment_full() {
+            let demand = self.live.writer.take_demand();
+            if self.live.stacks.is_segment_full() || demand == Some(Demand::NewSegment) {
                 self.flush(settled, Flush::Segment);
                 let ended = self.live.stacks.end_segment();
                 self.client.begin_segment(&mut self.live, &ended);
-            } else if flushed.elapsed() >= flush_period || self.client.is_full() {
+                self.warned.clear();
+            } else if flushed.elapsed() >= flush_period || demand.is_some() || self.client.is_full() {
                 flushed = Instant::now();
                 self.flush(settled, Flush::Interval);
             }
@@ -153,7 +159,7 @@ impl<'a, C: Client> Unwinder<'a, C> {
         let interned =
             if flush == Flush::Interval { stacks.take() } else { stacks.take_rest(flush == Flush::Last) };
         let (own_samples, heat) = (stacks.take_own_samples(), stacks.heat());
-        let output = Output { interned, own_samples, heat, chunks, gaps: self.gaps.take(), flush };
+        let output = Output { interned, own_samples, heat, chunks, gaps: self.gaps.take(), until, flush };
         // A thread that has failed is reported when it is joined.
         let _ = self.messages.send(Message::Output(Box::new(output)));
     }
@@ -241,6 +247,11 @@ impl<'a, C: Client> Unwinder<'a, C> {
             && membership.admit(sample.task.pid)
         {
             self.live.shared.family().add(&[sample.task.pid]);
+        }
+        if let Some(path) =
+            self.feedback.as_mut().zip(capture.cgroup).and_then(|(it, id)| it.cgroups.path(id))
+        {
+            self.live.stacks.place_thread(sample.task, path);
         }
         self.live.stacks.take_in_heap(sample);
         match capture.occasion {

@@ -26,6 +26,8 @@ pub(super) struct Log {
     pub(super) hits_of: Table<TracedId, u64>,
     /// When the first hit could be heard.
     pub(super) since: Timestamp,
+    /// Whether the sink keeps every hit, so that there must not be too many.
+    pub(super) is_bounded: bool,
     host: Host,
     writer: Writer,
     tables: Tables,
@@ -59,6 +61,7 @@ impl Log {
             watches: Watches::default(),
             hits_of: probe_set.functions.map(|_| 0),
             since: Timestamp::default(),
+            is_bounded: true,
             host,
             writer,
             tables: Tables::default(),
@@ -139,7 +142,7 @@ impl Log {
 
     /// Why no more hits can be taken, if none can.
     pub(super) fn overflow(&self) -> Option<String> {
-        (self.state.hits > MAX_HITS)
+        (self.is_bounded && self.state.hits > MAX_HITS)
             .then(|| format!("a trace holds at most {} million hits", MAX_HITS / 1_000_000))
     }
 

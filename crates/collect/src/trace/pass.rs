@@ -11,7 +11,6 @@ use stallscope_binaries::find::Finder;
 use stallscope_recording::{Note, PassKind, Writer};
 use stallscope_session::{
     Context, DeferredSuspension, Earlier, Ending, Level, Needs, Pass, Schedule, Spawn, Status, Target,
-    length_in_words,
 };
 use stallscope_types::{ProbeMethod, brief};
 
@@ -35,6 +34,8 @@ pub struct Options {
     pub window: Option<Duration>,
     /// How.
     pub method: Option<ProbeMethod>,
+    /// Whether to trace named functions for as long as samples are taken, into a sink that forgets old hits.
+    pub is_continuous: bool,
 }
 
 /// The calls of hot or named functions.
@@ -66,9 +67,11 @@ impl TracePass {
         self.is_named() && context.target == Target::Launched
     }
 
-    /// `None` for as long as a command runs.
+    /// `None` for as long as samples are taken.
     fn window(&self, context: &Context) -> Option<Duration> {
-        self.options.window.or((!self.is_from_start(context)).then_some(DEFAULT_WINDOW))
+        self.options
+            .window
+            .or((!self.is_from_start(context) && !self.options.is_continuous).then_some(DEFAULT_WINDOW))
     }
 }
 
@@ -115,7 +118,7 @@ impl Pass for TracePass {
             );
             context.say(Level::Warning, &text);
         }
-        if program.is_some() {
+        if program.is_some() || self.options.is_continuous {
             let text = "Functions were traced during the sampling, so the samples include the cost of that.";
             context.note(Note::Remark(text.to_owned()));
         }
@@ -161,7 +164,7 @@ impl Pass for TracePass {
         }
         let (whose, method, window) =
             (if self.is_named() { "named" } else { "hot" }, tracer.method(), self.window(context));
-        let (target, length) = (&context.title, length_in_words(window));
+        let (target, length) = (&context.title, context.length_in_words(window));
         context.say(
             Level::Status,
             &format!("Tracing the {whose} functions of {target} {length}: {}", method.code()),
@@ -179,7 +182,7 @@ impl Pass for TracePass {
         }
         self.worker = Some(
             tracer
-                .start(writer, window, suspension)
+                .start(writer, (window, self.options.is_continuous), suspension)
                 .map_err(|error| anyhow!("cannot start tracing: {error}"))?,
         );
         Ok(())

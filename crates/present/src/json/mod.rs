@@ -56,6 +56,7 @@ pub(crate) fn with_coverage(profile: &Profile<'_>, view: Value) -> Value {
         "passed_over": coverage.passed_over,
         "unsampled": list(&coverage.unsampled, |gap| json!({"reason": gap.cause.code(), "cpu_ns": nanoseconds(gap.time), "share": gap.share})),
         "truncated_file": coverage.cut_short,
+        "gaps": list(&coverage.interruptions, |gap| json!({"from_unix_ns": gap.time.from.0, "to_unix_ns": gap.time.to.0, "reason": gap.cause.code()})),
         "duration_ns": nanoseconds(coverage.duration),
         "events": list(&coverage.events, |(id, samples)| json!({"name": profile.recording.events[*id].name, "samples": samples})),
         "event": profile.event.name,

@@ -3,100 +3,100 @@
 use prost::Message;
 
 #[derive(Message)]
-pub(super) struct Profile {
+pub(crate) struct Profile {
     #[prost(message, repeated, tag = "1")]
-    pub(super) sample_types: Vec<ValueType>,
+    pub(crate) sample_types: Vec<ValueType>,
     #[prost(message, repeated, tag = "2")]
-    pub(super) samples: Vec<Sample>,
+    pub(crate) samples: Vec<Sample>,
     #[prost(message, repeated, tag = "3")]
-    pub(super) mappings: Vec<Mapping>,
+    pub(crate) mappings: Vec<Mapping>,
     #[prost(message, repeated, tag = "4")]
-    pub(super) locations: Vec<Location>,
+    pub(crate) locations: Vec<Location>,
     #[prost(message, repeated, tag = "5")]
-    pub(super) functions: Vec<Function>,
+    pub(crate) functions: Vec<Function>,
     #[prost(string, repeated, tag = "6")]
-    pub(super) strings: Vec<String>,
+    pub(crate) strings: Vec<String>,
     #[prost(int64, tag = "9")]
-    pub(super) time_nanos: i64,
+    pub(crate) time_nanos: i64,
     #[prost(uint64, tag = "10")]
-    pub(super) duration_nanos: u64,
+    pub(crate) duration_nanos: u64,
     #[prost(message, optional, tag = "11")]
-    pub(super) period_type: Option<ValueType>,
+    pub(crate) period_type: Option<ValueType>,
     #[prost(uint64, tag = "12")]
-    pub(super) period: u64,
+    pub(crate) period: u64,
     #[prost(uint64, repeated, tag = "13")]
-    pub(super) comments: Vec<u64>,
+    pub(crate) comments: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Message)]
-pub(super) struct ValueType {
+pub(crate) struct ValueType {
     #[prost(uint64, tag = "1")]
-    pub(super) kind: u64,
+    pub(crate) kind: u64,
     #[prost(uint64, tag = "2")]
-    pub(super) unit: u64,
+    pub(crate) unit: u64,
 }
 
 #[derive(Message)]
-pub(super) struct Sample {
+pub(crate) struct Sample {
     /// Innermost first.
     #[prost(uint64, repeated, tag = "1")]
-    pub(super) locations: Vec<u64>,
+    pub(crate) locations: Vec<u64>,
     #[prost(uint64, repeated, tag = "2")]
-    pub(super) values: Vec<u64>,
+    pub(crate) values: Vec<u64>,
     #[prost(message, repeated, tag = "3")]
-    pub(super) labels: Vec<Label>,
+    pub(crate) labels: Vec<Label>,
 }
 
-#[derive(Clone, Copy, Message)]
-pub(super) struct Label {
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+pub(crate) struct Label {
     #[prost(uint64, tag = "1")]
-    pub(super) key: u64,
+    pub(crate) key: u64,
     #[prost(uint64, tag = "2")]
-    pub(super) text: u64,
+    pub(crate) text: u64,
 }
 
 #[derive(Message)]
-pub(super) struct Mapping {
+pub(crate) struct Mapping {
     #[prost(uint64, tag = "1")]
-    pub(super) id: u64,
+    pub(crate) id: u64,
     #[prost(uint64, tag = "3")]
-    pub(super) memory_limit: u64,
+    pub(crate) memory_limit: u64,
     #[prost(uint64, tag = "5")]
-    pub(super) file: u64,
+    pub(crate) file: u64,
     #[prost(uint64, tag = "6")]
-    pub(super) build_id: u64,
+    pub(crate) build_id: u64,
     /// Keeps readers from looking the addresses up again.
     #[prost(bool, tag = "7")]
-    pub(super) has_functions: bool,
+    pub(crate) has_functions: bool,
 }
 
 #[derive(Message)]
-pub(super) struct Location {
+pub(crate) struct Location {
     #[prost(uint64, tag = "1")]
-    pub(super) id: u64,
+    pub(crate) id: u64,
     #[prost(uint64, tag = "2")]
-    pub(super) mapping: u64,
+    pub(crate) mapping: u64,
     #[prost(uint64, tag = "3")]
-    pub(super) address: u64,
+    pub(crate) address: u64,
     /// Inlined functions first.
     #[prost(message, repeated, tag = "4")]
-    pub(super) lines: Vec<Line>,
+    pub(crate) lines: Vec<Line>,
 }
 
-#[derive(Message)]
-pub(super) struct Line {
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+pub(crate) struct Line {
     #[prost(uint64, tag = "1")]
-    pub(super) function: u64,
+    pub(crate) function: u64,
     #[prost(uint32, tag = "2")]
-    pub(super) line: u32,
+    pub(crate) line: u32,
 }
 
 #[derive(Message)]
-pub(super) struct Function {
+pub(crate) struct Function {
     #[prost(uint64, tag = "1")]
-    pub(super) id: u64,
+    pub(crate) id: u64,
     #[prost(uint64, tag = "2")]
-    pub(super) name: u64,
+    pub(crate) name: u64,
     #[prost(uint64, tag = "4")]
-    pub(super) file: u64,
+    pub(crate) file: u64,
 }

@@ -1,6 +1,7 @@
 //! Text for a person: what the views share, and the commands other than `report`. Styles are always written; the stream strips them where they
 //! are not wanted.
 
+mod chart;
 mod devices;
 pub mod diff;
 mod doctor;

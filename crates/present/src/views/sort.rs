@@ -67,6 +67,7 @@ fn text(
         Column::Command => ("Command", Kind::Name),
         Column::Process => ("Pid:Command", Kind::Name),
         Column::Thread => ("Tid:Command", Kind::Name),
+        Column::Cgroup => ("Cgroup", Kind::Path),
         Column::Module => ("Shared Object", Kind::Name),
         Column::Function => ("Symbol", Kind::Function),
         Column::Line => ("Source:Line", Kind::Path),

@@ -5,18 +5,22 @@ use std::io;
 use serde_json::{Value, json};
 use stallscope_analyze::findings::{MAX_FINDINGS, Nature, Ranked};
 use stallscope_analyze::summary::{Summary, summary};
-use stallscope_analyze::{FunctionId, Profile};
+use stallscope_analyze::trigger::Contrast;
+use stallscope_analyze::{Amount, FunctionId, Profile, words};
 use stallscope_recording::Exit;
+use stallscope_types::CgroupPath;
 
 use super::hot::{functions, hot_function};
 use super::{About, Flag, Request, SymbolDetail, VIEWS, View, ViewError};
 use crate::json::{Document, finding, list, merged, nanoseconds, stack, with_coverage};
 use crate::printable;
+use crate::text::grid::{Cell, Grid, Kind};
 use crate::text::{BOLD, DIM, LONGEST_NAME, Page, brief, percent, seconds, shorten};
 
 const ROWS: usize = 12;
 const FUNCTIONS_IN_JSON: usize = 10;
 const THREADS: usize = 4;
+const CONTRASTS: usize = 4;
 
 pub(super) struct SummaryView;
 
@@ -68,23 +72,47 @@ fn text(page: &mut Page<'_>, request: &Request<'_>, summary: &Summary<'_>) -> io
     if profile.total.samples == 0 {
         return Ok(());
     }
+    if let Some(chart) = &summary.chart {
+        page.blank()?;
+        page.chart(profile, chart, summary.caught.as_ref().map(|(caught, _)| caught.time.start))?;
+    }
+    if let Some((_, rows)) = summary.caught.as_ref().filter(|(_, rows)| !rows.is_empty()) {
+        write_contrast(page, profile, rows)?;
+    }
     page.blank()?;
     let sampled = &summary.functions[..summary.functions.partition_point(|row| row.own.samples > 0)];
     functions(page, profile, page.fitting(sampled).0, None)?;
     page.blank()?;
-    if summary.threads.len() > 1 {
-        let busiest = summary.threads.iter().take(THREADS);
-        let mut names: Vec<String> =
-            busiest.map(|(name, amount)| format!("{name} {}", percent(profile.share(*amount)))).collect();
-        names.extend(
-            (summary.threads.len() > THREADS)
-                .then(|| format!("and {} more", summary.threads.len() - THREADS)),
-        );
-        page.paragraph("Threads: ", DIM, &names.join(", "))?;
+    for (label, groups) in [("Cgroups: ", &summary.cgroups), ("Threads: ", &summary.threads)] {
+        let named = groups.iter().filter(|(name, _)| !name.is_empty());
+        let share = |(name, amount): &(&str, Amount)| {
+            format!("{} {}", shorten::path(&printable(name), LONGEST_NAME), percent(profile.share(*amount)))
+        };
+        let (mut names, count) = (Vec::from_iter(named.clone().take(THREADS).map(share)), named.count());
+        names.extend((count > THREADS).then(|| format!("and {} more", count - THREADS)));
+        if count > 1 {
+            page.paragraph(label, DIM, &names.join(", "))?;
+        }
     }
     let others = VIEWS.iter().filter(|view| view.has_data(profile)).map(|view| view.about().name);
     let others: Vec<&str> = others.filter(|name| *name != SummaryView.about().name).collect();
     page.paragraph("More: ", DIM, &format!("stallscope report -t {}, or --html FILE", others.join(" | ")))
+}
+
+fn write_contrast(page: &mut Page<'_>, profile: &Profile<'_>, rows: &[Contrast]) -> io::Result<()> {
+    page.heading("That moment against the rest, in percent of a CPU, with callees")?;
+    let mut grid = Grid::new([
+        ("Moment", Kind::Number),
+        ("Rest", Kind::Number),
+        ("Function", Kind::Function),
+        ("Module", Kind::Name),
+    ]);
+    for row in rows.iter().take(page.few(CONTRASTS)) {
+        let function = &profile.functions[row.function];
+        let shares = [row.within, row.outside].map(|share| Cell::from(percent(share)));
+        grid.row(shares.into_iter().chain([&function.name, &function.module].map(Cell::from)));
+    }
+    grid.write(page)
 }
 
 /// The command that digs into a finding, for the same samples or for its own time.
@@ -203,6 +231,18 @@ fn findings_json(request: &Request<'_>, findings: &[Ranked<'_>]) -> Value {
     })
 }
 
+fn trigger_json(profile: &Profile<'_>, summary: &Summary<'_>) -> Value {
+    let Some((caught, rows)) = &summary.caught else { return Value::Null };
+    let row = |row: &Contrast| json!({"name": profile.functions[row.function].name, "cpus": row.within, "cpus_otherwise": row.outside});
+    json!({
+        "condition": words::condition(caught.trigger.condition),
+        "from_ns": nanoseconds(caught.time.start),
+        "to_ns": nanoseconds(caught.time.end),
+        "tid": caught.trigger.thread.map(|tid| tid.0),
+        "functions": list(rows.iter().take(FUNCTIONS_IN_JSON), row),
+    })
+}
+
 /// All but the threads, of which there can be very many.
 fn json(request: &Request<'_>, summary: &Summary<'_>) -> Value {
     let profile = request.profile;
@@ -219,8 +259,25 @@ fn json(request: &Request<'_>, summary: &Summary<'_>) -> Value {
             "cpu_ns": pass.run.and_then(|run| run.cpu),
         })
     });
+    let timeline = summary.chart.as_ref().map(|chart| {
+        let bins = list(&chart.bins, |bin| {
+            let known = |value: f64, is_known: bool| (bin.is_recorded && is_known).then_some(value);
+            json!({
+                "cpus": known(bin.running, chart.has_cpu_time),
+                "samples_per_second": known(bin.running, !chart.has_cpu_time),
+                "stalled_threads": known(bin.stalled, summary.stalled.is_some()),
+            })
+        });
+        json!({"from_ns": nanoseconds(chart.start), "step_ns": nanoseconds(chart.step), "bins": bins})
+    });
     let view = json!({
         "recordings": passes,
+        "timeline": timeline,
+        "trigger": trigger_json(profile, summary),
+        "cgroups": list(summary.cgroups.iter().filter(|(path, _)| !path.is_empty()), |(path, amount)| {
+            let place = CgroupPath::new(path);
+            json!({"cgroup": path, "unit": place.unit(), "container": place.container(), "pod": place.pod(), "samples": amount.samples, "weight": amount.weight})
+        }),
         "cpu_ns": profile.cpu_time(profile.total).map(nanoseconds),
         "cpu_ns_estimated": profile.cpu_time_is_estimated(),
         "idle": summary.idle_in.is_some(),

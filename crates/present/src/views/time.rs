@@ -109,7 +109,9 @@ fn text(
     if has_steal {
         page.paragraph("Steal: ", DIM, &format!("the hypervisor took {} from this machine's CPUs. Each thread's part is estimated from its time on one.", brief(time.steal)))?;
     }
-    if time.is_estimated {
+    if time.is_sampled {
+        page.paragraph("Estimate: ", DIM, "these are sums of samples and sampled waits, since the kernel's accounts of the threads were not read.")?;
+    } else if time.is_estimated {
         page.paragraph("Estimate: ", DIM, "the kernel's accounts are coarser than this range, so at its ends the time on a CPU comes from the samples, and the rest is divided as around it.")?;
     }
     if time.unaccounted > 0 {
@@ -198,7 +200,7 @@ fn json(profile: &Profile<'_>, time: &Time<'_>, stacks: Option<&[Blocking<'_>]>)
         "threads": threads,
         "steal_ns": nanoseconds(time.steal),
         "unaccounted_threads": time.unaccounted,
-        "estimated": time.is_estimated,
+        "estimated": time.is_estimated || time.is_sampled,
         "blocking": blocking,
     });
     with_coverage(profile, view)

@@ -17,14 +17,14 @@ use crate::name_source::NameSource;
 #[derive(Default)]
 pub struct Namer {
     pub(super) sources: FxHashMap<ModuleId, NameSource>,
-    /// Those of the segments that have ended.
+    /// Those of the modules that it has forgotten.
     earlier_warnings: BTreeSet<String>,
 }
 
 impl Namer {
     /// Adds new entries of the tables to `out`, and then their symbols. Returns what to ask for their lines.
     pub fn append(&mut self, interned: Interned, out: &mut impl Append) -> Vec<LineRequest> {
-        let Interned { tables, sources, names, .. } = interned;
+        let Interned { tables, sources, names, closed, .. } = interned;
         let owner = |(module, source): &(ModuleId, NameSource)| match source {
             NameSource::File(binary) => Some((*module, binary.owner()?)),
             _ => None,
@@ -44,13 +44,19 @@ impl Namer {
         out.append(owners);
         out.append(symbols.take());
         out.append(names);
+        closed.into_iter().for_each(|module| self.forget(module));
         requests
     }
 
-    /// Forgets the modules, and so lets go of their files.
-    pub fn end_segment(&mut self) {
-        let sources = std::mem::take(&mut self.sources);
-        self.earlier_warnings.extend(sources.values().flat_map(NameSource::warnings).map(str::to_owned));
+    /// Lets go of a module's file.
+    fn forget(&mut self, module: ModuleId) {
+        let source = self.sources.remove(&module);
+        self.earlier_warnings.extend(source.iter().flat_map(NameSource::warnings).map(str::to_owned));
+    }
+
+    /// Forgets the modules and their [warnings](Self::warnings), which it returns.
+    pub fn end_segment(&mut self) -> Vec<Note> {
+        std::mem::take(self).warnings()
     }
 
     /// The file of a module, if it is one.

@@ -21,6 +21,10 @@ pub(crate) struct FilterArgs {
     #[arg(long = "thread", visible_alias = "tid", value_name = "TID|NAME", value_delimiter = ',')]
     threads: Vec<Selector>,
 
+    /// Only these cgroups and those below them, by path, by a name such as redis.service, or by a container's or a pod's id
+    #[arg(long = "cgroup", value_name = "CGROUP")]
+    cgroups: Vec<Selector>,
+
     /// Only from this long after the start
     #[arg(long, value_name = "SEC", value_parser = values::seconds)]
     from: Option<Duration>,
@@ -44,7 +48,9 @@ pub(crate) struct FilterArgs {
 impl FilterArgs {
     /// Each filter that was given, as it would be typed again.
     pub(crate) fn flags(&self) -> Vec<String> {
-        let lists = [("--process", &self.processes), ("--thread", &self.threads)].into_iter();
+        let lists =
+            [("--process", &self.processes), ("--thread", &self.threads), ("--cgroup", &self.cgroups)]
+                .into_iter();
         let named = lists
             .flat_map(|(flag, selectors)| selectors.iter().map(move |selector| (flag, selector.to_string())));
         let times = [("--from", self.from), ("--to", self.to)]
@@ -63,11 +69,13 @@ impl FilterArgs {
                 "--from must be earlier than --to; both count from the start of the recording",
             ));
         }
-        let Self { processes, threads, from, to, event, wall, all_frames } = self;
+        let Self { processes, threads, cgroups, from, to, event, wall, all_frames } = self;
         Ok(Filter {
             by_site: false,
             processes: processes.clone(),
             threads: threads.clone(),
+            cgroups: cgroups.clone(),
+            may_match_nothing: false,
             from: *from,
             to: *to,
             event: event.clone(),

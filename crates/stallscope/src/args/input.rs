@@ -5,24 +5,31 @@ use stallscope_analyze::Filter;
 use stallscope_collect::{Depth, Loader};
 use stallscope_recording::Recording;
 
+use super::history::{self, HistoryArgs};
 use super::{SymbolArgs, as_words};
 use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct InputArgs {
     /// Recordings or perf.data files, which are merged; - is the standard input [default: the newest .rawdata here]
-    #[arg(value_name = "FILE")]
+    #[arg(value_name = "FILE", conflicts_with = "history")]
     files: Vec<PathBuf>,
 
     /// The same as FILE
-    #[arg(short, long = "input", value_name = "FILE")]
+    #[arg(short, long = "input", value_name = "FILE", conflicts_with = "history")]
     inputs: Vec<PathBuf>,
+
+    #[command(flatten)]
+    history: HistoryArgs,
 }
 
 impl InputArgs {
-    /// The files that were named, for another command.
-    pub(crate) fn words(&self) -> String {
-        as_words(self.inputs.iter().chain(&self.files).map(PathBuf::as_path))
+    /// The words that make another command read the same `recording`.
+    pub(crate) fn words(&self, recording: &Recording) -> String {
+        match &self.history.history {
+            Some(folder) => history::words(folder, recording),
+            None => as_words(self.inputs.iter().chain(&self.files).map(PathBuf::as_path)),
+        }
     }
 
     pub(crate) fn load(
@@ -32,6 +39,9 @@ impl InputArgs {
         filter: &Filter,
     ) -> anyhow::Result<Recording> {
         let loader = Loader { finder: symbols.finder()?, depth };
+        if let Some(history) = self.history.open()? {
+            return Ok(with_frames(history.load(&loader, history.choose(self.history.bounds())?)?, filter));
+        }
         let mut paths: Vec<PathBuf> =
             self.inputs.iter().chain(&self.files).map(|path| newest_recording_in(path)).collect();
         if paths.is_empty() {
@@ -41,17 +51,16 @@ impl InputArgs {
             terminal::status(&format!("Reading {}", found.strip_prefix(".").unwrap_or(&found).display()));
             paths.push(found);
         }
-        load(&loader, &paths, filter)
+        Ok(with_frames(loader.load(&paths, &filter.time())?, filter))
     }
 }
 
-/// Reads as much of `paths` as `filter` needs, with the frames that it asks for.
-pub(crate) fn load(loader: &Loader, paths: &[PathBuf], filter: &Filter) -> anyhow::Result<Recording> {
-    let mut recording = loader.load(paths, &filter.time())?;
+/// `recording` with the frames that `filter` asks for.
+pub(crate) fn with_frames(mut recording: Recording, filter: &Filter) -> Recording {
     if filter.all_frames {
         recording.show_all_frames();
     }
-    Ok(recording)
+    recording
 }
 
 fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {

@@ -61,14 +61,15 @@ pub(crate) fn positive_percent(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "give a number above 0".to_owned())
 }
 
-/// A number of bytes, with an optional K, M or G for powers of 1024.
-fn bytes(text: &str) -> Option<u64> {
+/// A number of bytes, with an optional K, M, G or T for powers of 1024.
+pub(crate) fn bytes(text: &str) -> Option<u64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let shift = match text[number.len()..].to_ascii_lowercase().trim_end_matches('b').trim_end_matches('i') {
         "" => 0,
         "k" => 10,
         "m" => 20,
         "g" => 30,
+        "t" => 40,
         _ => return None,
     };
     number.parse::<u64>().ok()?.checked_mul(1 << shift)
@@ -79,6 +80,12 @@ pub(crate) fn stack_bytes(text: &str) -> Result<u32, String> {
         .and_then(|size| u32::try_from(size).ok())
         .filter(|size| (8..=MAX_STACK_BYTES).contains(size));
     size.ok_or_else(|| format!("give a size from 8 to {}M, without a fraction", MAX_STACK_BYTES >> 20))
+}
+
+pub(crate) fn history_size(text: &str) -> Result<u64, String> {
+    bytes(text)
+        .filter(|size| *size >= 1 << 20)
+        .ok_or_else(|| "give a size from 1M up, without a fraction, as in 500M or 4G".to_owned())
 }
 
 pub(crate) fn buffer_size(text: &str) -> Result<usize, String> {

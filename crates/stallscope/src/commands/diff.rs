@@ -1,29 +1,45 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use stallscope_analyze::diff::{self, Diff, Measure};
+use stallscope_analyze::words::stretch;
 use stallscope_analyze::{Filter, Profile};
 use stallscope_collect::{Depth, Loader};
 use stallscope_present::text::diff::{cost, total_name};
 use stallscope_present::{Format, html, json};
-use stallscope_recording::Recording;
+use stallscope_recording::{Recording, TimeRange};
+use stallscope_types::Timestamp;
 
-use crate::args::{DataArgs, FilterArgs, LayoutArgs, SymbolArgs, newest_recording_in, values};
+use crate::args::{
+    DataArgs, FilterArgs, HistoryArgs, LayoutArgs, OpenHistory, SymbolArgs, UsageError, newest_recording_in,
+    values, with_frames,
+};
 use crate::output::Output;
 use crate::terminal;
 
 const ROWS: usize = 15;
 const PAST_THRESHOLD: u8 = 3;
 
-/// Compare two recordings, and show what got slower
+/// Compare two recordings or two stretches of a history, and show what got slower
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The earlier recording or perf.data file
-    before: PathBuf,
+    #[arg(required_unless_present = "history", conflicts_with = "history")]
+    before: Option<PathBuf>,
 
     /// The later one
-    after: PathBuf,
+    #[arg(required_unless_present = "history")]
+    after: Option<PathBuf>,
+
+    #[command(flatten)]
+    history: HistoryArgs,
+    /// With --history, the start of the stretch to compare with [default: as long before its end as the other lasts]
+    #[arg(long, value_name = "TIME", requires = "history")]
+    before_since: Option<String>,
+    /// And its end [default: as long after its start, or else --since]
+    #[arg(long, value_name = "TIME", requires = "history")]
+    before_until: Option<String>,
 
     #[command(flatten)]
     data: DataArgs,
@@ -102,9 +118,46 @@ fn merge(
     }
 }
 
-fn load(path: &Path, symbols: &SymbolArgs, filter: &Filter) -> anyhow::Result<Recording> {
-    let loader = Loader { finder: symbols.finder()?, depth: Depth::Functions };
-    crate::args::load(&loader, &[newest_recording_in(path)], filter)
+impl Args {
+    /// The stretch of `history` to compare with, and the one that --since and --until choose.
+    fn stretches(&self, history: &OpenHistory<'_>) -> anyhow::Result<[TimeRange; 2]> {
+        let bounds = self.history.bounds();
+        if bounds[0].1.is_none() {
+            return Err(UsageError("diff compares the time from --since with an earlier one; add --since, as in `--since '10m ago'`").into());
+        }
+        let after = history.choose(bounds)?;
+        let (since, until) = (self.before_since.as_deref(), self.before_until.as_deref());
+        let given = history.choose([("--before-since", since), ("--before-until", until)])?;
+        let ending_at = |to: Timestamp| TimeRange { from: to.minus(after.length()), to };
+        let before = match (since, until) {
+            (Some(_), Some(_)) => given,
+            (Some(_), None) => history.held_part(ending_at(given.from.plus(after.length())))?,
+            (None, Some(_)) => history.held_part(ending_at(given.to))?,
+            (None, None) => history.held_part(ending_at(after.from))?,
+        };
+        Ok([before, after])
+    }
+
+    /// Each side with its name.
+    fn load(&self, symbols: [SymbolArgs; 2], filter: &Filter) -> anyhow::Result<[(String, Recording); 2]> {
+        let history = self.history.open()?;
+        let stretches = history.as_ref().map(|history| self.stretches(history)).transpose()?;
+        let load = |side: usize| {
+            let loader = Loader { finder: symbols[side].finder()?, depth: Depth::Functions };
+            let (name, recording) = match history.as_ref().zip(stretches) {
+                Some((history, stretches)) => (
+                    format!("the time {}", stretch(stretches[side])),
+                    history.load(&loader, stretches[side])?,
+                ),
+                None => {
+                    let path = [&self.before, &self.after][side].clone().unwrap_or_default();
+                    (path.display().to_string(), loader.load(&[newest_recording_in(&path)], &filter.time())?)
+                }
+            };
+            anyhow::Ok((name, with_frames(recording, filter)))
+        };
+        Ok([load(0)?, load(1)?])
+    }
 }
 
 fn profile<'a>(name: &str, recording: &'a Recording, filter: &Filter) -> anyhow::Result<Profile<'a>> {
@@ -130,7 +183,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         &sides.after_symbols,
         [&sides.after_sysroot, &sides.after_kallsyms, &sides.after_vmlinux],
     );
-    let (before, after) = (load(&args.before, &before, &filter)?, load(&args.after, &after, &filter)?);
+    let [(before_name, before), (after_name, after)] = args.load([before, after], &filter)?;
     let release = |recording: &Recording| recording.cpu_passes().next()?.setup.machine.kernel_release.clone();
     let shares_list =
         args.symbols.kallsyms.is_some() && sides.before_kallsyms.is_none() && sides.after_kallsyms.is_none();
@@ -141,7 +194,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             "one --kallsyms cannot serve both kernel {old} and kernel {new}; give --before-kallsyms and --after-kallsyms"
         );
     }
-    let names = [&args.before, &args.after].map(|path| path.display().to_string());
+    let names = [before_name, after_name];
     let (before, after) = (profile(&names[0], &before, &filter)?, profile(&names[1], &after, &filter)?);
 
     let by = match args.by {

@@ -9,6 +9,7 @@ use stallscope_analyze::{FunctionId, Profile, asm};
 use stallscope_collect::{Depth, Loader};
 use stallscope_present::views::{self, Flag, Request, SortView, SymbolDetail, VIEWS, View};
 use stallscope_present::{Format, html};
+use stallscope_recording::Recording;
 
 use crate::args::sched::By;
 use crate::args::{
@@ -39,7 +40,7 @@ struct ViewArgs {
     #[arg(short = 't', long = "type", alias = "view", value_name = "VIEW", value_parser = view_parser(), default_value = VIEWS[0].about().name)]
     view: &'static dyn View,
 
-    /// Group samples as perf report does, by any of comm, pid, tid, dso, sym and srcline
+    /// Group samples as perf report does, by any of comm, pid, tid, cgroup, dso, sym and srcline
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',', value_parser = column, conflicts_with = "view")]
     sort: Vec<Column>,
 
@@ -103,8 +104,13 @@ fn column(key: &str) -> Result<Column, String> {
 
 impl Args {
     /// The words that make another command read the same files with the same names.
-    fn words(&self) -> String {
-        self.symbols.flags().iter().map(|flag| format!(" {flag}")).chain([self.input.words()]).collect()
+    fn words(&self, recording: &Recording) -> String {
+        self.symbols
+            .flags()
+            .iter()
+            .map(|flag| format!(" {flag}"))
+            .chain([self.input.words(recording)])
+            .collect()
     }
 }
 
@@ -154,7 +160,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let request = Request {
         profile: &profile,
         filters: &args.filter.flags(),
-        files: &args.words(),
+        files: &args.words(&recording),
         functions: &options.functions,
         inlines: options.inlines,
         by: options.by.map(Into::into),

@@ -73,7 +73,7 @@ impl SampledWaits {
     pub(super) fn handle(
         &mut self,
         live: &mut Live<'_>,
-        Capture { sample, occasion }: &Capture<'_>,
+        Capture { sample, occasion, .. }: &Capture<'_>,
         samples: &mut Samples,
     ) {
         let task = sample.task;

@@ -167,8 +167,8 @@ impl PerCpuSampler {
         state.enable()?;
         if state.plan.samples_waits && self.surveyor.is_none() {
             state.program.survey(Survey::Interim).map_err(io::Error::other)?;
-            let (state, pause) =
-                (Arc::clone(&self.state), interval.clamp(SHORTEST_SURVEY_PAUSE, LONGEST_SURVEY_PAUSE));
+            let longest = if state.plan.options.is_continuous { interval } else { LONGEST_SURVEY_PAUSE };
+            let (state, pause) = (Arc::clone(&self.state), interval.min(longest).max(SHORTEST_SURVEY_PAUSE));
             self.surveyor = Some(Worker::spawn("survey", move |stop| {
                 while !stop.sleep(pause) {
                     lock(&state).program.survey(Survey::Interim)?;

@@ -1,4 +1,6 @@
+mod catcher;
 mod conclusion;
+mod condition;
 mod earlier;
 mod gpu;
 mod heap;
@@ -23,6 +25,7 @@ use stallscope_session::{Options, Pass, Target};
 use crate::args::sched::SchedSourceArgs;
 use crate::args::{CallGraphArgs, TargetArgs, UsageError, values};
 use crate::console::{STDERR, STDERR_BEFORE_REPORT};
+use condition::CatchArgs;
 use gpu::GpuArgs;
 use heap::HeapArgs;
 use tracing::TraceArgs;
@@ -108,6 +111,9 @@ pub(crate) struct Args {
     /// With -m, where accesses come from [default: the best that works]
     #[arg(long, value_name = "SOURCE", value_enum, requires = "memory")]
     memory_source: Option<MemorySourceArg>,
+
+    #[command(flatten)]
+    catching: CatchArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -175,7 +181,12 @@ impl Args {
         self.heap.check(&target)?;
         self.gpu.check(!self.target.command.is_empty())?;
         let console = if self.report { &STDERR_BEFORE_REPORT } else { &STDERR };
-        Ok(Options { console, ..self.target.session(target, self.interval) })
+        let has_frames = self.gpu.gpu && !self.target.command.is_empty();
+        let frequency = self.frequency.unwrap_or(cpu::DEFAULT_FREQUENCY);
+        self.catching.check(frequency, !self.tracing.functions.is_empty(), has_frames)?;
+        let duration =
+            if self.catching.window().is_some() { self.target.duration } else { self.target.duration() };
+        Ok(Options { console, duration, ..self.target.session(target, self.interval) })
     }
 
     /// How to sample, given a pass's own defaults.
@@ -186,6 +197,7 @@ impl Args {
             source: self.stack_source.map(Into::into),
             ring_bytes: self.buffer_size,
             lines: true,
+            is_continuous: false,
         }
     }
 
@@ -219,15 +231,17 @@ impl Args {
         }
         let (is_new, sched_source) = (self.input.is_none(), self.sched_source.wanted());
         let is_attached = matches!(self.target.target(), Ok(Target::Processes(_)));
+        let is_catching = self.catching.window().is_some();
+        let has_sched = self.sched || sched_source.is_some() || self.catching.needs_sched();
         let passes = [
             boxed(is_new.then(|| self.cpu_pass(Arc::clone(finder)))),
             boxed(self.memory.then(|| self.memory_pass(Arc::clone(finder), earlier))),
-            boxed((is_new && (self.sched || sched_source.is_some())).then(|| SchedPass::new(sched_source))),
+            boxed((is_new && has_sched).then(|| SchedPass::new(sched_source))),
             boxed(self.gpu.pass()),
             boxed(self.heap.options(self.memory).map(|options| HeapPass::new(Arc::clone(finder), options))),
             boxed(
                 self.tracing
-                    .options(is_new && is_attached)
+                    .options(is_new && is_attached && !is_catching, is_catching)
                     .map(|options| TracePass::new(Arc::clone(finder), options)),
             ),
         ];
@@ -253,8 +267,9 @@ impl Args {
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     args.call_graph.answer();
     let options = args.options()?;
-    match &args.input {
-        Some(path) => recorder::add_to(args, &options, path),
-        None => recorder::record(args, &options),
+    match (&args.input, args.catching.window()) {
+        (Some(path), _) => recorder::add_to(args, &options, path),
+        (None, Some(length)) => recorder::catch(args, &options, length),
+        (None, None) => recorder::record(args, &options),
     }
 }

@@ -1,10 +1,11 @@
-//! Sessions whose sink is a file: a new one, or one that is added to.
+//! Sessions that end in a file: a new one, or one that is added to.
 
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::anyhow;
 use rustix::fs::SeekFrom;
@@ -12,7 +13,9 @@ use stallscope_binaries::find::{Finder, Places};
 use stallscope_host::Host;
 use stallscope_recording::{Recording, WriteError, file_header};
 use stallscope_session::{Interrupts, Options, Outcome, Session};
+use stallscope_types::Pid;
 
+use super::catcher::Catcher;
 use super::conclusion::conclude;
 use super::{Args, earlier};
 use crate::destination::Destination;
@@ -85,6 +88,33 @@ pub(super) fn record(args: &Args, options: &Options) -> anyhow::Result<ExitCode>
     conclude(args, (&file.path, &*file.file), &Outcome { may_have_gaps, ..outcome }).map(|()| status.into())
 }
 
+/// Makes a new recording of the last seconds of a session, which lasts until a condition holds.
+pub(super) fn catch(args: &Args, options: &Options, length: Duration) -> anyhow::Result<ExitCode> {
+    let (mut session, catcher) =
+        (prepare(args, options, None)?, Catcher::new(length, &args.catching.conditions));
+    let mut destination = Destination::prepare(&args.output)?;
+    session.launch(|_| Ok(()))?;
+    let save = |session: &mut Session| {
+        catcher.run(session)?;
+        let (path, file) = destination.create(file_pid(session))?;
+        let saved = catcher.window().save(&file).and_then(|()| file.sync_data());
+        destination.keep();
+        saved.map_err(|error| explain(WriteError::from(error).into(), &path, true))?;
+        say_saved(&path)?;
+        conclude(args, (&path, &file), &Outcome::default())
+    };
+    // A command may run on for long, so all is said before it is waited for.
+    let saved = save(&mut session).map_err(|error| crate::fail(&error));
+    let status = session.finish()?.map_or(0, |finished| finished.status());
+    Ok(saved.err().unwrap_or(status.into()))
+}
+
+/// The number in the name of a new file.
+fn file_pid(session: &Session) -> Pid {
+    let context = session.context();
+    context.roots.first().copied().or(context.command).unwrap_or_default()
+}
+
 fn say_saved(path: &Path) -> anyhow::Result<()> {
     terminal::print(false, |out| {
         out.write_all(b"Saved the record data to ")?;
@@ -116,9 +146,7 @@ fn measure(session: &mut Session, place: Place) -> anyhow::Result<(OpenFile, Out
     let is_new = matches!(place, Place::New(_));
     let file = match place {
         Place::New(mut destination) => {
-            let context = session.context();
-            let (path, mut file) =
-                destination.create(context.roots.first().copied().or(context.command).unwrap_or_default())?;
+            let (path, mut file) = destination.create(file_pid(session))?;
             let header = file.write_all(&file_header()).map_err(|error| WriteError::from(error).into());
             let file = Arc::new(file);
             header

@@ -48,7 +48,7 @@ impl TraceArgs {
     }
 
     /// What to trace, if anything. `is_default` says whether a trace that was not asked for is made.
-    pub(super) fn options(&self, is_default: bool) -> Option<Options> {
+    pub(super) fn options(&self, is_default: bool, is_continuous: bool) -> Option<Options> {
         let method = self.trace_method.map(|method| match method {
             Method::Breakpoint => ProbeMethod::Breakpoint,
             Method::Multi => ProbeMethod::Multi,
@@ -56,6 +56,11 @@ impl TraceArgs {
         });
         let is_wanted =
             self.trace.map_or(is_default || !self.functions.is_empty(), |window| !window.is_zero());
-        is_wanted.then(|| Options { functions: self.functions.clone(), window: self.trace, method })
+        is_wanted.then(|| Options {
+            functions: self.functions.clone(),
+            window: self.trace,
+            method,
+            is_continuous,
+        })
     }
 }

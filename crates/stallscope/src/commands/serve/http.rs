@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
@@ -15,11 +16,13 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use stallscope_present::printable;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::oneshot;
+use tokio::task::AbortHandle;
 
 use super::profile::{LONGEST_PROFILE, Profiler, Refusal};
 
-const MAX_CONNECTIONS: usize = 64;
+/// Beyond these, the oldest connection that is not waiting for a profile is closed.
+const MAX_CONNECTIONS: usize = 256;
 const LARGEST_REQUEST: usize = 16 << 10;
 /// A client has this long to send its request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -51,17 +54,28 @@ pub(super) fn start(
         .map(drop)
 }
 
+/// A connection's task, and whether a profile is being taken for it.
+type Connection = (AbortHandle, Arc<AtomicBool>);
+
 async fn accept(listener: TcpListener, routes: Arc<Routes>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+    let mut open: Vec<Connection> = Vec::new();
+    loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, it would fail again at once.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let routes = Arc::clone(&routes);
-        tokio::spawn(async move {
-            let service = service_fn(|request| async { Ok::<_, Infallible>(routes.answer(request).await) });
+        open.retain(|(task, _)| !task.is_finished());
+        if open.len() >= MAX_CONNECTIONS
+            && let Some(oldest) = open.iter().position(|(_, awaits_profile)| !awaits_profile.load(Relaxed))
+        {
+            open.remove(oldest).0.abort();
+        }
+        let (routes, awaits_profile) = (Arc::clone(&routes), Arc::<AtomicBool>::default());
+        let own_flag = Arc::clone(&awaits_profile);
+        let task = tokio::spawn(async move {
+            let service =
+                service_fn(|request| async { Ok::<_, Infallible>(routes.answer(request, &own_flag).await) });
             // One request for each connection, so that idle ones take no place.
             let connection = http1::Builder::new()
                 .keep_alive(false)
@@ -71,8 +85,8 @@ async fn accept(listener: TcpListener, routes: Arc<Routes>) {
                 .serve_connection(TokioIo::new(stream), service);
             // A client that breaks off or misbehaves harms only itself.
             let _ = tokio::time::timeout(LONGEST_CONNECTION, connection).await;
-            drop(place);
         });
+        open.push((task.abort_handle(), awaits_profile));
     }
 }
 
@@ -94,7 +108,7 @@ fn refusal(status: StatusCode, cause: &str) -> Response<Full<Bytes>> {
 }
 
 impl Routes {
-    async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+    async fn answer(&self, request: Request<Incoming>, awaits_profile: &AtomicBool) -> Response<Full<Bytes>> {
         match (request.uri().path(), &self.profiler) {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
                 refusal(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are answered")
@@ -109,7 +123,10 @@ impl Routes {
                 )
             }
             ("/debug/pprof/profile", Some(profiler)) => {
-                match profiler.take(request.uri().query().unwrap_or_default()).await {
+                awaits_profile.store(true, Relaxed);
+                let profile = profiler.take(request.uri().query().unwrap_or_default()).await;
+                awaits_profile.store(false, Relaxed);
+                match profile {
                     Ok(profile) => response(StatusCode::OK, "application/octet-stream", profile),
                     Err(Refusal(status, cause)) => refusal(status, &cause),
                 }

@@ -1,11 +1,15 @@
-//! The server. The main thread keeps the totals, and another answers requests.
+//! The server. The main thread keeps the totals, and others answer requests, sample and push.
 
+mod feed;
 mod http;
 mod profile;
+mod pusher;
+mod sampler;
 
 use std::net::{TcpListener, ToSocketAddrs};
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -23,16 +27,19 @@ use crate::args::sched::SchedSourceArgs;
 use crate::args::values;
 use crate::terminal;
 use profile::Profiler;
+use pusher::PushArgs;
+use sampler::{HistoryArgs, Sampler};
 
 /// Without a scrape, the kernel's sums are collected this often.
 const COLLECTION_PERIOD: Duration = Duration::from_secs(20);
 /// GPUs are read this often, and a scrape gets the last reading.
 const GPU_PERIOD: Duration = Duration::from_secs(2);
 /// A signal is noticed within this time.
-const TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(500);
 
-/// Serve each cgroup's waits for a CPU to Prometheus, and profiles to pprof's clients
+/// Stay on a machine: keep a history of it, push its profiles, and answer Prometheus and pprof's clients
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("sampling").multiple(true))]
 pub(crate) struct Args {
     /// The address and port. There is no authentication, so open it only to a network that you trust
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9477")]
@@ -41,11 +48,11 @@ pub(crate) struct Args {
     #[arg(short, long = "event", value_name = "LIST")]
     events: Vec<String>,
     /// Also answer /debug/pprof/profile?seconds=N[&cgroup=PATH]
-    #[arg(long)]
+    #[arg(long, group = "sampling")]
     profiles: bool,
-    /// The samples that a profile takes for each second on a CPU
-    #[arg(short, long, short_alias = 'F', value_name = "HZ", value_parser = values::frequency, default_value_t = 99, requires = "profiles")]
-    frequency: u64,
+    /// Samples for each second on a CPU [default: 19, and 99 with --profiles alone]
+    #[arg(short, long, short_alias = 'F', value_name = "HZ", value_parser = values::frequency, requires = "sampling")]
+    frequency: Option<u64>,
     /// The most cgroups with series of their own; the rest count as `other`
     #[arg(long, value_name = "N", default_value_t = 1000)]
     max_cgroups: usize,
@@ -58,6 +65,10 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     source: SchedSourceArgs,
+    #[command(flatten)]
+    history: HistoryArgs,
+    #[command(flatten)]
+    push: PushArgs,
 }
 
 struct Totals {
@@ -71,8 +82,10 @@ struct Totals {
 }
 
 impl Totals {
-    fn refresh(&mut self) -> anyhow::Result<()> {
-        self.registry.add(&self.watcher.take()?, |cgroup| self.hierarchies.has(cgroup));
+    fn refresh(&mut self, sampler: Option<&Sampler>) -> anyhow::Result<()> {
+        let interval = self.watcher.take()?;
+        sampler.inspect(|sampler| sampler.add_waits(&interval));
+        self.registry.add(&interval, |cgroup| self.hierarchies.has(cgroup));
         let readings: Vec<GpuUse> = self.devices.iter().flat_map(DeviceWatch::take).collect();
         if let Some(last) = readings.chunk_by(|a, b| a.to == b.to).next_back() {
             self.gpus = last.to_vec();
@@ -121,12 +134,17 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (host, listener) = (Host::system(), listen(&args.listen)?);
     let counts =
         (!args.events.is_empty()).then(|| CgroupCounts::new(&host, args.events.join(","))).transpose()?;
-    let profiler =
-        args.profiles.then(|| Profiler::new(args.frequency)).transpose().context("cannot serve profiles")?;
+    let interrupts = Interrupts::catch()?;
+    let mut sampler = Sampler::start(&host, (&args.history, &args.push), args.frequency, args.profiles)?;
+    let feed = sampler.as_ref().map(|sampler| Arc::clone(&sampler.feed));
+    let profiler = args
+        .profiles
+        .then(|| Profiler::new(args.frequency, feed))
+        .transpose()
+        .context("cannot serve profiles")?;
     let options = Options { grain: Grain::Cgroup, source: args.source.wanted(), skips_light_culprits: true };
     let watcher = Watcher::start(&host, &Target::Everything, &[], options)?;
-    let (interrupts, (scrapes, inbox), address) =
-        (Interrupts::catch()?, mpsc::channel(), listener.local_addr()?);
+    let ((scrapes, inbox), address) = (mpsc::channel(), listener.local_addr()?);
     http::start(listener, scrapes, profiler)?;
     terminal::status(&format!(
         "Serving http://{address}/metrics, with waits from {}",
@@ -143,6 +161,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         devices: (!args.no_gpu).then(|| DeviceWatch::start(&host, GPU_PERIOD)).flatten(),
         gpus: Vec::new(),
     };
+    let period = if sampler.as_ref().is_some_and(Sampler::has_history) {
+        sampler::INTERVAL
+    } else {
+        COLLECTION_PERIOD
+    };
     // The first interval is short, so that counters start soon.
     let mut due = Instant::now() + TICK;
     while !interrupts.take() {
@@ -152,17 +175,20 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             scrape => scrape.ok(),
         };
         let waiting: Vec<http::Scrape> = scrape.into_iter().chain(inbox.try_iter()).collect();
-        totals.refresh()?;
-        due = Instant::now() + COLLECTION_PERIOD;
+        totals.refresh(sampler.as_ref())?;
+        sampler.iter_mut().try_for_each(Sampler::tend)?;
+        due = Instant::now() + period;
         if !waiting.is_empty() {
             let page = hyper::body::Bytes::from(metrics::page(
                 &totals.registry,
                 totals.watcher.source(),
                 totals.uncounted,
                 &totals.gpus,
+                &sampler.as_ref().map(Sampler::figures).unwrap_or_default(),
             )?);
             waiting.into_iter().for_each(|scrape| _ = scrape.send(page.clone()));
         }
     }
-    Ok(ExitCode::SUCCESS)
+    totals.refresh(sampler.as_ref())?;
+    sampler.map_or(Ok(()), Sampler::finish).map(|()| ExitCode::SUCCESS)
 }

@@ -1,0 +1,214 @@
+//! Finding the first moment at which a condition held, and setting that moment against the rest of the recording.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use stallscope_recording::{
+    Condition, PREEMPTED_EVENT, Pass, PassKind, Resident, Sched, SchedSource, TimeRange, Trigger,
+};
+use stallscope_types::{Pid, Tid, Timestamp};
+
+use crate::hot::hot;
+use crate::running::for_each_running;
+use crate::{Amount, FunctionId, Profile, gpu, off_cpu, trace, waits};
+
+/// A function is listed from so many samples in the moment.
+const FEWEST_SAMPLES: u64 = 3;
+
+/// Why `condition` cannot hold in a recording like that of `profile`, as a clause with the fix.
+pub fn obstacle(profile: &Profile<'_>, condition: Condition) -> Option<&'static str> {
+    let mut intervals = profile.recording.passes_of(PassKind::SCHED).flat_map(Pass::stream::<Sched>);
+    match condition {
+        Condition::Cpu { .. } if off_cpu::clock(profile.recording).is_none() => {
+            Some("no event measures time on a CPU; leave -e out, or add cpu-clock")
+        }
+        Condition::Wait(_) if !waits::has_data(profile) => {
+            Some("waits are not sampled; run with sudo, or add --off-cpu")
+        }
+        Condition::CpuWait(_) if intervals.any(|interval| interval.source == SchedSource::Schedstat) => {
+            Some("only the sum of the waits for a CPU can be read; run with sudo")
+        }
+        Condition::Call(_) if trace::passes(profile).is_err() => Some("no function is traced"),
+        _ => None,
+    }
+}
+
+/// The first moment of `profile` at which `condition` held.
+pub fn first(profile: &Profile<'_>, condition: Condition) -> Option<Trigger> {
+    let lasting = |from: Timestamp, to: Timestamp, thread: Tid, subject: &str| {
+        let time = TimeRange { from, to };
+        Trigger {
+            condition,
+            time,
+            thread: Some(thread),
+            subject: subject.to_owned(),
+            value: time.length().as_nanos() as u64,
+        }
+    };
+    let tid = |thread| profile.recording.threads[thread].tid;
+    match condition {
+        Condition::Cpu { share, span } => {
+            let time = busy(profile, share, span)?;
+            let (thread, value) = busiest(profile, time, None);
+            Some(Trigger { condition, time, thread, subject: String::new(), value })
+        }
+        Condition::Wait(limit) => {
+            let waits = waits::waits(profile).ok()?;
+            let stalls = waits
+                .episodes
+                .all
+                .iter()
+                .zip(&waits.kinds)
+                .filter(|(it, kind)| kind.is_stall() && it.selected > 0);
+            let long = stalls.map(|(it, _)| it).filter(|it| it.end.since(it.start) > limit);
+            long.min_by_key(|it| it.start).map(|it| lasting(it.start, it.end, tid(it.thread), ""))
+        }
+        Condition::CpuWait(limit) => cpu_wait(profile, limit).map(|(time, thread, length)| Trigger {
+            value: length,
+            ..lasting(time.from, time.to, thread, "")
+        }),
+        Condition::Call(limit) => trace::passes(profile).ok()?.iter().find_map(|pass| {
+            let calls = pass.calls(profile);
+            let call = calls.values().iter().find(|call| call.duration() > Some(limit))?;
+            Some(lasting(call.start, call.end?, tid(call.thread), &pass.setup.functions[call.function].name))
+        }),
+        Condition::Frame(limit) => {
+            let view = gpu::gpu(profile).ok()?;
+            let frames = view
+                .contexts
+                .iter()
+                .flat_map(|context| &context.frames)
+                .filter(|frame| frame.length() > limit);
+            let frame = frames.min_by_key(|frame| frame.timing.start)?;
+            Some(lasting(frame.timing.start, frame.timing.start.plus(frame.length()), frame.timing.tid, ""))
+        }
+        Condition::Resident(limit) => {
+            let pass = profile.passes().next()?;
+            let mut from = pass.start;
+            pass.stream::<Resident>().flat_map(|chunk| chunk.0).find_map(|(to, sets)| {
+                let time = TimeRange { from: std::mem::replace(&mut from, to).min(to), to };
+                let (value, set) = sets
+                    .into_iter()
+                    .map(|it| (it.anonymous.saturating_add(it.file), it))
+                    .find(|(size, _)| *size > limit)?;
+                let (thread, subject) =
+                    (busiest(profile, time, Some(set.pid)).0, format!("{} (pid {})", set.name, set.pid));
+                Some(Trigger { condition, time, thread, subject, value })
+            })
+        }
+    }
+}
+
+/// The first time in which every `span` had more than `share` of a CPU.
+fn busy(profile: &Profile<'_>, share: f64, span: Duration) -> Option<TimeRange> {
+    let mut samples = Vec::new();
+    for_each_running(profile, |_, sample, time| samples.push((sample.time, time)));
+    samples.sort_unstable();
+    let (mut oldest, mut sum, mut found) = (0, Duration::ZERO, None::<TimeRange>);
+    for (to, time) in &samples {
+        sum = sum.saturating_add(*time);
+        while to.since(samples[oldest].0) >= span {
+            (sum, oldest) = (sum.saturating_sub(samples[oldest].1), oldest + 1);
+        }
+        if sum.div_duration_f64(span) > share {
+            found.get_or_insert(TimeRange { from: samples[oldest].0, to: *to }).to = *to;
+        } else if found.is_some_and(|found| to.since(found.to) >= span) {
+            break;
+        }
+    }
+    found
+}
+
+/// The thread of `process` that ran most in some `time`, and the nanoseconds of all.
+fn busiest(profile: &Profile<'_>, time: TimeRange, process: Option<Pid>) -> (Option<Tid>, u64) {
+    let mut sums: FxHashMap<Tid, u64> = FxHashMap::default();
+    for_each_running(profile, |_, sample, spent| {
+        let thread = &profile.recording.threads[sample.thread];
+        if (time.from..=time.to).contains(&sample.time) && process.is_none_or(|pid| pid == thread.pid) {
+            *sums.entry(thread.tid).or_default() += spent.as_nanos() as u64;
+        }
+    });
+    (sums.iter().max_by_key(|(tid, sum)| (**sum, **tid)).map(|(tid, _)| *tid), sums.values().sum())
+}
+
+/// The first wait for a CPU that was longer than `limit`, with its thread and its nanoseconds. The scheduler's sums have its
+/// length, and the sampled waits its moment. Without those, the whole interval stands for it.
+fn cpu_wait(profile: &Profile<'_>, limit: Duration) -> Option<(TimeRange, Tid, u64)> {
+    let recording = profile.recording;
+    let mut intervals = recording.passes_of(PassKind::SCHED).flat_map(Pass::stream::<Sched>);
+    let (interval, tid, longest) = intervals.find_map(|Sched { from, to, parties, .. }| {
+        let waits = parties
+            .iter()
+            .filter_map(|(party, waits)| Some((waits.as_ref()?.longest, party.thread.as_ref()?.tid)));
+        let (longest, tid) = waits.max().filter(|(longest, _)| Duration::from_nanos(*longest) > limit)?;
+        Some((TimeRange { from, to }, tid, longest))
+    })?;
+    let mut sampled = Vec::new();
+    profile.passes().next()?.for_each_sample(|sample| {
+        let time = TimeRange { from: sample.time, to: sample.time.plus(Duration::from_nanos(sample.weight)) };
+        if recording.events[sample.event].name == PREEMPTED_EVENT
+            && recording.threads[sample.thread].tid == tid
+            && time.intersection(interval).is_some()
+        {
+            sampled.push((sample.weight.abs_diff(longest), time));
+        }
+    });
+    let closest =
+        sampled.into_iter().min_by_key(|(error, _)| *error).filter(|(error, _)| *error < longest / 4);
+    Some((closest.map_or(interval, |(_, time)| time), tid, longest))
+}
+
+/// The moment that a recording was saved for.
+pub struct Caught<'a> {
+    /// What the recorder found.
+    pub trigger: &'a Trigger,
+    /// When, after the start of the recording.
+    pub time: Range<Duration>,
+}
+
+/// That of `profile`, unless its filter leaves it out.
+pub fn caught<'a>(profile: &Profile<'a>) -> Option<Caught<'a>> {
+    let (pass, trigger) = profile.passes().find_map(|pass| Some((pass, pass.trigger.as_ref()?)))?;
+    let mut threads =
+        profile.recording.threads.iter().filter(|(_, thread)| Some(thread.tid) == trigger.thread);
+    let has_thread =
+        !profile.selection.chooses_threads || threads.any(|(id, _)| profile.selection.has_thread(id));
+    let time = trigger.time.intersection(profile.selection.range_in(pass)).filter(|_| has_thread)?;
+    Some(Caught { trigger, time: time.from.since(pass.start)..time.to.since(pass.start) })
+}
+
+/// A function with its callees, in the moment and outside it. Each figure is a number of CPUs.
+#[derive(Clone, Copy, Debug)]
+pub struct Contrast {
+    /// The function.
+    pub function: FunctionId,
+    /// In the moment.
+    pub within: f64,
+    /// In the rest of the chosen time.
+    pub outside: f64,
+}
+
+/// The functions that ran more in the moment than around it, by how much more.
+pub(crate) fn contrast(profile: &Profile<'_>, caught: &Caught<'_>) -> Option<Vec<Contrast>> {
+    let moment = profile.during(caught.time.clone())?;
+    let (length, rest) =
+        (moment.coverage.duration, profile.coverage.duration.checked_sub(moment.coverage.duration)?);
+    (!length.is_zero() && !rest.is_zero()).then_some(())?;
+    let totals: FxHashMap<FunctionId, Amount> =
+        hot(profile, false).into_iter().map(|row| (row.function, row.total)).collect();
+    let row = |row: crate::hot::HotFunction| {
+        let total = *totals.get(&row.function)?;
+        let (time, all) = (profile.cpu_time(row.total)?, profile.cpu_time(total)?);
+        Some(Contrast {
+            function: row.function,
+            within: time.div_duration_f64(length),
+            outside: all.saturating_sub(time).div_duration_f64(rest),
+        })
+    };
+    let sampled = hot(&moment, false).into_iter().filter(|row| row.total.samples >= FEWEST_SAMPLES);
+    let mut rows = Vec::from_iter(sampled.filter_map(row).filter(|row| row.within > row.outside));
+    // To whole percents, so that of a chain of callers which differ by noise the innermost stays first.
+    rows.sort_by_key(|row| ((row.outside - row.within) * 100.0).round() as i64);
+    Some(rows)
+}

@@ -1,0 +1,51 @@
+//! A `PushRequest` of Pyroscope's `push.v1`.
+
+use std::io;
+
+use prost::Message;
+
+use super::Batch;
+use crate::pprof::compressed;
+
+#[derive(Message)]
+struct PushRequest {
+    #[prost(message, repeated, tag = "1")]
+    series: Vec<RawProfileSeries>,
+}
+
+#[derive(Message)]
+struct RawProfileSeries {
+    #[prost(message, repeated, tag = "1")]
+    labels: Vec<LabelPair>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<RawSample>,
+}
+
+#[derive(Message)]
+struct LabelPair {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Message)]
+struct RawSample {
+    /// In pprof's format.
+    #[prost(bytes = "vec", tag = "1")]
+    raw_profile: Vec<u8>,
+}
+
+/// The request for `batch`. Its profiles are compressed, and it is not.
+pub fn body(batch: &Batch) -> io::Result<Vec<u8>> {
+    let mut series = Vec::new();
+    for part in &batch.profiles {
+        let own = batch.labels(&part.service).map(|label| (label.pyroscope, label.value));
+        let labels = [("__name__", "process_cpu".to_owned())].into_iter().chain(own);
+        series.push(RawProfileSeries {
+            labels: labels.map(|(name, value)| LabelPair { name: name.to_owned(), value }).collect(),
+            samples: vec![RawSample { raw_profile: compressed(&part.profile)? }],
+        });
+    }
+    Ok(PushRequest { series }.encode_to_vec())
+}
