@@ -10,7 +10,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use stallscope_binaries::{Binary, Stamp};
 use stallscope_perf::FileIdentity;
 use stallscope_recording::{Module, ModuleKind, ModuleSerial};
@@ -24,6 +24,7 @@ use crate::name_source::NameSource;
 /// A program that runs again and again, as a compiler does, is kept for so long between its runs.
 const UNMAPPED_KEPT: Duration = Duration::from_secs(30);
 const MAX_UNMAPPED: usize = 32;
+const MAX_WITHOUT_RUNTIME: usize = 1024;
 
 pub(crate) struct MappedFile {
     first: Mapped,
@@ -54,6 +55,8 @@ pub(crate) struct Files {
     /// An archive has an entry for each offset at which it is mapped.
     mapped: FxHashMap<(PathBuf, FileIdentity, Option<FileOffset>), Weak<MappedFile>>,
     sampled: FxHashMap<(PathBuf, Version), Kept>,
+    /// The programs in which no runtime was found. Looking takes a millisecond in a compiler, which may start all the time.
+    without_runtime: FxHashSet<(PathBuf, BuildId)>,
 }
 
 struct Kept {
@@ -162,6 +165,29 @@ impl Files {
         module
     }
 
+    /// The runtime in `file`, if that has been opened and has one. It is mapped at `start` from `offset`, and the number is
+    /// how far that is from the linker's addresses.
+    pub(crate) fn runtime<'a>(
+        &mut self,
+        file: &'a MappedFile,
+        is_program: bool,
+        (start, offset): (Address, FileOffset),
+    ) -> Option<(&'a dyn Runtime, u64)> {
+        let (binary, name) = (file.binary.get()?, file.first.path.file_name()?.to_string_lossy());
+        let recognise = || {
+            let key = binary.build_id().filter(|_| is_program && binary.is_found()).map(|id| (file.first.path.clone(), id.clone()));
+            if key.as_ref().is_some_and(|key| self.without_runtime.contains(key)) {
+                return None;
+            } else if self.without_runtime.len() >= MAX_WITHOUT_RUNTIME {
+                self.without_runtime.clear();
+            }
+            let runtime = stallscope_runtimes::recognise(&name, is_program, &(Arc::clone(binary) as Arc<dyn Program>));
+            self.without_runtime.extend(key.filter(|_| runtime.is_none()));
+            runtime
+        };
+        Some((file.runtime.get_or_init(recognise).as_deref()?, binary.bias(start, offset)?))
+    }
+
     /// Removes the modules that no process has mapped lately. An open file takes memory, and keeps its file system from
     /// being unmounted.
     pub(crate) fn take_unmapped(&mut self, now: Timestamp) -> Vec<Rc<KnownModule>> {
@@ -186,19 +212,6 @@ impl MappedFile {
     /// Its module and its contents, if a sample has landed in it.
     pub(crate) fn sampled(&self) -> Option<&SampledFile> {
         self.module.get().map(|(module, _)| module)
-    }
-
-    /// The runtime in it, if it has been opened and has one. It is mapped at `start` from `offset`, and the number is how
-    /// far that is from the linker's addresses.
-    pub(crate) fn runtime(
-        &self,
-        is_program: bool,
-        (start, offset): (Address, FileOffset),
-    ) -> Option<(&dyn Runtime, u64)> {
-        let (binary, name) = (self.binary.get()?, self.first.path.file_name()?.to_string_lossy());
-        let recognise =
-            || stallscope_runtimes::recognise(&name, is_program, &(Arc::clone(binary) as Arc<dyn Program>));
-        Some((self.runtime.get_or_init(recognise).as_deref()?, binary.bias(start, offset)?))
     }
 
     /// Its path as the process saw it.
