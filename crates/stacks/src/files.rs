@@ -175,13 +175,17 @@ impl Files {
     ) -> Option<(&'a dyn Runtime, u64)> {
         let (binary, name) = (file.binary.get()?, file.first.path.file_name()?.to_string_lossy());
         let recognise = || {
-            let key = binary.build_id().filter(|_| is_program && binary.is_found()).map(|id| (file.first.path.clone(), id.clone()));
+            let key = binary
+                .build_id()
+                .filter(|_| is_program && binary.is_found())
+                .map(|id| (file.first.path.clone(), id.clone()));
             if key.as_ref().is_some_and(|key| self.without_runtime.contains(key)) {
                 return None;
             } else if self.without_runtime.len() >= MAX_WITHOUT_RUNTIME {
                 self.without_runtime.clear();
             }
-            let runtime = stallscope_runtimes::recognise(&name, is_program, &(Arc::clone(binary) as Arc<dyn Program>));
+            let runtime =
+                stallscope_runtimes::recognise(&name, is_program, &(Arc::clone(binary) as Arc<dyn Program>));
             self.without_runtime.extend(key.filter(|_| runtime.is_none()));
             runtime
         };

@@ -180,7 +180,8 @@ impl Stacks {
             self.tasks.process(pid).map(start, end, Mapping::Anonymous);
         } else {
             let (file, process) = (self.files.map(machine, mapped), self.tasks.process(pid));
-            let runtime = M::IS_LIVE.then(|| self.files.runtime(&file, process.program.is_none(), (start, offset)));
+            let runtime =
+                M::IS_LIVE.then(|| self.files.runtime(&file, process.program.is_none(), (start, offset)));
             if let Some((runtime, bias)) = runtime.flatten() {
                 process.runtimes.load(machine, pid, runtime, bias);
                 process.runtimes.tell(pid, &mut self.news);

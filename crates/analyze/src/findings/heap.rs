@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Nature, Precedence, Ranked, finding};
 use crate::Profile;
-use crate::heap::{FAIR_PART, Heap, HeapSite, WITHOUT_PYTHON, heap};
+use crate::heap::{EXPLAINING_SHARE, Heap, HeapSite, WITHOUT_PYTHON, heap};
 use crate::resident::{ProcessMemory, resident};
 use crate::words::{bytes, number, percent, seconds};
 
@@ -30,7 +30,7 @@ pub(super) fn findings<'a>(profile: &Profile<'a>) -> Vec<Ranked<'a>> {
     }));
     let process = resident(profile).ok().and_then(|view| view.processes.into_iter().next());
     let is_unexplained =
-        |it: &ProcessMemory| it.growth.is_some_and(|growth| explained < FAIR_PART * growth.bytes);
+        |it: &ProcessMemory| it.growth.is_some_and(|growth| explained < EXPLAINING_SHARE * growth.bytes);
     all.extend(process.filter(is_unexplained).and_then(|process| of_process(profile, &process)));
     all.extend(view.ok().and_then(|view| of_churn(profile, &view)));
     all

@@ -1,7 +1,7 @@
 //! Where memory was allocated: in all, live at the end, and live at the peak.
 
 mod gaps;
-mod residence;
+mod resident_growth;
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use stallscope_recording::{GapKind, Pass, PassKind, Recording, StackId};
 
 pub(crate) use gaps::{WITHOUT_PYTHON, warnings};
-pub(crate) use residence::FAIR_PART;
-use residence::Residence;
+pub(crate) use resident_growth::EXPLAINING_SHARE;
+use resident_growth::ResidentGrowth;
 
 use crate::allocations::{Block, Fate, Holding, Ledger};
 use crate::authors::CPYTHON;
@@ -78,7 +78,7 @@ impl Figures {
     }
 
     /// The mean of so many `runs`, but with the samples of all.
-    fn for_each_of(self, runs: f64) -> Self {
+    fn mean_over(self, runs: f64) -> Self {
         let [allocated, live, peak] = [self.allocated, self.live, self.peak]
             .map(|sum| Estimate { value: sum.value / runs, variance: sum.variance / (runs * runs) });
         Self { allocations: self.allocations / runs, allocated, live, peak, ..self }
@@ -208,17 +208,17 @@ pub fn heap<'a>(profile: &Profile<'a>) -> Result<Heap<'a>, String> {
     let (mut total, runs) = (Figures::default(), passes.len() as f64);
     let mut by_site = FxHashMap::<(Site<'a>, bool), (FxHashMap<_, Figures>, [f64; INTERVALS])>::default();
     for ((stack, is_mapping), (figures, changes)) in by_stack {
-        let figures = figures.for_each_of(runs);
+        let figures = figures.mean_over(runs);
         let (stacks, sums) = by_site.entry((allocation_site(profile, stack), is_mapping)).or_default();
         stacks.entry(folded_stack(profile, stack)).or_default().add(&figures);
         sums.iter_mut().zip(changes).for_each(|(sum, change)| *sum += change);
         total.add(&figures);
     }
-    let (residence, is_attached) = (Residence::of(profile), gaps::is_attached(&passes));
+    let (resident, is_attached) = (ResidentGrowth::of(profile), gaps::is_attached(&passes));
     let is_partial = is_attached || !profile.filter.time().start.is_zero();
     let unseen = gaps::unseen(&passes);
-    let unexplained = residence.as_ref().filter(|_| unseen.is_empty() && profile.filter.threads.is_empty());
-    let unexplained = unexplained.and_then(|residence| residence.unseen(total.peak.bytes(), is_partial));
+    let unexplained = resident.as_ref().filter(|_| unseen.is_empty() && profile.filter.threads.is_empty());
+    let unexplained = unexplained.and_then(|resident| resident.unseen(total.peak.bytes(), is_partial));
     if total.samples == 0 {
         return Err(Some(unseen.join(" ")).filter(|reasons| !reasons.is_empty()).or(unexplained).unwrap_or_else(|| {
             "No allocation was sampled in the chosen time and threads. Record while the target is at work.".to_owned()
@@ -232,10 +232,10 @@ pub fn heap<'a>(profile: &Profile<'a>) -> Result<Heap<'a>, String> {
         stacks.iter().for_each(|(_, part)| figures.add(part));
         let trend = Trend::of_changes(changes, length(passes[longest]));
         let steady = trend.growth(LEAST_GROWTH.max(figures.live.error().max(figures.peak.error())) as f64);
-        let growth = residence.as_ref().map_or(steady, |residence| {
+        let growth = resident.as_ref().map_or(steady, |resident| {
             steady
-                .filter(|growth| !is_partial || residence.confirms(*growth))
-                .or(residence.growth_in_steps(&trend))
+                .filter(|growth| !is_partial || resident.confirms(*growth))
+                .or(resident.growth_in_steps(&trend))
         });
         let is_python = |function: &FunctionId| is_among(CPYTHON, &profile.functions[*function].module);
         let lacks_python =
@@ -250,7 +250,7 @@ pub fn heap<'a>(profile: &Profile<'a>) -> Result<Heap<'a>, String> {
     Ok(Heap {
         duration: passes.iter().map(|pass| length(pass)).saturating_sum().div_f64(runs),
         is_attached,
-        resident_gain: residence.filter(|_| is_partial).map(|residence| residence.gain),
+        resident_gain: resident.filter(|_| is_partial).map(|resident| resident.gain),
         total,
         peak_at: ends[longest].0,
         ended: ends.iter().map(|(_, abandoned)| abandoned).map(|bytes| bytes / runs).sum::<f64>().round()

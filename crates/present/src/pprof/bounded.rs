@@ -159,3 +159,86 @@ pub fn scraped(profile: &Profile<'_>, time: TimeRange, active: &mut ScrapedLabel
     rows.sort_by_key(|(.., amount): &Row| amount.descending());
     compressed(&merged(profile, &rows, time, &profile.warnings()))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use stallscope_analyze::Filter;
+    use stallscope_recording::*;
+    use stallscope_types::{Tid, Timestamp};
+
+    use super::{Amount, MAX_BYTES, Message, Pid, Profile, ScrapedLabels, messages, scraped, split};
+
+    const STACKS: u32 = 40_000;
+    const TIME: TimeRange = TimeRange { from: Timestamp(0), to: Timestamp(10_000_000_000) };
+
+    /// A sample in each of `STACKS` stacks, of which the first 1,500 are one chain, in 5,000 threads. One name is huge.
+    fn crowded() -> Recording {
+        let window = Arc::<Mutex<Window>>::default();
+        let writer = Writer::new(window.clone(), Setup { kind: PassKind::CPU, ..Setup::default() });
+        let (mut tables, mut names, mut samples) =
+            (Tables::default(), NamesBuilder::default(), Samples::default());
+        let event = tables.events.push(Event { name: "e".into(), ..Recording::default().events.values()[0] });
+        let module =
+            tables.modules.push(Module { kind: ModuleKind::Unmapped, path: "m".into(), build_id: None });
+        let mut caller = Caller::Root;
+        for number in 0..STACKS {
+            let (pid, tid) = (Pid(number % 5000), Tid(number % 5000));
+            let thread = tables.threads.push(Thread {
+                pid,
+                tid,
+                process_name: format!("p{pid}"),
+                ..Thread::default()
+            });
+            let frame = tables.frames.push(Frame { module, offset: number.into() });
+            let function =
+                names.function(&format!("f{number}").repeat(if number == 7 { 50_000 } else { 1 }), "");
+            names.named(frame, function);
+            let stack = tables.stacks.push(Stack { frame, caller });
+            caller = if number < 1500 { Caller::Stack(stack) } else { Caller::Root };
+            let (time, cpu, weight, stands_for) = (Timestamp(number.into()), None, 1, 1);
+            samples.push(Sample {
+                time,
+                thread,
+                cpu,
+                event,
+                weight,
+                stack,
+                stands_for,
+                counters: &[],
+                fields: "",
+            });
+        }
+        writer.begin(TIME.from);
+        writer.write(&tables);
+        writer.write(&names.take());
+        writer.write(&samples);
+        writer.end(TIME.to);
+        window.read().unwrap()
+    }
+
+    /// How many samples `profile` counts. It must be within Pyroscope's limits.
+    fn checked_count(profile: &messages::Profile) -> u64 {
+        assert!(profile.samples.len() <= 16_000 && profile.encoded_len() <= MAX_BYTES);
+        assert!(profile.samples.iter().all(|sample| sample.locations.len() <= 1000));
+        assert!(profile.strings.iter().all(|text| text.len() <= 65_535));
+        profile.samples.iter().map(|sample| sample.values[0]).sum()
+    }
+
+    #[test]
+    fn every_sample_of_a_crowded_machine_is_counted_within_the_limits() {
+        let recording = crowded();
+        let profile = Profile::new(&recording, &Filter::default()).unwrap();
+        let stacks: Vec<(_, Amount)> =
+            profile.by_thread().into_iter().map(|(_, stack, amount)| (stack, amount)).collect();
+        assert_eq!(split(&profile, &stacks, TIME).iter().map(checked_count).sum::<u64>(), u64::from(STACKS));
+
+        let (body, mut plain) = (scraped(&profile, TIME, &mut ScrapedLabels::default()).unwrap(), Vec::new());
+        std::io::copy(&mut flate2::read::GzDecoder::new(&body[..]), &mut plain).unwrap();
+        let merged = messages::Profile::decode(&plain[..]).unwrap();
+        assert_eq!(checked_count(&merged), u64::from(STACKS));
+        let series = rustc_hash::FxHashSet::from_iter(merged.samples.iter().map(|sample| &sample.labels));
+        assert!((200..=401).contains(&series.len()), "{}", series.len());
+    }
+}

@@ -11,8 +11,6 @@
 mod catalog;
 mod file;
 mod sink;
-#[cfg(test)]
-mod tests;
 
 pub use catalog::Catalog;
 pub use sink::{Clock, History, LONGEST_FILE, OpenError, Retention, Status};

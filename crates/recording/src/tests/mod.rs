@@ -1,6 +1,7 @@
 //! Files that are written, damaged and read again.
 
 mod damage;
+mod history;
 mod limits;
 mod segments;
 

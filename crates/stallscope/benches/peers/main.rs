@@ -3,6 +3,7 @@
 
 mod gl;
 mod heap;
+mod history;
 mod import;
 mod kills;
 mod loads;
@@ -152,7 +153,7 @@ impl Bench {
 
 type Part = (&'static str, fn(&mut Bench) -> Result<()>);
 
-const BENCHMARKS: [Part; 19] = [
+const BENCHMARKS: [Part; 20] = [
     ("record", Bench::recording),
     ("samples", Bench::further_samples),
     ("loss", Bench::loss),
@@ -168,6 +169,7 @@ const BENCHMARKS: [Part; 19] = [
     ("waits", Bench::waits),
     ("runtimes", Bench::runtimes),
     ("serve", Bench::serve),
+    ("history", Bench::history),
     ("gl", Bench::gl),
     ("html", Bench::html),
     ("top", Bench::top),
@@ -175,7 +177,7 @@ const BENCHMARKS: [Part; 19] = [
     ("replay", Bench::replay),
 ];
 
-const STRESS: [Part; 10] = [
+const STRESS: [Part; 11] = [
     ("threads", Bench::threads),
     ("processes", Bench::processes),
     ("build", Bench::cargo_build),
@@ -185,6 +187,7 @@ const STRESS: [Part; 10] = [
     ("long", Bench::long),
     ("kills", Bench::kills),
     ("passes", Bench::passes_at_once),
+    ("churn", Bench::churn),
     ("scale", Bench::scale),
 ];
 

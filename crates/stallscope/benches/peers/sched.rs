@@ -52,7 +52,7 @@ fn scrape(address: &str) -> Result<usize> {
 }
 
 /// The seconds that a process's threads have been on a CPU, and its resident and peak MiB.
-fn usage(pid: u32) -> Result<[f64; 3]> {
+pub(super) fn usage(pid: u32) -> Result<[f64; 3]> {
     let on_cpu = |task: fs::DirEntry| {
         anyhow::Ok(
             fs::read_to_string(task.path().join("schedstat"))?

@@ -21,7 +21,7 @@ const PIPE: &str = "taskset -c 0 perf bench sched pipe -l 100000";
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
 /// A process that is interrupted, and awaited, when this is dropped.
-struct Interruptible(Target);
+pub(super) struct Interruptible(Target);
 
 impl Drop for Interruptible {
     fn drop(&mut self) {
@@ -66,7 +66,7 @@ impl Bench {
         Ok(Interruptible(recorder))
     }
 
-    fn start_postgres(&self) -> Result<(Interruptible, String)> {
+    pub(super) fn start_postgres(&self) -> Result<(Interruptible, String)> {
         let release = fs::read_dir("/usr/lib/postgresql")?.flatten().map(|entry| entry.path()).max();
         let tools = release.context("PostgreSQL is not installed")?.join("bin");
         let (tools, port) = (tools.display(), TcpListener::bind("127.0.0.1:0")?.local_addr()?.port());

@@ -2,6 +2,7 @@
 //! Its cycles are a clock and its stall counters stay at zero, so no figure here says anything of speed.
 
 use crate::counters::fault_shares;
+use crate::deployment::UNIT;
 use crate::stacks::assert_only_forks_have_callers;
 use crate::stat::value;
 use crate::support::{Lab, assert_near, needs, tell};
@@ -424,4 +425,27 @@ fn a_thread_that_is_a_tenth_busy_gets_its_cpu_time_and_multiplexed_samples_their
         };
         assert_near(events.map(weight).sum::<f64>() / 12.0 / 6e8, 1.0, 0.1);
     }
+}
+
+#[test]
+#[ignore = "scripts/test-arm64 runs it"]
+fn the_capabilities_of_the_unit_keep_a_history_at_debians_paranoia() {
+    let lab = Lab::new();
+    let kept =
+        UNIT.lines().find_map(|line| line.strip_prefix("AmbientCapabilities=")).unwrap().replace(' ', ",");
+    build(&lab, "as_nobody", &format!("-static -DKEPT={kept}"));
+    build(&lab, "spin", "");
+    let script =
+        "cat /proc/sys/kernel/perf_event_paranoid; cp stallscope spin as_nobody /tmp; cd /tmp; chmod 700 spin
+        ip link set lo up; ./as_nobody ./stallscope serve --history h 2> log &
+        until grep -q Serving log; do kill -0 $! || { cat log >&2; exit 1; }; sleep 1; done
+        ./spin 4000; kill $!; wait $!; cat log >&2; cp -r h /work";
+    let (out, errors) = in_guest(&lab, "LAB_THREAD=multi", script);
+    assert!(out.starts_with("3\n") && errors.contains("waits from bpf"), "{out}{errors}");
+    let report = lab.report("--history h --process spin");
+    assert!(
+        report.samples() > 20 && report.share_with("main;outer;middle;hot") > 0.8,
+        "{errors}{}",
+        report.folded
+    );
 }

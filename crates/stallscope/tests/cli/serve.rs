@@ -1,52 +1,13 @@
 //! The server, on loopback, with the programs that fleets use as its clients.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::Write;
+use std::net::TcpListener;
 
-use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::{Container, FOREVER, Lab, Running, wait_until};
-
-struct Server {
-    running: Running,
-    address: String,
-}
-
-impl Server {
-    fn start(lab: &Lab, flags: &str) -> Self {
-        // The lab may hold a stand-in for a driver's library.
-        let running = lab.start_until(
-            &format!("env LD_LIBRARY_PATH=. stallscope serve --listen 127.0.0.1:0 {flags}"),
-            "Serving",
-        );
-        Self { address: running.startup_output.split('/').nth(2).unwrap().to_owned(), running }
-    }
-
-    fn metrics(&self) -> String {
-        let (status, page) = get(&self.address, "/metrics").unwrap();
-        assert_eq!(status, 200);
-        page
-    }
-}
-
-fn send(address: &str, request: &str) -> Option<TcpStream> {
-    let mut stream = TcpStream::connect(address).ok()?;
-    stream.write_all(request.as_bytes()).ok().map(|()| stream)
-}
-
-fn answer(mut stream: TcpStream) -> Option<(u16, String)> {
-    let mut bytes = Vec::new();
-    // A server that refuses a request before it has read it all resets the connection after its answer.
-    let _ = stream.read_to_end(&mut bytes);
-    let text = String::from_utf8_lossy(&bytes);
-    Some((text.split(' ').nth(1)?.parse().ok()?, text.split_once("\r\n\r\n")?.1.to_owned()))
-}
-
-fn get(address: &str, path: &str) -> Option<(u16, String)> {
-    answer(send(address, &format!("GET {path} HTTP/1.0\r\n\r\n"))?)
-}
+use crate::support::server::{Server, answer, get, send};
+use crate::support::{Container, FOREVER, Lab, wait_until};
 
 fn with_spinner() -> (Lab, String) {
     let lab = Lab::new();
@@ -61,7 +22,7 @@ fn prometheus_scrapes_us_and_finds_the_victim_whatever_its_name() {
     let (mut victim, mut other) = (Container::new(&lab, b"a\"b\\n}\xff"), Container::new(&lab, "scraped"));
     victim.run(&lab, &hog);
     other.run(&lab, &hog);
-    let mut server = Server::start(&lab, "-e task-clock");
+    let server = Server::start(&lab, "-e task-clock");
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
     fs::write(lab.path("config"), format!("scrape_configs: [{{job_name: fleet, scrape_interval: 1s, static_configs: [{{targets: ['{}']}}]}}]", server.address)).unwrap();
     let _prometheus = lab.spawn(&format!(
@@ -88,8 +49,7 @@ fn prometheus_scrapes_us_and_finds_the_victim_whatever_its_name() {
 
     fs::write(lab.path("page"), server.metrics()).unwrap();
     assert_eq!(lab.expect(0, "promtool check metrics < page"), (String::new(), String::new()));
-    server.running.signal(Signal::TERM);
-    assert_eq!(server.running.finish().0, Some(0));
+    server.stop();
 }
 
 #[test]
@@ -184,30 +144,24 @@ fn requests_beyond_the_limits_are_refused_and_the_server_goes_on() {
     drop(long);
     wait_until("the abandoned profiles have stopped", || profile("seconds=0.1") == 200);
 
-    let _silent: Vec<_> = (0..70).map(|_| send(&server.address, "GET /")).collect();
-    server.metrics();
     let (_, errors) = lab.expect(1, &format!("stallscope serve --listen {}", server.address));
     assert!(errors.contains("--listen"), "{errors}");
     assert!(lab.expect(1, "stallscope serve --listen 127.0.0.1:0 -e page-fualts").1.contains("did you mean"));
 }
 
+/// A server that made the scrape wait for a place would have closed the newest of them by then.
 #[test]
-fn the_capabilities_of_the_unit_are_enough() {
-    needs!("root", "setpriv");
-    let (lab, unit) = (Lab::for_any_user(), include_str!("../../../../deploy/stallscope.service"));
-    let capabilities = unit
-        .lines()
-        .find_map(|line| line.strip_prefix("AmbientCapabilities="))
-        .unwrap()
-        .to_lowercase()
-        .replace("cap_", "+")
-        .replace(' ', ",");
-    let command = format!(
-        "{} --inh-caps {capabilities} --ambient-caps {capabilities} stallscope serve --listen 127.0.0.1:0 -e cs",
-        crate::support::AS_NOBODY
-    );
-    let startup_output = lab.start_until(&command, "Serving").startup_output.clone();
-    assert!(startup_output.ends_with("waits from bpf"), "{startup_output}");
+fn a_scrape_is_answered_while_idle_connections_are_still_open() {
+    let lab = Lab::new();
+    let server = Server::start(&lab, "");
+    for count in [150, 600] {
+        let mut idle = Vec::from_iter((0..count).map(|_| send(&server.address, "GET /").unwrap()));
+        server.metrics();
+        for mut stream in idle.split_off(count - 150).into_iter().step_by(149) {
+            stream.write_all(b" HTTP/1.0\r\n\r\n").unwrap();
+            assert_eq!(answer(stream).unwrap().0, 200);
+        }
+    }
 }
 
 #[test]

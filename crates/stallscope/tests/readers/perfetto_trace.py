@@ -4,16 +4,8 @@ import json
 import sys
 from collections import Counter, defaultdict
 
-from google.protobuf.unknown_fields import UnknownFieldSet
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
-
-
-def check_known(message):
-    assert not len(UnknownFieldSet(message)), message
-    for field, value in message.ListFields():
-        for inner in (value if field.is_repeated else [value]) if field.message_type else []:
-            check_known(inner)
-
+from wire import check_known
 
 with open(sys.argv[1], "rb") as file:
     trace = Trace.FromString(file.read())

@@ -7,6 +7,7 @@ mod lab;
 pub(crate) mod perf_file;
 mod report;
 mod schedule;
+pub(crate) mod server;
 pub(crate) mod spe_file;
 mod steal;
 mod workloads;

@@ -10,12 +10,12 @@ use crate::trend::{Growth, Trend};
 use crate::words::bytes;
 
 /// Blocks account for the growth of processes if they come to this part of it, and the other way round.
-pub(crate) const FAIR_PART: f64 = 0.3;
+pub(crate) const EXPLAINING_SHARE: f64 = 0.3;
 /// With less than this in no block, the allocator's own needs and the threads' stacks explain it.
 const LEAST_UNSEEN: u64 = 16 << 20;
 
 /// How the anonymous memory of the target's processes went.
-pub(super) struct Residence {
+pub(super) struct ResidentGrowth {
     /// By how much all of them together rose above their first readings.
     pub(super) gain: u64,
     /// The one that did so most, and by how much.
@@ -29,7 +29,7 @@ fn gain(process: &ProcessMemory) -> u64 {
     highest - process.outline()[0].anonymous
 }
 
-impl Residence {
+impl ResidentGrowth {
     pub(super) fn of(profile: &Profile<'_>) -> Option<Self> {
         let processes = resident(profile).ok()?.processes;
         let largest = processes.iter().max_by_key(|process| gain(process))?;
@@ -42,13 +42,13 @@ impl Residence {
 
     /// Whether the processes grew as they must have, unless blocks with this `growth` only replaced older ones.
     pub(super) fn confirms(&self, growth: Growth) -> bool {
-        self.steady.is_some() || self.gain as f64 >= FAIR_PART * growth.bytes
+        self.steady.is_some() || self.gain as f64 >= EXPLAINING_SHARE * growth.bytes
     }
 
     /// The growth of a site whose `trend` has the steps that a process is filling.
     pub(super) fn growth_in_steps(&self, trend: &Trend) -> Option<Growth> {
         let (own, of_process) = trend.growth_in_steps().zip(self.steady)?;
-        (own.bytes >= FAIR_PART * of_process.bytes).then_some(if own.bytes < of_process.bytes {
+        (own.bytes >= EXPLAINING_SHARE * of_process.bytes).then_some(if own.bytes < of_process.bytes {
             own
         } else {
             of_process
@@ -64,7 +64,7 @@ impl Residence {
                 "from code that a preloaded library does not reach, as in another pid namespace or under RTLD_DEEPBIND"
             }
         };
-        (*gain >= LEAST_UNSEEN && (peak as f64) < FAIR_PART * *gain as f64).then(|| format!(
+        (*gain >= LEAST_UNSEEN && (peak as f64) < EXPLAINING_SHARE * *gain as f64).then(|| format!(
             "The anonymous memory of {name} grew by {}, but these blocks come to at most {}. The rest may be a runtime's own heap, as in node, freed memory that the allocator keeps, or {cause}.",
             bytes(*gain),
             bytes(peak)
