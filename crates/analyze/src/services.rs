@@ -79,7 +79,8 @@ impl Service {
 /// `names` gives those of a container by its id.
 pub fn services(
     profile: &Profile<'_>,
-    (active, now): (&mut ActiveSeries<Service>, Timestamp),
+    active: &mut ActiveSeries<Service>,
+    now: Timestamp,
     mut names: impl FnMut(&str) -> Option<KubernetesNames>,
 ) -> Vec<(Service, Vec<(StackId, Amount)>)> {
     let recording = profile.recording;

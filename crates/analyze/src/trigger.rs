@@ -11,10 +11,13 @@ use stallscope_types::{Pid, Tid, Timestamp};
 
 use crate::hot::hot;
 use crate::running::for_each_running;
+use crate::trace::Call;
 use crate::{Amount, FunctionId, Profile, gpu, off_cpu, trace, waits};
 
 /// A function is listed from so many samples in the moment.
 const FEWEST_SAMPLES: u64 = 3;
+/// The return of a call is written within this time, so a sample that is older cannot be of a later call.
+const HIT_DELAY: Duration = Duration::from_secs(2);
 
 /// Why `condition` cannot hold in a recording like that of `profile`, as a clause with the fix.
 pub fn obstacle(profile: &Profile<'_>, condition: Condition) -> Option<&'static str> {
@@ -44,6 +47,7 @@ pub fn first(profile: &Profile<'_>, condition: Condition) -> Option<Trigger> {
             thread: Some(thread),
             subject: subject.to_owned(),
             value: time.length().as_nanos() as u64,
+            goes_on: false,
         }
     };
     let tid = |thread| profile.recording.threads[thread].tid;
@@ -51,7 +55,7 @@ pub fn first(profile: &Profile<'_>, condition: Condition) -> Option<Trigger> {
         Condition::Cpu { share, span } => {
             let time = busy(profile, share, span)?;
             let (thread, value) = busiest(profile, time, None);
-            Some(Trigger { condition, time, thread, subject: String::new(), value })
+            Some(Trigger { condition, time, thread, subject: String::new(), value, goes_on: false })
         }
         Condition::Wait(limit) => {
             let waits = waits::waits(profile).ok()?;
@@ -70,8 +74,20 @@ pub fn first(profile: &Profile<'_>, condition: Condition) -> Option<Trigger> {
         }),
         Condition::Call(limit) => trace::passes(profile).ok()?.iter().find_map(|pass| {
             let calls = pass.calls(profile);
-            let call = calls.values().iter().find(|call| call.duration() > Some(limit))?;
-            Some(lasting(call.start, call.end?, tid(call.thread), &pass.setup.functions[call.function].name))
+            let name = |call: &Call| pass.setup.functions[call.function].name.as_str();
+            let Some(call) = calls.values().iter().find(|call| call.duration() > Some(limit)) else {
+                let latest =
+                    FxHashMap::from_iter(calls.values().iter().map(|it| ((it.track, it.function), it)));
+                let open = Vec::from_iter(
+                    latest.into_values().filter(|it| it.end.is_none()).map(|it| (it, name(it))),
+                );
+                let (call, seen) = stuck_call(profile, &open, limit)?;
+                return Some(Trigger {
+                    goes_on: true,
+                    ..lasting(call.start, seen, tid(call.thread), name(call))
+                });
+            };
+            Some(lasting(call.start, call.end?, tid(call.thread), name(call)))
         }),
         Condition::Frame(limit) => {
             let view = gpu::gpu(profile).ok()?;
@@ -94,10 +110,45 @@ pub fn first(profile: &Profile<'_>, condition: Condition) -> Option<Trigger> {
                     .find(|(size, _)| *size > limit)?;
                 let (thread, subject) =
                     (busiest(profile, time, Some(set.pid)).0, format!("{} (pid {})", set.name, set.pid));
-                Some(Trigger { condition, time, thread, subject, value })
+                Some(Trigger { condition, time, thread, subject, value, goes_on: false })
             })
         }
     }
+}
+
+/// Namesakes are told apart by parameters or a place, which a profile and a trace each add only where they have several.
+fn is_same_name(sampled: &str, traced: &str) -> bool {
+    traced.strip_prefix(sampled).is_some_and(|rest| rest.is_empty() || rest.starts_with(['(', ' ']))
+}
+
+/// The first of the `open` calls, each with its name, that is still under way after `limit`, and when it last was. An exception
+/// leaves a call open too, so a sample must show the function on the stack of its thread.
+fn stuck_call<'a>(
+    profile: &Profile<'_>,
+    open: &[(&'a Call, &str)],
+    limit: Duration,
+) -> Option<(&'a Call, Timestamp)> {
+    let (recording, pass) = (profile.recording, profile.passes().next()?);
+    let (tid, heard) = (|thread| recording.threads[thread].tid, pass.end.minus(HIT_DELAY));
+    let mut old =
+        Vec::from_iter(open.iter().filter(|(call, _)| heard.since(call.start) > limit).map(|it| (it, None)));
+    old.sort_by_key(|((call, _), _)| call.start);
+    old.first()?;
+    pass.for_each_sample(|sample| {
+        for ((call, name), seen) in
+            old.iter_mut().filter(|((call, _), _)| tid(call.thread) == tid(sample.thread))
+        {
+            let is_called =
+                |frame| is_same_name(profile.functions[profile.functions.holding(frame)].plain_name(), name);
+            if sample.time.since(call.start) > limit
+                && sample.time < heard
+                && recording.all_frames_of(sample.stack).any(is_called)
+            {
+                *seen = Some(sample.time).max(*seen);
+            }
+        }
+    });
+    old.into_iter().find_map(|((call, _), seen)| Some((*call, seen?)))
 }
 
 /// The first time in which every `span` had more than `share` of a CPU.

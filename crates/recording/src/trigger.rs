@@ -42,6 +42,8 @@ pub struct Trigger {
     pub subject: String,
     /// What was measured: bytes for `Resident`, nanoseconds on a CPU for `Cpu`, and otherwise the moment's nanoseconds.
     pub value: u64,
+    /// Whether it is of a call that had not returned by the end of the moment.
+    pub goes_on: bool,
 }
 
 impl Payload for Trigger {

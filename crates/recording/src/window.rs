@@ -19,10 +19,13 @@ use crate::payload::{Payload, Scope, decode, encode};
 use crate::reader::ReadError;
 use crate::recording::Recording;
 use crate::run::{Run, Usage};
-use crate::setup::{End, SegmentSummary, Setup};
+use crate::setup::{End, Note, SegmentSummary, Setup};
 use crate::sink::{Demand, Sink};
 use crate::store::Location;
 use crate::trigger::Trigger;
+
+/// So many of the newest warnings outlast a segment.
+const MAX_WARNINGS: usize = 20;
 
 #[derive(Clone)]
 struct Kept {
@@ -62,14 +65,15 @@ impl Window {
     fn add(&mut self, bytes: &[u8]) -> Option<()> {
         let Header { kind, owner, .. } = Header::parse(bytes)?;
         let kind = Kind::numbered(kind)?;
-        let is_same = |kept: &Kept| kept.owner == owner && *kept.bytes == *bytes;
-        if kind.scope == Scope::Pass
-            && self
-                .chunks
-                .iter()
-                .rfind(|it| it.kind.number == kind.number && it.owner == owner)
-                .is_some_and(is_same)
-        {
+        let mut earlier =
+            self.chunks.iter().rev().filter(|it| it.kind.number == kind.number && it.owner == owner);
+        // Each segment states its warnings again. Of other kinds, a later chunk replaces an earlier one.
+        let is_known = match kind.scope {
+            Scope::Pass if kind.number == Note::KIND => earlier.any(|it| *it.bytes == *bytes),
+            Scope::Pass => earlier.next().is_some_and(|it| *it.bytes == *bytes),
+            _ => false,
+        };
+        if is_known {
             return Some(());
         }
         if let Some([contexts, rest]) =
@@ -138,6 +142,11 @@ impl Window {
         let is_dropped = |owner| !measured.contains(&owner) && spent.iter().any(|ids| ids.contains(&owner));
         let mut chunks = std::mem::take(&mut self.chunks);
         chunks.retain(|chunk| chunk.kind.scope == Scope::Pass || !is_dropped(chunk.owner));
+        let is_warning = |chunk: &Kept| {
+            chunk.kind.number == Note::KIND && matches!(decode(&chunk.bytes), Some(Note::Warning(_)))
+        };
+        let stale = chunks.iter().filter(|chunk| is_warning(chunk)).count().saturating_sub(MAX_WARNINGS);
+        chunks.extract_if(.., |chunk| is_warning(chunk)).take(stale).for_each(drop);
         (self.assembler, self.recording) = Default::default();
         chunks.iter().for_each(|chunk| _ = self.assemble(chunk));
         self.chunks = chunks;
@@ -154,7 +163,7 @@ impl Window {
     }
 
     /// Has the pass that samples write what has gathered, which is otherwise left until the end of its interval.
-    pub fn hurry(&mut self) {
+    pub fn request_flush(&mut self) {
         self.demand = self.demand.max(Some(Demand::Flush));
     }
 

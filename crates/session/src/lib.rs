@@ -21,7 +21,7 @@ pub use console::{Console, Level, Progress, length_in_words};
 pub use context::Context;
 pub use interrupts::{DeferredSuspension, Interrupts, survive_size_limit};
 pub use launched::{Finished, Launched};
-pub use limits::raise_descriptor_limit;
+pub use limits::{keep_oom_score, raise_descriptor_limit};
 pub use pass::{Earlier, Needs, Pass, SampleCounts, Schedule, Spawn, Status};
 pub use session::{Options, Outcome, Session};
 pub use target::{Target, TargetError, on_path};

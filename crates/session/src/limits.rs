@@ -19,6 +19,11 @@ pub fn raise_descriptor_limit() {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: given.maximum, ..given });
 }
 
+/// Has the sessions that start from now on leave it to the kernel whom to kill when memory runs out.
+pub fn keep_oom_score() {
+    GIVEN_OOM_SCORE.get_or_init(|| None);
+}
+
 pub(crate) fn raise_oom_score(host: &Host) {
     GIVEN_OOM_SCORE.get_or_init(|| host.replace_oom_score(FIRST_TO_BE_KILLED));
 }

@@ -30,6 +30,9 @@ fn happening(trigger: &Trigger, who: &str) -> String {
         }
         Condition::Wait(_) => format!("{who} was held up for {length}"),
         Condition::CpuWait(_) => format!("{who} waited {length} for a CPU"),
+        Condition::Call(_) if trigger.goes_on => {
+            format!("a call of {subject} had not returned after {length}")
+        }
         Condition::Call(_) => format!("a call of {subject} took {length}"),
         Condition::Frame(_) => format!("a frame took {length}"),
         Condition::Resident(_) => format!("{subject} had {} in memory", bytes(trigger.value)),

@@ -4,7 +4,10 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64, AtomicUsize,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -32,8 +35,10 @@ const LATE_READS_LAST: Duration = Duration::from_secs(1);
 pub(super) struct Pace {
     /// At most.
     pub(super) longest: Duration,
-    /// Right after a mapping. The pause then grows to this part of the time since.
-    after_mapping: (Duration, f32),
+    /// Right after a mapping.
+    after_mapping: Duration,
+    /// The pause then grows to this part of the time since.
+    growth: f32,
     /// A JVM's code is named from its memory, which changes and ends. So while one has samples, they wait no longer than this.
     for_late_reads: Duration,
 }
@@ -42,7 +47,8 @@ impl Pace {
     /// At a low frequency, waking up would be most of the cost.
     pub(super) const CONTINUOUS: Self = Self {
         longest: Duration::from_millis(250),
-        after_mapping: (Duration::from_millis(10), 2.0),
+        after_mapping: Duration::from_millis(10),
+        growth: 2.0,
         for_late_reads: Duration::MAX,
     };
 
@@ -50,7 +56,8 @@ impl Pace {
     pub(super) fn for_interval(interval: Duration) -> Self {
         Self {
             longest: (interval / 4).clamp(Duration::from_millis(1), Duration::from_millis(100)),
-            after_mapping: (Duration::from_micros(500), 0.25),
+            after_mapping: Duration::from_micros(500),
+            growth: 0.25,
             for_late_reads: Duration::from_millis(20),
         }
     }
@@ -74,6 +81,8 @@ impl Batch {
 #[derive(Default)]
 struct Backlog {
     bytes: AtomicUsize,
+    /// When the rings were last read.
+    drained: AtomicU64,
     consumer: OnceLock<Pid>,
 }
 
@@ -99,6 +108,12 @@ pub(super) fn queue() -> (Producer, Consumer) {
 }
 
 impl Consumer {
+    /// The moment up to which every record has been handled, if the queue is empty.
+    pub(super) fn settled(&self) -> Option<Timestamp> {
+        let drained = Timestamp(self.backlog.drained.load(Acquire));
+        (self.backlog.bytes.load(Relaxed) == 0).then_some(drained)
+    }
+
     /// Passes the batches that wait to `handle`, oldest first. There is at least one.
     pub(super) fn next(
         &self,
@@ -135,7 +150,7 @@ pub(super) fn run(
     (mut rings, mut layer): (Option<RingReader>, Option<LayerReader>),
     (queue, shared): (&Producer, &Shared),
     stop: &Stop,
-    Pace { longest: period, after_mapping: (shortest, growth), for_late_reads }: Pace,
+    Pace { longest: period, after_mapping: shortest, growth, for_late_reads }: Pace,
 ) -> io::Result<()> {
     go_first();
     let period = if layer.is_some() { period.min(PAUSE_FOR_LAYER) } else { period };
@@ -159,7 +174,8 @@ pub(super) fn run(
         while is_over(limit) {
             std::thread::sleep(Duration::from_millis(1));
         }
-        batch.time = live::now();
+        let time = live::now();
+        batch.time = time;
         drain.read(batch.time, &mut batch.records);
         rings.iter_mut().try_for_each(|rings| rings.read(batch.time, &mut batch.captures))?;
         layer.iter_mut().for_each(|layer| layer.read(batch.time, &mut batch.captures));
@@ -172,6 +188,7 @@ pub(super) fn run(
                 return Ok(());
             }
         }
+        queue.backlog.drained.store(time.0, Release);
         if stopping {
             return Ok(());
         }

@@ -199,9 +199,8 @@ impl SampleStream {
         let (lines, line_work) = lines.unzip();
         let (own_writer, ourselves) = (writer.clone(), context.host.own_process());
         let options = self.plan.options;
-        let write = Worker::spawn("write", move |_| {
-            write::run(own_writer, &inbox, line_work, (options, &ourselves))
-        })?;
+        let write =
+            Worker::spawn("write", move |_| write::run(own_writer, &inbox, line_work, options, &ourselves))?;
         self.writing = Some(Writing { writer: writer.clone(), messages: messages.clone(), write, lines });
 
         let (producer, consumer) = drain::queue();

@@ -22,9 +22,6 @@ use crate::gaps::Gaps;
 
 /// Samples of this size take about a millisecond to unwind, which is worth starting a thread for.
 const BYTES_FOR_A_THREAD: usize = 4 << 20;
-/// With the queue empty, every record that is older than this has been handled.
-const SETTLED_NANOSECONDS: u64 = 300_000_000;
-
 /// The sink is asked for its demands at least this often.
 const DEMAND_PERIOD: Duration = Duration::from_millis(400);
 
@@ -129,9 +126,7 @@ impl<'a, C: Client> Unwinder<'a, C> {
             });
             match handled {
                 Ok(()) => {}
-                Err(RecvTimeoutError::Timeout) => {
-                    settled = settled.max(Timestamp(now().0.saturating_sub(SETTLED_NANOSECONDS)))
-                }
+                Err(RecvTimeoutError::Timeout) => settled = queue.settled().unwrap_or(settled),
                 Err(RecvTimeoutError::Disconnected) => break,
             }
             self.client.poll(&mut self.live);

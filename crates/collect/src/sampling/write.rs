@@ -41,7 +41,8 @@ pub(super) fn run(
     mut writer: Writer,
     messages: &Receiver<Message>,
     lines: Option<LineQueue>,
-    (options, ourselves): (Options, &Process),
+    options: Options,
+    ourselves: &Process,
 ) -> Namer {
     let (mut namer, mut hot_functions) = (Namer::default(), HotFunctions::default());
     for message in messages {

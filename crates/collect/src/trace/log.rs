@@ -18,6 +18,8 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(500);
 const HITS_IN_A_CHUNK: usize = 16_384;
 /// A report holds every call in memory.
 const MAX_HITS: u64 = 8_000_000;
+/// A window forgets threads only with their segment, and a server may start one for each request.
+const MAX_SEGMENT_SIZE: usize = 10_000;
 
 pub(super) struct Log {
     /// How the trace has gone so far.
@@ -26,8 +28,8 @@ pub(super) struct Log {
     pub(super) hits_of: Table<TracedId, u64>,
     /// When the first hit could be heard.
     pub(super) since: Timestamp,
-    /// Whether the sink keeps every hit, so that there must not be too many.
-    pub(super) is_bounded: bool,
+    /// Whether the sink forgets old hits. Otherwise there must not be too many.
+    pub(super) is_continuous: bool,
     host: Host,
     writer: Writer,
     tables: Tables,
@@ -37,6 +39,8 @@ pub(super) struct Log {
     goroutines: Goroutines,
     batch: Hits,
     flushed: Instant,
+    /// The threads and the chunks that the segment has.
+    segment_size: usize,
 }
 
 impl Log {
@@ -61,7 +65,7 @@ impl Log {
             watches: Watches::default(),
             hits_of: probe_set.functions.map(|_| 0),
             since: Timestamp::default(),
-            is_bounded: true,
+            is_continuous: false,
             host,
             writer,
             tables: Tables::default(),
@@ -70,6 +74,7 @@ impl Log {
             goroutines: Goroutines::default(),
             batch: Hits::default(),
             flushed: Instant::now(),
+            segment_size: 0,
         }
     }
 
@@ -89,6 +94,7 @@ impl Log {
     pub(super) fn thread(&mut self, task: Task, seen: Timestamp) -> ThreadId {
         *self.threads.entry(task).or_insert_with(|| {
             let Task { pid, tid } = task;
+            self.segment_size += 1;
             let name_of = |tid| self.host.process(pid).thread_name(tid).unwrap_or_else(|| format!(":{tid}"));
             self.tables.threads.push(Thread {
                 pid,
@@ -142,7 +148,7 @@ impl Log {
 
     /// Why no more hits can be taken, if none can.
     pub(super) fn overflow(&self) -> Option<String> {
-        (self.is_bounded && self.state.hits > MAX_HITS)
+        (!self.is_continuous && self.state.hits > MAX_HITS)
             .then(|| format!("a trace holds at most {} million hits", MAX_HITS / 1_000_000))
     }
 
@@ -159,6 +165,12 @@ impl Log {
         self.writer.write(&self.tables.take());
         self.writer.write(&self.watches);
         self.writer.write(&self.batch.take());
+        self.segment_size += 1;
+        // Turns refer to the threads of their segment.
+        if self.is_continuous && self.segment_size > MAX_SEGMENT_SIZE && self.watches.turns.is_empty() {
+            self.writer.end_segment();
+            (self.tables, self.threads, self.births, self.segment_size) = Default::default();
+        }
     }
 
     pub(super) fn finish(mut self, probe_set: &ProbeSet, end: Timestamp, note: Option<&Note>) -> TraceSetup {

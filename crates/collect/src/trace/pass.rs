@@ -182,7 +182,7 @@ impl Pass for TracePass {
         }
         self.worker = Some(
             tracer
-                .start(writer, (window, self.options.is_continuous), suspension)
+                .start(writer, window, self.options.is_continuous, suspension)
                 .map_err(|error| anyhow!("cannot start tracing: {error}"))?,
         );
         Ok(())

@@ -244,12 +244,13 @@ impl Tracer {
     pub(super) fn start(
         self,
         writer: Writer,
-        (window, is_continuous): (Option<Duration>, bool),
+        window: Option<Duration>,
+        is_continuous: bool,
         suspension: Option<DeferredSuspension>,
     ) -> io::Result<Worker<io::Result<Outcome>>> {
         let (host, cost) = (self.finder.host().clone(), (self.method(), self.hit_cost()));
         let mut log = Log::new(host.clone(), writer, &self.probe_set, cost);
-        log.is_bounded = !is_continuous;
+        log.is_continuous = is_continuous;
         let run = Run { host, probe_set: self.probe_set, log, window, is_stopped: Box::new(|| false) };
         running::spawn(run, self.subjects, suspension, |run| match self.mechanism {
             Mechanism::Breakpoints(_, Some(inherited)) => Ok(inherited::trace(run, *inherited)),

@@ -114,7 +114,7 @@ fn merged(profile: &Profile<'_>, rows: &[Row], time: TimeRange, comments: &[Stri
     }
 }
 
-/// As few profiles as hold all `stacks`. `time` is in nanoseconds since 1970.
+/// Halves the `stacks` until each part fits a profile. `time` is in nanoseconds since 1970.
 pub(crate) fn split(
     profile: &Profile<'_>,
     stacks: &[(StackId, Amount)],

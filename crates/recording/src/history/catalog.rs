@@ -33,8 +33,8 @@ const SAME_BOOT: Duration = Duration::from_secs(1);
 pub struct Catalog {
     /// In the order of their numbers.
     files: Vec<Outline>,
-    /// Those that cannot be read.
-    damaged: Vec<PathBuf>,
+    /// Those that cannot be read, with their numbers.
+    damaged: Vec<(u64, PathBuf)>,
 }
 
 fn is_reboot(file: &Outline, next: &Outline) -> bool {
@@ -63,7 +63,7 @@ impl Catalog {
                 Ok(outline) => files.push(outline),
                 // The server has deleted it meanwhile.
                 Err(ReadError::Io(error)) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(ReadError::Empty | ReadError::NotARecording) => damaged.push(path),
+                Err(ReadError::Empty | ReadError::NotARecording) => damaged.push((number, path)),
                 Err(error) => return Err(error),
             }
         }
@@ -115,7 +115,7 @@ impl Catalog {
             Some(Interruption { time, ..it })
         };
         let excerpt = Excerpt {
-            parts: files.filter_map(|file| file.unix_time().intersection(stretch)).collect(),
+            parts: files.clone().filter_map(|file| file.unix_time().intersection(stretch)).collect(),
             interruptions: self.interruptions().into_iter().filter_map(within).collect(),
         };
         for pass in &mut recording.all_passes {
@@ -124,7 +124,9 @@ impl Catalog {
                 (Some(pass.start), Some(pass.start.0.cast_signed()));
             pass.excerpt = Some(excerpt.clone());
         }
-        for path in &self.damaged {
+        for (_, path) in
+            self.damaged.iter().filter(|it| files.clone().any(|file| file.number.abs_diff(it.0) == 1))
+        {
             recording.add_note(Note::Warning(format!("{} is damaged, and was left out.", path.display())));
         }
         Ok(recording)

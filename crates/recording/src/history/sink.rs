@@ -2,6 +2,9 @@
 //!
 //! A file must have all the tables of its segment. So after a failed write everything is left out until the next segment,
 //! which is asked for at intervals. The passes never hear of the failure, and sample on.
+//!
+//! Chunks wait in memory until the samples of their time have come, and are written with those. So a file that ends early
+//! has no stretch that looks idle for want of its samples, and only the thread that writes samples ever waits for the disk.
 
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
@@ -75,14 +78,17 @@ struct Owned {
     length: Duration,
 }
 
+#[derive(Default)]
 enum Output {
     /// The segment has no measurement yet, and so no file.
+    #[default]
     Pending,
     Open(File, Owned),
     /// A write failed at this time.
     Failed(Timestamp),
 }
 
+#[derive(Default)]
 struct State {
     output: Output,
     /// When the segment began, unless it is the first, which began with its pass.
@@ -106,6 +112,7 @@ pub struct History {
     _lock: File,
     retention: Retention,
     clock: Clock,
+    unwritten: Mutex<Vec<Vec<u8>>>,
     state: Mutex<State>,
     /// Outside the lock, so that asking for it never waits for a disk.
     wants_segment: AtomicBool,
@@ -122,14 +129,11 @@ impl History {
             TryLockError::Error(error) => failed(error),
         })?;
         // A full disk is no obstacle, since it may have room again later.
-        let is_full = |error: &io::Error| {
-            matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-        };
-        tempfile::tempfile_in(folder)
-            .err()
-            .filter(|error| !is_full(error))
-            .map_or(Ok(()), Err)
-            .map_err(failed)?;
+        if let Err(error) = tempfile::tempfile_in(folder)
+            && !matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+        {
+            return Err(failed(error));
+        }
 
         let files = file::list(folder).map_err(failed)?;
         let next_number = files.last().map_or(1, |(number, _)| number + 1);
@@ -139,22 +143,10 @@ impl History {
             .filter(|outline| outline.user == user && outline.has_own_name())
             .map(|outline| Owned { length: outline.time.length(), path: outline.path, bytes: outline.bytes })
             .collect();
-        let (start, setups, standing, held, has_demanded, status) = Default::default();
-        let (output, offset) = (Output::Pending, clock().1);
-        let state = State {
-            output,
-            start,
-            offset,
-            setups,
-            standing,
-            held,
-            closed,
-            next_number,
-            has_demanded,
-            status,
-        };
-        let (folder, state) = (folder.to_owned(), Mutex::new(state));
-        Ok(Self { folder, _lock: lock, retention, clock, state, wants_segment: AtomicBool::new(false) })
+        let state = Mutex::new(State { offset: clock().1, closed, next_number, ..State::default() });
+        let (folder, unwritten, wants_segment) =
+            (folder.to_owned(), Mutex::default(), AtomicBool::new(false));
+        Ok(Self { folder, _lock: lock, retention, clock, unwritten, state, wants_segment })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -165,6 +157,22 @@ impl History {
     pub fn status(&self) -> Option<Status> {
         let state = self.state.try_lock().ok()?;
         Some(Status { bytes: state.files().map(|file| file.bytes).sum(), ..state.status.clone() })
+    }
+
+    /// Writes the chunks that wait.
+    fn flush(&self) -> MutexGuard<'_, State> {
+        let (mut state, (now, offset)) = (self.state(), (self.clock)());
+        let chunks = std::mem::take(&mut *self.unwritten.lock().unwrap_or_else(PoisonError::into_inner));
+        for chunk in chunks {
+            state.prune(self.retention, chunk.len() as u64);
+            if let Err(error) = state.add(&self.folder, &chunk, now) {
+                state.fail(&error, now);
+            }
+        }
+        if self.is_segment_due(&state, (now, offset)) && !std::mem::replace(&mut state.has_demanded, true) {
+            self.wants_segment.store(true, Relaxed);
+        }
+        state
     }
 
     /// Whether the current file is to end, or after a failure, the next is to be tried.
@@ -226,15 +234,13 @@ impl State {
         let header = Header::parse(chunk).ok_or(io::ErrorKind::InvalidData)?;
         if header.kind == Setup::KIND {
             let pass = (header.owner, decode::<Setup>(chunk).ok_or(io::ErrorKind::InvalidData)?);
-            return match self.setups.iter_mut().find(|(id, _)| *id == header.owner) {
-                Some(known) => {
-                    *known = pass;
-                    Ok(())
-                }
-                None => {
-                    self.begin(&pass).inspect(|_| self.setups.push(pass)).and_then(|it| self.write(&it, now))
-                }
-            };
+            if let Some(known) = self.setups.iter_mut().find(|(id, _)| *id == header.owner) {
+                *known = pass;
+                return Ok(());
+            }
+            let begin = self.begin(&pass)?;
+            self.setups.push(pass);
+            return self.write(&begin, now);
         }
         let is_pending = matches!(self.output, Output::Pending);
         if header.kind != End::KIND && Kind::numbered(header.kind).is_some_and(|it| it.scope == Scope::Pass) {
@@ -283,19 +289,19 @@ impl State {
 
 impl Sink for History {
     fn append(&self, chunk: &[u8]) -> io::Result<()> {
-        let (mut state, (now, offset)) = (self.state(), (self.clock)());
-        state.prune(self.retention, chunk.len() as u64);
-        if let Err(error) = state.add(&self.folder, chunk, now) {
-            state.fail(&error, now);
-        }
-        if self.is_segment_due(&state, (now, offset)) && !std::mem::replace(&mut state.has_demanded, true) {
-            self.wants_segment.store(true, Relaxed);
+        self.unwritten.lock().unwrap_or_else(PoisonError::into_inner).push(chunk.to_vec());
+        if Header::parse(chunk).is_some_and(|header| header.kind == End::KIND) {
+            drop(self.flush());
         }
         Ok(())
     }
 
+    fn settle(&self, _until: Timestamp) {
+        drop(self.flush());
+    }
+
     fn sync(&self) -> io::Result<()> {
-        self.state().sync()
+        self.flush().sync()
     }
 
     fn read(&self) -> Result<Recording, ReadError> {
@@ -308,7 +314,8 @@ impl Sink for History {
     }
 
     fn end_segment(&self) {
-        let (mut state, (now, offset)) = (self.state(), (self.clock)());
+        let (mut state, (now, offset)) = (self.flush(), (self.clock)());
+        self.wants_segment.store(false, Relaxed);
         let ends: io::Result<Vec<_>> = state.setups.iter().map(|(id, _)| encode(*id, &End(now))).collect();
         if let Err(error) = ends.and_then(|ends| state.write(&ends.concat(), now)).and_then(|()| state.sync())
         {

@@ -38,6 +38,7 @@ impl Server {
         let from = self.clock.lock().unwrap().0;
         self.clock.lock().unwrap().0 += seconds;
         write_segment(&self.writer, false, &Vec::from_iter((1..=seconds).map(|it| (from + it, function))));
+        self.writer.settle(self.now());
         self.writer.take_demand()
     }
 
@@ -47,7 +48,11 @@ impl Server {
     }
 
     fn stop(self) {
-        self.writer.end(Timestamp(self.clock.lock().unwrap().0 * SECOND));
+        self.writer.end(self.now());
+    }
+
+    fn now(&self) -> Timestamp {
+        Timestamp(self.clock.lock().unwrap().0 * SECOND)
     }
 }
 
@@ -73,6 +78,9 @@ fn a_kill_a_stop_and_a_reboot_lose_nothing_and_are_each_a_gap() {
     let first = start((100, BOOT));
     first.fill_file(2, "a");
     first.sample(3, "b");
+    // The seconds whose samples had yet to come must not look idle.
+    let (from, to) = (first.now(), Timestamp(109 * SECOND));
+    first.writer.write(&Times::<Thread> { from, to, busy: 1, steal: 0, threads: Vec::new() });
     drop(first);
     let second = start((110, BOOT));
     second.sample(2, "c");

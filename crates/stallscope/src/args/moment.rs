@@ -2,14 +2,16 @@
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::AmbiguousOffset;
-use jiff::{Timestamp, Zoned};
+use jiff::{SignedDuration, Timestamp, Zoned};
 
 const FORMS: &str = "write it as 14:05, `2026-03-01 14:05:30`, 2026-03-01T13:05:30Z, `10m ago` or now";
 /// A history that was copied from elsewhere may be old.
 const DAYS_SEARCHED: usize = 400;
+/// A history of a day also has the last minutes of yesterday, which nobody means by a time that has just passed.
+const RECENT: SignedDuration = SignedDuration::from_hours(1);
 
-/// The moment that `text` stands for. A time without a date is on the one day on which `is_held` says that the history has
-/// it, or else the latest before `now`. The error is a clause with the fix.
+/// The moment that `text` stands for. A time without a date is in the last hour, or on the one day on which `is_held` says
+/// that the history has it, or else the latest before `now`. The error is a clause with the fix.
 pub(super) fn parse(
     text: &str,
     now: &Zoned,
@@ -35,16 +37,15 @@ pub(super) fn parse(
     let days = std::iter::successors(Some(now.date()), |day| day.yesterday().ok()).take(DAYS_SEARCHED);
     let candidates = days.map(|day| day.to_datetime(time));
     let at = |local: &DateTime| now.time_zone().to_timestamp(*local).ok();
-    match Vec::from_iter(candidates.clone().filter(|local| at(local).is_some_and(&is_held)))[..] {
+    let latest = candidates.clone().find(|local| *local <= now.datetime()).ok_or(FORMS)?;
+    match Vec::from_iter(candidates.filter(|local| at(local).is_some_and(&is_held)))[..] {
+        _ if now.datetime().duration_since(latest) <= RECENT => in_zone(latest, now),
+        [] => in_zone(latest, now),
         [only] => in_zone(only, now),
-        [latest, _, ..] => Err(format!(
+        [newest, _, ..] => Err(format!(
             "is ambiguous, since the history has it on several days; add the date, as in `{}`",
-            latest.strftime("%F %T")
+            newest.strftime("%F %T")
         )),
-        [] => candidates
-            .clone()
-            .find(|local| *local <= now.datetime())
-            .map_or(Err(FORMS.to_owned()), |local| in_zone(local, now)),
     }
 }
 
@@ -95,6 +96,11 @@ mod tests {
         ] {
             assert_eq!(at(text, "2026-10-25T13:00:00Z").as_deref(), Ok(expected), "{text}");
         }
+    }
+
+    #[test]
+    fn a_time_that_has_just_passed_is_today_though_yesterday_has_it_too() {
+        assert_eq!(at("12:55", "2026-10-25T11:50:00Z").as_deref(), Ok("2026-10-26T11:55:00Z"));
     }
 
     #[test]

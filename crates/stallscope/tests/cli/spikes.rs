@@ -42,6 +42,20 @@ fn a_slow_call_is_caught_with_what_it_ran() {
 }
 
 #[test]
+fn a_call_that_hangs_is_caught_and_one_that_was_left_by_a_jump_is_not() {
+    needs!("bpf");
+    let lab = Lab::new().mostly_asleep();
+    lab.build("hangs.c", "hangs", "");
+    let summary = caught(&lab, watch(&lab, "--function request --when 'call>200ms' -- ./hangs"));
+    let (title, from) =
+        (summary["findings"][0]["title"].as_str().unwrap(), summary["trigger"]["from_ns"].as_u64());
+    assert!(
+        title.contains("a call of request had not returned after") && from > Some(4_000_000_000),
+        "{summary:#}"
+    );
+}
+
+#[test]
 #[ignore = "scripts/matrices runs it"]
 fn a_slow_call_is_caught_every_time() {
     needs!("root");

@@ -20,6 +20,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 /// A segment's tables stay until all of it has expired, so one lasts as long as the window, and at least this.
 const SHORTEST_SEGMENT: Duration = Duration::from_secs(60);
 
+enum Outcome {
+    Caught(Trigger),
+    Ended(Ending),
+}
+
 pub(super) struct Catcher<'a> {
     pub(super) window: Arc<Mutex<Window>>,
     length: Duration,
@@ -57,7 +62,7 @@ impl<'a> Catcher<'a> {
     }
 
     /// Waits for a condition to hold, or for anything else that ends `session`.
-    fn watch(&self, session: &mut Session) -> anyhow::Result<Result<Trigger, Ending>> {
+    fn watch(&self, session: &mut Session) -> anyhow::Result<Outcome> {
         let (interrupts, started, context) = (Interrupts::catch()?, Instant::now(), session.context());
         let (interval, duration, mut pause) = (context.interval, context.duration, context.interval);
         let mut is_checked = false;
@@ -68,7 +73,7 @@ impl<'a> Catcher<'a> {
                 _ => session.ending(),
             });
             if let Some(ending) = ending {
-                return Ok(Err(ending));
+                return Ok(Outcome::Ended(ending));
             }
             let began = Instant::now();
             // A moment is heard of up to an interval late, and is to have a whole window before it.
@@ -81,7 +86,7 @@ impl<'a> Catcher<'a> {
                     is_checked = true;
                 }
                 if let Some(trigger) = self.find(&recording)? {
-                    return Ok(Ok(trigger));
+                    return Ok(Outcome::Caught(trigger));
                 }
             }
             pause = (began.elapsed() * PAUSE_PER_COST).min(LONGEST_PAUSE).max(interval);
@@ -97,7 +102,7 @@ impl<'a> Catcher<'a> {
         terminal::status(&format!("Keeping the last {:?}, to save them {at}on Ctrl-C", self.length));
         let (watched, interrupts) = (self.watch(session), Interrupts::catch()?);
         let ending = match &watched {
-            Ok(Ok(trigger)) => {
+            Ok(Outcome::Caught(trigger)) => {
                 terminal::status(&format!("Caught {}", words::condition(trigger.condition)));
                 let left = trigger.time.to.plus(AFTERMATH).since(now());
                 // Only -d ends a command.
@@ -106,13 +111,14 @@ impl<'a> Catcher<'a> {
                 });
                 Ending::Interrupted
             }
-            Ok(Err(ending)) => *ending,
+            Ok(Outcome::Ended(ending)) => *ending,
             Err(_) => Ending::Failed,
         };
         let end = now();
         session.stop(ending, &|| interrupts.take())?;
         // The moment may have gone on since it was found, or have come with the last measurements.
-        let (first, last) = (watched?.ok(), self.find(&self.window.read()?)?);
+        let first = if let Outcome::Caught(trigger) = watched? { Some(trigger) } else { None };
+        let last = self.find(&self.window.read()?)?;
         let is_same =
             |last: &Trigger| first.as_ref().is_none_or(|first| first.time.intersection(last.time).is_some());
         let trigger = last.filter(is_same).or(first);

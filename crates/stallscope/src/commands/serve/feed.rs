@@ -1,6 +1,7 @@
 //! The sink of the sampler that runs all the time: a history, a window for pushes and requests, or both.
 
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -19,15 +20,17 @@ pub(super) struct Feed {
     pub(super) history: Option<Arc<History>>,
     /// With how much it keeps.
     window: Option<(Mutex<Window>, Duration)>,
+    /// From this moment on the window keeps everything, however long a disk has held the samples up.
+    unpushed: AtomicU64,
 }
 
 impl Feed {
     /// Without a `length` there is no window.
     pub(super) fn new(history: Option<History>, length: Option<Duration>) -> Self {
-        Self { history: history.map(Arc::new), window: length.map(|length| (Mutex::default(), length)) }
+        let window = length.map(|length| (Mutex::default(), length));
+        Self { history: history.map(Arc::new), window, unpushed: AtomicU64::new(u64::MAX) }
     }
 
-    /// The window comes first, so that it does not wait for a disk.
     fn sinks(&self) -> impl Iterator<Item = &dyn Sink> {
         let window = self.window.iter().map(|(window, _)| window as &dyn Sink);
         window.chain(self.history.iter().map(|history| &**history as &dyn Sink))
@@ -40,9 +43,14 @@ impl Feed {
     /// Has the window forget what is too old.
     pub(super) fn expire(&self) {
         if let Some((mut window, (_, length))) = self.window().zip(self.window.as_ref()) {
-            window.advance(now(), *length);
+            window.advance(now(), now().since(Timestamp(self.unpushed.load(Relaxed))).max(*length));
             window.limit_segment(LONGEST_FILE + Duration::from_secs(60));
         }
+    }
+
+    /// Has it keep the samples from `time` on, until this is called again.
+    pub(super) fn keep_from(&self, time: Timestamp) {
+        self.unpushed.store(time.0, Relaxed);
     }
 
     /// The moment up to which the window has every sample.
@@ -55,10 +63,11 @@ impl Feed {
         std::thread::sleep(time.plus(RING_DELAY).since(now()));
         let check = || {
             let mut window = self.window()?;
-            (window.settled() >= time).then_some(()).or_else(|| {
-                window.hurry();
-                None
-            })
+            if window.settled() >= time {
+                return Some(());
+            }
+            window.request_flush();
+            None
         };
         wait_for(Instant::now(), Some(LONGEST_SETTLING), RING_DELAY / 4, check).is_some()
     }

@@ -135,7 +135,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let counts =
         (!args.events.is_empty()).then(|| CgroupCounts::new(&host, args.events.join(","))).transpose()?;
     let interrupts = Interrupts::catch()?;
-    let mut sampler = Sampler::start(&host, (&args.history, &args.push), args.frequency, args.profiles)?;
+    let mut sampler = Sampler::start(&host, &args.history, &args.push, args.frequency, args.profiles)?;
     let feed = sampler.as_ref().map(|sampler| Arc::clone(&sampler.feed));
     let profiler = args
         .profiles
@@ -176,7 +176,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         };
         let waiting: Vec<http::Scrape> = scrape.into_iter().chain(inbox.try_iter()).collect();
         totals.refresh(sampler.as_ref())?;
-        sampler.iter_mut().try_for_each(Sampler::tend)?;
+        sampler.iter_mut().try_for_each(Sampler::check_health)?;
         due = Instant::now() + period;
         if !waiting.is_empty() {
             let page = hyper::body::Bytes::from(metrics::page(

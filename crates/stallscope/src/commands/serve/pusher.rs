@@ -22,6 +22,8 @@ use super::feed::Feed;
 use crate::terminal;
 
 pub(super) const PUSH_PERIOD: Duration = Duration::from_secs(10);
+/// A sample has its time before the kernel has finished writing it, so it may come so much out of order.
+const CAPTURE_TIME: Duration = Duration::from_millis(100);
 /// When the server stops, the back ends get so long for what is left.
 const LAST_CHANCE: Duration = Duration::from_secs(3);
 
@@ -70,7 +72,7 @@ pub(super) struct Pusher {
     thread: JoinHandle<()>,
 }
 
-struct Maker {
+struct ProfileLoop {
     feed: Arc<Feed>,
     senders: Vec<Sender>,
     host_name: String,
@@ -84,14 +86,15 @@ impl Pusher {
     pub(super) fn start(feed: Arc<Feed>, endpoints: Vec<Endpoint>, host_name: String) -> io::Result<Self> {
         let senders = endpoints.into_iter().map(|endpoint| Sender::start(endpoint, terminal::warning));
         let (senders, (stop, stopped)) = (senders.collect::<io::Result<Vec<_>>>()?, mpsc::channel());
-        let maker = Maker {
+        feed.keep_from(Timestamp(0));
+        let profiles = ProfileLoop {
             feed,
             senders: senders.clone(),
             host_name,
             active: ActiveSeries::default(),
             pushed: Timestamp(0),
         };
-        let thread = thread::Builder::new().name("push".into()).spawn(move || maker.run(&stopped))?;
+        let thread = thread::Builder::new().name("push".into()).spawn(move || profiles.run(&stopped))?;
         Ok(Self { senders, stop, thread })
     }
 
@@ -127,20 +130,20 @@ impl Pusher {
     }
 }
 
-impl Maker {
+impl ProfileLoop {
     fn run(mut self, stopped: &Receiver<()>) {
         let mut due = Instant::now() + PUSH_PERIOD;
         loop {
             let waited = stopped.recv_timeout(due.saturating_duration_since(Instant::now()));
             let is_last = waited == Err(RecvTimeoutError::Disconnected);
-            // Whatever is late goes into the next profile.
-            let to = if is_last { now() } else { self.feed.settled() };
+            let to = if is_last { now() } else { self.feed.settled().minus(CAPTURE_TIME) };
             if let Err(error) = self.push(to) {
                 terminal::warning(&format!(
                     "Some profiles could not be made: {}",
                     terminal::with_causes(&error)
                 ));
             }
+            self.feed.keep_from(self.pushed);
             if is_last {
                 return;
             }
@@ -159,7 +162,7 @@ impl Maker {
             let names =
                 |id: &str| names.get_or_insert_with(|| Host::system().kubernetes_names()).get(id).cloned();
             let time = TimeRange { from: offset.of(to.minus(profile.coverage.duration)), to: offset.of(to) };
-            Ok(Batch::all(profile, &self.host_name, services(profile, (&mut self.active, to), names), time))
+            Ok(Batch::all(profile, &self.host_name, services(profile, &mut self.active, to, names), time))
         })?;
         for (batch, sender) in batches.iter().flat_map(|batch| self.senders.iter().map(move |it| (batch, it)))
         {

@@ -11,7 +11,7 @@ use stallscope_host::Host;
 use stallscope_present::metrics::Sampling;
 use stallscope_recording::history::{History, Retention, Status};
 use stallscope_recording::{PassKind, Sched, Writer};
-use stallscope_session::{Ending, Options, Session, Target, clocks, now, survive_size_limit};
+use stallscope_session::{Ending, Options, Session, Target, clocks, keep_oom_score, now, survive_size_limit};
 
 use super::feed::Feed;
 use super::profile::LONGEST_PROFILE;
@@ -56,7 +56,8 @@ impl Sampler {
     /// Starts sampling, if anything asks for that. With `has_requests`, enough is kept for the longest profile.
     pub(super) fn start(
         host: &Host,
-        (args, push): (&HistoryArgs, &PushArgs),
+        args: &HistoryArgs,
+        push: &PushArgs,
         frequency: Option<u64>,
         has_requests: bool,
     ) -> anyhow::Result<Option<Self>> {
@@ -65,6 +66,8 @@ impl Sampler {
             return Ok(None);
         }
         survive_size_limit()?;
+        // It is small, and a machine that runs out of memory is what a history is for.
+        keep_oom_score();
         let retention = Retention { time: args.keep, bytes: args.keep_bytes };
         let history =
             args.history.as_ref().map(|it| History::open(it, retention, Box::new(clocks))).transpose()?;
@@ -106,7 +109,7 @@ impl Sampler {
     }
 
     /// Says what has changed about the history, and fails if sampling has. Call it every few seconds.
-    pub(super) fn tend(&mut self) -> anyhow::Result<()> {
+    pub(super) fn check_health(&mut self) -> anyhow::Result<()> {
         if self.expired.elapsed() > EXPIRY_PERIOD && self.pusher.is_none() {
             self.expired = Instant::now();
             self.feed.expire();

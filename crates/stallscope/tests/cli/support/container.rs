@@ -66,13 +66,19 @@ impl Container {
     }
 }
 
+/// With those that its members have made below it.
+fn remove_cgroup(directory: &Path) -> std::io::Result<()> {
+    let mut below = directory.read_dir()?.flatten().map(|entry| entry.path()).filter(|path| path.is_dir());
+    below.try_for_each(|path| remove_cgroup(&path)).and_then(|()| fs::remove_dir(directory))
+}
+
 impl Drop for Container {
     fn drop(&mut self) {
         self.members.clear();
         // The children of its members may take a moment longer to exit.
         self.directories.iter().for_each(|directory| {
             super::wait_until("the cgroup is empty", || {
-                fs::remove_dir(directory).is_ok() || !directory.exists() || std::thread::panicking()
+                remove_cgroup(directory).is_ok() || !directory.exists() || std::thread::panicking()
             })
         });
     }
