@@ -49,6 +49,23 @@ impl Chart {
         TimeRange { from, to: from.plus(self.step) }
     }
 
+    fn add_stalls(&mut self, passes: &[&Pass], waits: &Waits<'_>) {
+        for (_, own) in waits.episodes.threads() {
+            let stalls = own.iter().filter(|index| waits.kinds[**index].is_stall());
+            let mut covered = Timestamp::default();
+            for episode in stalls.map(|index| &waits.episodes.all[*index]).filter(|it| it.selected > 0) {
+                // A short wait stands for those since the thread's last one that was sampled.
+                let from = episode.end.minus(Duration::from_nanos(episode.weight)).max(covered);
+                let (pass, spread) = (passes[episode.pass as usize], TimeRange { from, to: episode.end });
+                for index in self.bin_at(from.since(pass.start))..=self.bin_at(spread.to.since(pass.start)) {
+                    let overlap = spread.intersection(self.range(pass, index));
+                    self.bins[index].stalled += overlap.map_or(0.0, |it| it.length().as_secs_f64());
+                }
+                covered = episode.end;
+            }
+        }
+    }
+
     fn bin(&mut self, pass: &Pass, time: Timestamp) -> &mut Bin {
         let index = self.bin_at(time.since(pass.start));
         &mut self.bins[index]
@@ -85,16 +102,7 @@ pub(crate) fn chart(profile: &Profile<'_>, waits: Option<&Waits<'_>>) -> Option<
             chart.bins[index].running += 1.0;
         }
     }
-    let episodes = waits.iter().flat_map(|waits| waits.episodes.all.iter().zip(&waits.kinds));
-    for (episode, _) in episodes.filter(|(episode, kind)| kind.is_stall() && episode.selected > 0) {
-        let pass = passes[episode.pass as usize];
-        for index in
-            chart.bin_at(episode.start.since(pass.start))..=chart.bin_at(episode.end.since(pass.start))
-        {
-            let TimeRange { from, to } = chart.range(pass, index);
-            chart.bins[index].stalled += episode.weight_within(from, to) / 1e9;
-        }
-    }
+    waits.into_iter().for_each(|waits| chart.add_stalls(&passes, waits));
     for index in 0..chart.bins.len() {
         let recorded = passes.iter().map(|pass| pass.duration_within(chart.range(pass, index)).as_secs_f64());
         let recorded: f64 = recorded.sum();

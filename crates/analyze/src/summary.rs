@@ -209,7 +209,10 @@ fn few_samples(profile: &Profile<'_>) -> Option<Finding> {
                 if samples == 1 { "is" } else { "are" },
                 words::counted(samples, "sample")
             ),
-            "Record for longer, or at a higher frequency.",
+            match profile.passes().any(|pass| pass.is_of_history()) {
+                true => "Choose a longer stretch, or give the server a higher -f.",
+                false => "Record for longer, or at a higher frequency.",
+            },
         ),
         _ => return None,
     };

@@ -5,17 +5,22 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{
-    Condition, PREEMPTED_EVENT, Pass, PassKind, Resident, Sched, SchedSource, TimeRange, Trigger,
+    Condition, PREEMPTED_EVENT, Pass, PassKind, Resident, Sched, SchedSource, ThreadId, TimeRange, Trigger,
 };
 use stallscope_types::{Pid, Tid, Timestamp};
 
-use crate::hot::hot;
+use crate::hot::{HotFunction, hot};
 use crate::running::for_each_running;
 use crate::trace::Call;
+use crate::waits::WaitKind;
 use crate::{Amount, FunctionId, Profile, gpu, off_cpu, trace, waits};
 
 /// A function is listed from so many samples in the moment.
 const FEWEST_SAMPLES: u64 = 3;
+/// With this part of them in its own code, it is listed even if it is as common otherwise.
+const NOTABLE_SHARE: f64 = 0.05;
+/// A sleep that begins within this time of the start was under way before, and is no event.
+const ATTACHING: Duration = Duration::from_millis(20);
 /// The return of a call is written within this time, so a sample that is older cannot be of a later call.
 const HIT_DELAY: Duration = Duration::from_secs(2);
 
@@ -58,15 +63,7 @@ pub fn first(profile: &Profile<'_>, condition: Condition) -> Option<Trigger> {
             Some(Trigger { condition, time, thread, subject: String::new(), value, goes_on: false })
         }
         Condition::Wait(limit) => {
-            let waits = waits::waits(profile).ok()?;
-            let stalls = waits
-                .episodes
-                .all
-                .iter()
-                .zip(&waits.kinds)
-                .filter(|(it, kind)| kind.is_stall() && it.selected > 0);
-            let long = stalls.map(|(it, _)| it).filter(|it| it.end.since(it.start) > limit);
-            long.min_by_key(|it| it.start).map(|it| lasting(it.start, it.end, tid(it.thread), ""))
+            long_stall(profile, limit).map(|(time, thread)| lasting(time.from, time.to, tid(thread), ""))
         }
         Condition::CpuWait(limit) => cpu_wait(profile, limit).map(|(time, thread, length)| Trigger {
             value: length,
@@ -114,6 +111,30 @@ pub fn first(profile: &Profile<'_>, condition: Condition) -> Option<Trigger> {
             })
         }
     }
+}
+
+/// The first time for which a thread was held up for longer than `limit`.
+fn long_stall(profile: &Profile<'_>, limit: Duration) -> Option<(TimeRange, ThreadId)> {
+    let (waits, attached) = (waits::waits(profile).ok()?, profile.passes().next()?.start.plus(ATTACHING));
+    let (all, kinds) = (&waits.episodes.all, &waits.kinds);
+    // A wait for a lock may be broken off by a timer, as PostgreSQL's is to look for deadlocks, and go on at once.
+    let goes_on = |&first: &usize, &next: &usize| {
+        kinds[first] == WaitKind::Lock
+            && !all[first].is_ended_by_target()
+            && all[first].stack == all[next].stack
+            && all[next].start.0.saturating_sub(all[first].end.0) < all[first].length() / 20
+    };
+    let stall = |pieces: &[usize]| {
+        let (first, last) = (&all[pieces[0]], &all[*pieces.last()?]);
+        let is_old_sleep = kinds[pieces[0]] == WaitKind::Sleep && first.start <= attached;
+        (kinds[pieces[0]].is_stall()
+            && last.selected > 0
+            && !is_old_sleep
+            && last.end.since(first.start) > limit)
+            .then_some((TimeRange { from: first.start, to: last.end }, first.thread))
+    };
+    let stalls = waits.episodes.threads().flat_map(|(_, own)| own.chunk_by(goes_on)).filter_map(stall);
+    stalls.min_by_key(|(time, thread)| (time.from, *thread))
 }
 
 /// Namesakes are told apart by parameters or a place, which a profile and a trace each add only where they have several.
@@ -202,12 +223,14 @@ fn cpu_wait(profile: &Profile<'_>, limit: Duration) -> Option<(TimeRange, Tid, u
             && recording.threads[sample.thread].tid == tid
             && time.intersection(interval).is_some()
         {
-            sampled.push((sample.weight.abs_diff(longest), time));
+            sampled.push(time);
         }
     });
-    let closest =
-        sampled.into_iter().min_by_key(|(error, _)| *error).filter(|(error, _)| *error < longest / 4);
-    Some((closest.map_or(interval, |(_, time)| time), tid, longest))
+    // The weight of a sample may also be that of many short waits.
+    let is_one_wait =
+        |time: &TimeRange| time.length() > limit && time.length() <= Duration::from_nanos(longest) * 5 / 4;
+    let first = sampled.into_iter().filter(is_one_wait).min_by_key(|time| time.from);
+    Some(first.map_or((interval, tid, longest), |time| (time, tid, time.length().as_nanos() as u64)))
 }
 
 /// The moment that a recording was saved for.
@@ -248,7 +271,7 @@ pub(crate) fn contrast(profile: &Profile<'_>, caught: &Caught<'_>) -> Option<Vec
     (!length.is_zero() && !rest.is_zero()).then_some(())?;
     let totals: FxHashMap<FunctionId, Amount> =
         hot(profile, false).into_iter().map(|row| (row.function, row.total)).collect();
-    let row = |row: crate::hot::HotFunction| {
+    let row = |row: HotFunction| {
         let total = *totals.get(&row.function)?;
         let (time, all) = (profile.cpu_time(row.total)?, profile.cpu_time(total)?);
         Some(Contrast {
@@ -257,9 +280,21 @@ pub(crate) fn contrast(profile: &Profile<'_>, caught: &Caught<'_>) -> Option<Vec
             outside: all.saturating_sub(time).div_duration_f64(rest),
         })
     };
-    let sampled = hot(&moment, false).into_iter().filter(|row| row.total.samples >= FEWEST_SAMPLES);
-    let mut rows = Vec::from_iter(sampled.filter_map(row).filter(|row| row.within > row.outside));
+    let has_own = |row: &HotFunction| moment.share(row.own) >= NOTABLE_SHARE;
+    // The callers that all work goes through, such as `main`, also ran more, and say nothing.
+    let is_telling = |row: &HotFunction| {
+        let others = profile.total.weight.saturating_sub(moment.total.weight) as f64;
+        let outside = totals.get(&row.function).map_or(0, |it| it.weight.saturating_sub(row.total.weight));
+        has_own(row) || outside as f64 / others < moment.share(row.total) / 2.0
+    };
+    let sampled =
+        hot(&moment, false).into_iter().filter(|row| row.total.samples >= FEWEST_SAMPLES && is_telling(row));
+    let rows = sampled.filter_map(|it| Some((has_own(&it), row(it)?)));
+    let mut rows = Vec::from_iter(rows.filter(|(_, row)| row.within > row.outside));
     // To whole percents, so that of a chain of callers which differ by noise the innermost stays first.
-    rows.sort_by_key(|row| ((row.outside - row.within) * 100.0).round() as i64);
-    Some(rows)
+    rows.sort_by_key(|(_, row)| ((row.outside - row.within) * 100.0).round() as i64);
+    rows.dedup_by(|(has_own, row), (_, earlier)| {
+        !*has_own && row.within <= earlier.within * (1.0 + NOTABLE_SHARE)
+    });
+    Some(rows.into_iter().map(|(_, row)| row).collect())
 }

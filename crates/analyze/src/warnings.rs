@@ -48,7 +48,8 @@ impl Profile<'_> {
         self.interruptions().into_iter().chain(noted).chain(crate::languages::unjoined_python(self))
     }
 
-    fn interruptions(&self) -> Vec<String> {
+    /// Only the warnings about the gaps in a history.
+    pub fn interruptions(&self) -> Vec<String> {
         const LISTED: usize = 3;
         let (listed, more) =
             self.coverage.interruptions.split_at(LISTED.min(self.coverage.interruptions.len()));

@@ -153,6 +153,11 @@ impl Pass {
         self.stream::<Times<Thread>>().map(move |times| times.map(id))
     }
 
+    /// Whether it is a stretch of a history.
+    pub fn is_of_history(&self) -> bool {
+        self.excerpt.as_ref().is_some_and(|excerpt| !excerpt.parts.is_empty())
+    }
+
     /// The hits of its probes, in order of time. Those of a damaged batch count among the `losses` of later ones.
     pub fn hits(&self) -> impl Iterator<Item = Hit> {
         let is_known =

@@ -22,7 +22,6 @@ use crate::run::{Run, Usage};
 use crate::setup::{End, Note, SegmentSummary, Setup};
 use crate::sink::{Demand, Sink};
 use crate::store::Location;
-use crate::trigger::Trigger;
 
 /// So many of the newest warnings outlast a segment.
 const MAX_WARNINGS: usize = 20;
@@ -179,10 +178,10 @@ impl Window {
         }
     }
 
-    /// States that `trigger` has ended the passes.
-    pub fn set_trigger(&mut self, trigger: &Trigger) -> io::Result<()> {
+    /// Adds to the first pass a `payload` about all of it, such as what has ended it.
+    pub fn annotate(&mut self, payload: &impl Payload) -> io::Result<()> {
         let first = self.assembler.passes.iter().min_by_key(|(_, state)| state.index).map(|(id, _)| *id);
-        self.add(&encode(first.unwrap_or_default(), trigger)?).ok_or(io::ErrorKind::InvalidData.into())
+        self.add(&encode(first.unwrap_or_default(), payload)?).ok_or(io::ErrorKind::InvalidData.into())
     }
 
     /// Writes it as a file.

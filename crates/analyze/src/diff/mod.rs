@@ -6,6 +6,7 @@ mod gate;
 mod names;
 mod noise;
 mod spread;
+mod stalls;
 mod time;
 
 use std::time::Duration;
@@ -17,6 +18,7 @@ use stallscope_types::{Language, MissReason};
 pub use cost::{Measure, Span};
 pub use gate::obstacle;
 pub use names::common_names;
+pub use stalls::grown_stall;
 
 use crate::filter::plain_event_name;
 use crate::hot::hot;
@@ -166,7 +168,7 @@ pub fn diff(before: &Profile<'_>, after: &Profile<'_>, by: By) -> Diff {
             advice: format!("Its times mean little; {advice}."),
         })
     });
-    cautions.splice(..0, faults);
+    cautions.splice(..0, faults.chain(grown_stall(before, after).filter(|_| measure == Measure::CpuTime)));
     let (named_kernel, named_user, has_spread) =
         (named(true), named(false), costs.is_some_and(|costs| costs.has_spread()));
     Diff { cautions, measure, span, has_spread, totals, named_kernel, named_user, functions }

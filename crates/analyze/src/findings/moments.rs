@@ -149,7 +149,9 @@ pub(super) fn unusual<'a>(
             .round() as i32
     };
     let judged = candidates.take(64).map(|(_, function)| (function, time_under(function)));
-    let rare = judged.max_by_key(|(_, times)| contrast(*times)).filter(|(_, times)| contrast(*times) >= 3);
+    let rare = judged
+        .max_by_key(|(_, times)| (contrast(*times), times[0].is_zero()))
+        .filter(|(_, times)| contrast(*times) >= 3);
     let site = rare
         .and_then(|(function, _)| site_in(profile, stack, function))
         .unwrap_or_else(|| own_site(profile, stack).1);

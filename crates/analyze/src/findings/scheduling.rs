@@ -65,7 +65,10 @@ fn for_cpu<'a>(
 ) -> Ranked<'a> {
     let (title, evidence) = (
         format!("Threads waited for a CPU for {} of the time in which they could run.", percent(share)),
-        format!("They ran {} and waited {}.", brief(on_cpu), brief(runnable)),
+        match on_cpu {
+            Duration::ZERO => format!("They ran too little to be measured, and waited {}.", brief(runnable)),
+            _ => format!("They ran {} and waited {}.", brief(on_cpu), brief(runnable)),
+        },
     );
     let victims = account(profile, Grain::Process).map(|account| account.victims()).unwrap_or_default();
     let Some((victim, (verdict, time))) = victims.first().and_then(|victim| Some((victim, victim.verdict?)))

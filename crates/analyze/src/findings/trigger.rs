@@ -67,7 +67,7 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, waits: Option<&Waits<'a>>) -> 
             ),
             Some((activity.site, activity.stack)),
             "waits",
-            "Shorten that wait, or take it out of the thread's way. The waits of that moment show who ended it.",
+            "Shorten that wait, or take it out of the thread's way. If another thread ended it, the waits of that moment show which.",
         ),
         (None, Some(it)) => (
             format!(
@@ -79,9 +79,12 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, waits: Option<&Waits<'a>>) -> 
             "tree",
             "Start with what ran in that moment and not around it.",
         ),
-        (None, None) if is_queued => {
-            (String::new(), None, "sched --by process", "See who held the CPU then, and move or limit them.")
-        }
+        (None, None) if is_queued => (
+            String::new(),
+            None,
+            "sched --by process",
+            "See whether a quota or other threads kept it off the CPU then.",
+        ),
         (None, None) => (
             " No sample shows what it did.".to_owned(),
             None,

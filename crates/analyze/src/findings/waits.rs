@@ -216,6 +216,12 @@ fn advice(row: &WaitRow<'_>, holder: Option<&Holder<'_>>, recorded: Duration) ->
     }
 }
 
+/// Whoever answers for most of `row`, unless all who are known answer for next to nothing.
+fn main_holder<'r, 'a>(row: &'r WaitRow<'a>) -> Option<&'r Holder<'a>> {
+    let explained = row.holders.iter().map(|holder| holder.time).saturating_sum();
+    row.holders.first().filter(|_| explained >= row.time / 10)
+}
+
 fn evidence(profile: &Profile<'_>, group: &Group<'_, '_>, share: f64) -> String {
     let (first, count) = (group.rows[0], group.rows.iter().map(|row| row.count).fold(0, u64::saturating_add));
     let longest = group.rows.iter().max_by_key(|row| row.longest).unwrap_or(&first);
@@ -242,7 +248,7 @@ fn evidence(profile: &Profile<'_>, group: &Group<'_, '_>, share: f64) -> String 
             counted(others.len() as u64, "other")
         );
     }
-    if let Some(holder) = first.holders.first() {
+    if let Some(holder) = main_holder(first) {
         let part = percent(holder.time.div_duration_f64(first.time).min(1.0));
         text += &match holder.place.filter(|_| holder.is_target) {
             Some((site, stack)) => {
@@ -259,6 +265,8 @@ fn evidence(profile: &Profile<'_>, group: &Group<'_, '_>, share: f64) -> String 
             meanwhile.map(|it| format!(", and {} for {} of that", doing(profile, it), percent(it.share))),
         );
         text += ".";
+    } else if first.kind == WaitKind::Lock && !first.holders.is_empty() {
+        text += " The recording does not show who held it, as when it was still held at the end.";
     }
     text
 }
@@ -270,7 +278,7 @@ fn describe<'a>(profile: &Profile<'a>, group: &Group<'_, 'a>, stake: Duration, s
         count => counted(count as u64, "thread"),
     };
     // Whoever ends its wait, the fault is with the call that an event loop waits in.
-    let holder = first.holders.first().filter(|_| !(first.blocks_event_loop && first.kind == WaitKind::Lock));
+    let holder = main_holder(first).filter(|_| !(first.blocks_event_loop && first.kind == WaitKind::Lock));
     let culprit = holder.filter(|_| first.kind == WaitKind::Lock).and_then(|holder| {
         let (site, stack) = holder.place?;
         let within = holder.meanwhile.as_ref().filter(|it| it.site.function == site.function);

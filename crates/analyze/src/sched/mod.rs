@@ -242,7 +242,7 @@ impl Account {
     /// What is missing or inexact, as sentences with their fixes.
     pub fn warnings(&self) -> Vec<String> {
         let share = self.extrapolated as f64 / self.sums.iter().map(|(_, sum)| sum.total as f64).sum::<f64>();
-        let warnings = [(self.is_rounded, "Waits are summed in intervals, so the chosen time was rounded to those. `record -I 100` makes them shorter.".to_owned()),
+        let warnings = [(self.is_rounded, "Waits are summed in intervals, so the chosen time was rounded to those. They are 5 s in a history, and -I in a recording.".to_owned()),
             (self.source == Some(SchedSource::Schedstat), "These are totals from /proc, without percentiles or culprits. A thread loses its waits since the last reading when it ends, so short-lived processes are missing. The other sources have those, and need root.".to_owned()),
             (self.grain > Grain::Cgroup && !self.sums.is_empty() && self.sums.iter().all(|(party, _)| party.process.is_none()), "A history sums these waits by cgroup only. `report -t time` has each thread's wait for a CPU.".to_owned()),
             (self.lost > 0 && self.source == Some(SchedSource::Bpf), format!("The kernel's tables were full {} times, so some waits, culprits or names are missing. A shorter -I empties them more often.", self.lost)),

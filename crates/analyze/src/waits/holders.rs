@@ -54,8 +54,8 @@ fn stem(name: &str) -> &str {
     name.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
-/// For each wait on a socket or a lock that timed out, who ended the wait for the same that its thread went on to.
-fn later_answers<'e>(episodes: &'e Episodes, indices: &[usize]) -> FxHashMap<usize, &'e Waker> {
+/// For each wait on a socket or a lock that timed out, the wait for the same that its thread went on to and somebody ended.
+fn later_answers(episodes: &Episodes, indices: &[usize]) -> FxHashMap<usize, usize> {
     let (mut answers, mut next) = (FxHashMap::default(), FxHashMap::default());
     for &index in indices.iter().rev() {
         let episode = &episodes.all[index];
@@ -68,8 +68,8 @@ fn later_answers<'e>(episodes: &'e Episodes, indices: &[usize]) -> FxHashMap<usi
                 _ => (episode.thread, None, Some(object)),
             };
             match &episode.wake_up {
-                Some(wake_up) => _ = next.insert(key, &wake_up.waker),
-                None => answers.extend(next.get(&key).map(|waker| (index, *waker))),
+                Some(_) => _ = next.insert(key, index),
+                None => answers.extend(next.get(&key).map(|later| (index, *later))),
             }
         }
     }
@@ -95,7 +95,9 @@ pub(super) fn holders<'a>(
             queues.last_served(episode).filter(|_| !episode.is_over || was_interrupted).unwrap_or(index);
         let turns = chains.turns(head).take_while(|turn| turn.to > episode.start);
         let turns = turns.map(|turn| Turn { from: turn.from.max(episode.start), ..turn });
-        let timed_out = peers.get(&index).map(|holder| Turn { holder, from: episode.start, to: episode.end });
+        // Whoever had the first turn in the later wait had this one too.
+        let timed_out = peers.get(&index).and_then(|later| chains.turns(*later).last());
+        let timed_out = timed_out.map(|turn| Turn { from: episode.start, to: episode.end, ..turn });
         for turn in turns.chain(timed_out) {
             let key = match turn.holder {
                 Waker::Thread(thread, stack) => {

@@ -18,7 +18,8 @@ const LONGEST_TEXT: usize = 1024;
 pub(super) enum Reader {
     /// A tool, which gets everything.
     Tool,
-    /// A back end, which gets no addresses, so that the frames of one function are one.
+    /// A back end, which gets no addresses, so that the frames of one function are one. Nor are namesakes told apart, since a
+    /// name must not depend on what else was sampled at the time.
     BackEnd,
 }
 
@@ -151,10 +152,13 @@ impl<'a> Builder<'a> {
         let (profile, frame) = (self.profile, self.profile.recording.frames[id]);
         let levels =
             profile.functions.levels(id).iter().zip(source_lines(profile, id).chain(std::iter::repeat(None)));
-        let lines = Vec::from_iter(levels.map(|(level, line)| Line {
-            function:
-                self.function(&profile.functions[level.function].name, line.map_or("", |line| line.file)),
-            line: line.map_or(0, |line| line.line),
+        let lines = Vec::from_iter(levels.map(|(level, line)| {
+            let function = &profile.functions[level.function];
+            let name = if self.reader == Reader::Tool { &function.name } else { function.plain_name() };
+            Line {
+                function: self.function(name, line.map_or("", |line| line.file)),
+                line: line.map_or(0, |line| line.line),
+            }
         }));
         let address = if self.reader == Reader::Tool { profile.recording.address_of(frame) } else { 0 };
         let mapping = self.mapping(frame.module);

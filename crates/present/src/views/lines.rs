@@ -48,7 +48,10 @@ fn rows<'a>(request: &Request<'a>) -> Result<Vec<HotLine<'a>>, &'static str> {
     }
     Some(rows)
         .filter(|rows| rows.iter().any(|row| row.place.is_some()))
-        .ok_or("No sample has line information. Build with -g, or give the debug files with --symbols DIR.")
+        .ok_or(match request.profile.passes().any(|pass| pass.is_of_history()) {
+            true => "A history has no lines of native code. Give the programs or their debug files with --symbols DIR.",
+            false => "No sample has line information. Build with -g, or give the debug files with --symbols DIR.",
+        })
 }
 
 pub(super) fn place(place: Option<SourceLine<'_>>) -> Cell {

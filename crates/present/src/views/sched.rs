@@ -37,7 +37,8 @@ impl View for SchedView {
             .next()
             .map(|pass| describe(&pass.setup))
             .unwrap_or_default();
-        Ok(page.sched(&title, &account, true)?)
+        page.sched(&title, &account, true)?;
+        Ok(request.profile.interruptions().iter().try_for_each(|gap| page.warning(gap))?)
     }
 
     fn document<'a>(&self, request: &Request<'a>) -> Result<Document<'a>, ViewError> {

@@ -74,6 +74,7 @@ fn text(page: &mut Page<'_>, profile: &Profile<'_>, waits: &Waits<'_>) -> io::Re
         idle.unwrap_or_default()
     ))?;
     waits.caution().iter().try_for_each(|lost| page.warning(&format!("{} {}", lost.title, lost.advice)))?;
+    profile.interruptions().iter().try_for_each(|gap| page.warning(gap))?;
     if waits.rows.is_empty() {
         return page.paragraph("Note: ", DIM, "no thread was seen blocked.");
     }

@@ -9,7 +9,7 @@
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -90,6 +90,7 @@ enum Output {
 
 #[derive(Default)]
 struct State {
+    lock: Option<File>,
     output: Output,
     /// When the segment began, unless it is the first, which began with its pass.
     start: Option<Timestamp>,
@@ -109,7 +110,6 @@ struct State {
 /// A sink that writes into a folder, of which it holds the lock.
 pub struct History {
     folder: PathBuf,
-    _lock: File,
     retention: Retention,
     clock: Clock,
     unwritten: Mutex<Vec<Vec<u8>>>,
@@ -122,9 +122,7 @@ impl History {
     /// Makes `folder` if it is missing, and takes over the files that earlier servers of this user have left there.
     pub fn open(folder: &Path, retention: Retention, clock: Clock) -> Result<Self, OpenError> {
         let failed = |error| OpenError::Io(folder.to_owned(), error);
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)?;
-        let lock = File::open(folder).map_err(failed)?;
-        lock.try_lock().map_err(|error| match error {
+        let lock = claim(folder).map_err(|error| match error {
             TryLockError::WouldBlock => OpenError::InUse(folder.to_owned()),
             TryLockError::Error(error) => failed(error),
         })?;
@@ -143,10 +141,16 @@ impl History {
             .filter(|outline| outline.user == user && outline.has_own_name())
             .map(|outline| Owned { length: outline.time.length(), path: outline.path, bytes: outline.bytes })
             .collect();
-        let state = Mutex::new(State { offset: clock().1, closed, next_number, ..State::default() });
+        let state = Mutex::new(State {
+            lock: Some(lock),
+            offset: clock().1,
+            closed,
+            next_number,
+            ..State::default()
+        });
         let (folder, unwritten, wants_segment) =
             (folder.to_owned(), Mutex::default(), AtomicBool::new(false));
-        Ok(Self { folder, _lock: lock, retention, clock, unwritten, state, wants_segment })
+        Ok(Self { folder, retention, clock, unwritten, state, wants_segment })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -181,6 +185,7 @@ impl History {
         match &state.output {
             Output::Pending => false,
             Output::Failed(time) => now.since(*time) >= RETRY_PAUSE,
+            Output::Open(open, _) if is_deleted(open) => true,
             Output::Open(_, file) => {
                 let is_full = file.length >= LONGEST_FILE.min(time / FILES_IN_BOUND)
                     || file.bytes >= bytes / u64::from(FILES_IN_BOUND);
@@ -188,6 +193,17 @@ impl History {
             }
         }
     }
+}
+
+/// Makes `folder` if it is missing, and locks it.
+fn claim(folder: &Path) -> Result<File, TryLockError> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    let lock = made.and_then(|()| File::open(folder)).map_err(TryLockError::Error)?;
+    lock.try_lock().map(|()| lock)
+}
+
+fn is_deleted(file: &File) -> bool {
+    file.metadata().is_ok_and(|status| status.nlink() == 0)
 }
 
 fn is_step(before: ClockOffset, after: ClockOffset) -> bool {
@@ -211,6 +227,10 @@ impl State {
     }
 
     fn create(&mut self, folder: &Path) -> io::Result<()> {
+        if self.lock.as_ref().is_some_and(is_deleted) {
+            self.lock = Some(claim(folder)?);
+        }
+        self.closed.retain(|file| file.path.exists());
         self.start = Some(self.start());
         let begins = self.setups.iter().map(|pass| self.begin(pass)).collect::<io::Result<Vec<_>>>()?;
         let head = [file_header(), begins.concat(), self.standing.concat(), self.held.concat()].concat();

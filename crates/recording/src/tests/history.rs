@@ -171,3 +171,18 @@ fn a_file_that_was_cut_anywhere_costs_only_its_own_end() {
     seen.dedup();
     assert_eq!(seen, ["aacc", "aabcc", "aabbcc"]);
 }
+
+#[test]
+fn a_folder_that_was_deleted_is_made_and_locked_again() {
+    let scratch = tempfile::tempdir().unwrap();
+    let folder = scratch.path().join("history");
+    let server = Server::start(&folder, UNBOUNDED, (0, BOOT)).unwrap();
+    server.sample(1, "a");
+    fs::remove_dir_all(&folder).unwrap();
+    server.writer.settle(server.now());
+    assert_eq!(server.writer.take_demand(), Some(Demand::NewSegment));
+    server.writer.end_segment();
+    server.sample(2, "b");
+    assert_eq!(contents(&folder).0, "bb");
+    assert!(matches!(Server::start(&folder, UNBOUNDED, (0, BOOT)), Err(OpenError::InUse(_))));
+}

@@ -69,12 +69,18 @@ impl OpenHistory<'_> {
         UsageError(format!("{cause}. {}", self.offer()).leak()).into()
     }
 
-    fn resolve(&self, (flag, text): Bound<'_>) -> anyhow::Result<Option<Timestamp>> {
+    /// A time without a date is looked for only `after` another, if one is given.
+    fn resolve(
+        &self,
+        (flag, text): Bound<'_>,
+        after: Option<Timestamp>,
+    ) -> anyhow::Result<Option<Timestamp>> {
         let convert =
             |time: jiff::Timestamp| Timestamp(time.as_nanosecond().clamp(0, i64::MAX.into()) as u64);
         // A time of day is mostly given to the minute, and may be a little before the first sample.
         let is_held = |time| {
-            (self.extent.from.minus(Duration::from_secs(60))..=self.extent.to.plus(WRITING_DELAY))
+            (after.unwrap_or(self.extent.from.minus(Duration::from_secs(60)))
+                ..=self.extent.to.plus(WRITING_DELAY))
                 .contains(&convert(time))
         };
         let parse = |text| {
@@ -86,7 +92,8 @@ impl OpenHistory<'_> {
 
     /// The part that it has of the time between two `bounds`.
     pub(crate) fn choose(&self, bounds: [Bound<'_>; 2]) -> anyhow::Result<TimeRange> {
-        let (since, until) = (self.resolve(bounds[0])?, self.resolve(bounds[1])?);
+        let since = self.resolve(bounds[0], None)?;
+        let until = self.resolve(bounds[1], since)?;
         let written = |time: Timestamp| local(time).strftime("%F %T").to_string();
         if let Some((since, until)) = since.zip(until).filter(|(since, until)| since >= until) {
             let [first, second] = bounds.map(|(flag, _)| flag);

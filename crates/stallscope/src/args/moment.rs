@@ -11,7 +11,7 @@ const DAYS_SEARCHED: usize = 400;
 const RECENT: SignedDuration = SignedDuration::from_hours(1);
 
 /// The moment that `text` stands for. A time without a date is in the last hour, or on the one day on which `is_held` says
-/// that the history has it, or else the latest before `now`. The error is a clause with the fix.
+/// that the history has it, or else the nearest to `now`. The error is a clause with the fix.
 pub(super) fn parse(
     text: &str,
     now: &Zoned,
@@ -34,13 +34,15 @@ pub(super) fn parse(
     }
     let time = Time::strptime("%H:%M:%S%.f", text).or_else(|_| Time::strptime("%H:%M", text));
     let time = time.map_err(|_| format!("is no time that is understood; {FORMS}"))?;
-    let days = std::iter::successors(Some(now.date()), |day| day.yesterday().ok()).take(DAYS_SEARCHED);
+    let days =
+        std::iter::successors(now.date().tomorrow().ok(), |day| day.yesterday().ok()).take(DAYS_SEARCHED);
     let candidates = days.map(|day| day.to_datetime(time));
     let at = |local: &DateTime| now.time_zone().to_timestamp(*local).ok();
-    let latest = candidates.clone().find(|local| *local <= now.datetime()).ok_or(FORMS)?;
+    let age = |local: &DateTime| now.datetime().duration_since(*local);
+    let nearest = candidates.clone().min_by_key(|local| age(local).abs()).ok_or(FORMS)?;
     match Vec::from_iter(candidates.filter(|local| at(local).is_some_and(&is_held)))[..] {
-        _ if now.datetime().duration_since(latest) <= RECENT => in_zone(latest, now),
-        [] => in_zone(latest, now),
+        _ if (SignedDuration::ZERO..=RECENT).contains(&age(&nearest)) => in_zone(nearest, now),
+        [] => in_zone(nearest, now),
         [only] => in_zone(only, now),
         [newest, _, ..] => Err(format!(
             "is ambiguous, since the history has it on several days; add the date, as in `{}`",
@@ -101,6 +103,11 @@ mod tests {
     #[test]
     fn a_time_that_has_just_passed_is_today_though_yesterday_has_it_too() {
         assert_eq!(at("12:55", "2026-10-25T11:50:00Z").as_deref(), Ok("2026-10-26T11:55:00Z"));
+    }
+
+    #[test]
+    fn a_time_that_is_about_to_come_is_not_yesterdays() {
+        assert_eq!(at("13:05", "2026-10-26T11:00:00Z").as_deref(), Ok("2026-10-26T12:05:00Z"));
     }
 
     #[test]

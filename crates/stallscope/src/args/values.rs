@@ -30,6 +30,16 @@ pub(crate) fn positive_seconds(text: &str) -> Result<Duration, String> {
     seconds(text).and_then(positive)
 }
 
+/// For where no unit goes without saying.
+pub(crate) fn time_with_unit(text: &str) -> Result<Duration, String> {
+    match text.trim() {
+        number if number.parse::<f64>().is_ok() => {
+            Err(format!("give the time a unit, as in {number}ms, {number}s or {number}h"))
+        }
+        text => positive_seconds(text),
+    }
+}
+
 pub(crate) fn positive_milliseconds(text: &str) -> Result<Duration, String> {
     duration(text, Duration::from_millis(1)).and_then(positive)
 }

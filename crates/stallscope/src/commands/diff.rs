@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use stallscope_analyze::diff::{self, Diff, Measure};
 use stallscope_analyze::words::stretch;
 use stallscope_analyze::{Filter, Profile};
@@ -160,13 +160,24 @@ impl Args {
     }
 }
 
-fn profile<'a>(name: &str, recording: &'a Recording, filter: &Filter) -> anyhow::Result<Profile<'a>> {
-    let profile = Profile::new(recording, filter).with_context(|| format!("in {name}"))?;
-    ensure!(
-        profile.total.samples > 0,
-        "{name} has no samples to compare; record again while the target is busy"
-    );
-    Ok(profile)
+fn profiles<'a>(
+    names: &[String; 2],
+    recordings: [&'a Recording; 2],
+    filter: &Filter,
+) -> anyhow::Result<[Profile<'a>; 2]> {
+    let profile =
+        |side: usize| Profile::new(recordings[side], filter).with_context(|| format!("in {}", names[side]));
+    let profiles = [profile(0)?, profile(1)?];
+    if let Some(side) = profiles.iter().position(|profile| profile.total.samples == 0) {
+        let more =
+            diff::grown_stall(&profiles[0], &profiles[1]).map(|it| format!(". {} {}", it.title, it.advice));
+        bail!(
+            "{} has no samples to compare{}",
+            names[side],
+            more.as_deref().unwrap_or("; take a time in which the target is busy, or see `report -t waits`")
+        );
+    }
+    Ok(profiles)
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -195,7 +206,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         );
     }
     let names = [before_name, after_name];
-    let (before, after) = (profile(&names[0], &before, &filter)?, profile(&names[1], &after, &filter)?);
+    let [before, after] = profiles(&names, [&before, &after], &filter)?;
 
     let by = match args.by {
         By::Time => diff::By::Time,

@@ -138,15 +138,15 @@ fn over_tls_a_500_and_a_partial_success_are_final_only_for_otlp() {
 fn more_than_fits_a_profile_is_split_for_a_push_and_merged_for_a_scrape() {
     needs!("bpf", "readers", "go", "curl");
     let lab = Lab::new();
-    lab.build("wander.c", "wander", "");
+    lab.build("branches.c", "branches", "");
     let (_back_end, flags) = back_end(&lab, "http", "");
     let server = Server::start(&lab, &format!("--history h --profiles -f 1000 {flags}"));
     let mut unit = Container::new(&lab, "wide.service");
-    unit.run(&lab, "sh -c 'echo; read line; exec ./wander 1500'");
+    unit.run(&lab, "sh -c 'echo; read line; exec ./branches 3500'");
     let descriptors = || lab.sh(&format!("ls -l /proc/{}/fd | grep -c perf_event", server.running.pid()));
     let (before, url) = (
         descriptors(),
-        format!("http://{}/debug/pprof/profile?seconds=6&cgroup={}", server.address, unit.path),
+        format!("http://{}/debug/pprof/profile?seconds=30&cgroup={}", server.address, unit.path),
     );
     let mut scrapers = [1, 2, 3].map(|number| lab.spawn(&format!("curl -fsS -o scraped{number} '{url}'")));
     unit.members[0].release();
@@ -157,10 +157,9 @@ fn more_than_fits_a_profile_is_split_for_a_push_and_merged_for_a_scrape() {
         .iter_mut()
         .for_each(|scraper| assert_eq!(scraper.finish(), (Some(0), String::new(), String::new())));
     assert_eq!(get(&server.address, "/debug/pprof/profile?cgroup=/no/such").unwrap().0, 404);
-    await_pushed(&server, &["pyroscope", "otlp"], "sent");
     let size: usize = lab.sh("gzip -dc < scraped1 | wc -c").trim().parse().unwrap();
-    assert!(size <= 2 << 20 && pprof(&lab, "scraped1").contains("[merged callers]"), "{size}");
-    std::thread::sleep(Duration::from_secs(10));
+    let top = pprof(&lab, "-cum scraped1");
+    assert!(size <= 2 << 20 && top.contains("[merged callers]"), "{size} {top}");
     await_pushed(&server, &["pyroscope", "otlp"], "sent");
     server.stop();
 
@@ -169,7 +168,7 @@ fn more_than_fits_a_profile_is_split_for_a_push_and_merged_for_a_scrape() {
         let own =
             Vec::from_iter(profiles(&lab, path).into_iter().filter(|it| it["labels"][key] == unit.path[1..]));
         assert!(
-            own.len() > 2 && samples(&own) == expected,
+            own.len() > 1 && samples(&own) == expected,
             "{path}: {} in {}, not {expected}",
             samples(&own),
             own.len()

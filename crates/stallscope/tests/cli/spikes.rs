@@ -102,6 +102,38 @@ fn a_wait_that_holds_up_work_is_caught_and_idle_threads_are_not() {
 }
 
 #[test]
+fn a_wait_that_a_timer_breaks_up_is_one_wait_with_one_holder_and_a_diff_names_it() {
+    needs!("bpf");
+    let lab = Lab::new().mostly_asleep();
+    lab.build("retries.c", "retries", "");
+    let summary = caught(&lab, watch(&lab, "--when 'wait>700ms' -- ./retries 1000"));
+    assert!(
+        summary["findings"][0]["function"] == "enter" && milliseconds(&summary["trigger"]) >= 700,
+        "{summary:#}"
+    );
+    let waits = lab.json("stallscope report -t waits --json last.rawdata")["waits"].take();
+    let lock = waits.as_array().unwrap().iter().find(|row| row["function"] == "enter").unwrap();
+    let share = lock["holders"][0]["wait_ns"].as_f64().unwrap() / lock["wait_ns"].as_f64().unwrap();
+    assert!(lock["holders"][0]["thread"] == "retries" && share > 0.8, "{lock:#}");
+    lab.sh("stallscope record -o quick.rawdata -- ./retries 0; stallscope record -o slow.rawdata -- ./retries 1000");
+    let cautions = |sides: &str| lab.json(&format!("stallscope diff --json {sides}"))["findings"].to_string();
+    assert!(cautions("quick.rawdata slow.rawdata").contains("in enter (lock)"));
+    assert!(!cautions("slow.rawdata quick.rawdata").contains("in enter (lock)"));
+}
+
+#[test]
+fn the_window_before_a_crash_says_how_it_ended() {
+    needs!("bpf");
+    let lab = Lab::new();
+    lab.expect(
+        139,
+        "ulimit -c 0; stallscope record -o r.rawdata --last 2 -- sh -c 'sleep 0.2; kill -SEGV $$'",
+    );
+    let text = lab.sh("stallscope report r.rawdata");
+    assert!(text.contains("was killed by signal 11"), "{text}");
+}
+
+#[test]
 fn a_wait_for_a_cpu_is_caught() {
     needs!("bpf");
     let lab = Lab::new().mostly_asleep();
@@ -142,6 +174,7 @@ fn a_condition_that_could_never_hold_is_refused() {
     for (flags, fix) in [
         ("--when 'call>1ms'", "--function"),
         ("--when 'frame>1ms'", "--gpu"),
+        ("--when 'wait>1s' --no-waits", "does not go with"),
         ("--when cpu", "in quotes"),
         ("--when 'wait>100'", "100ms"),
         ("--when 'cpu>90%' -f 19", "raise -f"),

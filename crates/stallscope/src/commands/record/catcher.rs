@@ -1,11 +1,12 @@
 //! A session whose sink is a window in memory, which is saved when a condition holds.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use stallscope_analyze::{Filter, Profile, trigger, words};
-use stallscope_recording::{Condition, Recording, Sink, Trigger, Window};
+use stallscope_recording::{Condition, Note, Processes, Recording, Sink, Trigger, Window};
 use stallscope_session::{Ending, Interrupts, Session, now, wait_for};
 
 use crate::terminal;
@@ -98,8 +99,11 @@ impl<'a> Catcher<'a> {
         session.start(self.window.clone())?;
         let awaited =
             Vec::from_iter(self.conditions.iter().map(|condition| words::condition(*condition) + ", "));
-        let at = if awaited.is_empty() { String::new() } else { format!("at {}or ", awaited.concat()) };
-        terminal::status(&format!("Keeping the last {:?}, to save them {at}on Ctrl-C", self.length));
+        let at = if awaited.is_empty() { String::new() } else { format!("at {}", awaited.concat()) };
+        terminal::status(&format!(
+            "Keeping the last {:?}, to save them {at}on Ctrl-C or when the target ends",
+            self.length
+        ));
         let (watched, interrupts) = (self.watch(session), Interrupts::catch()?);
         let ending = match &watched {
             Ok(Outcome::Caught(trigger)) => {
@@ -127,8 +131,19 @@ impl<'a> Catcher<'a> {
             end,
             self.length + trigger.as_ref().map(|it| end.since(it.time.from)).unwrap_or_default(),
         );
+        let context = session.context();
+        let lives =
+            window.recording().cpu_passes().flat_map(|pass| pass.stream::<Processes>()).flat_map(|it| it.0);
+        let roots = lives
+            .filter(|life| context.roots.contains(&life.pid) || context.launched_target() == Some(life.pid));
+        let failures =
+            roots.filter_map(|it| Some(format!("{} (pid {}) {}.", it.name, it.pid, it.exit?.failure()?)));
+        failures
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .try_for_each(|text| window.annotate(&Note::Remark(text)))?;
         match &trigger {
-            Some(trigger) => window.set_trigger(trigger)?,
+            Some(trigger) => window.annotate(trigger)?,
             None if self.conditions.is_empty() => {}
             None => terminal::note("No condition has held. The last seconds are saved all the same."),
         }

@@ -35,14 +35,6 @@ fn window(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// A time that has a unit, since neither seconds nor milliseconds go without saying here.
-fn time(text: &str) -> Result<Duration, String> {
-    match text.trim().parse::<f64>() {
-        Ok(_) => Err(format!("give the time a unit, as in {}ms", text.trim())),
-        Err(_) => values::positive_seconds(text.trim()),
-    }
-}
-
 fn condition(text: &str) -> Result<Condition, String> {
     let (name, limit) = text.split_once('>').ok_or(FORMS)?;
     Ok(match name.trim() {
@@ -50,14 +42,16 @@ fn condition(text: &str) -> Result<Condition, String> {
             let (share, span) =
                 limit.split_once('/').map_or((limit, None), |(share, span)| (share, Some(span)));
             let share = values::positive_percent(share.trim())? / 100.0;
-            Condition::Cpu { share, span: span.map_or(Ok(DEFAULT_CPU_SPAN), time)? }
+            Condition::Cpu { share, span: span.map_or(Ok(DEFAULT_CPU_SPAN), values::time_with_unit)? }
         }
-        "wait" => Condition::Wait(time(limit)?),
-        "cpu-wait" => Condition::CpuWait(time(limit)?),
-        "call" => Condition::Call(time(limit)?),
-        "frame" => Condition::Frame(time(limit)?),
+        "wait" => Condition::Wait(values::time_with_unit(limit)?),
+        "cpu-wait" => Condition::CpuWait(values::time_with_unit(limit)?),
+        "call" => Condition::Call(values::time_with_unit(limit)?),
+        "frame" => Condition::Frame(values::time_with_unit(limit)?),
         "rss" => Condition::Resident(
-            values::bytes(limit.trim()).ok_or("give a size without a fraction, as in 1500M or 2G")?,
+            values::bytes(limit.trim())
+                .filter(|size| *size >= 1 << 20)
+                .ok_or("give a size from 1M up, without a fraction, as in 1500M or 2G")?,
         ),
         _ => return Err(FORMS.to_owned()),
     })
@@ -79,11 +73,13 @@ impl CatchArgs {
         frequency: u64,
         has_functions: bool,
         has_frames: bool,
+        has_waits: bool,
     ) -> Result<(), UsageError> {
         let window = self.window().unwrap_or_default();
         self.conditions.iter().try_for_each(|condition| {
             Err(UsageError(match *condition {
                 Condition::Call(_) if !has_functions => "a condition on calls needs the function; add --function NAME",
+                Condition::Wait(_) if !has_waits => "a condition on waits does not go with --no-waits",
                 Condition::Frame(_) if !has_frames => "a condition on frames needs `--gpu -- COMMAND`",
                 Condition::Cpu { span, .. } if span.as_secs_f64() * (frequency as f64) < FEWEST_PERIODS => {
                     "a condition on the CPU needs 10 samples in its time; raise -f, or give a longer time, as in 'cpu>90%/1s'"
@@ -119,7 +115,7 @@ mod tests {
         }
         assert_eq!(condition("cpu > 90"), condition("cpu>90%/100ms"));
         assert!(
-            ["cpu", "wait>100", "load>2", "cpu>0%", "rss>much"].iter().all(|text| condition(text).is_err())
+            ["cpu", "wait>100", "load>2", "cpu>0%", "rss>100"].iter().all(|text| condition(text).is_err())
         );
     }
 }

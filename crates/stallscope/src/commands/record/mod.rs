@@ -183,7 +183,7 @@ impl Args {
         let console = if self.report { &STDERR_BEFORE_REPORT } else { &STDERR };
         let has_frames = self.gpu.gpu && !self.target.command.is_empty();
         let frequency = self.frequency.unwrap_or(cpu::DEFAULT_FREQUENCY);
-        self.catching.check(frequency, !self.tracing.functions.is_empty(), has_frames)?;
+        self.catching.check(frequency, !self.tracing.functions.is_empty(), has_frames, !self.no_waits)?;
         let duration =
             if self.catching.window().is_some() { self.target.duration } else { self.target.duration() };
         Ok(Options { console, duration, ..self.target.session(target, self.interval) })

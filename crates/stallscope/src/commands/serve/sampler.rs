@@ -34,8 +34,8 @@ pub(super) struct HistoryArgs {
     /// Sample the machine all the time, into this folder
     #[arg(long, value_name = "DIR", group = "sampling")]
     history: Option<PathBuf>,
-    /// How much recorded time to keep there
-    #[arg(long, value_name = "DURATION", value_parser = values::positive_seconds, default_value = "24h", requires = "history")]
+    /// How much recorded time to keep there, as in 90m or 7d
+    #[arg(long, value_name = "DURATION", value_parser = values::time_with_unit, default_value = "24h", requires = "history")]
     keep: Duration,
     /// The most that its files may take
     #[arg(long, value_name = "SIZE", value_parser = values::history_size, default_value = "1G", requires = "history")]
@@ -119,7 +119,7 @@ impl Sampler {
         {
             match (&known.failure, &status.failure) {
                 (None, Some(cause)) => terminal::warning(&format!(
-                    "The history cannot be written: {cause}. What it has is kept, and it goes on when there is room."
+                    "The history cannot be written: {cause}. Nothing is deleted to make room, and writing is tried again every few seconds."
                 )),
                 (Some(_), None) => terminal::note("The history is being written again."),
                 _ => {}
