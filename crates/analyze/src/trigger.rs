@@ -122,7 +122,7 @@ fn long_stall(profile: &Profile<'_>, limit: Duration) -> Option<(TimeRange, Thre
         kinds[first] == WaitKind::Lock
             && !all[first].is_ended_by_target()
             && all[first].stack == all[next].stack
-            && all[next].start.0.saturating_sub(all[first].end.0) < all[first].length() / 20
+            && all[next].start.0.saturating_sub(all[first].end.0) < all[first].length() / 2
     };
     let stall = |pieces: &[usize]| {
         let (first, last) = (&all[pieces[0]], &all[*pieces.last()?]);

@@ -46,6 +46,8 @@ fn a_burst_is_found_by_its_time_and_cgroup_after_a_kill_and_every_reader_agrees(
     let second = lab.expect(1, "stallscope serve --listen 127.0.0.1:0 --history h").1;
     assert!(second.contains("another stallscope server is writing its history to h"), "{second}");
     let mut run = |program: &str| {
+        // Times are rounded outwards to milliseconds.
+        std::thread::sleep(std::time::Duration::from_millis(20));
         let from = now();
         unit.run(&lab, &format!("sh -c 'echo; read line; exec {program}'"));
         let member = unit.members.last_mut().unwrap();
