@@ -28,7 +28,12 @@ pub fn grown_stall(before: &Profile<'_>, after: &Profile<'_>) -> Option<Finding>
         });
         let was = Duration::try_from_secs_f64(was.as_secs_f64() * extent(after) / extent(before)).ok()?;
         let is_notable = is.saturating_sub(was) > after.coverage.duration.mul_f64(NOTABLE_PART);
-        (is_notable && is.div_duration_f64(was) >= FACTOR).then_some((is.saturating_sub(was), wanted, was, is))
+        (is_notable && is.div_duration_f64(was) >= FACTOR).then_some((
+            is.saturating_sub(was),
+            wanted,
+            was,
+            is,
+        ))
     };
     let is_long = |row: &&WaitRow<'_>| row.kind.is_stall() && row.time > after.coverage.duration / 100;
     let (_, (kind, function), was, is) =

@@ -57,11 +57,31 @@ fn each_kind_of_pass_reads_as_when_it_was_written() {
         ("v7-heap", "resident", "/processes/0/highest_bytes", 6_537_216),
         ("v7-spread", "memory", "/lines/0/samples", 359),
         ("v7-spread", "memory", "/lines/0/spread/objects", 16),
+        ("v8-spike", "summary", "/trigger/to_ns", 488_662_604),
+        ("v8-spike", "summary", "/cgroups/0/samples", 203),
     ] {
         let view = lab.json(&format!("stallscope report -t {view} --json \"$W/../formats/{file}.rawdata\""));
         assert!(
             view.pointer(key).is_some_and(|value| *value == expected) && view["truncated_file"] == false,
             "{key} {view:#}"
         );
+    }
+}
+
+#[test]
+fn a_history_reads_as_when_it_was_written() {
+    let lab = Lab::new();
+    for (view, key, expected) in [
+        ("summary", "/samples", 104u64),
+        ("summary", "/duration_ns", 11_994_700_816),
+        ("summary", "/gaps/0/from_unix_ns", 1_798_949_966_361_316_600),
+        ("hot --cgroup shop.service", "/samples", 77),
+        ("hot --until 2027-01-03T04:19:30Z --cgroup shop.service", "/functions/0/self", 36),
+        ("sched", "/cgroups/0/waits", 363),
+        ("waits", "/waits/0/wait_ns", 52_771_275),
+    ] {
+        let view =
+            lab.json(&format!("stallscope report -t {view} --json --history \"$W/../formats/v8-history\""));
+        assert!(view.pointer(key).is_some_and(|value| *value == expected), "{key} {view:#}");
     }
 }
