@@ -56,19 +56,19 @@ impl Chart {
             for episode in stalls.map(|index| &waits.episodes.all[*index]).filter(|it| it.selected > 0) {
                 // A short wait stands for those since the thread's last one that was sampled.
                 let from = episode.end.minus(Duration::from_nanos(episode.weight)).max(covered);
-                let (pass, spread) = (passes[episode.pass as usize], TimeRange { from, to: episode.end });
-                for index in self.bin_at(from.since(pass.start))..=self.bin_at(spread.to.since(pass.start)) {
-                    let overlap = spread.intersection(self.range(pass, index));
-                    self.bins[index].stalled += overlap.map_or(0.0, |it| it.length().as_secs_f64());
-                }
+                let time = TimeRange { from, to: episode.end };
+                self.spread(passes[episode.pass as usize], time, |bin| &mut bin.stalled);
                 covered = episode.end;
             }
         }
     }
 
-    fn bin(&mut self, pass: &Pass, time: Timestamp) -> &mut Bin {
-        let index = self.bin_at(time.since(pass.start));
-        &mut self.bins[index]
+    /// Adds to a `figure` of each bin the seconds of `time` that lie in it.
+    fn spread(&mut self, pass: &Pass, time: TimeRange, figure: fn(&mut Bin) -> &mut f64) {
+        for index in self.bin_at(time.from.since(pass.start))..=self.bin_at(time.to.since(pass.start)) {
+            let overlap = time.intersection(self.range(pass, index));
+            *figure(&mut self.bins[index]) += overlap.map_or(0.0, |it| it.length().as_secs_f64());
+        }
     }
 }
 
@@ -93,7 +93,9 @@ pub(crate) fn chart(profile: &Profile<'_>, waits: Option<&Waits<'_>>) -> Option<
     if has_cpu_time {
         for_each_running(profile, |pass, sample, time| {
             if selection.admits(passes[pass], sample) {
-                chart.bin(passes[pass], sample.time).running += time.as_secs_f64();
+                // Counted whole, one sample more in a bin would show a thread on more than one CPU.
+                let time = TimeRange { from: sample.time.minus(time), to: sample.time };
+                chart.spread(passes[pass], time, |bin| &mut bin.running);
             }
         });
     } else {

@@ -12,6 +12,7 @@ use super::{DIM, Page};
 
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const LABEL_WIDTH: usize = 8;
+const PEAK: &str = " peak ";
 /// Fewer threads than this that were held up at once are not worth a row.
 const NOTABLE_STALL: f64 = 0.05;
 /// From this length on, moments are given as times of day.
@@ -37,7 +38,7 @@ impl Page<'_> {
             }
         };
         let has_stalls = chart.bins.iter().any(|bin| bin.stalled >= NOTABLE_STALL);
-        for is_stall in [false].into_iter().chain(has_stalls.then_some(true)) {
+        let row = |is_stall: bool| {
             let value = |bin: &Bin| if is_stall { bin.stalled } else { bin.running };
             let values = chart.bins.iter().map(value).enumerate().rev();
             let (index, peak) = values.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
@@ -54,9 +55,14 @@ impl Page<'_> {
                 (_, true) => ("CPU", format!("{:.0}%", 100.0 * peak)),
                 _ => ("Samples", format!("{}/s", quantity(peak))),
             };
-            let peak = format!(" peak {peak} at {}", moment(index));
-            let has_room = self.width.is_none_or(|width| LABEL_WIDTH + count + peak.len() <= width);
-            let peak = if has_room { peak } else { format!("\n{:1$}{peak}", "", LABEL_WIDTH - 1) };
+            (label, cells, format!("{peak} at {}", moment(index)))
+        };
+        let rows = Vec::from_iter([false].into_iter().chain(has_stalls.then_some(true)).map(row));
+        let fits =
+            |peak: &str| self.width.is_none_or(|it| LABEL_WIDTH + count + PEAK.len() + peak.len() <= it);
+        let has_room = rows.iter().all(|(_, _, peak)| fits(peak));
+        for (label, cells, peak) in &rows {
+            let peak = if has_room { format!("{PEAK}{peak}") } else { String::new() };
             writeln!(self.out, "{DIM}{label:LABEL_WIDTH$}{DIM:#}{cells}{DIM}{peak}{DIM:#}")?;
         }
         if let Some(at) = marked {
@@ -64,6 +70,11 @@ impl Page<'_> {
         }
         let (first, last) = (moment(0), moment(count));
         let room = count.saturating_sub(first.len() + 1);
-        writeln!(self.out, "{DIM}{:LABEL_WIDTH$}{first} {last:>room$}{DIM:#}", "")
+        writeln!(self.out, "{DIM}{:LABEL_WIDTH$}{first} {last:>room$}{DIM:#}", "")?;
+        if !has_room {
+            let peaks = Vec::from_iter(rows.into_iter().map(|(_, _, peak)| peak)).join(", and ");
+            writeln!(self.out, "{DIM}{:LABEL_WIDTH$}{peaks}{DIM:#}", "Peak")?;
+        }
+        Ok(())
     }
 }

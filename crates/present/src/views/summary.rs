@@ -17,7 +17,8 @@ use crate::printable;
 use crate::text::grid::{Cell, Grid, Kind};
 use crate::text::{BOLD, DIM, LONGEST_NAME, Page, brief, percent, seconds, shorten};
 
-const ROWS: usize = 12;
+const ROWS: usize = 10;
+const ROWS_UNDER_FINDINGS: usize = 4;
 const FUNCTIONS_IN_JSON: usize = 10;
 const THREADS: usize = 4;
 const CONTRASTS: usize = 4;
@@ -40,7 +41,8 @@ impl View for SummaryView {
 
     fn text(&self, request: &Request<'_>, page: &mut Page<'_>) -> Result<(), ViewError> {
         let summary = summary(request.profile, request.inlines);
-        page.rows = request.rows.or(Some(if summary.findings.is_empty() { ROWS } else { ROWS / 2 }));
+        page.rows =
+            request.rows.or(Some(if summary.findings.is_empty() { ROWS } else { ROWS_UNDER_FINDINGS }));
         Ok(text(page, request, &summary)?)
     }
 
@@ -72,14 +74,14 @@ fn text(page: &mut Page<'_>, request: &Request<'_>, summary: &Summary<'_>) -> io
     if profile.total.samples == 0 {
         return Ok(());
     }
+    page.blank()?;
     if let Some(chart) = &summary.chart {
-        page.blank()?;
         page.chart(profile, chart, summary.caught.as_ref().map(|(caught, _)| caught.time.start))?;
     }
     if let Some((_, rows)) = summary.caught.as_ref().filter(|(_, rows)| !rows.is_empty()) {
         write_contrast(page, profile, rows)?;
+        page.blank()?;
     }
-    page.blank()?;
     let sampled = &summary.functions[..summary.functions.partition_point(|row| row.own.samples > 0)];
     functions(page, profile, page.fitting(sampled).0, None)?;
     page.blank()?;

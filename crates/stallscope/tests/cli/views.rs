@@ -89,6 +89,16 @@ fn filters_choose_processes_threads_and_times() {
 }
 
 #[test]
+fn the_timeline_has_a_busy_thread_on_one_cpu() {
+    let view = Lab::new().json(&format!("stallscope report --json {VERSION_1} --from 0.2 --to 0.27"));
+    let (_, bins) = view["timeline"]["bins"].as_array().unwrap().split_last().unwrap();
+    assert!(bins.len() >= 9);
+    for bin in bins {
+        assert_near(bin["cpus"].as_f64().unwrap(), 1.0, 0.02);
+    }
+}
+
+#[test]
 fn hostile_names_stay_text_and_long_ones_fit_the_screen() {
     needs!("sampling", "objcopy");
     let lab = Lab::new();
