@@ -121,7 +121,7 @@ fn long_stall(profile: &Profile<'_>, limit: Duration) -> Option<(TimeRange, Thre
     let goes_on = |&first: &usize, &next: &usize| {
         kinds[first] == WaitKind::Lock
             && !all[first].is_ended_by_target()
-            && all[first].stack == all[next].stack
+            && all[first].blocker == all[next].blocker
             && all[next].start.0.saturating_sub(all[first].end.0) < all[first].length() / 2
     };
     let stall = |pieces: &[usize]| {
