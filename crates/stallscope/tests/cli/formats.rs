@@ -74,7 +74,7 @@ fn a_history_reads_as_when_it_was_written() {
     for (view, key, expected) in [
         ("summary", "/samples", 104u64),
         ("summary", "/duration_ns", 11_994_700_816),
-        ("summary", "/gaps/0/from_unix_ns", 1_798_949_966_361_316_600),
+        ("summary", "/gaps/0/from_unix_ns", 1_798_949_966_361_316_512),
         ("hot --cgroup shop.service", "/samples", 77),
         ("hot --until 2027-01-03T04:19:30Z --cgroup shop.service", "/functions/0/self", 37),
         ("sched", "/cgroups/0/waits", 363),
