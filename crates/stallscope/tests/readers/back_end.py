@@ -20,7 +20,9 @@ from collections import Counter, defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from opentelemetry.proto.collector.profiles.v1development import profiles_service_pb2 as otlp
+from opentelemetry.proto.collector.profiles.v1development import (
+    profiles_service_pb2 as otlp,
+)
 from wire import check_known, fields, packed
 
 PYROSCOPE, OTLP = "/push.v1.PusherService/Push", "/v1development/profiles"
