@@ -93,7 +93,8 @@ pub(crate) fn chart(profile: &Profile<'_>, waits: Option<&Waits<'_>>) -> Option<
     if has_cpu_time {
         for_each_running(profile, |pass, sample, time| {
             if selection.admits(passes[pass], sample) {
-                // Counted whole, one sample more in a bin would show a thread on more than one CPU.
+                // A sample stands for the time before it. If all of that went to the sample's own bin, a
+                // busy thread would show as more than one CPU wherever a bin has one sample extra.
                 let time = TimeRange { from: sample.time.minus(time), to: sample.time };
                 chart.spread(passes[pass], time, |bin| &mut bin.running);
             }
