@@ -176,11 +176,12 @@ pub(crate) fn missing_frames(profile: &Profile<'_>) -> Option<String> {
         stack_table::inherit(recording, |_, stack, above| is_gap[stack.frame] || above == Some(true));
     let with_gaps = profile.stacks.iter().filter(|(stack, _)| has_gap[*stack]);
     let amount: Amount = with_gaps.map(|(_, amount)| *amount).sum();
+    let share = profile.share(amount);
     (amount.samples > 0).then(|| {
         format!(
             "{} of the stacks have {MISSING_FRAMES} in their middle, for callers that only a frame pointer could have \
              shown. Build the code around the gap with -fno-omit-frame-pointer, or with Go 1.21 or later.",
-            percent(profile.share(amount))
+            if share < 0.001 { "Under 0.1%".to_owned() } else { percent(share) }
         )
     })
 }
