@@ -49,7 +49,6 @@ mod real_programs;
 mod sched;
 mod segments;
 mod serve;
-mod sources_on_arm64;
 mod spikes;
 mod spread;
 mod stacks;

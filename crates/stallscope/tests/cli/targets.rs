@@ -208,6 +208,7 @@ fn processes_outside_our_pid_namespace_are_said_to_be_so() {
 }
 
 #[test]
+#[ignore = "scripts/matrices runs it"]
 fn threads_that_are_being_born_while_sampling_starts_do_not_hide_the_later_ones() {
     needs!("sampling", "two-cpus");
     let lab = Lab::new().alone();

@@ -1,9 +1,7 @@
 //! Both sources of stacks on both kernels of the arm64 lab, with cycles and with groups.
 
-use crate::arm64::{build, in_guest};
-use crate::java::{assert_java_shares, build_shares};
+use super::{build, in_guest};
 use crate::per_cpu::assert_faults_are_the_faulters;
-use crate::python::assert_python_shares;
 use crate::support::{Lab, assert_near, tell};
 use crate::whole_stacks::assert_depths;
 
@@ -129,26 +127,4 @@ fn on_32_cpus_nothing_grows_with_the_threads_and_a_new_thread_is_slowed_by_under
     assert!(many[0] == few[0] && many[1] < few[1] + 1024.0, "{out}");
     assert!(few[2].max(many[2]) < 1.1 * alone[2] && inherited[2] > 1.5 * alone[2], "{out}");
     assert_eq!(errors.matches("Top-down counters are left out").count(), 1, "{errors}");
-}
-
-/// The workloads are stopped while the recorder starts and ends, which under emulation takes long enough alone.
-///
-/// Under emulation, a stack of 500 Python frames is sampled only one time in about 40, and descending that deep takes a
-/// millisecond. So Python runs for longer than Java, and in units beside which the descent is small.
-#[test]
-#[ignore = "scripts/test-arm64 runs it"]
-fn a_jvm_and_a_python_have_their_shares_and_lines() {
-    let lab = Lab::new();
-    build_shares(&lab, "aarch64-linux-gnu-gcc");
-    let script = "UNIT=0.02 python3.11 -S shares.py > python & python=$!
-        /usr/lib/jvm/java-17-openjdk-arm64/bin/java -Xrs -Dunit=400000 -cp classes Shares /work/libcalls.so > java & java=$!
-        until [ -s python ] && [ -s java ]; do sleep 0.2; done
-        kill -STOP $python $java
-        ./stallscope record --no-topdown -t 0 -d 10 -o r.rawdata -p $python,$java 2> errors & recorder=$!
-        until grep -qs Recording errors; do sleep 0.2; done
-        kill -CONT $python $java; sleep 3; kill -STOP $java; sleep 7.2; kill -STOP $python; wait $recorder";
-    lab.sh("cp \"$W/shares.py\" .");
-    in_guest(&lab, "LAB_ICOUNT=1 LAB_PACKAGES='python3.11 openjdk-17-jre-headless'", script);
-    assert_python_shares(&lab);
-    assert_java_shares(&lab);
 }
