@@ -62,7 +62,9 @@ fn short_processes_are_whole_through_their_exec_and_their_exit() {
     let lab = Lab::new();
     lab.build("crowd.c", "crowd", "");
     let report = lab.record("-f 4000 -- ./crowd processes 300");
-    let exits: Vec<&str> = report.folded.lines().filter(|stack| stack.contains(";exit_mm;")).collect();
+    // Some kernels have `exit_mm` inlined.
+    let is_unmapping = |stack: &&str| stack.contains(";do_exit;") && stack.contains(";exit_mmap");
+    let exits: Vec<&str> = report.folded.lines().filter(is_unmapping).collect();
     let has_caller = |stack: &&&str| stack.contains(";_start;") && stack.contains(";exit;");
     assert!(report.whole() >= 0.98, "{:#}", report.quality);
     assert!(!exits.is_empty() && exits.iter().filter(has_caller).count() == exits.len(), "{exits:#?}");
