@@ -31,7 +31,7 @@ impl Finder {
 
     fn live_with(self: &Arc<Self>, file: LiveFile<'_>, keep: impl Fn(&File)) -> Binary {
         let (search, root) = self.search_live(file, keep);
-        Binary::new(file.path, file.build_id.cloned(), search, root, self).laid_out(&[], file.offset)
+        Binary::new(file.path, None, search, root, self).laid_out(&[], file.offset)
     }
 
     /// Opens a program or a library that is about to be run.

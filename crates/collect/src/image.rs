@@ -47,7 +47,6 @@ impl Image {
                     let live = LiveFile {
                         process: Some(&process),
                         path,
-                        build_id: None,
                         inode: Some(file),
                         start,
                         end,

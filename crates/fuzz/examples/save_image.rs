@@ -80,7 +80,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     let file = Finder::new(Host::system(), Places::default()).live(LiveFile {
         process: Some(&process),
         path: &code.path,
-        build_id: None,
         inode: Some(code.file),
         start: code.start,
         end: code.end,

@@ -61,6 +61,8 @@ pub(crate) struct Files {
 
 struct Kept {
     file: SampledFile,
+    /// What the kernel called the mapping that it was opened for.
+    identity: FileIdentity,
     /// Each [`MappedFile`] that has this as its module holds a clone.
     lease: Rc<()>,
     /// When a process was last known to map it.
@@ -70,6 +72,12 @@ struct Kept {
 impl Kept {
     fn is_mapped(&self) -> bool {
         Rc::strong_count(&self.lease) > 1
+    }
+
+    /// Whether `mapped` has its inode. No other file can get that number while we hold this one open.
+    fn has_inode_of(&self, mapped: &Mapped) -> bool {
+        let binary = &self.file.1;
+        self.identity == mapped.identity && binary.is_watched() && binary.in_archive().is_none()
     }
 }
 
@@ -86,9 +94,11 @@ impl Files {
             binary.is_found() && (!may_be_rewritten || binary.is_watched() && !binary.changed())
         };
         let usable = |file: &Rc<MappedFile>| !M::IS_LIVE || file.binary.get().is_some_and(is_current);
+        let mut earlier = None;
         for offset in [None, Some(mapped.offset)] {
             key.2 = offset;
-            if let Some(file) = self.mapped.get(&key).and_then(Weak::upgrade).filter(usable) {
+            earlier = self.mapped.get(&key).and_then(Weak::upgrade).or(earlier);
+            if let Some(file) = earlier.take_if(|file| usable(file)) {
                 return file;
             }
         }
@@ -97,7 +107,14 @@ impl Files {
         let (binary, module, runtime) = Default::default();
         let file = Rc::new(MappedFile { first, binary, module, runtime });
         if M::IS_LIVE {
-            self.binary(machine, &file, time);
+            // A small file is a copy, which cannot tell whether it has changed. If it has not, one copy is enough.
+            let version = Version::of(self.binary(machine, &file, time));
+            let is_same = |binary: &Arc<Binary>| {
+                version.is_some() && Version::of(binary) == version && binary.is_found() && !binary.changed()
+            };
+            if let Some(earlier) = earlier.filter(|earlier| earlier.binary.get().is_some_and(is_same)) {
+                return earlier;
+            }
         }
         if self.mapped.len() == self.mapped.capacity() {
             self.mapped.retain(|_, file| file.strong_count() > 0);
@@ -113,20 +130,26 @@ impl Files {
         Some(kept).filter(|kept| !kept.file.1.changed())
     }
 
-    pub(crate) fn binary<'a>(
+    pub(crate) fn binary<'a, M: Machine>(
         &self,
-        machine: &mut impl Machine,
+        machine: &mut M,
         file: &'a MappedFile,
         time: Timestamp,
     ) -> &'a Arc<Binary> {
         file.binary.get_or_init(|| {
-            let known = match &file.first.identity {
-                FileIdentity::Build(id) => self
-                    .known(file, Version::Build(id.clone()), time)
-                    .map(|kept| &kept.file)
-                    .filter(|(_, binary)| binary.is_found()),
+            let version = match &file.first.identity {
+                FileIdentity::Build(id) => Some(Version::Build(id.clone())),
+                FileIdentity::Inode { .. } if M::IS_LIVE => self
+                    .sampled
+                    .iter()
+                    .find(|((path, _), kept)| kept.has_inode_of(&file.first) && *path == file.first.path)
+                    .and_then(|(_, kept)| Version::of(&kept.file.1)),
                 _ => None,
             };
+            let known = version
+                .and_then(|version| self.known(file, version, time))
+                .map(|kept| &kept.file)
+                .filter(|(_, binary)| binary.is_found());
             known.map_or_else(|| Arc::new(machine.open(&file.first, time)), |(_, binary)| Arc::clone(binary))
         })
     }
@@ -157,7 +180,12 @@ impl Files {
             // Nothing is kept of a file that no process maps when a segment ends, so its serial follows from the file alone.
             binary.stamp().inspect(|stamp| known.set_serial(ModuleSerial(FxBuildHasher.hash_one(stamp))));
             let (entry, lease) = ((known, Arc::clone(binary)), Rc::new(()));
-            let kept = Kept { file: entry.clone(), lease: Rc::clone(&lease), last_mapped: time.into() };
+            let kept = Kept {
+                file: entry.clone(),
+                identity: file.first.identity.clone(),
+                lease: Rc::clone(&lease),
+                last_mapped: time.into(),
+            };
             self.sampled
                 .extend(Version::of(binary).map(|version| ((file.first.path.clone(), version), kept)));
             (entry, lease)

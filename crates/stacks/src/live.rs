@@ -99,15 +99,13 @@ impl Machine for LiveMachine {
         if mapped.is_vdso() {
             return self.finder.vdso();
         }
-        let (build_id, inode) = match mapped.identity {
-            FileIdentity::Build(ref id) => (Some(id), None),
-            FileIdentity::Inode { major, minor, inode } => (None, Some(FileKey { major, minor, inode })),
-            FileIdentity::Unknown => (None, None),
+        let inode = match mapped.identity {
+            FileIdentity::Inode { major, minor, inode } => Some(FileKey { major, minor, inode }),
+            FileIdentity::Build(_) | FileIdentity::Unknown => None,
         };
         self.finder.live(LiveFile {
             process: self.process(mapped.pid).as_ref(),
             path: &mapped.path,
-            build_id,
             inode,
             start: mapped.start,
             end: mapped.end,

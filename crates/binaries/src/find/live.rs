@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use stallscope_host::{FileKey, MapsEntry, Process, without_deleted};
-use stallscope_types::{Address, BuildId, FileOffset, MissReason};
+use stallscope_types::{Address, FileOffset, MissReason};
 
-use super::{Finder, Rejection, Root, Search, VDSO, same_build};
+use super::{Finder, Rejection, Root, Search, VDSO};
 use crate::elf::{Elf, ElfError, contents, memory};
 
 /// A file that a process has mapped.
@@ -18,8 +18,6 @@ pub struct LiveFile<'a> {
     pub process: Option<&'a Process>,
     /// The file's path in that process's view.
     pub path: &'a Path,
-    /// Its build id, if the kernel reported that.
-    pub build_id: Option<&'a BuildId>,
     /// Its device and inode, if the kernel reported those.
     pub inode: Option<FileKey>,
     /// The mapping's first address.
@@ -90,17 +88,14 @@ impl Finder {
         keep: impl Fn(&File),
     ) -> Result<Elf, Rejection> {
         let opened = root.open(path).map_err(ElfError::Io)?;
-        if file.build_id.is_none() {
-            let modified = opened.metadata().and_then(|status| status.modified()).map_err(ElfError::Io)?;
-            let rewritten =
-                file.mapped_at.is_some_and(|mapped| mapped < modified && modified <= SystemTime::now());
-            if rewritten || !file.inode.is_some_and(|key| self.is_inode(&opened, key)) {
-                return Err(Rejection::new(MissReason::BuildIdMismatch, "not the file that was mapped"));
-            }
+        let modified = opened.metadata().and_then(|status| status.modified()).map_err(ElfError::Io)?;
+        let rewritten =
+            file.mapped_at.is_some_and(|mapped| mapped < modified && modified <= SystemTime::now());
+        if rewritten || !file.inode.is_some_and(|key| self.is_inode(&opened, key)) {
+            return Err(Rejection::new(MissReason::BuildIdMismatch, "not the file that was mapped"));
         }
         keep(&opened);
-        let elf = Elf::open_mapped(opened, file.path.to_owned(), file.offset)?;
-        file.build_id.map_or(Ok(()), |id| same_build(&elf, id)).map(|()| elf)
+        Ok(Elf::open_mapped(opened, file.path.to_owned(), file.offset)?)
     }
 
     /// On overlayfs and btrfs, `stat` and mappings give different numbers for one file. Mapping the
@@ -140,6 +135,5 @@ fn read_from_memory(process: &Process, memory: &Path, file: LiveFile<'_>) -> Res
         .filter(|key| file.inode.is_none_or(|inode| inode == *key));
     let key = key.ok_or(Rejection::lacking("no longer mapped"))?;
     let pieces: Vec<&MapsEntry> = maps.iter().filter(|entry| entry.file == key).collect();
-    let elf = memory::read_image(&File::open(memory).map_err(ElfError::Io)?, &pieces, file.path.to_owned())?;
-    file.build_id.map_or(Ok(()), |id| same_build(&elf, id)).map(|()| elf)
+    Ok(memory::read_image(&File::open(memory).map_err(ElfError::Io)?, &pieces, file.path.to_owned())?)
 }

@@ -49,8 +49,6 @@ pub struct Capabilities {
     pub inherited_reads: bool,
     /// Records of BPF programs, from Linux 5.1.
     kernel_symbols: bool,
-    /// Build ids in the records of mappings, from Linux 5.12.
-    build_ids: bool,
     /// A readable count of lost records, from Linux 6.0.
     pub(super) lost_count: bool,
 }
@@ -70,7 +68,6 @@ impl Capabilities {
             whole_machine: open(none.task_attr(), Subject::Everything).is_ok(),
             inherited_reads: open(inherited_read, Subject::ThisThread).is_ok(),
             kernel_symbols: accepts(Self { kernel_symbols: true, ..none }),
-            build_ids: accepts(Self { build_ids: true, ..none }),
             lost_count: accepts(Self { lost_count: true, ..none }),
         })
     }
@@ -109,6 +106,8 @@ impl Capabilities {
         attr
     }
 
+    /// It must not ask for build ids. The kernel would then flag the records of other listeners as holding one too, and a
+    /// `perf record` beside us would take a device's number for the size of an id, and crash.
     pub(super) fn task_attr(&self) -> perf_event_attr {
         let mut attr = self.base_attr();
         attr.set_mmap(1);
@@ -117,7 +116,6 @@ impl Capabilities {
         attr.set_comm_exec(1);
         attr.set_task(1);
         attr.set_ksymbol(self.kernel_symbols.into());
-        attr.set_build_id(self.build_ids.into());
         attr
     }
 

@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use crate::support::server::Server;
 use crate::support::{FOREVER, Lab, wait_until};
 
 const CHAIN: &str = "main;outer;middle;hot";
@@ -82,6 +83,18 @@ fn a_process_that_predates_a_recording_of_the_whole_machine_keeps_its_mappings()
     let target = lab.start(&format!("./predating {FOREVER}"));
     lab.sh("perf record -q -N -a -F 1000 -o perf.data -- sleep 1");
     lab.report(&format!("perf.data --pid {}", target.pid())).assert_mostly("hot");
+}
+
+#[test]
+fn perf_gets_the_right_build_ids_while_a_server_samples_the_machine() {
+    needs!("bpf", "perf");
+    let lab = Lab::new();
+    lab.build("spin.c", "spin", "");
+    let _server = Server::start(&lab, "--history h");
+    lab.sh("perf record -q -F 1000 -o perf.data -- ./spin 200");
+    let id = lab.sh("readelf -n spin | sed -n 's/.*Build ID: //p'");
+    let listed = lab.sh("perf buildid-list -i perf.data");
+    assert!(listed.lines().any(|line| line.starts_with(id.trim()) && line.ends_with("/spin")), "{listed}");
 }
 
 #[test]
