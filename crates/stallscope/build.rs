@@ -1,39 +1,46 @@
-//! Compiles the libraries that are preloaded into programs for the target, so that the binary can carry them.
+//! Compiles the libraries that programs load, so that the binary can carry them.
 //!
-//! Stable Cargo cannot depend on a built library. These need no crates but their channels, so a few calls of rustc do.
+//! Stable Cargo cannot depend on a built library, so this runs another Cargo, in a folder of its own.
 
-use std::env;
 use std::error::Error;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
-const FLAGS: [&str; 5] =
-    ["--edition=2024", "--cap-lints=allow", "-Copt-level=2", "-Ccodegen-units=1", "-Cembed-bitcode=yes"];
-/// Our own uses of our exports must not go to another preloaded library.
-const LAYER_FLAGS: [&str; 4] =
-    ["--crate-type=cdylib", "-Clto", "-Cstrip=debuginfo", "-Clink-arg=-Wl,-Bsymbolic-functions"];
-/// It does without the standard library, is unwound through, must not be bound lazily from inside an allocator, and edits
-/// its own symbol table.
-const HEAP_LAYER_FLAGS: [&str; 3] =
-    ["-Cpanic=abort", "-Cforce-unwind-tables", "-Clink-arg=-Wl,-z,now,-z,separate-code,--hash-style=both"];
-const CHANNEL_FLAGS: [&str; 2] = ["--crate-type=rlib", "-Cforce-unwind-tables"];
+/// Our own uses of our exports must not go to another preloaded library. The Vulkan loader would unload a layer with each
+/// instance, and its link to the recorder with it.
+const GPU_FLAGS: &str = "-Clink-arg=-Wl,-Bsymbolic-functions,-z,nodelete";
+/// It is also unwound through, must not be bound lazily from inside an allocator, and edits its own symbol table.
+const HEAP_FLAGS: &str = "-Cforce-unwind-tables -Ccodegen-units=1 \
+    -Clink-arg=-Wl,-Bsymbolic-functions,-z,now,-z,separate-code,--hash-style=both";
 
-fn compile(name: &str, dependency: Option<&str>, flags: &[&str]) -> Result<(), Box<dyn Error>> {
-    let crate_name = |name: &str| format!("stallscope_{}", name.replace('-', "_"));
-    let (source, out) = (Path::new("..").join(name).join("src"), env::var("OUT_DIR")?);
-    println!("cargo::rerun-if-changed={}", source.display());
-    let mut rustc = Command::new(env::var("RUSTC")?);
-    rustc.arg(source.join("lib.rs")).args(FLAGS).args(flags).args(["--crate-name", &crate_name(name)]);
-    rustc.args(["--target", &env::var("TARGET")?, "--out-dir", &out, "-L", &out]);
-    rustc.args(dependency.map(|name| format!("--extern={}", crate_name(name))));
-    rustc.args(env::var("RUSTC_LINKER").ok().map(|linker| format!("-Clinker={linker}")));
-    if rustc.status()?.success() { Ok(()) } else { Err(format!("rustc cannot compile {name}").into()) }
+fn compile(layers: &[&str], profile: &str, flags: &str) -> Result<(), Box<dyn Error>> {
+    let (out, target) = (env::var("OUT_DIR")?, env::var("TARGET")?);
+    let build = Path::new(&out).join("layers");
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo.args(["build", "--locked", "--profile", profile, "--target", &target]);
+    cargo.args(layers.iter().map(|layer| format!("--package=stallscope-{layer}")));
+    cargo.env("CARGO_TARGET_DIR", &build).env("CARGO_BUILD_BUILD_DIR", &build);
+    // Flags for the binary, such as a sanitizer's, do not suit a library that any program loads.
+    cargo.env_remove("CARGO_ENCODED_RUSTFLAGS").env_remove("RUSTC_WORKSPACE_WRAPPER").env("RUSTFLAGS", flags);
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        cargo.env(format!("CARGO_TARGET_{}_LINKER", target.to_uppercase().replace('-', "_")), linker);
+    }
+    if !cargo.status()?.success() {
+        return Err(format!("cargo cannot compile {}", layers.join(" and ")).into());
+    }
+    for layer in layers {
+        let file = format!("libstallscope_{}.so", layer.replace('-', "_"));
+        fs::copy(build.join(&target).join(profile).join(&file), Path::new(&out).join(file))?;
+    }
+    Ok(())
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    compile("channel", None, &CHANNEL_FLAGS)?;
-    compile("gl-channel", Some("channel"), &CHANNEL_FLAGS)?;
-    compile("heap-channel", Some("channel"), &CHANNEL_FLAGS)?;
-    compile("gl-layer", Some("gl-channel"), &LAYER_FLAGS)?;
-    compile("heap-layer", Some("heap-channel"), &[&LAYER_FLAGS[..], &HEAP_LAYER_FLAGS].concat())
+    for name in ["channel", "gpu-channel", "heap-channel", "gl-layer", "vulkan-layer", "heap-layer"] {
+        println!("cargo::rerun-if-changed=../{name}");
+    }
+    println!("cargo::rerun-if-changed=../../Cargo.lock");
+    compile(&["gl-layer", "vulkan-layer"], "layer", GPU_FLAGS)?;
+    compile(&["heap-layer"], "heap-layer", HEAP_FLAGS)
 }

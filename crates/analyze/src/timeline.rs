@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use stallscope_recording::{BLOCKED_EVENT, Blocked, Pass, Sample, Samples, StackId, ThreadId};
-use stallscope_types::{Cpu, Timestamp};
+use stallscope_recording::{Api, BLOCKED_EVENT, Blocked, Pass, Sample, Samples, StackId, ThreadId};
+use stallscope_types::{Cpu, Tid, Timestamp};
 
-use crate::gpu::Gpu;
+use crate::gpu::{Context, Gpu};
 use crate::profile::{amounts, read_samples};
 use crate::site::own_site;
 use crate::{Amount, Profile, off_cpu, trace, waits};
@@ -102,7 +102,13 @@ pub fn has_waits(profile: &Profile<'_>) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Track {
     /// The frames of one context.
-    Frames(usize),
+    Frames(usize, Api),
+    /// The submits of one context to the queue with this family and index, while the GPU ran them.
+    Submits(usize, [u32; 2]),
+    /// Their passes.
+    Passes(usize, [u32; 2]),
+    /// The calls that created pipelines.
+    Compilations,
     /// The traced calls on one stack of one pass.
     Calls(usize, u32),
     /// The times off a CPU.
@@ -111,12 +117,17 @@ pub enum Track {
 
 impl Track {
     /// What to call it.
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Frames(_) => "GL frames",
+    pub fn title(self) -> String {
+        let fixed = match self {
+            Self::Submits(_, [family, index]) => return format!("GPU submits, queue {family}.{index}"),
+            Self::Passes(_, [family, index]) => return format!("GPU passes, queue {family}.{index}"),
+            Self::Frames(_, Api::Gl) => "GL frames",
+            Self::Frames(_, Api::Vulkan) => "Vulkan frames",
+            Self::Compilations => "Pipeline compilations",
             Self::Calls(..) => "Traced calls",
             Self::Waits => "Off CPU",
-        }
+        };
+        fixed.to_owned()
     }
 }
 
@@ -135,7 +146,7 @@ pub struct Span {
     pub end: Option<Timestamp>,
     /// For a wait, where it was spent.
     pub stack: Option<StackId>,
-    /// For a frame, its counters.
+    /// For a frame or a submit, its counters.
     pub values: Vec<(String, f64)>,
 }
 
@@ -178,6 +189,60 @@ fn wait_spans(profile: &Profile<'_>) -> Vec<Span> {
     spans
 }
 
+/// The frames, submits, passes and compilations of the context with this `index`.
+fn gpu_spans(index: usize, context: &Context, thread: impl Fn(Tid, Timestamp) -> ThreadId) -> Vec<Span> {
+    let span = |thread, track, name: &str, start, length, values| Span {
+        thread,
+        track,
+        name: name.to_owned(),
+        start,
+        end: after(start, length),
+        stack: None,
+        values,
+    };
+    let counters = |value: &dyn Fn(usize) -> Option<f64>| {
+        let all = context.about.counters.iter().enumerate();
+        Vec::from_iter(all.filter_map(|(index, name)| Some((name.clone(), value(index)?))))
+    };
+    let mut spans = Vec::new();
+    for frame in &context.frames {
+        let (timing, mut values) = (frame.timing, counters(&|index| frame.value(index).ok()));
+        values.insert(0, ("cpu_ns".to_owned(), timing.cpu as f64));
+        let track = Track::Frames(index, context.about.api);
+        spans.push(span(
+            thread(timing.tid, timing.start),
+            track,
+            "frame",
+            timing.start,
+            timing.length,
+            values,
+        ));
+    }
+    // A queue is one track, whichever threads submit to it.
+    let owner = context.submits.first().map(|submit| thread(submit.tid, submit.at)).unwrap_or_default();
+    for (submit, length) in context.submits.iter().filter_map(|submit| Some((submit, submit.length()?))) {
+        let mut values = counters(&|index| submit.value(index).ok().filter(|_| index > 0));
+        values.extend(submit.frame.map(|number| ("frame".to_owned(), number as f64)));
+        spans.push(span(owner, Track::Submits(index, submit.queue), "submit", submit.start, length, values));
+        spans.extend(submit.passes.iter().map(|pass| {
+            let track = Track::Passes(index, submit.queue);
+            span(owner, track, context.pass_name(pass.name), submit.start_of(pass), pass.length, Vec::new())
+        }));
+    }
+    spans.extend(context.compilations.iter().map(|call| {
+        let values = vec![("pipelines".to_owned(), call.pipelines as f64)];
+        span(
+            thread(call.tid, call.start),
+            Track::Compilations,
+            "compilation",
+            call.start,
+            call.length,
+            values,
+        )
+    }));
+    spans
+}
+
 /// The spans that `profile` selects, by track, and each before those within it.
 pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
     let (recording, mut spans) = (profile.recording, Vec::new());
@@ -206,28 +271,10 @@ pub fn spans(profile: &Profile<'_>, gpu: Option<&Gpu>) -> Vec<Span> {
     let threads: FxHashMap<_, ThreadId> =
         recording.threads.iter().map(|(id, thread)| ((thread.tid, thread.key().generation), id)).collect();
     for (index, context) in gpu.iter().flat_map(|gpu| &gpu.contexts).enumerate() {
-        for frame in &context.frames {
-            let counters = context
-                .about
-                .counters
-                .iter()
-                .enumerate()
-                .filter_map(|(index, name)| Some((name.clone(), frame.value(index).ok()?)));
-            let timing = frame.timing;
-            let task = (timing.tid, recording.reuses.generation(timing.tid, timing.start));
-            let thread = threads.get(&task).copied().unwrap_or_default();
-            let values = [("cpu_ns".to_owned(), timing.cpu as f64)].into_iter().chain(counters).collect();
-            spans.push(Span {
-                values,
-                ..span(
-                    thread,
-                    Track::Frames(index),
-                    "frame".to_owned(),
-                    timing.start,
-                    after(timing.start, timing.length),
-                )
-            });
-        }
+        let thread = |tid, time| {
+            threads.get(&(tid, recording.reuses.generation(tid, time))).copied().unwrap_or_default()
+        };
+        spans.extend(gpu_spans(index, context, thread));
     }
     spans.sort_by_key(|span| {
         (recording.threads[span.thread].key(), span.track, span.start, Reverse(span.end))

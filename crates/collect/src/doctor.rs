@@ -15,7 +15,7 @@ use stallscope_types::Check;
 
 use crate::cpu::{ChosenEvents, DEFAULT_FREQUENCY, Events, Options};
 use crate::events::Support;
-use crate::gpu::{DeviceWatch, Layer, NO_DEVICE, READING_PERIOD};
+use crate::gpu::{self, DeviceWatch, Libraries, NO_DEVICE, READING_PERIOD};
 use crate::memory::Choice;
 use crate::sampling::{Plan, try_bpf};
 use crate::sched::{self, Watcher};
@@ -37,8 +37,8 @@ fn failed(name: &'static str, message: &str) -> Check {
     lacks(name, cause, fix)
 }
 
-/// Checks each ability. The first is whether anything can be sampled at all. `layer` is the compiled GL layer.
-pub fn examine(finder: &Arc<Finder>, layer: &[u8]) -> Vec<Check> {
+/// Checks each ability. The first is whether anything can be sampled at all.
+pub fn examine(finder: &Arc<Finder>, libraries: Libraries) -> Vec<Check> {
     let host = finder.host();
     let mut checks = match Support::probe(host) {
         Ok(support) => sampling_checks(host, support),
@@ -55,17 +55,28 @@ pub fn examine(finder: &Arc<Finder>, layer: &[u8]) -> Vec<Check> {
             "set DEBUGINFOD_URLS to your distribution's server",
         ),
     });
-    checks.extend([frames(layer), gpus(host)]);
+    checks.extend([gl_frames(libraries), vulkan_frames(libraries), gpus(host)]);
     checks
 }
 
-fn frames(layer: &[u8]) -> Check {
-    match Layer::catalog(layer) {
+fn gl_frames(libraries: Libraries) -> Check {
+    match gpu::Catalog::of_gl(libraries) {
         Ok(found) => works(
             "gl-frames",
             format!("--gpu and hud have {} counters on {}", found.offers.len(), found.driver),
         ),
         Err(reason) => failed("gl-frames", &reason),
+    }
+}
+
+fn vulkan_frames(libraries: Libraries) -> Check {
+    match gpu::Catalog::of_vulkan(libraries) {
+        Ok(all) => {
+            let each =
+                Vec::from_iter(all.iter().map(|it| format!("{} counters on {}", it.offers.len(), it.driver)));
+            works("vulkan-frames", format!("--gpu and hud have {}", each.join(", and ")))
+        }
+        Err(reason) => failed("vulkan-frames", &reason),
     }
 }
 

@@ -5,8 +5,9 @@
 
 use std::ffi::CStr;
 
-use stallscope_gl_channel::{
-    Frame, MAX_COUNTERS, Message, Offer, PORTABLE, SPAN, is_default_counter, names_counter,
+use stallscope_gpu_channel::{
+    self as channel, Api, Frame, MAX_COUNTERS, Message, Offer, Outbox, PORTABLE, SPAN, choose_counters,
+    is_default_counter, names_counter,
 };
 
 use crate::driver::Driver;
@@ -14,7 +15,6 @@ use crate::gl::{self, Errors};
 use crate::hud::Hud;
 use crate::monitors::Monitors;
 use crate::native::{self, Rotation};
-use crate::outbox::Outbox;
 use crate::queries::{QueryRing, prepare_softpipe};
 use crate::window::WindowSystem;
 use crate::{Session, clock};
@@ -103,29 +103,16 @@ impl Context {
         );
 
         let renderer = gl::string(gl::RENDERER, None);
-        let absent = wanted
-            .iter()
-            .filter(|wanted| !offers.iter().any(|(group, name)| names_counter(wanted, group, name)));
-        let mut problems: Vec<String> = absent.map(|name| format!("{renderer} has no counter `{name}` in this context. `stallscope list gpu` shows the names.")).collect();
-        if offers.len() > MAX_COUNTERS {
-            problems.push(format!(
-                "Only the first {MAX_COUNTERS} of {} counters are counted. Choose fewer.",
-                offers.len()
-            ));
-            offers.truncate(MAX_COUNTERS);
-        }
-        let is_ambiguous = |name: &str| offers.iter().filter(|other| other.1 == name).count() > 1;
-        let label = |&(group, name): &(&str, &str)| {
-            if is_ambiguous(name) && !group.is_empty() { format!("{group}/{name}") } else { name.to_owned() }
-        };
+        let (counters, problems) = choose_counters(&offers, wanted, &renderer);
         let kind = if self.driver.is_es { "" } else { "OpenGL " };
-        let api = format!("{}, {kind}{}", self.system.name(), gl::string(gl::VERSION, None));
-        self.outbox.notify(Message::Context {
+        self.outbox.notify(Message::Context(channel::Context {
             pid: std::process::id().into(),
-            api,
+            api: Api::Gl,
+            version: format!("{}, {kind}{}", self.system.name(), gl::string(gl::VERSION, None)),
             renderer,
-            counters: offers.iter().map(label).collect(),
-        });
+            counters,
+            averaged: 0,
+        }));
         problems.into_iter().for_each(|problem| self.outbox.notify(Message::Problem(problem)));
         own.truncate(MAX_COUNTERS - first);
         self.rotation = Rotation::new(own, first);

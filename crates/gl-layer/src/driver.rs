@@ -3,7 +3,7 @@
 //! Only its version and its extensions decide. A driver hands out the address of any function that it is
 //! asked for, and may crash when one that it does not advertise is called.
 
-use stallscope_gl_channel::{Portable, SPAN};
+use stallscope_gpu_channel::{Portable, SPAN};
 
 use crate::gl;
 

@@ -6,7 +6,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use stallscope_gl_channel::{Channel, Picture};
+use stallscope_gpu_channel::{Channel, Picture};
 
 use crate::gl::system;
 use crate::window::{Binding, ContextHandle, Opaque};

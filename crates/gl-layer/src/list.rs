@@ -1,16 +1,13 @@
 //! Listing the default driver's counters, in a process that exists only for that.
 #![allow(non_snake_case)]
 
-use std::time::Duration;
-
-use stallscope_gl_channel::{LIST_VARIABLE, Message, Offer, PORTABLE, SPAN};
+use stallscope_gpu_channel::{Context, Message, Offer, PORTABLE, SPAN, answer_listing};
 
 use crate::driver::Driver;
 use crate::gl::{self, system};
 use crate::linker::{self, HookGuard};
-use crate::outbox::Outbox;
+use crate::native;
 use crate::window::{self, EGL_NONE, EGL_OPENGL_API, EGL_OPENGL_ES_API, EGL_VERSION_2, Opaque};
-use crate::{contain_panics, native, session};
 
 const PLATFORM_DEVICE: u32 = 0x313F;
 const PLATFORM_SURFACELESS: u32 = 0x31DD;
@@ -23,10 +20,6 @@ system! {
     unsafe fn: eglGetDisplay(native: Opaque) -> Opaque;
     fn: eglInitialize(display: Opaque, major: &mut i32, minor: &mut i32) -> u32;
     fn: eglBindAPI(api: u32) -> u32;
-}
-
-unsafe extern "C" {
-    safe fn _exit(status: i32) -> !;
 }
 
 /// Makes a context without a surface current: desktop GL if there is any.
@@ -68,33 +61,20 @@ fn messages() -> Vec<Message> {
         return vec![Message::Problem("EGL gives no context; check the GL driver with `eglinfo`".to_owned())];
     }
     let driver = Driver::of_current();
-    let (api, renderer) = (gl::string(gl::VERSION, None), gl::string(gl::RENDERER, None));
+    let (version, renderer) = (gl::string(gl::VERSION, None), gl::string(gl::RENDERER, None));
     let portable = [SPAN].into_iter().chain(PORTABLE).filter(|counter| driver.counts(counter));
     let portable =
-        portable.map(|counter| Offer { group: String::new(), name: counter.name.to_owned(), limit: 0 });
+        portable.map(|counter| Offer { group: String::new(), name: counter.name.to_owned(), limit: None });
     let own = driver.has_monitors.then(native::catalog).into_iter().flatten().map(|counter| counter.offer);
-    [Message::Context { pid: 0, api, renderer, counters: Vec::new() }]
+    [Message::Context(Context { version, renderer, ..Context::default() })]
         .into_iter()
         .chain(portable.chain(own).map(Message::Offer))
         .collect()
 }
 
 pub(crate) extern "C" fn run_if_asked() {
-    if std::env::var_os(LIST_VARIABLE).is_none() {
-        return;
-    }
-    let listed = contain_panics(|| {
-        let (_inside, mut outbox) = (HookGuard::enter(), Outbox::new(&session()?.channel));
-        // A list can be longer than a ring. The wait is bounded in case the reader has died.
-        let send = |message: Message| {
-            (0..5000).any(|_| {
-                outbox.send(&message) || {
-                    std::thread::sleep(Duration::from_millis(1));
-                    false
-                }
-            })
-        };
-        messages().into_iter().all(send).then_some(())
+    answer_listing(|| {
+        let _inside = HookGuard::enter();
+        messages()
     });
-    _exit(listed.is_none().into());
 }

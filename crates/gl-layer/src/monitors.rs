@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use stallscope_gl_channel::{PORTABLE, Portable, SPAN};
+use stallscope_gpu_channel::{PORTABLE, Portable, SPAN};
 
 use crate::driver::Driver;
 use crate::gl::{self, INVALID_ENUM, INVALID_OPERATION, INVALID_VALUE};

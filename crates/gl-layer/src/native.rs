@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use stallscope_gl_channel::{Frame, Offer};
+use stallscope_gpu_channel::{Frame, Offer};
 
 use crate::gl::{self, Errors};
 use crate::queries::{MAX_PARTS, MAX_PENDING_FRAMES};
@@ -16,7 +16,7 @@ const UNPOLLABLE_GROUP: &str = "Zink counters";
 /// nouveau never recovers from a monitor that it had to refuse. Its metrics, and from Fermi on its counters,
 /// each take an unstated number of slots.
 fn needs_own_round(offer: &Offer) -> bool {
-    offer.group == "Performance metrics" || (offer.group == "MP counters" && offer.limit > 4)
+    offer.group == "Performance metrics" || (offer.group == "MP counters" && offer.limit > Some(4))
 }
 
 #[derive(Clone)]
@@ -59,7 +59,7 @@ pub(crate) fn catalog() -> Vec<Counter> {
             let name = name(|room, length, to| unsafe {
                 gl::glGetPerfMonitorCounterStringAMD(group, id, room, length, to)
             });
-            Counter { offer: Offer { group: title.clone(), name, limit: limit as u64 }, group, id }
+            Counter { offer: Offer { group: title.clone(), name, limit: Some(limit as u64) }, group, id }
         }));
     }
     counters
@@ -78,8 +78,9 @@ fn split_into_rounds(chosen: &[Chosen]) -> Vec<u64> {
     sorted.sort_by_key(|chosen| chosen.counter.group);
     let mask = |batch: &[&Chosen]| batch.iter().fold(0u64, |mask, chosen| mask | 1 << chosen.number);
     let groups = sorted.chunk_by(|a, b| a.counter.group == b.counter.group);
-    let batches: Vec<Vec<u64>> =
-        groups.map(|group| group.chunks(group[0].counter.offer.limit as usize).map(mask).collect()).collect();
+    let batches: Vec<Vec<u64>> = groups
+        .map(|group| group.chunks(group[0].counter.offer.limit.unwrap_or(1) as usize).map(mask).collect())
+        .collect();
     let rounds = batches.iter().map(Vec::len).max().unwrap_or(0);
     let mixed = (0..rounds)
         .map(|round| batches.iter().fold(0, |mask, batches| mask | batches[round % batches.len()]));
@@ -269,7 +270,7 @@ mod tests {
     /// Counters of these groups, limits and types, whose ids are their numbers.
     fn chosen(counters: &[(u32, u64, u32)]) -> Vec<Chosen> {
         let one = |(number, &(group, limit, kind))| {
-            let offer = Offer { group: String::new(), name: String::new(), limit };
+            let offer = Offer { group: String::new(), name: String::new(), limit: Some(limit) };
             Chosen { number, counter: Counter { offer, group, id: number as u32 }, kind }
         };
         counters.iter().enumerate().map(one).collect()

@@ -7,7 +7,7 @@
 
 use std::collections::VecDeque;
 
-use stallscope_gl_channel::{Frame, SPAN};
+use stallscope_gpu_channel::{Frame, SPAN};
 
 use crate::driver::Driver;
 use crate::{clock, gl};

@@ -51,13 +51,17 @@
  * @typedef {{index: number, start_ns: number, wall_ns: number}} Step
  * @typedef {{count: number, processes: Process[], critical_path: Step[]}} Processes
  * @typedef {{mean: number, max: number, readings: {value: number}[]}} MetricSeries
- * @typedef {{warnings: string[], dropped_frames: number, contexts: {renderer: string, api: string}[],
- *   times: ?{frames_per_second: number, frame: Percentiles, cpu: ?Percentiles, swap: ?Percentiles, gpu: ?Percentiles},
- *   counters: {name: string, frames: number, min: ?number, mean: ?number, max: ?number}[],
- *   worst_frames: {start_ns: number, frame_ns: number, cpu_ns: number, gpu_ns: ?number,
+ * @typedef {{warnings: string[], dropped_frames: number, contexts: {renderer: string, api: string, submits: ?number}[],
+ *   times: ?{frames_per_second: number, frame: Percentiles, cpu: ?Percentiles, swap: ?Percentiles, gpu: ?Percentiles,
+ *     acquire: ?Percentiles, wait: ?Percentiles},
+ *   passes: (Percentiles & {name: string, runs: number, total_ns: number, share: number})[],
+ *   counters: {name: string, frames: number, min: ?number, mean: ?number, max: ?number, missing: Record<string, number>}[],
+ *   worst_frames: {start_ns: number, frame_ns: number, cpu_ns: number, gpu_ns: ?number, bound: string, pass: ?string,
  *     functions: {name: string, samples: number}[]}[],
  *   devices: {name: string, id: string, metrics: Record<string, MetricSeries>}[]}} Gpu
- * @typedef {{starts: number[], lengths: number[]}} Frames In microseconds.
+ * @typedef {{starts: number[], lengths: number[], contexts: number[], bounds: string[], bound_words: Record<string, string>}} Frames In microseconds.
+ * @typedef {{context: number, title: string, kind: "submits" | "passes" | "compilations", starts: number[], lengths_ns: number[], names: number[]}} Track
+ * @typedef {{names: string[], tracks: Track[], left_out: number}} GpuTracks
  * @typedef {{reason: string, module?: string, samples: number, cause: string, fix: string}} Gap
  * @typedef {{stack_source: ?{reason: string}, complete: number, lost: number, warnings: string[], notes: string[], incomplete: Gap[],
  *   unresolved: Gap[]}} Quality
@@ -65,7 +69,8 @@
  *   is_time: boolean, has_waits: boolean, duration_us: number, period_us: number, findings: Finding[], idle: string | null, lines: Line[],
  *   asm: {functions: Listing[], source_notes: string[]}, topdown: ?{functions: Topdown[]}, memory: ?Memory,
  *   trace: ?{functions: Traced[], warnings: string[]}, sched: ?{processes: Victim[], warnings: string[]}, time: ?Time,
- *   is_bytes: boolean, heap: ?Heap, heap_trees: ?HeapTrees, resident: Resident[], waits: ?Waits, processes: ?Processes, gpu: ?Gpu, frames: Frames, quality: Quality}} Report
+ *   is_bytes: boolean, heap: ?Heap, heap_trees: ?HeapTrees, resident: Resident[], waits: ?Waits, processes: ?Processes, gpu: ?Gpu, frames: Frames,
+ *   gpu_tracks: ?GpuTracks, quality: Quality}} Report
  * @typedef {{name: string, module: string, before: number, after: number, significant: boolean,
  *   growth: number, before_cost: ?number, after_cost: ?number, before_cpu_ns: ?number, after_cpu_ns: ?number}} Change
  * @typedef {{name: string, growth: number, significant: boolean, before_cost: number, after_cost: number}} Total

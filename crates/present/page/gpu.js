@@ -1,38 +1,53 @@
-// Frame times, their counters, and the use of whole GPUs.
+// Frame times, their passes and counters, and the use of whole GPUs.
 
-import { button, color, element, keepDrawn, prepare, section, soft, spark, warnings } from "page/dom.js";
+import { button, element, section, soft, spark, warnings } from "page/dom.js";
 import { counted, number, percent, time } from "page/format.js";
+import { FrameChart } from "page/frames.js";
 import { numbers, table } from "page/table.js";
-import { drawFrames } from "page/timeline.js";
 
 /**
  * @typedef {import("page/data.js").Gpu} Gpu
+ * @typedef {import("page/data.js").Report} Report
  * @typedef {(range: [number, number]) => void} Select
  */
 
-const CHART_HEIGHT = 110;
 const SPARK_BARS = 60;
 
-/** @param {import("page/data.js").Report} report @param {number} longest */
-function chart(report, longest) {
-  const canvas = element("canvas", { role: "img", "aria-label": "Each frame's time" });
-  keepDrawn(canvas, () => {
-    const { context, width } = prepare(canvas, CHART_HEIGHT);
-    drawFrames(context, report, width, 16, CHART_HEIGHT - 16);
-    for (const part of [1, 0.5]) {
-      const y = CHART_HEIGHT - part * (CHART_HEIGHT - 16);
-      context.fillStyle = color("line");
-      context.fillRect(0, y, width, 1);
-      context.fillStyle = color("soft");
-      context.fillText(time(part * longest), 0, y - 7);
-    }
-  });
-  return canvas;
+/** @param {Gpu} view @param {string} unit What each value is of. */
+function counters(view, unit) {
+  /** @type {import("page/table.js").Column<Gpu["counters"][number]>[]} */
+  const columns = [
+    { title: "Counter", kind: "wide", value: (it) => it.name },
+    numbers("Mean", (it) => it.mean, number),
+    numbers("Min", (it) => it.min, number),
+    numbers("Max", (it) => it.max, number),
+    numbers(unit, (it) => it.frames, number),
+    { title: "Missing", value: (it) => Object.entries(it.missing).map(([reason, count]) => `${number(count)} ${reason.replaceAll("-", " ")}`).join(", ") },
+  ];
+  return view.counters.length > 1 && table(columns, view.counters.slice(1)).node;
 }
 
-/** @param {import("page/data.js").Report} report @param {Gpu} view @param {NonNullable<Gpu["times"]>} times @param {Select} select */
-function frames(report, view, times, select) {
-  const spreads = Object.entries({ Frame: times.frame, "CPU time": times.cpu, "In the swap": times.swap, "GPU span": times.gpu });
+/** @param {Gpu} view */
+function passes(view) {
+  /** @type {import("page/table.js").Column<Gpu["passes"][number]>[]} */
+  const columns = [
+    numbers("Share", (it) => it.share, percent),
+    numbers("On the GPU", (it) => it.total_ns, time),
+    numbers("Runs", (it) => it.runs, number),
+    numbers("Median", (it) => it.p50_ns, time),
+    numbers("p99", (it) => it.p99_ns, time),
+    numbers("Max", (it) => it.max_ns, time),
+    { title: "Pass", kind: "wide", value: (it) => it.name },
+  ];
+  return view.passes.length > 0 && table(columns, view.passes).node;
+}
+
+/** @param {Report} report @param {Gpu} view @param {NonNullable<Gpu["times"]>} times @param {Select} filter @param {Select} reveal */
+function frames(report, view, times, filter, reveal) {
+  const [swap, span] = view.contexts.every(({ api }) => api.startsWith("Vulkan")) ? ["In present", "GPU time"] : ["In the swap", "GPU span"];
+  const waits = times.acquire && { "In acquire": times.acquire, "Waiting for the GPU": times.wait };
+  /** @type {[string, ?import("page/data.js").Percentiles][]} */
+  const spreads = Object.entries({ Frame: times.frame, "CPU time": times.cpu, ...waits, [swap]: times.swap, [span]: times.gpu });
   /** @type {import("page/table.js").Column<typeof spreads[number]>[]} */
   const percentiles = [
     { title: "Time", kind: "wide", value: ([name]) => name },
@@ -41,30 +56,32 @@ function frames(report, view, times, select) {
     numbers("p99", ([, it]) => it?.p99_ns ?? null, time),
     numbers("Max", ([, it]) => it?.max_ns ?? null, time),
   ];
-  /** @type {import("page/table.js").Column<Gpu["counters"][number]>[]} */
-  const counters = [
-    { title: "Counter", kind: "wide", value: (it) => it.name },
-    numbers("Mean", (it) => it.mean, number),
-    numbers("Min", (it) => it.min, number),
-    numbers("Max", (it) => it.max, number),
-    numbers("Frames", (it) => it.frames, number),
-  ];
   /** @type {import("page/table.js").Column<Gpu["worst_frames"][number]>[]} */
   const worst = [
     numbers("Longest frames", (it) => it.frame_ns, time),
     numbers("At", (it) => it.start_ns, (at) => `${(at / 1e9).toFixed(3)} s`),
     numbers("CPU time", (it) => it.cpu_ns, time),
-    numbers("GPU span", (it) => it.gpu_ns, time),
+    numbers(span, (it) => it.gpu_ns, time),
+    { title: "Bound by", value: (it) => [report.frames.bound_words[it.bound], it.pass].filter(Boolean).join(": ") },
     { title: "Sampled meanwhile", kind: "wide", value: (it) => it.functions.slice(0, 3).map(({ name, samples }) => `${name} (${samples})`).join(", ") },
-    { title: "", value: () => null, show: (it) => button("Show stacks ›", () => select([Math.floor(it.start_ns / 1e3), Math.ceil((it.start_ns + it.frame_ns) / 1e3)])) },
+    { title: "", value: () => null, show: (it) => button("Show stacks ›", () => reveal([Math.floor(it.start_ns / 1e3), Math.ceil((it.start_ns + it.frame_ns) / 1e3)])) },
   ];
   const rate = `${counted(report.frames.starts.length, "frame")} at ${times.frames_per_second.toFixed(1)} a second, ${number(view.dropped_frames)} dropped `;
   return [
     element("p", {}, rate, soft(`on ${view.contexts[0].renderer}`)),
-    chart(report, times.frame.max_ns),
-    element("div", { class: "panes" }, table(percentiles, spreads).node, view.counters.length > 1 && table(counters, view.counters.slice(1)).node),
+    ...new FrameChart(report, filter, reveal).nodes,
+    passes(view),
+    element("div", { class: "panes" }, table(percentiles, spreads).node, counters(view, "Frames")),
     table(worst, view.worst_frames.slice(0, 5)).node,
   ];
+}
+
+/** For a program that never presents. @param {Report} report @param {Gpu} view @param {Select} filter @param {Select} reveal */
+function submits(report, view, filter, reveal) {
+  const count = view.contexts.reduce((sum, it) => sum + (it.submits ?? 0), 0);
+  if (!count) return [];
+  const chart = report.gpu_tracks?.tracks.some(({ kind }) => kind === "submits") ? new FrameChart(report, filter, reveal).nodes : [];
+  return [element("p", {}, `${counted(count, "submit")}, and no frames `, soft(`on ${view.contexts[0].renderer}`)), ...chart, passes(view), counters(view, "Submits")];
 }
 
 /** @param {Gpu["devices"][number]} device */
@@ -88,7 +105,8 @@ function device({ name, id, metrics }) {
   return [element("h3", {}, name, soft(` ${id}, all of its users`)), table(columns, Object.entries(metrics)).node];
 }
 
-/** @param {import("page/data.js").Report} report @param {Gpu} view @param {Select} select */
-export function gpu(report, view, select) {
-  return section("GPU", [], ...warnings(view.warnings), ...(view.times ? frames(report, view, view.times, select) : []), ...view.devices.flatMap(device));
+/** @param {Report} report @param {Gpu} view @param {Select} filter Makes the rest of the page show a time. @param {Select} reveal Also goes there. */
+export function gpu(report, view, filter, reveal) {
+  const work = view.times ? frames(report, view, view.times, filter, reveal) : submits(report, view, filter, reveal);
+  return section("GPU", [], ...warnings(view.warnings), ...work, ...view.devices.flatMap(device));
 }

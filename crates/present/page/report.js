@@ -71,7 +71,7 @@ export function reportPage(report) {
     report.processes && report.processes.count > 1 ? processes(report.processes, showRange) : null,
     ...(allocations?.nodes ?? []),
     report.memory && memory(report.memory),
-    report.gpu && gpu(report, report.gpu, showRange),
+    report.gpu && gpu(report, report.gpu, (range) => view?.timeline.choose(range, -1), showRange),
     report.trace?.functions.length ? calls(report.trace) : null,
     report.time?.threads.length ? threads(report.time) : null,
     report.sched?.processes.length ? runQueue(report.sched) : null,

@@ -5,16 +5,17 @@ import { bytes } from "page/format.js";
 
 /** @typedef {import("page/data.js").Report} Report */
 
-const AXIS = 22;
-const ROW = 32;
+export const AXIS = 22;
+export const ROW = 32;
 const MAX_THREADS = 64;
 const CATEGORIES = ["own", "python", "java", "library", "kernel", "unknown"];
 
 /**
- * Each frame's time as a bar, the longest in front.
- * @param {CanvasRenderingContext2D} context @param {Report} report @param {number} width @param {number} top @param {number} height
+ * Each frame's time as a bar, the longest in front. Returns the time of the whole height.
+ * @param {CanvasRenderingContext2D} context @param {{starts: number[], lengths: number[]}} frames @param {number} duration_us
+ * @param {number} width @param {number} top @param {number} height
  */
-export function drawFrames(context, { frames: { starts, lengths }, duration_us }, width, top, height) {
+export function drawFrames(context, { starts, lengths }, duration_us, width, top, height) {
   const [longest, scale] = [lengths.reduce((a, b) => Math.max(a, b), 1), width / duration_us];
   const columns = new Float64Array(Math.ceil(width));
   starts.forEach((start, index) => {
@@ -23,6 +24,23 @@ export function drawFrames(context, { frames: { starts, lengths }, duration_us }
   });
   context.fillStyle = color("good");
   columns.forEach((length, x) => length && context.fillRect(x, top + height, 1, -Math.max(1, (height * length) / longest)));
+  return longest;
+}
+
+/**
+ * Round times with a line down from each.
+ * @param {CanvasRenderingContext2D} context @param {[number, number]} range In microseconds. @param {number} width @param {number} height
+ */
+export function drawAxis(context, [from, to], width, height) {
+  const least = (90 * (to - from)) / width;
+  const step = [1, 2, 5, 10].map((factor) => factor * 10 ** Math.floor(Math.log10(least))).find((size) => size >= least) ?? least;
+  for (let time = step * Math.ceil(from / step); time < to; time += step) {
+    const x = Math.round(((time - from) * width) / (to - from));
+    context.fillStyle = color("line");
+    if (time) context.fillRect(x, 0, 1, height);
+    context.fillStyle = color("soft");
+    context.fillText(`${Number((time / 1e6).toFixed(8))} s`, x + 5, AXIS / 2 + 1);
+  }
 }
 
 /**
@@ -151,8 +169,10 @@ export class Timeline {
     const { context, width } = prepare(this.canvas, height);
     const count = Math.max(1, Math.floor(Math.min(width / 3, duration_us / period_us / 8)));
     if (this.bins[0]?.length !== count * CATEGORIES.length) this.bin(count);
-    this.drawAxis(context, width, height);
-    if (this.firstRow) drawFrames(context, this.report, width, AXIS + 3, ROW - 3);
+    context.fillStyle = color("line");
+    for (let y = AXIS; y < height; y += ROW) context.fillRect(0, y, width, 1);
+    drawAxis(context, [0, duration_us], width, height);
+    if (this.firstRow) drawFrames(context, this.report.frames, duration_us, width, AXIS + 3, ROW - 3);
     if (this.hasResident) drawResident(context, this.report, width, height, ROW - 4);
     const [colors, edge] = [CATEGORIES.map(color), (/** @type {number} */ bin) => Math.round((bin * width) / count)];
     const stacked = (/** @type {Float64Array} */ sums, /** @type {number} */ bin) =>
@@ -182,20 +202,5 @@ export class Timeline {
     context.fillRect(right, AXIS, width, height);
     context.fillStyle = color("accent");
     for (const x of [left, right]) context.fillRect(x - 1, 0, 2, height);
-  }
-
-  /** @param {CanvasRenderingContext2D} context @param {number} width @param {number} height */
-  drawAxis(context, width, height) {
-    const least = (90 * this.report.duration_us) / width;
-    const step = [1, 2, 5, 10].map((factor) => factor * 10 ** Math.floor(Math.log10(least))).find((size) => size >= least) ?? least;
-    context.fillStyle = color("line");
-    for (let y = AXIS; y < height; y += ROW) context.fillRect(0, y, width, 1);
-    for (let time = 0; time < this.report.duration_us; time += step) {
-      const x = Math.round((time * width) / this.report.duration_us);
-      context.fillStyle = color("line");
-      if (time) context.fillRect(x, 0, 1, height);
-      context.fillStyle = color("soft");
-      context.fillText(`${Number((time / 1e6).toPrecision(6))} s`, x + 5, AXIS / 2 + 1);
-    }
   }
 }

@@ -197,7 +197,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
     let [user, kernel, frames, calls, waits, python, java] = [
         ("User", CategoryColor::Yellow),
         ("Kernel", CategoryColor::Orange),
-        ("GL frames", CategoryColor::Green),
+        ("Frames", CategoryColor::Green),
         ("Traced calls", CategoryColor::Blue),
         ("Off CPU", CategoryColor::Gray),
         ("Python", CategoryColor::LightGreen),
@@ -245,12 +245,12 @@ pub fn write(out: &mut dyn Write, profile: &Profile<'_>) -> io::Result<()> {
             span.values.iter().map(|(name, value)| format!(", {name} {}", quantity(*value))),
         );
         let category = match span.track {
-            Track::Frames(_) => frames,
+            Track::Frames(..) | Track::Submits(..) | Track::Passes(..) | Track::Compilations => frames,
             Track::Calls(..) => calls,
             Track::Waits => waits,
         };
         let (name, details) = (
-            builder.out.intern_string(span.track.title()),
+            builder.out.intern_string(&span.track.title()),
             builder.out.intern_string(&(span.name + &values.collect::<String>())),
         );
         let timing = span.end.map_or(MarkerTiming::Instant(at(span.start)), |end| {

@@ -1,4 +1,4 @@
-//! The HUD's picture. The GL layer only copies it onto each frame.
+//! The HUD's picture. The layers only copy it onto each frame.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use embedded_graphics::prelude::*;
 use embedded_graphics::primitives::Rectangle;
 use embedded_graphics::text::{Alignment, Text};
 use stallscope_analyze::gpu::live::{GRAPH_POINTS, Graph, Measure};
-use stallscope_gl_channel::Picture;
+use stallscope_gpu_channel::Picture;
 
 use crate::printable;
 use crate::text::{brief, percent, quantity};

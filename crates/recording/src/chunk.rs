@@ -5,7 +5,7 @@ use std::io;
 use serde::Serialize;
 
 /// The version of the format that this program writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 8;
+pub const FORMAT_VERSION: u32 = 9;
 
 pub(crate) const MAGIC: &[u8; 12] = b"\x89stallscope\n";
 pub(crate) const MARKER: &[u8; 8] = b"\xf5\x9c\x1bCHUNK";

@@ -1,34 +1,49 @@
-//! Frames of OpenGL programs, and the use of whole GPUs.
+//! Frames of OpenGL and Vulkan programs, and the use of whole GPUs.
 
 use serde::{Deserialize, Serialize};
 use stallscope_types::{Pid, Tid, Timestamp};
 
 use crate::payload::{Payload, Scope, TimeRange};
 use crate::setup::PassKind;
+use crate::submit::{Compilation, PassName, Submit};
 
 impl PassKind {
     /// Frames, and the use of GPUs.
     pub const GPU: Self = Self::named("gpu");
 }
 
-/// A GL context that has frames.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GlContext {
+/// How a program talks to the GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Api {
+    /// OpenGL or OpenGL ES.
+    #[default]
+    Gl,
+    /// Vulkan.
+    Vulkan,
+}
+
+/// A GL context that has frames, or a Vulkan device.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuContext {
     /// Its number within the pass.
     pub id: u32,
     /// Its process.
     pub pid: Pid,
-    /// The window system and the version of GL.
-    pub api: String,
+    /// The API by its name and version, and for GL the window system.
+    pub version: String,
     /// The driver's name for the device.
     pub renderer: String,
     /// The names of its counters, at most 64. The first is the GPU's span in nanoseconds.
     pub counters: Vec<String>,
+    /// Which of the two it is.
+    pub api: Api,
+    /// A bit for each counter that is a rate or a level, and so is averaged over time where others are added up.
+    pub averaged: u64,
 }
 
 /// The CPU's side of a frame. Lengths are in nanoseconds, and each mask has a bit for each counter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GlFrame {
+pub struct GpuFrame {
     /// Its context.
     pub context: u32,
     /// Its number there.
@@ -41,7 +56,7 @@ pub struct GlFrame {
     pub length: u64,
     /// The part within that swap.
     pub in_swap: u64,
-    /// The CPU time of the threads on which its context was current.
+    /// The CPU time of the threads on which its context was current, or which acquired, submitted or presented.
     pub cpu: u64,
     /// The counters that the GPU was asked for.
     pub asked: u64,
@@ -49,11 +64,17 @@ pub struct GlFrame {
     pub yielded: u64,
     /// Those for which too many earlier results were still pending.
     pub dropped: u64,
+    /// The time in Vulkan's calls that wait for the display, apart from the present.
+    pub in_acquire: u64,
+    /// The time for which the presenting thread waited for Vulkan's fences, semaphores and queues.
+    pub in_wait: u64,
+    /// How many submits it had. Their values add up to its own.
+    pub submits: u64,
 }
 
-/// A counter's value for a frame. It comes after the frame, often in a later interval.
+/// A counter's value for a frame of GL. It comes after the frame, often in a later interval.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct GlReading {
+pub struct GpuReading {
     /// The context.
     pub context: u32,
     /// The frame's number.
@@ -143,26 +164,88 @@ pub struct GpuUse {
 /// What arrived in one interval of a pass.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
-    /// How many contexts were first made current, with frames or not; `None` without the GL layer.
+    /// How many contexts were first made current or created, with frames or not; `None` without the layers.
     pub contexts_seen: Option<u64>,
     /// The frames that did not reach the recorder.
     pub lost: u64,
-    /// The contexts that had their first frame.
-    pub contexts: Vec<GlContext>,
+    /// The contexts that are new.
+    pub contexts: Vec<GpuContext>,
     /// The frames.
-    pub frames: Vec<GlFrame>,
+    pub frames: Vec<GpuFrame>,
     /// The readings.
-    pub readings: Vec<GlReading>,
+    pub readings: Vec<GpuReading>,
     /// The use of each GPU.
     pub devices: Vec<GpuUse>,
+    /// The submits that did not reach the recorder.
+    pub lost_submits: u64,
+    /// The next names of passes.
+    pub names: Vec<PassName>,
+    /// The submits that the GPU has finished.
+    pub submits: Vec<Submit>,
+    /// The calls that created pipelines.
+    pub compilations: Vec<Compilation>,
+}
+
+/// Version 1 had only GL. Its contexts and its frames ended earlier.
+#[derive(Deserialize)]
+struct GpuV1 {
+    contexts_seen: Option<u64>,
+    lost: u64,
+    contexts: Vec<(u32, Pid, String, String, Vec<String>)>,
+    frames: Vec<(u32, u64, Tid, Timestamp, [u64; 6])>,
+    readings: Vec<GpuReading>,
+    devices: Vec<GpuUse>,
 }
 
 impl Payload for Gpu {
     const KIND: u16 = 15;
+    const VERSION: u16 = 2;
     const SCOPE: Scope = Scope::Interval;
+
+    fn upgrade(_: u16, bytes: Vec<u8>) -> Option<Self> {
+        let GpuV1 { contexts_seen, lost, contexts, frames, readings, devices } =
+            postcard::from_bytes(&bytes).ok()?;
+        let context = |(id, pid, version, renderer, counters)| GpuContext {
+            id,
+            pid,
+            version,
+            renderer,
+            counters,
+            ..GpuContext::default()
+        };
+        let frame = |(context, number, tid, start, [length, in_swap, cpu, asked, yielded, dropped]): (
+            _,
+            _,
+            _,
+            _,
+            [u64; 6],
+        )| {
+            GpuFrame {
+                context,
+                number,
+                tid,
+                start,
+                length,
+                in_swap,
+                cpu,
+                asked,
+                yielded,
+                dropped,
+                ..GpuFrame::default()
+            }
+        };
+        let (contexts, frames) =
+            (contexts.into_iter().map(context).collect(), frames.into_iter().map(frame).collect());
+        Some(Self { contexts_seen, lost, contexts, frames, readings, devices, ..Self::default() })
+    }
 
     fn time_range(&self) -> Option<TimeRange> {
         let readings = self.devices.iter().map(|used| used.to);
-        TimeRange::of(self.frames.iter().map(|frame| frame.start).chain(readings))
+        let work = self
+            .submits
+            .iter()
+            .map(|submit| submit.at)
+            .chain(self.compilations.iter().map(|call| call.start));
+        TimeRange::of(self.frames.iter().map(|frame| frame.start).chain(readings).chain(work))
     }
 }

@@ -46,6 +46,7 @@ mod sink;
 mod skip;
 mod stack_capture;
 mod store;
+mod submit;
 mod table;
 mod task;
 #[cfg(test)]
@@ -63,7 +64,7 @@ pub use chunk::{FORMAT_VERSION, file_header, is_rawdata};
 pub use code::{Code, CodeLines, Entry, MachineCode};
 pub use counters::{CoreCounters, Count, CountedEvent, Counts, Place};
 pub use excerpt::{Excerpt, Interruption, InterruptionCause};
-pub use gpu::{GlContext, GlFrame, GlReading, Gpu, GpuMetric, GpuUse, GpuUser};
+pub use gpu::{Api, Gpu, GpuContext, GpuFrame, GpuMetric, GpuReading, GpuUse, GpuUser};
 pub use heap::{
     ALLOCATED_EVENT, Allocation, Heap, HeapChange, HeapSetup, HeapSource, LIVE_EVENT, PEAK_EVENT,
     UnseenReason,
@@ -94,6 +95,7 @@ pub use setup::{End, MachineInfo, Note, Origin, PassKind, SegmentNumber, Setup};
 pub use sink::{Demand, Sink};
 pub use stack_capture::{StackCapture, StackSource};
 pub use store::{ReadAt, Vanished};
+pub use submit::{Absence, Compilation, GpuWork, PassName, Submit, TimedPass};
 pub use table::{
     Appended, EventId, FrameId, Id, MissId, ModuleId, ModuleSerial, RegionId, StackId, Table, TextId,
     ThreadId, TracedId,

@@ -53,10 +53,11 @@ pub struct Window {
     demand: Option<Demand>,
 }
 
-/// Divides a `chunk` that introduces GL contexts into those, which must not expire, and the rest.
+/// Divides a `chunk` that introduces contexts or names of passes into those, which must not expire, and the rest.
 fn split_contexts(owner: u64, chunk: &[u8]) -> Option<[Vec<u8>; 2]> {
-    let mut gpu = decode::<Gpu>(chunk).filter(|gpu| !gpu.contexts.is_empty())?;
-    let contexts = Gpu { contexts: std::mem::take(&mut gpu.contexts), ..Gpu::default() };
+    let mut gpu = decode::<Gpu>(chunk).filter(|gpu| !gpu.contexts.is_empty() || !gpu.names.is_empty())?;
+    let (contexts, names) = (std::mem::take(&mut gpu.contexts), std::mem::take(&mut gpu.names));
+    let contexts = Gpu { contexts, names, ..Gpu::default() };
     Some([encode(owner, &contexts).ok()?, encode(owner, &gpu).ok()?])
 }
 

@@ -16,7 +16,7 @@ pub(crate) use wrappers::is_wrapper;
 pub(crate) const LIBRARY_FILES: [&str; 5] =
     ["/rustc/", "/lib/rustlib/src/", "/include/c++/", "/usr/lib/gcc/", "/usr/include/"];
 const STANDARD_MODULES: &str = "libc.so* libc-* libm.so* libpthread* libstdc++* libc++* libgcc_s* libatomic* ld-linux* ld-musl* [vdso] \
-    memfd:stallscope-heap-layer*";
+    memfd:stallscope-*-layer*";
 const STANDARD_NAMES: &str = "std::* __gnu_cxx::* __gthread* __aarch64_* pthread_* __pthread_* ___pthread_* lll_* \
     sync.* sync/atomic.* runtime.* runtime/internal/* internal/* syscall.* os.* net.* time.* *@plt";
 const RUST_STANDARD_NAMES: &str = "core::* alloc::*";

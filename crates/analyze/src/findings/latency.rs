@@ -1,4 +1,4 @@
-//! Findings about the few calls and frames that take far longer than the rest.
+//! Findings about the few calls that take far longer than the rest.
 
 use std::time::Duration;
 
@@ -7,35 +7,22 @@ use stallscope_types::Timestamp;
 
 use super::moments::unusual;
 use super::{Nature, Precedence, Ranked, finding, for_function, scaled};
-use crate::gpu::{Context, Gpu, gpu};
 use crate::lines::HotLine;
 use crate::trace::{Function, trace};
 use crate::waits::activity::Stretches;
 use crate::waits::{WaitKind, Waits};
-use crate::words::{brief, counted, number, percent};
+use crate::words::{brief, number};
 use crate::{Profile, SaturatingSum};
 
-/// With fewer calls or frames there is no usual one.
+/// With fewer calls there is no usual one.
 const FEWEST: u64 = 20;
 /// A tail matters from this part of the time that was watched.
 const TAIL_SHARE: f64 = 0.02;
 /// One call matters alone from this length, and from so many times the median.
 const LONG_CALL: Duration = Duration::from_millis(50);
 const LONG_CALL_FACTOR: u32 = 50;
-/// A frame is a hitch if it takes this many times the median, and longer than one refresh at 60 Hz.
-const HITCH_FACTOR: f64 = 2.5;
-const REFRESH: Duration = Duration::from_micros(16_667);
 
 pub(super) fn findings<'a>(
-    profile: &Profile<'a>,
-    own: &[HotLine<'a>],
-    waits: Option<&Waits<'a>>,
-) -> Vec<Ranked<'a>> {
-    let frames = gpu(profile).ok().and_then(|view| hitches(profile, &view, own).or_else(|| low_rate(&view)));
-    slow_calls(profile, own, waits).into_iter().chain(frames).collect()
-}
-
-fn slow_calls<'a>(
     profile: &Profile<'a>,
     own: &[HotLine<'a>],
     waits: Option<&Waits<'a>>,
@@ -121,79 +108,4 @@ fn slow_calls<'a>(
             if count == 1 { ranked.during(slowest.at, slowest.duration) } else { ranked }
         }
     })
-}
-
-fn hitches<'a>(profile: &Profile<'a>, view: &Gpu, own: &[HotLine<'a>]) -> Option<Ranked<'a>> {
-    let excesses = |context: &Context| {
-        let median = context.times.frame.p50;
-        let lengths = context
-            .frames
-            .iter()
-            .map(|frame| frame.length())
-            .filter(|length| *length > scaled(median, HITCH_FACTOR).max(REFRESH));
-        lengths.map(|length| length - median).collect::<Vec<_>>()
-    };
-    let all: Vec<Duration> = view
-        .contexts
-        .iter()
-        .filter(|context| context.frames.len() as u64 >= FEWEST)
-        .flat_map(excesses)
-        .collect();
-    let excess = all.iter().copied().saturating_sum();
-    let slow =
-        view.worst.first().filter(|_| excess.div_duration_f64(profile.coverage.duration) >= TAIL_SHARE)?;
-    let median = view.contexts[slow.context].times.frame.p50;
-    let culprit = slow.functions.first().map(|(id, samples)| (*id, &profile.functions[*id].name, *samples));
-    let during = culprit
-        .map(|(_, name, samples)| {
-            format!(" {samples} of its {} are in {name}.", counted(slow.samples, "sample"))
-        })
-        .unwrap_or_default();
-    let title = format!(
-        "{} of {} took over {HITCH_FACTOR} times the median.",
-        number(all.len() as u64),
-        counted(view.frame_count(), "frame")
-    );
-    let evidence = format!(
-        "The median is {}, and the longest took {} at {:.3} s.{during}",
-        brief(median),
-        brief(slow.frame.length()),
-        view.start_of(slow).as_secs_f64()
-    );
-    let found = finding(
-        "slow-frames",
-        title,
-        evidence,
-        "Move that work off the rendering thread, or spread it over frames.",
-    );
-    let line = culprit.and_then(|(id, ..)| own.iter().find(|row| row.function == id)?.place);
-    Some(Ranked {
-        function: culprit.map(|(_, name, _)| name.clone()),
-        line,
-        ..Ranked::new(Nature::Cause, excess, found, "gpu")
-    })
-}
-
-/// Frames that are all slow: below 30 a second.
-fn low_rate<'a>(view: &Gpu) -> Option<Ranked<'a>> {
-    let times = view
-        .times
-        .as_ref()
-        .ok()
-        .filter(|times| view.frame_count() >= FEWEST && times.frame.p50 > 2 * REFRESH + REFRESH / 10)?;
-    let (frame, cpu) = (times.frame.p50, times.cpu.as_ref()?.p50);
-    let share = cpu.div_duration_f64(frame);
-    let span = times
-        .gpu
-        .as_ref()
-        .map(|spread| format!(", and the GPU's span is {}", brief(spread.p50)))
-        .unwrap_or_default();
-    let evidence = format!("The rendering thread is on a CPU for {} of it{span}.", percent(share));
-    let advice = if share > 0.7 {
-        "The CPU sets the pace: start with that thread's hot functions."
-    } else {
-        "It waits, for the GPU or for other threads: draw less, or see `report -t waits`."
-    };
-    let found = finding("slow-frames", format!("The median frame takes {}.", brief(frame)), evidence, advice);
-    Some(Ranked::new(Nature::Symptom, scaled(frame - REFRESH, view.frame_count() as f64), found, "gpu"))
 }

@@ -5,6 +5,7 @@
 //! first kind counts for half, and is dropped where a cause points to the same function.
 
 mod code;
+mod frames;
 mod heap;
 mod latency;
 mod memory;
@@ -61,7 +62,7 @@ enum Precedence {
     BeforeSymptoms,
     /// It is about memory, and has no time at stake. It is kept all the same.
     Last,
-    /// It is about the moment that was caught, or the processes of which all else only describes the insides.
+    /// It is about the moment that was caught, or the frames or processes of which all else only describes the insides.
     First,
 }
 
@@ -220,7 +221,8 @@ fn of_running<'a>(
             .findings
             .into_iter()
             .chain(memory::findings(profile))
-            .chain(latency::findings(profile, &own, waits)),
+            .chain(latency::findings(profile, &own, waits))
+            .chain(frames::findings(profile)),
     );
     let is_new = |moment: &Ranked<'_>| {
         !all.iter().any(|other| other.precedence != Precedence::ByStake && other.function == moment.function)

@@ -1,49 +1,35 @@
-//! Joining frames with the readings that arrive after them.
+//! A frame with its values, and what is known about the timestamps of some drivers.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use stallscope_recording::{GlContext, GlFrame, Gpu};
-
-/// Why a frame has no value for a counter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Absence {
-    /// The program used the same query itself.
-    Yielded,
-    /// Too many earlier results were still pending.
-    Dropped,
-    /// It was asked for, and no result arrived.
-    Pending,
-    /// It was another counter's turn, or the driver cannot count it.
-    NotCounted,
-}
-
-impl Absence {
-    /// The name that scripts see.
-    pub fn code(self) -> &'static str {
-        ["used-by-program", "dropped", "pending", "not-counted"][self as usize]
-    }
-}
+use stallscope_recording::{Absence, GpuFrame};
+use stallscope_types::Timestamp;
 
 /// A frame with its readings.
 #[derive(Clone, Debug)]
 pub struct Frame {
     /// The CPU's side.
-    pub timing: GlFrame,
-    values: Vec<(u8, f64)>,
+    pub timing: GpuFrame,
+    /// When the GPU began its first submit. Only Vulkan tells.
+    pub gpu_start: Option<Timestamp>,
+    pub(super) values: Vec<(u8, Result<f64, Absence>)>,
 }
 
 impl Frame {
+    pub(super) fn new(timing: GpuFrame) -> Self {
+        Self { timing, gpu_start: None, values: Vec::new() }
+    }
+
     /// The value of the counter with this index in its context.
     pub fn value(&self, counter: usize) -> Result<f64, Absence> {
-        let GlFrame { yielded, dropped, asked, .. } = self.timing;
+        let GpuFrame { yielded, dropped, asked, .. } = self.timing;
         let masks = [(yielded, Absence::Yielded), (dropped, Absence::Dropped), (asked, Absence::Pending)];
         let absence = masks.into_iter().find(|(mask, _)| mask.unbounded_shr(counter as u32) & 1 == 1);
         let found = self.values.iter().find(|(index, _)| usize::from(*index) == counter);
-        found.map(|(_, value)| *value).ok_or(absence.map_or(Absence::NotCounted, |(_, absence)| absence))
+        found.map_or(Err(absence.map_or(Absence::NotCounted, |(_, absence)| absence)), |(_, value)| *value)
     }
 
-    /// From the GPU's start on the frame to its end, pauses included.
+    /// With GL, from the GPU's start on the frame to its end, pauses included. With Vulkan, while any of its submits ran.
     pub fn span(&self) -> Option<Duration> {
         self.value(0).ok().map(|nanoseconds| Duration::from_nanos(nanoseconds as u64))
     }
@@ -53,8 +39,16 @@ impl Frame {
         Duration::from_nanos(self.timing.length)
     }
 
+    fn lacks_value(&self, reason: Absence) -> bool {
+        self.values.iter().any(|(_, value)| *value == Err(reason))
+    }
+
     pub(super) fn is_pending(&self) -> bool {
-        self.values.len() < self.timing.asked.count_ones() as usize
+        self.values.len() < self.timing.asked.count_ones() as usize || self.lacks_value(Absence::Pending)
+    }
+
+    pub(super) fn is_dropped(&self) -> bool {
+        self.timing.dropped != 0 || self.lacks_value(Absence::Dropped)
     }
 }
 
@@ -80,38 +74,18 @@ pub(super) fn are_stamped_late(renderer: &str, frames: &[Frame]) -> bool {
     10 * early > known
 }
 
-/// The frames of each context of one pass, in order.
-#[derive(Default)]
-pub(super) struct Joined(pub(super) BTreeMap<u32, (GlContext, VecDeque<Frame>)>);
-
-impl Joined {
-    pub(super) fn add(&mut self, interval: &Gpu) {
-        self.0
-            .extend(interval.contexts.iter().map(|context| (context.id, (context.clone(), VecDeque::new()))));
-        for timing in &interval.frames {
-            if let Some((_, frames)) = self.0.get_mut(&timing.context) {
-                frames.push_back(Frame { timing: *timing, values: Vec::new() });
-            }
-        }
-        for reading in &interval.readings {
-            if let Some((_, frames)) = self.0.get_mut(&reading.context)
-                && let Ok(index) = frames.binary_search_by_key(&reading.frame, |frame| frame.timing.number)
-            {
-                frames[index].values.push((reading.counter, reading.value));
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn only_llvmpipes_short_spans_are_doubted() {
-        let timing = GlFrame { length: 2_300_000, in_swap: 1_200_000, ..GlFrame::default() };
+        let timing = GpuFrame { length: 2_300_000, in_swap: 1_200_000, ..GpuFrame::default() };
         let is_doubted = |renderer: &str, spans: [f64; 3]| {
-            are_stamped_late(renderer, &spans.map(|span| Frame { timing, values: vec![(0, span)] }))
+            are_stamped_late(
+                renderer,
+                &spans.map(|span| Frame { values: vec![(0, Ok(span))], ..Frame::new(timing) }),
+            )
         };
         assert!(is_doubted("llvmpipe (LLVM 15)", [1e3; 3]));
         assert!(!is_doubted("NVIDIA H100", [1e3; 3]));

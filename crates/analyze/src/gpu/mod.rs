@@ -1,79 +1,36 @@
 //! What each frame cost, and how busy the GPUs were.
 
+mod bound;
+mod context;
+mod counters;
 mod devices;
 mod frames;
+mod intervals;
+mod joined;
 pub mod live;
+mod passes;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{GlContext, Pass, PassKind};
+use stallscope_recording::{Api, Pass, PassKind};
 use stallscope_types::{Pid, Timestamp};
 
+pub use bound::{Bound, Split};
+pub use context::{Context, Times};
+pub use counters::Counter;
 pub use devices::{Device, MetricSeries, devices};
-pub use frames::{Absence, Frame};
+pub use frames::Frame;
+pub(crate) use intervals::Intervals;
+pub use passes::PassTimes;
 
+use crate::words::counted;
 use crate::{Distribution, FunctionId, Profile};
-use frames::{Joined, are_stamped_late, times_one_tile};
+use frames::{are_stamped_late, times_one_tile};
+use joined::Joined;
 
 const WORST_FRAMES: usize = 10;
-
-/// The spread of the times of some frames.
-#[derive(Clone, Debug)]
-pub struct Times {
-    /// From swap to swap.
-    pub frame: Distribution,
-    /// On the CPU.
-    pub cpu: Option<Distribution>,
-    /// Within the swap.
-    pub swap: Option<Distribution>,
-    /// The GPU's span, if any is known.
-    pub gpu: Option<Distribution>,
-    /// The frames of one context in a second.
-    pub rate: f64,
-}
-
-impl Times {
-    fn of<'f>(frames: impl Iterator<Item = &'f Frame> + Clone) -> Option<Self> {
-        let spread =
-            |time: fn(&Frame) -> Option<u64>| Distribution::of(frames.clone().filter_map(time).collect());
-        Some(Self {
-            frame: spread(|frame| Some(frame.timing.length))?,
-            cpu: spread(|frame| Some(frame.timing.cpu)),
-            swap: spread(|frame| Some(frame.timing.in_swap)),
-            gpu: spread(|frame| Some(frame.value(0).ok()? as u64)),
-            rate: frames.clone().count() as f64
-                / frames.clone().map(|frame| frame.length().as_secs_f64()).sum::<f64>().max(1e-9),
-        })
-    }
-}
-
-/// A context with its frames, of which there is at least one.
-pub struct Context {
-    /// What it is.
-    pub about: GlContext,
-    /// When its pass began.
-    pub origin: Timestamp,
-    /// Its frames, in order.
-    pub frames: Vec<Frame>,
-    /// Their times.
-    pub times: Times,
-}
-
-/// One counter over all frames.
-#[derive(Clone, Debug, Default)]
-pub struct Counter {
-    /// Its name.
-    pub name: String,
-    /// The frames for which it has a value.
-    pub frames: u64,
-    /// The least, the mean and the greatest of those.
-    pub range: Option<[f64; 3]>,
-    /// How many frames have none, for each reason.
-    pub absent: BTreeMap<Absence, u64>,
-}
 
 /// One of the longest frames.
 pub struct SlowFrame {
@@ -81,6 +38,10 @@ pub struct SlowFrame {
     pub context: usize,
     /// The frame.
     pub frame: Frame,
+    /// What held it up.
+    pub bound: Bound,
+    /// And with which pass, if that was the GPU.
+    pub pass: Option<String>,
     /// The samples of its process that were taken during it.
     pub samples: u64,
     /// Their functions, commonest first.
@@ -89,7 +50,7 @@ pub struct SlowFrame {
 
 /// The GPU view.
 pub struct Gpu {
-    /// The contexts that have frames.
+    /// The contexts that have frames or submits.
     pub contexts: Vec<Context>,
     /// The times of all frames, or why there are none.
     pub times: Result<Times, &'static str>,
@@ -99,7 +60,9 @@ pub struct Gpu {
     pub dropped: u64,
     /// Those that did not reach the recorder at all.
     pub lost: u64,
-    /// Those for which a result had not arrived when their context or the recording ended.
+    /// The submits that did not.
+    pub lost_submits: u64,
+    /// The frames for which a result had not arrived when their context or the recording ended.
     pub pending: u64,
     /// The longest frames, longest first.
     pub worst: Vec<SlowFrame>,
@@ -113,6 +76,30 @@ impl Gpu {
         self.contexts.iter().map(|context| context.frames.len() as u64).sum()
     }
 
+    /// How many submits there are.
+    pub fn submit_count(&self) -> u64 {
+        self.contexts.iter().map(|context| context.submits.len() as u64).sum()
+    }
+
+    /// The spread of their times on the GPU.
+    pub fn submit_times(&self) -> Option<Distribution> {
+        Distribution::of(
+            self.contexts.iter().flat_map(|it| &it.submits).filter_map(|submit| submit.length()).collect(),
+        )
+    }
+
+    /// The passes of all contexts, each with the index of its own, longest in total first.
+    pub fn passes(&self) -> Vec<(usize, &PassTimes)> {
+        let all = self
+            .contexts
+            .iter()
+            .enumerate()
+            .flat_map(|(index, it)| it.passes.iter().map(move |pass| (index, pass)));
+        let mut all = Vec::from_iter(all);
+        all.sort_by_key(|(_, pass)| Reverse(pass.total));
+        all
+    }
+
     /// When a slow frame began, from the start of the recording.
     pub fn start_of(&self, slow: &SlowFrame) -> Duration {
         slow.frame.timing.start.since(self.contexts[slow.context].origin)
@@ -120,7 +107,14 @@ impl Gpu {
 
     /// Reasons to doubt the figures.
     pub fn warnings(&self) -> Vec<String> {
-        let (behind, lost) = (self.dropped - self.lost, self.lost);
+        let dropped = |api: Api| {
+            let own = self.contexts.iter().filter(|context| context.about.api == api);
+            own.flat_map(|context| &context.frames).filter(|frame| frame.is_dropped()).count()
+        };
+        let (behind, crowded, lost) = (dropped(Api::Gl), dropped(Api::Vulkan), self.lost);
+        let untimed =
+            self.contexts.iter().flat_map(|it| &it.submits).map(|it| it.untimed).fold(0, u64::saturating_add);
+        let gl = || self.contexts.iter().filter(|context| context.about.api == Api::Gl);
         let warnings = [
             (
                 behind > 0,
@@ -129,20 +123,34 @@ impl Gpu {
                 ),
             ),
             (
+                crowded > 0,
+                format!(
+                    "{crowded} frames have their times but not all counters, because too many queries were in use, or because a command buffer was submitted again before the driver's counters had been read."
+                ),
+            ),
+            (
+                untimed > 0,
+                format!(
+                    "{untimed} render passes and dispatches have no time of their own, and are only in that of their submits. A submit has room for 3,500, and a command buffer that may run on two queues at once has none."
+                ),
+            ),
+            (
+                self.lost_submits > 0,
+                format!("{} did not reach the recorder, which was held up.", counted(self.lost_submits, "submit")),
+            ),
+            (
                 lost > 0,
                 format!(
                     "{lost} frames did not reach the recorder. It was held up, or over 256 contexts were drawing."
                 ),
             ),
             (
-                self.contexts
-                    .iter()
-                    .any(|context| are_stamped_late(&context.about.renderer, &context.frames)),
+                gl().any(|context| are_stamped_late(&context.about.renderer, &context.frames)),
                 "llvmpipe's timestamps leave out most of its work, so its GPU spans are too short."
                     .to_owned(),
             ),
             (
-                self.contexts.iter().any(|context| times_one_tile(&context.about.renderer)),
+                gl().any(|context| times_one_tile(&context.about.renderer)),
                 "This GPU draws in tiles, and its timestamps may cover only the last, so its GPU spans may be too short."
                     .to_owned(),
             ),
@@ -151,11 +159,13 @@ impl Gpu {
     }
 }
 
-/// Whether the recording has a GL frame or a reading of a GPU.
+/// Whether the recording has a frame, a submit or a reading of a GPU.
 pub fn has_data(profile: &Profile<'_>) -> bool {
     let mut intervals =
         profile.recording.passes_of(PassKind::GPU).flat_map(Pass::stream::<stallscope_recording::Gpu>);
-    intervals.any(|interval| !interval.frames.is_empty() || !interval.devices.is_empty())
+    intervals.any(|interval| {
+        !interval.frames.is_empty() || !interval.submits.is_empty() || !interval.devices.is_empty()
+    })
 }
 
 /// The view, or why the recording cannot give it.
@@ -172,86 +182,63 @@ pub fn gpu(profile: &Profile<'_>) -> Result<Gpu, String> {
         .filter(|(id, _)| selection.has_thread(*id))
         .map(|(_, thread)| thread.tid)
         .collect();
-    let (mut contexts, mut readings, mut lost, mut seen, mut has_frames) =
-        (Vec::new(), Vec::new(), 0u64, None, false);
+    let (mut contexts, mut readings, mut seen, mut has_work) = (Vec::new(), Vec::new(), None, false);
+    let (mut lost, mut lost_submits) = (0u64, 0u64);
     for pass in &passes {
         let mut joined = Joined::default();
-        for interval in pass.stream::<stallscope_recording::Gpu>() {
-            joined.add(&interval);
-            (lost, seen) = (lost.saturating_add(interval.lost), seen.max(interval.contexts_seen));
-            has_frames |= !interval.frames.is_empty();
+        for mut interval in pass.stream::<stallscope_recording::Gpu>() {
+            (lost, lost_submits) =
+                (lost.saturating_add(interval.lost), lost_submits.saturating_add(interval.lost_submits));
+            seen = seen.max(interval.contexts_seen);
+            has_work |= !interval.frames.is_empty() || !interval.submits.is_empty();
+            joined.add(&mut interval);
             readings.extend(interval.devices.into_iter().filter(|used| selection.covers(pass, used.to)));
         }
-        contexts.extend(joined.0.into_values().filter_map(|(about, frames)| {
-            let mut frames = Vec::from(frames);
-            frames.retain(|Frame { timing, .. }| {
-                selection.covers(pass, timing.start)
-                    && (!selection.chooses_threads || chosen.contains(&timing.tid))
-            });
-            Some(Context { about, origin: pass.start, times: Times::of(frames.iter())?, frames })
-        }));
+        let is_chosen =
+            |tid, time| selection.covers(pass, time) && (!selection.chooses_threads || chosen.contains(&tid));
+        contexts.extend(
+            joined.0.into_values().filter_map(|arrived| Context::new(arrived, pass.start, is_chosen)),
+        );
     }
-    let frames = || contexts.iter().flat_map(|context| &context.frames);
+    let frames =
+        || contexts.iter().flat_map(|context| context.frames.iter().map(|frame| (context.about.api, frame)));
     let times = Times::of(frames()).ok_or(match seen {
-        _ if has_frames => "No GL frame lies in the chosen threads and time.",
-        None => "There are no GL frames, because those need a program that stallscope starts: `stallscope record --gpu -- COMMAND`.",
-        Some(0) => "There are no GL frames: no OpenGL context was seen. Vulkan is not, nor are programs that are static, 32-bit or run as another user.",
-        Some(_) => "There are no GL frames: the program used OpenGL, but ended no two frames. If it never swaps buffers, record with `--frame-end finish` or `--frame-end flush`.",
+        _ if !contexts.is_empty() => "There are no frames: the program submitted work to Vulkan, but presented no two images in this time.",
+        _ if has_work => "No frame or submit lies in the chosen threads and time.",
+        None => "There are no frames, because those need a program that stallscope starts: `stallscope record --gpu -- COMMAND`.",
+        Some(0) => "There are no frames: no OpenGL context or Vulkan device was seen. Programs that are static, 32-bit or run as another user are not.",
+        Some(_) => "There are no frames: the program used OpenGL or Vulkan, but ended no two frames and finished no submit. If it never swaps OpenGL's buffers, record with `--frame-end finish` or `--frame-end flush`.",
     });
     let devices = devices(&readings, Some(first.start), &profile.recording.reuses);
-    if let (Err(reason), []) = (&times, &devices[..]) {
+    if let (Err(reason), [], []) = (&times, &devices[..], &contexts[..]) {
         return Err(format!("{reason} No GPU reported its use either; see `stallscope doctor`."));
     }
     Ok(Gpu {
         times,
-        counters: counters(&contexts),
-        dropped: lost.saturating_add(frames().filter(|frame| frame.timing.dropped != 0).count() as u64),
+        counters: counters::counters(&contexts),
+        dropped: lost.saturating_add(frames().filter(|(_, frame)| frame.is_dropped()).count() as u64),
         lost,
-        pending: frames().filter(|frame| frame.is_pending()).count() as u64,
+        lost_submits,
+        pending: frames().filter(|(_, frame)| frame.is_pending()).count() as u64,
         worst: worst(profile, &contexts),
         devices,
         contexts,
     })
 }
 
-fn counters(contexts: &[Context]) -> Vec<Counter> {
-    let mut all: Vec<Counter> = Vec::new();
-    for (context, (index, name)) in contexts
-        .iter()
-        .flat_map(|context| context.about.counters.iter().enumerate().map(move |counter| (context, counter)))
-    {
-        let place = all.iter().position(|known| known.name == *name).unwrap_or(all.len());
-        all.resize(all.len().max(place + 1), Counter { name: name.clone(), ..Counter::default() });
-        let counter = &mut all[place];
-        for frame in &context.frames {
-            match frame.value(index) {
-                Ok(value) => {
-                    counter.frames += 1;
-                    let [least, mean, most] = counter.range.unwrap_or([value; 3]);
-                    counter.range = Some([
-                        least.min(value),
-                        mean + (value - mean) / counter.frames as f64,
-                        most.max(value),
-                    ]);
-                }
-                Err(absence) => *counter.absent.entry(absence).or_default() += 1,
-            }
-        }
-    }
-    all
-}
-
 fn worst(profile: &Profile<'_>, contexts: &[Context]) -> Vec<SlowFrame> {
-    let mut all: Vec<(usize, &Frame)> = contexts
+    let mut all: Vec<((usize, usize), &Frame)> = contexts
         .iter()
         .enumerate()
-        .flat_map(|(index, context)| context.frames.iter().map(move |frame| (index, frame)))
+        .flat_map(|(index, context)| {
+            context.frames.iter().enumerate().map(move |(own, frame)| ((index, own), frame))
+        })
         .collect();
     all.sort_by_key(|(_, frame)| Reverse(frame.timing.length));
     all.truncate(WORST_FRAMES);
     let (recording, mut counts) =
         (profile.recording, vec![FxHashMap::<FunctionId, u64>::default(); all.len()]);
-    let is_during = |&(context, frame): &(usize, &Frame), pid: Pid, time: Timestamp| {
+    let is_during = |&((context, _), frame): &((usize, usize), &Frame), pid: Pid, time: Timestamp| {
         contexts[context].about.pid == pid
             && time >= frame.timing.start
             && time.since(frame.timing.start) < frame.length()
@@ -269,11 +256,15 @@ fn worst(profile: &Profile<'_>, contexts: &[Context]) -> Vec<SlowFrame> {
             }
         }
     });
-    let slow = |((context, frame), counts): ((usize, &Frame), FxHashMap<_, _>)| {
+    let slow = |(((context, index), frame), counts): (((usize, usize), &Frame), FxHashMap<_, _>)| {
         let mut functions: Vec<(FunctionId, u64)> = counts.into_iter().collect();
         functions.sort_by_key(|(function, samples)| (Reverse(*samples), *function));
+        let bound = contexts[context].bound(index);
+        let pass = (bound == Bound::Gpu).then(|| contexts[context].blamed_pass(&[index])).flatten();
         SlowFrame {
             context,
+            bound,
+            pass: pass.map(|(pass, _)| pass.name.clone()),
             frame: frame.clone(),
             samples: functions.iter().map(|(_, samples)| samples).sum(),
             functions,

@@ -5,37 +5,36 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use stallscope_gl_channel::{Channel, Settings};
+use stallscope_gpu_channel::{Channel, Settings};
 use stallscope_perf::live::now;
 use stallscope_recording::{Gpu, Note, PassKind, Writer};
 use stallscope_session::{Console, Context, Level, Needs, Pass, Schedule, Spawn, Status};
 
 use super::devices::{DeviceWatch, NO_DEVICE};
-use super::layer::Layer;
+use super::layers::{LayerFiles, Layers, Libraries};
 use super::sources::GpuSources;
-use crate::preload::Preload;
 use crate::worker::{Stop, Worker};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
-/// An interval ends early with so many frames and readings. The layer's rings fill while it is written, which takes a millisecond.
+/// An interval ends early with so many frames, readings and passes. The layer's rings fill while it is written, which takes a millisecond.
 const FULL_INTERVAL: usize = 10_000;
 
-/// The use of GPUs, and each OpenGL frame of a launched command.
+/// The use of GPUs, and each OpenGL or Vulkan frame of a launched command.
 pub struct GpuPass {
-    library: &'static [u8],
+    libraries: Libraries,
     settings: Settings,
     sources: Option<GpuSources>,
-    /// What the command starts goes on loading the layer from these after the pass has stopped.
-    layer_files: Option<Arc<Preload>>,
+    /// What the command starts goes on loading the layers from these after the pass has stopped.
+    layer_files: Option<Arc<LayerFiles>>,
     channel: Option<Arc<Channel>>,
     worker: Option<Worker<()>>,
 }
 
 impl GpuPass {
-    /// One that has not been prepared. `library` is the compiled layer.
-    pub fn new(library: &'static [u8], settings: Settings) -> Self {
-        Self { library, settings, sources: None, layer_files: None, channel: None, worker: None }
+    /// One that has not been prepared.
+    pub fn new(libraries: Libraries, settings: Settings) -> Self {
+        Self { libraries, settings, sources: None, layer_files: None, channel: None, worker: None }
     }
 }
 
@@ -45,13 +44,13 @@ impl Pass for GpuPass {
     }
 
     fn prepare(&mut self, context: &Context) -> anyhow::Result<()> {
-        let layer = context.program.as_ref().map(|_| Layer::new(self.library, &self.settings)).transpose()?;
+        let layers =
+            context.program.as_ref().map(|_| Layers::new(self.libraries, &self.settings)).transpose()?;
         (self.layer_files, self.channel) =
-            layer.as_ref().map(|layer| (Arc::clone(&layer.files), Arc::clone(&layer.channel))).unzip();
-        let sources = self.sources.insert(GpuSources::start(&context.host, layer));
-        if sources.layer.is_none() {
-            let text =
-                "GL frames are recorded only for a program that stallscope starts: `--gpu -- COMMAND`.";
+            layers.as_ref().map(|layers| (Arc::clone(&layers.files), Arc::clone(&layers.channel))).unzip();
+        let sources = self.sources.insert(GpuSources::start(&context.host, layers));
+        if sources.layers.is_none() {
+            let text = "Frames are recorded only for a program that stallscope starts: `--gpu -- COMMAND`.";
             context.say(Level::Note, text);
             if sources.devices.is_none() {
                 context.say(Level::Warning, &format!("--gpu records nothing, because {NO_DEVICE}."));
@@ -61,7 +60,7 @@ impl Pass for GpuPass {
     }
 
     fn before_exec(&mut self, _: &Context, command: &mut Command, spawn: Spawn<'_>) -> io::Result<Child> {
-        self.sources.iter().flat_map(|sources| &sources.layer).for_each(|layer| layer.preload(command));
+        self.sources.iter().flat_map(|sources| &sources.layers).for_each(|layers| layers.add_to(command));
         spawn(command)
     }
 
@@ -93,14 +92,16 @@ fn record(mut sources: GpuSources, stop: &Stop, interval: Duration, writer: &Wri
     while !is_last {
         let left = due.saturating_duration_since(Instant::now());
         // Each waking interrupts a program that keeps every CPU busy, so the layer says when it is needed.
-        sources.layer.as_ref().map_or_else(|| stop.sleep(left), |layer| layer.channel.wait(left));
+        sources.layers.as_ref().map_or_else(|| stop.sleep(left), |layers| layers.channel.wait(left));
         is_last = stop.is_requested();
         for problem in sources.drain(&mut gpu) {
             console.say(Level::Warning, &problem);
             writer.write(&Note::Warning(problem));
         }
         gpu.devices.extend(sources.devices.take_if(|_| is_last).into_iter().flat_map(DeviceWatch::finish));
-        if is_last || Instant::now() >= due || gpu.frames.len() + gpu.readings.len() >= FULL_INTERVAL {
+        let passes: usize = gpu.submits.iter().map(|submit| submit.values.len() + submit.passes.len()).sum();
+        if is_last || Instant::now() >= due || gpu.frames.len() + gpu.readings.len() + passes >= FULL_INTERVAL
+        {
             due = Instant::now() + interval;
             writer.write(&std::mem::take(&mut gpu));
         }

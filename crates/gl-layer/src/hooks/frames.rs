@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use stallscope_gl_channel::{Boundary, Message};
+use stallscope_gpu_channel::{Boundary, Message};
 
 use crate::context::Context;
 use crate::linker::{Pointer, non_null};

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use stallscope_analyze::gpu::Device;
-use stallscope_gl_channel::Offer;
+use stallscope_gpu_channel::Offer;
 
 use super::{list, nanoseconds};
 
@@ -31,16 +31,16 @@ pub(crate) fn devices(devices: &[Device]) -> Value {
     })
 }
 
-/// What `list gpu` adds to the events: a driver with its counters, or why there is none.
-pub fn gpu_counters(catalog: Result<(&str, &[Offer]), &str>) -> Value {
-    let counter = |offer: &Offer| {
-        let (group, limit) = (!offer.group.is_empty()).then_some((&offer.group, offer.limit)).unzip();
-        json!({"name": offer.name, "group": group, "at_once": limit})
-    };
-    match catalog {
-        Ok((driver, offers)) => {
-            json!({"available": true, "driver": driver, "counters": list(offers, counter)})
-        }
+/// A driver with its counters, for `list gpu`.
+pub fn gpu_counters(driver: &str, offers: &[Offer]) -> Value {
+    let counter = |offer: &Offer| json!({"name": offer.name, "group": (!offer.group.is_empty()).then_some(&offer.group), "at_once": offer.limit});
+    json!({"driver": driver, "counters": list(offers, counter)})
+}
+
+/// The keys that were `found`, or why there are none.
+pub fn availability(found: Result<Value, &String>) -> Value {
+    match found {
+        Ok(keys) => super::merged(json!({"available": true}), keys),
         Err(reason) => json!({"available": false, "reason": reason}),
     }
 }

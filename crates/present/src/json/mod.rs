@@ -16,7 +16,7 @@ use stallscope_recording::Unit;
 use stallscope_types::{Check, MissReason};
 
 pub use counters::{events, stat};
-pub use devices::gpu_counters;
+pub use devices::{availability, gpu_counters};
 pub use document::Document;
 pub(crate) use document::{Field, LongList};
 pub use sched::{sched, sched_interval, sched_key};

@@ -3,7 +3,7 @@
 use std::io;
 
 use stallscope_analyze::gpu::{Device, MetricSeries};
-use stallscope_gl_channel::Offer;
+use stallscope_gpu_channel::Offer;
 use stallscope_recording::GpuMetric;
 
 use super::grid::{Cell, Grid, Kind};
@@ -75,7 +75,10 @@ impl Page<'_> {
     }
 
     /// `list gpu`
-    pub fn gpu_counters(&mut self, driver: &str, offers: &[Offer]) -> io::Result<()> {
+    pub fn gpu_counters(&mut self, driver: &str, offers: &[Offer], is_first: bool) -> io::Result<()> {
+        if !is_first {
+            self.blank()?;
+        }
         self.paragraph("", BOLD, &format!("Counters of {driver}, for --counters"))?;
         let mut grid =
             Grid::new([("Group", Kind::Function), ("At once", Kind::Number), ("Counter", Kind::Function)]);
@@ -83,7 +86,7 @@ impl Page<'_> {
             grid.row(if group.is_empty() {
                 ["portable", "all", name].map(Cell::from)
             } else {
-                [group, &limit.to_string(), name].map(Cell::from)
+                [group, &limit.map_or("varies".to_owned(), |limit| limit.to_string()), name].map(Cell::from)
             });
         }
         grid.write(self)

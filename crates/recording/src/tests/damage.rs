@@ -50,7 +50,7 @@ fn unknown_chunks_are_skipped_and_each_known_kind_has_a_version_of_its_own() {
     let recording = with_chunk(900, 7).unwrap();
     assert!(recording.notes.is_empty() && recording.all_passes.len() == 1 && sampled(&recording) == ["a"]);
     assert!(matches!(with_chunk(Samples::KIND, 5), Err(ReadError::NewerChunk { kind: 4, version: 5 })));
-    assert!(matches!(with_chunk(Gpu::KIND, 2), Err(ReadError::NewerChunk { kind: 15, version: 2 })));
+    assert!(matches!(with_chunk(Gpu::KIND, 3), Err(ReadError::NewerChunk { kind: 15, version: 3 })));
 }
 
 #[test]

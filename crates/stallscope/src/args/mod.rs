@@ -3,7 +3,7 @@
 mod call_graph;
 mod data;
 mod filter;
-pub(crate) mod gl;
+pub(crate) mod gpu;
 mod history;
 mod input;
 mod layout;

@@ -15,7 +15,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let checks = examine(&SymbolArgs::default().finder()?, crate::args::gl::LAYER);
+    let checks = examine(&SymbolArgs::default().finder()?, crate::args::gpu::LAYERS);
     if args.json {
         terminal::print(false, |out| json::write(out, &json::doctor(&checks)))?;
     } else {

@@ -3,13 +3,13 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use stallscope_analyze::gpu::live::Recent;
-use stallscope_collect::gpu::{GpuSources, Layer, is_default_counter, names_counter};
+use stallscope_collect::gpu::{GpuSources, Layers, is_default_counter, names_counter};
 use stallscope_host::Host;
 use stallscope_present::hud;
 use stallscope_recording::Gpu;
 use stallscope_session::{Interrupts, Launched};
 
-use crate::args::gl::{CounterArgs, LAYER};
+use crate::args::gpu::{CounterArgs, LAYERS};
 use crate::args::values;
 use crate::console::STDERR;
 use crate::stopwatch::Stopwatch;
@@ -17,7 +17,7 @@ use crate::terminal;
 
 const REDRAW: Duration = Duration::from_millis(50);
 
-/// Draw live graphs of frame times and GPU counters over an OpenGL program
+/// Draw live graphs of frame times and GPU counters over an OpenGL or Vulkan program
 #[derive(clap::Args)]
 #[command(mut_arg("counters", |arg| arg.help("The counters to show, as NAME, GROUP/NAME or NAME*; `stallscope list gpu` shows them [default: vertices,primitives,fragment_invocations,samples_passed]")))]
 pub(crate) struct Args {
@@ -35,9 +35,10 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (host, wanted) = (Host::system(), args.counters.names());
-    let mut sources = GpuSources::start(&host, Some(Layer::new(LAYER, &args.counters.settings(None, true))?));
+    let mut sources =
+        GpuSources::start(&host, Some(Layers::new(LAYERS, &args.counters.settings(None, true))?));
     let launched = Launched::start(&STDERR, &args.command, true, args.duration, |command| {
-        sources.layer.iter().for_each(|layer| layer.preload(command));
+        sources.layers.iter().for_each(|layers| layers.add_to(command));
         command.spawn()
     })?;
     let (started, interrupts) = (Instant::now(), Interrupts::catch()?);
@@ -50,7 +51,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let is_wanted = |name: &str| {
         wanted.is_empty()
-            || !is_default_counter(name)
+            || !(is_default_counter(name) || name == "compute_invocations")
             || wanted.iter().any(|wanted| names_counter(wanted, "", name))
     };
     let (mut recent, mut is_over) = (Recent::default(), false);
@@ -58,16 +59,17 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         is_over = stopwatch.ends_before(started.elapsed() + REDRAW);
         let mut arrived = Gpu::default();
         sources.drain(&mut arrived).iter().for_each(|problem| terminal::warning(problem));
-        recent.add(&arrived);
-        if let Some(layer) = sources.layer.as_ref().filter(|_| !arrived.frames.is_empty()) {
-            layer.show(&hud::picture(&recent.graphs(is_wanted)));
+        let has_frames = !arrived.frames.is_empty();
+        recent.add(arrived);
+        if let Some(layers) = sources.layers.as_ref().filter(|_| has_frames) {
+            layers.show(&hud::picture(&recent.graphs(is_wanted)));
         }
     }
     stopwatch.stop();
     launched.map(Launched::finish);
     if !recent.has_frames() {
         terminal::warning(
-            "The command swapped no OpenGL buffers, so there was no HUD. Vulkan is not seen, nor are programs that are static, 32-bit or run as another user.",
+            "The command showed no frames with OpenGL or Vulkan, so there was no HUD. Programs that are static, 32-bit or run as another user are not seen.",
         );
     }
     Ok(ExitCode::SUCCESS)

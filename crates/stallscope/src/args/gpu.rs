@@ -1,11 +1,14 @@
-use stallscope_collect::gpu::{Boundary, Settings};
+use stallscope_collect::gpu::{Boundary, Libraries, Settings};
 
-/// The GL layer, which the build script has compiled.
-pub(crate) const LAYER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libstallscope_gl_layer.so"));
+/// The build script has compiled them.
+pub(crate) static LAYERS: Libraries = Libraries {
+    gl: include_bytes!(concat!(env!("OUT_DIR"), "/libstallscope_gl_layer.so")),
+    vulkan: include_bytes!(concat!(env!("OUT_DIR"), "/libstallscope_vulkan_layer.so")),
+};
 
 #[derive(clap::Args)]
 pub(crate) struct CounterArgs {
-    /// More counters for each GL frame, as NAME, GROUP/NAME or NAME*; `stallscope list gpu` shows them
+    /// More counters for each frame, as NAME, GROUP/NAME or NAME*; `stallscope list gpu` shows them
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     counters: Vec<String>,
 }

@@ -1,11 +1,4 @@
-//! The shared memory between the GL layer and the recorder.
-//!
-//! This crate is internal to stallscope and has no stable API. The memory is a run of atomic words: a
-//! header, the settings, the HUD's picture, and rings of messages. Each GL context owns a ring.
-
-mod counters;
-mod futex;
-mod message;
+//! The layout of the memory, and one process's view of it.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -13,19 +6,15 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 use std::time::Duration;
 
-pub use counters::{MAX_COUNTERS, PORTABLE, Portable, SPAN, is_default_counter, names_counter};
-pub use message::{Boundary, Frame, Message, Offer, Settings};
-pub use stallscope_channel::RingWriter;
-use stallscope_channel::{Mapping, Rings};
+use stallscope_channel::{Mapping, RingWriter, Rings};
 
-/// The environment variable with the path of the memory.
-pub const PATH_VARIABLE: &str = "STALLSCOPE_GL";
-/// If this one is set too, the layer lists what the default driver offers, and ends its process.
-pub const LIST_VARIABLE: &str = "STALLSCOPE_GL_LIST";
+use crate::futex;
+use crate::message::{Message, Settings};
 
 const CONTEXTS: usize = 0;
 const LOST_FRAMES: usize = 1;
 const READER_FUTEX: usize = 2;
+const LOST_SUBMITS: usize = 3;
 const SETTINGS: usize = 8;
 const PICTURE: usize = SETTINGS + 1024;
 /// The most pixels in a picture.
@@ -35,10 +24,10 @@ const RING_WORDS: usize = 1 << 15;
 /// A ring that holds more wakes the reader. The rest is room for the time that the reader takes to come.
 const WAKEUP_WATERMARK: usize = RING_WORDS / 4;
 
-type GlRings<'a> = Rings<'a, 256, RING_WORDS>;
+type MessageRings<'a> = Rings<'a, 256, RING_WORDS>;
 
 /// The size of the file. Only the pages that are used take memory.
-pub const BYTES: usize = 8 * (FIRST_RING + GlRings::SIZE);
+pub const BYTES: usize = 8 * (FIRST_RING + MessageRings::SIZE);
 
 /// Rows of pixels from the top, each as red, green, blue and alpha.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -74,27 +63,32 @@ impl Channel {
         Settings::decode(&mut self.words()[SETTINGS..PICTURE].iter().map(|word| word.load(Relaxed)))
     }
 
-    /// Notes that a context was made current for the first time.
+    /// Notes that a GL context was made current for the first time, or that a Vulkan device was created.
     pub fn count_context(&self) {
         self.words()[CONTEXTS].fetch_add(1, Relaxed);
     }
 
     /// Notes a frame for which there was no room.
-    pub fn count_lost_frame(&self) {
+    pub(crate) fn count_lost_frame(&self) {
         self.words()[LOST_FRAMES].fetch_add(1, Relaxed);
     }
 
-    /// The contexts and the lost frames that were noted since the last call.
-    pub fn take_counts(&self) -> (u64, u64) {
-        (self.words()[CONTEXTS].swap(0, Relaxed), self.words()[LOST_FRAMES].swap(0, Relaxed))
+    /// Notes a submit for which there was no room.
+    pub fn count_lost_submit(&self) {
+        self.words()[LOST_SUBMITS].fetch_add(1, Relaxed);
     }
 
-    fn rings(&self) -> GlRings<'_> {
+    /// The contexts, the lost frames and the lost submits that were noted since the last call.
+    pub fn take_counts(&self) -> [u64; 3] {
+        [CONTEXTS, LOST_FRAMES, LOST_SUBMITS].map(|word| self.words()[word].swap(0, Relaxed))
+    }
+
+    fn rings(&self) -> MessageRings<'_> {
         Rings::new(&self.words()[FIRST_RING..])
     }
 
     /// Takes a free ring for this process, or else one whose process was killed.
-    pub fn claim(&self) -> Option<RingWriter> {
+    pub(crate) fn claim(&self) -> Option<RingWriter> {
         let claim = || self.rings().claim(std::process::id(), 0);
         claim().or_else(|| {
             self.rings().release_abandoned(|owner| !std::path::Path::new(&format!("/proc/{owner}")).exists());
@@ -103,12 +97,12 @@ impl Channel {
     }
 
     /// Frees a ring, unless it was inherited through a fork. What is in it can still be read.
-    pub fn release(&self, ring: RingWriter) {
+    pub(crate) fn release(&self, ring: RingWriter) {
         self.rings().release(ring, std::process::id());
     }
 
     /// Returns whether there was room.
-    pub fn send(&self, ring: &RingWriter, message: &Message) -> bool {
+    pub(crate) fn send(&self, ring: &RingWriter, message: &Message) -> bool {
         let words = message.encode();
         if self.rings().backlog(ring) + words.len() > WAKEUP_WATERMARK {
             self.wake_reader();
@@ -164,6 +158,7 @@ impl Channel {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::message::{Boundary, Frame};
 
     fn both_ends() -> [Channel; 2] {
         let file = tempfile::tempfile().unwrap();

@@ -1,0 +1,90 @@
+//! The CPU's side of the frames of one device. A frame runs from the return of one present to the return of the next.
+
+use stallscope_gpu_channel::{Frame, clock};
+
+/// Each costs a system call in every frame.
+const MAX_THREADS: usize = 8;
+
+/// What a call waits for.
+#[derive(Clone, Copy)]
+pub(crate) enum Awaited {
+    Display,
+    Gpu,
+}
+
+/// The calling thread.
+pub(crate) fn tid() -> u64 {
+    thread_local!(static TID: u64 = clock::tid());
+    TID.with(|tid| *tid)
+}
+
+pub(crate) struct Frames {
+    /// Its thread is the one that presented last.
+    open: Option<Frame>,
+    /// A bit for each counter that submits will give.
+    asked: u64,
+    /// The threads that acquire, submit or present, each with its CPU time when that was last added to a frame.
+    threads: Vec<(u64, u64)>,
+}
+
+impl Frames {
+    pub(crate) fn new(asked: u64) -> Self {
+        Self { open: None, asked, threads: Vec::new() }
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        self.open.is_some()
+    }
+
+    fn note_thread(&mut self) {
+        if self.has_begun()
+            && self.threads.len() < MAX_THREADS
+            && self.threads.iter().all(|(known, _)| *known != tid())
+        {
+            self.threads.push((tid(), clock::cpu()));
+        }
+    }
+
+    /// Returns the number of the frame that so many submits belong to.
+    pub(crate) fn add_submits(&mut self, count: u64) -> Option<u64> {
+        self.note_thread();
+        let frame = self.open.as_mut()?;
+        frame.submits += count;
+        Some(frame.number)
+    }
+
+    /// The calling thread has waited since `start`. One that does nothing but wait for fences holds up no frame.
+    pub(crate) fn add_wait(&mut self, awaited: Awaited, start: u64, end: u64) {
+        let Some(frame) = &mut self.open else { return };
+        let time = end.saturating_sub(start.max(frame.start));
+        match awaited {
+            Awaited::Display
+                if frame.tid == tid() || self.threads.iter().any(|(known, _)| *known == tid()) =>
+            {
+                frame.in_acquire += time;
+            }
+            Awaited::Gpu if frame.tid == tid() => frame.in_wait += time,
+            _ => {}
+        }
+    }
+
+    pub(crate) fn before_acquire(&mut self) {
+        self.note_thread();
+    }
+
+    /// A present that was called at `swap` has returned. Gives the frame that it ends.
+    pub(crate) fn present(&mut self, swap: u64) -> Option<Frame> {
+        let (end, mut cpu) = (clock::now(), 0);
+        self.threads.retain_mut(|(thread, before)| {
+            let now = clock::cpu_of(*thread);
+            cpu += now.map_or(0, |now| now.saturating_sub(std::mem::replace(before, now)));
+            now.is_some()
+        });
+        let ended =
+            self.open.map(|frame| Frame { tid: tid(), swap: swap.max(frame.start), end, cpu, ..frame });
+        let number = ended.map_or(0, |frame| frame.number + 1);
+        self.open = Some(Frame { number, tid: tid(), start: end, asked: self.asked, ..Frame::default() });
+        self.note_thread();
+        ended
+    }
+}
