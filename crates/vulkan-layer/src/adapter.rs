@@ -6,27 +6,45 @@ use std::sync::Arc;
 use ash::{ext, khr, vk};
 use stallscope_gpu_channel::{Api, Context};
 
+/// All that we call beyond Vulkan 1.0. Some loaders have the functions of VK_EXT_debug_utils only under the instance.
+const FUNCTIONS: [&CStr; 11] = [
+    c"vkGetPhysicalDeviceFeatures2KHR",
+    c"vkGetPhysicalDeviceSurfaceCapabilitiesKHR",
+    c"vkGetPhysicalDeviceCalibrateableTimeDomainsEXT",
+    c"vkGetPhysicalDeviceCalibrateableTimeDomainsKHR",
+    c"vkGetPhysicalDeviceQueueFamilyPerformanceQueryPassesKHR",
+    c"vkEnumeratePhysicalDeviceQueueFamilyPerformanceQueryCountersKHR",
+    c"vkSetDebugUtilsObjectNameEXT",
+    c"vkCmdBeginDebugUtilsLabelEXT",
+    c"vkCmdEndDebugUtilsLabelEXT",
+    c"vkQueueBeginDebugUtilsLabelEXT",
+    c"vkQueueEndDebugUtilsLabelEXT",
+];
+
 /// An instance, as the layers below us show it.
 pub(crate) struct Instance {
     pub(crate) api: ash::Instance,
     pub(crate) get_proc_addr: vk::PFN_vkGetInstanceProcAddr,
+    functions: [vk::PFN_vkVoidFunction; FUNCTIONS.len()],
 }
 
 impl Instance {
+    /// Everything is looked up now. Later the loader answers with the top of the chain, or crashes while it creates a device.
+    ///
     /// # Safety
-    /// The function belongs to `handle`, which outlives the result's use.
+    /// The function belongs to `handle`, which has just been created and outlives the result's use.
     pub(crate) unsafe fn new(get_proc_addr: vk::PFN_vkGetInstanceProcAddr, handle: vk::Instance) -> Self {
         // SAFETY: the caller vouches for both.
-        let api =
-            unsafe { ash::Instance::load(&ash::StaticFn { get_instance_proc_addr: get_proc_addr }, handle) };
-        Self { api, get_proc_addr }
+        unsafe {
+            let api = ash::Instance::load(&ash::StaticFn { get_instance_proc_addr: get_proc_addr }, handle);
+            Self { api, get_proc_addr, functions: FUNCTIONS.map(|name| get_proc_addr(handle, name.as_ptr())) }
+        }
     }
 
-    /// The function of this name, or null.
+    /// The function of this name if it is among [`FUNCTIONS`] and the instance has it, or else null.
     pub(crate) fn address(&self, name: &CStr) -> *const c_void {
-        // SAFETY: the instance is alive.
-        unsafe { (self.get_proc_addr)(self.api.handle(), name.as_ptr()) }
-            .map_or(std::ptr::null(), |it| it as _)
+        let found = FUNCTIONS.iter().zip(self.functions).find(|(known, _)| **known == name);
+        found.and_then(|(_, function)| function).map_or(std::ptr::null(), |function| function as _)
     }
 }
 

@@ -5,7 +5,7 @@ use std::mem::transmute;
 use std::sync::Arc;
 
 use ash::{khr, vk};
-use stallscope_gpu_channel::{contain_panics, session};
+use stallscope_gpu_channel::{Message, Outbox, contain_panics, session};
 
 use crate::adapter::{Adapter, Instance};
 use crate::chain::{array, text};
@@ -20,6 +20,9 @@ type Allocator<'a> = *const vk::AllocationCallbacks<'a>;
 const INTERFACE_VERSION: u32 = 2;
 /// Zink draws OpenGL with Vulkan, and the GL layer counts its frames.
 const ZINK: &CStr = c"mesa zink";
+
+const UNMEASURED: &str = "A Vulkan device is not measured, because it could not be created with the features for queries. \
+    Its driver refused them, or the program cannot read /proc/self/mem.";
 
 #[unsafe(no_mangle)]
 extern "system" fn vkNegotiateLoaderLayerInterfaceVersion(interface: &mut Negotiation) -> vk::Result {
@@ -133,33 +136,34 @@ unsafe extern "system" fn create_device(
             );
             let next =
                 (link.get_instance_proc_addr)(entry.instance.api.handle(), c"vkCreateDevice".as_ptr())?;
-            Some((
-                entry,
-                link.get_device_proc_addr?,
-                transmute::<unsafe extern "system" fn(), vk::PFN_vkCreateDevice>(next),
-            ))
+            let next = transmute::<unsafe extern "system" fn(), vk::PFN_vkCreateDevice>(next);
+            Some((entry, link, link.get_device_proc_addr?, next))
         };
-        let Some((entry, get_proc_addr, next)) = found() else {
+        let Some((entry, link, get_proc_addr, next)) = found() else {
             return vk::Result::ERROR_INITIALIZATION_FAILED;
         };
-        let prepared = contain_panics(|| {
+        let mut prepared = contain_panics(|| {
             let (session, callback) =
                 (session().filter(|_| entry.is_measured)?, loader::data_callback(info.p_next)?);
             let adapter = Adapter::new(Arc::clone(&entry.instance), physical);
             Some((Additions::new(session, &adapter, info)?, adapter, callback))
         });
-        let create = |info: &vk::DeviceCreateInfo<'_>| next(physical, info, allocator, device);
-        let result =
-            prepared.as_ref().map_or_else(|| create(info), |(additions, ..)| additions.create(info, create));
-        if result != vk::Result::SUCCESS {
-            return result;
+        // The loader has left a pointer there for itself.
+        let (create, given) =
+            (|info: &vk::DeviceCreateInfo<'_>| next(physical, info, allocator, device), *device);
+        prepared.take_if(|(additions, ..)| additions.create(info, create) != vk::Result::SUCCESS);
+        if prepared.is_none() {
+            loader::rewind(info.p_next, link);
+            device.write(given);
+            if let Err(error) = create(info).result() {
+                return error;
+            } else if let Some(session) = contain_panics(|| session().filter(|_| entry.is_measured)) {
+                Outbox::new(&session.channel).send(&Message::Problem(UNMEASURED.to_owned()));
+            }
         }
-        // Some loaders have the functions of VK_EXT_debug_utils only under the instance.
         let next = |(name, _): &(&str, _)| {
             let name = std::ffi::CString::new(*name).ok()?;
-            let is_debug_utils = name.to_bytes().windows(10).any(|part| part == b"DebugUtils");
-            get_proc_addr(*device, name.as_ptr())
-                .or_else(|| erased(entry.instance.address(&name).cast()).filter(|_| is_debug_utils))
+            get_proc_addr(*device, name.as_ptr()).or_else(|| erased(entry.instance.address(&name).cast()))
         };
         let hidden = prepared.iter().flat_map(|(additions, ..)| additions.hidden.clone()).collect();
         let observer = prepared.and_then(|(additions, adapter, callback)| {
@@ -169,7 +173,7 @@ unsafe extern "system" fn create_device(
             *device,
             DeviceEntry { get_proc_addr, next: HOOKS.iter().map(next).collect(), hidden, observer },
         );
-        result
+        vk::Result::SUCCESS
     }
 }
 

@@ -10,7 +10,7 @@ use stallscope_gpu_channel::{Absence, Work};
 use crate::chain::{self, array};
 use crate::encoder::{Contents, Encoder, Rendering};
 use crate::frames::Awaited;
-use crate::names::{LONGEST_LABEL, OpenLabels};
+use crate::names::LONGEST_LABEL;
 use crate::objects::{self, CommandPool};
 use crate::observer::Observer;
 use crate::queries::Kind;
@@ -333,11 +333,11 @@ hooks! { observer, next, below;
         next()
     }
     fn [vkQueueBeginDebugUtilsLabelEXT](queue: Queue, info: &vk::DebugUtilsLabelEXT<'_>) -> () {
-        observer.queue_labels(queue, |labels| OpenLabels::push(&mut labels.of_queue, label(info.p_label_name)));
+        observer.queue_labels(queue, |labels| labels.of_queue.push(label(info.p_label_name)));
         next()
     }
     fn [vkQueueEndDebugUtilsLabelEXT](queue: Queue) -> () {
-        observer.queue_labels(queue, |labels| _ = labels.of_queue.pop());
+        observer.queue_labels(queue, |labels| labels.of_queue.pop());
         next()
     }
 

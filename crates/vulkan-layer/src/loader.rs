@@ -63,6 +63,18 @@ pub(crate) unsafe fn take_link(head: *const c_void, kind: vk::StructureType) -> 
     }
 }
 
+/// Undoes what the layers below have taken, so that a device can be created a second time.
+///
+/// # Safety
+/// `link` was [taken](take_link) from this chain.
+pub(crate) unsafe fn rewind(head: *const c_void, link: Link) {
+    // SAFETY: the loader owns this structure.
+    unsafe {
+        find(head, vk::StructureType::LOADER_DEVICE_CREATE_INFO, LINK_INFO)
+            .inspect(|info| (**info).value = link.next)
+    };
+}
+
 /// The function that makes a command buffer of ours fit for the layers below.
 ///
 /// # Safety

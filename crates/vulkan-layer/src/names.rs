@@ -1,6 +1,6 @@
 //! Naming passes by the labels around them.
 //!
-//! A pass is known by its labels and, under those, by its pipeline or by its place in the frame. That must be the same in each
+//! A pass is known by its labels and, under those, by its pipeline or by its place. That must be the same in each
 //! frame, or its times could not be compared.
 
 use std::sync::Arc;
@@ -18,22 +18,46 @@ const TOO_MANY: &str = "(too many names)";
 
 /// Labels within each other.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Path(Option<usize>);
+struct Path(Option<usize>);
 
-/// The labels that are open on one queue. Those of its command buffers lie within its own.
+/// Labels that are open, each with a number that no other has had on its queue.
 #[derive(Default)]
-pub(crate) struct OpenLabels {
-    pub(crate) of_queue: Vec<Arc<str>>,
-    pub(crate) of_buffers: Vec<Arc<str>>,
+pub(crate) struct LabelStack {
+    open: Vec<(Arc<str>, u64)>,
+    pushed: u64,
 }
 
-impl OpenLabels {
+impl LabelStack {
     /// A program that never ends its labels has the oldest dropped.
-    pub(crate) fn push(labels: &mut Vec<Arc<str>>, label: Arc<str>) {
+    pub(crate) fn push(&mut self, label: Arc<str>) {
         const DEEPEST: usize = 32;
-        labels.drain(..labels.len().saturating_sub(DEEPEST));
-        labels.push(label);
+        self.open.drain(..self.open.len().saturating_sub(DEEPEST));
+        self.pushed += 1;
+        self.open.push((label, self.pushed));
     }
+
+    pub(crate) fn pop(&mut self) {
+        self.open.pop();
+    }
+
+    /// The number of the innermost, or 0.
+    pub(crate) fn innermost(&self) -> u64 {
+        self.open.last().map_or(0, |(_, number)| *number)
+    }
+}
+
+/// The labels of one queue. Those of its command buffers lie within its own.
+#[derive(Default)]
+pub(crate) struct OpenLabels {
+    pub(crate) of_queue: LabelStack,
+    pub(crate) of_buffers: LabelStack,
+}
+
+/// One use of some labels. Render passes are counted within it, so a label that is put around each of many names them all.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Scope {
+    path: Path,
+    numbers: [u64; 2],
 }
 
 #[derive(Default)]
@@ -42,7 +66,7 @@ pub(crate) struct Names {
     texts: Vec<String>,
     ids: FxHashMap<(Path, Subject, u32), u64>,
     /// How often each render pass has come in this frame.
-    seen: FxHashMap<(Path, Subject), u32>,
+    seen: FxHashMap<(Scope, Subject), u32>,
     /// The names that the recorder has yet to hear of.
     pub(crate) new: Vec<PassName>,
 }
@@ -75,7 +99,7 @@ impl Names {
         path.0.map_or("", |index| &self.texts[index])
     }
 
-    pub(crate) fn within(&mut self, outer: Path, label: &Arc<str>) -> Path {
+    fn within(&mut self, outer: Path, label: &Arc<str>) -> Path {
         if label.is_empty() || numbers_a_frame(label) {
             return outer;
         }
@@ -91,21 +115,31 @@ impl Names {
         *self.paths.entry(key).or_insert(Path(Some(self.texts.len() - 1)))
     }
 
-    pub(crate) fn path(&mut self, labels: &OpenLabels) -> Path {
-        labels
-            .of_queue
-            .iter()
-            .chain(&labels.of_buffers)
-            .fold(Path::default(), |outer, label| self.within(outer, label))
+    pub(crate) fn scope(&mut self, OpenLabels { of_queue, of_buffers }: &OpenLabels) -> Scope {
+        let all = of_queue.open.iter().chain(&of_buffers.open);
+        let path = all.fold(Path::default(), |outer, (label, _)| self.within(outer, label));
+        Scope {
+            path,
+            numbers: if path.0.is_some() { [of_queue.innermost(), of_buffers.innermost()] } else { [0; 2] },
+        }
+    }
+
+    /// Some programs label a pass from inside it. That serves if there is no label around it.
+    pub(crate) fn or_inner(&mut self, outer: Scope, (label, number): &(Arc<str>, u64)) -> Scope {
+        match outer.path.0 {
+            Some(_) => outer,
+            None => Scope { path: self.within(outer.path, label), numbers: [0, *number] },
+        }
     }
 
     /// The number of the name of the next pass of `subject`.
-    pub(crate) fn id(&mut self, path: Path, subject: &Subject) -> u64 {
+    pub(crate) fn id(&mut self, scope: Scope, subject: &Subject) -> u64 {
+        let path = scope.path;
         // The area may change from frame to frame, so it serves only where nothing else does.
         let area = subject.area.filter(|_| path.0.is_none() && subject.object.is_none());
         let (subject, mut place) = (Subject { area, ..subject.clone() }, 0);
         if subject.work == Work::Render && subject.object.is_none() {
-            place = *self.seen.entry((path, subject.clone())).and_modify(|count| *count += 1).or_insert(1);
+            place = *self.seen.entry((scope, subject.clone())).and_modify(|count| *count += 1).or_insert(1);
         }
         let key = (path, subject, place);
         if let Some(id) = self.ids.get(&key) {
@@ -135,10 +169,10 @@ mod tests {
     use super::*;
 
     fn render(names: &mut Names, labels: &[&str], width: u32) -> u64 {
-        let labels =
-            OpenLabels { of_queue: Vec::new(), of_buffers: labels.iter().map(|it| (*it).into()).collect() };
-        let path = names.path(&labels);
-        names.id(path, &Subject { work: Work::Render, object: None, area: Some([width, 1]) })
+        let mut open = OpenLabels::default();
+        labels.iter().for_each(|label| open.of_buffers.push((*label).into()));
+        let scope = names.scope(&open);
+        names.id(scope, &Subject { work: Work::Render, object: None, area: Some([width, 1]) })
     }
 
     #[test]

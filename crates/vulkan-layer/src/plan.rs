@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ash::vk;
-use stallscope_gpu_channel::{Absence, MAX_PASSES, Submit, TimedPass};
+use stallscope_gpu_channel::{Absence, MAX_PASSES, Submit, TimedPass, Work};
 
 use crate::counters::Origin;
-use crate::names::{Names, OpenLabels, Path};
+use crate::names::{Names, OpenLabels, Scope};
 use crate::queries::{Block, Kind, Pools, Query};
 use crate::recorded::{Gaps, Mark, Recorded, Subject};
 use crate::timebase::Timebase;
@@ -25,11 +25,12 @@ struct PlannedPass {
 /// A pass that has begun.
 struct OpenPass {
     subject: Subject,
-    path: Path,
+    scope: Scope,
     begin: Option<usize>,
-    /// The outermost labels inside it, and how many of those there are.
-    inner: (Option<Arc<str>>, u32),
-    depth: usize,
+    /// The number of the label around it.
+    outer: u64,
+    /// The labels directly inside it, each with its number.
+    inner: Vec<(Arc<str>, u64)>,
 }
 
 pub(crate) struct Plan {
@@ -88,20 +89,20 @@ impl Plan {
             };
             match mark {
                 Mark::PushLabel(label) => {
-                    if let Some(pass) =
-                        self.open.last_mut().filter(|pass| pass.depth == labels.of_buffers.len())
-                    {
-                        pass.inner = (Some(Arc::clone(label)), pass.inner.1 + 1);
-                    }
-                    OpenLabels::push(&mut labels.of_buffers, Arc::clone(label));
+                    let around =
+                        self.open.last_mut().filter(|pass| pass.outer == labels.of_buffers.innermost());
+                    labels.of_buffers.push(Arc::clone(label));
+                    around
+                        .into_iter()
+                        .for_each(|pass| pass.inner.push((Arc::clone(label), labels.of_buffers.innermost())));
                 }
-                Mark::PopLabel => _ = labels.of_buffers.pop(),
+                Mark::PopLabel => labels.of_buffers.pop(),
                 Mark::Begin(subject, timestamp) => self.open.push(OpenPass {
                     subject: subject.clone(),
-                    path: names.path(labels),
+                    scope: names.scope(labels),
                     begin: timestamp.as_ref().map(word),
-                    inner: (None, 0),
-                    depth: labels.of_buffers.len(),
+                    inner: Vec::new(),
+                    outer: labels.of_buffers.innermost(),
                 }),
                 Mark::End { timestamp, performance } => {
                     self.end_pass(timestamp.as_ref().map(word), *performance, names)
@@ -118,12 +119,11 @@ impl Plan {
             self.untimed += 1;
             return self.gaps.add(Kind::Performance(self.family), Absence::Dropped);
         };
-        // Some programs label a pass from inside it.
-        let path = match &pass.inner {
-            (Some(label), 1) if pass.path == Path::default() => names.within(pass.path, label),
-            _ => pass.path,
+        let scope = match &pass.inner[..] {
+            [label] if pass.subject.work == Work::Render => names.or_inner(pass.scope, label),
+            _ => pass.scope,
         };
-        self.passes.push(PlannedPass { name: names.id(path, &pass.subject), begin, end, performance });
+        self.passes.push(PlannedPass { name: names.id(scope, &pass.subject), begin, end, performance });
     }
 
     /// Records what comes before the batch.

@@ -16,7 +16,7 @@ pub(crate) use wrappers::is_wrapper;
 pub(crate) const LIBRARY_FILES: [&str; 5] =
     ["/rustc/", "/lib/rustlib/src/", "/include/c++/", "/usr/lib/gcc/", "/usr/include/"];
 const STANDARD_MODULES: &str = "libc.so* libc-* libm.so* libpthread* libstdc++* libc++* libgcc_s* libatomic* ld-linux* ld-musl* [vdso] \
-    memfd:stallscope-*-layer*";
+    memfd:stallscope-*";
 const STANDARD_NAMES: &str = "std::* __gnu_cxx::* __gthread* __aarch64_* pthread_* __pthread_* ___pthread_* lll_* \
     sync.* sync/atomic.* runtime.* runtime/internal/* internal/* syscall.* os.* net.* time.* *@plt";
 const RUST_STANDARD_NAMES: &str = "core::* alloc::*";
@@ -29,6 +29,8 @@ const C_LIBRARY_NAMES: &str = "__* _IO_* _dl_* _int_malloc _int_free malloc call
 const START_UP_NAMES: &str = "_start __libc_start_* start_thread thread_start clone clone3 __clone* \
     execute_native_thread_routine runtime.goexit* runtime.main runtime.mstart*";
 const SYSTEM_DIRECTORIES: &str = "/usr/lib/* /usr/lib64/* /lib/* /lib64/*";
+/// Graphics drivers and layers, wherever they are installed.
+const DRIVER_MODULES: &str = "libvulkan* libVkLayer_* libgallium* libnvidia-* *_dri.so";
 const DEPENDENCY_FILES: [&str; 2] = ["/.cargo/registry/", "/pkg/mod/"];
 
 /// Whose code a function is. Of two, the first is the better one to point the user to.
@@ -105,9 +107,10 @@ impl ByName {
 impl Authors {
     pub(crate) fn of(recording: &Recording, functions: &Functions) -> Self {
         let by_name = functions.table().map(ByName::of);
-        let is_system_library = recording
-            .modules
-            .map(|module| is_among(SYSTEM_DIRECTORIES, &module.path) && module.name().contains(".so"));
+        let is_system_library = recording.modules.map(|module| {
+            (is_among(SYSTEM_DIRECTORIES, &module.path) && module.name().contains(".so"))
+                || is_among(DRIVER_MODULES, module.name())
+        });
         let by_module: Table<_, _> = recording
             .modules
             .iter()

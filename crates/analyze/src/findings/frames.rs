@@ -114,14 +114,14 @@ impl<'c> SlowFrames<'c> {
         let place = running_place(profile, &threads, &self.intervals()).filter(|it| it.share >= NAMED_SHARE);
         let Some(Place { site, share, .. }) = place else { return Culprit::default() };
         let name = &profile.functions[site.function].name;
-        let evidence = format!(" {name} has {} of the rendering thread's samples in them.", percent(share));
+        let evidence = format!(" {name} has {} of the rendering thread's samples there.", percent(share));
         Culprit { name: Some(name.clone()), evidence, place }
     }
 
     fn pass<'a>(&self) -> Culprit<'a> {
         let Some((pass, time)) = self.context.blamed_pass(&self.indices) else { return Culprit::default() };
         let evidence = format!(
-            " The GPU ran {} for {} of their time: a median of {} a run, and {} at most.",
+            " The GPU ran {} for {} of it, with a median of {} a run, and {} at most.",
             pass.name,
             percent(time.div_duration_f64(self.time()).min(1.0)),
             brief(pass.times.p50),
@@ -143,9 +143,9 @@ impl<'c> SlowFrames<'c> {
         let place = running_place(profile, &calls.iter().map(|call| call.tid).collect(), &compiling);
         let is_elsewhere = self.frames().all(|frame| frame.timing.tid != longest.tid);
         let evidence = format!(
-            " They had {} created{}, and the longest call took {}.",
+            " The program created {}{}, and the longest call took {}.",
             counted(calls.iter().map(|call| call.pipelines).fold(0, u64::saturating_add), "pipeline"),
-            if is_elsewhere { " on another thread while their own was idle" } else { "" },
+            if is_elsewhere { " on another thread while the rendering one was idle" } else { "" },
             brief(Duration::from_nanos(longest.length))
         );
         Culprit { name: place.map(|it| profile.functions[it.site.function].name.clone()), evidence, place }
@@ -167,7 +167,7 @@ impl<'c> SlowFrames<'c> {
             culprit.name.map(|name| format!(" in {name}")).unwrap_or_default()
         );
         let evidence = format!(
-            "{evidence} They spend {} of their time on {}.{}",
+            "{evidence} Of the slow frames' time, {} goes to {}.{}",
             percent(part.saturating_sum().div_duration_f64(self.time())),
             self.bound.words(),
             culprit.evidence
@@ -213,7 +213,7 @@ fn low_rate<'a>(profile: &Profile<'a>, context: &Context, median: Duration) -> O
         |frame: &Frame| median > least && (least..=scaled(median, HITCH_FACTOR)).contains(&frame.length());
     let slow = SlowFrames::group(context, is_slow).max_by_key(SlowFrames::time)?;
     let evidence = format!(
-        "That is {:.1} a second, and holds for {} of {}.",
+        "That is {:.1} frames a second, and {} of {} are slow in this way.",
         1.0 / median.as_secs_f64(),
         number(slow.indices.len() as u64),
         counted(context.frames.len() as u64, "frame")

@@ -4,6 +4,7 @@
      silent     the same, but no query other than a timestamp ever completes
      lost       the device is lost at the twelfth submit
      bare       no pipeline statistics, no precise occlusion, no calibrated timestamps
+     picky      it lists pipeline statistics, but refuses a device with them
      queues     two queues, which share the real one
      display    an image is free only every 50 ms
    It serves one device, and one thread. Its counters count the commands that are recorded within a query. */
@@ -14,7 +15,7 @@
 #include <vulkan/vk_layer.h>
 
 #define REQUIRE(rule) ((rule) ? (void)0 : (printf("broken rule: %s\n", #rule), fflush(stdout), abort()))
-#define NEXT(name) ((PFN_##name)(device && next_of_device(device, #name) ? next_of_device(device, #name) : next_of_instance(instance, #name)))
+#define NEXT(name) ((PFN_##name)next_of_device(device, #name))
 #define COUNT(array) (sizeof array / sizeof *array)
 
 enum { DRAWS, GROUPS, BUSY, CYCLES, TOO_WIDE, QUERIES = 4096 };
@@ -28,7 +29,12 @@ static const struct { const char *name, *group; int unit, scope, storage; } COUN
 
 static PFN_vkGetInstanceProcAddr next_of_instance;
 static PFN_vkGetDeviceProcAddr next_of_device;
-static VkInstance instance;
+/* Once the instance exists, the loader would answer with the top of the chain. */
+#define OF_INSTANCE(each) each(vkCreateDevice) each(vkEnumerateDeviceExtensionProperties) each(vkGetPhysicalDeviceFeatures) \
+    each(vkGetPhysicalDeviceFeatures2) each(vkGetPhysicalDeviceQueueFamilyProperties)
+#define DECLARE(name) static PFN_##name next_##name;
+#define LOOK_UP(name) next_##name = (PFN_##name)next_of_instance(*created, #name);
+OF_INSTANCE(DECLARE)
 static VkDevice device;
 static VkQueue real_queue;
 /* A dispatchable object starts with the loader's pointer. */
@@ -53,8 +59,8 @@ static VkResult CreateInstance(const VkInstanceCreateInfo *info, const VkAllocat
     while (link->function != VK_LAYER_LINK_INFO) link = find(link->pNext, VK_STRUCTURE_TYPE_LOADER_INSTANCE_CREATE_INFO);
     next_of_instance = link->u.pLayerInfo->pfnNextGetInstanceProcAddr;
     link->u.pLayerInfo = link->u.pLayerInfo->pNext;
-    VkResult result = NEXT(vkCreateInstance)(info, allocator, created);
-    instance = *created;
+    VkResult result = ((PFN_vkCreateInstance)next_of_instance(NULL, "vkCreateInstance"))(info, allocator, created);
+    OF_INSTANCE(LOOK_UP)
     return result;
 }
 
@@ -71,10 +77,12 @@ static VkResult CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo
         has_extension |= !strcmp(info->ppEnabledExtensionNames[index], "VK_KHR_performance_query") && own && own->performanceCounterQueryPools;
         REQUIRE(!is("bare") || !strstr(info->ppEnabledExtensionNames[index], "calibrated"));
     }
+    if (own) own->performanceCounterQueryPools = VK_FALSE;
+    if (is("picky") && features->features.pipelineStatisticsQuery) return VK_ERROR_FEATURE_NOT_PRESENT;
     VkDeviceQueueCreateInfo one_queue = *info->pQueueCreateInfos;
     VkDeviceCreateInfo real = *info;
     one_queue.queueCount = 1, real.pQueueCreateInfos = &one_queue;
-    VkResult result = NEXT(vkCreateDevice)(physical, &real, allocator, created);
+    VkResult result = next_vkCreateDevice(physical, &real, allocator, created);
     device = *created;
     return result;
 }
@@ -87,7 +95,7 @@ static void DestroyDevice(VkDevice handle, const VkAllocationCallbacks *allocato
 static VkResult EnumerateDeviceExtensionProperties(VkPhysicalDevice physical, const char *layer, uint32_t *count, VkExtensionProperties *out) {
     static VkExtensionProperties all[512];
     uint32_t found = COUNT(all) - 1, kept = 0;
-    NEXT(vkEnumerateDeviceExtensionProperties)(physical, layer, &found, all);
+    next_vkEnumerateDeviceExtensionProperties(physical, layer, &found, all);
     for (uint32_t index = 0; index < found; index++)
         if (!is("bare") || !strstr(all[index].extensionName, "calibrated")) all[kept++] = all[index];
     if (counts()) all[kept++] = (VkExtensionProperties){"VK_KHR_performance_query", 1};
@@ -97,18 +105,18 @@ static VkResult EnumerateDeviceExtensionProperties(VkPhysicalDevice physical, co
 }
 
 static void GetPhysicalDeviceFeatures(VkPhysicalDevice physical, VkPhysicalDeviceFeatures *features) {
-    NEXT(vkGetPhysicalDeviceFeatures)(physical, features);
+    next_vkGetPhysicalDeviceFeatures(physical, features);
     if (is("bare")) features->pipelineStatisticsQuery = features->occlusionQueryPrecise = VK_FALSE;
 }
 
 static void GetPhysicalDeviceFeatures2(VkPhysicalDevice physical, VkPhysicalDeviceFeatures2 *features) {
-    NEXT(vkGetPhysicalDeviceFeatures2)(physical, features);
+    next_vkGetPhysicalDeviceFeatures2(physical, features);
     VkPhysicalDevicePerformanceQueryFeaturesKHR *own = find(features->pNext, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PERFORMANCE_QUERY_FEATURES_KHR);
     if (own) own->performanceCounterQueryPools = counts(), own->performanceCounterMultipleQueryPools = VK_FALSE;
 }
 
 static void GetPhysicalDeviceQueueFamilyProperties(VkPhysicalDevice physical, uint32_t *count, VkQueueFamilyProperties *families) {
-    NEXT(vkGetPhysicalDeviceQueueFamilyProperties)(physical, count, families);
+    next_vkGetPhysicalDeviceQueueFamilyProperties(physical, count, families);
     if (families && is("queues")) families->queueCount = 2;
 }
 
