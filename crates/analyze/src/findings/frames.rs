@@ -50,7 +50,10 @@ fn advice(bound: Bound) -> &'static str {
             "Give the GPU less to do there: fewer pixels, draws or invocations, or a cheaper shader."
         }
         Bound::Display => {
-            "The GPU is idle meanwhile, so drawing less will not help. Check the present mode, the number of images, and whether the compositor holds the window back."
+            "The GPU runs none of the program's work meanwhile, so drawing less will not help. Check the present mode, the number of images, and whether the compositor holds the window back."
+        }
+        Bound::Queued => {
+            "They wait for a semaphore, often that of an image which the display still has; or the GPU is busy with another program, or with a queue for transfers or video."
         }
         Bound::Compilation => {
             "Create pipelines while loading, or on a thread that no frame waits for, and keep a VkPipelineCache between runs."

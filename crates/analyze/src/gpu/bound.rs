@@ -2,7 +2,8 @@
 //!
 //! Its time is split by what the presenting thread did. Which call that thread blocks in says little: with a slow GPU it may
 //! wait in the acquire, and with a slow display for a fence. So blocked time is the GPU's as far as the GPU was busy meanwhile,
-//! with the work of this frame or of earlier ones, and the rest of it is the display's.
+//! with the work of this frame or of earlier ones. What is left of an acquire or a present is the display's. What is left of a
+//! wait for a fence may be too, but the submit may also have waited for another program, or for work that we do not time.
 
 use rustc_hash::FxHashMap;
 use stallscope_recording::{Api, GpuFrame};
@@ -25,35 +26,51 @@ pub enum Bound {
     Cpu,
     /// Waiting while the GPU works.
     Gpu,
-    /// Waiting for an image or for a fence while it does not.
+    /// Waiting for an image while it does not.
     Display,
+    /// Waiting for a submit that has yet to start.
+    Queued,
     /// Creating pipelines, or waiting while another thread does.
     Compilation,
-    /// One of those two waits, where the GPU's time is not known.
+    /// Waiting for an image or a submit, where the GPU's time is not known.
     GpuOrDisplay,
     /// Any other wait, or a pause of the program's own.
     Waiting,
 }
 
 impl Bound {
-    const ALL: [Self; 6] =
-        [Self::Cpu, Self::Gpu, Self::Display, Self::Compilation, Self::GpuOrDisplay, Self::Waiting];
+    const ALL: [Self; 7] = [
+        Self::Cpu,
+        Self::Gpu,
+        Self::Display,
+        Self::Queued,
+        Self::Compilation,
+        Self::GpuOrDisplay,
+        Self::Waiting,
+    ];
 
     /// The name that scripts see.
     pub fn code(self) -> &'static str {
-        ["cpu", "gpu", "display", "compilation", "gpu-or-display", "waiting"][self as usize]
+        ["cpu", "gpu", "display", "queued", "compilation", "gpu-or-display", "waiting"][self as usize]
     }
 
     /// What follows "bound by".
     pub fn words(self) -> &'static str {
-        ["the CPU", "the GPU", "the display", "compiling pipelines", "the GPU or the display", "other waits"]
-            [self as usize]
+        [
+            "the CPU",
+            "the GPU",
+            "the display",
+            "submits that wait to start",
+            "compiling pipelines",
+            "the GPU or the display",
+            "other waits",
+        ][self as usize]
     }
 }
 
 /// The nanoseconds of a frame for each [`Bound`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Split([u64; 6]);
+pub struct Split([u64; 7]);
 
 /// What went on during a frame, in nanoseconds.
 #[derive(Default)]
@@ -81,7 +98,8 @@ impl Split {
             }
             Some(busy) => {
                 give(Bound::Gpu, busy.min(blocked));
-                give(Bound::Display, blocked.saturating_sub(busy));
+                give(Bound::Queued, frame.in_wait.saturating_sub(busy));
+                give(Bound::Display, for_image.saturating_sub(busy.saturating_sub(frame.in_wait)));
             }
             None => give(Bound::GpuOrDisplay, blocked),
         }
@@ -176,10 +194,11 @@ mod tests {
     }
 
     #[test]
-    fn the_call_that_blocks_does_not_decide() {
+    fn each_kind_of_frame_has_its_bound() {
         for (frame, gpu, compiling, expected) in [
             ([100, 5, 95, 0], Some(80), [0, 0], Bound::Gpu),
-            ([100, 5, 0, 95], Some(10), [0, 0], Bound::Display),
+            ([100, 5, 90, 5], Some(10), [0, 0], Bound::Display),
+            ([100, 5, 0, 95], Some(10), [0, 0], Bound::Queued),
             ([100, 100, 0, 0], Some(98), [0, 0], Bound::Gpu),
             ([100, 5, 0, 0], Some(80), [0, 0], Bound::Gpu),
             ([100, 90, 5, 5], Some(60), [0, 0], Bound::Cpu),
