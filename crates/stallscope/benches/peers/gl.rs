@@ -54,14 +54,19 @@ fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
+/// Other work only ever adds time, so a side is the mean of its fastest third.
+pub(super) fn undisturbed(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    mean(&times[..times.len() / 3])
+}
+
 impl Bench {
     fn gl_command(&self, name: &str, side: &str, program: &str) -> String {
         let _ = fs::remove_file(self.directory.join(format!("{name}.rawdata")));
         format!("stallscope record -f 1 -o {name}.rawdata {side} env {program}")
     }
 
-    /// The nanoseconds that the layer adds to a small frame. Other work only ever adds time, so each side
-    /// is the mean of its fastest third.
+    /// The nanoseconds that the layer adds to a small frame.
     fn cost_of_a_frame(&self) -> Result<f64> {
         self.compile("frames.c", "-o frames -lEGL -lGL")?;
         let mut sides = [const { Vec::<f64>::new() }; 2];
@@ -70,14 +75,11 @@ impl Bench {
             let time = self.output()?.lines().find_map(|line| line.parse().ok());
             sides[side].push(time.context("the frames printed no time")?);
         }
-        let [without, with] = sides.map(|mut times| {
-            times.sort_by(f64::total_cmp);
-            mean(&times[..times.len() / 3])
-        });
+        let [without, with] = sides.map(undisturbed);
         Ok(with - without)
     }
 
-    fn x_server(&self) -> Result<(Target, String)> {
+    pub(super) fn x_server(&self) -> Result<(Target, String)> {
         let server = self
             .command("Xvfb -displayfd 1 -nolisten tcp -noreset -screen 0 1024x768x24")
             .stdout(Stdio::piped())
@@ -136,7 +138,11 @@ impl Bench {
         }
         let [without, with, again] =
             [0, 1, 2].map(|side| mean(&rounds.iter().map(|round| round[side]).collect::<Vec<_>>()));
-        self.row("glmark2's frame time, against no layer", "ms", with, without.midpoint(again), 1.0 / 1.02)?;
+        let without = without.midpoint(again);
+        self.remark(&format!(
+            "glmark2's frame: {with:.3} ms with the layer, {without:.3} without, {:.3} times",
+            with / without
+        ))?;
         self.remark(&format!("without, with and without, in each round: {rounds:.3?}"))
     }
 }

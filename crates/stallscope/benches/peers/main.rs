@@ -16,6 +16,7 @@ mod sched;
 mod sharing;
 mod trace;
 mod views;
+mod vulkan;
 mod waits;
 
 use std::fs::{self, File};
@@ -153,7 +154,7 @@ impl Bench {
 
 type Part = (&'static str, fn(&mut Bench) -> Result<()>);
 
-const BENCHMARKS: [Part; 20] = [
+const BENCHMARKS: [Part; 21] = [
     ("record", Bench::recording),
     ("samples", Bench::further_samples),
     ("loss", Bench::loss),
@@ -171,6 +172,7 @@ const BENCHMARKS: [Part; 20] = [
     ("serve", Bench::serve),
     ("history", Bench::history),
     ("gl", Bench::gl),
+    ("vulkan", Bench::vulkan),
     ("html", Bench::html),
     ("top", Bench::top),
     // Last, because it makes this process large, and the kernel counts that into the peak memory of every later child.

@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::support::graphics::{self, frames, record};
 use crate::support::{Lab, Running, needs, wait_until};
 
 const EGL: &str = "/usr/include/EGL/egl.h";
@@ -14,23 +15,6 @@ fn with_frames() -> Lab {
     let lab = Lab::new();
     lab.build("frames.c", "frames", "-lEGL -lGL");
     lab
-}
-
-/// What the command printed, and the GPU view.
-fn record(lab: &Lab, environment: &str, arguments: &str) -> (String, Value) {
-    let (out, errors) = lab.expect(
-        0,
-        &format!("rm -f r.rawdata; {environment} stallscope record -o r.rawdata --gpu {arguments}"),
-    );
-    assert!(!errors.contains("warning: The command "), "{out}{errors}");
-    (
-        out.split("Saved the record").next().unwrap().to_owned(),
-        lab.json("stallscope report -t gpu --json r.rawdata"),
-    )
-}
-
-fn frames(view: &Value) -> &[Value] {
-    view["frames"].as_array().unwrap_or_else(|| panic!("{view}"))
 }
 
 fn counts(frame: &Value) -> Value {
@@ -47,11 +31,9 @@ fn assert_known_counts(view: &Value) {
     assert_eq!([&view["dropped_frames"], &view["pending_frames"]], [0, 0]);
 }
 
-/// A screen of the test's own, whose pixels are in a file, and the environment for using it.
 fn screen(lab: &Lab) -> (Running, String) {
-    let server = lab.start("Xvfb -displayfd 1 -nolisten tcp -noreset -screen 0 640x480x24 -fbdir .");
-    let environment = format!("{LLVMPIPE} DISPLAY=:{}", server.startup_output.trim());
-    (server, environment)
+    let (server, display) = graphics::x11(lab);
+    (server, format!("{LLVMPIPE} {display}"))
 }
 
 #[test]
@@ -73,7 +55,7 @@ fn known_draws_give_exact_counts() {
 fn a_filling_ring_wakes_the_recorder() {
     needs!("sampling", EGL);
     let (_, view) = record(&with_frames(), LLVMPIPE, "-- ./frames cost");
-    // The ring holds 1,092 of these 5,100 frames, and without a wake-up the recorder reads it only once a second.
+    // The ring holds 992 of these 5,100 frames, and without a wake-up the recorder reads it only once a second.
     assert!(frames(&view).len() > 4000, "{} frames, {} lost", frames(&view).len(), view["lost_frames"]);
 }
 
@@ -360,18 +342,11 @@ fn the_hud_is_drawn_over_the_program_and_not_counted_by_it() {
     needs!("Xvfb", "glxgears", EGL);
     let lab = with_frames();
     let (_server, screen) = screen(&lab);
-    let pixels_of = |[red, green, blue]: [u8; 3]| {
-        fs::read(lab.path("Xvfb_screen0"))
-            .unwrap()
-            .windows(3)
-            .filter(|pixel| *pixel == [blue, green, red])
-            .count()
-    };
-    let (panel, frame_graph) = ([0x14, 0x17, 0x1c], [0xe6, 0x9f, 0x00]);
+    let pixels = || fs::read(lab.path("Xvfb_screen0")).unwrap();
     for program in ["glxgears", "glxgears -samples 4", "es2gears_x11"] {
-        wait_until("the screen is empty", || pixels_of(panel) == 0);
+        wait_until("the screen is empty", || !graphics::has_hud(&pixels()));
         let _running = lab.spawn(&format!("{screen} stallscope hud -- {program}"));
-        wait_until("the HUD is on the screen", || pixels_of(panel) > 5000 && pixels_of(frame_graph) > 100);
+        wait_until("the HUD is on the screen", || graphics::has_hud(&pixels()));
     }
     assert_eq!(
         lab.expect(0, &format!("{LLVMPIPE} stallscope hud -- ./frames overlaid")),

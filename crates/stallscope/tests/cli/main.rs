@@ -61,6 +61,7 @@ mod trace;
 mod under_load;
 mod unharmed;
 mod views;
+mod vulkan;
 mod waits;
 mod whole_stacks;
 mod with_perf;

@@ -7,6 +7,7 @@
      picky      it lists pipeline statistics, but refuses a device with them
      queues     two queues, which share the real one
      display    an image is free only every 50 ms
+     frozen     the twentieth present never returns, and says so
    It serves one device, and one thread. Its counters count the commands that are recorded within a query. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -143,6 +144,13 @@ static VkResult AcquireNextImageKHR(VkDevice handle, VkSwapchainKHR swapchain, u
     return NEXT(vkAcquireNextImageKHR)(handle, swapchain, timeout, semaphore, fence, index);
 }
 
+static VkResult QueuePresentKHR(VkQueue queue, const VkPresentInfoKHR *info) {
+    static int presents;
+    VkResult result = NEXT(vkQueuePresentKHR)(real_queue, info);
+    if (is("frozen") && ++presents == 20) puts("frozen"), fflush(stdout), pause();
+    return result;
+}
+
 static VkResult EnumeratePhysicalDeviceQueueFamilyPerformanceQueryCountersKHR(VkPhysicalDevice physical, uint32_t family, uint32_t *count,
                                                                               VkPerformanceCounterKHR *counters, VkPerformanceCounterDescriptionKHR *texts) {
     REQUIRE(counts() && (!counters || *count == COUNT(COUNTERS)));
@@ -264,7 +272,7 @@ static PFN_vkVoidFunction own_function(const char *name) {
     OWN(GetFenceStatus) OWN(WaitForFences) OWN(AcquireNextImageKHR) OWN(EnumeratePhysicalDeviceQueueFamilyPerformanceQueryCountersKHR)
     OWN(GetPhysicalDeviceQueueFamilyPerformanceQueryPassesKHR) OWN(AcquireProfilingLockKHR) OWN(ReleaseProfilingLockKHR) OWN(CreateQueryPool)
     OWN(CmdResetQueryPool) OWN(CmdBeginQuery) OWN(CmdEndQuery) OWN(CmdCopyQueryPoolResults) OWN(GetQueryPoolResults) OWN(CmdBeginRenderPass)
-    OWN(CmdEndRenderPass) OWN(CmdExecuteCommands) OWN(CmdDraw) OWN(CmdDispatch)
+    OWN(CmdEndRenderPass) OWN(CmdExecuteCommands) OWN(CmdDraw) OWN(CmdDispatch) OWN(QueuePresentKHR)
     return strcmp(name, "vkGetPhysicalDeviceFeatures2KHR") ? NULL : (PFN_vkVoidFunction)GetPhysicalDeviceFeatures2;
 }
 

@@ -23,7 +23,7 @@ static void draw(Gpu *gpu, VkCommandBuffer buffer, int way, int subpass, int squ
 
 static void begin_pass(Gpu *gpu, VkCommandBuffer buffer, int way, const char *label) {
     VkRenderPassBeginInfo info = INFO(RENDER_PASS_BEGIN_INFO, .renderPass = gpu->passes[way], .framebuffer = gpu->framebuffers[way], .renderArea = AREA);
-    barrier(buffer);
+    if (!is("hazard")) barrier(buffer);
     push_label(buffer, label);
     vkCmdBeginRenderPass(buffer, &info, VK_SUBPASS_CONTENTS_INLINE);
 }
@@ -209,30 +209,31 @@ static void frame_of_mode(Gpu *gpu, int frame) {
     int squares = frame % 3 + 1;
     if (is("resized") && frame % 4 == 3) vkDeviceWaitIdle(gpu->device), create_swapchain(gpu);
     if (is("secondary") || is("shared")) secondary(gpu, squares, is("shared"));
-    else if (is("reused")) reused(gpu, frame, squares);
+    else if (is("reused") || is("reused-queues")) reused(gpu, frame, squares);
     else if (is("dynamic")) dynamic(gpu, squares);
     else if (is("queues")) two_queues(gpu, squares);
     else if (is("queries")) own_queries(gpu, squares);
     else if (is("held")) held_back(gpu, 100);
     else if (is("compute")) begin(first, 0, NULL), dispatch(gpu, first, "small", 5, 1), dispatch(gpu, first, "large", 1000, 400), finish(gpu, first);
-    else if (is("slow") || is("spike") || is("compile") || is("compile-elsewhere") || is("cpu")) planted(gpu, frame);
+    else if (is("slow") || is("spike") || is("compile") || is("compile-elsewhere") || is("cpu") || is("hazard")) planted(gpu, frame);
     else plain(gpu, is("multiview") ? MULTIVIEW : PLAIN, squares);
 }
 
-static void run(int frames, int passes) {
+/* `extra` is the number of passes for "cost". For "devices", it says whether a second device is to come and go in frame 1. */
+static void run(int frames, int extra) {
     Gpu gpu = {0};
-    open_device(&gpu, 1 + is("queues"), is("queries"));
+    open_device(&gpu, 1 + (is("queues") || is("reused-queues")), is("queries"));
     first = allocate(&gpu, VK_COMMAND_BUFFER_LEVEL_PRIMARY), second = allocate(&gpu, VK_COMMAND_BUFFER_LEVEL_PRIMARY);
     inner[0] = allocate(&gpu, VK_COMMAND_BUFFER_LEVEL_SECONDARY), inner[1] = allocate(&gpu, VK_COMMAND_BUFFER_LEVEL_SECONDARY);
     /* The driver compiles a shader when it first runs, which is to be before the first frame. */
     plain(&gpu, PLAIN, 1);
     if (surface) show(&gpu);
-    if (is("cost")) cost(&gpu, frames, passes), frames = 0;
+    if (is("cost")) cost(&gpu, frames, extra), frames = 0;
     for (int frame = 0; frame < frames; frame++) {
         if (is("outlive") && frame == 10) puts("drawing"), fflush(stdout), getchar();
         frame_of_mode(&gpu, frame);
         if (surface) show(&gpu);
-        if (is("devices") && frame == 0 && passes) {
+        if (is("devices") && frame == 0 && extra) {
             VkCommandBuffer own = first;
             run(frames, 0);
             first = own;

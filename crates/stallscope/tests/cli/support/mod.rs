@@ -3,6 +3,7 @@
 #[macro_use]
 pub(crate) mod needs;
 mod container;
+pub(crate) mod graphics;
 mod lab;
 pub(crate) mod perf_file;
 mod report;

@@ -1,0 +1,76 @@
+//! The program goes on as it would without us, whatever else goes wrong.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{KNOWN, Studio, VALIDATION, by_squares, runs, values};
+use crate::support::graphics::{frames, record};
+use crate::support::{Lab, wait_until};
+
+#[test]
+fn queries_that_never_complete_are_not_waited_for() {
+    needs_vulkan!();
+    let studio = Studio::new(Lab::new());
+    let (_, view) = record(&studio.lab, &studio.on_driver("silent"), "--counters draws -- ./passes plain");
+    assert_eq!(
+        values(&view, &["vertices", "compute_invocations", "draws"]),
+        by_squares(|_| json!(["pending"; 3].to_vec()))
+    );
+    assert_eq!((&view["pending_frames"], runs(&view)), (&json!(12), json!({"scene": 13, "physics": 13})));
+}
+
+#[test]
+fn submits_that_cannot_start_hold_up_no_later_one() {
+    needs_vulkan!();
+    let studio = Studio::new(Lab::new());
+    let (_, view) = record(&studio.lab, &studio.screen, "-- ./passes held");
+    assert_eq!(values(&view, &KNOWN), by_squares(|_| json!([0, 0, 0, 100 * 320])));
+}
+
+#[test]
+fn a_lost_device_is_the_programs_to_handle() {
+    needs_vulkan!();
+    let studio = Studio::new(Lab::new());
+    let lost = studio.on_driver("lost");
+    let (alone, _) = studio.lab.expect(1, &format!("{lost} ./passes plain"));
+    let (out, errors) =
+        studio.lab.expect(1, &format!("{lost} stallscope record --gpu -o r.rawdata -- ./passes plain"));
+    assert!(
+        alone.starts_with("vkQueueSubmit: -4\n") && out.starts_with(&alone) && errors.contains("was lost"),
+        "{out}{errors}"
+    );
+    assert_eq!(frames(&studio.lab.json("stallscope report -t gpu --json r.rawdata")).len(), 4);
+}
+
+#[test]
+fn a_killed_recorder_leaves_the_program_drawing_and_no_file() {
+    needs_vulkan!();
+    let Studio { lab, screen, .. } = &Studio::new(Lab::new());
+    lab.sh("mkdir temporary");
+    let is_clean = || lab.sh("ls temporary").is_empty();
+    // The later frames are more than the channel has room for. The second run starts when the layer is gone.
+    let expected = lab.sh(&format!("{screen} ./passes plain 3")).repeat(2);
+    for command in ["record --gpu", "hud"] {
+        let mut recorder = lab.start(&format!(
+            r#"env {screen} TMPDIR="$PWD/temporary" stallscope {command} -- sh -c './passes outlive 600; ./passes plain 3'"#
+        ));
+        assert!(recorder.startup_output == "drawing\n" && !is_clean());
+        recorder.signal(Signal::KILL);
+        wait_until("the manifest is gone", is_clean);
+        recorder.release();
+        assert_eq!(recorder.finish().1, expected);
+    }
+    lab.sh(&format!(r#"{screen} TMPDIR="$PWD/temporary" stallscope hud -- ./passes plain"#));
+    assert!(is_clean());
+    let (_, errors) = lab.expect(0, &format!("{screen} TMPDIR=/nowhere stallscope hud -- ./passes plain"));
+    assert!(errors.contains("Set TMPDIR"), "{errors}");
+}
+
+#[test]
+fn the_hud_is_valid_on_swapchains_that_come_and_go() {
+    needs_vulkan!();
+    let Studio { lab, screen, .. } = &Studio::new(Lab::new());
+    let (out, errors) =
+        lab.expect(0, &format!("{screen} {VALIDATION} stallscope hud -- ./passes resized 300"));
+    assert_eq!((out, &*errors), (lab.sh(&format!("{screen} ./passes plain 3")), ""));
+}
