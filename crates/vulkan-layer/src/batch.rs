@@ -16,6 +16,12 @@ pub(crate) trait Batch: Copy {
     unsafe fn is_protected(&self) -> bool;
     /// Gives it other entries. It may need a chain of its own for that, which must outlive it as they do.
     unsafe fn set_entries(&mut self, entries: &[Self::Entry]) -> Option<Option<Without>>;
+
+    /// Whether there is anything to measure in it.
+    unsafe fn has_work(&self) -> bool {
+        // SAFETY: the caller vouches for the batch.
+        unsafe { !self.entries().is_empty() && !self.is_protected() }
+    }
 }
 
 impl Batch for vk::SubmitInfo<'_> {

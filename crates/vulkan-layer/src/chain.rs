@@ -15,10 +15,10 @@ struct Node([u8; 1024]);
 /// # Safety
 /// There are `count` values at `start`, which may be anything if that is 0.
 pub(crate) unsafe fn array<'a, T>(start: *const T, count: u32) -> &'a [T] {
-    // SAFETY: the caller vouches for it.
     if count == 0 || start.is_null() {
         &[]
     } else {
+        // SAFETY: the caller vouches for it.
         unsafe { std::slice::from_raw_parts(start, count as usize) }
     }
 }

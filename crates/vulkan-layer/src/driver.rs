@@ -13,8 +13,7 @@ pub(crate) struct Driver {
     pub(crate) adapter: Adapter,
     get_proc_addr: vk::PFN_vkGetDeviceProcAddr,
     set_loader_data: SetLoaderData,
-    /// lavapipe takes a timestamp when it has drawn all that is flushed with it, later commands too.
-    has_late_timestamps: bool,
+    pub(crate) is_lavapipe: bool,
 }
 
 /// A buffer in memory that both sides can reach. Dropping it frees nothing.
@@ -43,8 +42,8 @@ impl Driver {
                 |name: &CStr| get_proc_addr(handle, name.as_ptr()).map_or(std::ptr::null(), |it| it as _);
             ash::Device::load_with(address, handle)
         };
-        let has_late_timestamps = adapter.name().starts_with("llvmpipe");
-        Self { api, adapter, get_proc_addr, set_loader_data, has_late_timestamps }
+        let is_lavapipe = adapter.name().starts_with("llvmpipe");
+        Self { api, adapter, get_proc_addr, set_loader_data, is_lavapipe }
     }
 
     /// The function of this name, or null.
@@ -92,12 +91,14 @@ impl Driver {
     /// # Safety
     /// `buffer` is being recorded, outside a render pass, and the query will have been reset.
     pub(crate) unsafe fn timestamp(&self, buffer: vk::CommandBuffer, pool: vk::QueryPool, query: u32) {
-        let (all, plain) = (vk::PipelineStageFlags::ALL_COMMANDS, vk::DependencyFlags::empty());
+        let (top, bottom) = (vk::PipelineStageFlags::TOP_OF_PIPE, vk::PipelineStageFlags::BOTTOM_OF_PIPE);
         // SAFETY: the caller vouches for it.
         unsafe {
-            self.api.cmd_write_timestamp(buffer, vk::PipelineStageFlags::BOTTOM_OF_PIPE, pool, query);
-            if self.has_late_timestamps {
-                self.api.cmd_pipeline_barrier(buffer, all, all, plain, &[], &[], &[]);
+            self.api.cmd_write_timestamp(buffer, bottom, pool, query);
+            // lavapipe takes it once it has drawn all that is flushed with it, later commands too, and flushes at any barrier.
+            // This one orders nothing, so it hides no hazard of the program's from validation.
+            if self.is_lavapipe {
+                self.api.cmd_pipeline_barrier(buffer, top, bottom, Default::default(), &[], &[], &[]);
             }
         }
     }

@@ -58,6 +58,7 @@ pub(crate) struct Usage {
     pub(crate) family: u32,
     /// Whether it can be pending more than once.
     pub(crate) is_simultaneous: bool,
+    pub(crate) is_secondary: bool,
     /// Whether our queries can be reset before each of its runs.
     pub(crate) allows_queries: bool,
     pub(crate) inherited_queries: ProgramQueries,
@@ -76,13 +77,27 @@ pub(crate) struct Encoder {
     passes: usize,
     /// The names of the pipelines that are bound for dispatches and for rays.
     pipelines: [Option<Arc<str>>; 2],
+    /// Whether the queries of this subpass wait for its first draw. This and the next are for lavapipe; see `hooks::lavapipe`.
+    is_deferred: bool,
+    /// Whether state for drawing may have been set since the last draw.
+    has_drawing_state: bool,
 }
 
 impl Encoder {
     pub(crate) fn begin(buffer: vk::CommandBuffer, pools: &Arc<Pools>, usage: Usage) -> Self {
         let (recorded, program) = (Recorded::new(Queries::new(pools)), usage.inherited_queries);
-        let mut encoder =
-            Self { buffer, recorded, usage, program, open: Vec::new(), passes: 0, pipelines: [None, None] };
+        let has_drawing_state = usage.is_secondary && pools.driver.is_lavapipe;
+        let mut encoder = Self {
+            buffer,
+            recorded,
+            usage,
+            program,
+            open: Vec::new(),
+            passes: 0,
+            pipelines: [None, None],
+            is_deferred: false,
+            has_drawing_state,
+        };
         encoder.enter_subpass();
         encoder
     }
@@ -100,6 +115,7 @@ impl Encoder {
         match kind {
             Kind::Graphics | Kind::Compute if self.program.statistics => Err(Absence::Yielded),
             Kind::Occlusion if self.program.occlusion => Err(Absence::Yielded),
+            Kind::Compute if self.has_drawing_state => Err(Absence::Uncountable),
             _ if !self.usage.allows_queries => Err(Absence::Uncountable),
             _ if self.passes > MAX_PASSES => Err(Absence::Dropped),
             _ => self.recorded.queries.take(kind, count).ok_or(Absence::Dropped),
@@ -135,7 +151,7 @@ impl Encoder {
     }
 
     /// Ends a query early, which leaves a gap.
-    pub(crate) fn abandon(&mut self, kind: Kind, reason: Absence) {
+    fn abandon(&mut self, kind: Kind, reason: Absence) {
         if self.end_query(kind).is_some() {
             self.recorded.gaps.add(kind, reason);
         }
@@ -185,6 +201,36 @@ impl Encoder {
     }
 
     pub(crate) fn enter_subpass(&mut self) {
+        match self.recorded.queries.pools.driver.is_lavapipe {
+            true => self.is_deferred = true,
+            false => self.begin_counting(),
+        }
+    }
+
+    pub(crate) fn before_draw(&mut self) {
+        self.has_drawing_state = false;
+        if std::mem::take(&mut self.is_deferred) {
+            self.begin_counting();
+        }
+    }
+
+    pub(crate) fn set_drawing_state(&mut self) {
+        self.has_drawing_state = true;
+    }
+
+    /// The statistics of vertices must not be active when a mesh shader runs.
+    pub(crate) fn before_meshes(&mut self) {
+        if self.usage.rendering.is_some() {
+            self.before_draw();
+            self.abandon(Kind::Graphics, Absence::Uncountable);
+        }
+    }
+
+    pub(crate) fn expect_invocations(&mut self) {
+        self.recorded.has_invocations = true;
+    }
+
+    fn begin_counting(&mut self) {
         let Some(rendering) = self.usage.rendering.as_ref().filter(|it| it.contents.inline) else { return };
         match rendering.view_masks.get(rendering.subpass).map(|mask| mask.count_ones().max(1)) {
             Some(views) => IN_SUBPASSES.into_iter().for_each(|kind| self.begin_query(kind, views)),
@@ -242,6 +288,8 @@ impl Encoder {
     /// Secondary buffers whose passes have no timestamps are timed as one. Returns whether that pass began.
     pub(crate) fn before_execute(&mut self, buffers: Vec<Arc<Recorded>>) -> bool {
         self.leave_subpass();
+        self.has_drawing_state |=
+            self.recorded.queries.pools.driver.is_lavapipe && self.usage.rendering.is_none();
         let is_pass = self.usage.rendering.is_none()
             && buffers.iter().any(|it| it.has_untimed_passes())
             && !buffers.iter().any(|it| it.resumes || it.suspends);

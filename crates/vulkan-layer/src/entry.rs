@@ -11,7 +11,7 @@ use crate::adapter::{Adapter, Instance};
 use crate::chain::{array, text};
 use crate::create::Additions;
 use crate::driver::Driver;
-use crate::hooks::HOOKS;
+use crate::hooks::{GROUPS, Hooks};
 use crate::loader::{self, Negotiation};
 use crate::registry::{DEVICES, DeviceEntry, INSTANCES, InstanceEntry};
 
@@ -41,10 +41,15 @@ fn erased(function: *const ()) -> vk::PFN_vkVoidFunction {
     unsafe { transmute::<*const (), vk::PFN_vkVoidFunction>(function) }
 }
 
-/// Our function in place of `next`, which the next layer has under `name`.
-fn device_function(name: &CStr, next: vk::PFN_vkVoidFunction, is_measured: bool) -> vk::PFN_vkVoidFunction {
-    let hook =
-        || HOOKS.iter().find(|(known, _)| is_measured && known.as_bytes() == name.to_bytes()).map(|it| it.1);
+fn groups(is_measured: bool, is_lavapipe: bool) -> &'static [Hooks] {
+    if is_measured { &GROUPS[..GROUPS.len() - usize::from(!is_lavapipe)] } else { &[] }
+}
+
+/// Our function in place of `next`, which the next layer has under `name`, if it is among `groups`.
+fn device_function(name: &CStr, next: vk::PFN_vkVoidFunction, groups: &[Hooks]) -> vk::PFN_vkVoidFunction {
+    let hook = || {
+        groups.iter().copied().flatten().find(|(known, _)| known.as_bytes() == name.to_bytes()).map(|it| it.1)
+    };
     match name.to_bytes() {
         b"vkGetDeviceProcAddr" => erased(get_device_proc_addr as _),
         b"vkDestroyDevice" => erased(destroy_device as _),
@@ -65,7 +70,11 @@ unsafe extern "system" fn get_instance_proc_addr(
             b"vkCreateDevice" => erased(create_device as _),
             _ => {
                 let entry = INSTANCES.get(instance)?;
-                device_function(text(name), (entry.instance.get_proc_addr)(instance, name), entry.is_measured)
+                device_function(
+                    text(name),
+                    (entry.instance.get_proc_addr)(instance, name),
+                    groups(entry.is_measured, false),
+                )
             }
         }
     }
@@ -78,7 +87,11 @@ unsafe extern "system" fn get_device_proc_addr(
     // SAFETY: the loader passes a device and a string.
     unsafe {
         let entry = DEVICES.get(device).filter(|entry| !entry.hidden.contains(&text(name)))?;
-        device_function(text(name), (entry.get_proc_addr)(device, name), entry.observer.is_some())
+        let groups = groups(
+            entry.observer.is_some(),
+            entry.observer.as_ref().is_some_and(|it| it.pools.driver.is_lavapipe),
+        );
+        device_function(text(name), (entry.get_proc_addr)(device, name), groups)
     }
 }
 
@@ -171,7 +184,12 @@ unsafe extern "system" fn create_device(
         });
         DEVICES.add(
             *device,
-            DeviceEntry { get_proc_addr, next: HOOKS.iter().map(next).collect(), hidden, observer },
+            DeviceEntry {
+                get_proc_addr,
+                next: GROUPS.iter().map(|group| group.iter().map(next).collect()).collect(),
+                hidden,
+                observer,
+            },
         );
         vk::Result::SUCCESS
     }

@@ -12,37 +12,36 @@ use crate::recorded::Subject;
 
 /// For labels and for names. A program that numbers its labels would otherwise fill memory.
 const MAX_NAMES: usize = 8192;
-/// In characters, of a label and of the labels around a pass together.
+/// In bytes, of a label and of the labels around a pass together.
 pub(crate) const LONGEST_LABEL: usize = 200;
 const TOO_MANY: &str = "(too many names)";
+/// Render passes from this place on share a name. Only a program that has stopped presenting gets so far.
+const LAST_PLACE: u32 = 200;
+/// Further sizes are left out of names. A window that is being resized has any number of them.
+const MAX_AREAS: usize = 32;
 
 /// Labels within each other.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Path(Option<usize>);
+pub(crate) struct Path(Option<usize>);
 
-/// Labels that are open, each with a number that no other has had on its queue.
+/// Labels that are open, outermost first.
 #[derive(Default)]
-pub(crate) struct LabelStack {
-    open: Vec<(Arc<str>, u64)>,
-    pushed: u64,
-}
+pub(crate) struct LabelStack(Vec<Arc<str>>);
 
 impl LabelStack {
     /// A program that never ends its labels has the oldest dropped.
     pub(crate) fn push(&mut self, label: Arc<str>) {
         const DEEPEST: usize = 32;
-        self.open.drain(..self.open.len().saturating_sub(DEEPEST));
-        self.pushed += 1;
-        self.open.push((label, self.pushed));
+        self.0.drain(..self.0.len().saturating_sub(DEEPEST));
+        self.0.push(label);
     }
 
     pub(crate) fn pop(&mut self) {
-        self.open.pop();
+        self.0.pop();
     }
 
-    /// The number of the innermost, or 0.
-    pub(crate) fn innermost(&self) -> u64 {
-        self.open.last().map_or(0, |(_, number)| *number)
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
     }
 }
 
@@ -53,20 +52,14 @@ pub(crate) struct OpenLabels {
     pub(crate) of_buffers: LabelStack,
 }
 
-/// One use of some labels. Render passes are counted within it, so a label that is put around each of many names them all.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Scope {
-    path: Path,
-    numbers: [u64; 2],
-}
-
 #[derive(Default)]
 pub(crate) struct Names {
     paths: FxHashMap<(Path, Arc<str>), Path>,
     texts: Vec<String>,
+    areas: Vec<[u32; 2]>,
     ids: FxHashMap<(Path, Subject, u32), u64>,
     /// How often each render pass has come in this frame.
-    seen: FxHashMap<(Scope, Subject), u32>,
+    seen: FxHashMap<(Path, Option<[u32; 2]>), u32>,
     /// The names that the recorder has yet to hear of.
     pub(crate) new: Vec<PassName>,
 }
@@ -81,6 +74,7 @@ fn detail(subject: &Subject, place: u32) -> String {
     let area = subject.area.map(|[width, height]| format!(" at {width}x{height}")).unwrap_or_default();
     match (subject.work, &subject.object) {
         (Work::Render, Some(name)) => name.to_string(),
+        (Work::Render, None) if place == LAST_PLACE => format!("render passes from {place} on{area}"),
         (Work::Render, None) => format!("render pass {place}{area}"),
         (Work::Dispatch, Some(pipeline)) => format!("dispatch of {pipeline}"),
         (Work::Dispatch, None) => "dispatch".to_owned(),
@@ -99,7 +93,7 @@ impl Names {
         path.0.map_or("", |index| &self.texts[index])
     }
 
-    fn within(&mut self, outer: Path, label: &Arc<str>) -> Path {
+    pub(crate) fn within(&mut self, outer: Path, label: &Arc<str>) -> Path {
         if label.is_empty() || numbers_a_frame(label) {
             return outer;
         }
@@ -108,38 +102,33 @@ impl Names {
         {
             return path;
         }
-        let text =
+        let mut text =
             if outer.0.is_some() { format!("{}/{label}", self.text(outer)) } else { label.to_string() };
-        let excess = text.chars().count().saturating_sub(LONGEST_LABEL);
-        self.texts.push(text.chars().skip(excess).collect());
+        while let Some((_, inner)) = text.split_once('/').filter(|_| text.len() > LONGEST_LABEL) {
+            text = inner.to_owned();
+        }
+        self.texts.push(text);
         *self.paths.entry(key).or_insert(Path(Some(self.texts.len() - 1)))
     }
 
-    pub(crate) fn scope(&mut self, OpenLabels { of_queue, of_buffers }: &OpenLabels) -> Scope {
-        let all = of_queue.open.iter().chain(&of_buffers.open);
-        let path = all.fold(Path::default(), |outer, (label, _)| self.within(outer, label));
-        Scope {
-            path,
-            numbers: if path.0.is_some() { [of_queue.innermost(), of_buffers.innermost()] } else { [0; 2] },
-        }
-    }
-
-    /// Some programs label a pass from inside it. That serves if there is no label around it.
-    pub(crate) fn or_inner(&mut self, outer: Scope, (label, number): &(Arc<str>, u64)) -> Scope {
-        match outer.path.0 {
-            Some(_) => outer,
-            None => Scope { path: self.within(outer.path, label), numbers: [0, *number] },
-        }
+    /// A label within one of the same text is left out. llama.cpp begins one for each graph, and ends none.
+    pub(crate) fn path(&mut self, OpenLabels { of_queue, of_buffers }: &OpenLabels) -> Path {
+        let all = || of_queue.0.iter().chain(&of_buffers.0);
+        let new = all().enumerate().filter(|(depth, label)| all().take(*depth).all(|outer| outer != *label));
+        new.fold(Path::default(), |outer, (_, label)| self.within(outer, label))
     }
 
     /// The number of the name of the next pass of `subject`.
-    pub(crate) fn id(&mut self, scope: Scope, subject: &Subject) -> u64 {
-        let path = scope.path;
+    pub(crate) fn id(&mut self, path: Path, subject: &Subject) -> u64 {
         // The area may change from frame to frame, so it serves only where nothing else does.
         let area = subject.area.filter(|_| path.0.is_none() && subject.object.is_none());
+        self.areas.extend(area.filter(|area| self.areas.len() < MAX_AREAS && !self.areas.contains(area)));
+        let area = area.filter(|area| self.areas.contains(area));
         let (subject, mut place) = (Subject { area, ..subject.clone() }, 0);
         if subject.work == Work::Render && subject.object.is_none() {
-            place = *self.seen.entry((scope, subject.clone())).and_modify(|count| *count += 1).or_insert(1);
+            let seen = self.seen.entry((path, area)).or_default();
+            *seen = LAST_PLACE.min(*seen + 1);
+            place = *seen;
         }
         let key = (path, subject, place);
         if let Some(id) = self.ids.get(&key) {
@@ -171,16 +160,17 @@ mod tests {
     fn render(names: &mut Names, labels: &[&str], width: u32) -> u64 {
         let mut open = OpenLabels::default();
         labels.iter().for_each(|label| open.of_buffers.push((*label).into()));
-        let scope = names.scope(&open);
-        names.id(scope, &Subject { work: Work::Render, object: None, area: Some([width, 1]) })
+        let path = names.path(&open);
+        names.id(path, &Subject { work: Work::Render, object: None, area: Some([width, 1]) })
     }
 
     #[test]
     fn a_pass_has_the_same_name_in_each_frame() {
         let mut names = Names::default();
         for (frame, width) in [("Frame 1", 800), ("frame #2", 640)] {
-            let ids = [(&[frame, "Scene", "Sky"][..], width), (&[frame], 64), (&[], 64), (&["Frame"], 64)]
-                .map(|(labels, width)| render(&mut names, labels, width));
+            let ids =
+                [(&[frame, "Scene", "Scene", "Sky"][..], width), (&[frame], 64), (&[], 64), (&["Frame"], 64)]
+                    .map(|(labels, width)| render(&mut names, labels, width));
             assert_eq!(ids, [0, 1, 2, 3]);
             names.next_frame();
         }
@@ -193,6 +183,13 @@ mod tests {
                 "Frame|render pass 1"
             ]
         );
+    }
+
+    #[test]
+    fn a_resized_window_and_a_frame_that_never_ends_leave_room_for_names() {
+        let mut names = Names::default();
+        (0..10_000).for_each(|width| _ = render(&mut names, &[], width));
+        assert_eq!(names.new.len(), MAX_AREAS + LAST_PLACE as usize);
     }
 
     #[test]

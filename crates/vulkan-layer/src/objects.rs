@@ -47,6 +47,13 @@ impl<Key: Eq + Hash, Value> Table<Key, Value> {
     }
 }
 
+pub(crate) struct Queue {
+    /// Its family, and its index there.
+    pub(crate) id: [u32; 2],
+    /// Held for a whole submit. Threads may share an internally synchronized queue, and we must know the order of their work.
+    pub(crate) submitting: Mutex<()>,
+}
+
 #[derive(Clone)]
 pub(crate) struct RenderPass {
     /// For each subpass; 0 without multiview.
@@ -77,8 +84,7 @@ pub(crate) struct CommandBuffer {
 
 #[derive(Default)]
 pub(crate) struct Objects {
-    /// The family of each, and its index there.
-    pub(crate) queues: Table<vk::Queue, [u32; 2]>,
+    pub(crate) queues: Table<vk::Queue, Arc<Queue>>,
     pub(crate) render_passes: Table<vk::RenderPass, RenderPass>,
     pub(crate) query_pools: Table<vk::QueryPool, vk::QueryType>,
     pub(crate) command_pools: Table<vk::CommandPool, CommandPool>,
@@ -103,6 +109,12 @@ impl Objects {
             BufferState::Executable(recorded) => Some(Arc::clone(recorded)),
             _ => None,
         })
+    }
+
+    pub(crate) fn add_queue(&self, handle: vk::Queue, id: [u32; 2]) {
+        self.queues.change(|all| {
+            _ = all.entry(handle).or_insert_with(|| Arc::new(Queue { id, submitting: Mutex::default() }))
+        });
     }
 
     pub(crate) fn add_render_pass(&self, handle: vk::RenderPass, view_masks: Arc<[u32]>) {

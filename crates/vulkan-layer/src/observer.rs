@@ -12,7 +12,7 @@ use crate::encoder::{Contents, Encoder, ProgramQueries, Rendering, Usage};
 use crate::frames::{Awaited, tid};
 use crate::hud::{self, Hud};
 use crate::names::OpenLabels;
-use crate::objects::{BufferState, Objects};
+use crate::objects::{BufferState, Objects, Queue};
 use crate::queries::Pools;
 use crate::timeline::Timeline;
 
@@ -90,6 +90,7 @@ impl Observer {
         let usage = Usage {
             family: pool.family,
             is_simultaneous,
+            is_secondary: buffer.is_secondary,
             allows_queries: !can_overlap && !pool.is_protected,
             inherited_queries: ProgramQueries {
                 statistics: inherited.is_some_and(|it| !it.pipeline_statistics.is_empty()),
@@ -116,17 +117,13 @@ impl Observer {
         });
     }
 
-    fn timed_queue(&self, queue: vk::Queue) -> Option<(vk::Queue, [u32; 2])> {
-        self.objects
-            .queues
-            .get(queue)
-            .filter(|[family, _]| self.timed_families.contains_key(family))
-            .map(|id| (queue, id))
+    fn timed_queue(&self, queue: vk::Queue) -> Option<Arc<Queue>> {
+        self.objects.queues.get(queue).filter(|queue| self.timed_families.contains_key(&queue.id[0]))
     }
 
     pub(crate) fn queue_labels(&self, queue: vk::Queue, change: impl FnOnce(&mut OpenLabels)) {
-        let Some((queue, id)) = self.timed_queue(queue) else { return };
-        self.timeline(|timeline| timeline.queue(queue, id).map(|queue| change(&mut queue.labels)));
+        let Some(timed) = self.timed_queue(queue) else { return };
+        self.timeline(|timeline| timeline.queue(queue, timed.id).map(|queue| change(&mut queue.labels)));
     }
 
     /// # Safety
@@ -138,10 +135,13 @@ impl Observer {
         fence: vk::Fence,
         submit: impl FnOnce(&[B], vk::Fence) -> vk::Result,
     ) -> vk::Result {
-        let prepared = self.timed_queue(queue).and_then(|queue| {
-            // SAFETY: the caller vouches for it.
-            self.timeline(|timeline| unsafe { timeline.before_submit(queue, batches, fence, &self.objects) })?
-        });
+        let Some(timed) = self.timed_queue(queue) else { return submit(batches, fence) };
+        let _in_order = timed.submitting.lock();
+        // SAFETY: the caller vouches for it.
+        let prepare = |timeline: &mut Timeline| unsafe {
+            timeline.before_submit((queue, timed.id), batches, fence, &self.objects)
+        };
+        let prepared = self.timeline(prepare).flatten();
         let Some((arguments, call)) = prepared else { return submit(batches, fence) };
         let result = submit(&arguments.batches, arguments.fence);
         self.timeline(|timeline| timeline.after_submit(queue, call, result));
@@ -188,10 +188,8 @@ impl Observer {
         created.err().unwrap_or(vk::Result::SUCCESS)
     }
 
-    pub(crate) fn destroy_swapchain(&self, swapchain: vk::SwapchainKHR, destroy: impl Fn()) {
-        if self.hud(|hud| hud.remove(&self.pools.driver, swapchain, &destroy)).is_none() {
-            destroy();
-        }
+    pub(crate) fn before_destroying(&self, swapchain: vk::SwapchainKHR) {
+        self.hud(|hud| hud.remove(&self.pools.driver, swapchain));
     }
 
     /// The semaphore that stands for those of `info`, if the HUD was drawn on any of its images.
@@ -199,8 +197,11 @@ impl Observer {
         let driver = &self.pools.driver;
         // SAFETY: the caller vouches for the queue, and for the arrays of `info`.
         self.hud(|hud| unsafe {
-            let [family, _] =
-                self.objects.queues.get(queue).filter(|[family, _]| driver.adapter.runs_commands(*family))?;
+            let family = self
+                .objects
+                .queues
+                .with(queue, |it| Some(it.id[0]))
+                .filter(|it| driver.adapter.runs_commands(*it))?;
             let indices = array(info.p_image_indices, info.swapchain_count).iter().copied();
             let images = array(info.p_swapchains, info.swapchain_count).iter().copied().zip(indices);
             images.fold(None, |last: Option<vk::Semaphore>, image| {

@@ -9,7 +9,7 @@ use ash::vk;
 use stallscope_gpu_channel::{Absence, MAX_PASSES, Submit, TimedPass, Work};
 
 use crate::counters::Origin;
-use crate::names::{Names, OpenLabels, Scope};
+use crate::names::{Names, OpenLabels, Path};
 use crate::queries::{Block, Kind, Pools, Query};
 use crate::recorded::{Gaps, Mark, Recorded, Subject};
 use crate::timebase::Timebase;
@@ -25,12 +25,11 @@ struct PlannedPass {
 /// A pass that has begun.
 struct OpenPass {
     subject: Subject,
-    scope: Scope,
+    path: Path,
     begin: Option<usize>,
-    /// The number of the label around it.
-    outer: u64,
-    /// The labels directly inside it, each with its number.
-    inner: Vec<(Arc<str>, u64)>,
+    /// How many labels were open when it began, and those directly inside it.
+    depth: usize,
+    inner: Vec<Arc<str>>,
 }
 
 pub(crate) struct Plan {
@@ -89,20 +88,17 @@ impl Plan {
             };
             match mark {
                 Mark::PushLabel(label) => {
-                    let around =
-                        self.open.last_mut().filter(|pass| pass.outer == labels.of_buffers.innermost());
+                    let around = self.open.last_mut().filter(|pass| pass.depth == labels.of_buffers.len());
+                    around.into_iter().for_each(|pass| pass.inner.push(Arc::clone(label)));
                     labels.of_buffers.push(Arc::clone(label));
-                    around
-                        .into_iter()
-                        .for_each(|pass| pass.inner.push((Arc::clone(label), labels.of_buffers.innermost())));
                 }
                 Mark::PopLabel => labels.of_buffers.pop(),
                 Mark::Begin(subject, timestamp) => self.open.push(OpenPass {
                     subject: subject.clone(),
-                    scope: names.scope(labels),
+                    path: names.path(labels),
                     begin: timestamp.as_ref().map(word),
                     inner: Vec::new(),
-                    outer: labels.of_buffers.innermost(),
+                    depth: labels.of_buffers.len(),
                 }),
                 Mark::End { timestamp, performance } => {
                     self.end_pass(timestamp.as_ref().map(word), *performance, names)
@@ -119,11 +115,14 @@ impl Plan {
             self.untimed += 1;
             return self.gaps.add(Kind::Performance(self.family), Absence::Dropped);
         };
-        let scope = match &pass.inner[..] {
-            [label] if pass.subject.work == Work::Render => names.or_inner(pass.scope, label),
-            _ => pass.scope,
+        // Some programs label a pass from inside it.
+        let path = match &pass.inner[..] {
+            [label] if pass.subject.work == Work::Render && pass.path == Path::default() => {
+                names.within(pass.path, label)
+            }
+            _ => pass.path,
         };
-        self.passes.push(PlannedPass { name: names.id(scope, &pass.subject), begin, end, performance });
+        self.passes.push(PlannedPass { name: names.id(path, &pass.subject), begin, end, performance });
     }
 
     /// Records what comes before the batch.
@@ -265,7 +264,13 @@ impl Plan {
                 self.sum(results, Kind::Graphics, (self.pools.statistics & (bit - 1)).count_ones() as usize)
             }
             Origin::Occlusion => self.sum(results, Kind::Occlusion, 0),
-            Origin::Compute => self.sum(results, Kind::Compute, 0),
+            // On its queues for compute alone, radv 22.3 completes the query without having counted.
+            Origin::Compute => match self.sum(results, Kind::Compute, 0) {
+                Ok(0.0) if self.owners.iter().any(|(owner, _)| owner.has_invocations) => {
+                    Err(Absence::Uncountable)
+                }
+                sum => sum,
+            },
             Origin::Driver => {
                 let found = of_driver.as_ref().map_err(|reason| *reason)?.iter().find(|it| it.0 == number);
                 found

@@ -31,8 +31,7 @@ impl Kind {
     fn block_size(self) -> u32 {
         match self {
             Self::Bounds => 2,
-            Self::Timestamp => 64,
-            Self::Graphics | Self::Occlusion | Self::Compute => 32,
+            Self::Timestamp | Self::Graphics | Self::Occlusion | Self::Compute => 32,
             Self::Performance(_) => 8,
         }
     }

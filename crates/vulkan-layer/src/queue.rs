@@ -32,8 +32,8 @@ struct Bracket {
 struct Run {
     bracket: Bracket,
     plan: Plan,
-    /// The first word of its results in the ring, unless there was no room.
-    results: Option<usize>,
+    /// The ring and the first word of its results there, unless there was no room.
+    results: Option<(vk::Buffer, usize)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,7 +74,8 @@ pub(crate) struct Queue {
     pools: Arc<Pools>,
     timebase: Timebase,
     command_pool: vk::CommandPool,
-    ring: HostBuffer,
+    /// Without memory for it, queries are still reset.
+    ring: Option<HostBuffer>,
     /// The words that have ever been taken from the ring, and given back.
     head: usize,
     tail: usize,
@@ -87,12 +88,8 @@ impl Queue {
     pub(crate) fn new(pools: &Arc<Pools>, handle: vk::Queue, id: [u32; 2]) -> Option<Self> {
         let (driver, family) = (&pools.driver, id[0]);
         let valid_bits = driver.adapter.families.get(family as usize)?.timestamp_valid_bits;
-        let ring = driver.host_buffer(8 * RING_WORDS, vk::BufferUsageFlags::TRANSFER_DST)?;
-        let Some(command_pool) = driver.command_pool(family) else {
-            // SAFETY: nothing has used it.
-            unsafe { driver.destroy_buffer(&ring) };
-            return None;
-        };
+        let command_pool = driver.command_pool(family)?;
+        let ring = driver.host_buffer(8 * RING_WORDS, vk::BufferUsageFlags::TRANSFER_DST);
         let timebase = Timebase::new(driver.adapter.properties.limits.timestamp_period, valid_bits);
         let (labels, head, tail, spare_brackets, spare_fences, in_flight) = Default::default();
         let pools = Arc::clone(pools);
@@ -128,14 +125,15 @@ impl Queue {
     }
 
     /// Takes so many words from the ring, in one piece, and clears them.
-    fn take_words(&mut self, words: usize) -> Option<usize> {
-        let fits = self.head % RING_WORDS + words <= RING_WORDS;
+    fn take_words(&mut self, words: usize) -> Option<(vk::Buffer, usize)> {
+        let (ring, fits) = (self.ring.as_ref()?, self.head % RING_WORDS + words <= RING_WORDS);
         let start = if fits { self.head } else { self.head.next_multiple_of(RING_WORDS) };
-        (start + words - self.tail <= RING_WORDS).then(|| {
-            self.head = start + words;
+        let oldest = if self.head == self.tail { start } else { self.tail };
+        (start + words - oldest <= RING_WORDS).then(|| {
+            (self.tail, self.head) = (oldest, start + words);
             // SAFETY: they lie in the ring, and belong to nothing that is in flight.
-            unsafe { self.ring.start.cast::<u64>().add(start % RING_WORDS).write_bytes(0, words) };
-            start % RING_WORDS
+            unsafe { ring.start.cast::<u64>().add(start % RING_WORDS).write_bytes(0, words) };
+            (ring.handle, start % RING_WORDS)
         })
     }
 
@@ -145,8 +143,7 @@ impl Queue {
         // SAFETY: a spare bracket is not pending, and the words are this run's.
         unsafe {
             driver.record(*before, || run.plan.reset(*before))?;
-            driver
-                .record(*after, || run.plan.copy(*after, run.results.map(|word| (self.ring.handle, word))))?;
+            driver.record(*after, || run.plan.copy(*after, run.results))?;
         }
         Some(run)
     }
@@ -181,7 +178,7 @@ impl Queue {
         self.spare_fences.pop().or_else(|| self.pools.driver.fence())
     }
 
-    /// `None` if there is nothing to measure, or no memory for it.
+    /// `None` if there is no memory for our command buffers.
     ///
     /// # Safety
     /// The program is submitting `batches` to this queue.
@@ -194,15 +191,16 @@ impl Queue {
     ) -> Option<(Arguments<B>, Call)> {
         let (mut ours, mut kept, mut runs) = (batches.to_vec(), Vec::new(), Vec::new());
         // SAFETY: the caller vouches for the batches. What they are made to point to is returned with them.
-        unsafe {
-            for batch in ours.iter_mut().filter(|batch| !batch.entries().is_empty() && !batch.is_protected())
-            {
+        let enclosed = unsafe {
+            ours.iter_mut().filter(|batch| batch.has_work()).try_for_each(|batch| {
                 let entries = self.enclose::<B>(batch.entries(), objects, names, &mut runs)?;
-                let chain = batch.set_entries(&entries)?;
-                kept.push((entries, chain));
-            }
+                batch.set_entries(&entries).map(|chain| kept.push((entries, chain)))
+            })
+        };
+        if enclosed.is_none() {
+            self.spare_brackets.extend(runs.into_iter().map(|run| run.bracket));
+            return None;
         }
-        runs.first()?;
         let (handle, fence) = match fence == vk::Fence::null() {
             true => self.take_fence().map_or((fence, Fence::None), |ours| (ours, Fence::Ours(ours))),
             false => (fence, Fence::Programs(fence)),
@@ -253,12 +251,17 @@ impl Queue {
             let Some(call) = self.in_flight.pop_front() else { break };
             for Run { plan, results, .. } in &call.runs {
                 // SAFETY: the GPU has finished with these words, and a barrier has made them visible.
-                let words = |word| unsafe {
-                    std::slice::from_raw_parts(self.ring.start.cast::<u64>().add(word), plan.words)
+                let words = |(ring, (_, word)): (&HostBuffer, _)| unsafe {
+                    std::slice::from_raw_parts(ring.start.cast::<u64>().add(word), plan.words)
                 };
-                done(plan.read(results.map(words), &mut self.timebase, now, call.submit.clone()));
+                done(plan.read(
+                    self.ring.as_ref().zip(*results).map(words),
+                    &mut self.timebase,
+                    now,
+                    call.submit.clone(),
+                ));
             }
-            self.tail = call.head;
+            self.tail = call.head.max(self.tail);
             self.recycle(call);
         }
     }
@@ -322,7 +325,7 @@ impl Queue {
                 pools.driver.api.destroy_fence(fence, None);
             }
             pools.driver.api.destroy_command_pool(self.command_pool, None);
-            pools.driver.destroy_buffer(&self.ring);
+            self.ring.inspect(|ring| pools.driver.destroy_buffer(ring));
         }
         true
     }

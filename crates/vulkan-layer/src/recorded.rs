@@ -61,14 +61,16 @@ pub(crate) struct Recorded {
     pub(crate) resumes: bool,
     /// Whether it ends with a pass suspended.
     pub(crate) suspends: bool,
+    /// Whether it has a dispatch that is known not to be empty.
+    pub(crate) has_invocations: bool,
     /// How often it has been submitted.
     pub(crate) submissions: AtomicU64,
 }
 
 impl Recorded {
     pub(crate) fn new(queries: Queries) -> Self {
-        let (marks, gaps, resumes, suspends, submissions) = Default::default();
-        Self { marks, queries, gaps, resumes, suspends, submissions }
+        let (marks, gaps, resumes, suspends, has_invocations, submissions) = Default::default();
+        Self { marks, queries, gaps, resumes, suspends, has_invocations, submissions }
     }
 
     pub(crate) fn has_untimed_passes(&self) -> bool {

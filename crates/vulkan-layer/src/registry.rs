@@ -16,8 +16,8 @@ pub(crate) struct InstanceEntry {
 
 pub(crate) struct DeviceEntry {
     pub(crate) get_proc_addr: vk::PFN_vkGetDeviceProcAddr,
-    /// The next layer's function for each of our hooks.
-    pub(crate) next: Vec<vk::PFN_vkVoidFunction>,
+    /// The next layer's function for each of our hooks, in their groups.
+    pub(crate) next: Vec<Vec<vk::PFN_vkVoidFunction>>,
     /// The functions of the extensions that only we have enabled.
     pub(crate) hidden: Vec<&'static CStr>,
     pub(crate) observer: Option<Observer>,

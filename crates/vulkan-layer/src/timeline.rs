@@ -114,13 +114,20 @@ impl Timeline {
         objects: &Objects,
     ) -> Option<(Arguments<B>, Call)> {
         self.collect();
-        self.queue(queue, id)?;
-        if !self.frames.has_begun() {
+        // SAFETY: the caller vouches for the batches.
+        if self.is_lost || !batches.iter().any(|batch| unsafe { batch.has_work() }) {
+            return None;
+        } else if !self.frames.has_begun() {
             self.names.next_frame();
         }
-        let queue = self.queues.get_mut(&queue).filter(|_| !self.is_lost)?;
+        self.queue(queue, id);
         // SAFETY: the caller vouches for it.
-        let prepared = unsafe { queue.prepare(batches, fence, objects, &mut self.names) };
+        let prepare = |queue: &mut Queue| unsafe { queue.prepare(batches, fence, objects, &mut self.names) };
+        let prepared = self.queues.get_mut(&queue).and_then(prepare);
+        if prepared.is_none() {
+            self.frames.add_submits(1);
+            self.mail.channel.count_lost_submit();
+        }
         self.names.new.drain(..).for_each(|name| self.mail.outbox.notify(Message::PassName(name)));
         prepared
     }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stallscope_recording::{Compilation, StackId};
-use stallscope_types::Tid;
+use stallscope_recording::{Api, Compilation, StackId, ThreadId};
+use stallscope_types::{Tid, Timestamp};
 
 use super::{Nature, Place, Precedence, Ranked, finding, main_place, scaled};
-use crate::gpu::{Bound, Context, Frame, Intervals, gpu};
+use crate::gpu::{Blame, Bound, Context, Frame, Intervals, gpu};
 use crate::running::for_each_running;
 use crate::words::{brief, counted, number, percent};
 use crate::{Amount, Profile, SaturatingSum};
@@ -21,8 +21,10 @@ const HITCH_SHARE: f64 = 0.02;
 /// A frame is a hitch if it takes this many times the median, and longer than one refresh at 60 Hz.
 const HITCH_FACTOR: f64 = 2.5;
 const REFRESH: Duration = Duration::from_micros(16_667);
-/// A GPU without frames is worth a finding if it is busy for this part of the time.
+/// A GPU is worth a mention if it is busy for this part of the time.
 const BUSY_SHARE: f64 = 0.3;
+/// A thread that runs for this part of the slow frames may be what they wait for.
+const BUSY_THREAD_SHARE: f64 = 0.75;
 /// A function is named if so many of the samples are under it.
 const NAMED_SHARE: f64 = 0.25;
 
@@ -62,7 +64,7 @@ fn advice(bound: Bound) -> &'static str {
             "The GPU's own time is not known here. If a smaller window is faster, it is the GPU."
         }
         Bound::Waiting => {
-            "The thread neither runs nor waits for an image: `report -t waits` shows what it waits for."
+            "The rendering thread neither runs nor waits for an image. `report -t waits` shows what it waits for; if that is a busy thread, make that one faster."
         }
     }
 }
@@ -122,15 +124,67 @@ impl<'c> SlowFrames<'c> {
     }
 
     fn pass<'a>(&self) -> Culprit<'a> {
-        let Some((pass, time)) = self.context.blamed_pass(&self.indices) else { return Culprit::default() };
+        let Some(Blame { name, time, runs }) = self.context.blamed_pass(&self.indices) else {
+            return Culprit::default();
+        };
         let evidence = format!(
-            " The GPU ran {} for {} of it, with a median of {} a run, and {} at most.",
-            pass.name,
+            " The GPU ran {name} for {} of it{}.",
             percent(time.div_duration_f64(self.time()).min(1.0)),
-            brief(pass.times.p50),
-            brief(pass.times.max)
+            runs.map(|it| format!(
+                ", with a median of {} a run, and {} at most",
+                brief(it.p50),
+                brief(it.max)
+            ))
+            .unwrap_or_default()
         );
-        Culprit { name: Some(format!("the pass {}", pass.name)), evidence, place: None }
+        let noun = match runs {
+            None => "the passes of ",
+            Some(_) if name.contains("render pass") || name.contains("dispatch") => "",
+            Some(_) => "the pass ",
+        };
+        Culprit { name: Some(format!("{noun}{name}")), evidence, place: None }
+    }
+
+    /// A thread of the process that ran throughout these frames, and is none of `known`. Many engines present from a thread
+    /// that only waits for the one which runs the game.
+    fn busy_thread<'a>(&self, profile: &Profile<'a>, known: &FxHashSet<Tid>) -> Option<Culprit<'a>> {
+        let (during, threads, mut times) =
+            (self.intervals(), &profile.recording.threads, FxHashMap::<Tid, (Duration, ThreadId)>::default());
+        for_each_running(profile, |_, sample, time| {
+            let thread = &threads[sample.thread];
+            if thread.pid == self.context.about.pid
+                && !known.contains(&thread.tid)
+                && during.within(sample.time, 1) > 0
+            {
+                let sum = times.entry(thread.tid).or_default();
+                *sum = (sum.0.saturating_add(time), sample.thread);
+            }
+        });
+        let (tid, (time, thread)) = times.into_iter().max_by_key(|(tid, (time, _))| (*time, *tid))?;
+        let share =
+            Some(time.div_duration_f64(self.time()).min(1.0)).filter(|share| *share >= BUSY_THREAD_SHARE)?;
+        let place = running_place(profile, &FxHashSet::from_iter([tid]), &during)
+            .filter(|it| it.share >= NAMED_SHARE);
+        let within =
+            place.map(|it| format!(" in {}", profile.functions[it.site.function].name)).unwrap_or_default();
+        let name = format!("the thread {} runs{within}", threads[thread].name);
+        Some(Culprit {
+            evidence: format!(" Meanwhile {name} for {} of the time.", percent(share)),
+            name: Some(name),
+            place,
+        })
+    }
+
+    /// What else went on while the rendering thread waited for something that we cannot see.
+    fn bystanders<'a>(&self, profile: &Profile<'a>) -> Culprit<'a> {
+        let mut culprit = self
+            .busy_thread(profile, &self.frames().map(|frame| frame.timing.tid).collect())
+            .unwrap_or_default();
+        let gpu = self.frames().filter_map(Frame::span).saturating_sum().div_duration_f64(self.time());
+        if self.context.about.api == Api::Vulkan && gpu >= BUSY_SHARE {
+            culprit.evidence += &format!(" The GPU is busy for {} of the time.", percent(gpu.min(1.0)));
+        }
+        culprit
     }
 
     fn compiler<'a>(&self, profile: &Profile<'a>) -> Culprit<'a> {
@@ -143,10 +197,12 @@ impl<'c> SlowFrames<'c> {
             .collect();
         let Some(longest) = calls.iter().max_by_key(|call| call.length) else { return Culprit::default() };
         let compiling = Intervals::new(calls.iter().map(|call| (call.start, call.length)));
-        let place = running_place(profile, &calls.iter().map(|call| call.tid).collect(), &compiling);
+        let threads = calls.iter().map(|call| call.tid).collect();
+        let place = running_place(profile, &threads, &compiling);
+        let rival = self.busy_thread(profile, &threads).map(|other| other.evidence).unwrap_or_default();
         let is_elsewhere = self.frames().all(|frame| frame.timing.tid != longest.tid);
         let evidence = format!(
-            " The program created {}{}, and the longest call took {}.",
+            " The program created {}{}, and the longest call took {}.{rival}",
             counted(calls.iter().map(|call| call.pipelines).fold(0, u64::saturating_add), "pipeline"),
             if is_elsewhere { " on another thread while the rendering one was idle" } else { "" },
             brief(Duration::from_nanos(longest.length))
@@ -154,37 +210,37 @@ impl<'c> SlowFrames<'c> {
         Culprit { name: place.map(|it| profile.functions[it.site.function].name.clone()), evidence, place }
     }
 
-    /// `title` and `evidence` get what is known of the cause.
-    fn finding<'a>(&self, profile: &Profile<'a>, title: &str, evidence: &str, stake: Duration) -> Ranked<'a> {
-        let culprit = match self.bound {
+    /// `title` and `evidence` get what is known of the cause. `None` if the frames only wait, with nothing else going on.
+    fn finding<'a>(
+        &self,
+        profile: &Profile<'a>,
+        title: &str,
+        evidence: &str,
+        stake: Duration,
+    ) -> Option<Ranked<'a>> {
+        let Culprit { name, evidence: more, place } = match self.bound {
             Bound::Cpu => self.function(profile),
             Bound::Gpu => self.pass(),
             Bound::Compilation => self.compiler(profile),
+            // A video player or a limiter paces itself so, and the findings about waits have any other.
+            Bound::Waiting => Some(self.bystanders(profile)).filter(|it| !it.evidence.is_empty())?,
             _ => Culprit::default(),
         };
         let part =
             self.indices.iter().map(|index| Duration::from_nanos(self.context.splits[*index].of(self.bound)));
+        let (words, joint) = (self.bound.words(), if self.bound == Bound::Waiting { "while" } else { "in" });
         let title = format!(
-            "{title}, bound by {}{}.",
-            self.bound.words(),
-            culprit.name.map(|name| format!(" in {name}")).unwrap_or_default()
+            "{title}, bound by {words}{}.",
+            name.map(|name| format!(" {joint} {name}")).unwrap_or_default()
         );
-        let evidence = format!(
-            "{evidence} Of the slow frames' time, {} goes to {}.{}",
-            percent(part.saturating_sum().div_duration_f64(self.time())),
-            self.bound.words(),
-            culprit.evidence
-        );
-        let found = finding("slow-frames", title, evidence, advice(self.bound));
-        let ranked = match self.bound {
-            // The findings about waits say more.
-            Bound::Waiting => Ranked::new(Nature::Symptom, stake, found, "gpu"),
-            _ => Ranked { precedence: Precedence::First, ..Ranked::new(Nature::Cause, stake, found, "gpu") },
-        };
-        match culprit.place {
-            Some(place) => ranked.in_stack(profile, place.site, place.stack),
-            None => ranked,
-        }
+        let share = percent(part.saturating_sum().div_duration_f64(self.time()));
+        let evidence = format!("{evidence} Of the slow frames' time, {share} goes to {words}.{more}");
+        let found = finding("slow-frames", title, evidence.trim_start().to_owned(), advice(self.bound));
+        let ranked =
+            Ranked { precedence: Precedence::First, ..Ranked::new(Nature::Cause, stake, found, "gpu") };
+        Some(
+            place.into_iter().fold(ranked, |ranked, place| ranked.in_stack(profile, place.site, place.stack)),
+        )
     }
 }
 
@@ -204,7 +260,11 @@ fn hitches<'a>(profile: &Profile<'a>, context: &Context, median: Duration) -> Ve
             brief(longest.length()),
             longest.timing.start.since(context.origin).as_secs_f64()
         );
-        Some(slow.finding(profile, &title, &evidence, excess))
+        let waiting = || {
+            let found = finding("slow-frames", format!("{title}."), evidence.clone(), advice(Bound::Waiting));
+            Ranked::new(Nature::Symptom, excess, found, "gpu")
+        };
+        Some(slow.finding(profile, &title, &evidence, excess).unwrap_or_else(waiting))
     };
     SlowFrames::group(context, |frame| frame.length() > least).filter_map(found).collect()
 }
@@ -221,12 +281,12 @@ fn low_rate<'a>(profile: &Profile<'a>, context: &Context, median: Duration) -> O
         number(slow.indices.len() as u64),
         counted(context.frames.len() as u64, "frame")
     );
-    Some(slow.finding(
+    slow.finding(
         profile,
         &format!("The median frame takes {}", brief(median)),
         &evidence,
         slow.excess(REFRESH),
-    ))
+    )
 }
 
 fn busy_gpu<'a>(profile: &Profile<'a>, context: &Context) -> Option<Ranked<'a>> {
@@ -261,6 +321,31 @@ fn busy_gpu<'a>(profile: &Profile<'a>, context: &Context) -> Option<Ranked<'a>> 
         "gpu",
     );
     Some(Ranked { precedence: Precedence::First, ..ranked })
+}
+
+/// What held up the one frame that `thread` began at `start`, unless it only ran or waited, as any thread may.
+pub(super) fn cause_of_frame<'a>(
+    profile: &Profile<'a>,
+    (thread, start): (Tid, Timestamp),
+    title: &str,
+    evidence: &str,
+) -> Option<Ranked<'a>> {
+    gpu(profile).ok()?.contexts.iter().find_map(|context| {
+        let slow =
+            SlowFrames::group(context, |frame| (frame.timing.tid, frame.timing.start) == (thread, start))
+                .next()?;
+        (!matches!(slow.bound, Bound::Cpu | Bound::Waiting))
+            .then(|| slow.finding(profile, title, evidence, slow.time()))?
+    })
+}
+
+/// Whether `found` is about a wait inside Vulkan, which a finding about the frames explains better.
+pub(super) fn is_wait_for_gpu(profile: &Profile<'_>, found: &Ranked<'_>) -> bool {
+    found
+        .stack
+        .iter()
+        .chain(&found.waiting)
+        .any(|id| profile.functions[*id].module == "memfd:stallscope-vulkan-layer")
 }
 
 /// The two with the most at stake, which leaves room for what else there is to say.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use stallscope_recording::{Condition, Trigger};
 
+use super::frames::cause_of_frame;
 use super::moments::unusual;
 use super::phrases::doing;
 use super::{Nature, Precedence, Ranked, finding};
@@ -46,7 +47,16 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, waits: Option<&Waits<'a>>) -> 
         .filter(|it| Some(it.tid) == trigger.thread && it.seen <= trigger.time.to)
         .max_by_key(|it| it.seen);
     let who = thread.map_or("a thread".to_owned(), |thread| format!("the thread {}", thread.name));
-    let title = format!("Caught at {:.3} s: {}.", time.start.as_secs_f64(), happening(trigger, &who));
+    let title = format!("Caught at {:.3} s: {}", time.start.as_secs_f64(), happening(trigger, &who));
+    let first = format!("That is the first moment of {}.", words::condition(trigger.condition));
+    let frame = trigger
+        .thread
+        .filter(|_| matches!(trigger.condition, Condition::Frame(_)))
+        .map(|tid| (tid, trigger.time.from));
+    if let Some(mut ranked) = frame.and_then(|frame| cause_of_frame(profile, frame, &title, &first)) {
+        ranked.finding.kind = "trigger";
+        return Some(ranked.during(time.start, length));
+    }
 
     let stretches = || Stretches::from_iter(thread.map(|it| (it.key(), trigger.time.from, trigger.time.to)));
     let is_off_cpu =
@@ -92,10 +102,13 @@ pub(super) fn findings<'a>(profile: &Profile<'a>, waits: Option<&Waits<'a>>) -> 
             "Record with sudo, so that waits are sampled too.",
         ),
     };
-    let evidence =
-        format!("That is the first moment of {}.{explanation}", words::condition(trigger.condition));
-    let ranked = Ranked::new(Nature::Cause, length, finding("trigger", title, evidence, advice), view)
-        .during(time.start, length);
+    let ranked = Ranked::new(
+        Nature::Cause,
+        length,
+        finding("trigger", title + ".", first + &explanation, advice),
+        view,
+    )
+    .during(time.start, length);
     let ranked =
         place.into_iter().fold(ranked, |ranked, (site, stack)| ranked.in_stack(profile, site, stack));
     Some(Ranked { precedence: Precedence::First, ..ranked })

@@ -105,15 +105,6 @@ impl Split {
         }
         give(Bound::Cpu, frame.cpu.saturating_sub(meanwhile.own_compiling));
         give(Bound::Compilation, meanwhile.any_compiling.saturating_sub(meanwhile.own_compiling));
-        // Another thread may be the one that waits for the fence.
-        give(
-            Bound::Gpu,
-            meanwhile
-                .gpu
-                .filter(|_| meanwhile.is_whole)
-                .unwrap_or(0)
-                .saturating_sub(blocked.saturating_add(frame.cpu)),
-        );
         give(Bound::Waiting, u64::MAX);
         split
     }
@@ -200,7 +191,7 @@ mod tests {
             ([100, 5, 90, 5], Some(10), [0, 0], Bound::Display),
             ([100, 5, 0, 95], Some(10), [0, 0], Bound::Queued),
             ([100, 100, 0, 0], Some(98), [0, 0], Bound::Gpu),
-            ([100, 5, 0, 0], Some(80), [0, 0], Bound::Gpu),
+            ([100, 5, 0, 0], Some(60), [0, 0], Bound::Waiting),
             ([100, 90, 5, 5], Some(60), [0, 0], Bound::Cpu),
             ([100, 90, 5, 5], Some(10), [0, 100], Bound::Cpu),
             ([100, 90, 5, 5], Some(10), [80, 80], Bound::Compilation),

@@ -1,5 +1,6 @@
 //! One GL context or Vulkan device, as far as the filters select it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use stallscope_recording::{Api, Compilation, GpuContext, Submit};
@@ -51,6 +52,16 @@ impl Times {
                 / frames.clone().map(|(_, frame)| frame.length().as_secs_f64()).sum::<f64>().max(1e-9),
         })
     }
+}
+
+/// What kept the GPU busy during some frames.
+pub struct Blame<'a> {
+    /// A pass, or the label of several.
+    pub name: &'a str,
+    /// Its time during them.
+    pub time: Duration,
+    /// For a single pass, the spread of all its runs.
+    pub runs: Option<&'a Distribution>,
 }
 
 /// A context that has a frame or a submit.
@@ -124,23 +135,33 @@ impl Context {
         self.splits[frame].bound(self.usual)
     }
 
-    /// The pass that ran the longest during the frames with these indices, beyond what it takes during others, and its time
-    /// during them. `None` if the GPU's time went to many, or to commands between passes.
-    pub fn blamed_pass(&self, frames: &[usize]) -> Option<(&PassTimes, Duration)> {
-        let during = Intervals::new(
-            frames.iter().map(|index| (self.frames[*index].timing.start, self.frames[*index].timing.length)),
-        );
+    /// The pass that ran the longest during the frames with these indices, beyond what it takes during others; or else the
+    /// label whose passes did together. `None` if the GPU's time went to many, or to commands between passes.
+    pub fn blamed_pass(&self, frames: &[usize]) -> Option<Blame<'_>> {
+        let timings = frames.iter().map(|index| self.frames[*index].timing);
+        let during = Intervals::new(timings.map(|timing| (timing.start, timing.length)));
         let (within, others) =
             (passes::times_within(&self.submits, &during), self.frames.len().saturating_sub(frames.len()));
         // Where most frames are slow, the others are not the usual ones.
         let weight = if others > frames.len() { frames.len() as f64 / others as f64 } else { 0.0 };
         let excess =
             |inside: u64, total: Duration| inside as f64 - weight * (total.as_nanos() as f64 - inside as f64);
-        let times = self.passes.iter().filter_map(|pass| Some((pass, *within.get(&pass.id)?)));
-        let (pass, time) = times.max_by(|a, b| excess(a.1, a.0.total).total_cmp(&excess(b.1, b.0.total)))?;
         let lengths =
             self.submits.iter().filter_map(|submit| Some(during.within(submit.start, submit.length()?)));
-        let whole = excess(lengths.fold(0, u64::saturating_add), self.busy);
-        (excess(time, pass.total) >= BLAMED_SHARE * whole).then(|| (pass, Duration::from_nanos(time)))
+        let least = BLAMED_SHARE * excess(lengths.fold(0, u64::saturating_add), self.busy);
+        let (mut each, mut labels) = (Vec::new(), BTreeMap::<&str, (f64, Blame<'_>)>::new());
+        for pass in &self.passes {
+            let inside = within.get(&pass.id).copied().unwrap_or(0);
+            let (own, time) = (excess(inside, pass.total), Duration::from_nanos(inside));
+            each.push((own, Blame { name: &pass.name, time, runs: Some(&pass.times) }));
+            let together = Blame { name: &pass.label, time: Duration::ZERO, runs: None };
+            let (sum, blame) = labels.entry(&pass.label).or_insert((0.0, together));
+            (*sum, blame.time) = (*sum + own, blame.time.saturating_add(time));
+        }
+        labels.remove("");
+        let greatest = |all: Vec<(f64, _)>| {
+            all.into_iter().filter(|it| it.0 >= least && it.0 > 0.0).max_by(|a, b| a.0.total_cmp(&b.0))
+        };
+        greatest(each).or_else(|| greatest(labels.into_values().collect())).map(|(_, blame)| blame)
     }
 }

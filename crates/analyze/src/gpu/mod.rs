@@ -18,7 +18,7 @@ use stallscope_recording::{Api, Pass, PassKind};
 use stallscope_types::{Pid, Timestamp};
 
 pub use bound::{Bound, Split};
-pub use context::{Context, Times};
+pub use context::{Blame, Context, Times};
 pub use counters::Counter;
 pub use devices::{Device, MetricSeries, devices};
 pub use frames::Frame;
@@ -206,7 +206,7 @@ pub fn gpu(profile: &Profile<'_>) -> Result<Gpu, String> {
         _ if !contexts.is_empty() => "There are no frames: the program submitted work to Vulkan, but presented no two images in this time.",
         _ if has_work => "No frame or submit lies in the chosen threads and time.",
         None => "There are no frames, because those need a program that stallscope starts: `stallscope record --gpu -- COMMAND`.",
-        Some(0) => "There are no frames: no OpenGL context or Vulkan device was seen. Programs that are static, 32-bit or run as another user are not.",
+        Some(0) => "There are no frames: no OpenGL context or Vulkan device was seen. Programs that are static or 32-bit, or that change their user or drop capabilities, are not.",
         Some(_) => "There are no frames: the program used OpenGL or Vulkan, but ended no two frames and finished no submit. If it never swaps OpenGL's buffers, record with `--frame-end finish` or `--frame-end flush`.",
     });
     let devices = devices(&readings, Some(first.start), &profile.recording.reuses);
@@ -264,7 +264,7 @@ fn worst(profile: &Profile<'_>, contexts: &[Context]) -> Vec<SlowFrame> {
         SlowFrame {
             context,
             bound,
-            pass: pass.map(|(pass, _)| pass.name.clone()),
+            pass: pass.map(|blame| blame.name.to_owned()),
             frame: frame.clone(),
             samples: functions.iter().map(|(_, samples)| samples).sum(),
             functions,

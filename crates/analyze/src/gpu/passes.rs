@@ -16,6 +16,8 @@ pub struct PassTimes {
     pub id: u32,
     /// The name.
     pub name: String,
+    /// The labels in that.
+    pub label: String,
     /// What they are.
     pub work: GpuWork,
     /// How many there were.
@@ -49,6 +51,7 @@ pub(super) fn times(names: &[PassName], submits: &[Submit]) -> Vec<PassTimes> {
         Some(PassTimes {
             id,
             name: title,
+            label: name.label.clone(),
             work: name.work,
             runs: lengths.len() as u64,
             total,

@@ -69,7 +69,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     launched.map(Launched::finish);
     if !recent.has_frames() {
         terminal::warning(
-            "The command showed no frames with OpenGL or Vulkan, so there was no HUD. Programs that are static, 32-bit or run as another user are not seen.",
+            "The command showed no frames with OpenGL or Vulkan, so there was no HUD. Programs that are static or 32-bit, or that change their user or drop capabilities, are not seen.",
         );
     }
     Ok(ExitCode::SUCCESS)

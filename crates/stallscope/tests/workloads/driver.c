@@ -1,4 +1,5 @@
 /* A Vulkan layer that makes the driver below it look like another, as DRIVER says:
+     plain      nothing but another name, which all modes have
      counters   VK_KHR_performance_query, after its specification, whose rules it enforces
      locked     the same, but somebody else has the lock
      silent     the same, but no query other than a timestamp ever completes
@@ -32,7 +33,7 @@ static PFN_vkGetInstanceProcAddr next_of_instance;
 static PFN_vkGetDeviceProcAddr next_of_device;
 /* Once the instance exists, the loader would answer with the top of the chain. */
 #define OF_INSTANCE(each) each(vkCreateDevice) each(vkEnumerateDeviceExtensionProperties) each(vkGetPhysicalDeviceFeatures) \
-    each(vkGetPhysicalDeviceFeatures2) each(vkGetPhysicalDeviceQueueFamilyProperties)
+    each(vkGetPhysicalDeviceProperties) each(vkGetPhysicalDeviceFeatures2) each(vkGetPhysicalDeviceQueueFamilyProperties)
 #define DECLARE(name) static PFN_##name next_##name;
 #define LOOK_UP(name) next_##name = (PFN_##name)next_of_instance(*created, #name);
 OF_INSTANCE(DECLARE)
@@ -103,6 +104,11 @@ static VkResult EnumerateDeviceExtensionProperties(VkPhysicalDevice physical, co
     if (out) memcpy(out, all, (kept < *count ? kept : *count) * sizeof *all);
     *count = kept;
     return VK_SUCCESS;
+}
+
+static void GetPhysicalDeviceProperties(VkPhysicalDevice physical, VkPhysicalDeviceProperties *properties) {
+    next_vkGetPhysicalDeviceProperties(physical, properties);
+    strcpy(properties->deviceName, "stand-in");
 }
 
 static void GetPhysicalDeviceFeatures(VkPhysicalDevice physical, VkPhysicalDeviceFeatures *features) {
@@ -272,7 +278,7 @@ static PFN_vkVoidFunction own_function(const char *name) {
     OWN(GetFenceStatus) OWN(WaitForFences) OWN(AcquireNextImageKHR) OWN(EnumeratePhysicalDeviceQueueFamilyPerformanceQueryCountersKHR)
     OWN(GetPhysicalDeviceQueueFamilyPerformanceQueryPassesKHR) OWN(AcquireProfilingLockKHR) OWN(ReleaseProfilingLockKHR) OWN(CreateQueryPool)
     OWN(CmdResetQueryPool) OWN(CmdBeginQuery) OWN(CmdEndQuery) OWN(CmdCopyQueryPoolResults) OWN(GetQueryPoolResults) OWN(CmdBeginRenderPass)
-    OWN(CmdEndRenderPass) OWN(CmdExecuteCommands) OWN(CmdDraw) OWN(CmdDispatch) OWN(QueuePresentKHR)
+    OWN(CmdEndRenderPass) OWN(CmdExecuteCommands) OWN(CmdDraw) OWN(CmdDispatch) OWN(QueuePresentKHR) OWN(GetPhysicalDeviceProperties)
     return strcmp(name, "vkGetPhysicalDeviceFeatures2KHR") ? NULL : (PFN_vkVoidFunction)GetPhysicalDeviceFeatures2;
 }
 

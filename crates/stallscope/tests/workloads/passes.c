@@ -56,6 +56,19 @@ static void plain(Gpu *gpu, int way, int squares) {
     finish(gpu, first);
 }
 
+/* Constants come before any pipeline is bound: before the pass, and in frames of three squares before the dispatch too. */
+static void early_state(Gpu *gpu, int squares) {
+    begin(first, 0, NULL);
+    if (squares < 3) dispatch(gpu, first, "physics", 5 * squares, 1);
+    vkCmdPushConstants(first, gpu->layout, VK_SHADER_STAGE_FRAGMENT_BIT, 0, 4, &(int){1});
+    if (squares == 3) dispatch(gpu, first, "physics", 5 * squares, 1);
+    begin_pass(gpu, first, PLAIN, "scene");
+    vkCmdBindPipeline(first, VK_PIPELINE_BIND_POINT_GRAPHICS, gpu->pipelines[PLAIN][0]);
+    vkCmdDraw(first, 6, squares, 0, 0);
+    end_pass(first);
+    finish(gpu, first);
+}
+
 /* One square is inline, and the others are in a second subpass. Buffers that are `shared` are executed once for each square. */
 static void secondary(Gpu *gpu, int squares, int shared) {
     VkCommandBufferUsageFlags flags = shared ? VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT : 0;
@@ -174,14 +187,19 @@ FN void *load_material(void *gpu) {
     return NULL;
 }
 
-FN void find_paths(void) { SPIN_FOR(300); }
+FN void *find_paths(void *unused) {
+    SPIN_FOR(300);
+    return NULL;
+}
 
 /* Three passes, and one planted cause: in each frame for "slow", and else in frame 15. */
 static void planted(Gpu *gpu, int frame) {
     pthread_t loader;
     if (frame == 15 && is("compile")) load_material(gpu);
     if (frame == 15 && is("compile-elsewhere")) pthread_create(&loader, NULL, load_material, gpu), pthread_join(loader, NULL);
-    if (frame == 15 && is("cpu")) find_paths();
+    if (frame == 15 && is("cpu")) find_paths(NULL);
+    if (frame == 15 && is("cpu-elsewhere")) pthread_create(&loader, NULL, find_paths, NULL), pthread_join(loader, NULL);
+    if (is("paced")) usleep(41000);
     begin(first, 0, NULL);
     pass(gpu, first, PLAIN, "sky", 1, 1);
     push_label(first, "lights");
@@ -210,12 +228,13 @@ static void frame_of_mode(Gpu *gpu, int frame) {
     if (is("resized") && frame % 4 == 3) vkDeviceWaitIdle(gpu->device), create_swapchain(gpu);
     if (is("secondary") || is("shared")) secondary(gpu, squares, is("shared"));
     else if (is("reused") || is("reused-queues")) reused(gpu, frame, squares);
+    else if (is("early")) early_state(gpu, squares);
     else if (is("dynamic")) dynamic(gpu, squares);
     else if (is("queues")) two_queues(gpu, squares);
     else if (is("queries")) own_queries(gpu, squares);
     else if (is("held")) held_back(gpu, 100);
     else if (is("compute")) begin(first, 0, NULL), dispatch(gpu, first, "small", 5, 1), dispatch(gpu, first, "large", 1000, 400), finish(gpu, first);
-    else if (is("slow") || is("spike") || is("compile") || is("compile-elsewhere") || is("cpu") || is("hazard")) planted(gpu, frame);
+    else if (strstr("slow spike compile-elsewhere cpu-elsewhere paced hazard", mode)) planted(gpu, frame);
     else plain(gpu, is("multiview") ? MULTIVIEW : PLAIN, squares);
 }
 

@@ -16,6 +16,8 @@ const MARGIN: u32 = 8;
 const TALL: u32 = 1400;
 /// With more copies in flight, a frame goes without.
 const MAX_COPIES: usize = 16;
+/// Nothing tells when a present has finished with its semaphore, so that is kept until there are so many newer ones.
+const MAX_RETIRED: usize = 64;
 
 /// A swapchain that can be drawn on.
 struct Target {
@@ -43,6 +45,8 @@ pub(crate) struct Hud {
     version: u64,
     targets: FxHashMap<vk::SwapchainKHR, Target>,
     copies: Vec<Copy>,
+    /// The semaphores of swapchains that are gone.
+    retired: Vec<vk::Semaphore>,
 }
 
 /// `info` with what the HUD needs of the swapchain, or why it cannot have that.
@@ -152,6 +156,7 @@ impl Hud {
             version: 0,
             targets: FxHashMap::default(),
             copies: Vec::new(),
+            retired: Vec::new(),
         }
     }
 
@@ -185,12 +190,13 @@ impl Hud {
         unsafe { driver.finish(&Vec::from_iter(fences)) }
     }
 
-    /// Runs `destroy` for `swapchain`, once our copies to it are done.
-    pub(crate) fn remove(&mut self, driver: &Driver, swapchain: vk::SwapchainKHR, destroy: impl FnOnce()) {
+    /// Before `swapchain` is destroyed. Waits until our copies to it are done.
+    pub(crate) fn remove(&mut self, driver: &Driver, swapchain: vk::SwapchainKHR) {
         let target = self.targets.remove(&swapchain).filter(|_| self.finish(driver));
-        destroy();
-        for (_, semaphore) in target.into_iter().flat_map(|target| target.images) {
-            // SAFETY: what signalled it is done, and what waited for it is gone.
+        self.retired
+            .extend(target.into_iter().flat_map(|target| target.images).map(|(_, semaphore)| semaphore));
+        for semaphore in self.retired.drain(..self.retired.len().saturating_sub(MAX_RETIRED)) {
+            // SAFETY: many later swapchains have come and gone since it was waited for.
             unsafe { driver.api.destroy_semaphore(semaphore, None) };
         }
     }
@@ -229,8 +235,8 @@ impl Hud {
                 depth: 1,
             });
 
-        // SAFETY: the fence is ours.
         let is_free = |copy: &Copy| {
+            // SAFETY: the fence is ours.
             !copy.is_submitted || unsafe { driver.api.get_fence_status(copy.fence) } == Ok(true)
         };
         let place = self
@@ -268,6 +274,11 @@ impl Hud {
     pub(crate) unsafe fn destroy(&mut self, driver: &Driver) {
         if !self.finish(driver) {
             return;
+        }
+        // SAFETY: no other thread uses the device, and all that can be left on it are presents.
+        unsafe {
+            let _ = driver.api.device_wait_idle();
+            self.retired.drain(..).for_each(|semaphore| driver.api.destroy_semaphore(semaphore, None));
         }
         for copy in self.copies.drain(..) {
             // SAFETY: it is not in flight.

@@ -180,6 +180,18 @@ fn passes(page: &mut Page<'_>, view: &Gpu) -> io::Result<()> {
         }
         grid.write(page)?;
         page.omitted(all.len().saturating_sub(shown), "passes")?;
+        let [busy, within] = [
+            view.contexts.iter().map(|it| it.busy).collect::<Vec<_>>(),
+            all.iter().map(|(_, it)| it.total).collect(),
+        ]
+        .map(|times| times.into_iter().fold(Duration::ZERO, Duration::saturating_add));
+        let rest = busy.saturating_sub(within);
+        let share = percent(rest.div_duration_f64(busy.max(Duration::from_nanos(1))));
+        page.paragraph(
+            "Between passes: ",
+            DIM,
+            &format!("{share}, {}, in copies, clears and barriers.", brief(rest)),
+        )?;
     }
     let calls = || {
         view.contexts
@@ -212,21 +224,15 @@ fn slow_frames(page: &mut Page<'_>, profile: &Profile<'_>, view: &Gpu) -> io::Re
         );
         let mut times =
             [format!("{:.3} s", view.start_of(slow).as_secs_f64()), brief(slow.frame.length()), cpu, span];
-        let mut bound = slow.bound.words().to_owned()
-            + &slow.pass.as_ref().map(|pass| format!(": {pass}")).unwrap_or_default();
-        let functions = slow
-            .functions
-            .iter()
-            .take(FUNCTIONS_SHOWN)
-            .map(|(id, samples)| [number(*samples), profile.functions[*id].name.clone()]);
-        for function in functions.chain(slow.functions.is_empty().then(|| ["0".to_owned(), String::new()])) {
-            grid.row(
-                std::mem::take(&mut times)
-                    .into_iter()
-                    .chain(function)
-                    .chain([std::mem::take(&mut bound)])
-                    .map(Cell::from),
-            );
+        let bound = [Some(slow.bound.words()), slow.pass.as_deref()];
+        let rows = slow.functions.len().clamp(1 + usize::from(slow.pass.is_some()), FUNCTIONS_SHOWN);
+        for row in 0..rows {
+            let function = match slow.functions.get(row) {
+                Some((id, samples)) => [number(*samples), profile.functions[*id].name.clone()],
+                None => [if row == 0 { "0" } else { "" }, ""].map(str::to_owned),
+            };
+            let bound = bound.get(row).copied().flatten().unwrap_or_default().to_owned();
+            grid.row(std::mem::take(&mut times).into_iter().chain(function).chain([bound]).map(Cell::from));
         }
     }
     grid.write(page)?;

@@ -28,13 +28,13 @@ pub(crate) fn x11(lab: &Lab) -> (Running, String) {
     (server, environment)
 }
 
-/// A Wayland compositor with the socket `name`, which shows one window over its whole screen, and the environment for using it.
+/// A Wayland compositor with the socket `name`, whose screen a window of 500 by 500 pixels fills, and the environment for using it.
 pub(crate) fn wayland(lab: &Lab, name: &str) -> (Running, String) {
     let folder = r#"XDG_RUNTIME_DIR="$PWD/run""#;
-    lab.sh("mkdir -p -m 700 run");
+    lab.sh(r"mkdir -p -m 700 run; printf '[shell]\npanel-position=none\nstartup-animation=none\n' > run/weston.ini");
     let server = lab.spawn(&format!(
-        "{folder} exec weston --backend=headless-backend.so --shell=kiosk-shell.so --use-pixman --debug --no-config \
-         --idle-time=0 --width=640 --height=480 --socket={name} --log={name}.log"
+        "{folder} exec weston --backend=headless-backend.so --use-pixman --debug --config=$PWD/run/weston.ini \
+         --idle-time=0 --width=500 --height=500 --socket={name} --log={name}.log"
     ));
     lab.await_path(&format!("run/{name}"));
     (server, format!("{folder} WAYLAND_DISPLAY={name}"))

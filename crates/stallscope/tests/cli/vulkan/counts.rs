@@ -2,17 +2,27 @@
 
 use serde_json::{Value, json};
 
-use super::{KNOWN, LAVAPIPE, Studio, VALIDATION, by_squares, known, runs, values};
+use super::{KNOWN, LAVAPIPE, Studio, VALIDATION, by_squares, known, runs, stand_in, values};
 use crate::support::Lab;
 use crate::support::graphics::{frames, record};
 
 impl Studio {
     /// The view of `passes` in a `mode`. What that prints has its pixels and the results of its queries.
-    fn validated(&self, mode: &str) -> Value {
+    fn validated_with(&self, layers: &str, mode: &str) -> Value {
         let (out, view) =
-            record(&self.lab, &format!("{} {VALIDATION}", self.screen), &format!("-- ./passes {mode}"));
+            record(&self.lab, &format!("{} {layers}", self.screen), &format!("-- ./passes {mode}"));
         assert_eq!(out, self.lab.sh(&format!("{} ./passes {mode}", self.screen)), "{mode}");
         view
+    }
+
+    fn validated(&self, mode: &str) -> Value {
+        self.validated_with(VALIDATION, mode)
+    }
+
+    /// Under another name, lavapipe gets the commands that other drivers get.
+    fn validated_as_other(&self, mode: &str) -> Value {
+        let both = "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation:VK_LAYER_TEST_driver";
+        self.validated_with(&format!("{VALIDATION} {} {both}", stand_in("plain")), mode)
     }
 }
 
@@ -20,15 +30,39 @@ impl Studio {
 fn each_way_to_record_and_submit_gives_exact_counts() {
     needs_vulkan!();
     let studio = Studio::new(Lab::new());
-    for (mode, each) in [("plain", 13), ("secondary", 13), ("dynamic", 13), ("resized", 13), ("reused", 25)] {
-        let view = studio.validated(mode);
-        assert_eq!(values(&view, &KNOWN), by_squares(known), "{mode}");
-        assert_eq!(runs(&view), json!({"scene": each, "physics": each}), "{mode}");
-        assert_eq!([&view["dropped_frames"], &view["pending_frames"]], [0, 0], "{mode}");
+    let once = json!({"scene": 13, "physics": 13});
+    let reused = json!({"scene: render pass 1": 13, "scene: render pass 2": 8, "scene: render pass 3": 4, "physics": 25});
+    for (mode, passes) in
+        [("plain", &once), ("secondary", &once), ("dynamic", &once), ("resized", &once), ("reused", &reused)]
+    {
+        let (other, lavapipe) = (studio.validated_as_other(mode), studio.validated(mode));
+        assert_eq!(
+            (values(&other, &KNOWN), &other["contexts"][0]["renderer"]),
+            (by_squares(known), &json!("stand-in")),
+            "{mode}"
+        );
+        let counted = if mode == "secondary" { &KNOWN[..3] } else { &KNOWN };
+        assert_eq!(values(&lavapipe, counted), values(&other, counted), "{mode}");
+        for view in [other, lavapipe] {
+            assert_eq!(
+                (&runs(&view), [&view["dropped_frames"], &view["pending_frames"]].map(Value::as_u64)),
+                (passes, [Some(0); 2]),
+                "{mode}"
+            );
+        }
     }
     // A driver may fetch the vertices once for all views, so only the samples must double.
-    let view = studio.validated("multiview");
-    assert_eq!(values(&view, &KNOWN[2..]), by_squares(|squares| json!([8192 * squares, 320 * squares])));
+    for view in [studio.validated_as_other("multiview"), studio.validated("multiview")] {
+        assert_eq!(values(&view, &KNOWN[2..]), by_squares(|squares| json!([8192 * squares, 320 * squares])));
+    }
+}
+
+#[test]
+fn state_that_comes_before_its_pipeline_does_not_crash_lavapipe() {
+    needs_vulkan!();
+    let view = Studio::new(Lab::new()).validated("early");
+    let expected = |squares| if squares < 3 { known(squares) } else { json!([18, 6, 12288, "uncountable"]) };
+    assert_eq!(values(&view, &KNOWN), by_squares(expected));
 }
 
 #[test]
@@ -48,14 +82,16 @@ fn the_validation_layer_lies_below_ours_and_would_see_a_hazard() {
 #[test]
 fn the_programs_own_queries_go_first() {
     needs_vulkan!();
-    let view = Studio::new(Lab::new()).validated("queries");
+    let studio = Studio::new(Lab::new());
     let theirs = "used-by-program";
     let expected = |squares| match squares {
         1 => known(1),
         2 => json!([12, 4, theirs, 640]),
         _ => json!([theirs, theirs, 12288, 960]),
     };
-    assert_eq!(values(&view, &KNOWN), by_squares(expected));
+    for view in [studio.validated_as_other("queries"), studio.validated("queries")] {
+        assert_eq!(values(&view, &KNOWN), by_squares(expected));
+    }
 }
 
 #[test]

@@ -38,6 +38,13 @@ fn each_planted_cause_is_the_first_finding() {
             Some("create_pipeline"),
         ),
         (screen, "cpu 30", "slow-frames", "bound by the CPU in find_paths.", Some("find_paths")),
+        (
+            screen,
+            "cpu-elsewhere 30",
+            "slow-frames",
+            "while the thread passes runs in find_paths.",
+            Some("find_paths"),
+        ),
         (&display, "plain 20", "slow-frames", "bound by the display.", None),
         (&headless, "compute 20", "busy-gpu", "of that in large.", None),
     ] {
@@ -45,6 +52,29 @@ fn each_planted_cause_is_the_first_finding() {
         let is_right = found["kind"] == kind && found["function"] == json!(function);
         assert!(is_right && found["title"].as_str().unwrap().ends_with(end), "{mode}: {found}");
     }
+}
+
+#[test]
+fn a_program_that_paces_itself_is_not_called_slow() {
+    needs_vulkan!();
+    let studio = Studio::new(Lab::new());
+    let found = first_finding(&studio.lab, &studio.screen, "paced 25");
+    assert!(!found["title"].to_string().contains("The median frame"), "{found}");
+}
+
+#[test]
+fn a_frame_that_is_caught_comes_with_its_pass() {
+    needs_vulkan!();
+    let Studio { lab, screen, .. } = &Studio::new(Lab::new().alone());
+    lab.sh(&format!(
+        "{screen} stallscope record --gpu --last 2 --when 'frame>150ms' -o r.rawdata -- ./passes spike 2000"
+    ));
+    let found = &lab.json("stallscope report --json r.rawdata")["findings"][0];
+    assert!(
+        found["kind"] == "trigger"
+            && found["title"].as_str().unwrap().ends_with("in the pass lights/shadows."),
+        "{found}"
+    );
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn vkcube_has_its_frames_and_the_same_pixels_under_wayland() {
 fn the_hud_is_drawn_on_wayland_for_both_apis() {
     needs_vulkan!("vkcube", "weston", "pngtopnm", "glmark2-wayland");
     let lab = Lab::new();
-    for (name, program) in [("vulkan", "vkcube-wayland"), ("gl", "glmark2-wayland -s 640x480")] {
+    for (name, program) in [("vulkan", "vkcube-wayland"), ("gl", "glmark2-wayland -s 500x500")] {
         let (_server, screen) = wayland(&lab, name);
         let _running =
             lab.spawn(&format!("{LAVAPIPE} {screen} LIBGL_ALWAYS_SOFTWARE=1 stallscope hud -- {program}"));
