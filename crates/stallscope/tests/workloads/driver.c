@@ -234,6 +234,7 @@ static void CmdCopyQueryPoolResults(VkCommandBuffer buffer, VkQueryPool pool, ui
 }
 
 static VkResult GetQueryPoolResults(VkDevice handle, VkQueryPool pool, uint32_t first, uint32_t count, size_t bytes, void *to, VkDeviceSize stride, VkQueryResultFlags flags) {
+    if (is("plain")) return NEXT(vkGetQueryPoolResults)(handle, pool, first, count, bytes, to, stride, flags);
     VkPerformanceCounterResultKHR *out = to;
     REQUIRE(pool == counting_pool && !flags && count == 1 && stride % sizeof *out == 0 && stride >= chosen_count * sizeof *out && bytes >= stride);
     for (uint32_t index = 0; index < chosen_count; index++) {

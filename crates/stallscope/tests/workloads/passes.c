@@ -16,6 +16,7 @@ static long now_ns(clockid_t clock) {
 }
 
 static void draw(Gpu *gpu, VkCommandBuffer buffer, int way, int subpass, int squares, int steps) {
+    if (!squares) return;
     vkCmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_GRAPHICS, gpu->pipelines[way][subpass]);
     vkCmdPushConstants(buffer, gpu->layout, VK_SHADER_STAGE_FRAGMENT_BIT, 0, 4, &steps);
     for (int square = 0; square < squares; square++) vkCmdDraw(buffer, 6, 1, 0, 0);
@@ -23,7 +24,7 @@ static void draw(Gpu *gpu, VkCommandBuffer buffer, int way, int subpass, int squ
 
 static void begin_pass(Gpu *gpu, VkCommandBuffer buffer, int way, const char *label) {
     VkRenderPassBeginInfo info = INFO(RENDER_PASS_BEGIN_INFO, .renderPass = gpu->passes[way], .framebuffer = gpu->framebuffers[way], .renderArea = AREA);
-    if (!is("hazard")) barrier(buffer);
+    barrier(buffer);
     push_label(buffer, label);
     vkCmdBeginRenderPass(buffer, &info, VK_SUBPASS_CONTENTS_INLINE);
 }
@@ -66,6 +67,15 @@ static void early_state(Gpu *gpu, int squares) {
     vkCmdBindPipeline(first, VK_PIPELINE_BIND_POINT_GRAPHICS, gpu->pipelines[PLAIN][0]);
     vkCmdDraw(first, 6, squares, 0, 0);
     end_pass(first);
+    finish(gpu, first);
+}
+
+/* Nothing orders the two writes. */
+static void hazard(Gpu *gpu) {
+    begin(first, 0, NULL);
+    vkCmdFillBuffer(first, gpu->readback, 0, 4, 1);
+    dispatch(gpu, first, "physics", 1, 1);
+    vkCmdFillBuffer(first, gpu->readback, 0, 4, 2);
     finish(gpu, first);
 }
 
@@ -228,13 +238,14 @@ static void frame_of_mode(Gpu *gpu, int frame) {
     if (is("resized") && frame % 4 == 3) vkDeviceWaitIdle(gpu->device), create_swapchain(gpu);
     if (is("secondary") || is("shared")) secondary(gpu, squares, is("shared"));
     else if (is("reused") || is("reused-queues")) reused(gpu, frame, squares);
+    else if (is("hazard")) hazard(gpu);
     else if (is("early")) early_state(gpu, squares);
     else if (is("dynamic")) dynamic(gpu, squares);
     else if (is("queues")) two_queues(gpu, squares);
     else if (is("queries")) own_queries(gpu, squares);
     else if (is("held")) held_back(gpu, 100);
     else if (is("compute")) begin(first, 0, NULL), dispatch(gpu, first, "small", 5, 1), dispatch(gpu, first, "large", 1000, 400), finish(gpu, first);
-    else if (strstr("slow spike compile-elsewhere cpu-elsewhere paced hazard", mode)) planted(gpu, frame);
+    else if (strstr("slow spike compile-elsewhere cpu-elsewhere paced", mode)) planted(gpu, frame);
     else plain(gpu, is("multiview") ? MULTIVIEW : PLAIN, squares);
 }
 

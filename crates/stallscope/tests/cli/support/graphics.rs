@@ -31,9 +31,9 @@ pub(crate) fn x11(lab: &Lab) -> (Running, String) {
 /// A Wayland compositor with the socket `name`, whose screen a window of 500 by 500 pixels fills, and the environment for using it.
 pub(crate) fn wayland(lab: &Lab, name: &str) -> (Running, String) {
     let folder = r#"XDG_RUNTIME_DIR="$PWD/run""#;
-    lab.sh(r"mkdir -p -m 700 run; printf '[shell]\npanel-position=none\nstartup-animation=none\n' > run/weston.ini");
+    lab.sh(&format!(r"mkdir -p -m 700 run; printf '[shell]\npanel-position=none\nstartup-animation=none\n' > run/{name}.ini"));
     let server = lab.spawn(&format!(
-        "{folder} exec weston --backend=headless-backend.so --use-pixman --debug --config=$PWD/run/weston.ini \
+        "{folder} exec weston --backend=headless-backend.so --use-pixman --debug --config=$PWD/run/{name}.ini \
          --idle-time=0 --width=500 --height=500 --socket={name} --log={name}.log"
     ));
     lab.await_path(&format!("run/{name}"));

@@ -29,7 +29,7 @@ use crate::support::{Lab, Running};
 const LAVAPIPE: &str =
     r#"VK_ICD_FILENAMES="$(echo /usr/share/vulkan/icd.d/lvp_icd.*json)" XDG_RUNTIME_DIR="$PWD""#;
 /// Khronos's layer with its checks of synchronisation. It prints to standard output.
-const VALIDATION: &str = "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT";
+const VALIDATION: &str = "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT:VALIDATION_CHECK_ENABLE_SYNCHRONIZATION_VALIDATION_QUEUE_SUBMIT";
 
 /// A lab with `passes` and the stand-in for drivers, and a screen.
 struct Studio {
