@@ -190,7 +190,7 @@ fn passes(page: &mut Page<'_>, view: &Gpu) -> io::Result<()> {
         page.paragraph(
             "Between passes: ",
             DIM,
-            &format!("{share}, {}, in copies, clears and barriers.", brief(rest)),
+            &format!("{share}, {}, in copies, clears, barriers and the queries themselves.", brief(rest)),
         )?;
     }
     let calls = || {
