@@ -6,6 +6,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -25,7 +26,10 @@ pub(super) struct Manifest {
 impl Manifest {
     pub(super) fn new(library: &[u8]) -> io::Result<Self> {
         let library = SharedFile::layer("vulkan", library)?;
-        let temporary = tempfile::Builder::new().prefix("stallscope-vulkan-").tempdir()?;
+        // Whoever can write there can put code into the command, so the umask must not decide.
+        let private = fs::Permissions::from_mode(0o700);
+        let temporary =
+            tempfile::Builder::new().prefix("stallscope-vulkan-").permissions(private).tempdir()?;
         let (path, layers) = (&library.path, temporary.path().join(IMPLICIT_LAYERS));
         fs::create_dir_all(&layers)?;
         let manifest = format!(

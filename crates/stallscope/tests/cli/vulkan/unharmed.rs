@@ -54,7 +54,7 @@ fn a_killed_recorder_leaves_the_program_drawing_and_no_file() {
         let mut recorder = lab.start(&format!(
             r#"env {screen} TMPDIR="$PWD/temporary" stallscope {command} -- sh -c './passes outlive 600; ./passes plain 3'"#
         ));
-        assert!(recorder.startup_output == "drawing\n" && !is_clean());
+        assert_eq!([&recorder.startup_output, &lab.sh("stat -c %a temporary/*")], ["drawing\n", "700\n"]);
         recorder.signal(Signal::KILL);
         wait_until("the manifest is gone", is_clean);
         recorder.release();
