@@ -110,7 +110,7 @@ impl<'c> SlowFrames<'c> {
     }
 
     fn intervals(&self) -> Intervals {
-        Intervals::new(self.frames().map(|frame| (frame.timing.start, frame.timing.length)))
+        self.context.intervals(&self.indices)
     }
 
     fn function<'a>(&self, profile: &Profile<'a>) -> Culprit<'a> {
@@ -222,7 +222,7 @@ impl<'c> SlowFrames<'c> {
             Bound::Cpu => self.function(profile),
             Bound::Gpu => self.pass(),
             Bound::Compilation => self.compiler(profile),
-            // A video player or a limiter paces itself so, and the findings about waits have any other.
+            // A video player or a limiter waits on purpose. Other waits have findings of their own.
             Bound::Waiting => Some(self.bystanders(profile)).filter(|it| !it.evidence.is_empty())?,
             _ => Culprit::default(),
         };
@@ -238,9 +238,10 @@ impl<'c> SlowFrames<'c> {
         let found = finding("slow-frames", title, evidence.trim_start().to_owned(), advice(self.bound));
         let ranked =
             Ranked { precedence: Precedence::First, ..Ranked::new(Nature::Cause, stake, found, "gpu") };
-        Some(
-            place.into_iter().fold(ranked, |ranked, place| ranked.in_stack(profile, place.site, place.stack)),
-        )
+        Some(match place {
+            Some(place) => ranked.in_stack(profile, place.site, place.stack),
+            None => ranked,
+        })
     }
 }
 
@@ -296,12 +297,7 @@ fn busy_gpu<'a>(profile: &Profile<'a>, context: &Context) -> Option<Ranked<'a>> 
     let title = format!(
         "The GPU is busy for {} of the time{}.",
         percent(share.min(1.0)),
-        pass.map(|it| format!(
-            ", {} of that in {}",
-            percent(it.total.div_duration_f64(context.busy).min(1.0)),
-            it.name
-        ))
-        .unwrap_or_default()
+        pass.map(|it| format!(", {} of that in {}", percent(it.share), it.name)).unwrap_or_default()
     );
     let evidence = format!(
         "{} ran for {}.{}",

@@ -75,7 +75,7 @@ pub struct Context {
     /// Where the time of each went.
     pub splits: Vec<Split>,
     /// And that of the usual frame.
-    pub usual: Split,
+    usual: Split,
     /// Their times, if there are any.
     pub times: Option<Times>,
     /// Its submits, in the order in which they were made.
@@ -110,11 +110,13 @@ impl Context {
         submits.retain(|submit| is_chosen(submit.tid, submit.at) || submit.frame.is_some_and(has_frame));
         submits.sort_by_key(|submit| submit.at);
         compilations.retain(|call| is_chosen(call.tid, call.start));
+        let (busy, titles) =
+            (Duration::from_nanos(Intervals::of_submits(&submits).total()), passes::titles(&names));
         (!frames.is_empty() || !submits.is_empty()).then(|| Self {
             times: Times::of(frames.iter().map(|frame| (about.api, frame))),
-            busy: Duration::from_nanos(Intervals::of_submits(&submits).total()),
-            passes: passes::times(&names, &submits),
-            titles: passes::titles(&names),
+            passes: passes::times(&names, &titles, &submits, busy),
+            busy,
+            titles,
             about,
             origin,
             frames,
@@ -135,11 +137,16 @@ impl Context {
         self.splits[frame].bound(self.usual)
     }
 
+    /// When the frames with these indices lasted.
+    pub(crate) fn intervals(&self, frames: &[usize]) -> Intervals {
+        let timings = frames.iter().map(|index| self.frames[*index].timing);
+        Intervals::new(timings.map(|timing| (timing.start, timing.length)))
+    }
+
     /// The pass that ran the longest during the frames with these indices, beyond what it takes during others; or else the
     /// label whose passes did together. `None` if the GPU's time went to many, or to commands between passes.
     pub fn blamed_pass(&self, frames: &[usize]) -> Option<Blame<'_>> {
-        let timings = frames.iter().map(|index| self.frames[*index].timing);
-        let during = Intervals::new(timings.map(|timing| (timing.start, timing.length)));
+        let during = self.intervals(frames);
         let (within, others) =
             (passes::times_within(&self.submits, &during), self.frames.len().saturating_sub(frames.len()));
         // Where most frames are slow, the others are not the usual ones.

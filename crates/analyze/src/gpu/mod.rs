@@ -26,7 +26,7 @@ pub(crate) use intervals::Intervals;
 pub use passes::PassTimes;
 
 use crate::words::counted;
-use crate::{Distribution, FunctionId, Profile};
+use crate::{Distribution, FunctionId, Profile, SaturatingSum};
 use frames::{are_stamped_late, times_one_tile};
 use joined::Joined;
 
@@ -98,6 +98,14 @@ impl Gpu {
         let mut all = Vec::from_iter(all);
         all.sort_by_key(|(_, pass)| Reverse(pass.total));
         all
+    }
+
+    /// The GPU's busy time outside of any pass, and that as a part of the whole.
+    pub fn between_passes(&self) -> (Duration, f64) {
+        let busy = self.contexts.iter().map(|context| context.busy).saturating_sum();
+        let within = self.contexts.iter().flat_map(|context| &context.passes).map(|pass| pass.total);
+        let rest = busy.saturating_sub(within.saturating_sum());
+        (rest, rest.div_duration_f64(busy.max(Duration::from_nanos(1))))
     }
 
     /// When a slow frame began, from the start of the recording.

@@ -24,6 +24,8 @@ pub struct PassTimes {
     pub runs: u64,
     /// Their time together.
     pub total: Duration,
+    /// That as a part of the time for which their context kept the GPU busy.
+    pub share: f64,
     /// The spread of their times.
     pub times: Distribution,
 }
@@ -40,25 +42,31 @@ pub(super) fn titles(names: &[PassName]) -> Vec<String> {
     names.iter().map(title).collect()
 }
 
-/// The passes of `submits`, longest in total first.
-pub(super) fn times(names: &[PassName], submits: &[Submit]) -> Vec<PassTimes> {
+/// The passes of `submits`, which kept the GPU `busy`, longest in total first.
+pub(super) fn times(
+    names: &[PassName],
+    titles: &[String],
+    submits: &[Submit],
+    busy: Duration,
+) -> Vec<PassTimes> {
     let mut lengths = vec![Vec::new(); names.len()];
     for pass in submits.iter().flat_map(|submit| &submit.passes) {
         lengths.get_mut(pass.name as usize).into_iter().for_each(|own| own.push(pass.length));
     }
-    let row = |(((id, name), title), lengths): (((u32, &PassName), String), Vec<u64>)| {
+    let row = |(((id, name), title), lengths): (((u32, &PassName), &String), Vec<u64>)| {
         let total = Duration::from_nanos(lengths.iter().copied().fold(0, u64::saturating_add));
         Some(PassTimes {
             id,
-            name: title,
+            name: title.clone(),
             label: name.label.clone(),
             work: name.work,
             runs: lengths.len() as u64,
             total,
+            share: total.div_duration_f64(busy.max(total).max(Duration::from_nanos(1))),
             times: Distribution::of(lengths)?,
         })
     };
-    let mut all = Vec::from_iter((0..).zip(names).zip(titles(names)).zip(lengths).filter_map(row));
+    let mut all = Vec::from_iter((0..).zip(names).zip(titles).zip(lengths).filter_map(row));
     all.sort_by_key(|pass| Reverse(pass.total));
     all
 }

@@ -19,7 +19,7 @@ const REDRAW: Duration = Duration::from_millis(50);
 
 /// Draw live graphs of frame times and GPU counters over an OpenGL or Vulkan program
 #[derive(clap::Args)]
-#[command(mut_arg("counters", |arg| arg.help("The counters to show, as NAME, GROUP/NAME or NAME*; `stallscope list gpu` shows them [default: vertices,primitives,fragment_invocations,samples_passed]")))]
+#[command(mut_arg("counters", |arg| arg.help("The counters to show, as NAME, GROUP/NAME or NAME*; `stallscope list gpu` shows them [default: vertices,primitives,fragment_invocations,samples_passed, and for Vulkan compute_invocations]")))]
 pub(crate) struct Args {
     #[command(flatten)]
     counters: CounterArgs,

@@ -75,12 +75,10 @@ fn submit(index: usize, context: &Context, submit: &Submit) -> Value {
     merged(keys, counters(context, |counter| submit.value(counter)))
 }
 
-fn pass(view: &Gpu, (context, pass): &(usize, &PassTimes)) -> Value {
-    let share =
-        pass.total.as_secs_f64() / view.contexts[*context].busy.max(pass.total).as_secs_f64().max(1e-9);
+fn pass((context, pass): &(usize, &PassTimes)) -> Value {
     let keys = json!({
         "context": context, "name": pass.name, "kind": pass.work.code(), "runs": pass.runs,
-        "total_ns": nanoseconds(pass.total), "share": share,
+        "total_ns": nanoseconds(pass.total), "share": pass.share,
     });
     merged(keys, spread(&pass.times))
 }
@@ -139,7 +137,7 @@ pub(super) fn overview(profile: &Profile<'_>, view: &Gpu) -> Value {
         "pending_frames": view.pending,
         "lost_submits": view.lost_submits,
         "contexts": contexts,
-        "passes": list(&view.passes(), |it| pass(view, it)),
+        "passes": list(&view.passes(), pass),
         "counters": counters,
         "worst_frames": worst,
         "devices": devices::devices(&view.devices),

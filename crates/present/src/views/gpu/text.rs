@@ -163,15 +163,11 @@ fn passes(page: &mut Page<'_>, view: &Gpu) -> io::Result<()> {
         let mut grid = Grid::new(numbers.into_iter().chain([("Pass", Kind::Path)]));
         let has_several = all.iter().any(|(context, _)| *context != all[0].0);
         for (context, pass) in all.iter().take(shown) {
-            let share =
-                percent(pass.total.div_duration_f64(
-                    view.contexts[*context].busy.max(pass.total).max(Duration::from_nanos(1)),
-                ));
             let name =
                 if has_several { format!("{} (context {context})", pass.name) } else { pass.name.clone() };
             let times = [pass.times.p50, pass.times.p99, pass.times.max].map(brief);
             grid.row(
-                [share, brief(pass.total), number(pass.runs)]
+                [percent(pass.share), brief(pass.total), number(pass.runs)]
                     .into_iter()
                     .chain(times)
                     .chain([name])
@@ -180,17 +176,15 @@ fn passes(page: &mut Page<'_>, view: &Gpu) -> io::Result<()> {
         }
         grid.write(page)?;
         page.omitted(all.len().saturating_sub(shown), "passes")?;
-        let [busy, within] = [
-            view.contexts.iter().map(|it| it.busy).collect::<Vec<_>>(),
-            all.iter().map(|(_, it)| it.total).collect(),
-        ]
-        .map(|times| times.into_iter().fold(Duration::ZERO, Duration::saturating_add));
-        let rest = busy.saturating_sub(within);
-        let share = percent(rest.div_duration_f64(busy.max(Duration::from_nanos(1))));
+        let (rest, share) = view.between_passes();
         page.paragraph(
             "Between passes: ",
             DIM,
-            &format!("{share}, {}, in copies, clears, barriers and the queries themselves.", brief(rest)),
+            &format!(
+                "{}, {}, in copies, clears, barriers and the queries themselves.",
+                percent(share),
+                brief(rest)
+            ),
         )?;
     }
     let calls = || {
